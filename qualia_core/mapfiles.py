@@ -102,16 +102,15 @@ def map_files(grid: Grid) -> dict[str, bytes]:
 
 
 def save_trajectory(path: Path, trajectory: Iterable[tuple[int, Pose2]]) -> None:
-    """Write TUM lines: `stamp x y z qx qy qz qw`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    lines = []
-    for stamp_ns, pose in trajectory:
-        seconds, nanoseconds = divmod(stamp_ns, NS_PER_S)
-        *_, qz, qw = pose.quaternion()
-        lines.append(
-            f"{seconds}.{nanoseconds:09} {pose.x:.6f} {pose.y:.6f} 0 0 0 {qz:.9f} {qw:.9f}\n"
-        )
-    write_atomically(path, "".join(lines).encode())
+    write_atomically(path, b"".join(tum_line(*stamped) for stamped in trajectory))
+
+
+def tum_line(stamp_ns: int, pose: Pose2) -> bytes:
+    """`stamp x y z qx qy qz qw`."""
+    *_, qz, qw = pose.quaternion()
+    stamp = divmod(stamp_ns, NS_PER_S)
+    return b"%d.%09d %.6f %.6f 0 0 0 %.9f %.9f\n" % (*stamp, pose.x, pose.y, qz, qw)
 
 
 def load_trajectory(path: Path) -> Trajectory:

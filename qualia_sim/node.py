@@ -6,18 +6,18 @@ Writes `scan`, `odom`, tf and `/clock`. The truth goes only to the run's folder.
 
 import json
 import math
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from qualia_core.files import write_atomically
 from qualia_core.geometry import NS_PER_S, Velocity
-from qualia_core.mapfiles import load_map, save_map, save_trajectory
+from qualia_core.mapfiles import load_map, save_map, tum_line
 from qualia_core.readings import Reading
 from qualia_core.run import Run
 from qualia_ros import convert, topics
 from qualia_sim.buildings import generate
 from qualia_sim.faults import COMMAND, FaultyWorld, ordered_faults
+from qualia_sim.spool import Spool
 from qualia_sim.stand_in import StandIn
 from qualia_sim.world import TICK_NS, warm_up
 
@@ -34,18 +34,20 @@ class SimNode(StandIn):
         self._folder = run.folder / "truth"
         save_map(self._folder, plan)
         self._world = FaultyWorld(plan, run.seed, self.settings.sim)
-        self._path = [(self._world.now_ns, self._world.truth)]
+        self._start_ns = self._world.now_ns
+        self._path = Spool((self._folder / "trajectory.tum").open("wb", buffering=0))
+        self._path.add(tum_line(self._world.now_ns, self._world.truth))
         self._command = _SILENCE
         self._faults, self._suffered = ordered_faults(run), 0
         self.every(0.1, self._read_faults)
 
         # The world is repeatable, so a restarted simulator catches up by replaying its commands.
-        self._commands = (self._folder / "commands.bin").open("a+b", buffering=0)
-        self._unsaved = bytearray()
-        self._commands.truncate(self._commands.tell() // COMMAND.size * COMMAND.size)
-        self._commands.seek(0)
-        for *command, faults in COMMAND.iter_unpack(self._commands.read()):
+        commands = (self._folder / "commands.bin").open("a+b", buffering=0)
+        commands.truncate(commands.tell() // COMMAND.size * COMMAND.size)
+        commands.seek(0)
+        for *command, faults in COMMAND.iter_unpack(commands.read()):
             self._tick(Velocity(*command), faults)
+        self._commands = Spool(commands)
 
         stamped = self.settings.ros.cmd_vel_type == "TwistStamped"
         type_name = topics.TWIST_STAMPED if stamped else topics.TWIST
@@ -56,9 +58,7 @@ class SimNode(StandIn):
         if not self.may_go_on(to_scan=True):
             return
         command, self._command = self._command, _SILENCE
-        self._unsaved += COMMAND.pack(*command, len(self._faults))
-        with suppress(OSError):  # the world goes on when the disk is full
-            del self._unsaved[: self._commands.write(self._unsaved)]
+        self._commands.add(COMMAND.pack(*command, len(self._faults)))
         collisions = self._world.collisions
         for reading in self._tick(command, len(self._faults)):
             self.emit(reading)
@@ -69,8 +69,8 @@ class SimNode(StandIn):
     def finish(self) -> None:
         world = self._world
         self._commands.close()
-        save_trajectory(self._folder / "trajectory.tum", self._path)
-        time_s = (world.now_ns - self._path[0][0]) / NS_PER_S
+        self._path.close()
+        time_s = (world.now_ns - self._start_ns) / NS_PER_S
         score = {"distance_m": world.distance_m, "time_s": time_s, "collisions": world.collisions}
         write_atomically(self._folder / "score.json", json.dumps(score).encode())
         self.say(
@@ -90,5 +90,5 @@ class SimNode(StandIn):
         if all(map(math.isfinite, command)):
             self._world.command(command)
         readings = self._world.step()
-        self._path.append((self._world.now_ns, self._world.truth))
+        self._path.add(tum_line(self._world.now_ns, self._world.truth))
         return readings

@@ -1,0 +1,20 @@
+"""A file that grows as the simulator runs. The world goes on when the disk is full."""
+
+from contextlib import suppress
+from io import FileIO
+
+
+class Spool:
+    def __init__(self, file: FileIO) -> None:
+        self._file = file
+        self._unsaved = bytearray()
+
+    def add(self, data: bytes) -> None:
+        """What the disk has no room for waits for the next call."""
+        self._unsaved += data
+        with suppress(OSError):
+            del self._unsaved[: self._file.write(self._unsaved)]
+
+    def close(self) -> None:
+        self.add(b"")
+        self._file.close()
