@@ -33,7 +33,7 @@ class PaceGate(Generic[Result]):
         self._held: Result | None = None
         self._next_warning_ns = 0
         self.trouble = ""
-        """Why the last result was held, or went out stale."""
+        """Why the last result was held, or went out stale, until belief is fresh again."""
 
     @property
     def is_holding(self) -> bool:
@@ -44,12 +44,14 @@ class PaceGate(Generic[Result]):
 
     def release(self, now_ns: int) -> Result | None:
         """The result to publish now, if there is one and it may go."""
-        if self._held is None:
+        if self._held is None and not self.trouble:
             return None
         lag_ms = self._clock.age_ns(now_ns) // NS_PER_MS
         state = state_at(lag_ms, self._pace_ms)
         if state in ("off", "fresh"):
             self.trouble = ""
+        elif self._held is None:
+            return None
         elif state == "holding":
             self.trouble = f"belief pace: holding {self._name} at {lag_ms} ms"
             return None

@@ -33,9 +33,9 @@ class GatedNode(StackNode, ABC, Generic[Result]):
     def step(self) -> None:
         if self.gate.is_holding:  # a commit wakes nobody, so look again soon
             self.spin_once(HOLDING_POLL_S)
-            self._release()
         else:
             self.spin_once()
+        self._release()
 
     def _release(self) -> None:
         if (result := self.gate.release(time.monotonic_ns())) is not None:

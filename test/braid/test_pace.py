@@ -59,3 +59,11 @@ def test_a_pace_of_zero_turns_the_gate_off(arena, warnings):
     gate.offer("a")
     assert gate.release(99_000 * MS) == "a"
     assert not warnings
+
+
+def test_trouble_ends_with_fresh_belief_though_nothing_more_is_offered(arena, gate, warnings):
+    gate.offer("a parked robot's only map")
+    assert gate.release(2000 * MS)
+    assert (gate.release(9000 * MS), "stale" in gate.trouble) == (None, True)
+    commit(arena, 9000)
+    assert (gate.release(9001 * MS), gate.trouble, len(warnings)) == (None, "", 1)
