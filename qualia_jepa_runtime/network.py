@@ -7,6 +7,7 @@ walks by spoils only a few of them.
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -56,6 +57,7 @@ class Network:
     def __init__(self, weights: Mapping[str, Tensor], arrays: ModuleType = np) -> None:
         self.weights = weights
         self._xp = xp = arrays
+        self._relu = partial(np.maximum, 0) if xp is np else xp.relu
         self._cells = xp.arange(CELLS)
         bearings = xp.asarray((self._cells + 0.5) * (math.tau / CELLS), dtype=xp.float32)
         self._cos, self._sin = xp.cos(bearings), xp.sin(bearings)
@@ -64,9 +66,9 @@ class Network:
         xp, pairs = self._xp, views.reshape(-1, CELLS, 2)
         said = xp.asarray(~xp.isnan(pairs), dtype=xp.float32)
         hidden = self._layer("encoder.0", xp.concatenate((xp.nan_to_num(pairs - 0.5), 1 - said), 2))
-        hidden = self._layer("encoder.1", hidden.clip(0))
+        hidden = self._layer("encoder.1", self._relu(hidden))
         seen = said[..., :1] * said[..., 1:]
-        return Latent(seen * self._layer("encoder.2", hidden.clip(0)), seen)
+        return Latent(seen * self._layer("encoder.2", self._relu(hidden)), seen)
 
     def predict(self, latent: Latent, actions: Tensor) -> Forecast:
         """Each cell flows by the travel along and across its own beam; then the ring turns."""
@@ -76,8 +78,8 @@ class Network:
         felt = xp.stack((along, across, yaw * xp.ones_like(along)), 2)
 
         hidden = self._layer("context", xp.concatenate((latent.mean, 1 - latent.seen), 2))
-        hidden = self._layer("predictor.0", hidden.clip(0)) + self._layer("action", felt)
-        hidden = self._layer("predictor.1", hidden.clip(0)).clip(0)
+        hidden = self._layer("predictor.0", self._relu(hidden)) + self._layer("action", felt)
+        hidden = self._relu(self._layer("predictor.1", self._relu(hidden)))
         flows = self._layer("flow", hidden).reshape(-1, CELLS, 3, CHANNELS)
         mean = latent.mean + ACTION_UNIT * (felt[..., None] * flows).sum(2)
         log_variance = (self._layer("variance", hidden) - 4).clip(*LOG_VARIANCE)

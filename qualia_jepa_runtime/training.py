@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -30,10 +31,10 @@ def train(
     """Returns the weights. `progress` is told the share that is done, and may raise."""
     torch.set_num_threads(1)  # the layers are too small to share, and the robot needs its cores
     random = np.random.default_rng(seed)
-    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+    with torch.device("cuda") if torch.cuda.is_available() else nullcontext():
         weights = {k: torch.tensor(w, requires_grad=True) for k, w in untrained(random).items()}
         network = Network(weights, torch)
-        optimiser = torch.optim.AdamW(weights.values(), PEAK_RATE, (0.9, 0.98))
+        optimiser = torch.optim.AdamW(weights.values(), PEAK_RATE, (0.9, 0.98), foreach=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(
             optimiser, PEAK_RATE, iterations, pct_start=0.1, cycle_momentum=False
         )
@@ -41,7 +42,7 @@ def train(
             progress(iteration / iterations)
             optimiser.zero_grad()
             _loss(network, _batch(steps, random), random).backward()
-            torch.nn.utils.clip_grad_norm_(weights.values(), 1.0)
+            torch.nn.utils.clip_grad_norm_(weights.values(), 1.0, foreach=True)
             optimiser.step()
             schedule.step()
     return {name: weight.detach().cpu().numpy() for name, weight in weights.items()}

@@ -3,11 +3,15 @@ import time
 
 
 def until(condition, what, timeout_s=60):
-    """Poll until `condition()` is true, and return its value."""
-    deadline_s = time.monotonic() + timeout_s
+    """Poll until `condition()` is true, and return its value.
+
+    Ever less often, since most conditions cost the stack an answer.
+    """
+    start_s = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline_s, f"timed out waiting for {what}"
-        time.sleep(0.02)
+        waited_s = time.monotonic() - start_s
+        assert waited_s < timeout_s, f"timed out waiting for {what}"
+        time.sleep(min(0.02 + waited_s / 10, 0.25))
     return value
 
 
