@@ -22,7 +22,7 @@ def stamp_of(time):
     return time.sec, time.nanosec
 
 
-@scenario(sim=True, speed=2, settings=QUICK)
+@scenario(sim=True, speed=3, settings=QUICK)
 def trains_promotes_swaps_and_rolls_back_a_model(stack):
     def post(route, **options):
         token = {"Authorization": f"Bearer {stack.home.token('admin')}"}
