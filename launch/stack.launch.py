@@ -1,9 +1,11 @@
 """`ros2 launch qualia stack.launch.py`: the nodes of `qualia up`, from the same description."""
 
 import atexit
+import os
 import shutil
+import signal
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,12 +19,14 @@ from launch.actions import (
 )
 from launch.conditions import evaluate_condition_expression
 from launch.event_handlers import OnShutdown
+from launch.events import IncludeLaunchDescription
 from launch.logging import get_logger
 from launch.substitutions import LaunchConfiguration
 
 from launch import LaunchDescription
 from qualia_cli.nodes import Backoff
 from qualia_cli.stack import STOP_TIMEOUT_S, Request, entered
+from qualia_cli.vigil import POLL_S, Vigil
 
 RVIZ_CONFIG = Path(__file__).parents[1] / "config/qualia.rviz"
 ARGUMENTS = {
@@ -104,6 +108,20 @@ def _rviz(stack) -> ExecuteProcess:
     return ExecuteProcess(name="rviz", cmd=command, env=stack.environment)
 
 
+def _kill_frozen(running, say):
+    for name, (process, vigil) in running.items():
+        with suppress(OSError):  # it has just exited
+            if (pid := (process.process_details or {}).get("pid")) and vigil.is_frozen(pid):
+                say(f"{name} is frozen")
+                os.kill(pid, signal.SIGKILL)
+
+
+def _conclude(_context, outcome):
+    if not outcome.succeeded:  # an exception is the only way to a non-zero exit status
+        raise RuntimeError(outcome.summary)
+    return [Shutdown(reason=outcome.summary)]
+
+
 def _start(context):
     request, say = _request(context), get_logger("qualia").info
     if (rviz := _switch(context, "rviz")) and not shutil.which("rviz2"):
@@ -111,13 +129,13 @@ def _start(context):
     held = ExitStack()
     atexit.register(held.close)
     stack = held.enter_context(entered(request, say))
-    running = set()
+    running = {}
 
     def start(context, name, backoff):
         started_s = time.monotonic()
 
         def exited(_event, context):
-            running.discard(name)
+            del running[name]
             if context.is_shutdown:
                 return leave_if_last()
             wait_s = backoff.after_death(time.monotonic() - started_s)
@@ -129,7 +147,6 @@ def _start(context):
 
         if context.is_shutdown:
             return None
-        running.add(name)
         process = ExecuteProcess(
             name=name,
             cmd=stack.command(name),
@@ -139,6 +156,7 @@ def _start(context):
             sigterm_timeout=str(STOP_TIMEOUT_S),
             on_exit=exited,
         )
+        running[name] = process, Vigil(stack.run, name)
         return [process]
 
     def leave_if_last():
@@ -149,16 +167,20 @@ def _start(context):
         stack.run.announce_end()
         leave_if_last()
 
-    def await_outcome(_context):
-        if (outcome := stack.run.outcome()) is None:
-            return [TimerAction(period=0.5, actions=[OpaqueFunction(function=await_outcome)])]
-        if not outcome.succeeded:  # an exception is the only way to a non-zero exit status
-            raise RuntimeError(outcome.summary)
-        return [Shutdown(reason=outcome.summary)]
+    def watch(context):
+        """On the loop itself, since each `TimerAction` leaves an event handler behind."""
+        if context.is_shutdown:
+            return
+        if request.until_done and (outcome := stack.run.outcome()):
+            ending = LaunchDescription([OpaqueFunction(function=_conclude, args=[outcome])])
+            context.emit_event_sync(IncludeLaunchDescription(ending))
+            return
+        context.asyncio_loop.call_later(POLL_S, watch, context)
+        _kill_frozen(running, say)
 
     return [
         RegisterEventHandler(OnShutdown(on_shutdown=shut_down)),
         *(OpaqueFunction(function=start, args=[name, Backoff()]) for name in stack.run.nodes),
-        *([OpaqueFunction(function=await_outcome)] if request.until_done else []),
+        OpaqueFunction(function=watch),
         *([_rviz(stack)] if rviz else []),
     ]

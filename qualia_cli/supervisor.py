@@ -4,13 +4,11 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from qualia_cli.nodes import Backoff
 from qualia_cli.stack import STOP_TIMEOUT_S, Stack
+from qualia_cli.vigil import POLL_S, Vigil
 
-POLL_S = 0.1
-FROZEN_S, HUNG_S = 4.0, 60.0
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -24,8 +22,7 @@ class _Child:
     def start(self) -> None:
         self._started_s = time.monotonic()
         self._restart_s: float | None = None
-        self._pulse, self._ticks = "", 0
-        self._quiet_polls = self._idle_polls = 0
+        self._vigil = Vigil(self._stack.run, self.name)
         self.process = subprocess.Popen(
             self._stack.command(self.name),
             env=self._stack.environment,
@@ -42,27 +39,10 @@ class _Child:
             wait_s = self.backoff.after_death(now_s - self._started_s)
             self._restart_s = now_s + wait_s
             say(f"{self.name} {_fate(code)}; restarting it in {wait_s:g} s")
-        elif self._is_frozen():
+        elif self._vigil.is_frozen(self.process.pid):
             say(f"{self.name} is frozen")
             self.process.kill()
             self.process.wait()
-
-    def _is_frozen(self) -> bool:
-        """No pulse, and its main thread neither works nor waits for the disk; or none for long.
-
-        Counting polls, not seconds, spares the nodes when the whole stack was suspended.
-        """
-        pulse, pid = self._stack.run.pulse_of(self.name), self.process.pid
-        if pulse != self._pulse:
-            self._pulse, self._quiet_polls, self._idle_polls = pulse, 0, 0
-            return False
-        state, *fields = Path(f"/proc/{pid}/task/{pid}/stat").read_text().rpartition(")")[2].split()
-        ticks, self._ticks = self._ticks, int(fields[10]) + int(fields[11])
-        starting = not pulse and state != "T"  # it may be compiling, or waiting for another that is
-        self._quiet_polls += not starting
-        idle = not starting and state not in "RD" and ticks == self._ticks
-        self._idle_polls = self._idle_polls + 1 if idle else 0
-        return self._idle_polls * POLL_S > FROZEN_S or self._quiet_polls * POLL_S > HUNG_S
 
 
 def supervise(stack: Stack, until_done: bool, say: Callable[[str], None]) -> bool:
