@@ -22,6 +22,9 @@ install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN __pyca
 function(install_command name arguments destination)
   set(script "${CMAKE_CURRENT_BINARY_DIR}/commands/${name}")
   file(WRITE "${script}" "#!/bin/sh\nexec '${Python3_EXECUTABLE}' -m qualia_cli ${arguments} \"$@\"\n")
+  # --symlink-install links to the script, and so keeps its mode.
+  file(CHMOD "${script}" PERMISSIONS
+    OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
   install(PROGRAMS "${script}" DESTINATION ${destination})
 endfunction()
 
