@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 def table(page, heading):
     """The rows under a heading, each as its cells."""
     section = re.search(rf"(?s)# {heading}\n(.*?)(\n#|$)", (ROOT / "docs" / page).read_text())[1]
-    rows = [line for line in section.splitlines() if line.startswith("| `")]
+    rows = [line for line in section.splitlines() if line.startswith(("| `", "| | `"))]
     return [[cell.strip() for cell in re.split(r"(?<!\\)\|", row)[1:-1]] for row in rows]
 
 

@@ -1,6 +1,8 @@
 """The manual against the code: its commands, flags, links and reference tables."""
 
+import ast
 import re
+from dataclasses import fields
 
 import pytest
 import typer
@@ -8,6 +10,7 @@ import typer
 from manual import ROOT, quoted, table
 from qualia_cli.main import app
 from qualia_cli.nodes import NODES
+from qualia_cli.stack import Request
 from qualia_core.settings import Settings
 from qualia_ros import topics
 
@@ -73,6 +76,22 @@ def test_the_table_of_commands():
             _, *group, last = name.replace(" \\| ", "|").split()
             listed |= {(*group, word): remote == "Yes" for word in last.split("|")}
     assert listed == {name: "--url" in flags for name, flags in COMMANDS.items()}
+
+
+def test_the_table_of_launch_arguments():
+    """The launch file is read and not run, since `launch` may not be installed."""
+    code = {}
+    for node in ast.walk(ast.parse((ROOT / "launch/stack.launch.py").read_text())):
+        match node:
+            case ast.Assign([ast.Name("ARGUMENTS")], value):
+                code["arguments"] = set(ast.literal_eval(value))
+            case ast.Call(ast.Name("Request"), _, keywords):
+                code["request"] = {keyword.arg for keyword in keywords}
+    _heading, *rows = table("running.md", "Starting")
+    flags, arguments, _ = map(" ".join, zip(*rows, strict=True))
+    assert set(re.findall(r"--[a-z-]+", flags)) == COMMANDS["up",] - {"--help", "plan"}
+    assert set(re.findall(r"(\w+):=", arguments)) == code["arguments"]
+    assert code["request"] == {field.name for field in fields(Request)} - {"parameters"}
 
 
 def test_the_table_of_nodes():

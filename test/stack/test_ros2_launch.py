@@ -1,7 +1,7 @@
 """The same scenarios under ROS's own `launch`, through `launch/stack.launch.py`."""
 
 import os
-from importlib.util import find_spec
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -14,7 +14,7 @@ from scenarios import SCENARIOS
 
 LAUNCH_FILE = Path(__file__).parents[2] / "launch/stack.launch.py"
 
-if find_spec("launch_pytest"):
+if "launch_pytest.plugin" in sys.modules:  # `./run test` never loads it
     import launch_pytest
 
     import launch
@@ -55,4 +55,4 @@ if find_spec("launch_pytest"):
 else:
 
     def test_the_stack():
-        pytest.skip("needs launch_pytest, which comes only with a ROS 2 install")
+        pytest.skip("needs launch_pytest: run `colcon test` in a ROS 2 install")
