@@ -38,13 +38,9 @@ def link(
 
 def rotate(scope: ScopeName, home: HomeOption = None) -> None:
     """Replace a token. The old one stops working at once."""
-    from qualia_core.errors import QualiaError
     from qualia_core.home import Home
 
-    found = Home.find(home)
-    if not found.path.is_dir():
-        raise QualiaError(f"there is no home at {found.path}; pass --home")
-    tell(f"the new token is in {found.rotate_token(scope.value)}")
+    tell(f"the new token is in {Home.existing(home).rotate_token(scope.value)}")
 
 
 def endpoints_of(run: Run, token: str = "") -> list[Endpoint]:

@@ -13,7 +13,6 @@ import typer
 from qualia_cli.improve import MoreLogs, conclude, print_round, running_chain
 from qualia_cli.options import ConfigOption, HomeOption
 from qualia_cli.terminal import say
-from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
     from qualia_jepa_runtime.records import Generation
@@ -127,9 +126,7 @@ def _registry(home: Path | None) -> closing[Registry]:
     from qualia_core.home import Home
     from qualia_jepa_runtime.registry import Registry
 
-    if not (found := Home.find(home)).path.is_dir():
-        raise QualiaError(f"there is no home at {found.path}; pass --home")
-    return closing(Registry(found))
+    return closing(Registry(Home.existing(home)))
 
 
 def _describe(generation: Generation) -> str:

@@ -65,9 +65,7 @@ def stop_here(home: Path | None) -> None:
     from qualia_core import controls
     from qualia_core.home import Home
 
-    found = Home.find(home)
-    if not found.path.is_dir():
-        raise QualiaError(f"there is no home at {found.path}; pass --home")
+    found = Home.existing(home)
     controls.stop(found)
     if not found.live_run_id():
         raise QualiaError(

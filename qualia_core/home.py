@@ -28,6 +28,12 @@ class Home:
         path = given or Path(os.environ.get("QUALIA_HOME") or "~/.qualia")
         return cls(path.expanduser().absolute())
 
+    @classmethod
+    def existing(cls, given: Path | None = None) -> "Home":
+        if not (home := cls.find(given)).path.is_dir():
+            raise QualiaError(f"there is no home at {home.path}; pass --home")
+        return home
+
     @property
     def journal(self) -> Path:
         return self.path / "journal.sqlite"
