@@ -157,10 +157,11 @@ class Catalog:
 
     def names(self, run_id: str) -> list[str]:
         """Every name that a run has used."""
-        query = " UNION ".join(
-            f"SELECT name FROM {table} WHERE name GLOB ?1" for table in ("segments", "quarantines")
+        query = (
+            "SELECT name FROM segments WHERE name GLOB :run "
+            "UNION SELECT name FROM quarantines WHERE name GLOB :run"
         )
-        return [name for (name,) in self._database.execute(query, (f"{run_id}_*",))]
+        return [name for (name,) in self._database.execute(query, {"run": f"{run_id}_*"})]
 
     def expire(self, entry: Entry, signature: str) -> None:
         statement = "UPDATE segments SET expiry_signature = ? WHERE name = ?"

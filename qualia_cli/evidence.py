@@ -137,8 +137,9 @@ def _vault(home: Path | None) -> "closing[Vault]":
 
 def _find(vault: "Vault", which: str) -> "list[Entry]":
     name = Path(which).name.removesuffix(".mcap")
-    condition = "name = ?1 || '.mcap' OR run_id = ?1 OR (length(?1) >= 8 AND instr(sha256, ?1) = 1)"
-    if not (entries := vault.catalog.entries(condition, name)):
+    condition = "name = ? OR run_id = ? OR instr(sha256, ?) = 1"
+    hash_start = name if len(name) >= 8 else None
+    if not (entries := vault.catalog.entries(condition, f"{name}.mcap", name, hash_start)):
         raise QualiaError(f"{which!r} names no segment and no run: see `qualia evidence list`")
     return entries
 
