@@ -38,7 +38,7 @@ class BeliefNode(StackNode):
         self.subscribe(topics.MAP, self._see_map)
         self._summaries = self.publisher(topics.BELIEF)
         self.every(1.0, lambda: self._summarise(arena))
-        self._backstop = Backstop(arena)
+        self._backstop = Backstop(arena, lambda: run.pid_of("drive"))
         self._stop_looking = self.every(0.25, self._look_for_drive)
 
     def trouble(self) -> str:

@@ -66,6 +66,15 @@ def test_an_empty_scan_commits_finite_numbers_with_no_precision(arena):
     assert not belief.precision.any()
 
 
+def test_the_backstop_outlasts_a_frozen_drive_that_could_still_deliver_its_command(arena):
+    pids = [1234]
+    backstop = Backstop(arena, lambda: pids)
+    arena.append_row(LedgerRow(0, 0, Velocity(0.3, 0)))
+    assert all(backstop.must_stop(SILENCE_NS) for _ in range(20))
+    pids.clear()
+    assert sum(backstop.must_stop(SILENCE_NS) for _ in range(20)) == ZEROS
+
+
 def test_the_backstop_sends_a_few_zeros_only_when_drive_goes_silent_while_moving(arena):
     backstop = Backstop(arena)
     assert not backstop.must_stop(10 * SILENCE_NS)
