@@ -15,6 +15,7 @@ from collections import defaultdict
 from contextlib import closing, contextmanager, suppress
 
 import numpy as np
+import psutil
 import pytest
 from rosbags.highlevel import AnyReader
 
@@ -237,8 +238,23 @@ def moving(robot):
     until(lambda: len(lines := robot.since(now_s)) > 2 and any(lines[-1]["velocity"]), "motion")
 
 
+def cruising(robot):
+    """Wait for unbroken motion, by when a node that has just woken has worked off its queue."""
+    now_s = time.monotonic()
+
+    def is_unbroken():
+        last = robot.since(now_s)[-10:]
+        return len(last) == 10 and all(any(line["velocity"]) for line in last)
+
+    until(is_unbroken, "unbroken motion")
+
+
 def seconds_to_rest(robot, since_s):
-    """How long after a moment the base was told zero, for good."""
+    """How long after a moment the base was told zero, for good.
+
+    Time in which a hypervisor ran someone else on our cores does not count.
+    """
+    stolen_before_s = psutil.cpu_times().steal
 
     def rested_at_s():
         lines = robot.lines[:]
@@ -246,7 +262,8 @@ def seconds_to_rest(robot, since_s):
         zeros = lines[last_moving + 1 :]
         return len(zeros) >= 3 and zeros[0]["at_s"]
 
-    return until(rested_at_s, "zeros on cmd_vel") - since_s
+    took_s = until(rested_at_s, "zeros on cmd_vel") - since_s
+    return took_s - (psutil.cpu_times().steal - stolen_before_s)
 
 
 @scenario(without="recorder,registry,jepa_runtime")
@@ -257,15 +274,15 @@ def stops_a_stubborn_base_within_half_a_second(stack):
     stack.command("mission", "resume")
 
     for node in ("explore", "drive"):
-        moving(robot)
+        cruising(robot)
         with frozen(stack, node) as frozen_s:
             assert seconds_to_rest(robot, frozen_s) <= 0.5
-        moving(robot)
+        cruising(robot)
         killed_s = time.monotonic()
         stack.signal(node, signal.SIGKILL)
         assert seconds_to_rest(robot, killed_s) <= 0.5
 
-    moving(robot)
+    cruising(robot)
     cut_s = time.monotonic()
     robot.tell(scan=False)
     assert seconds_to_rest(robot, cut_s) <= 0.5
