@@ -18,10 +18,18 @@ install(DIRECTORY ${packages} DESTINATION "${PYTHON_INSTALL_DIR}" PATTERN __pyca
 
 install(DIRECTORY config launch DESTINATION share/${PROJECT_NAME} PATTERN __pycache__ EXCLUDE)
 
-# `qualia` on PATH, and `ros2 run qualia NODE`.
+# `qualia` on PATH, and `ros2 run qualia NODE`. They find the Python libraries in any terminal.
+set(libraries "")
+if(DEFINED ENV{PYTHONUSERBASE})
+  set(QUALIA_PYTHONUSERBASE "$ENV{PYTHONUSERBASE}" CACHE PATH "Where pip put our libraries" FORCE)
+endif()
+if(QUALIA_PYTHONUSERBASE)
+  set(libraries "export PYTHONUSERBASE='${QUALIA_PYTHONUSERBASE}'\n")
+endif()
 function(install_command name arguments destination)
   set(script "${CMAKE_CURRENT_BINARY_DIR}/commands/${name}")
-  file(WRITE "${script}" "#!/bin/sh\nexec '${Python3_EXECUTABLE}' -m qualia_cli ${arguments} \"$@\"\n")
+  file(WRITE "${script}"
+    "#!/bin/sh\n${libraries}exec '${Python3_EXECUTABLE}' -m qualia_cli ${arguments} \"$@\"\n")
   # --symlink-install links to the script, and so keeps its mode.
   file(CHMOD "${script}" PERMISSIONS
     OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
@@ -37,8 +45,13 @@ endforeach()
 if(BUILD_TESTING)
   find_package(ament_cmake_pytest REQUIRED)
   # Only one plugin: launch_testing's would claim the tests, and others may not suit ROS's pytest.
+  # anyio's even breaks the `pytest --version` by which ament decides to register a test.
+  set(ENV{PYTEST_DISABLE_PLUGIN_AUTOLOAD} 1)
   ament_add_pytest_test(launch test/stack/test_ros2_launch.py TIMEOUT 3600
     ENV PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTEST_PLUGINS=launch_pytest.plugin)
+  if(NOT TEST launch)  # ament only warns, and `colcon test` would then pass
+    add_test(NAME launch_needs_pytest COMMAND "${CMAKE_COMMAND}" -E false)
+  endif()
 endif()
 
 ament_export_dependencies(rosidl_default_runtime)

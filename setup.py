@@ -36,6 +36,7 @@ setup(
     package_dir=SHARED,
     package_data={
         "": ["*.msg", "*.srv", "*.xml", "*.yaml"],
+        "qualia_ros.share.config": ["robots/*.yaml"],
         "qualia_agent": ["page/*.*"],
         "qualia_ros": ["cmake/*.*", "cmake/tf2_msgs/msg/*.msg"],
     },

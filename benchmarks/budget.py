@@ -95,13 +95,13 @@ def latency(stack, seconds, label="exploring", is_over=lambda: False):
     def first(topic, after_ns):
         return sent_ns[topic][bisect(sent_ns[topic], after_ns)]
 
-    # `drive` acknowledges a scan just after answering it, which tells that command from others.
-    delays_ms = []
-    heard_ns = max(sent_ns[topic][0] for topic in ("relayed", "drive", "cmd_vel"))
-    for scan_ns in (at_ns for at_ns in sent_ns["scan"][:-20] if at_ns > heard_ns + 1e9):
-        answer_ns = sent_ns["cmd_vel"][bisect(sent_ns["cmd_vel"], first("drive", scan_ns)) - 1]
-        if answer_ns > scan_ns:  # a guard at rest is silent
-            delays_ms.append(np.subtract((answer_ns, first("relayed", scan_ns)), scan_ns) / 1e6)
+    # `drive` acknowledges a scan once it has checked its command against it.
+    heard_ns = max(sent_ns[topic][0] for topic in ("relayed", "drive"))
+    delays_ms = [
+        np.subtract((first("drive", scan_ns), first("relayed", scan_ns)), scan_ns) / 1e6
+        for scan_ns in sent_ns["scan"][:-20]
+        if scan_ns > heard_ns + 1e9
+    ]
     (guard_p50, relay_p50), (guard_p99, relay_p99) = np.percentile(delays_ms, (50, 99), axis=0)
     print(
         f"{label}, {len(delays_ms)} scans, p50 / p99 ms: guard {guard_p50:.2f} / {guard_p99:.2f}, "

@@ -1,6 +1,7 @@
 """Closed-loop explorations. Each argument prints one table of docs/exploring.md.
 
 python -m benchmarks.exploration finish | compare | prior | decisions
+python -m benchmarks.exploration profiles [ROBOT…]
 python -m benchmarks.exploration picture OUT.png
 """
 
@@ -18,8 +19,9 @@ from benchmarks.baselines import ExploreLite, NearestFrontier
 from qualia_braid.prior import DEFAULT_PRIOR, BeliefRisk
 from qualia_core.grid import FREE, OCCUPIED
 from qualia_core.mapfiles import load_map
-from qualia_core.settings import Settings
+from qualia_core.settings import load_settings
 from qualia_core.settings.motion import Hardships
+from qualia_core.settings.profiles import robot_profiles
 from qualia_runners.explore.funnel import Funnel
 from qualia_runners.explore.screen import screen_value
 from qualia_sim.bench import Trial
@@ -35,17 +37,20 @@ SMALL_PLANS = (
 )
 WAREHOUSE, GENERATED = "nav2_warehouse", "generated"
 COMPARED = (*SMALL_PLANS[1:], GENERATED)
+PROFILE_PLANS = ("aws_small_house", "aws_bookstore", "mrpb_office02")
 SEEDS = (1, 2, 3)
 USUAL_RISK = DEFAULT_PRIOR.risk()
 
 
-def trial_of(name, seed, *, risk=USUAL_RISK, unkind=False, chooser=None):
+def trial_of(name, seed, *, risk=USUAL_RISK, unkind=False, chooser=None, robot=None):
     if name == GENERATED:
         plan = generate(seed)
     else:
         plan = load_map(next((DATA / "maps" / name).glob("*.yaml")))
-    world = World(plan, seed, Hardships.everything() if unkind else Hardships())
-    return Trial(world, Settings(), risk, chooser)
+    settings = load_settings(robot=robot)
+    if unkind:
+        settings = settings.model_copy(update={"sim": Hardships.everything()})
+    return Trial(World.from_settings(plan, seed, settings), settings, risk, chooser)
 
 
 def row(*cells):
@@ -83,6 +88,22 @@ def finish():
         )
         passed &= result.outcome == "completed" and not result.collisions
         passed &= result.coverage >= 0.98 and speed >= 20
+    return passed
+
+
+def profiles(*robots):
+    """Every profile, or those named, must complete each plan with 98% coverage and no collision."""
+    heading("Profile", "Plan", "Outcome", "Coverage", "Collisions", "Least gap", "Distance", "Time")
+    passed = True
+    for robot, name in product(robots or robot_profiles(), PROFILE_PLANS):
+        result = trial_of(name, 1, robot=robot).run()
+        row(
+            *(robot, name, result.outcome, f"{result.coverage:.1%}", result.collisions),
+            f"{result.least_clearance_m:.2f} m",
+            *(f"{result.distance_m:.0f} m", f"{result.time_s:.0f} s"),
+        )
+        passed &= result.outcome == "completed" and not result.collisions
+        passed &= result.coverage >= 0.98
     return passed
 
 
@@ -191,9 +212,9 @@ def picture(path):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (finish, compare, prior, decisions, picture)}
+    jobs = {job.__name__: job for job in (finish, profiles, compare, prior, decisions, picture)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
-    parser.add_argument("out", nargs="*", help="the file that `picture` writes")
+    parser.add_argument("names", nargs="*", help="robots for `profiles`, or a file for `picture`")
     arguments = parser.parse_args()
-    sys.exit(0 if jobs[arguments.job](*arguments.out) else "a target was missed")
+    sys.exit(0 if jobs[arguments.job](*arguments.names) else "a target was missed")

@@ -18,6 +18,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from benchmarks.fault_deafness import deafen
 from benchmarks.fault_ledger import Ledger
 from benchmarks.fault_rig import Rig
 
@@ -42,7 +43,7 @@ class Faults:
         ("kill_all", 4),
         ("freeze_all", 4),
     )
-    WEIGHTS += (("fill_disk", 4), ("empty_shm", 4), ("step_clock", 6), ("damage", 4))
+    WEIGHTS += (("fill_disk", 4), ("empty_shm", 4), ("step_clock", 6), ("damage", 4), ("deafen", 6))
 
     def __init__(self, rig, ledger, seed):
         self._rig, self._ledger, self._random = rig, ledger, random.Random(seed)
@@ -110,9 +111,19 @@ class Faults:
         return f"{rig.commands_obeyed() - driven_from} commands to move meanwhile"
 
     def empty_shm(self):
-        self._rig.doom(self._rig.run.nodes)
+        """As at a logout, which must restart nothing."""
+        run = self._rig.run
+        before = list(map(run.pid_of, run.nodes))
         for path in Path("/dev/shm").iterdir():
             path.unlink(missing_ok=True)
+        time.sleep(2)  # long enough for whatever it breaks to show
+        if list(map(run.pid_of, run.nodes)) != before:
+            raise RuntimeError("emptying /dev/shm restarted a node")
+
+    def deafen(self):
+        node = self._draw("deafen", ("agent", "recorder", "belief", "pose", "explore", "drive"))
+        deafen(self._rig.doom([node])[node])
+        return node
 
     def step_clock(self):
         step_s = self._draw("clock", (YEAR_S, -YEAR_S))
@@ -173,7 +184,7 @@ def run_faults(folder, seed, count, kinds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--faults", type=int, default=60)
+    parser.add_argument("--faults", type=int, default=66)
     parser.add_argument("--kinds", type=lambda text: text.split(","), help="these, in this order")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()

@@ -29,9 +29,9 @@ NOT_WORKING = (
 
 
 class Launched:
-    """`flags` follow `qualia up --sim`."""
+    """`flags` follow `qualia up --sim`. Without `sim`, isolate the environment first."""
 
-    def __init__(self, folder, flags=(), settings=None, home="home"):
+    def __init__(self, folder, flags=(), settings=None, home="home", sim=True):
         self.folder, self.home, self.log = folder, Home(folder / home), folder / "output.log"
         self.environment = dict(os.environ)
         with socket.create_server(("127.0.0.1", 0)) as server:
@@ -41,7 +41,7 @@ class Launched:
         config = folder / "settings.yaml"
         config.write_text(yaml.safe_dump({"/**": {"ros__parameters": settings}}))
         flags = [*flags, "--home", self.home.path, "--port", port, "--config", config]
-        self._command = [*QUALIA, "up", "--sim", *map(str, flags)]
+        self._command = [*QUALIA, "up", *["--sim"] * sim, *map(str, flags)]
         self._doomed = {}
 
     def __enter__(self):

@@ -17,18 +17,15 @@ from qualia_braid.prior import DEFAULT_PRIOR
 from qualia_core.geometry import NS_PER_S
 from qualia_core.mapfiles import load_map
 from qualia_core.missions import Mission, Order
-from qualia_core.readings import Odometry
-from qualia_core.senses import Senses
 from qualia_core.settings import Settings
 from qualia_core.settings.motion import Hardships
 from qualia_core.site import Mark, Site, Zone
-from qualia_runners.drive.guard import Guard
 from qualia_runners.drive.keep_out import KeepOut
 from qualia_runners.explore.pilot import Pilot
 from qualia_runners.locate.localiser import Localiser
-from qualia_sim.base import RADIUS_M
 from qualia_sim.bench import Trial
 from qualia_sim.buildings import generate
+from qualia_sim.closed_loop import ClosedLoop
 from qualia_sim.walls import largest_region, random_pose
 from qualia_sim.world import World
 
@@ -44,13 +41,8 @@ class Courier:
 
     def __init__(self, world, grid, site):
         self.world, self._grid, self._site = world, grid, site
-        self._senses, self._localiser, self._guard = (
-            Senses(SETTINGS),
-            Localiser(grid),
-            Guard(SETTINGS),
-        )
-        self._senses.add(world.mount)
-        self._guard.armed, self._guard.keep_out = True, KeepOut(site)
+        self._localiser, self._loop = Localiser(grid), ClosedLoop(world, SETTINGS)
+        self._loop.guard.keep_out = KeepOut(site)
         self.path = []
         self.found = False
 
@@ -74,22 +66,13 @@ class Courier:
         return pilot.report.outcome, pilot.report.reason
 
     def _tick(self, pilot):
-        world, guard = self.world, self._guard
-        for reading in world.step():
-            if isinstance(reading, Odometry):
-                guard.see_odometry(odometry := reading, world.now_ns)
-            for observation in self._senses.add(reading):
-                estimate, now_ns = self._localiser.track(observation), world.now_ns
-                self.found = not estimate.lost
-                guard.see_scan(observation.scan, now_ns)
-                guard.see_pose(now_ns, estimate.map_from_base, now_ns, lost=estimate.lost)
-                if self.found:
-                    step = pilot.step(
-                        now_ns, estimate.map_from_base, odometry.velocity, observation.scan
-                    )
-                    guard.request(step.velocity, now_ns)
-                if (velocity := guard.decide(now_ns, 0).velocity) is not None:
-                    world.command(velocity)
+        world, loop = self.world, self._loop
+        for observation in loop.tick():
+            estimate = self._localiser.track(observation)
+            now, self.found = loop.on_estimate(observation, estimate), not estimate.lost
+            if self.found:
+                step = pilot.step(world.now_ns, now.map_from_base, now.velocity, now.scan)
+                loop.guard.request(step.velocity, world.now_ns)
         self.path.append(world.truth[:2])
 
 
@@ -132,7 +115,9 @@ def main():
             print(f"mission {number}: {outcome}, {error_m:.2f} m from its goal: {reason}")
 
     rim = np.vstack([zone.region.rim for zone in site_of(squares).zones.values()])
-    nearest_m = min(np.hypot(*(rim - point).T).min() for point in courier.path) - RADIUS_M
+    nearest_m = (
+        min(np.hypot(*(rim - point).T).min() for point in courier.path) - SETTINGS.robot.radius_m
+    )
     print("| Within 15 cm | Median error | Collisions | Least gap to a zone | Driven |")
     print(
         f"| {np.sum(np.array(errors_m) <= WITHIN_M)} of {len(errors_m)} "

@@ -51,7 +51,7 @@ def stopwatch(node):
 
     It takes them once a second, so that it does not compete with what it measures.
     """
-    kinds = {"scan": LaserScan, "cmd_vel": Twist, "relayed": Twist, "scan_taken": Header}
+    kinds = {"scan": LaserScan, "relayed": Twist, "scan_taken": Header}
     ears = [node.create_subscription(kind, name, print, 1000) for name, kind in kinds.items()]
     while not select.select([sys.stdin], [], [], 1)[0]:
         for name, ear in zip(kinds, ears, strict=True):

@@ -24,6 +24,8 @@
       odom_topic: odom
       cmd_vel_topic: cmd_vel
       cmd_vel_type: auto          # or Twist, or TwistStamped
+      hazard_topic: hazard
+      battery_topic: battery_state
       map_frame: map              # the other frames are named by the odometry and the scan
 
     map:
@@ -71,3 +73,23 @@
       latency: false
       blind_rear: false
       holds_command: false
+      dark_surfaces: 0.0          # the share of the walls that return only from within 1 m
+      vanishing_surfaces: 0.0     # the share that stop returning within 0.7 m
+      dropouts: 0.0               # the share of the beams that get no return
+      speckle: 0.0                # the share that return from thin air
+      lag_s: 0.0                  # how late scans and odometry arrive
+      lag_growth: 0.0             # seconds of lag gained each second
+
+    sim_lidar:                    # the simulated lidar; the stack itself learns a lidar from its scans
+      range_min_m: 0.05
+      range_max_m: 12.0
+      rate_hz: 10.0               # 2-40
+      view_deg: 360.0
+      beams: 360
+      noise_m: 0.01
+      x_m: 0.05                   # the mount, in the base's frame
+      y_m: 0.0
+      yaw_deg: 0.0                # the middle of the view
+      miss: inf                   # no return reads as: inf, nan, zero, past_max or under_max
+      sweep: instant              # or forward, or reversed: the beams are taken one by one
+      stamp: start                # or end, of the sweep

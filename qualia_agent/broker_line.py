@@ -21,9 +21,14 @@ class RosBrokerLine:
         self._control = node.client(topics.CONTROL_MISSION)
         self._edit = node.client(topics.EDIT_SITE)
 
-    def submit(self, order: Order, key: str) -> Mission:
+    def submit(self, order: Order, key: str, *, interactive: bool) -> Mission:
         key = key or uuid.uuid4().hex
-        answer = self._ask(self._submit, order=mission_wire.order(order), idempotency_key=key)
+        answer = self._ask(
+            self._submit,
+            order=mission_wire.order(order),
+            idempotency_key=key,
+            interactive=interactive,
+        )
         return mission_wire.mission_from(answer.mission)
 
     def control(self, mission_id: str, action: str) -> Mission:
@@ -31,8 +36,8 @@ class RosBrokerLine:
             self._ask(self._control, id=mission_id, action=action).mission
         )
 
-    def edit(self, kind: str, name: str, json: str) -> None:
-        self._ask(self._edit, kind=kind, name=name, json=json)
+    def edit(self, kind: str, name: str, json: str) -> list[str]:
+        return list(self._ask(self._edit, kind=kind, name=name, json=json).warnings)
 
     def _ask(self, client: Any, **fields: object) -> Any:
         """Call a service from a request's thread, while the main thread takes the answer.

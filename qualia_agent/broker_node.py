@@ -1,8 +1,8 @@
 """The `mission_broker` node.
 
-Reads `mission_report`, `goal_pose`, `pose`, `lost`, `keyframe_poses`, `battery_state` and, while a
-mission is stopping, `odom`. Writes `mission`, `site` and the run's `site.json`, and reports to the
-braid. Serves `submit_mission`, `control_mission` and `edit_site`.
+Reads `mission_report`, `goal_pose`, `pose`, `lost`, `map`, `keyframe_poses`, `battery_state` and,
+while a mission is stopping, `odom`. Writes `mission`, `site` and each `site.json`, and reports to
+the braid. Serves `submit_mission`, `control_mission` and `edit_site`.
 """
 
 import math
@@ -10,31 +10,35 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
+from rclpy.serialization import deserialize_message
 from std_msgs.msg import String
 
 from qualia_agent.broker import Broker, Conditions
 from qualia_agent.mission_book import Entry, MissionBook
+from qualia_agent.reachability import rule_out
 from qualia_agent.refusals import CONFLICT, INVALID, TOO_LATE, UNAVAILABLE, RefusedError
 from qualia_agent.site_keeper import SiteKeeper
-from qualia_agent.watches import BatteryWatch, RestWatch
+from qualia_agent.watches import SILENT_S, BatteryWatch, PoseWatch, RestWatch
 from qualia_braid.strand import Strand
 from qualia_core import controls
 from qualia_core.files import explain, set_flag
+from qualia_core.footprint import Footprint
 from qualia_core.geometry import NS_PER_S, Pose2
 from qualia_core.logs.messages import odometry_from
 from qualia_core.missions import Order, Report
 from qualia_core.run import EXPLORE_FRONTIER, Outcome, Run
 from qualia_core.site import Site
+from qualia_core.site_edits import write_through
 from qualia_ros import convert, mission_wire, topics
 from qualia_ros.node import StackNode
-from qualia_ros.topics import Service
+from qualia_ros.topics import Service, interface
 
 TICK_S, LONGEST_TICK_S = 0.1, 5.0
-SLAM_LOST_S = 10.0  # a growing map may be found again in a moment; a saved one has no such excuse
 AT_HOME_M = 0.3
 
 
@@ -46,7 +50,9 @@ class BrokerNode(StackNode):
         self._missions = self.publisher(topics.MISSION)
         self._strand = Strand(run.home.outbox(name), run.settings.agent.address, run.has_agent)
         self._book = MissionBook(run.home.missions, run.id, owner=True)
-        self._keeper = SiteKeeper(run.site_path)
+        self._keeper = SiteKeeper(run.site_path, partial(write_through, run))
+        self._switchboard = controls.Switchboard(run)
+        self._raw_map: bytes | None = None
         self._low_flag = run.folder / "battery_low"
         self._battery = BatteryWatch(self.settings.battery, is_low=self._low_flag.exists())
         self._rest: tuple[str, RestWatch, Any] | None = None
@@ -58,10 +64,18 @@ class BrokerNode(StackNode):
         under_way = any(
             entry.status == "running" for entry in self._book.open_ones() if entry.run_id == run.id
         )
-        self._lost_since_ns = -math.inf if own_pose and run.map_path and not under_way else math.inf
+        self._poses = PoseWatch(
+            on_saved_map=run.map_path is not None,
+            is_found=under_way or not (own_pose and run.map_path),
+            # Another SLAM may publish a pose only when the robot has moved.
+            silent_s=SILENT_S * max(run.speed, 1) if own_pose else math.inf,
+        )
+        if under_way:
+            self._poses.expect_poses()
         if own_pose and not run.map_path:
             self._keeper.settle(Pose2())
-        self._broker = Broker(self._book, self._strand.report, Conditions(lost=self._is_lost()))
+        self._broker = Broker(self._book, self._strand.report, self._conditions(0))
+        self._broker.rule_out = self._rule_out
         self._broker.battery_low = self._battery.is_low
         self._broker.on_change = self._announce
         self._tick()
@@ -72,13 +86,12 @@ class BrokerNode(StackNode):
         self.subscribe(topics.GOAL_POSE, self._see_goal)
         self.subscribe(topics.POSE, self._see_pose)
         self.subscribe(topics.LOST, self._see_lost)
+        self.subscribe(topics.MAP, partial(setattr, self, "_raw_map"), raw=True)
         self.subscribe(topics.KEYFRAME_POSES, self._see_keyframes)
         self.subscribe(topics.BATTERY, self._see_battery)
         self._serve(topics.SUBMIT_MISSION, self._submit)
-        self._serve(
-            topics.CONTROL_MISSION, lambda r: self._broker.control(r.id, r.action, r.reason)
-        )
-        self._serve(topics.EDIT_SITE, lambda r: self._keeper.edit(r.kind, r.name, r.json))
+        self._serve(topics.CONTROL_MISSION, self._control)
+        self._serve(topics.EDIT_SITE, self._edit)
         self.every(TICK_S, self._tick)
         self._sites = self.publisher(topics.SITE)
         self._shown_site: Site | None = None
@@ -93,13 +106,12 @@ class BrokerNode(StackNode):
         self._strand.close()
         self._book.close()
 
-    def _serve(self, service: Service, handle: Callable[[Any], Entry | None]) -> None:
+    def _serve(self, service: Service, handle: Callable[[Any, Any], None]) -> None:
         def answer(request: Any, response: Any) -> Any:
             try:
                 if 0 < request.expires_ns < time.monotonic_ns():
                     raise RefusedError(UNAVAILABLE, TOO_LATE)
-                if entry := handle(request):
-                    response.mission = mission_wire.mission(entry)
+                handle(request, response)
                 response.code = 200
             except ValidationError as error:
                 response.code, response.error = INVALID, explain(error)
@@ -111,26 +123,49 @@ class BrokerNode(StackNode):
 
         self.serve(service, answer)
 
-    def _submit(self, request: Any) -> Entry:
-        return self._queue(mission_wire.order_from(request.order), request.idempotency_key or None)
+    def _submit(self, request: Any, response: Any) -> None:
+        order, key = mission_wire.order_from(request.order), request.idempotency_key or None
+        entry = self._queue(order, key, interactive=request.interactive)
+        response.mission = mission_wire.mission(entry)
 
-    def _queue(self, order: Order, key: str | None = None, *, goal: bool = False) -> Entry:
+    def _control(self, request: Any, response: Any) -> None:
+        self._tick()  # a stop that came first must show as a pause, even if this resumes
+        entry = self._broker.control(request.id, request.action, request.reason)
+        response.mission = mission_wire.mission(entry)
+
+    def _edit(self, request: Any, response: Any) -> None:
+        response.warnings = self._keeper.edit(request.kind, request.name, request.json)
+        for warning in response.warnings:
+            self.warn(warning)
+
+    def _queue(self, order: Order, key: str | None = None, *, interactive: bool = True) -> Entry:
         if self.run.source == "player":
             raise RefusedError(CONFLICT, "a replay takes no missions")
-        return self._broker.submit(order, self._keeper.site, key, goal=goal)
+        self._tick()
+        return self._broker.submit(order, self._keeper.site, key, interactive=interactive)
+
+    def _rule_out(self, order: Order) -> str:
+        if self._raw_map is None:
+            return ""
+        message = deserialize_message(self._raw_map, interface(topics.MAP.type_name))
+        if not message.data:
+            return ""
+        grid, half_width_m = convert.grid_from(message), Footprint(self.settings.robot).half_width_m
+        return rule_out(order, grid, self._keeper.site, self._keeper.robot, half_width_m)
 
     def _see_goal(self, message: Any) -> None:
         frame = self.settings.ros.map_frame
         try:
             if message.header.frame_id.lstrip("/") not in (frame, ""):
                 raise RefusedError(INVALID, f"it must be in the {frame} frame")
-            self._queue(Order(kind="goto", **convert.pose_from(message.pose)._asdict()), goal=True)
+            self._queue(Order(kind="goto", **convert.pose_from(message.pose)._asdict()))
         except ValidationError as error:
             self.warn(f"goal_pose refused: {explain(error)}")
         except RefusedError as error:
             self.warn(f"goal_pose refused: {error}")
 
     def _hear(self, message: Any) -> None:
+        self._tick()
         if message.id == EXPLORE_FRONTIER:  # `explore` opens it by reporting on it
             # Arming alone never sends a real robot off.
             self._broker.open_frontier(paused=self.run.source == "robot")
@@ -138,14 +173,13 @@ class BrokerNode(StackNode):
         self._broker.hear(message.id, report)
 
     def _see_pose(self, message: Any) -> None:
-        if self._lost_since_ns == math.inf:
-            self._keeper.robot = convert.pose_from(message.pose.pose)
+        self._poses.see_pose(convert.pose_from(message.pose.pose))
+        self._keeper.robot = self._poses.pose
+        if self._keeper.robot:
             self._keeper.settle(self._keeper.robot)
 
     def _see_lost(self, message: Any) -> None:
-        self._lost_since_ns = min(self._lost_since_ns, self.now_ns()) if message.data else math.inf
-        if message.data:
-            self._keeper.robot = None
+        self._poses.see_flag(lost=message.data)
         self._tick()
 
     def _see_keyframes(self, message: Any) -> None:
@@ -156,6 +190,7 @@ class BrokerNode(StackNode):
         self._battery.see(message.percentage, message.voltage)
         self._broker.battery_low = self._battery.is_low
         if self._battery.is_low and not was_low and self.run.source != "player":
+            self._tick()
             self.warn("the battery is low")
             robot, home = self._keeper.robot, self._keeper.site.home
             at_home = robot and home and math.dist(robot[:2], (home.x, home.y)) < AT_HOME_M
@@ -168,21 +203,24 @@ class BrokerNode(StackNode):
         now_ns, before_ns = self.now_ns(), self._ticked_ns
         self._ticked_ns = now_ns
         elapsed_s = min(max(now_ns - before_ns, 0) / NS_PER_S, LONGEST_TICK_S) if before_ns else 0
-        conditions = Conditions(
-            armed=controls.may_move(self.run),
-            lost=self._is_lost(),
-            at_rest=self._is_at_rest(),
+        self._broker.tick(elapsed_s, self._conditions(elapsed_s, at_rest=self._is_at_rest()))
+        self._keeper.robot = self._poses.pose
+
+    def _conditions(self, elapsed_s: float, *, at_rest: bool = False) -> Conditions:
+        switches = self._switchboard.read()
+        return Conditions(
+            armed=switches.may_move,
+            lost=self._poses.is_lost_after(elapsed_s),
+            at_rest=at_rest,
+            relocalising=self._poses.is_relocalising,
+            last_halt_ns=switches.last_halt_ns,
+            steady_ns=time.monotonic_ns(),
         )
-        self._broker.tick(elapsed_s, conditions)
 
     def _show_site(self) -> None:
         if (site := self._keeper.site) is not self._shown_site:
             self._shown_site = site
             self._sites.publish(String(data=site.released().model_dump_json()))
-
-    def _is_lost(self) -> bool:
-        lost_s = (self.now_ns() - self._lost_since_ns) / NS_PER_S
-        return lost_s >= (0 if self.run.map_path else SLAM_LOST_S)
 
     def _is_at_rest(self) -> bool:
         """Listens to odometry, a busy topic, only while a mission waits to end."""

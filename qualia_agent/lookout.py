@@ -12,8 +12,10 @@ from rclpy.serialization import deserialize_message
 from qualia_agent.pulse import PulseTaker
 from qualia_agent.scenery import Scenery
 from qualia_core.geometry import Pose2, Velocity
+from qualia_core.readings import Odometry
 from qualia_core.scans import Observation
 from qualia_ros import convert, mission_wire, topics
+from qualia_ros.localization import LocalizationFeed
 from qualia_ros.node import StackNode
 from qualia_ros.sensing import SenseFeed
 from qualia_ros.topics import Topic, interface
@@ -27,6 +29,7 @@ class Lookout:
         self._node, self._scenery, self._pulse = node, scenery, pulse
         self._watched_s = -math.inf
         self._feed: SenseFeed | None = None
+        self._localization: LocalizationFeed | None = None
         self._map_from_odom: Pose2 | None = None
         self._lazily(topics.MAP, convert.grid_from, scenery.see_map)
         self._lazily(topics.PLAN, convert.points_from, lambda plan: setattr(scenery, "plan", plan))
@@ -59,19 +62,29 @@ class Lookout:
     def _attend(self) -> None:
         node, is_watched = self._node, time.monotonic() - self._watched_s < ATTENTION_S
         if is_watched and not self._feed:
-            self._feed = SenseFeed(node, on_observation=self._see_scan, onlooker=True)
+            self._feed = SenseFeed(
+                node, on_observation=self._see_scan, on_odometry=self._see_odometry, onlooker=True
+            )
             self._busy = [node.subscribe(topics.DRIVE_STATUS, self._see_decision)]
             if "pose" in node.run.nodes:
                 self._busy.append(node.subscribe(topics.POSE, self._see_pose))
             else:
-                self._feed.follow_localisation(lambda tf: setattr(self, "_map_from_odom", tf))
+                self._localization = LocalizationFeed(
+                    node, lambda latest: setattr(self, "_map_from_odom", latest.map_from_odom)
+                )
         elif self._feed and not is_watched:
             self._feed.close()
-            self._feed = None
+            if self._localization:
+                self._localization.close()
+            self._feed = self._localization = None
             for subscription in self._busy:
                 node.ros.destroy_subscription(subscription)
             self._scenery.poses.clear()
             self._pulse.decision = Velocity(), "", False
+
+    def _see_odometry(self, odometry: Odometry) -> None:
+        if self._localization:
+            self._localization.on_odometry(odometry)
 
     def _see_scan(self, observation: Observation) -> None:
         self._scenery.scans.append(observation.scan)

@@ -43,6 +43,11 @@ class Entry(Mission):
     run_id: str
     key: str | None = None
     ends_as: Ended | None = None
+    ordered_ns: int = 0
+    """When it was submitted or last resumed, on the steady clock."""
+    last_halt_ns: int = 0
+    """The newest stop or disarm that the broker has taken account of."""
+    attempt: int = 1
 
 
 class MissionBook:

@@ -2,16 +2,19 @@
 
 import math
 import shutil
+import sqlite3
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psutil
 
 from qualia_agent.health import HealthBoard
+from qualia_agent.mission_book import MissionBook
 from qualia_agent.views import Drive, Host, LayerPulse, NodePulse, Pace, Pulse, Switches
 from qualia_braid.arena import Arena, BeliefClock, Layer
 from qualia_braid.pace import state_at
 from qualia_core import controls
+from qualia_core.errors import QualiaError
 from qualia_core.geometry import NS_PER_MS, NS_PER_S, Velocity
 from qualia_core.missions import Mission
 from qualia_core.run import Run
@@ -20,8 +23,11 @@ from qualia_ros.vitals import NodeHealth
 MB = 1e6
 
 
-def switches_of(run: Run) -> Switches:
-    return Switches(armed=controls.is_armed(run), stopped=controls.is_stopped(run.home))
+def switches_of(switchboard: controls.Switchboard) -> Switches:
+    armed, stop, _ = switchboard.read()
+    if stop is None:
+        return Switches(armed=armed, stopped=False)
+    return Switches(armed=armed, stopped=True, stop_reason=stop.reason, stopped_at=stop.stopped_at)
 
 
 class PulseTaker:
@@ -29,7 +35,9 @@ class PulseTaker:
         self._run, self._arena, self._board = run, arena, board
         self._clock = BeliefClock(arena, time.monotonic_ns())
         self._processes: dict[str, psutil.Process] = {}
+        self._switchboard = controls.Switchboard(run)
         self.mission: Mission | None = None
+        self._queue: tuple[Mission | None, list[Mission]] = None, []
         self.decision = Velocity(), "", False
         """The guard's last: what it sent, why it held back, and whether a person drove."""
         psutil.cpu_percent()
@@ -46,8 +54,20 @@ class PulseTaker:
             nodes={name: self._node(name, node) for name, node in health.nodes.items()},
             host=self._host(),
             drive=self._drive(),
-            mission=self.mission,
+            mission=(mission := self.mission),
+            queue=self._behind(mission),
         )
+
+    def _behind(self, mission: Mission | None) -> list[Mission]:
+        """From the book, since the topic may have moved on before we listened. Read on a change."""
+        if mission and mission is not self._queue[0]:
+            with (
+                suppress(QualiaError, sqlite3.Error),
+                closing(MissionBook(self._run.home.missions, self._run.id)) as book,
+            ):
+                others = [entry for entry in book.open_ones() if entry.id != mission.id]
+                self._queue = mission, [Mission(**dict(entry)) for entry in others]
+        return self._queue[1]
 
     def _layer(self, layer: Layer, now_ns: int) -> LayerPulse:
         name, belief = layer.name.lower(), self._arena.read(layer)
@@ -85,7 +105,7 @@ class PulseTaker:
         if not self._run.pid_of("drive"):
             velocity, reason, teleop = Velocity(), "drive is not running", False
         return Drive(
-            **dict(switches_of(self._run)),
+            **dict(switches_of(self._switchboard)),
             **velocity._asdict(),
             reason=reason,
             teleop=teleop,

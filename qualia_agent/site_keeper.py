@@ -1,5 +1,6 @@
 """Keeps the run's `site.json`: the one writer of its places and zones."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import Field, ValidationError, model_validator
@@ -8,6 +9,7 @@ from qualia_agent.refusals import CONFLICT, INVALID, NOT_FOUND, RefusedError
 from qualia_core.files import explain, write_model
 from qualia_core.geometry import Floats, Pose2
 from qualia_core.site import HOME, Coordinate, Mark, Outline, Site, Strict, Zone
+from qualia_core.site_edits import SiteEdits
 
 
 class PlaceBody(Strict):
@@ -31,8 +33,10 @@ class ZoneBody(Strict):
 
 
 class SiteKeeper:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(
+        self, path: Path, write_through: Callable[[SiteEdits], list[str]] = lambda _: []
+    ) -> None:
+        self._path, self._write_through = path, write_through
         self._keyframe_poses: Floats | None = None
         self.site = Site.load(path)
         self.robot: Pose2 | None = None
@@ -47,8 +51,8 @@ class SiteKeeper:
         self._keyframe_poses = keyframe_poses
         self._keep(self.site)
 
-    def edit(self, kind: str, name: str, json: str) -> None:
-        """Set one of the `places` or `zones` or, given no JSON, remove it."""
+    def edit(self, kind: str, name: str, json: str) -> list[str]:
+        """Set one of the `places` or `zones` or, given no JSON, remove it. Returns warnings."""
         if kind not in ("places", "zones"):
             raise RefusedError(INVALID, f"{kind!r} is neither places nor zones")
         try:
@@ -67,6 +71,25 @@ class SiteKeeper:
                 self._replace(kind, name, zone)
         except ValidationError as error:
             raise RefusedError(INVALID, explain(error)) from error
+        name = name.strip()
+        edits = SiteEdits.model_validate(
+            {kind: {name: getattr(self.site.released(), kind).get(name)}}
+        )
+        covered = self._covered_by(name) if kind == "zones" and json else []
+        return covered + self._write_through(edits)
+
+    def _covered_by(self, name: str) -> list[str]:
+        region, warnings = self.site.zones[name].region, []
+        if self.robot and region.contains(self.robot.x, self.robot.y):
+            warnings.append(f"the zone {name!r} covers the robot: drive it out by hand")
+        places = [
+            repr(n) for n, mark in self.site.places.items() if region.contains(mark.x, mark.y)
+        ]
+        if places:
+            noun = "place" if len(places) == 1 else "places"
+            covered = f"the {noun} {', '.join(places)}"
+            warnings.append(f"the zone {name!r} covers {covered}, where the robot cannot go now")
+        return warnings
 
     def _place(self, body: PlaceBody) -> Mark:
         if body.x is not None and body.y is not None:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel
 
 from qualia_core.missions import Mission
 from qualia_ros.vitals import NodeHealth
@@ -52,6 +52,15 @@ class Switches(BaseModel):
 
     armed: bool
     stopped: bool
+    stop_reason: str | None = None
+    """Why it was first stopped since it was last armed."""
+    stopped_at: AwareDatetime | None = None
+
+
+class Switched(Switches):
+    """The answer to a switch. A field that would be null is left out."""
+
+    warning: str | None = None
 
 
 class Drive(Switches):
@@ -79,6 +88,8 @@ class Pulse(BaseModel):
     drive: Drive
     mission: Mission | None
     """The one that has the robot or, with none open, the last."""
+    queue: list[Mission] = []
+    """The open missions behind that one, in their order."""
 
 
 class Spot(BaseModel):

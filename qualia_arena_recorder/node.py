@@ -67,7 +67,9 @@ class RecorderNode(StackNode):
                 self.subscribe(deep, watchers.get(topic) or partial(self._record, topic), raw=True)
         ours = {self.ros.resolve_topic_name(t.name) for t in topics.TOPICS if t.recorded}
         listed = map(self.ros.resolve_topic_name, self.settings.evidence.topics)
-        self._unfound = {name: "nobody publishes it" for name in listed if name not in ours}
+        # A profile may list sensors that its simulation or its replay lacks.
+        missing = "nobody publishes it" if run.source == "robot" else ""
+        self._unfound = {name: missing for name in listed if name not in ours}
 
         about = {"version": __version__, "run": run.model_dump(mode="json")}
         self.publisher(topics.RUN_INFO).publish(String(data=json.dumps(about)))
@@ -84,7 +86,7 @@ class RecorderNode(StackNode):
             self._recorder.trouble,
             f"{dropped:,} messages dropped" if recently else "",
             self._strand.trouble,
-            *(f"not recording {name}: {why}" for name, why in self._unfound.items()),
+            *(f"not recording {name}: {why}" for name, why in self._unfound.items() if why),
         ]
         return "; ".join(filter(None, troubles))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from qualia_braid.ring import Ring
 from qualia_core.geometry import Floats, Velocity
+from qualia_core.latches import LATCHES_SIZE
 
 MAX_DIMENSIONS = 64
 _SLOT_HEADER = struct.Struct("<qdQ")  # stamp, free energy, dimensions
@@ -15,6 +16,8 @@ _SLOT_PAYLOAD = _SLOT_HEADER.size + 4 * MAX_DIMENSIONS * 4
 _SLOT_SIZE = Ring.size(_SLOT_PAYLOAD, capacity=4)
 _ROW = struct.Struct("<qqdd")
 _LEDGER_SIZE = Ring.size(_ROW.size, capacity=256)
+HANDOVER_SIZE = 4096
+_HANDOVER_RING_SIZE = Ring.size(HANDOVER_SIZE, capacity=2)
 
 
 class Layer(IntEnum):
@@ -30,7 +33,8 @@ class Layer(IntEnum):
     LATENT = 7
 
 
-ARENA_SIZE = len(Layer) * _SLOT_SIZE + _LEDGER_SIZE
+ARENA_SIZE = LATCHES_SIZE + len(Layer) * _SLOT_SIZE + _HANDOVER_RING_SIZE + _LEDGER_SIZE
+"""The whole region, which begins with the latches of the stop and the disarm."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +62,12 @@ class Arena:
     """Each slot has one writer, and so has the ledger."""
 
     def __init__(self, memory: memoryview) -> None:
+        slots = memory[LATCHES_SIZE:]
         self._slots = [
-            Ring(memory[layer * _SLOT_SIZE :][:_SLOT_SIZE], _SLOT_PAYLOAD) for layer in Layer
+            Ring(slots[layer * _SLOT_SIZE :][:_SLOT_SIZE], _SLOT_PAYLOAD) for layer in Layer
         ]
+        self.handover = Ring(slots[len(Layer) * _SLOT_SIZE :][:_HANDOVER_RING_SIZE], HANDOVER_SIZE)
+        """What each `drive` leaves for the next."""
         self._ledger = Ring(memory[ARENA_SIZE - _LEDGER_SIZE : ARENA_SIZE], _ROW.size)
 
     def commit(self, layer: Layer, belief: Belief) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import HomeOption, tell
+from qualia_cli.options import HomeOption, find_home, tell
 
 if TYPE_CHECKING:
     from qualia_braid.endpoint import Endpoint
@@ -38,9 +38,8 @@ def link(
 
 def rotate(scope: ScopeName, home: HomeOption = None) -> None:
     """Replace a token. The old one stops working at once."""
-    from qualia_core.home import Home
-
-    tell(f"the new token is in {Home.existing(home).rotate_token(scope.value)}")
+    found = find_home(home, prefer_robot=True).existing()
+    tell(f"the new token is in {found.rotate_token(scope.value)}")
 
 
 def endpoints_of(run: Run, token: str = "") -> list[Endpoint]:

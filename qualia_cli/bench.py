@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption
+from qualia_cli.options import ConfigOption, RobotOption
 from qualia_cli.terminal import say, warn
 from qualia_core.errors import QualiaError
 
@@ -20,12 +20,13 @@ def explore(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the start, and all noise.")] = 0,
     unkind: Annotated[
-        bool, typer.Option("--unkind", help="Switch on every hardship of the `sim` settings.")
+        bool, typer.Option("--unkind", help="Turn on every switch in the `sim` settings.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save the map folder and truth.tum here.")
     ] = None,
+    robot: RobotOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Explore a floor plan with the real SLAM, explorer and guard. Exits 1 if the mission fails."""
@@ -38,9 +39,9 @@ def explore(
     from qualia_sim.buildings import generate
     from qualia_sim.world import World
 
-    settings = load_settings(config)
-    hardships = Hardships.everything() if unkind else settings.sim
-    world = World(load_map(plan) if plan else generate(seed), seed, hardships)
+    hardships = Hardships.everything().model_dump(exclude_unset=True) if unkind else {}
+    settings = load_settings(config, {f"sim.{key}": on for key, on in hardships.items()}, robot)
+    world = World.from_settings(load_map(plan) if plan else generate(seed), seed, settings)
     if out:
         try:  # better refused now than after the run
             out.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import HomeOption, JsonOption
+from qualia_cli.options import HomeOption, JsonOption, find_home
 from qualia_cli.terminal import say
 from qualia_core.errors import DamagedError, QualiaError
 
@@ -128,9 +128,8 @@ def recover(home: HomeOption = None) -> None:
 
 def _vault(home: Path | None) -> "closing[Vault]":
     from qualia_arena_recorder.vault import Vault
-    from qualia_core.home import Home
 
-    if not (found := Home.find(home)).evidence.is_dir():
+    if not (found := find_home(home)).evidence.is_dir():
         raise QualiaError(f"there is no evidence in {found.path}")
     return closing(Vault(found))
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption, HomeOption, tell
+from qualia_cli.options import ConfigOption, HomeOption, RobotOption, find_home, tell
 from qualia_cli.progress import progress_bar
 from qualia_cli.terminal import say, warn
 from qualia_core.errors import QualiaError
@@ -34,6 +34,7 @@ def improve(
         Path | None, typer.Option(metavar="FILE", help="Copy the candidate here, for a robot.")
     ] = None,
     home: HomeOption = None,
+    robot: RobotOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Train a world model on the sealed evidence, judge it, and promote it if it passes."""
@@ -41,7 +42,7 @@ def improve(
 
     if out and (out.is_dir() or not out.parent.is_dir()):
         raise QualiaError(f"--out needs a file in a folder that exists, not {out}")
-    with running_chain(home, config, logs, more_logs) as chain:
+    with running_chain(home, robot, config, logs, more_logs) as chain:
         sha256, folder = chain.train(), chain.registry.folder
         entry = chain.judge(sha256)
     if out:
@@ -51,10 +52,13 @@ def improve(
 
 @contextmanager
 def running_chain(
-    home: Path | None, config: Path | None, logs: list[Path] | None, more_logs: list[Path] | None
+    home: Path | None,
+    robot: str | None,
+    config: Path | None,
+    logs: list[Path] | None,
+    more_logs: list[Path] | None,
 ) -> Iterator[Chain]:
     """At the lowest priority, showing progress. `--from A B` leaves B among `more_logs`."""
-    from qualia_core.home import Home
     from qualia_core.run import Run
     from qualia_core.settings import load_settings
     from qualia_jepa_runtime.chain import open_chain
@@ -62,9 +66,9 @@ def running_chain(
 
     if more_logs and not logs:
         raise QualiaError(f"a log needs --from: try --from {more_logs[0]}")
-    found = Home.find(home)
-    is_live = not config and found.live_run_id()
-    settings = Run.live(found).settings if is_live else load_settings(config)
+    found = find_home(home, prefer_robot=True)
+    is_live = not (config or robot) and found.live_run_id()
+    settings = Run.live(found).settings if is_live else load_settings(config, robot=robot)
     os.nice(LOWEST_PRIORITY)
     stages: set[str] = set()
     with progress_bar() as show:

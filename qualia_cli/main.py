@@ -18,6 +18,7 @@ from qualia_cli import (
     one_node,
     operate,
     prior,
+    relays,
     site,
     slam,
     up,
@@ -28,7 +29,10 @@ from qualia_cli.options import tell
 from qualia_core.errors import QualiaError
 
 Command = Callable[..., None]
-_WITH_DASHES = (mission.goto, mission.patrol, site.add_place, site.add_zone, one_node.node)
+_WITH_DASHES = (
+    *(mission.goto, mission.patrol, site.add_place, site.add_zone),
+    *(one_node.node, relays.deadman, relays.create3_hazards),
+)
 
 
 def _group(description: str, *commands: Command, **renamed: Command) -> typer.Typer:
@@ -50,6 +54,7 @@ app = _group(
     "Map, explore and keep evidence with a small lidar robot.",
     *(up.demo, up.up, one_node.node, slam.slam, operate.arm, operate.disarm, operate.stop),
     *(watch.watch, doctor, access.link, improve.improve, model.fault),
+    *(relays.deadman, relays.create3_hazards),
 )
 _GROUPS = {
     "mission": _group(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import HomeOption, tell
+from qualia_cli.options import HomeOption, find_home, tell
 from qualia_cli.terminal import say
 from qualia_core.errors import QualiaError
 
@@ -23,10 +23,9 @@ Force = Annotated[
 
 def save(name: Name, force: Force = False, home: HomeOption = None) -> None:
     """Save the map of the running stack, or else of the latest run, with its places and zones."""
-    from qualia_core.home import Home
     from qualia_core.saved_maps import SavedMaps
 
-    found = Home.find(home)
+    found = find_home(home)
     maps = SavedMaps(found)
     maps.check(name, force=force)
     run = _latest_run(found)
@@ -43,11 +42,10 @@ def list_(home: HomeOption = None) -> None:
     """List the saved maps."""
     from datetime import datetime
 
-    from qualia_core.home import Home
     from qualia_core.mapfiles import load_map
     from qualia_core.saved_maps import SavedMaps
 
-    maps = SavedMaps(Home.find(home))
+    maps = SavedMaps(find_home(home))
     names = maps.names()
     for name in names:
         path = maps.find(name)
@@ -65,11 +63,10 @@ def show(name: Name, home: HomeOption = None) -> None:
     """Show a saved map's size, places and zones."""
     import math
 
-    from qualia_core.home import Home
     from qualia_core.mapfiles import load_map
     from qualia_core.saved_maps import SavedMaps, site_beside
 
-    path = SavedMaps(Home.find(home)).folder(name) / "map.yaml"
+    path = SavedMaps(find_home(home)).folder(name) / "map.yaml"
     grid, site = load_map(path), site_beside(path)
     say(f"{name}: {_size_of(grid)}, in cells of {100 * grid.resolution_m:g} cm")
     say(f"picture: {path.with_suffix('.png')}")

@@ -4,7 +4,7 @@ import json
 import re
 import signal
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -159,6 +159,26 @@ def cancel(
     record = agent.ask("POST", "missions", mission_id or _current(agent), "cancel")
     record = _followed(agent, record)
     say(json.dumps(record) if as_json else _line(record))
+    with suppress(QualiaError):  # the stack may have ended with its last mission
+        for other in _standing(agent.ask("GET", "missions")):
+            tell(f"still open: {_line(other)}")
+
+
+def paused_note(run: "Run") -> str:
+    """Which mission waits for a resume, if one does. It needs no node to answer."""
+    import sqlite3
+
+    from qualia_agent.mission_book import MissionBook
+
+    if run.home.missions.exists():
+        with (
+            suppress(QualiaError, sqlite3.Error),
+            closing(MissionBook(run.home.missions, run.id)) as book,
+        ):
+            standing = (e for e in book.open_ones() if e.run_id == run.id and not e.stopping)
+            if (first := next(standing, None)) and first.status == "paused":
+                return f"{first.id} is paused: `qualia mission resume` carries on with it"
+    return ""
 
 
 def spot(text: str) -> dict[str, Any]:
@@ -190,7 +210,12 @@ def _current(agent: "AgentClient") -> str:
     records = agent.ask("GET", "missions")
     if not records:
         raise QualiaError("this run has had no mission")
-    return str(next((r for r in records if r["status"] not in EXIT_STATUS), records[-1])["id"])
+    still_open = [record for record in records if record["status"] not in EXIT_STATUS]
+    return str((_standing(records) or still_open or records[-1:])[0]["id"])
+
+
+def _standing(records: Any) -> list[Any]:
+    return [r for r in records if r["status"] not in EXIT_STATUS and not r["stopping"]]
 
 
 def _control(mission_id: str | None, action: str, as_json: bool, agent: "AgentClient") -> None:
@@ -201,14 +226,31 @@ def _control(mission_id: str | None, action: str, as_json: bool, agent: "AgentCl
 def _submit(
     order: dict[str, Any], key: str, wait: bool, as_json: bool, agent: "AgentClient"
 ) -> None:
+    before = {record["id"] for record in _standing(agent.ask("GET", "missions"))}
     record = agent.ask("POST", "missions", body=json.dumps(order), key=key)
-    if not _may_move(agent):
-        tell("the robot will not move until `qualia arm`")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        with suppress(QualiaError):  # it has been submitted all the same
+            _tell_what_it_met(agent, record, before)
         _conclude(agent, record, wait, as_json)
     except KeyboardInterrupt:  # whoever stops waiting does not want the robot to drive on
         _conclude(agent, agent.ask("POST", "missions", record["id"], "cancel"), wait, as_json)
+
+
+def _tell_what_it_met(agent: "AgentClient", record: Any, before: set[str]) -> None:
+    """The missions that it displaced or must wait for, and whether the robot may move."""
+    from qualia_agent.broker import ARMING_S
+
+    if record["status"] in EXIT_STATUS:
+        return
+    for other in agent.ask("GET", "missions"):
+        if other["id"] in before - {record["id"]}:
+            tell(f"{'ahead of it' if _standing([other]) else 'ended'}: {_line(other)}")
+    if not _may_move(agent):
+        tell(
+            f"the robot will not move until `qualia arm`; after {ARMING_S:g} s, "
+            "it needs `qualia mission resume` too"
+        )
 
 
 def _conclude(agent: "AgentClient", record: Any, wait: bool, as_json: bool) -> None:
@@ -223,7 +265,7 @@ def _may_move(agent: "AgentClient") -> bool:
     from qualia_core import controls
 
     if agent.run:
-        return controls.may_move(agent.run)
+        return controls.Switchboard(agent.run).read().may_move
     drive = agent.ask("GET", "pulse")["drive"]
     return bool(drive["armed"] and not drive["stopped"])
 

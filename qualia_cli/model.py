@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qualia_cli.improve import MoreLogs, conclude, print_round, running_chain
-from qualia_cli.options import ConfigOption, HomeOption
+from qualia_cli.options import ConfigOption, HomeOption, RobotOption, find_home
 from qualia_cli.terminal import say
 
 if TYPE_CHECKING:
@@ -75,6 +75,7 @@ def import_(
         typer.Option("--from", metavar="LOG…", help="Logs it learned from that are not ours."),
     ] = None,
     home: HomeOption = None,
+    robot: RobotOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Judge a candidate that was trained elsewhere, and promote it if it passes."""
@@ -82,7 +83,7 @@ def import_(
 
     with file.open("rb") as opened:
         data = opened.read(MAX_BYTES + 1)
-    with running_chain(home, config, logs, more_logs) as chain:
+    with running_chain(home, robot, config, logs, more_logs) as chain:
         entry = chain.judge(chain.registry.submit(data))
     conclude(entry, chain.registry.folder)
 
@@ -123,10 +124,9 @@ def fault(
 
 
 def _registry(home: Path | None) -> closing[Registry]:
-    from qualia_core.home import Home
     from qualia_jepa_runtime.registry import Registry
 
-    return closing(Registry(Home.existing(home)))
+    return closing(Registry(find_home(home, prefer_robot=True).existing()))
 
 
 def _describe(generation: Generation) -> str:

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 
@@ -18,6 +19,7 @@ def main(name: str, run_folder: str) -> None:
     from qualia_core.damage import set_aside
     from qualia_core.errors import DamagedError, QualiaError
     from qualia_core.run import Run
+    from qualia_ros.hearing import DeafError
 
     try:
         run = Run.load(Path(run_folder))
@@ -28,9 +30,16 @@ def main(name: str, run_folder: str) -> None:
                 live(resolve_name(NODES[name].entry), name, run, NODES[name].outlives, show_pulse)
         except DamagedError as error:
             if error.path in (run.site_path, run.graph_path):  # zones are gone, or have shifted
-                controls.stop(run.home)
+                why = f"{error.path.name} was damaged, so zones may be missing or misplaced"
+                controls.stop(run.home, why)
                 raise QualiaError(f"{set_aside(error)}, and the robot is stopped") from error
             raise QualiaError(set_aside(error)) from error
+        except DeafError as error:
+            if name in run.nodes:
+                raise
+            print(f"qualia-{name}: {error}; starting again", file=sys.stderr, flush=True)
+            signal.alarm(0)
+            os.execv(sys.executable, sys.orig_argv)  # it joined by itself, and has no launcher
         except BlockingIOError as error:
             if run.pid_of(name):
                 raise QualiaError("another process is this node already") from error

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from qualia_cli.options import HomeOption, tell
+from qualia_cli.options import HomeOption, RobotOption, tell
 from qualia_cli.up import Extend, Map, Play, start, unwind_on_signals
 from qualia_core.errors import HomeInUseError, QualiaError
 
@@ -25,6 +25,7 @@ def node(
     saved_map: Map = None,
     extend: Extend = False,
     home: HomeOption = None,
+    robot: RobotOption = None,
 ) -> None:
     """Run one node. It joins the stack that is running in the home, or else starts its own."""
     unwind_on_signals()
@@ -45,10 +46,14 @@ def node(
         saved_map=saved_map,
         extend=extend,
         home=home,
+        robot=robot,
         parameters=settings_from(ros_arguments or (), name),
     )
-    found, told = Home.find(home), False
+    simulated, told = request.is_simulated(), False
     while True:  # nodes that start together race for the home, and the losers join the winner
+        found = (None if simulated else Home.running(home)) or Home.for_run(
+            home, simulated=simulated
+        )
         if not (run_id := found.live_run_id()):
             try:
                 return start(request)
@@ -88,7 +93,8 @@ def _join(run: "Run", request: "Request") -> NoReturn:
 def _differences(run: "Run", request: "Request") -> str:
     from qualia_core.settings import load_settings
 
-    asked = load_settings(flags=request.parameters).model_dump(mode="json", exclude_unset=True)
+    settings = load_settings(flags=request.parameters, robot=request.robot)
+    asked = settings.model_dump(mode="json", exclude_unset=True)
     actual = run.settings.model_dump(mode="json")
     for ros in (asked.get("ros", {}), actual["ros"]):
         if "namespace" in ros:

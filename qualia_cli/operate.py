@@ -1,12 +1,18 @@
 """Commands that govern a running stack."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from qualia_cli.mission import paused_note
 from qualia_cli.options import HomeOption, UrlOption, tell
 from qualia_core.errors import QualiaError
+
+if TYPE_CHECKING:
+    from qualia_core.home import Home
+    from qualia_core.run import Run
 
 _WARNING = "warning: to a 2D lidar, stairs and glass look like open floor"
 
@@ -24,10 +30,16 @@ def arm(home: HomeOption = None, url: UrlOption = None) -> None:
         run = Run.live(Home.find(home))
         if run.source == "player":
             raise QualiaError("a replay has no robot to arm")
-        if not controls.is_armed(run):
+        switchboard = controls.Switchboard(run)
+        before = switchboard.read()
+        if not before.armed:
             tell(_WARNING)
-        controls.arm(run)
-    tell("armed")
+        switchboard.arm()
+        if before.stop:
+            tell(f"released: it was {before.stop}")
+    tell("armed" if url else f"armed {_named(run)}")
+    if not url and (note := paused_note(run)):
+        tell(note)
 
 
 def disarm(home: HomeOption = None, url: UrlOption = None) -> None:
@@ -39,39 +51,69 @@ def disarm(home: HomeOption = None, url: UrlOption = None) -> None:
     if url:
         _post(home, url, "disarm")
     else:
-        controls.disarm(Run.live(Home.find(home)))
+        controls.Switchboard(Run.live(Home.find(home))).disarm()
     tell("disarmed")
 
 
 def stop(home: HomeOption = None, url: UrlOption = None) -> None:
-    """Stop the robot, and keep it stopped through restarts, until `qualia arm`."""
-    try:
-        if url:
-            _post(home, url, "stop")
-        else:
-            stop_here(home)
-    except (QualiaError, OSError) as error:
-        raise QualiaError(f"NOTHING WAS STOPPED: {error}") from error
-    tell("stopped")
+    """Stop the robot, and keep it stopped through restarts, until `qualia arm`.
+
+    Without --home, it stops both the real robot and a simulation, if both are running.
+    """
+    if url:
+        try:
+            warning = _post(home, url, "stop").get("warning")
+        except (QualiaError, OSError) as error:
+            raise QualiaError(f"NOTHING WAS STOPPED: {error}") from error
+        tell(f"stopped; warning: {warning}" if warning else "stopped")
+    else:
+        stop_here(home, tell)
 
 
-def _post(home: Path | None, url: str, route: str) -> None:
+def _post(home: Path | None, url: str, route: str) -> Any:
     from qualia_cli.agent_client import AgentClient
 
-    AgentClient(home, url).ask("POST", route)
+    return AgentClient(home, url).ask("POST", route)
 
 
-def stop_here(home: Path | None) -> None:
+def _named(run: "Run") -> str:
+    return f"the {'simulated' if run.settings.ros.use_sim_time else 'real'} robot"
+
+
+def stop_here(given: Path | None, say: Callable[[str], None] = lambda _: None) -> None:
+    """Stop each stack that is running, whatever becomes of the other."""
     from qualia_core import controls
     from qualia_core.home import Home
 
-    found = Home.existing(home)
-    controls.stop(found)
-    if not found.live_run_id():
-        raise QualiaError(
-            f"no stack is running in {found.path}, so pass --home if one is running elsewhere. "
+    homes = [home for home in Home.candidates(given) if home.path.is_dir()]
+    running = list(filter(_may_be_running, homes))
+    stopped, warnings, failures = [], [], []
+    for home in running or homes:
+        try:
+            warnings.append(controls.stop(home))
+            stopped.append(f"stopped the stack in {home.path}")
+        except (QualiaError, OSError) as error:
+            failures.append(f"the stack in {home.path} cannot be stopped: {error}")
+    if failures and running and stopped:
+        raise QualiaError(f"ONE STACK WAS NOT STOPPED: {'; '.join(failures + stopped)}")
+    if failures or not running:
+        where = Home.candidates(given)[0].path
+        idle = (
+            f"no stack is running in {where}, so pass --home if one is running elsewhere. "
             "The next stack here will start stopped"
+            if homes
+            else f"there is no home at {where}; pass --home"
         )
+        raise QualiaError(f"NOTHING WAS STOPPED: {'; '.join(failures) or idle}")
+    for line in stopped + [f"warning: {warning}" for warning in warnings if warning]:
+        say(line)
+
+
+def _may_be_running(home: "Home") -> bool:
+    try:
+        return home.live_run_id() is not None
+    except OSError:
+        return True
 
 
 def dial(

@@ -3,18 +3,32 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from qualia_core.text import printable
 
+if TYPE_CHECKING:
+    from qualia_core.home import Home
+
 HomeOption = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="Where state is kept: QUALIA_HOME, or else ~/.qualia."),
+    typer.Option(
+        metavar="DIR",
+        help="Where state is kept. By default QUALIA_HOME or ~/.qualia for the real robot, and "
+        "sim/ within that for a simulation or a replay.",
+    ),
 ]
 ConfigOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Settings, as in config/qualia.yaml.")
+]
+RobotOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="A known robot's profile, such as turtlebot4. Other settings override it.",
+    ),
 ]
 UrlOption = Annotated[
     str | None,
@@ -29,6 +43,26 @@ def numbers(text: str) -> list[float] | None:
         return [float(word) for word in re.split(r"[\s,()\[\]]+", text) if word]
     except ValueError:
         return None
+
+
+def find_home(given: Path | None, *, prefer_robot: bool = False) -> "Home":
+    """For a command that also works with no stack running. Says which home, if there is a choice.
+
+    With none running, `prefer_robot` takes the real robot's even if a simulation ran later.
+    """
+    from qualia_core.home import Home
+
+    home, used = Home.find(given), list(filter(Home.is_used, Home.candidates(given)))
+    if len(used) > 1:
+        robot, simulation = used
+        home = robot if prefer_robot and not home.live_run_id() else home
+        if home == robot:
+            tell(
+                f"using the real robot's home; for the simulation's, pass --home {simulation.path}"
+            )
+        else:
+            tell(f"using the simulation's home; for the real robot's, pass --home {robot.path}")
+    return home
 
 
 def tell(text: str) -> None:

@@ -13,6 +13,7 @@ from scipy.ndimage import distance_transform_edt
 
 from qualia_cli.agent_client import AgentClient
 from qualia_cli.options import tell
+from qualia_core.controls import Switchboard
 from qualia_core.errors import QualiaError
 from qualia_core.grid import FREE, Grid
 from qualia_core.home import Home
@@ -50,21 +51,41 @@ def _practise_when_up(home: Path | None) -> None:
 
 
 def _practise(agent: AgentClient, run: Run) -> None:
-    """An operator who cancels a mission, or rolls the model back, is not overruled."""
+    """An operator who cancels, stops or disarms, or rolls the model back, is not overruled."""
     random, wanted_s = np.random.default_rng(0), run.settings.learning.min_driving_s
+    switchboard = Switchboard(run)
     mission = _ended(agent, EXPLORE_FRONTIER)
+    last_halt_ns = switchboard.read().last_halt_ns
     owed_s = wanted_s - USABLE * mission.elapsed_s
     for _ in range(ATTEMPTS):
         while owed_s > 0 and mission.status == "completed" and not _overview(agent).generations:
-            tell(f"patrolling, for about {owed_s:.0f} s more of driving to learn from")
-            _until(lambda: agent.ask("GET", "braid")["open_missions"] == 0 or None)
             order = patrol_of(load_map(run.map_folder), random).model_dump_json()
-            mission = _ended(agent, agent.ask("POST", "missions", body=order)["id"])
+            if any(other.status == "cancelled" for other in _once_idle(agent)):
+                raise QualiaError("the operator has cancelled a mission")
+            if not (now := switchboard.read()).may_move or now.last_halt_ns != last_halt_ns:
+                raise QualiaError("the robot has been stopped or disarmed")
+            patrol = agent.ask("POST", "missions", body=order)
+            if patrol["status"] == "queued":  # it must not lie in wait behind the operator's
+                agent.ask("POST", "missions", patrol["id"], "cancel")
+                raise QualiaError("the robot is not free")
+            tell(f"patrolling, for about {owed_s:.0f} s more of driving to learn from")
+            mission = _ended(agent, patrol["id"])
+            last_halt_ns = switchboard.read().last_halt_ns
             owed_s -= USABLE * mission.elapsed_s
         overview = _settled(agent, run)
         if overview.generations or mission.status != "completed":
             return
         owed_s = max(wanted_s - overview.new_driving_s, 1)
+
+
+def _once_idle(agent: AgentClient) -> list[Mission]:
+    """The run's missions, as soon as none is open."""
+
+    def all_ended() -> list[Mission] | None:
+        missions = list(map(Mission.model_validate, agent.ask("GET", "missions")))
+        return None if any(mission.is_open for mission in missions) else missions
+
+    return _until(all_ended)
 
 
 def patrol_of(grid: Grid, random: np.random.Generator) -> Order:

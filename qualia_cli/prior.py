@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption
+from qualia_cli.options import ConfigOption, RobotOption
 from qualia_cli.terminal import say
 
 if TYPE_CHECKING:
@@ -36,13 +36,14 @@ def show(
     path: Annotated[
         Path | None, typer.Argument(help="A prior file. Default: the one the stack would use.")
     ] = None,
+    robot: RobotOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Explain a fly prior: its cell types, and the caution that they set."""
     from qualia_braid.prior_file import choose_prior, load_prior
     from qualia_core.settings import load_settings
 
-    fly = load_settings(config).fly
+    fly = load_settings(config, robot=robot).fly
     prior = load_prior(path) if path else choose_prior(fly)
     if prior is None:
         say("The fly prior is off: uncertainty_weight and semantic_novelty are both 0.")

@@ -100,9 +100,12 @@ def _edit(
     except ValidationError as error:
         raise QualiaError(explain(error)) from error
     agent = AgentClient(home, url)
+    is_taken = method == "PUT" and name.strip() in agent.ask("GET", "site")[kind]
     site = agent.ask(method, "site", kind, name, body=json.dumps(body, separators=(",", ":")))
-    if agent.run and agent.run.map_path:
-        tell("this lasts for the run; `qualia map save NAME --force` keeps it")
+    if is_taken:
+        tell(f"replaced the {kind[:-1]} {name.strip()!r}")
+    for warning in site.get("warnings", ()):
+        tell(f"warning: {warning}")
     return site
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption
+from qualia_cli.options import ConfigOption, RobotOption
 from qualia_cli.progress import Report, progress_bar
 from qualia_cli.terminal import say, warn
 from qualia_core.errors import QualiaError
@@ -44,6 +44,7 @@ def slam(
     odom_topic: Annotated[
         str | None, typer.Option(help="The odometry: a topic, 'tf', or 'none' for scans alone.")
     ] = None,
+    robot: RobotOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Map a log offline, at full speed, without ROS."""
@@ -51,7 +52,7 @@ def slam(
     from qualia_core.mapfiles import save_map, save_trajectory
     from qualia_core.settings import load_settings
 
-    settings = load_settings(config)
+    settings = load_settings(config, robot=robot)
     with progress_bar() as report:
         report("Opening the log", None)
         opened = open_log(log, scan_topic=scan_topic, odom_topic=odom_topic, ros=settings.ros)
@@ -110,6 +111,10 @@ def map_log(log: Log, settings: Settings, report: Report = lambda *_: None) -> M
     elif abs(senses.clock_skew_s) > NOTABLE_SKEW_S:
         skew = f"{senses.clock_skew_s:+.1f} s"
         warnings.append(f"odometry is stamped {skew} from the scans it came with: taken as a delay")
+    warnings += [
+        f"impossible values were dropped: {count} of {kind}"
+        for kind, count in senses.impossible.items()
+    ]
     if lost > len(trajectory) // 10 + 1:
         warnings.append(f"{lost} scans matched nothing: check the lidar's mount and the odometry")
     if mapper.clipped:

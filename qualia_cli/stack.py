@@ -21,10 +21,12 @@ from qualia_core.home import SCOPES, Home
 from qualia_core.logs import open_log
 from qualia_core.mapfiles import load_map, save_map
 from qualia_core.run import Run, Source
-from qualia_core.saved_maps import SavedMaps, site_beside
-from qualia_core.settings import load_settings
-from qualia_core.shared_memory import PREFIX, owned_region, region_id
+from qualia_core.saved_maps import SavedMaps
+from qualia_core.settings import Settings, load_settings
+from qualia_core.settings.profiles import robot_profiles
+from qualia_core.shared_memory import PREFIX, owned_region
 from qualia_core.site import Site
+from qualia_core.site_edits import site_of
 from qualia_ros.interfaces import ros_environment
 
 STOP_TIMEOUT_S = 30
@@ -48,6 +50,7 @@ class Request:
     home: Path | None = None
     port: int | None = None
     listen: str | None = None
+    robot: str | None = None
     config: Path | None = None
     namespace: str | None = None
     use_sim_time: bool | None = None
@@ -67,6 +70,20 @@ class Request:
             raise QualiaError(f"--seed must be 0 or more, not {self.seed}")
         return "sim" if self.sim else "player" if self.play else "robot"
 
+    def settings(self) -> Settings:
+        flags = {
+            "agent.port": self.port,
+            "agent.listen": self.listen,
+            "ros.namespace": self.namespace,
+            "ros.use_sim_time": self.source() != "robot" or self.use_sim_time,
+        }
+        given = {key: value for key, value in flags.items() if value is not None}
+        return load_settings(self.config, {**self.parameters, **given}, self.robot)
+
+    def is_simulated(self) -> bool:
+        """By our simulator or another, or replayed: whatever follows `/clock` is no real robot."""
+        return self.settings().ros.use_sim_time
+
 
 @dataclass(frozen=True)
 class Stack:
@@ -74,14 +91,10 @@ class Stack:
 
     run: Run
     environment: dict[str, str]
-    region: ExitStack
 
     def command(self, node: str) -> list[str]:
-        """Call it for each start: it first puts back whatever the node needs and has been lost."""
+        """Call it for each start: it first puts back the run's file, if that has been lost."""
         with suppress(QualiaError, OSError):  # the node will say so, and be tried again
-            if region_id(self.run.shm_name) is None:
-                self.region.close()
-                self.region.enter_context(owned_region(self.run.shm_name, ARENA_SIZE))
             try:
                 Run.load(self.run.folder)
             except (DamagedError, FileNotFoundError):
@@ -104,7 +117,7 @@ def node_environment(run: Run, say: Callable[[str], None]) -> dict[str, str]:
 def entered(request: Request, say: Callable[[str], None]) -> Iterator[Stack]:
     """Check the request, and hold the home, the shared memory and the ROS domain for one run."""
     run = _plan_run(request)
-    given = _read_given_map(run.map_path) if run.map_path else None
+    given = _read_given_map(run.home, run.map_path) if run.map_path else None
     with ExitStack() as held:
         held.enter_context(run.home.locked(run.id))
         run.home.await_orphans(STOP_TIMEOUT_S)
@@ -114,8 +127,7 @@ def entered(request: Request, say: Callable[[str], None]) -> Iterator[Stack]:
             domain = held.enter_context(private_domain(str(run.home.path)))
             run = run.model_copy(update={"ros_domain": domain})
         environment = node_environment(run, say)
-        region = held.enter_context(ExitStack())
-        region.enter_context(owned_region(run.shm_name, ARENA_SIZE))
+        held.enter_context(owned_region(run.shm_name, ARENA_SIZE))
         run.save()
         if given:
             save_map(run.given_map, given[0])
@@ -125,16 +137,25 @@ def entered(request: Request, say: Callable[[str], None]) -> Iterator[Stack]:
             run.home.token(scope)
         run.home.forget_old_runs(run.id, run.settings.evidence.runs_kept)
         say(f"run {run.id} in {run.home.path}, ROS domain {run.ros_domain}")
+        if run.map_path:
+            say(f"the map is {run.map_path}")
         if "agent" in run.nodes:
             announce_page(run, say)
         if run.source == "robot" and "drive" in run.nodes:
+            if not (robot := run.settings.robot).size_given:
+                say(
+                    f"warning: no size was given, so the robot is taken for a disc of "
+                    f"{robot.radius_m:g} m radius that may drive at {robot.max_speed_mps:g} m/s. "
+                    f"Set robot.radius_m or robot.footprint, or name the robot with --robot "
+                    f"(robot:= under ros2 launch): {', '.join(robot_profiles())}"
+                )
             then = " lets it move" if given else ", then `qualia mission resume`, starts exploring"
             say(f"disarmed: `qualia arm`{then}")
-        if "drive" in run.nodes and controls.is_stopped(run.home):
-            say("the robot is stopped, until `qualia arm`")
+        if "drive" in run.nodes and (stop := controls.stop_of(run.home)):
+            say(f"the robot is stopped, until `qualia arm` ({stop})")
         if "drive" in run.nodes and "belief" not in run.nodes:
             say("warning: without belief, nothing stops the base if drive dies")
-        yield Stack(run, environment, region)
+        yield Stack(run, environment)
 
 
 _NODE_DEFAULTS = {
@@ -163,23 +184,23 @@ def announce_page(run: Run, say: Callable[[str], None]) -> None:
         say("`qualia link` prints a link that can also command the robot")
 
 
-def _read_given_map(path: Path) -> tuple[Grid, Site]:
+def _read_given_map(home: Home, path: Path) -> tuple[Grid, Site]:
     grid = load_map(path, keep_unknown=True)
     if not (grid.cells == FREE).any() or not (grid.cells == OCCUPIED).any():
         raise QualiaError(f"{path} needs both floor and walls for a robot to be found in it")
-    return grid, site_beside(path)
+    return grid, site_of(home, path)
+
+
+def _find_map(request: Request, home: Home) -> Path | None:
+    """A name that this home lacks may have been saved in the other default home."""
+    if (name := request.saved_map) is None:
+        return None
+    shelves = map(SavedMaps, (home, *Home.candidates(request.home)))
+    return next((maps for maps in shelves if name in maps.names()), SavedMaps(home)).find(name)
 
 
 def _plan_run(request: Request) -> Run:
-    source = request.source()
-    flags = {
-        "agent.port": request.port,
-        "agent.listen": request.listen,
-        "ros.namespace": request.namespace,
-        "ros.use_sim_time": source != "robot" or request.use_sim_time,
-    }
-    given = {key: value for key, value in flags.items() if value is not None}
-    settings = load_settings(request.config, {**request.parameters, **given})
+    source, settings = request.source(), request.settings()
     if not (domain := os.environ.get("ROS_DOMAIN_ID", "").strip() or "0").isdecimal():
         raise QualiaError(f"ROS_DOMAIN_ID must be a number, not {domain!r}")
     nodes = choose_nodes(source, request.only, request.without)
@@ -190,7 +211,8 @@ def _plan_run(request: Request) -> Run:
         raise QualiaError("--until-done would never end: nothing explores a saved map by itself")
     if request.plan:
         load_map(request.plan)
-    home, source_path = Home.find(request.home), request.plan or request.play
+    home = Home.for_run(request.home, simulated=request.is_simulated())
+    source_path = request.plan or request.play
     shm_name = os.environ.get("QUALIA_SHM_NAME", "").removeprefix("/")
     if "/" in shm_name or shm_name in (".", "..") or len(os.fsencode(shm_name)) > 250:
         raise QualiaError(f"QUALIA_SHM_NAME must be a short name with no slash, not {shm_name!r}")
@@ -202,7 +224,7 @@ def _plan_run(request: Request) -> Run:
         nodes=nodes,
         source=source,
         source_path=source_path.absolute() if source_path else None,
-        map_path=None if request.saved_map is None else SavedMaps(home).find(request.saved_map),
+        map_path=_find_map(request, home),
         extend=request.extend,
         has_odometry=open_log(request.play, ros=settings.ros).has_odometry
         if request.play

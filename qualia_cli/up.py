@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption, HomeOption, tell
+from qualia_cli.options import ConfigOption, HomeOption, RobotOption, tell
 
 if TYPE_CHECKING:
     from qualia_cli.stack import Request
@@ -52,6 +52,7 @@ def up(
     home: HomeOption = None,
     port: Port = None,
     listen: Listen = None,
+    robot: RobotOption = None,
     config: ConfigOption = None,
     namespace: Namespace = None,
     use_sim_time: Annotated[
@@ -93,6 +94,7 @@ def demo(
     home: HomeOption = None,
     port: Port = None,
     listen: Listen = None,
+    robot: RobotOption = None,
     config: ConfigOption = None,
     namespace: Namespace = None,
 ) -> None:
@@ -100,8 +102,9 @@ def demo(
     flags = dict(locals())
     if not until_done:
         from qualia_cli.practice import start_practice
+        from qualia_core.home import Home
 
-        start_practice(home)
+        start_practice(Home.for_run(home, simulated=True).path)
     up(**flags, sim=True)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from qualia_core.footprint import Footprint
 from qualia_core.geometry import Floats
 from qualia_core.readings import RawScan
 from qualia_core.scans import Scan
@@ -16,6 +16,8 @@ from qualia_core.transforms import Mount
 MAX_RANGE_M = 200.0
 MAX_BEAMS = 20_000
 MAX_TILT_DEG = 30
+MAX_MOUNT_M = 10
+USABLE_RANGE = 0.995  # some drivers send a miss as just under `range_max`
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +33,7 @@ class _Fan:
 class ScanCleaner:
     def __init__(self, settings: Settings) -> None:
         self._lidar = settings.lidar
-        self._radius_m = settings.robot.radius_m
-        self._corners = np.reshape(settings.robot.footprint, (-1, 2))
-        if len(self._corners):
-            self._radius_m = float(np.hypot(*self._corners.T).max())
+        self._footprint = Footprint(settings.robot)
 
     def fault(self, raw: RawScan, mount: Mount) -> str | None:
         """Why a scan is of no use, if it is not."""
@@ -42,37 +41,41 @@ class ScanCleaner:
             return f"no beams, or more than {MAX_BEAMS:,}"
         if not (math.isfinite(raw.angle_min + raw.angle_increment) and raw.angle_increment):
             return "no beam angles"
+        if max(abs(raw.angle_min), abs(raw.angle_increment) * (len(raw.ranges) - 1)) > 2 * math.tau:
+            return "beam angles of more than two turns"
+        if math.hypot(*mount.origin) > MAX_MOUNT_M:
+            return f"the lidar is mounted over {MAX_MOUNT_M} m from the base"
         if abs(mount.uprightness) < math.cos(math.radians(MAX_TILT_DEG)):
             return f"the lidar is tilted by more than {MAX_TILT_DEG}°"
         return None
 
     def clean(self, raw: RawScan, mount: Mount) -> Scan:
+        """Every driver's code for no return becomes +inf, for `MissFilter` to judge."""
         blind_deg = self._lidar.blind_sectors_deg
         fan = _fan(mount, raw.angle_min, raw.angle_increment, len(raw.ranges), blind_deg)
         max_m = raw.range_max_m if 0 < raw.range_max_m < MAX_RANGE_M else MAX_RANGE_M
+        min_m = min(max(1e-3, raw.range_min_m), max_m)
         measured = raw.ranges[fan.order]
-        ranges = measured.astype(np.float64)
-        ranges[measured >= np.float32(max_m)] = np.inf
-        ranges[measured < np.float32(max(1e-3, raw.range_min_m))] = np.nan
-        ranges *= fan.foreshortening
+        returned = (measured >= np.float32(min_m)) & (measured < np.float32(USABLE_RANGE * max_m))
+        ranges = np.where(returned, measured, np.inf) * fan.foreshortening
+        too_close = np.isneginf(measured) & np.isinf(ranges)
+        ranges[too_close] = np.nan
 
-        close = (ranges < self._radius_m + math.hypot(*mount.origin)).nonzero()[0]
+        close = (ranges < self._footprint.reach_m + math.hypot(*mount.origin)).nonzero()[0]
         if close.size:
             x = mount.origin[0] + ranges[close] * np.cos(fan.bearings[close])
             y = mount.origin[1] + ranges[close] * np.sin(fan.bearings[close])
-            ranges[close[self._on_the_robot(x, y)]] = np.nan
-        clear_m = min(self._lidar.clear_range_m, max_m)
-        return Scan(raw.stamp_ns, mount.origin, fan.bearings.copy(), ranges, clear_m)
-
-    def _on_the_robot(self, x: Floats, y: Floats) -> NDArray[np.bool_]:
-        if not len(self._corners):
-            within: NDArray[np.bool_] = np.hypot(x, y) < self._radius_m
-            return within
-        inside = np.zeros(len(x), bool)
-        for (x1, y1), (x2, y2) in zip(self._corners, np.roll(self._corners, 1, 0), strict=True):
-            if y1 != y2:
-                inside ^= ((y1 > y) != (y2 > y)) & (x < x1 + (y - y1) * (x2 - x1) / (y2 - y1))
-        return inside
+            ranges[close[self._footprint.gap_m(x, y) < 0]] = np.nan
+        return Scan(
+            raw.stamp_ns,
+            mount.origin,
+            fan.bearings.copy(),
+            ranges,
+            min(self._lidar.clear_range_m, max_m),
+            min_m,
+            max_m,
+            tuple(fan.bearings[too_close].tolist()),
+        )
 
 
 def mirrored(step: float, mount: Mount) -> bool:

@@ -8,7 +8,7 @@ right one makes scans that were taken at different turn rates agree.
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -95,7 +95,7 @@ class Deskewer:
         points = shift[hit] + ranges[hit] * np.exp(1j * bearings[hit])
         ranges[hit] = np.abs(points)
         bearings[hit] += wrap(np.angle(points) - bearings[hit])
-        return Scan(scan.stamp_ns, scan.origin, bearings, ranges, scan.clear_range_m)
+        return replace(scan, bearings=bearings, ranges=ranges)
 
 
 def _duration_s(raw: RawScan) -> float:

@@ -11,9 +11,14 @@ from qualia_core.errors import QualiaError
 
 # Above the ids that people pick by hand, and below those whose ports Linux also hands out.
 PRIVATE_DOMAINS = range(60, 101)
+_FAST_DDS = "rmw_fastrtps_cpp"
 _WAYS_OFF_THIS_HOST = (
     "CYCLONEDDS_URI",
+    "FASTDDS_BUILTIN_TRANSPORTS",
     "FASTDDS_DEFAULT_PROFILES_FILE",
+    "FASTDDS_ENVIRONMENT_FILE",
+    "FASTRTPS_DEFAULT_PROFILES_FILE",
+    "RMW_FASTRTPS_USE_QOS_FROM_XML",
     "ROS_DISCOVERY_SERVER",
     "ROS_LOCALHOST_ONLY",
     "ROS_STATIC_PEERS",
@@ -40,12 +45,20 @@ def private_domain(key: str) -> Iterator[int]:
 
 
 def isolated(environment: Mapping[str, str], domain: int) -> dict[str, str]:
-    """An environment whose nodes find only each other, on this host, and quickly."""
+    """An environment whose nodes find only each other, on this host."""
     kept = {name: value for name, value in environment.items() if name not in _WAYS_OFF_THIS_HOST}
     if environment.get("ROS_DISTRO") == "humble":
         kept["ROS_LOCALHOST_ONLY"] = "1"
+    # Cyclone on Humble allows too few processes on loopback, and Zenoh needs a router.
+    if _has_fast_dds(environment):
+        kept["RMW_IMPLEMENTATION"] = _FAST_DDS
     return kept | {
         "ROS_DOMAIN_ID": str(domain),
         "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
-        "FASTRTPS_DEFAULT_PROFILES_FILE": str(Path(__file__).with_name("quick_discovery.xml")),
+        "SKIP_DEFAULT_XML_FILE": "1",
     }
+
+
+def _has_fast_dds(environment: Mapping[str, str]) -> bool:
+    prefixes = environment.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
+    return any(Path(prefix, "lib", f"lib{_FAST_DDS}.so").exists() for prefix in prefixes)

@@ -6,7 +6,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -24,15 +24,50 @@ class Home:
     path: Path
 
     @classmethod
-    def find(cls, given: Path | None = None) -> "Home":
+    def candidates(cls, given: Path | None = None) -> "tuple[Home, ...]":
+        """The home that was named, or else the robot's and then that of simulations and replays."""
         path = given or Path(os.environ.get("QUALIA_HOME") or "~/.qualia")
-        return cls(path.expanduser().absolute())
+        path = path.expanduser().absolute()
+        return (cls(path),) if given else (cls(path), cls(path / "sim"))
 
     @classmethod
-    def existing(cls, given: Path | None = None) -> "Home":
-        if not (home := cls.find(given)).path.is_dir():
-            raise QualiaError(f"there is no home at {home.path}; pass --home")
-        return home
+    def for_run(cls, given: Path | None, *, simulated: bool) -> "Home":
+        return cls.candidates(given)[-1 if simulated else 0]
+
+    @classmethod
+    def running(cls, given: Path | None = None) -> "Home | None":
+        """The home of the one stack that is running. It never guesses between two."""
+        match [home for home in cls.candidates(given) if home.live_run_id()]:
+            case [robot, simulation]:
+                raise QualiaError(
+                    f"two stacks are running: pass --home {robot.path} for the real robot, or "
+                    f"--home {simulation.path} for the simulation. `qualia stop` stops both"
+                )
+            case [home]:
+                return home
+        return None
+
+    @classmethod
+    def find(cls, given: Path | None = None) -> "Home":
+        """The running stack's home, or else that of the stack which ran last."""
+        return cls.running(given) or max(cls.candidates(given), key=cls.last_run_ns)
+
+    def last_run_ns(self) -> int:
+        """When a stack last started or showed life here. 0 if none has."""
+        stamps_ns = [0]
+        for path in (self.path / "runs/index", *self.path.glob("runs/*/*.pid")):
+            with suppress(OSError):
+                stamps_ns.append(path.stat().st_mtime_ns)
+        return max(stamps_ns)
+
+    def is_used(self) -> bool:
+        """Whether a stack has run here, or a model has been trained."""
+        return any((self.path / name).is_dir() for name in ("runs", "models"))
+
+    def existing(self) -> "Home":
+        if not self.path.is_dir():
+            raise QualiaError(f"there is no home at {self.path}; pass --home")
+        return self
 
     @property
     def journal(self) -> Path:

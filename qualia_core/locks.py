@@ -36,7 +36,7 @@ def holder_of(path: Path) -> str | None:
         with path.open() as file:
             kind, *_ = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE))
             return None if kind == fcntl.F_UNLCK else file.read(_LABEL_BYTES).strip()
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
 
 

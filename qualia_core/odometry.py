@@ -3,6 +3,7 @@
 from collections import deque
 
 from qualia_core.geometry import NS_PER_S, Pose2, wrap
+from qualia_core.odometry_leaps import is_leap
 from qualia_core.readings import Odometry
 
 MAX_READINGS = 4096
@@ -20,6 +21,11 @@ class OdometryTrail:
         return self._readings[-1] if self._readings else None
 
     def add(self, odometry: Odometry) -> None:
+        """A leap starts the trail afresh: no scan may be placed or deskewed across it."""
+        if (last := self.latest) and is_leap(
+            last.pose, odometry.pose, odometry.stamp_ns - last.stamp_ns
+        ):
+            self._readings.clear()
         self._readings.append(odometry)
 
     def at(self, stamp_ns: int) -> Pose2 | None:

@@ -1,5 +1,6 @@
 """A scan once it is cleaned: level, in the base's frame, and free of its driver's quirks."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,8 +13,8 @@ from qualia_core.geometry import Floats, Pose2
 class Scan:
     """Beams fanning out from `origin`, the lidar's place on the base, anticlockwise.
 
-    A range is finite for a hit, +inf where the beam met nothing (it is trusted to be clear for
-    `clear_range_m`), and NaN where it says nothing at all. Every beam of the lidar has its entry.
+    A range is finite for a hit, +inf for a miss (presumed open for `clear_range_m`, though a dark
+    surface gives one too), and NaN where the beam says nothing. Every beam has its entry.
     Bearings rise without wrapping, so they may pass π; deskewing can swap close neighbours.
     """
 
@@ -22,6 +23,12 @@ class Scan:
     bearings: Floats
     ranges: Floats
     clear_range_m: float
+    range_min_m: float = 0.0
+    range_max_m: float = math.inf
+    too_close: tuple[float, ...] = ()
+    """The bearings on which the driver reports something inside `range_min_m` (REP 117)."""
+    empty: bool = False
+    """Next to no beam returned. If its misses are still +inf, the walls are out of range."""
 
     @cached_property
     def hits(self) -> Floats:

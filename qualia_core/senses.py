@@ -4,7 +4,6 @@ A scan waits, in arrival order, for the lidar's mount and for odometry on both s
 stamp. Then it is cleaned and deskewed. Live nodes and offline mapping both come through here.
 """
 
-import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,9 +11,11 @@ from dataclasses import dataclass
 from qualia_core.cleaning import ScanCleaner, mirrored
 from qualia_core.deskew import Deskewer, Sweep
 from qualia_core.geometry import NS_PER_S, Pose2
+from qualia_core.misses import MissFilter
 from qualia_core.odometry import OdometryTrail
+from qualia_core.plausibility import Screen
 from qualia_core.readings import Odometry, RawScan, Reading
-from qualia_core.scans import Observation, Scan
+from qualia_core.scans import Observation
 from qualia_core.settings import Settings
 from qualia_core.transforms import Mount, TransformTree
 
@@ -22,6 +23,7 @@ MAX_HELD_SCANS = 300
 MAX_HOLD_NS = 5 * NS_PER_S  # for odometry; only the count limits the wait for a mount
 LATE_NS = NS_PER_S
 NEAR_NS = NS_PER_S // 2
+EXTRAPOLATE_NS = NS_PER_S // 5
 SKEW_SAMPLES = 9
 MAX_LATENCY_NS = 3 * NS_PER_S  # stamps that stay further apart than this are from two clocks
 
@@ -37,6 +39,8 @@ class Senses:
     def __init__(self, settings: Settings, *, with_odometry: bool = True) -> None:
         self._with_odometry = with_odometry
         self._cleaner = ScanCleaner(settings)
+        self._misses = MissFilter()
+        self._screen = Screen()
         self._deskewer = Deskewer(settings.lidar)
         self._tree = TransformTree()
         self._trail = OdometryTrail()
@@ -47,15 +51,13 @@ class Senses:
         self._clock_offset_ns = 0
         self.dropped: Counter[str] = Counter()
         """How many scans were given up, by reason."""
+        self.impossible = self._screen.dropped
+        """How many values of odometry or tf were dropped as impossible, by kind."""
 
     @property
     def odometry(self) -> Odometry | None:
         """The latest to arrive."""
         return self._trail.latest
-
-    @property
-    def odom_frame(self) -> str:
-        return self.odometry.frame if self.odometry else "odom"
 
     @property
     def base_frame(self) -> str:
@@ -86,6 +88,11 @@ class Senses:
         return self._clock_offset_ns != 0
 
     @property
+    def clock_offset_ns(self) -> int:
+        """What is added to a scan's stamp to find its odometry."""
+        return self._clock_offset_ns
+
+    @property
     def sweep_order(self) -> str:
         """The order in which the lidar takes its beams, as set or as learned so far."""
         return self._deskewer.order
@@ -93,16 +100,13 @@ class Senses:
     def add(self, reading: Reading) -> list[Observation]:
         """Take a reading, in arrival order, and return the observations that it completes."""
         if isinstance(reading, RawScan):
-            self._lidar_frame = reading.frame
-            if self._heard:
-                self._compare_clocks(reading, self._heard)
-            self._held.append(_Held(reading, self._heard))
-            self._heard = None
+            self._held.append(self._receive(reading))
         elif not isinstance(reading, Odometry):
-            self._tree.add(reading)
-        elif math.isfinite(sum(reading.pose)):
-            self._trail.add(reading)
-            self._heard = reading
+            if self._screen.transform(reading):
+                self._tree.add(reading)
+        elif odometry := self._screen.odometry(reading):
+            self._trail.add(odometry)
+            self._heard = odometry
         return self._release(MAX_HELD_SCANS)
 
     def flush(self) -> list[Observation]:
@@ -115,13 +119,25 @@ class Senses:
             yield from self.add(reading)
         yield from self.flush()
 
-    def latest(self, raw: RawScan) -> Scan | None:
-        """Clean a scan at once, without deskewing. None if it is unusable or has no mount yet."""
-        self._lidar_frame = raw.frame
-        mount = self._mount(raw.frame)
-        if mount is None or self._cleaner.fault(raw, mount):
+    def latest(self, raw: RawScan) -> Observation | None:
+        """Take a scan that cannot wait, in place of `add`. None if it is of no use as yet."""
+        held, mount, odometry = self._receive(raw), self._mount(raw.frame), self.odometry
+        if mount is None or odometry is None:
             return None
-        return self._cleaner.clean(raw, mount)
+        if fault := self._cleaner.fault(raw, mount):
+            self.dropped[fault] += 1
+            return None
+        ahead_ns = raw.stamp_ns + self._clock_offset_ns - odometry.stamp_ns
+        ahead_s = ahead_ns / NS_PER_S if 0 < ahead_ns < EXTRAPOLATE_NS else 0.0
+        pose = self._pose_of(held) or odometry.pose @ odometry.velocity.over(ahead_s)
+        return self._observe(raw, mount, pose)
+
+    def _receive(self, raw: RawScan) -> _Held:
+        self._lidar_frame = raw.frame
+        held, self._heard = _Held(raw, self._heard), None
+        if held.heard:
+            self._compare_clocks(raw, held.heard)
+        return held
 
     def _release(self, room: int) -> list[Observation]:
         observations = []
@@ -147,7 +163,7 @@ class Senses:
         return observations
 
     def _observe(self, raw: RawScan, mount: Mount, pose: Pose2 | None) -> Observation:
-        scan = self._cleaner.clean(raw, mount)
+        scan = self._misses.judge(self._cleaner.clean(raw, mount), pose)
         if pose is not None:
             stamp_ns = raw.stamp_ns + self._clock_offset_ns
             start_ns, end_ns = self._deskewer.span_ns(raw)

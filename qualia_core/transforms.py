@@ -10,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from qualia_core.geometry import Floats
+from qualia_core.plausibility import is_possible
 from qualia_core.readings import Transform
 
 BASE_FRAMES = ("base_link", "base_footprint")
@@ -49,7 +50,7 @@ class TransformTree:
         known = self._edges.get(edge.child_frame)
         if known and known.static and not edge.static:
             return
-        if math.isfinite(sum(edge.translation)) and 0 < math.hypot(*edge.rotation) < math.inf:
+        if is_possible(edge):
             self._edges[edge.child_frame] = edge
 
     def lineage(self, frame: str) -> list[str]:

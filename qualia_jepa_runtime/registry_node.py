@@ -13,11 +13,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from qualia_core.errors import QualiaError
+from qualia_core.logs.messages import odometry_from
 from qualia_core.run import Run
 from qualia_jepa_runtime.registry import Registry
 from qualia_jepa_runtime.schedule import NO_TORCH, Schedule, can_train
 from qualia_jepa_runtime.segments import newest_seal
-from qualia_ros import convert, topics
+from qualia_ros import topics
 from qualia_ros.node import StackNode
 from qualia_ros.topics import Service
 
@@ -76,7 +77,7 @@ class RegistryNode(StackNode):
         self.serve(service, handle)
 
     def _see_odometry(self, message: Any) -> None:
-        self._schedule.see_odometry(convert.pose_from(message.pose.pose), time.monotonic_ns())
+        self._schedule.see_odometry(odometry_from(message), time.monotonic_ns())
 
     def _see_mission(self, mission: Any) -> None:
         self._missions.discard(mission.id)

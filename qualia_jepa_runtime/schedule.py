@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Sequence
 
 from qualia_core.geometry import NS_PER_S, Pose2
+from qualia_core.plausibility import Screen
+from qualia_core.readings import Odometry
 from qualia_jepa_runtime.views import is_driving
 
 LOWEST_PRIORITY = 19
@@ -29,6 +31,7 @@ class Schedule:
         self._command, self._deadline_s, self._say = command, deadline_s, say
         self._child: subprocess.Popen[bytes] | None = None
         self._started_ns = self._moved_ns = now_ns
+        self._screen = Screen()
         self._pose: Pose2 | None = None
         self._newest_seal = self._request = ""
         self._waiting: set[str] = set()
@@ -40,7 +43,10 @@ class Schedule:
     def is_running(self) -> bool:
         return self._child is not None
 
-    def see_odometry(self, pose: Pose2, now_ns: int) -> None:
+    def see_odometry(self, odometry: Odometry, now_ns: int) -> None:
+        if not self._screen.odometry(odometry):
+            return
+        pose = odometry.pose
         if self._pose is None or is_driving(self._pose.inverse() @ pose):
             self._pose, self._moved_ns, self._has_driven = pose, now_ns, True
 

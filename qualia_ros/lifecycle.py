@@ -8,11 +8,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-import rclpy
-from rclpy.signals import SignalHandlerOptions
-
 from qualia_core.run import Run
-from qualia_core.shared_memory import dead_ports_held, region_id
+from qualia_ros.context import ros_context
+from qualia_ros.hearing import DeafError
 from qualia_ros.node import StackNode
 from qualia_ros.vitals import HEARTBEAT_S
 
@@ -29,27 +27,23 @@ def live(
     outlives: Sequence[str],
     show_pulse: Callable[[], None],
 ) -> None:
-    """Run a node until a signal comes or its launcher dies.
+    """Run a node until a signal comes or its launcher dies. Raises `DeafError` to be restarted.
 
     When the whole stack is stopping, the node goes on working until those that it `outlives` have
     gone. So any launcher may signal all nodes at once, and no last word is lost.
     """
     kind.warm_up()
-    # rclpy's own handlers shut the context down under us, losing a last publish such as a zero.
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _frame: signals.append(number))
-    with dead_ports_held(), _ros(run):
-        region, launched = region_id(run.shm_name), name in run.nodes
-        emptied, over = threading.Event(), threading.Event()
+    with _ros(run):
+        launched, over = name in run.nodes, threading.Event()
 
         def check_run() -> None:
             if not launched and not _goes_on(run):  # it joined by itself, so nobody will signal it
                 over.set()
             elif run.is_ending():  # in a terminal, `ros2 launch` passes no SIGINT on
                 signals.append(signal.SIGINT)
-            elif region_id(run.shm_name) != region:
-                emptied.set()
 
         def abandoned() -> bool:
             return os.getppid() != run.launcher_pid if launched else over.is_set()
@@ -60,7 +54,7 @@ def live(
         gc.freeze()  # so that no collection stops the node to walk through its libraries
         gc.enable()
         try:
-            while not (signals or emptied.is_set() or abandoned()):
+            while not (signals or node.hearing.wants_restart or abandoned()):
                 node.step()
         finally:
             node.halt()
@@ -68,27 +62,23 @@ def live(
             run.announce_end()
         if over.is_set():
             node.say("the run has ended")
-        if emptied.is_set():  # DDS's memory went with ours, and only a new process makes it anew
-            node.warn("/dev/shm was emptied")
-        elif outlives:
+        deafness = node.hearing.problem() if node.hearing.wants_restart and not signals else ""
+        if outlives and not deafness:
             _linger(node, outlives)
         node.finish()
         node.leave()
+    if deafness:
+        raise DeafError(deafness)
 
 
 @contextmanager
 def _ros(run: Run) -> Iterator[None]:
-    # Logs go to the terminal and to the evidence, which is bounded; log files are not.
-    rclpy.init(
-        args=["--ros-args", "--disable-external-lib-logs"],
-        signal_handler_options=SignalHandlerOptions.NO,
-    )
-    try:
-        yield
-    finally:
-        if not run.is_ending():  # DDS's teardown can hang, and a successor is waiting for our exit
-            signal.alarm(TEARDOWN_S)
-        rclpy.shutdown()
+    with ros_context(run.folder):
+        try:
+            yield
+        finally:
+            if not run.is_ending():  # DDS's teardown can hang, and a successor waits for our exit
+                signal.alarm(TEARDOWN_S)
 
 
 def _goes_on(run: Run) -> bool:

@@ -2,14 +2,15 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
-from qualia_core.geometry import Pose2, yaw_of
 from qualia_core.logs.messages import odometry_from, scan_from, transforms_from
-from qualia_core.readings import Odometry, RawScan, Reading
+from qualia_core.readings import Odometry, Reading
 from qualia_core.scans import Observation
 from qualia_core.senses import Senses
 from qualia_ros import convert, topics
@@ -25,7 +26,8 @@ def _ignore(_: object) -> None:
 class SenseFeed:
     """Subscribes to `scan`, `odom` and `tf_static`, and to the busy `tf` only if it must.
 
-    With `on_observation`, scans wait for their odometry. With `on_scan`, they come at once, raw.
+    With `on_observation`, scans wait for their odometry. A node that cannot wait gives its own
+    `Senses`, and a function that feeds them `at_once`; it gets only the newest of a backlog.
     An `onlooker` owes no output, and no stand-in waits for it.
     """
 
@@ -34,27 +36,29 @@ class SenseFeed:
         node: StackNode,
         *,
         on_observation: Callable[[Observation], None] = _ignore,
-        on_scan: Callable[[RawScan], None] = _ignore,
         on_odometry: Callable[[Odometry], None] = _ignore,
+        at_once: tuple[Senses, Callable[[Reading], None]] | None = None,
         onlooker: bool = False,
     ) -> None:
-        self.senses = Senses(node.settings, with_odometry=node.run.has_odometry)
-        self._node = node
-        self._on_observation, self._on_scan, self._on_odometry = (
-            on_observation,
-            on_scan,
-            on_odometry,
+        self.senses, self._add = at_once or (
+            Senses(node.settings, with_odometry=node.run.has_odometry),
+            self._observe,
         )
+        self._node = node
+        self._on_observation, self._on_odometry = on_observation, on_odometry
         self._scan_s = -math.inf
+        self._dropped: Counter[str] = Counter()
+        self._dropping = "", -math.inf
         self._was_waiting = False
-        self._on_map_from_odom: Callable[[Pose2], None] = _ignore
         self._onlooker, is_awaited = onlooker, node.run.source != "robot" and not onlooker
         self._taken = node.publisher(topics.SCAN_TAKEN) if is_awaited else None
         self._tf = self._follow_tf() if node.run.source == "player" else None
+        odom = replace(topics.ODOM, depth=5) if at_once else topics.ODOM
+        scan = replace(topics.SCAN, depth=1) if at_once else topics.SCAN
         self._subscriptions = (
             node.subscribe(topics.TF_STATIC, lambda message: self._see_tf(message, static=True)),
-            node.subscribe(topics.ODOM, self._see_odometry),
-            node.subscribe(topics.SCAN, self._see_scan),
+            node.subscribe(odom, self._see_odometry),
+            node.subscribe(scan, self._see_scan),
         )
         self._cancel_timer = node.every(0.5, self._tend)
 
@@ -70,12 +74,8 @@ class SenseFeed:
             return f"waiting for {self.senses.waiting_for}{self._mismatch()}"
         if self.senses.clocks_disagree:
             return f"the base's clock is {self.senses.clock_skew_s:+.1f} s from the lidar's"
-        return ""
-
-    def follow_localisation(self, on_map_from_odom: Callable[[Pose2], None]) -> None:
-        """Hear `map → odom`, whichever SLAM publishes it."""
-        self._on_map_from_odom = on_map_from_odom
-        self._tf = self._tf or self._follow_tf()
+        dropping, at_s = self._dropping
+        return dropping if time.monotonic() - at_s < SILENCE_S else ""
 
     def flush(self) -> None:
         for observation in self.senses.flush():
@@ -84,7 +84,7 @@ class SenseFeed:
     def _is_starved(self) -> bool:
         return time.monotonic() - self._scan_s > SILENCE_S
 
-    def _add(self, reading: Reading) -> None:
+    def _observe(self, reading: Reading) -> None:
         for observation in self.senses.add(reading):
             self._on_observation(observation)
 
@@ -92,31 +92,36 @@ class SenseFeed:
         self._scan_s = time.monotonic()
         if not self._onlooker:
             self._node.vitals.took_input(time.monotonic_ns())
-        scan = scan_from(message)
-        self._on_scan(scan)
-        self._add(scan)
+        self._add(scan_from(message))
         if self._taken:
             message.header.frame_id = self._node.name
             self._taken.publish(message.header)
 
     def _see_odometry(self, message: Any) -> None:
-        odometry = odometry_from(message)
-        self._add(odometry)
-        self._on_odometry(odometry)
+        before = self.senses.odometry
+        self._add(odometry_from(message))
+        if (odometry := self.senses.odometry) and odometry is not before:
+            self._on_odometry(odometry)
 
     def _see_tf(self, message: Any, static: bool = False) -> None:
         for edge in transforms_from(message, static):
             if edge.frame != self._node.settings.ros.map_frame:
                 self._add(edge)
-            elif edge.child_frame == self.senses.odom_frame:
-                self._on_map_from_odom(Pose2(*edge.translation[:2], yaw_of(*edge.rotation)))
 
     def _follow_tf(self) -> Any:
         return self._node.subscribe(topics.TF, self._see_tf)
 
     def _tend(self) -> None:
         self._look_further()
+        self._count_dropped()
         self._ask_for_a_scan()
+
+    def _count_dropped(self) -> None:
+        dropped = Counter({f"impossible {kind}": n for kind, n in self.senses.impossible.items()})
+        dropped.update({f"scans ({why})": n for why, n in self.senses.dropped.items()})
+        for what in dropped - self._dropped:
+            self._dropping = f"dropped {what}: {dropped[what]} so far", time.monotonic()
+        self._dropped = dropped
 
     def _look_further(self) -> None:
         waiting = self.senses.waiting_for is not None

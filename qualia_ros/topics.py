@@ -40,7 +40,7 @@ SCAN = Topic("scan", "sensor_msgs/msg/LaserScan", Delivery.SENSOR)
 ODOM = Topic("odom", "nav_msgs/msg/Odometry", Delivery.SENSOR, depth=100)
 TF = Topic("tf", "tf2_msgs/msg/TFMessage", depth=100)
 TF_STATIC = Topic("tf_static", "tf2_msgs/msg/TFMessage", Delivery.LATCHED, depth=100)
-HAZARD = Topic("hazard", "std_msgs/msg/Bool", Delivery.SENSOR)
+HAZARD = Topic("hazard", "std_msgs/msg/Bool", Delivery.SENSOR, depth=100)
 BATTERY = Topic("battery_state", "sensor_msgs/msg/BatteryState", Delivery.SENSOR)
 GOAL_POSE = Topic("goal_pose", "geometry_msgs/msg/PoseStamped")
 TELEOP = Topic("cmd_vel_teleop", TWIST, Delivery.SENSOR, depth=1)
@@ -77,7 +77,15 @@ CLOCK = Topic("/clock", "rosgraph_msgs/msg/Clock", depth=1, recorded=False)
 TOPICS = tuple(topic for topic in tuple(globals().values()) if isinstance(topic, Topic))
 EITHER_TWIST = (CMD_VEL, TELEOP)
 """These carry `Twist` or `TwistStamped`, whichever the other end uses."""
-ONLOOKERS = ("recorder", "rosbag2_recorder", "foxglove_bridge", "_ros2cli", "rqt_gui", "rviz")
+ONLOOKERS = (
+    "recorder",
+    "qualia_deadman",
+    "rosbag2_recorder",
+    "foxglove_bridge",
+    "_ros2cli",
+    "rqt_gui",
+    "rviz",
+)
 """How the names begin of nodes that may listen to `cmd_vel`, but are no base."""
 
 ARM = Service("arm", "std_srvs/srv/Trigger")

@@ -5,11 +5,8 @@ from collections import deque
 import numpy as np
 
 from qualia_core.geometry import NS_PER_MS, NS_PER_S, Pose2, Velocity
-from qualia_core.settings.motion import Hardships
+from qualia_core.settings.motion import Hardships, Robot
 
-RADIUS_M = 0.2
-TOP_SPEED = Velocity(0.5, 1.5)
-ACCELERATION = Velocity(1.0, 4.0)  # in one second
 DEAD_BAND = Velocity(0.05, 0.2)
 LATENCY_NS = 200 * NS_PER_MS
 SKID_TURN = 0.85  # the share of the wheels' turn that a skid-steered base really makes
@@ -17,7 +14,9 @@ SPIN_EVERY_S, SPIN_NS, SPIN_GRIP = 20, 600 * NS_PER_MS, 0.3
 
 
 class Base:
-    def __init__(self, hardships: Hardships, random: np.random.Generator) -> None:
+    def __init__(self, robot: Robot, hardships: Hardships, random: np.random.Generator) -> None:
+        self._top_speed = Velocity(robot.max_speed_mps, robot.max_turn_radps)
+        self._acceleration = robot.max_accel_mps2, robot.max_turn_accel_radps2
         self._hardships = hardships
         self._random = random
         self._in_transit: deque[tuple[int, Velocity]] = deque()
@@ -38,7 +37,7 @@ class Base:
             *(
                 speed + min(max(wanted - speed, -rate * duration_s), rate * duration_s)
                 for speed, wanted, rate in zip(
-                    self.wheels, self._wanted(now_ns), ACCELERATION, strict=True
+                    self.wheels, self._wanted(now_ns), self._acceleration, strict=True
                 )
             )
         )
@@ -64,6 +63,6 @@ class Base:
         return Velocity(
             *(
                 min(max(speed, -top), top) if abs(speed) >= dead * self._hardships.dead_band else 0
-                for speed, top, dead in zip(self._command, TOP_SPEED, DEAD_BAND, strict=True)
+                for speed, top, dead in zip(self._command, self._top_speed, DEAD_BAND, strict=True)
             )
         )

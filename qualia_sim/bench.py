@@ -7,21 +7,19 @@ from pathlib import Path
 import numpy as np
 
 from qualia_braid.prior import BeliefRisk
-from qualia_core.geometry import NS_PER_S, Velocity
+from qualia_core.geometry import NS_PER_S, Pose2
 from qualia_core.grid import Grid
 from qualia_core.mapfiles import Trajectory, save_map, save_trajectory
-from qualia_core.readings import Odometry
 from qualia_core.scans import Observation
-from qualia_core.senses import Senses
 from qualia_core.settings import Settings
-from qualia_runners.drive.guard import Guard
 from qualia_runners.explore.activity import Outcome
 from qualia_runners.explore.explorer import Explorer
 from qualia_runners.explore.goals import Chooser
 from qualia_runners.map.mapper import Mapper
 from qualia_runners.pose.slam import Slam
+from qualia_sim.closed_loop import ClosedLoop
 from qualia_sim.coverage import Findable
-from qualia_sim.world import World
+from qualia_sim.world import TICK_NS, World
 
 MAP_PERIOD_NS = NS_PER_S
 LIMIT_S, LIMIT_S_PER_M2 = 600, 6
@@ -51,20 +49,18 @@ class Trial:
         chooser: Chooser | None = None,
     ) -> None:
         self.world = world
-        self.findable = Findable(world.walls.plan, world.start)
+        self.findable = Findable(world.walls.plan, world.start, settings)
         self.explorer = Explorer(settings, risk, chooser=chooser)
-        self.guard = Guard(settings)
-        self.guard.armed = True
+        self.loop = ClosedLoop(world, settings)
         self.grid: Grid | None = None
         self.truth: Trajectory = []
         self.outcome: Outcome | None = None
-        self._senses, self._slam = Senses(settings), Slam()
+        self._slam = Slam()
         self._mapper = Mapper(settings.map.resolution_m)
-        self._senses.add(world.mount)
         self._start_ns, self._map_ns = world.now_ns, 0
         self._limit_s = LIMIT_S + LIMIT_S_PER_M2 * self.findable.area_m2
         self._clearances_m: list[tuple[float, float]] = []  # with the distance driven by then
-        self._velocity = Velocity()
+        self._ticks = [world.truth]
         self._set_aside = 0
         self._trajectory: Trajectory = []
 
@@ -73,12 +69,13 @@ class Trial:
         return (self.world.now_ns - self._start_ns) / NS_PER_S
 
     def tick(self) -> None:
-        for reading in self.world.step():
-            if isinstance(reading, Odometry):
-                self.guard.see_odometry(reading, self.world.now_ns)
-                self._velocity = reading.velocity
-            for observation in self._senses.add(reading):
-                self._control(observation)
+        observations = self.loop.tick()
+        self._ticks.append(self.world.truth)
+        self._clearances_m.append((self.world.distance_m, self.world.clearance_m(self.world.truth)))
+        for observation in observations:
+            self._control(observation)
+        if fault := self.loop.guard.fault:
+            self.outcome = Outcome("failed", f"the guard stopped the robot: {fault}")
         if not self.outcome and self.time_s > self._limit_s:
             self.outcome = Outcome("failed", f"not finished after {self._limit_s:.0f} s")
 
@@ -109,25 +106,25 @@ class Trial:
         save_trajectory(folder / "truth.tum", self.truth)
 
     def _control(self, observation: Observation) -> None:
-        world, guard, now_ns = self.world, self.guard, self.world.now_ns
+        now_ns = self.world.now_ns
         estimate = self._slam.track(observation)
         if now_ns - self._map_ns >= MAP_PERIOD_NS and (grid := self._draw_map()):
             self.explorer.see_map(grid)
             self._map_ns = now_ns
 
-        pose = estimate.map_from_base
+        now = self.loop.on_estimate(observation, estimate)
         sigma_m = math.sqrt(estimate.covariance[0, 0] + estimate.covariance[1, 1])
-        step = self.explorer.step(now_ns, pose, self._velocity, observation.scan, sigma_m)
+        step = self.explorer.step(now_ns, now.map_from_base, now.velocity, now.scan, sigma_m)
         self.outcome, self._set_aside = step.outcome, len(step.set_aside)
+        self.loop.guard.request(step.velocity, now_ns)
+        self.truth.append((estimate.stamp_ns, self._truth_at(estimate.stamp_ns)))
 
-        guard.see_scan(observation.scan, now_ns)
-        guard.see_pose(estimate.stamp_ns, pose, now_ns, lost=estimate.lost)
-        guard.request(step.velocity, now_ns)
-        if (velocity := guard.decide(now_ns, belief_lag_ms=0).velocity) is not None:
-            world.command(velocity)
-
-        self.truth.append((now_ns, world.truth))
-        self._clearances_m.append((world.distance_m, world.clearance_m(world.truth)))
+    def _truth_at(self, stamp_ns: int) -> Pose2:
+        tick, part_ns = divmod(max(stamp_ns - self._start_ns, 0), TICK_NS)
+        if not part_ns:
+            return self._ticks[tick]
+        step = self._ticks[tick].inverse() @ self._ticks[tick + 1]
+        return self._ticks[tick] @ Pose2(*(each * part_ns / TICK_NS for each in step))
 
     def _draw_map(self) -> Grid | None:
         """The map, if SLAM has anything new for it."""

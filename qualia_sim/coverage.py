@@ -1,23 +1,23 @@
 """How much of a floor plan a map has found."""
 
 import numpy as np
-from scipy import ndimage
 
 from qualia_core.geometry import Pose2
 from qualia_core.grid import FREE, Grid
-from qualia_sim.base import RADIUS_M
+from qualia_core.settings import Settings
+from qualia_sim.body import Body
 from qualia_sim.walls import Walls
-from qualia_sim.world import RANGE_M
+
+DEFAULTS = Settings()
 
 
 class Findable:
     """The true free space that is visible from where the robot can reach from its start."""
 
-    def __init__(self, plan: Grid, start: Pose2) -> None:
+    def __init__(self, plan: Grid, start: Pose2, settings: Settings = DEFAULTS) -> None:
         walls = Walls(plan)
-        regions, _ = ndimage.label(walls.room_m() > RADIUS_M)
-        reachable = regions == regions[plan.index(np.array([start[:2]]))]
-        visible = walls.visible_from(reachable, RANGE_M[1])
+        reachable = Body(settings.robot).reachable(walls, start)
+        visible = walls.visible_from(reachable, settings.sim_lidar.range_max_m)
         self.area_m2 = float(visible.sum() * plan.resolution_m**2)
         self.points = start.inverse().apply(plan.centres(*np.nonzero(visible)))
         """Its cells' centres, in the frame of a map that begins at the start."""
@@ -27,6 +27,6 @@ class Findable:
         return float(np.mean(grid.at(self.points) == FREE))
 
 
-def coverage(plan: Grid, start: Pose2, grid: Grid) -> float:
+def coverage(plan: Grid, start: Pose2, grid: Grid, settings: Settings = DEFAULTS) -> float:
     """Judge one map, whose frame is the robot's start on the plan."""
-    return Findable(plan, start).coverage(grid)
+    return Findable(plan, start, settings).coverage(grid)

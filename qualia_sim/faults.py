@@ -12,7 +12,6 @@ from qualia_core.files import read_model, write_model
 from qualia_core.geometry import Pose2
 from qualia_core.readings import RawScan
 from qualia_core.run import Run
-from qualia_sim.base import RADIUS_M
 from qualia_sim.walls import largest_region, random_pose
 from qualia_sim.world import World
 
@@ -36,12 +35,13 @@ class FaultyWorld(World):
         self.fault = fault
         if fault == "kidnapped":
             random = np.random.default_rng(self.now_ns)
-            floor = largest_region(self.walls.room_m() > RADIUS_M)
+            floor = largest_region(self.walls.room_m() > self.body.reach_m)
             places = [random_pose(self.walls.plan, floor, random) for _ in range(KIDNAP_TRIES)]
             self.truth = max(places, key=self._fitness_for_a_kidnap)
 
     def _fitness_for_a_kidnap(self, place: Pose2) -> tuple[float, float]:
-        return min(self.clearance_m(place), RADIUS_M), min(place.distance_m(self.truth), KIDNAP_M)
+        room_m = min(self.clearance_m(place), self.body.reach_m)
+        return room_m, min(place.distance_m(self.truth), KIDNAP_M)
 
     def _move(self, pose: Pose2) -> None:
         if self.fault in GRIP:
@@ -49,12 +49,12 @@ class FaultyWorld(World):
             pose = self.truth @ Pose2(*(GRIP[self.fault] * part for part in step))
         super()._move(pose)
 
-    def _scan(self) -> RawScan:
-        scan = super()._scan()
+    def _scans(self, before: Pose2) -> list[RawScan]:
+        scans = super()._scans(before)
         if self.fault != "loose":
-            return scan
+            return scans
         wobble = np.random.default_rng(self.now_ns).uniform(-WOBBLE_RAD, WOBBLE_RAD)
-        return replace(scan, angle_min=scan.angle_min + wobble)
+        return [replace(scan, angle_min=scan.angle_min + wobble) for scan in scans]
 
 
 class Orders(BaseModel):

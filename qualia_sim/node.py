@@ -33,7 +33,7 @@ class SimNode(StandIn):
         plan = load_map(run.source_path) if run.source_path else generate(run.seed)
         self._folder = run.folder / "truth"
         save_map(self._folder, plan)
-        self._world = FaultyWorld(plan, run.seed, self.settings.sim)
+        self._world = FaultyWorld.from_settings(plan, run.seed, self.settings)
         self._start_ns = self._world.now_ns
         self._path = Spool((self._folder / "trajectory.tum").open("wb", buffering=0))
         self._path.add(tum_line(self._world.now_ns, self._world.truth))
@@ -60,7 +60,9 @@ class SimNode(StandIn):
         command, self._command = self._command, _SILENCE
         self._commands.add(COMMAND.pack(*command, len(self._faults)))
         collisions = self._world.collisions
-        for reading in self._tick(command, len(self._faults)):
+        readings = self._tick(command, len(self._faults))
+        self.advance_clock(self._world.now_ns)  # it runs on while the link holds readings up
+        for reading in readings:
             self.emit(reading)
         self.let_pass(TICK_NS / NS_PER_S)
         if self._world.collisions > collisions:

@@ -59,14 +59,17 @@ class StandIn(StackNode):
         """Hold the next reading back for a stretch of the robot's time."""
         self._due_s = max(self._due_s, time.monotonic() - SLACK_S) + duration_s / self.run.speed
 
+    def advance_clock(self, now_ns: int) -> None:
+        if now_ns > self._clock_ns:  # a log's stamps may step back; a clock must not
+            self._clock_ns = now_ns
+            self._clock.publish(Clock(clock=convert.stamp(now_ns)))
+
     def emit(self, reading: Reading) -> None:
         if isinstance(reading, Transform) and reading.static:
             self._statics[reading.child_frame] = reading
             self._tf_static.publish(convert.transforms(self._statics.values()))
             return
-        if reading.stamp_ns > self._clock_ns:  # a log's stamps may step back; a clock must not
-            self._clock_ns = reading.stamp_ns
-            self._clock.publish(Clock(clock=convert.stamp(reading.stamp_ns)))
+        self.advance_clock(reading.stamp_ns)
         match reading:
             case RawScan():
                 self._scan_stamp_ns, self._owing = reading.stamp_ns, set(self._awaited)

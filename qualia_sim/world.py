@@ -1,60 +1,99 @@
 """A simulated robot on a floor plan. It yields what real drivers would, and keeps the truth."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 
 from qualia_core.geometry import NS_PER_MS, NS_PER_S, Pose2, Velocity
 from qualia_core.grid import Grid
-from qualia_core.readings import Odometry, RawScan, Reading, Transform
-from qualia_core.settings.motion import Hardships
-from qualia_sim.base import RADIUS_M, Base
+from qualia_core.readings import Odometry, RawScan, Reading
+from qualia_core.settings import Settings
+from qualia_core.settings.motion import Hardships, Robot
+from qualia_core.settings.simulation import SimLidar
+from qualia_sim.base import Base
+from qualia_sim.body import Body
 from qualia_sim.doors import Doors
+from qualia_sim.lidar import Lidar
+from qualia_sim.link import MAX_LAG_S, Link
 from qualia_sim.people import People
-from qualia_sim.walls import Walls, largest_region, random_pose
+from qualia_sim.scene import Scene
+from qualia_sim.walls import largest_region, random_pose
 
 TICK_NS = 50 * NS_PER_MS
-SCAN_NS = 2 * TICK_NS
-BASE_FROM_LASER = Pose2(0.05, 0.0, 0.0)
-BEARINGS = np.radians(np.arange(-180.0, 180.0))
-RANGE_M = (0.05, 12.0)
-RANGE_NOISE_M = 0.01
 CLEARANCE_LIMIT_M = 1.0
-KIND = Hardships()
+CONTACT_STEP_M = 0.01  # no part of the body moves further between two checks for contact
+RELEASE_M = 0.03  # a contact lasts until the gap is this wide
+DEFAULTS = Settings()
+
+AnyWorld = TypeVar("AnyWorld", bound="World")
 
 
 class World:
-    """The same plan, seed, hardships and commands always give the same readings."""
-
-    mount = Transform.planar(0, "base_link", "laser", BASE_FROM_LASER, static=True)
+    """The same plan, seed, settings and commands always give the same readings."""
 
     def __init__(
-        self, plan: Grid, seed: int, hardships: Hardships = KIND, *, start: Pose2 | None = None
+        self,
+        plan: Grid,
+        seed: int,
+        hardships: Hardships = DEFAULTS.sim,
+        *,
+        start: Pose2 | None = None,
+        robot: Robot = DEFAULTS.robot,
+        lidar: SimLidar = DEFAULTS.sim_lidar,
     ) -> None:
-        placing, wheels, self._noise, walking, doors = map(
-            np.random.default_rng, np.random.SeedSequence(seed).spawn(5)
+        placing, wheels, noise, walking, doors, flaws, darkness = map(
+            np.random.default_rng, np.random.SeedSequence(seed).spawn(7)
         )
-        self.walls = Walls(plan)
-        room_m = self.walls.room_m()
-        reachable = largest_region(room_m > RADIUS_M)
-        roomy = reachable & (room_m >= min(2 * RADIUS_M, room_m[reachable].max()))
+        self.scene, self.body = Scene(plan), Body(robot)
+        self.walls = self.scene.walls
+        room_m, reach_m = self.walls.room_m(), self.body.reach_m
+        reachable = largest_region(room_m > (self.body.half_width_m if start else reach_m))
+        roomy = reachable & (room_m >= min(max(2 * reach_m, 0.4), room_m[reachable].max()))
         self.start = self.truth = start or random_pose(plan, roomy, placing)
         """Poses are in the plan's frame. Odometry starts at zero."""
         self.now_ns = NS_PER_S  # to ROS, a stamp of zero means "the latest"
         self.distance_m = 0.0
         self.collisions = 0
         self._touching = False
-        self._base = Base(hardships, wheels)
-        self._blind = (np.abs(BEARINGS) > 0.75 * math.pi) & hardships.blind_rear
-        self.people = People(self.walls, roomy, self.start, walking) if hardships.people else None
+        self._base = Base(robot, hardships, wheels)
+        self.lidar = Lidar(lidar, hardships, noise, flaws)
+        self.mount = self.lidar.mount
+        self.odometry_link, self.scan_link = Link(), Link()
+        self.set_lag(hardships.lag_s, hardships.lag_growth)
+        if hardships.people:
+            self.people = People(self.walls, roomy, self.start, walking, reach_m)
         self.doors = Doors(self.walls, doors) if hardships.closing_doors else None
+        self.scene.darken_at_random(hardships, darkness)
+
+    @classmethod
+    def from_settings(
+        cls: type[AnyWorld], plan: Grid, seed: int, settings: Settings, start: Pose2 | None = None
+    ) -> AnyWorld:
+        """The robot that the settings describe."""
+        return cls(
+            plan, seed, settings.sim, start=start, robot=settings.robot, lidar=settings.sim_lidar
+        )
+
+    @property
+    def people(self) -> People | None:
+        return self.scene.people
+
+    @people.setter
+    def people(self, people: People | None) -> None:
+        self.scene.people = people
 
     def command(self, velocity: Velocity) -> None:
         self._base.command(velocity, self.now_ns)
 
+    def set_lag(self, lag_s: float, growth: float = 0, up_to_s: float = MAX_LAG_S) -> None:
+        """From now, readings arrive `lag_s` late, and `growth` seconds later each second."""
+        for link in (self.odometry_link, self.scan_link):
+            link.set_lag(self.now_ns, lag_s, growth, up_to_s)
+
     def step(self) -> list[Reading]:
-        """Advance one tick. Every tick gives odometry, and every second one a scan after it."""
-        tick_s = TICK_NS / NS_PER_S
+        """Advance one tick, and return what arrives in it: odometry first, then any scans."""
+        tick_s, before = TICK_NS / NS_PER_S, self.truth
         self._move(self.truth @ self._base.advance(self.now_ns, tick_s).over(tick_s))
         self.now_ns += TICK_NS
         if self.people:
@@ -64,42 +103,49 @@ class World:
         odometry = Odometry(
             self.now_ns, "odom", "base_link", self._base.odom_from_base, self._base.wheels
         )
-        return [odometry] if self.now_ns % SCAN_NS else [odometry, self._scan()]
+        return [
+            *self.odometry_link.carry(self.now_ns, odometry),
+            *self.scan_link.carry(self.now_ns, *self._scans(before)),
+        ]
 
     def clearance_m(self, pose: Pose2) -> float:
         """The gap between the robot's rim at a pose and the nearest thing, up to a limit."""
-        nearest_m = self.walls.clearance_m(pose.x, pose.y, RADIUS_M + CLEARANCE_LIMIT_M)
-        if self.people:
-            nearest_m = min(nearest_m, self.people.clearance_m(pose))
-        return nearest_m - RADIUS_M
+        return self.scene.gap_m(self.body, pose, CLEARANCE_LIMIT_M)
 
     def _move(self, pose: Pose2) -> None:
         """Whatever the robot runs into stops it, while its wheels turn on."""
-        gap_m = self.clearance_m(pose)
+        gap_m = self._gap_on_the_way_m(pose)
         if gap_m > 0:
             self.distance_m += self.truth.distance_m(pose)
             self.truth = pose
-            self._touching &= gap_m < 0.03  # pushing on against a wall is one collision
-        else:
-            self.truth = self.truth._replace(yaw=pose.yaw)
-            self.collisions += not self._touching
-            self._touching = True
+            self._touching &= gap_m < RELEASE_M  # pushing on against a wall is one collision
+            return
+        turned = self.truth._replace(yaw=pose.yaw)
+        if self.body.is_disc or self._gap_on_the_way_m(turned) > 0:
+            self.truth = turned
+        self.collisions += not self._touching
+        self._touching = True
+
+    def _gap_on_the_way_m(self, pose: Pose2) -> float:
+        """The gap at a pose, or zero if the body touches something on its way there."""
+        step = self.truth.inverse() @ pose
+        swing_m = 0 if self.body.is_disc else abs(step.yaw) * self.body.reach_m
+        travel_m = math.hypot(step.x, step.y) + swing_m
+        gap_m = self.scene.gap_m(self.body, pose, travel_m + 2 * RELEASE_M)
+        if 0 < gap_m < travel_m:
+            for share in np.arange(CONTACT_STEP_M, travel_m, CONTACT_STEP_M) / travel_m:
+                between = self.truth @ Pose2(*(share * part for part in step))
+                if self.scene.gap_m(self.body, between, RELEASE_M) <= 0:
+                    return 0.0
+        return gap_m
 
     def _nearest_body_m(self, point: Pose2) -> float:
-        robot_m = point.distance_m(self.truth) - RADIUS_M
+        robot_m = point.distance_m(self.truth) - self.body.reach_m
         return min(robot_m, self.people.clearance_m(point)) if self.people else robot_m
 
-    def _scan(self) -> RawScan:
-        x, y, yaw = self.truth @ BASE_FROM_LASER
-        ranges = self.walls.cast(x, y, yaw + BEARINGS, RANGE_M[1])
-        if self.people:
-            ranges = np.minimum(ranges, self.people.cast(x, y, yaw + BEARINGS))
-        ranges += self._noise.normal(0, RANGE_NOISE_M, len(ranges))
-        ranges[ranges > RANGE_M[1]] = np.inf
-        ranges[self._blind] = np.nan
-        return RawScan(
-            self.now_ns, "laser", -math.pi, math.radians(1), 0, *RANGE_M, ranges.astype(np.float32)
-        )
+    def _scans(self, before: Pose2) -> list[RawScan]:
+        start_ns = self.now_ns - TICK_NS
+        return self.lidar.ride(self.scene, (start_ns, before), (self.now_ns, self.truth))
 
 
 def warm_up() -> None:
@@ -107,3 +153,4 @@ def warm_up() -> None:
     world = World(Grid(np.zeros((20, 20), np.int8), 0.1, (0.0, 0.0)), seed=0)
     world.step()
     world.step()
+    world.walls.polygon_clearance_m(world.truth.apply(world.body.outline()), RELEASE_M)

@@ -17,6 +17,18 @@ pytest.register_assert_rewrite("live_stack", "map_scenarios", "model_scenarios",
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 
+os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"  # Humble always checks the types of a message's fields
+
+ON_HUMBLES_EXECUTOR = (
+    "carries_on_whichever_node_is_killed",
+    "obeys_the_operator_in_a_namespace",
+    "stops_a_stubborn_base",
+    "a_cut_link_stops_the_robot",
+    "a_deaf_recorder_is_restarted",
+    "takes_missions_until_it_is_kidnapped",
+)
+"""Parts of the names of the live tests that use it on any ROS. The rest use the ROS's own best."""
+
 
 @pytest.fixture(scope="session")
 def data():
@@ -28,8 +40,11 @@ def data():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """`./run test` has two lanes, so that only one test at a time runs live nodes."""
+    if config.getoption("--no-skips") and config.args == config.getini("testpaths"):
+        lost = [part for part in ON_HUMBLES_EXECUTOR if not any(part in i.name for i in items)]
+        assert not lost, f"ON_HUMBLES_EXECUTOR names no test with {lost}"
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(
@@ -63,6 +78,12 @@ def ros():
         pytest.skip("needs ROS 2: rclpy is not installed")
     environment = ros_environment(print)
     return {name: value for name, value in environment.items() if not name.startswith("QUALIA_")}
+
+
+@pytest.fixture(autouse=True)
+def _executor(request, monkeypatch):
+    if "ros" in request.fixturenames and any(p in request.node.name for p in ON_HUMBLES_EXECUTOR):
+        monkeypatch.setitem(request.getfixturevalue("ros"), "_QUALIA_EXECUTOR", "humble")
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ class Outsider:
     def __init__(self, script, arguments, environment):
         self.lines = []
         self._process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name(script), *arguments],
+            [sys.executable, Path(__file__).parent / script, *arguments],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

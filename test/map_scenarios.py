@@ -1,5 +1,6 @@
 """Launch tests on a saved map, in the manner of `scenarios`."""
 
+import signal
 import time
 
 import numpy as np
@@ -9,6 +10,7 @@ from qualia_core.geometry import Pose2
 from qualia_core.grid import FREE, UNKNOWN, Grid
 from qualia_core.mapfiles import load_map, save_map
 from qualia_core.site import SITE_FILE, Mark, Site
+from qualia_core.site_edits import site_of
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
 from scenarios import moving, scenario
@@ -73,8 +75,7 @@ def outside_robots_building(folder):
 @scenario(without="recorder,registry,jepa_runtime", map=outside_robots_building)
 def takes_missions_until_it_is_kidnapped_or_its_battery_runs_low(stack):
     def submit(key="", **order):
-        headers = {"Authorization": f"Bearer {stack.home.token('admin')}", "Idempotency-Key": key}
-        return stack.http.post("/missions", json=order, headers=headers)
+        return stack.http.post("/missions", json=order, headers=admin | {"Idempotency-Key": key})
 
     def becomes(number, status):
         def record():
@@ -88,6 +89,7 @@ def takes_missions_until_it_is_kidnapped_or_its_battery_runs_low(stack):
 
     robot = stack.outsider("outside_robot.py", "/", "Twist")
     stack.until_ok()
+    admin = {"Authorization": f"Bearer {stack.home.token('admin')}"}
     stack.command("arm")
     assert stack.http.post("/missions", json={"kind": "return_home"}).status_code == 401
     assert submit(kind="goto", place="nowhere").status_code == 422
@@ -109,7 +111,15 @@ def takes_missions_until_it_is_kidnapped_or_its_battery_runs_low(stack):
 
     submit(kind="patrol", waypoints=[somewhere(2), somewhere(3)], laps=9)
     moving(robot)
-    robot.tell(kidnap=somewhere(4))
+    stack.signal("mission_broker", signal.SIGSTOP)  # so that it never sees the robot held
+    for switch in ("stop", "arm"):
+        stack.http.post(f"/{switch}", headers=admin).raise_for_status()
+    stack.kill("mission_broker")
+    assert f"{becomes(3, 'paused')['id']} is paused" in stack.command("arm")
+    until(lambda: not any(robot.lines[-1]["velocity"]), "rest")
+    stack.command("mission", "resume")
+    moving(robot)
+    robot.tell(kidnap=somewhere(0))  # far from home, so that the trip there is long
     assert becomes(3, "interrupted")["reason"] == "the robot is lost"
     until(lambda: stack.output().count("found at") == 2, "the robot to find itself")
 
@@ -117,6 +127,19 @@ def takes_missions_until_it_is_kidnapped_or_its_battery_runs_low(stack):
     assert becomes(4, "running")["kind"] == "return_home"
     assert submit(kind="explore").status_code == 409
     moving(robot)
+    lost_scan = stack.outsider("lost_scan.py")
+    assert until(lambda: lost_scan.lines, "the broker to hear of it")[0]["status"] == "queued"
+    becomes(4, "running")
+    moving(robot)
+    robot.tell(kidnap=somewhere(3))
+    assert becomes(5, "running")["kind"] == "return_home"
+    moving(robot)
+
+    corners = ("90,0", "91,0", "90,1")
+    stack.command("place", "add", "far", "90.2", "0.2")
+    assert "covers the place 'far'" in stack.command("zone", "add", "stairs", *corners)
+    assert "replaced the zone 'stairs'" in stack.command("zone", "add", "stairs", *corners)
     yield
 
     assert robot.lines[-1]["hits"] == 0
+    assert list(site_of(stack.home, stack.run.map_path).zones) == ["stairs"]

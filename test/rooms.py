@@ -4,10 +4,9 @@ import numpy as np
 
 from qualia_core.geometry import Pose2, Velocity
 from qualia_core.grid import FREE, OCCUPIED, Grid
-from qualia_core.senses import Senses
 from qualia_core.settings import Settings
 from qualia_core.settings.motion import Hardships
-from qualia_runners.drive.guard import Guard
+from qualia_runners.drive.loop import DriveLoop
 from qualia_sim.world import World
 
 
@@ -33,23 +32,45 @@ def two_rooms(door_m=0.7, cell_m=0.05):
 class GuardedRobot:
     def __init__(self, plan, start, settings=None, seed=0, **hardships):
         self.settings = settings or Settings()
-        self.world = World(plan, seed, Hardships(**hardships), start=start and Pose2(*start))
-        self.guard = Guard(self.settings)
-        self.guard.armed = True
-        self._senses = Senses(self.settings)
-        self._senses.add(self.world.mount)
-        self.drive(Velocity())
+        if hardships:
+            self.settings = self.settings.model_copy(update={"sim": Hardships(**hardships)})
+        self.world = World.from_settings(plan, seed, self.settings, start and Pose2(*start))
+        self._truths = {}
+        self.restart()
+        self.velocity, self.scan = Velocity(), None
+        self.localised, self.lost = True, False
+        self.clock_error_ns = 0  # of our ROS time, against the robot's
+        self.filter = lambda reading: reading
+        while not self.scan:
+            self.drive(Velocity())
 
-    def drive(self, request):
-        """Make a request, and let one scan's time pass."""
+    def restart(self):
+        self.loop = DriveLoop(self.settings, self._obey)
+        self.loop.on_reading(self.world.mount, 0, 0)
+        self.guard = self.loop.guard
+        self.guard.armed = True
+
+    def drive(self, request, seconds=0.1, *, by_hand=False):
+        """Keep up a request while some time passes."""
         world, guard = self.world, self.guard
-        guard.request(request, world.now_ns)
-        self.decision = guard.decide(world.now_ns, 0)
-        if self.decision.velocity is not None:
-            world.command(self.decision.velocity)
-        for _ in range(2):
-            odometry, *scans = world.step()
-            guard.see_odometry(odometry, world.now_ns)
-        self.velocity, self.scan = odometry.velocity, self._senses.latest(*scans)
-        guard.see_scan(self.scan, world.now_ns)
-        guard.see_pose(world.now_ns, world.truth, world.now_ns, lost=False)
+        for _ in range(round(seconds * 20)):
+            (guard.teleop if by_hand else guard.request)(request, world.now_ns)
+            self.loop.tick(world.now_ns)
+            for reading in filter(None, map(self.filter, world.step())):
+                self.loop.on_reading(reading, world.now_ns, world.now_ns + self.clock_error_ns)
+            self._truths[world.now_ns] = world.truth
+            if odometry := guard.surroundings.newest:
+                self.velocity, self.scan = odometry.velocity, guard.surroundings.scan
+                if self.localised:
+                    guard.see_pose(
+                        odometry.stamp_ns, self._truth_at(odometry), world.now_ns, lost=self.lost
+                    )
+        return self.decision
+
+    def _truth_at(self, odometry):
+        return self._truths.get(odometry.stamp_ns, self.world.truth)
+
+    def _obey(self, decision):
+        self.decision = decision
+        if decision.velocity is not None:
+            self.world.command(decision.velocity)

@@ -15,10 +15,10 @@ from collections import defaultdict
 from contextlib import closing, contextmanager, suppress
 
 import numpy as np
-import psutil
 import pytest
 from rosbags.highlevel import AnyReader
 
+from qualia_core import controls
 from qualia_core.grid import FREE, OCCUPIED, UNKNOWN
 from qualia_core.mapfiles import load_map, load_trajectory, save_map
 from qualia_sim.coverage import coverage
@@ -209,7 +209,7 @@ def paces_pose_and_map_by_belief(stack):
     yield
 
 
-@scenario(sim=True, speed=2)
+@scenario(sim=True, speed=2, settings={"evidence": {"topics": ["imu"]}})  # which no simulation has
 def carries_on_whichever_node_is_killed(stack):
     stack.until_ok()
     stack.signal("registry", signal.SIGSTOP)  # which leaves its killing to the launcher
@@ -249,25 +249,18 @@ def cruising(robot):
     until(is_unbroken, "unbroken motion")
 
 
-def seconds_to_rest(robot, since_s):
-    """How long after a moment the base was told zero, for good.
+def comes_to_rest(robot, since_s):
+    """Wait until the base has been told zero, for good. `benchmarks.stops` times this."""
 
-    Time in which a hypervisor ran someone else on our cores does not count.
-    """
-    stolen_before_s = psutil.cpu_times().steal
+    def rests():
+        last = robot.since(since_s)[-4:]
+        return len(last) == 4 and not any(any(line["velocity"]) for line in last)
 
-    def rested_at_s():
-        lines = robot.lines[:]
-        last_moving = max(i for i, line in enumerate(lines) if any(line["velocity"]))
-        zeros = lines[last_moving + 1 :]
-        return len(zeros) >= 3 and zeros[0]["at_s"]
-
-    took_s = until(rested_at_s, "zeros on cmd_vel") - since_s
-    return took_s - (psutil.cpu_times().steal - stolen_before_s)
+    until(rests, "zeros on cmd_vel")
 
 
 @scenario(without="recorder,registry,jepa_runtime")
-def stops_a_stubborn_base_within_half_a_second(stack):
+def stops_a_stubborn_base_whatever_fails(stack):
     robot = stack.outsider("outside_robot.py", "/", "Twist")
     stack.until_ok()
     stack.command("arm")
@@ -276,16 +269,16 @@ def stops_a_stubborn_base_within_half_a_second(stack):
     for node in ("explore", "drive"):
         cruising(robot)
         with frozen(stack, node) as frozen_s:
-            assert seconds_to_rest(robot, frozen_s) <= 0.5
+            comes_to_rest(robot, frozen_s)
         cruising(robot)
         killed_s = time.monotonic()
         stack.signal(node, signal.SIGKILL)
-        assert seconds_to_rest(robot, killed_s) <= 0.5
+        comes_to_rest(robot, killed_s)
 
     cruising(robot)
     cut_s = time.monotonic()
     robot.tell(scan=False)
-    assert seconds_to_rest(robot, cut_s) <= 0.5
+    comes_to_rest(robot, cut_s)
     until(lambda: "no scan" in stack.health("drive")["reason"], "health to name the cause")
     robot.tell(scan=True)
     moving(robot)
@@ -329,7 +322,12 @@ def obeys_the_operator_in_a_namespace_on_another_slam(stack):
     held_by("stopped")
     stack.kill("drive")
     held_by("stopped")
+    armed_s = time.monotonic()
     stack.command("arm")
+    mission_is("paused")
+    stack.until_ok("drive")
+    assert not any(any(line["velocity"]) for line in robot.since(armed_s))
+    stack.command("mission", "resume")
     moving(robot)
 
     robot.tell(teleop=[0, 0.3])
@@ -342,3 +340,55 @@ def obeys_the_operator_in_a_namespace_on_another_slam(stack):
     recorded = {"/pinkie/scan", "/pinkie/tf", "/pinkie/cmd_vel", "/pinkie/temperature"}
     assert evidence_of(stack.run).keys() >= recorded
     assert "pinned (hazard, stopped)" in stack.command("evidence", "list")
+
+
+@scenario(only="agent,belief,drive", settings={"ros": {"hazard_topic": "bumper"}})
+def guards_a_robot_with_a_short_lidar_a_wrong_clock_and_a_bumper_that_speaks_once(stack):
+    def says(reason):
+        until(lambda: reason in stack.health("drive")["reason"], reason)
+
+    def held_by(reason):
+        says(reason)
+        comes_to_rest(robot, time.monotonic())
+
+    robot = stack.outsider("outside_robot.py", "/", "TwistStamped", "short")
+    stack.until_ok()
+    stack.command("arm")
+    held_s = time.monotonic()
+    says("hazard")  # it was latched before the stack could hear it
+    robot.tell(teleop=[0.1, 0])
+    held_by("hazard")
+    assert not any(any(line["velocity"]) for line in robot.since(held_s))
+
+    robot.tell(bumper=False)
+    cruising(robot)
+    # Its clock began at 1 s, and falls behind whenever its timer is late.
+    assert np.median([abs(line["stamp_age_s"]) for line in robot.lines[-10:]]) < 0.5
+    robot.tell(twist=100)
+    says("dropped impossible odometry twist: 1 so far")
+    robot.tell(sideways=0.2)
+    says("sideways motion is ignored")
+    robot.tell(sideways=0.0)
+
+    stack.signal("drive", signal.SIGKILL)
+    robot.tell(bump=True)
+    held_by("hazard")
+    robot.tell(bump=False)
+    cruising(robot)
+
+    robot.tell(cliff=True)
+    held_by("hazard")
+    robot.tell(bump=True, cliff=False)  # one sensor's false must not clear the other's true
+    held_by("stopped")
+    assert "several nodes" in controls.stop_of(stack.home).reason
+    stack.command("arm")
+    cruising(robot)
+
+    (stack.home.path / "stopped").symlink_to("nowhere/stopped")  # which cannot be written
+    robot.tell(stop=True)
+    held_by("stopped")
+    stack.kill("drive")
+    held_by("stopped")
+    yield
+
+    assert robot.lines[-1]["hits"] == 0

@@ -3,6 +3,7 @@
 import ast
 import re
 from dataclasses import fields
+from importlib.util import find_spec
 
 import pytest
 import typer
@@ -56,13 +57,20 @@ def test_each_setting_benchmark_and_link_on_a_page_exists(page):
         if re.fullmatch(rf"({sections})\.(?!yaml|pgm|png|zip|key|json)[a-z_0-9]+", code):
             assert code in SETTINGS
         for name in re.findall(r"-m benchmarks\.([a-z_]+)", code):
-            assert (ROOT / "benchmarks" / f"{name}.py").exists()
+            assert find_spec(f"benchmarks.{name}")
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], path
+
+
+@each_page
+def test_pip_installs_nothing_where_the_robots_own_python_would_load_it(page):
+    for block in re.split(r"```\w*", page.read_text())[1::2]:
+        if re.search(r"pip install.*--user|PIP_BREAK_SYSTEM_PACKAGES", block):
+            assert re.search(r"\(\s+export PYTHONUSERBASE=[^)]*pip install", block)
 
 
 def test_the_readme_leads_to_every_page():

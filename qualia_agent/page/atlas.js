@@ -7,6 +7,7 @@ import { byId, fill, h } from "./dom.js";
 import { keepFresh } from "./feed.js";
 import { fixed, position } from "./format.js";
 import { watchGestures } from "./gestures.js";
+import { briefRow, openMissions } from "./missions.js";
 import { paint } from "./paint.js";
 import { ask, notify } from "./prompts.js";
 import { state, view } from "./store.js";
@@ -36,6 +37,12 @@ view(canvas, ["map", "camera"], ({ map }) => {
   fill(byId("ruler"), `${Number(rulerM().toPrecision(1))} m`);
   fill(byId("mapped"), map && `${fixed(map.floorM2, 0)} m² mapped`);
   for (const mode of ["fit", "follow"]) byId(mode).ariaPressed = camera.mode === mode;
+});
+
+view(canvas, ["mission", "queue"], () => {
+  const open = openMissions(state);
+  const isInHeader = open.length === 1 && open[0].status === "running";
+  fill(byId("queue"), !isInHeader && open.map(briefRow));
 });
 
 watchGestures(canvas, {

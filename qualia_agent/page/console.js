@@ -4,7 +4,7 @@ import { askAdmin, asAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
 import { keepFresh, takeSwitches } from "./feed.js";
 import { duration, fixed, sentence } from "./format.js";
-import { stopPresses } from "./header.js";
+import { stopPresses, whyStopped } from "./header.js";
 import { missionRow, start } from "./missions.js";
 import { notify } from "./prompts.js";
 import { set, state, view } from "./store.js";
@@ -16,9 +16,10 @@ keepFresh("models", panel, byId("workbench"));
 
 const placeNames = () => Object.keys(state.site?.places ?? {});
 
-function guardWords({ armed, stopped }, { source, drive: { reason } }) {
+function guardWords(switches, { source, drive: { reason } }) {
+  const { armed, stopped } = switches;
   if (source === "player") return ["idle", "No robot", "This is a replay"];
-  if (stopped) return ["bad", "Stopped", "Holds until armed"];
+  if (stopped) return ["bad", "Stopped", whyStopped(switches)];
   if (!armed) return ["warn", "Disarmed", "It will not move"];
   if (["", "stopped", "disarmed"].includes(reason)) return ["good", "Armed", "Guard: all clear"];
   return ["warn", "Armed", `Guard: ${reason}`];
@@ -41,6 +42,7 @@ view(panel, ["pulse", "switches"], ({ pulse, switches }) => {
 /** It is dated, so that on a bad link it cannot undo a STOP that was pressed after it. */
 async function arm() {
   const before = stopPresses;
+  notify(""); // it may say that the robot must be armed
   const { clock_ms: sentMs } = await send("GET", "drive");
   if (stopPresses === before) takeSwitches(await send("POST", `arm?sent_ms=${sentMs}`));
 }
@@ -48,8 +50,8 @@ async function arm() {
 byId("arm").onclick = () => asAdmin(arm);
 byId("disarm").onclick = () => asAdmin(async () => takeSwitches(await send("POST", "disarm")));
 
-view(panel, ["mission"], ({ mission }) => {
-  fill(byId("current"), mission ? missionRow(mission) : h("li.faint", "No mission yet"));
+view(panel, ["mission", "queue"], ({ mission, queue = [] }) => {
+  fill(byId("current"), mission ? [mission, ...queue].map(missionRow) : h("li.faint", "No mission yet"));
 });
 
 view(panel, ["site"], () => {

@@ -94,8 +94,9 @@ function takePulse(pulse) {
   replace("pulse", pulse);
   replace("history", [...state.history, pulse].slice(-HISTORY));
   set("mission", pulse.mission);
-  const { armed, stopped } = pulse.drive;
-  if (performance.now() - switchedAt > POLL_MS) set("switches", { armed, stopped });
+  set("queue", pulse.queue);
+  const { armed, stopped, stop_reason, stopped_at } = pulse.drive;
+  if (performance.now() - switchedAt > POLL_MS) set("switches", { armed, stopped, stop_reason, stopped_at });
 }
 
 function takeScene(scene) {

@@ -3,8 +3,9 @@
 import { call, pause } from "./api.js";
 import { byId, fill, h } from "./dom.js";
 import { takeSwitches } from "./feed.js";
-import { duration, sentence } from "./format.js";
+import { duration, moment, sentence } from "./format.js";
 import { isOpen, titleOf } from "./missions.js";
+import { notify } from "./prompts.js";
 import { set, state, view } from "./store.js";
 import { letGo } from "./wheel.js";
 
@@ -18,7 +19,9 @@ async function stop() {
   letGo();
   for (const mine = ++stopPresses; mine === stopPresses; await pause(500)) {
     try {
-      takeSwitches(await call("POST", "stop", { patienceMs: 2000 }));
+      const { warning, ...switches } = await call("POST", "stop", { patienceMs: 2000 });
+      takeSwitches(switches);
+      if (warning) notify(warning, "warn");
       return set("isStopLate", false);
     } catch {
       if (mine === stopPresses) set("isStopLate", true);
@@ -34,11 +37,14 @@ addEventListener("keydown", ({ key, target, repeat, ctrlKey, metaKey }) => {
   if (key?.toLowerCase() === "x" && !(isTyping || repeat || ctrlKey || metaKey)) stop();
 });
 
+export const whyStopped = ({ stop_reason: reason, stopped_at: at }) =>
+  `${moment(Date.parse(at) * 1e6)} · ${sentence(reason)}`;
+
 function summary({ link, pulse, switches, mission }) {
   if (!pulse) return ["idle", link === "locked" ? "Locked" : "Connecting"];
   const { reason, teleop } = pulse.drive;
   const holding = !["", "stopped", "disarmed"].includes(reason) && sentence(reason);
-  if (switches?.stopped) return ["bad", "Stopped", "Arm it to move again"];
+  if (switches?.stopped) return ["bad", "Stopped", whyStopped(switches)];
   if (pulse.source === "player") return ["good", "Replaying a log"];
   if (!switches?.armed) return ["warn", "Disarmed", "Arm it to move"];
   if (teleop) return ["good", "Driven by hand", holding];
@@ -47,10 +53,11 @@ function summary({ link, pulse, switches, mission }) {
   return ["good", DOINGS[mission.kind], holding || (mission.kind === "goto" && titleOf(mission))];
 }
 
-view(document.body, ["link", "pulse", "switches", "mission", "staleS"], ({ pulse, staleS }) => {
+view(document.body, ["link", "pulse", "switches", "mission", "queue", "staleS"], ({ pulse, queue, staleS }) => {
   const [tone, doing, detail] = summary(state);
   const strong = h(`strong.dot.${staleS == null ? tone : "idle"}`, doing);
-  fill(byId("status"), strong, detail && h("span.faint", detail));
+  const notes = [queue?.length > 0 && !state.switches?.stopped && `+${queue.length} queued`, detail].filter(Boolean).join(" · ");
+  fill(byId("status"), strong, notes && h("span.faint", notes));
   byId("source").hidden = !pulse;
   fill(byId("source"), SOURCES[pulse?.source]);
 });

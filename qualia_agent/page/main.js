@@ -1,6 +1,7 @@
 // Each part sets itself up as it is imported.
 
 import "./access.js";
+import "./double-press.js";
 import "./header.js";
 import "./tabs.js";
 import "./atlas.js";

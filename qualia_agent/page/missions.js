@@ -4,7 +4,6 @@ import { asAdmin, send } from "./commands.js";
 import { h } from "./dom.js";
 import { duration, position, sentence } from "./format.js";
 import { notify } from "./prompts.js";
-import { state } from "./store.js";
 import { action, titled } from "./widgets.js";
 
 const TONES = { running: "good", paused: "warn", failed: "bad", completed: "good" };
@@ -17,18 +16,35 @@ export function titleOf({ kind, order }) {
   return kind === "explore" ? "Explore" : "Return home";
 }
 
+/** The mission that has the robot, and those behind it. */
+export const openMissions = ({ mission, queue = [] }) => [mission, ...queue].filter(isOpen);
+
+/** The broker takes a repeat as the same order, and lets a goto replace the last one clicked. */
 export async function start(order) {
-  const mission = await send("POST", "missions", order);
-  const { armed, stopped } = state.switches ?? {};
-  const obstacle = mission.reason || ((stopped || !armed) && "waiting for the robot to be armed");
+  const mission = await send("POST", "missions?interactive=true", order);
+  const { status, reason } = mission;
+  if (status === "failed") throw new Error(reason);
+  const open = status === "queued" && !reason ? await send("GET", "missions") : [];
+  const ahead = open.filter((each) => isOpen(each) && !each.stopping && each.id !== mission.id);
+  const obstacle = reason || (ahead.length > 0 && `queued behind “${titleOf(ahead[0])}”`);
   notify(titleOf(mission) + (obstacle ? `: ${obstacle}` : ""), obstacle ? "warn" : "");
-  return mission;
+}
+
+const control = (id, verb) =>
+  action(sentence(verb), () => {
+    notify(""); // what was said of the queue is about to be out of date
+    asAdmin(() => send("POST", `missions/${id}/${verb}`));
+  });
+
+export function briefRow(mission) {
+  const { id, status, stopping } = mission;
+  const tag = h(`span.tag.${TONES[status] ?? "idle"}`, stopping ? "stopping" : status);
+  return h("li.row", { "data-key": id }, h("bdi.grow", titleOf(mission)), tag, !stopping && control(id, "cancel"));
 }
 
 export function missionRow(mission) {
   const { id, status, stopping, reason, progress, elapsed_s: elapsedS } = mission;
   const tone = TONES[status] ?? "idle";
-  const control = (verb) => action(sentence(verb), () => asAdmin(() => send("POST", `missions/${id}/${verb}`)));
   const hasEnd = mission.kind !== "explore"; // nobody knows how much of a building is left
   const figures = (hasEnd ? `${Math.round(100 * progress)}% · ` : "") + duration(elapsedS);
   const isLive = isOpen(mission) && !stopping;
@@ -42,7 +58,7 @@ export function missionRow(mission) {
     ),
     isLive && [
       hasEnd && h(`progress.${tone}`, { value: progress.toFixed(2), "aria-label": "Progress" }),
-      h("div.row", h("small.grow", figures), control(status === "paused" ? "resume" : "pause"), control("cancel")),
+      h("div.row", h("small.grow", figures), control(id, status === "paused" ? "resume" : "pause"), control(id, "cancel")),
     ],
   );
 }

@@ -12,7 +12,7 @@ let fading = 0;
 export function notify(text, tone = "") {
   Object.assign(byId("notice"), { textContent: sentence(text), className: tone });
   clearTimeout(fading);
-  fading = setTimeout(() => fill(byId("notice")), NOTICE_MS);
+  fading = setTimeout(() => fill(byId("notice")), tone ? 2 * NOTICE_MS : NOTICE_MS);
 }
 
 /** `act` gets the fields' values. If it throws, the question stays open and shows why. */

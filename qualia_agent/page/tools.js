@@ -3,17 +3,15 @@
 import { toMap, toScreen } from "./camera.js";
 import { askAdmin, asAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
-import { position } from "./format.js";
-import { isOpen, start } from "./missions.js";
-import { dismiss, isAsking } from "./prompts.js";
+import { position, sentence } from "./format.js";
+import { start } from "./missions.js";
+import { ask, dismiss, isAsking, notify } from "./prompts.js";
 import { set, state, view } from "./store.js";
 import { action } from "./widgets.js";
 
 const NEAR_PX = 12;
 const NAME = { name: { label: "Name", maxlength: 64 } };
 const PRESS = matchMedia("(pointer: coarse)").matches ? "Tap" : "Click";
-
-let lastGoal = Promise.resolve(null);
 
 export const sitePath = (kind, name) => `site/${kind}/${encodeURIComponent(name)}`;
 
@@ -33,25 +31,31 @@ export function useTool(pixel) {
   else set("draft", [...state.draft, [x, y]]);
 }
 
-/** As in RViz, a goal replaces the one clicked before it. */
 async function go(spot) {
   // Otherwise a stray click would lie in wait for whoever next arms the robot.
   if (!state.switches?.armed || state.switches.stopped) throw new Error("arm the robot first");
-  const before = lastGoal;
-  const started = start({ kind: "goto", ...spot });
-  lastGoal = started.catch(() => before);
-  await started;
-  const replaced = await before;
-  if (!replaced) return;
-  const now = (await send("GET", "missions")).find(({ id }) => id === replaced.id);
-  if (isOpen(now) && !now.stopping) await send("POST", `missions/${now.id}/cancel`);
+  await start({ kind: "goto", ...spot });
 }
 
 async function put(kind, name, body) {
+  const { warnings, ...site } = await send("PUT", sitePath(kind, name), body);
+  set("site", site);
+  choose("go");
+  if (warnings) notify(warnings.map(sentence).join(". "), "warn");
+}
+
+/** Asks first if the name is in use, as it may be since this page last looked. */
+async function add(kind, name, body) {
   // An address cannot carry these, so the agent would never get to say why.
   if (/^\.*$|\//.test(name)) throw new Error("a name needs more than dots, and takes no slash");
-  set("site", await send("PUT", sitePath(kind, name), body));
-  choose("go");
+  if (!Object.hasOwn((await send("GET", "site"))[kind], name)) return put(kind, name, body);
+  const isZone = kind === "zones";
+  ask({
+    title: isZone ? `Replace the zone “${name}”?` : `Move the place “${name}”?`,
+    text: isZone && "The robot will be free to drive where the old one is.",
+    verb: isZone ? "Replace" : "Move",
+    act: () => put(kind, name, body),
+  });
 }
 
 function namePlace(spot) {
@@ -61,7 +65,7 @@ function namePlace(spot) {
     text: spot.x === undefined ? "Where the robot stands." : `At ${position(spot)}.`,
     fields: NAME,
     verb: "Add place",
-    act: ({ name }) => put("places", name, spot),
+    act: ({ name }) => add("places", name, spot),
     onClose: () => set("draft", []),
   });
 }
@@ -72,7 +76,7 @@ function nameZone() {
     text: "The robot will plan round it, and the guard will treat it as a wall.",
     fields: NAME,
     verb: "Add zone",
-    act: ({ name }) => put("zones", name, { polygon: state.draft }),
+    act: ({ name }) => add("zones", name, { polygon: state.draft }),
   });
 }
 

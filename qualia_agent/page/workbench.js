@@ -16,9 +16,13 @@ const dial = byId("dial"); // in octaves, so that 1 is in the middle of 0.25 to 
 
 for (const path of ["missions", "evidence", "dial", "maps"]) keepFresh(path, panel);
 
-view(panel, ["missions", "mission"], ({ missions = [], mission }) => {
-  // The pulse has the freshest word on the mission that has the robot.
-  const all = missions.map((each) => (each.id === mission?.id && isOpen(each) ? mission : each));
+view(panel, ["missions", "mission", "queue"], ({ missions = [], mission, queue = [] }) => {
+  // The pulse has the freshest word on the open missions.
+  const known = new Map(missions.map((each) => [each.id, each]));
+  for (const each of mission ? [mission, ...queue] : []) {
+    if (!known.has(each.id) || isOpen(known.get(each.id))) known.set(each.id, each);
+  }
+  const all = [...known.values()];
   const ended = all.filter((each) => !isOpen(each)).reverse().map(missionRow);
   const rows = [...all.filter(isOpen).map(missionRow), ...ended.slice(0, RECENT)];
   const earlier = folded(`${ended.length - RECENT} earlier`, ended.slice(RECENT));

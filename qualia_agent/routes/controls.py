@@ -10,7 +10,7 @@ from qualia_agent.access import ADMIN, READ, allows
 from qualia_agent.bodies import body_of, takes
 from qualia_agent.pulse import switches_of
 from qualia_agent.refusals import CONFLICT, RefusedError
-from qualia_agent.views import Switches
+from qualia_agent.views import Switched
 from qualia_agent.wheel import DriveCommand, Wheel, clock_ms
 from qualia_core import controls
 from qualia_core.home import SCOPES, Scope
@@ -32,7 +32,7 @@ class Dial(Strict):
 
 def control_routes(run: Run, wheel: Wheel) -> APIRouter:
     router = APIRouter(tags=["controls"])
-    stopped_ms = -math.inf
+    switchboard, stopped_ms = controls.Switchboard(run), -math.inf
 
     def need_a_robot() -> None:
         if run.source == "player":
@@ -43,28 +43,31 @@ def control_routes(run: Run, wheel: Wheel) -> APIRouter:
         """The widest scope that this request has."""
         return Access(scope=next(scope for scope in reversed(SCOPES) if allows(request, scope)))
 
-    @router.post("/stop", dependencies=READ)
-    async def stop() -> Switches:
+    def switched(warning: str = "") -> Switched:
+        return Switched(**dict(switches_of(switchboard)), warning=warning or None)
+
+    @router.post("/stop", dependencies=READ, response_model_exclude_none=True)
+    async def stop() -> Switched:
         """Holds until the robot is armed again."""
         nonlocal stopped_ms
         stopped_ms = clock_ms()
+        switchboard.latch_stop()
         # Not in the routes' own pool of threads, which may all be waiting for a dead broker.
-        await asyncio.to_thread(controls.stop, run.home)
-        return switches_of(run)
+        return switched(await asyncio.to_thread(switchboard.store_stop_or_warn))
 
-    @router.post("/arm", dependencies=ADMIN)
-    async def arm(sent_ms: float | None = None) -> Switches:
+    @router.post("/arm", dependencies=ADMIN, response_model_exclude_none=True)
+    async def arm(sent_ms: float | None = None) -> Switched:
         """Also releases the stop, unless one came after `sent_ms`, a time from `GET /drive`."""
         need_a_robot()
         if sent_ms is not None and sent_ms < stopped_ms:
             raise RefusedError(CONFLICT, "a stop has overtaken this, so the robot stays stopped")
-        controls.arm(run)  # at once, so that it cannot overtake a later stop
-        return switches_of(run)
+        switchboard.arm()  # at once, so that it cannot overtake a later stop
+        return switched()
 
-    @router.post("/disarm", dependencies=ADMIN)
-    async def disarm() -> Switches:
-        controls.disarm(run)
-        return switches_of(run)
+    @router.post("/disarm", dependencies=ADMIN, response_model_exclude_none=True)
+    async def disarm() -> Switched:
+        switchboard.disarm()
+        return switched()
 
     @router.get("/drive", dependencies=READ)
     async def get_drive_clock() -> Clock:

@@ -18,12 +18,16 @@ from qualia_core.site import Name, Site
 LISTED = 200
 
 
+class SiteWithWarnings(Site):
+    warnings: list[str]
+
+
 class BrokerLine(Protocol):
     """Each call blocks for the broker's answer, and raises its refusal."""
 
-    def submit(self, order: Order, key: str) -> Mission: ...
+    def submit(self, order: Order, key: str, *, interactive: bool) -> Mission: ...
     def control(self, mission_id: str, action: str) -> Mission: ...
-    def edit(self, kind: str, name: str, json: str) -> None: ...
+    def edit(self, kind: str, name: str, json: str) -> list[str]: ...
 
 
 def mission_routes(run: Run, broker: BrokerLine) -> APIRouter:
@@ -33,9 +37,14 @@ def mission_routes(run: Run, broker: BrokerLine) -> APIRouter:
         return closing(MissionBook(run.home.missions, run.id))
 
     @router.post("/missions", status_code=202, dependencies=ADMIN, openapi_extra=takes(Order))
-    async def submit_mission(request: Request, idempotency_key: IdempotencyKey = "") -> Mission:
+    async def submit_mission(
+        request: Request, idempotency_key: IdempotencyKey = "", interactive: bool = False
+    ) -> Mission:
+        """With `interactive`, a repeat adds nothing, and a goto replaces the last such goto."""
         order = await body_of(request, Order)
-        return await run_in_threadpool(broker.submit, order, idempotency_key)
+        return await run_in_threadpool(
+            broker.submit, order, idempotency_key, interactive=interactive
+        )
 
     @router.get("/missions", dependencies=READ)
     def list_missions() -> list[Mission]:
@@ -55,17 +64,22 @@ def mission_routes(run: Run, broker: BrokerLine) -> APIRouter:
     def get_site() -> Site:
         return Site.load(run.site_path).released()
 
+    def edited(warnings: list[str]) -> Site:
+        return SiteWithWarnings(**dict(get_site()), warnings=warnings) if warnings else get_site()
+
     @router.put("/site/{kind}/{name}", dependencies=ADMIN, openapi_extra=takes(PlaceBody, ZoneBody))
     async def set_place_or_zone(
         kind: Literal["places", "zones"], name: Name, request: Request
-    ) -> Site:
+    ) -> Site | SiteWithWarnings:
         body = await body_of(request, PlaceBody if kind == "places" else ZoneBody)
-        await run_in_threadpool(broker.edit, kind, name, body.model_dump_json())
-        return get_site()
+        warnings = await run_in_threadpool(broker.edit, kind, name, body.model_dump_json())
+        return edited(warnings)
 
     @router.delete("/site/{kind}/{name}", dependencies=ADMIN)
-    def remove_place_or_zone(kind: Literal["places", "zones"], name: Name) -> Site:
-        broker.edit(kind, name, "")
-        return get_site()
+    def remove_place_or_zone(
+        kind: Literal["places", "zones"], name: Name
+    ) -> Site | SiteWithWarnings:
+        warnings = broker.edit(kind, name, "")
+        return edited(warnings)
 
     return router

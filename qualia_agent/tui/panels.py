@@ -62,7 +62,8 @@ def robot(state: State, width: int, _height: int) -> list[Text]:
     first = _text(("Drive    ", "bold")) + _drive(pulse.drive)
     if state.trouble:
         first = _text(("Agent    ", "bold"), (f"{state.trouble}; trying again", WARY))
-    return [first, _text(("Mission  ", "bold")) + _mission(pulse.mission, width - 9)]
+    queued = (f"+{len(pulse.queue)} queued  " if pulse.queue else "", WARY)
+    return [first, _text(("Mission  ", "bold"), queued) + _mission(pulse.mission, width - 9)]
 
 
 def belief(state: State, width: int, _height: int) -> list[Text]:
@@ -143,7 +144,9 @@ def sparkline(values: Sequence[float | None], width: int) -> str:
 
 def _drive(drive: Drive) -> Text:
     if drive.stopped:
-        line = _text((" STOPPED ", ALARM), ("  until `qualia arm`", QUIET))
+        since = f" {drive.stopped_at.astimezone():%b %d %H:%M:%S}" if drive.stopped_at else ""
+        why = (f"{since}  {drive.stop_reason or ''}", TEXT)
+        line = _text((" STOPPED ", ALARM), why, ("  until `qualia arm`", QUIET))
     elif not drive.armed:
         line = _text(("disarmed", WARY), ("  until `qualia arm`", QUIET))
     else:

@@ -7,10 +7,12 @@ from qualia_cli.doctor.findings import CLOCKS, Finding
 from qualia_cli.doctor.heard import Arrival, Heard
 from qualia_core.deskew import Deskewer
 from qualia_core.geometry import NS_PER_S
+from qualia_core.latency import MAX_ASSUMED_DELAY_S
 from qualia_core.settings import Settings
 
 APART_S = 0.3  # of scan and odometry: at 1 rad/s, this pairs a scan with a heading 17° off
-ADRIFT_S = 1.0  # of either from our own, which allows for a slow network
+ADRIFT_S = MAX_ASSUMED_DELAY_S  # of either from our own: the guard allows for no more
+SLOWING_S = 0.3
 _SYNCHRONISE = "run chrony on each of the robot's computers, with one as the others' server"
 
 
@@ -31,6 +33,11 @@ def judge_clocks(heard: Heard, settings: Settings) -> Finding:
     if max(leads_s.values()) - min(leads_s.values()) > APART_S:
         return CLOCKS.failed(
             summary, f"{_SYNCHRONISE}. If the lidar's driver misdates, set lidar.stamp_offset_s"
+        )
+    if (delay_s := max(map(abs, leads_s.values()))) > SLOWING_S:
+        return CLOCKS.warning(
+            f"{summary}. The guard takes that for a delay, and leaves {delay_s:.1f} s more to stop",
+            f"if it is no delay, {_SYNCHRONISE}",
         )
     return CLOCKS.ok(summary)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption, HomeOption, JsonOption, tell
+from qualia_cli.options import ConfigOption, HomeOption, JsonOption, RobotOption, tell
 from qualia_core.text import printable
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def doctor(
         bool, typer.Option("--turn", help="Also compare odometry with the scans, as you turn it.")
     ] = False,
     home: HomeOption = None,
+    robot: RobotOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -36,7 +37,8 @@ def doctor(
     from qualia_cli.doctor.examination import examine
     from qualia_core.home import Home
 
-    findings = examine(Home.find(home), config, turn=turn, say=tell)
+    found = Home.running(home) or Home.for_run(home, simulated=False)
+    findings = examine(found, robot, config, turn=turn, say=tell)
     passed = all(finding.status != "failed" for finding in findings)
     if as_json:
         report = {"passed": passed, "findings": [finding.model_dump() for finding in findings]}

@@ -21,7 +21,15 @@ from qualia_core.settings import load_settings
 from qualia_ros.interfaces import ros_environment
 
 START_S, COMPILE_S = 30.0, 600.0
-_DDS_VARIABLES = ("ROS_", "RMW_", "FASTDDS_", "FASTRTPS_", "CYCLONEDDS_", "ZENOH_")
+_DDS_VARIABLES = (
+    "ROS_",
+    "RMW_",
+    "FASTDDS_",
+    "FASTRTPS_",
+    "CYCLONEDDS_",
+    "ZENOH_",
+    "SKIP_DEFAULT_XML",
+)
 
 
 class _UnheardError(Exception):
@@ -30,14 +38,14 @@ class _UnheardError(Exception):
 
 
 def examine(
-    home: Home, config: Path | None, *, turn: bool, say: Callable[[str], None]
+    home: Home, robot: str | None, config: Path | None, *, turn: bool, say: Callable[[str], None]
 ) -> list[Finding]:
     run = Run.live(home) if home.path.is_dir() and home.live_run_id() else None
-    if run and not config:
+    if run and not (config or robot):
         settings = run.settings
     else:
         simulated = run is not None and run.source != "robot"
-        settings = load_settings(config, {"ros.use_sim_time": simulated or None})
+        settings = load_settings(config, {"ros.use_sim_time": simulated or None}, robot)
     shm = judge_shm(running=run is not None)
     findings = [shm, judge_disk(home, settings.evidence), judge_model(home)]
     try:

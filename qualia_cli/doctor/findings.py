@@ -37,8 +37,8 @@ class Check:
         return Finding(check=self.name, status="failed", summary=summary, fix=fix)
 
 
-ROS, SCAN, ODOMETRY, TF, CLOCKS, TURN, BASE, WRITERS = ROBOT_CHECKS = tuple(
-    map(Check, ("ros", "scan", "odometry", "tf", "clocks", "turn", "cmd_vel", "writers"))
+ROS, SCAN, ODOMETRY, TF, CLOCKS, TURN, BASE, WRITERS, HAZARD = ROBOT_CHECKS = tuple(
+    map(Check, ("ros", "scan", "odometry", "tf", "clocks", "turn", "cmd_vel", "writers", "hazard"))
 )
 SHM, DISK, MODEL, NODES = map(Check, ("shm", "disk", "model", "nodes"))
 CHECKS = (*ROBOT_CHECKS, SHM, DISK, MODEL, NODES)

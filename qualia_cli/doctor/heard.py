@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from qualia_core.localization import OdomFrames
 from qualia_core.readings import Odometry, RawScan
 from qualia_core.settings.stack import Ros
 from qualia_core.transforms import TransformTree
@@ -46,6 +47,9 @@ class Heard:
     scans: list[Arrival[RawScan]] = field(default_factory=list)
     odometry: list[Arrival[Odometry]] = field(default_factory=list)
     tree: TransformTree = field(default_factory=TransformTree)
+    impossible: set[str] = field(default_factory=set)
+    """The transforms that the stack would drop."""
+    frames: OdomFrames = field(default_factory=lambda: OdomFrames("map"))
     clock_ns: int | None = None
     until_ns: int = 0
     """When the listening ended, on the steady clock."""

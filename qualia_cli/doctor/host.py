@@ -9,6 +9,7 @@ from pathlib import Path
 
 from qualia_braid.arena import ARENA_SIZE
 from qualia_cli.doctor.findings import DISK, MODEL, NODES, SHM, Finding
+from qualia_core.controls import Stop, stop_of
 from qualia_core.errors import QualiaError
 from qualia_core.home import Home
 from qualia_core.run import Run
@@ -102,17 +103,17 @@ def judge_nodes(run: Run | None, reports: Mapping[str, NodeHealth] | None) -> li
             fix = f"if it is not just starting, `kill -9 {pid}`, and the launcher restarts it"
             findings.append(NODES.failed(f"{node} is silent", fix))
         elif health.status != "ok":
-            findings.append(_unwell(node, health))
+            findings.append(_unwell(node, health, stop_of(run.home)))
     if not findings and reports is None:
         return [NODES.skipped(f"all {len(members)} are running, but could not be heard")]
     return findings or [NODES.ok(f"all {len(members)} are ok")]
 
 
-def _unwell(node: str, health: NodeHealth) -> Finding:
+def _unwell(node: str, health: NodeHealth, stopped: Stop | None) -> Finding:
     summary = f"{node} is {health.status}: {health.reason}"
     if health.status != "degraded":
         fix = f"mend any finding above; if this stays, `kill -9 {health.pid}` has it restarted"
         return NODES.failed(summary, fix)
-    if health.reason == "stopped":
-        return NODES.warning(summary, "`qualia arm` releases the stop")
+    if stopped and node == "drive":
+        return NODES.warning(f"{summary} ({stopped})", "`qualia arm` releases the stop")
     return NODES.warning(summary, "mend any finding above, or see docs/troubleshooting.md")

@@ -4,27 +4,33 @@ Reads `scan`, `odom`, tf, `/clock`, `diagnostics` and the graph. Publishes on no
 topics. Prints its findings as JSON.
 """
 
+import math
 import os
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TextIO
 
 import rclpy
 from pydantic import TypeAdapter, ValidationError
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from rclpy.signals import SignalHandlerOptions
 
 from qualia_cli.doctor.findings import ODOMETRY, SCAN, TF, TURN, Finding
 from qualia_cli.doctor.heard import Arrival, End, Heard, Sensed, full_name
+from qualia_cli.doctor.sensors import judge_tf
 from qualia_cli.doctor.visit import LONGEST_S, SHORTEST_S, TURN_S, Visit
+from qualia_core.localization import OdomFrames
 from qualia_core.logs.messages import odometry_from, scan_from, transforms_from
+from qualia_core.plausibility import is_possible
 from qualia_core.readings import Reading, Transform
 from qualia_core.settings.stack import Ros
 from qualia_ros import convert, topics
+from qualia_ros.context import ros_context
 from qualia_ros.topics import Delivery, Topic, interface
 
 NAME = "qualia_doctor"
@@ -32,7 +38,7 @@ NAME = "qualia_doctor"
 
 class Probe:
     def __init__(self, ros: Ros) -> None:
-        self.heard = Heard()
+        self.heard = Heard(frames=OdomFrames(ros.map_frame))
         self.edges: dict[str, Transform] = {}
         self.on_reading: Callable[[Reading], None] = lambda _: None
         self._settings = ros
@@ -41,9 +47,7 @@ class Probe:
         self._executor.add_node(self._ros)
         heard = self.heard
         self._follow(topics.SCAN, lambda m: self._see(heard.scans, scan_from(m)), ros.scan_topic)
-        self._follow(
-            topics.ODOM, lambda m: self._see(heard.odometry, odometry_from(m)), ros.odom_topic
-        )
+        self._follow(topics.ODOM, self._see_odometry, ros.odom_topic)
         self._follow(topics.TF, lambda m: self._see_tf(m, static=False))
         self._follow(topics.TF_STATIC, lambda m: self._see_tf(m, static=True))
         self._follow(topics.CLOCK, self._see_clock)
@@ -88,9 +92,18 @@ class Probe:
         arrivals.append(Arrival(reading, time.monotonic_ns(), time.time_ns(), self.heard.clock_ns))
         self.on_reading(reading)
 
+    def _see_odometry(self, message: Any) -> None:
+        self._see(self.heard.odometry, odometry := odometry_from(message))
+        if math.isfinite(sum(odometry.pose)):
+            self.heard.frames.on_odometry(odometry)
+
     def _see_tf(self, message: Any, static: bool) -> None:
         for edge in transforms_from(message, static):
+            if not is_possible(edge):
+                self.heard.impossible.add(f"{edge.frame} → {edge.child_frame}")
+                continue
             self.heard.tree.add(edge)
+            self.heard.frames.on_transform(edge)
             self.edges[edge.child_frame] = edge
 
     def _see_clock(self, message: Any) -> None:
@@ -117,6 +130,9 @@ def examine(visit: Visit, prompt: TextIO) -> list[Finding]:
         turn = TURN.skipped("it needs the scan, odometry and tf")
     else:
         turn = _watch_a_turn(probe, visit, prompt)
+        if probe.heard.frames.differ:  # two stories that began alike part once the robot moves
+            findings = [finding for finding in findings if finding.check != TF.name]
+            findings.append(judge_tf(probe.survey(), visit.settings))
     return [*findings, turn]
 
 
@@ -146,14 +162,8 @@ def main(prompt_fd: str) -> None:
     visit = Visit.model_validate_json(sys.stdin.read())
     with os.fdopen(os.dup(1), "wb") as answer, os.fdopen(int(prompt_fd), "w") as prompt:
         os.dup2(2, 1)  # DDS logs on stdout
-        rclpy.init(
-            args=["--ros-args", "--disable-external-lib-logs"],
-            signal_handler_options=SignalHandlerOptions.NO,
-        )
-        try:
+        with tempfile.TemporaryDirectory() as folder, ros_context(Path(folder)):
             answer.write(TypeAdapter(list[Finding]).dump_json(examine(visit, prompt)))
-        finally:
-            rclpy.shutdown()
 
 
 if __name__ == "__main__":

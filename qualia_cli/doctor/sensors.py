@@ -1,22 +1,26 @@
 """Judges the scan, the odometry, and the transform that joins them."""
 
+import math
 import shlex
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from qualia_cli.doctor.beams import judge_misses
 from qualia_cli.doctor.findings import ODOMETRY, SCAN, TF, Check, Finding
 from qualia_cli.doctor.heard import Arrival, Heard, full_name
 from qualia_core.cleaning import ScanCleaner
 from qualia_core.geometry import NS_PER_S
+from qualia_core.latency import LONGEST_PERIOD_S, MAX_GROWTH_S, Latency
+from qualia_core.plausibility import Screen
 from qualia_core.settings import Settings
 from qualia_core.transforms import Mount
 from qualia_ros import topics
-from qualia_runners.drive.guard import STALE_NS
 
-SLOWEST_HZ = NS_PER_S / STALE_NS
+SLOWEST_HZ = 1 / LONGEST_PERIOD_S
 CEASED_S = 2.0
+GAPS = 3  # fewer may be the doctor's own start
 
 
 def judge_scan(heard: Heard, settings: Settings) -> Finding:
@@ -26,13 +30,18 @@ def judge_scan(heard: Heard, settings: Settings) -> Finding:
     raw, cleaner = heard.scans[-1].reading, ScanCleaner(settings)
     if fault := cleaner.fault(raw, Mount()):
         return SCAN.failed(f"the scans on {name} have {fault}", "check the lidar driver's settings")
-    ranges = raw.ranges
-    if not ((ranges > max(raw.range_min_m, 0)) & (ranges < (raw.range_max_m or np.inf))).any():
-        return SCAN.failed(
-            f"none of the {len(ranges)} beams on {name} hits anything",
-            "uncover the lidar, see that it spins, and stand the robot within range of a wall",
-        )
-    return _flow(SCAN, heard, name, heard.scans, f"{len(ranges)} beams", settings)
+    flow = _flow(SCAN, heard, name, heard.scans, f"{len(raw.ranges)} beams", settings)
+    mount = heard.tree.mount(_base_frame(heard), raw.frame)
+    if mount is None or cleaner.fault(raw, mount):  # which is the tf check's to report
+        mount = Mount()
+    misses = judge_misses(heard, settings, name, mount)
+    return misses if misses and flow.status != "failed" else flow
+
+
+def _base_frame(heard: Heard) -> str:
+    if heard.odometry:
+        return heard.odometry[-1].reading.child_frame
+    return heard.tree.base_above(heard.scans[-1].reading.frame) or "base_link"
 
 
 def judge_odometry(heard: Heard, settings: Settings) -> Finding:
@@ -45,6 +54,15 @@ def judge_odometry(heard: Heard, settings: Settings) -> Finding:
             f"the pose on {name} is not a number",
             "check the wheel radius and separation in the base's driver, and restart it",
         )
+    screen = Screen()
+    for arrival in heard.odometry:
+        screen.odometry(arrival.reading)
+    if (dropped := screen.dropped.total()) > len(heard.odometry) / 2:
+        return ODOMETRY.failed(
+            f"{dropped} of {len(heard.odometry)} messages on {name} hold an impossible "
+            + " or ".join(sorted(screen.dropped)),
+            "have the base's driver send metres, radians and seconds",
+        )
     frames = f"{last.frame} → {last.child_frame}"
     return _flow(ODOMETRY, heard, name, heard.odometry, frames, settings)
 
@@ -52,10 +70,7 @@ def judge_odometry(heard: Heard, settings: Settings) -> Finding:
 def judge_tf(heard: Heard, settings: Settings) -> Finding:
     if not heard.scans:
         return TF.skipped("no scan names the lidar's frame")
-    raw = heard.scans[-1].reading
-    base = heard.tree.base_above(raw.frame) or "base_link"
-    if heard.odometry:
-        base = heard.odometry[-1].reading.child_frame
+    raw, base = heard.scans[-1].reading, _base_frame(heard)
     if not raw.frame:
         return TF.failed("the scans name no frame", "set frame_id in the lidar's driver")
     if (mount := heard.tree.mount(base, raw.frame)) is None:
@@ -66,9 +81,22 @@ def judge_tf(heard: Heard, settings: Settings) -> Finding:
     if not cleaner.fault(raw, Mount()) and (tilt := cleaner.fault(raw, mount)):
         return TF.failed(
             f"by {base} → {raw.frame}, {tilt}",
-            "correct that transform's roll and pitch, which are in radians",
+            "correct that transform, which is in metres and radians",
         )
+    if heard.frames.differ:
+        return _two_odometries(heard, settings)
     return TF.ok(f"{base} → {raw.frame}: {mount}")
+
+
+def _two_odometries(heard: Heard, settings: Settings) -> Finding:
+    name, (x, y, yaw) = full_name(settings.ros, settings.ros.odom_topic), heard.frames.gap
+    others = {end.topic for end in heard.publishers if end.type_name == topics.ODOM.type_name}
+    return TF.warning(
+        f"{heard.frames.problem}, by {math.hypot(x, y):.2f} m and {abs(math.degrees(yaw)):.0f}°. "
+        f"The stack allows for that, but steers by {name}",
+        "if an EKF publishes that transform, set ros.odom_topic to its output: "
+        + (" or ".join(sorted(others - {name})) or "robot_localization's is odometry/filtered"),
+    )
 
 
 def _silence(
@@ -117,12 +145,38 @@ def _flow(
     if rate_hz < SLOWEST_HZ:
         return check.failed(
             summary,
-            f"raise the driver's rate to 5 Hz or more: the guard stops the robot after "
-            f"{STALE_NS / NS_PER_S:g} s without a message",
+            f"raise the driver's rate to 5 Hz or more: the guard needs at least {SLOWEST_HZ:g} Hz",
         )
+    if late := _judge_timing(check, name, arrivals, settings.ros.use_sim_time):
+        return late
     if len({end.node for end in writers}) > 1:
         return check.warning(summary, "leave one publisher on this topic, and remap the others")
     return check.ok(summary)
+
+
+def _judge_timing(
+    check: Check, name: str, arrivals: Sequence[Arrival[Any]], simulated: bool
+) -> Finding | None:
+    """By the guard's own measure. Our own stall delays some messages, but not the whole tail."""
+    latency, growths_s = Latency(shared_clock=simulated), []
+    for arrival in arrivals:
+        stamp_ns = arrival.reading.stamp_ns
+        now_ns = (arrival.clock_ns or stamp_ns) if simulated else arrival.steady_ns
+        latency.add(stamp_ns, now_ns, now_ns if simulated else arrival.unix_ns)
+        growths_s.append(latency.growth_s)
+    fix = "use a cable or a better link, and take load off the driver's computer"
+    if (growth_s := min(growths_s[-len(growths_s) // 4 :])) > MAX_GROWTH_S:
+        return check.failed(
+            f"{name} has fallen {growth_s:.1f} s behind, and the guard halts at {MAX_GROWTH_S:g}",
+            fix,
+        )
+    steps_s = np.diff([arrival.reading.stamp_ns for arrival in arrivals]) / NS_PER_S
+    if (gaps := np.count_nonzero(steps_s > latency.timeout_s)) >= GAPS:
+        return check.warning(
+            f"{name} had {gaps} gaps of over {latency.timeout_s:.2f} s. Each halts the robot",
+            fix,
+        )
+    return None
 
 
 def _rate_hz(arrivals: Sequence[Arrival[Any]], simulated: bool) -> float:
@@ -140,6 +194,8 @@ def _tf_fix(heard: Heard, settings: Settings, base: str, lidar: str) -> str:
             return f"{end.node} publishes {end.topic} as {end.qos}: make it {wanted}"
     if not heard.writers(static) and heard.writers("/tf_static"):
         return f"the robot publishes /tf_static, not {static}: set ros.global_tf: true"
+    if heard.impossible:
+        return f"correct the numbers in {', '.join(sorted(heard.impossible))}, which are impossible"
     top = heard.tree.lineage(lidar)[-1]  # a frame can have only one parent
     command = [
         *("ros2", "run", "tf2_ros", "static_transform_publisher"),

@@ -3,7 +3,7 @@
 import math
 
 from qualia_cli.doctor.findings import TURN, Finding
-from qualia_core.geometry import wrap
+from qualia_core.geometry import Pose2, wrap
 from qualia_core.readings import Reading
 from qualia_core.scans import Observation
 from qualia_core.senses import Senses
@@ -13,6 +13,7 @@ from qualia_runners.pose.tracker import Tracker
 ENOUGH_DEG, LEAST_DEG, STILL_DEG = 180, 60, 10
 GOOD_ERROR, BAD_ERROR = 0.1, 0.25
 LEAST_MATCHED = 0.8
+ON_THE_SPOT_M = 0.25  # the widest turning radius, allowing for a base frame that is off the axle
 _AGAIN = "run it again near some walls, and turn the robot left by half a turn, slowly"
 
 
@@ -27,7 +28,8 @@ class Turn:
         self._tracker = Tracker()
         self._yaws: tuple[float, float] | None = None
         self._scans = self._matched = 0
-        self._seen_deg = self._said_deg = 0.0
+        self._seen_deg = self._said_deg = self._driven_m = 0.0
+        self._odom_from_base = Pose2()
 
     @property
     def is_enough(self) -> bool:
@@ -45,7 +47,8 @@ class Turn:
             if self._yaws:
                 self._seen_deg += math.degrees(wrap(yaws[0] - self._yaws[0]))
                 self._said_deg += math.degrees(wrap(yaws[1] - self._yaws[1]))
-            self._yaws = yaws
+                self._driven_m += observation.odom_from_base.distance_m(self._odom_from_base)
+            self._yaws, self._odom_from_base = yaws, observation.odom_from_base
 
     def judge(self) -> Finding:
         seen, said = self._seen_deg, self._said_deg
@@ -53,6 +56,14 @@ class Turn:
         if self._matched <= LEAST_MATCHED * self._scans:
             matched = f"only {self._matched} of {self._scans} scans could be matched"
             return TURN.warning(f"not tested: {matched}", _AGAIN)
+        turned = math.radians(max(abs(seen), abs(said)))
+        if turned >= math.radians(LEAST_DEG) and self._driven_m > ON_THE_SPOT_M * turned:
+            return TURN.failed(
+                f"the robot drove {self._driven_m:.1f} m to turn {math.degrees(turned):.0f}°, a "
+                f"radius of {self._driven_m / turned:.2f} m: it did not turn on the spot",
+                "run it again with no forward speed. If the base cannot turn on the spot, as with "
+                "Ackermann steering, Qualia cannot drive it",
+            )
         if max(abs(seen), abs(said)) < LEAST_DEG:
             return TURN.warning(f"not tested: {both}, which is too little", _AGAIN)
         if abs(said) < STILL_DEG:

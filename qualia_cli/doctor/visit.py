@@ -5,11 +5,11 @@ import os
 from pydantic import BaseModel
 
 from qualia_cli.doctor.clocks import judge_clocks
-from qualia_cli.doctor.findings import BASE, ODOMETRY, ROS, WRITERS, Finding
+from qualia_cli.doctor.findings import BASE, HAZARD, ODOMETRY, ROS, WRITERS, Finding
 from qualia_cli.doctor.heard import Heard
 from qualia_cli.doctor.host import judge_nodes
 from qualia_cli.doctor.sensors import judge_odometry, judge_scan, judge_tf
-from qualia_cli.doctor.wheels import judge_base, judge_writers
+from qualia_cli.doctor.wheels import judge_base, judge_hazard, judge_writers
 from qualia_core.run import Run
 from qualia_core.settings import Settings
 
@@ -34,10 +34,11 @@ class Visit(BaseModel):
             judge_clocks(heard, settings),
         ]
         if run and run.source == "player":
-            findings += [check.skipped("a replay has no base") for check in (BASE, WRITERS)]
+            findings += [check.skipped("a replay has no base") for check in (BASE, WRITERS, HAZARD)]
         else:
             findings.append(judge_base(heard, settings.ros))
             findings.append(judge_writers(heard, settings.ros, run.members() if run else ()))
+            findings.append(judge_hazard(heard, settings.ros))
         return findings + judge_nodes(run, heard.health)
 
 

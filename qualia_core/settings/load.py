@@ -1,4 +1,4 @@
-"""The one settings loader: defaults, then a ROS parameter file, then variables, then flags."""
+"""The one settings loader: defaults, a robot's profile, a ROS parameter file, variables, flags."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from qualia_core.errors import QualiaError
 from qualia_core.files import explain, read_yaml
+from qualia_core.settings.profiles import profile_path
 from qualia_core.settings.stack import Settings
 
 VARIABLES = {
@@ -21,9 +22,15 @@ VARIABLES = {
 }
 
 
-def load_settings(path: Path | None = None, flags: Mapping[str, object] | None = None) -> Settings:
-    """`flags` maps dotted keys, such as `agent.port`, to values; None means not given."""
-    layers = [(str(path), read_parameters(path))] if path else []
+def load_settings(
+    path: Path | None = None, flags: Mapping[str, object] | None = None, robot: str | None = None
+) -> Settings:
+    """`flags` maps dotted keys, such as `agent.port`, to values; None means not given.
+
+    `robot` names a profile, which everything else overrides.
+    """
+    files = (None if robot is None else profile_path(robot), path)
+    layers = [(str(file), read_parameters(file)) for file in files if file]
     layers += [
         (name, {key: os.environ[name]}) for name, key in VARIABLES.items() if os.environ.get(name)
     ]
@@ -32,6 +39,8 @@ def load_settings(path: Path | None = None, flags: Mapping[str, object] | None =
 
     values: dict[str, object] = {}
     for source, layer in layers:  # checked one at a time, so that the error can name its source
+        if "robot.radius_m" in layer:  # or an earlier layer's polygon would replace it
+            values.pop("robot.footprint", None)
         values |= layer
         try:
             settings = Settings.model_validate(_nested(values))

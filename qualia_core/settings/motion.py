@@ -17,6 +17,11 @@ class Robot(Section):
     """The guard also counts on the base braking this hard."""
     max_turn_accel_radps2: float = Field(default=4.0, gt=0, le=30)
 
+    @property
+    def size_given(self) -> bool:
+        """Whether `load_settings` found a radius or a footprint. A stored run always has one."""
+        return bool(self.footprint) or "radius_m" in self.model_fields_set
+
     @field_validator("footprint")
     @classmethod
     def _a_polygon_round_the_axle(cls, numbers: tuple[float, ...]) -> tuple[float, ...]:
@@ -50,7 +55,20 @@ class Hardships(Section):
     """The lidar's rear 90° reads NaN."""
     holds_command: bool = False
     """The base keeps its last command for 3 s, not 0.5 s."""
+    dark_surfaces: float = Field(default=0.0, ge=0, le=1)
+    """The share of the walls that return a beam only from within 1 m."""
+    vanishing_surfaces: float = Field(default=0.0, ge=0, le=1)
+    """The share of the walls that stop returning within 0.7 m."""
+    dropouts: float = Field(default=0.0, ge=0, le=1)
+    """The share of the beams that get no return, at random."""
+    speckle: float = Field(default=0.0, ge=0, le=1)
+    """The share of the beams that return from thin air, at random."""
+    lag_s: float = Field(default=0.0, ge=0, le=10)
+    """How late scans and odometry arrive."""
+    lag_growth: float = Field(default=0.0, ge=0, le=1)
+    """How many seconds the lag gains each second, until it is 10 s."""
 
     @classmethod
     def everything(cls) -> "Hardships":
-        return cls(**dict.fromkeys(cls.model_fields, True))
+        switches = [name for name, field in cls.model_fields.items() if field.annotation is bool]
+        return cls(**dict.fromkeys(switches, True))

@@ -11,6 +11,7 @@ from qualia_core.settings.learning import Learning
 from qualia_core.settings.motion import Hardships, Robot
 from qualia_core.settings.section import Section
 from qualia_core.settings.sensing import Lidar
+from qualia_core.settings.simulation import SimLidar
 
 _ROS_NAME = r"/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*"
 TopicName = Annotated[str, Field(pattern=f"^{_ROS_NAME}$")]
@@ -26,6 +27,8 @@ class Ros(Section):
     scan_topic: TopicName = "scan"
     odom_topic: TopicName = "odom"
     cmd_vel_topic: TopicName = "cmd_vel"
+    hazard_topic: TopicName = "hazard"
+    battery_topic: TopicName = "battery_state"
     cmd_vel_type: Literal["auto", "Twist", "TwistStamped"] = "auto"
     map_frame: str = Field(default="map", min_length=1)
 
@@ -132,3 +135,4 @@ class Settings(Section):
     evidence: Evidence = Evidence()
     learning: Learning = Learning()
     sim: Hardships = Hardships()
+    sim_lidar: SimLidar = SimLidar()

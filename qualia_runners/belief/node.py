@@ -1,7 +1,7 @@
 """The `belief` node.
 
-Reads `scan`, `odom`, `pose`, `plan` and `map`. Writes the belief slots, `belief` and, only if
-`drive` falls silent while the robot moves, zeros on `cmd_vel`.
+Reads `scan`, `odom`, `pose`, `plan`, `map` and `hazard`. Writes the belief slots, `belief` and,
+only if `drive` falls silent while the robot moves, zeros on `cmd_vel`.
 """
 
 import time
@@ -12,14 +12,16 @@ from qualia.msg import BeliefSummary
 
 from qualia_braid.arena import Arena, Layer
 from qualia_core.geometry import NS_PER_S, Velocity
+from qualia_core.readings import Odometry
 from qualia_core.run import Run
 from qualia_core.scans import Observation
 from qualia_core.shared_memory import attach
 from qualia_ros import convert, topics
 from qualia_ros.base_commands import BaseCommands
+from qualia_ros.hazard import HazardFeed
 from qualia_ros.node import StackNode
 from qualia_ros.sensing import SenseFeed
-from qualia_runners.belief.backstop import Backstop
+from qualia_runners.belief.backstop import PERIOD_S, Backstop
 from qualia_runners.belief.layers import Believer
 
 
@@ -27,12 +29,9 @@ class BeliefNode(StackNode):
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         arena = Arena(attach(run.shm_name))
-        self._believer = believer = Believer(arena)
-        self._feed = SenseFeed(
-            self,
-            on_observation=self._see_scan,
-            on_odometry=lambda odometry: believer.see_odometry(odometry, time.monotonic_ns()),
-        )
+        self._believer = Believer(arena)
+        self._base: BaseCommands | None = None
+        self._feed = SenseFeed(self, on_observation=self._see_scan, on_odometry=self._see_odometry)
         self.subscribe(topics.POSE, self._see_pose)
         self.subscribe(topics.PLAN, self._see_plan)
         self.subscribe(topics.MAP, self._see_map)
@@ -49,7 +48,13 @@ class BeliefNode(StackNode):
         if self.run.has("drive"):
             self._stop_looking()
             self._base = BaseCommands(self)
-            self.every(0.05, self._watch_drive)
+            HazardFeed(self)  # for a `drive` that is down when a hazard is reported
+            self.every(PERIOD_S, self._watch_drive)
+
+    def _see_odometry(self, odometry: Odometry) -> None:
+        self._believer.see_odometry(odometry, time.monotonic_ns())
+        if self._base:
+            self._base.see_odometry(odometry)
 
     def _see_scan(self, observation: Observation) -> None:
         self._believer.see_scan(observation, time.monotonic_ns())
@@ -79,5 +84,6 @@ class BeliefNode(StackNode):
         self._summaries.publish(summary)
 
     def _watch_drive(self) -> None:
-        if self._backstop.must_stop(time.monotonic_ns()):
-            self._base.send(Velocity(), self._feed.senses.base_frame)
+        base = self._base
+        if base and self._backstop.must_stop(time.monotonic_ns(), connected=base.connected):
+            base.send(Velocity())

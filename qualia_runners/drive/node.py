@@ -2,32 +2,40 @@
 
 Reads `cmd_vel_request`, `cmd_vel_teleop`, `cmd_vel_operator`, `hazard`, `scan`, `odom`, `pose`,
 `lost`, `mission` and `model_alarm`. Writes `cmd_vel`, `drive_status` and the ledger. Serves `arm`
-and `stop`.
+and `stop`. `hazard` and `stop` have a thread of their own.
 """
 
+import math
 import time
-from functools import partial
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from qualia.msg import DriveStatus
 
-from qualia_braid.arena import Arena, BeliefClock, LedgerRow
-from qualia_core import controls
-from qualia_core.files import set_flag
-from qualia_core.geometry import NS_PER_MS, Velocity
-from qualia_core.readings import RawScan
+from qualia_braid.arena import Arena, BeliefClock
+from qualia_core.controls import Switchboard
+from qualia_core.geometry import NS_PER_MS, NS_PER_S, Velocity
+from qualia_core.readings import Odometry, RawScan, Reading
 from qualia_core.run import Run
 from qualia_core.shared_memory import attach
 from qualia_core.site import SiteWatcher
 from qualia_ros import convert, topics
 from qualia_ros.base_commands import BaseCommands
+from qualia_ros.hazard import HazardFeed
+from qualia_ros.localization import LocalizationFeed
 from qualia_ros.node import StackNode
 from qualia_ros.sensing import SenseFeed
-from qualia_runners.drive.guard import NEEDS_ARMING, Decision, Guard
+from qualia_runners.drive import handover
+from qualia_runners.drive.guard import Decision
+from qualia_runners.drive.hold import MissionHold
 from qualia_runners.drive.keep_out import KeepOut
+from qualia_runners.drive.loop import PERIOD_NS, DriveLoop
+from qualia_runners.drive.output import Output
 
-WATCHDOG_S = 0.05
-OVERDUE_S = 0.12  # requests come at 10 Hz
+STATUS_S, IDLE_STATUS_S = 0.09, 1.0
+SIDEWAYS_MPS, SIDEWAYS_S = 0.01, 2.0
+SIDEWAYS = "sideways motion is ignored: Qualia commands only linear.x and angular.z"
 ORDINARY_REASONS = ("", "obstacle", "disarmed")
 
 
@@ -38,83 +46,138 @@ class DriveNode(StackNode):
         super().__init__(name, run)
         self._arena = Arena(attach(run.shm_name))
         self._belief = BeliefClock(self._arena, time.monotonic_ns())
-        self._guard = guard = Guard(self.settings)
+        self._switches = Switchboard(run)
+        self._last_halt_ns = self._switches.read().last_halt_ns
+        self._loop = DriveLoop(self.settings, self._carry_out)
+        self._guard = guard = self._loop.guard
         self._base = BaseCommands(self)
+        self._output = Output(self._arena, self._base, time.monotonic_ns)
+        self._hold = MissionHold()
         self._statuses = self.publisher(topics.DRIVE_STATUS)
         self._control_mission = self.caller(topics.CONTROL_MISSION)
-        self._decision = Decision(None, "", teleop=False)
-        self._asked_s = 0.0
-        self._running_mission = ""
+        self._told: tuple[object, ...] = ()
+        self._told_s = self._sideways_s = -math.inf
+        self._ticked_ns = 0
         self._page_wish = Velocity()
-        self._lost = self._taken_over = False
-        # A sensor may report a hazard only once, and the next `drive` must know of it too.
-        self._hazard_flag = run.folder / "hazard"
-        guard.hazard(self._hazard_flag.exists(), self.now_ns())
+        self._lost = self._hazard = self._has_odometry = False
+
+        urgent = self.side_node("stop")
+        urgent.serve(topics.STOP, self._stop)
+        self._hazards = HazardFeed(self, self._see_hazard, urgent)
+        self._localization = None if "pose" in run.nodes else LocalizationFeed(self)
         self._feed = SenseFeed(
-            self,
-            on_scan=self._see_scan,
-            on_odometry=lambda odometry: guard.see_odometry(odometry, self.now_ns()),
+            self, on_odometry=self._see_odometry, at_once=(self._loop.senses, self._see_reading)
         )
         self.subscribe(topics.CMD_VEL_REQUEST, self._see_request)
         self.subscribe_to_either_twist(topics.TELEOP, lambda _, message: self._see_teleop(message))
         self.subscribe(topics.OPERATOR, self._see_operator)
-        self.subscribe(topics.HAZARD, self._see_hazard)
         self.subscribe(topics.MODEL_ALARM, lambda alarm: guard.alarm(alarm.data, self.now_ns()))
-        self.subscribe(topics.POSE, self._see_pose)
+        self.subscribe(replace(topics.POSE, depth=1), self._see_pose)
         self.subscribe(topics.LOST, self._see_lost)
         self.subscribe(topics.MISSION, self._see_mission)
-        if "pose" not in run.nodes:
-            self._feed.follow_localisation(partial(setattr, guard, "map_from_odom"))
-        self._site = SiteWatcher(run.site_path)
         self.serve(topics.ARM, self._arm)
-        self.serve(topics.STOP, self._stop)
-        self.every(WATCHDOG_S, self._watch)
-        self.every(0.25, self._pause_for_operator)
-        self.every(1.0, self._tell)  # for whoever starts to listen while the guard is silent
+
+        # Many zones take long to read, and the guard must not wait for that.
+        self._site, self._reader = SiteWatcher(run.site_path), ThreadPoolExecutor(1)
+        self._reading: Future[None] = self._reader.submit(self._read_zones)
+        self._reading.result()
+        self.every(0.25, self._tend)
 
     def trouble(self) -> str:
         if self.run.source == "player":
             return ""
-        reason = "" if self._decision.reason in ORDINARY_REASONS else self._decision.reason
+        reason = "" if (reason := self._reason()) in ORDINARY_REASONS else reason
         return self._feed.trouble() or self._base.trouble() or reason
 
+    def step(self) -> None:
+        """Ticks follow the control clock, and go on in real time if a simulated one is slower."""
+        wait_ns = self._ticked_ns + PERIOD_NS - time.monotonic_ns()
+        if not self.settings.ros.use_sim_time:
+            wait_ns = self._loop.due_ns - self.now_ns()
+        if wait_ns <= 0 or self.now_ns() >= self._loop.due_ns:
+            self._tick()
+            wait_ns = 0
+        self.spin_once(wait_ns / NS_PER_S)
+
     def halt(self) -> None:
-        if self._decision.velocity is not None:
-            self._carry_out(Decision(Velocity(), "shutting down", teleop=False), belief_ns=0)
+        if self._loop.decision.velocity is not None:
+            self._loop.decision = Decision(Velocity(), "shutting down", teleop=False)
+            self._carry_out(self._loop.decision)
 
-    def _see_scan(self, raw: RawScan) -> None:
-        if scan := self._feed.senses.latest(raw):
-            self._guard.see_scan(scan, self.now_ns())
-            if self._decision.velocity not in (None, Velocity()):
-                self._decide(steer=False)
+    def _tick(self) -> None:
+        self._ticked_ns, guard = time.monotonic_ns(), self._guard
+        self._despite_the_disk(self._hazards.read_flag)
+        self._output.catch_up()
+        self._read_switches()
+        if self._localization and (heard := self._localization.listener.latest(self.now_ns())):
+            guard.see_localization(heard.map_from_odom, heard.heard_ns or self.now_ns())
+        guard.has_base = self._base.connected or self._base.is_forced
+        if self._output.moving:
+            guard.resend_zeros()
+        self._loop.belief_lag_ms = self._belief.age_ns(self._ticked_ns) / NS_PER_MS
+        self._loop.tick(self.now_ns())
+        if guard.fault and guard.armed:  # latched, so that a restart cannot lift it
+            self.warn(guard.fault)
+            self._latch_stop(guard.fault)
+        self.vitals.produced()
 
-    def _see_hazard(self, message: Any) -> None:
-        self._guard.hazard(message.data, self.now_ns())
-        set_flag(self._hazard_flag, raised=message.data)
+    def _read_switches(self) -> None:
+        guard = self._guard
+        switches = self._switches.read()
+        if switches.last_halt_ns != self._last_halt_ns:
+            self._last_halt_ns, guard.armed = switches.last_halt_ns, False
+            self._hold.halt()
+            guard.request(Velocity(), self.now_ns())
+        guard.stopped, guard.armed = bool(switches.stop), switches.may_move
+
+    def _see_reading(self, reading: Reading) -> None:
+        if now_ns := self.now_ns():  # zero until `/clock` has come
+            self._loop.on_reading(reading, now_ns, self.stamp_ns())
+        elif not isinstance(reading, RawScan | Odometry):
+            self._loop.senses.add(reading)
+        if isinstance(reading, RawScan):
+            handover.store(self._guard.surroundings, self._arena)
+
+    def _see_odometry(self, odometry: Odometry) -> None:
+        self._base.see_odometry(odometry)
+        if self._localization:
+            self._localization.on_odometry(odometry)
+        if not self._has_odometry:
+            self._has_odometry = True
+            handover.restore(self._guard.surroundings, self._arena)
+            if "pose" in self.run.nodes:
+                self._guard.expect_pose(self.now_ns())
+
+    def _see_hazard(self, active: bool) -> None:
+        """Only its onset sends zero, so that an operator can back off while it lasts."""
+        onset, self._hazard = active and not self._hazard, active
+        tell = self._output.halt if onset else self._output.defer
+        tell(lambda: self._guard.hazard(active, self.now_ns()))
 
     def _see_request(self, message: Any) -> None:
-        # Once an operator has taken the wheel, the mission waits whether or not the broker knows.
-        wish = Velocity() if self._taken_over else convert.velocity_from(message)
+        wish = Velocity() if self._hold.held else self._velocity_from(message)
         self._guard.request(wish, self.now_ns())
-        self._answer()
 
     def _see_teleop(self, message: Any) -> None:
-        wish = convert.velocity_from(message)
+        wish = self._velocity_from(message)
         if wish != Velocity() or self._page_wish == Velocity():  # an idle gamepad gives way
             self._guard.teleop(wish, self.now_ns())
             self._page_wish = Velocity()
-            self._answer()
 
     def _see_operator(self, message: Any) -> None:
-        self._page_wish = convert.velocity_from(message)
+        self._page_wish = self._velocity_from(message)
         self._guard.teleop(self._page_wish, self.now_ns())
-        self._answer()
+
+    def _velocity_from(self, message: Any) -> Velocity:
+        if abs(getattr(message, "twist", message).linear.y) > SIDEWAYS_MPS:
+            if time.monotonic() - self._sideways_s > SIDEWAYS_S:
+                self.warn(SIDEWAYS)
+            self._sideways_s = time.monotonic()
+        return convert.velocity_from(message)
 
     def _see_pose(self, message: Any) -> None:
-        stamp_ns, pose = (
-            convert.stamp_ns(message.header.stamp),
-            convert.pose_from(message.pose.pose),
-        )
+        stamp_ns = convert.stamp_ns(message.header.stamp) + self._loop.senses.clock_offset_ns
+        pose = convert.pose_from(message.pose.pose)
         self._guard.see_pose(stamp_ns, pose, self.now_ns(), lost=self._lost)
 
     def _see_lost(self, message: Any) -> None:
@@ -122,78 +185,69 @@ class DriveNode(StackNode):
         self._guard.see_lost(self.now_ns(), lost=self._lost)
 
     def _see_mission(self, mission: Any) -> None:
-        if mission.status == "running" and not mission.stopping:
-            self._running_mission = mission.id
-        elif mission.id == self._running_mission:
-            self._running_mission, self._taken_over = "", False
+        self._read_switches()  # the halt that a pause answers must be seen before it
+        if mission.status != "queued":  # as a running one is while the robot is lost
+            running = mission.status == "running" and not mission.stopping
+            self._hold.see_mission(mission.id, running=running)
 
     def _arm(self, _request: Any, response: Any) -> Any:
         if self.run.source == "player":
             response.message = "a replay has no robot to arm"
-        else:
-            controls.arm(self.run)
+            return response
+        try:
+            self._switches.arm()
             response.success = True
+        except OSError as error:
+            response.message = f"cannot store the arming: {error}"
         return response
 
     def _stop(self, _request: Any, response: Any) -> Any:
-        controls.stop(self.run.home)
-        self._decide()
-        response.success = True
+        response.success, response.message = True, self._latch_stop("the stop service was called")
         return response
 
-    def _answer(self) -> None:
-        self._asked_s = time.monotonic()
-        self._decide()
+    def _latch_stop(self, reason: str) -> str:
+        """Latch in memory, send zero, and only then store. Returns a warning, if that failed."""
+        self._switches.latch_stop(reason)
+        self._output.halt(lambda: None)  # the next tick reads the latch
+        try:
+            self._switches.store_stop()
+        except OSError as error:
+            self.warn(warning := f"the stop cannot be stored, so it ends with this run: {error}")
+            return warning
+        return ""
 
-    def _watch(self) -> None:
-        if time.monotonic() - self._asked_s > OVERDUE_S:
-            self._decide()
-
-    def _decide(self, *, steer: bool = True) -> None:
-        guard, belief_ns = self._guard, self._arena.newest_commit_ns() or 0
+    def _read_zones(self) -> None:
         if self._site.refresh():
-            guard.keep_out = KeepOut(self._site.site)
-        guard.stopped = controls.is_stopped(self.run.home)
-        guard.armed = controls.is_armed(self.run) and not guard.stopped
-        belief_lag_ms = self._belief.age_ns(time.monotonic_ns()) / NS_PER_MS
-        decision = guard.decide(self.now_ns(), belief_lag_ms, steer=steer)
-        self._taken_over |= decision.teleop and bool(self._running_mission)
-        self._carry_out(decision, belief_ns, tell=steer)
-        if decision.reason.endswith(NEEDS_ARMING):  # latched, so that a restart cannot lift it
-            self.warn(decision.reason)
-            controls.stop(self.run.home)
+            self._guard.keep_out = KeepOut(self._site.site)
 
-    def _carry_out(self, decision: Decision, belief_ns: int, *, tell: bool = True) -> None:
+    def _tend(self) -> None:
+        if self._hold.taken_over:
+            self._control_mission(
+                id=self._hold.running, action="pause", reason="an operator took the wheel"
+            )
+        if (done := self._reading).done():
+            self._reading = self._reader.submit(self._read_zones)
+            done.result()
+
+    def _reason(self) -> str:
+        sideways = time.monotonic() - self._sideways_s < SIDEWAYS_S
+        return self._loop.decision.reason or (SIDEWAYS if sideways else "")
+
+    def _carry_out(self, decision: Decision) -> None:
+        self._output.send(decision.velocity)
+        if decision.teleop:
+            self._hold.take_over()
         velocity = decision.velocity or Velocity()
-        row = LedgerRow(belief_ns, time.monotonic_ns(), velocity)
-        # Whenever we might die with the base moving, the ledger must already say so.
-        if velocity != Velocity():
-            self._arena.append_row(row)
-        if decision.velocity is not None:
-            self._base.send(velocity, self._feed.senses.base_frame)
-        if velocity == Velocity():
-            self._arena.append_row(row)
-
-        before, self._decision = self._decision, decision
-        if (tell and decision.velocity is not None) or decision != before:
-            self._tell()
-        self.vitals.produced()
-
-    def _tell(self) -> None:
-        velocity = self._decision.velocity or Velocity()
-        self._statuses.publish(
-            DriveStatus(
+        gist = self._reason(), self._guard.armed, decision.teleop, velocity == Velocity()
+        period_s = IDLE_STATUS_S if decision.velocity is None else STATUS_S
+        if gist != self._told or time.monotonic() - self._told_s > period_s:
+            self._told, self._told_s = gist, time.monotonic()
+            status = DriveStatus(
                 stamp=convert.stamp(self.stamp_ns()),
                 linear_mps=float(velocity.linear_mps),
                 angular_radps=float(velocity.angular_radps),
-                reason=self._decision.reason,
+                reason=self._reason(),
                 armed=self._guard.armed,
-                teleop=self._decision.teleop,
+                teleop=decision.teleop,
             )
-        )
-
-    def _pause_for_operator(self) -> None:
-        if self._taken_over:
-            self._control_mission(
-                id=self._running_mission, action="pause", reason="an operator took the wheel"
-            )
+            self._statuses.publish(status)

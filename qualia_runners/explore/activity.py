@@ -54,8 +54,9 @@ class Activity(ABC):
     def _moves(self) -> Moves[Outcome]:
         """The mission, from wherever it has got to."""
 
-    def see_map(self, grid: Grid) -> None:
-        self._navigator.grid = grid
+    def see_map(self, grid: Grid, walls: Grid | None = None) -> None:
+        """If zones have been drawn into `grid`, `walls` is the map without them."""
+        self._navigator.grid, self._navigator.walls = grid, walls
         self._maps += 1
 
     def alarm(self) -> None:

@@ -15,6 +15,7 @@ MARGIN_M = 0.07  # the least that a path leaves beside the robot
 COMFORT_M = 0.3  # nearer than this costs, whatever the prior
 CAUTION_M = 0.8  # nearer than this costs in proportion to `uncertainty_weight`
 COMFORT_COST, CAUTION_COST, UNSEEN_COST = 4.0, 3.0, 1.5
+NO_LANDMARK_COST = 20.0  # with no wall in range the pose drifts, and the guard halts a mission
 UNKNOWN_COST = 20.0  # so that a path steps over a speck of the unknown, and round a patch
 
 Field = NDArray[np.float32]
@@ -44,7 +45,7 @@ class Costmap:
     """`cost` is per metre, and 1 in the open. A path needs `clearance_m` of `needed_m` or more."""
 
     def __init__(self, grid: Grid, solid: Mask, footprint: Footprint, caution: float) -> None:
-        self.grid = grid
+        self.grid, self._footprint = grid, footprint
         self.needed_m = footprint.half_width_m + MARGIN_M
         self.floor: Mask = grid.cells != UNKNOWN
 
@@ -61,6 +62,19 @@ class Costmap:
         if caution:
             unseen = _squared_distances(_open_unknown(grid.cells), reach)
             self.cost += _look_up(UNSEEN_COST * wary, unseen)
+
+    def turning_room_m(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Field:
+        """Some cells' clearance. For a polygon the unknown counts too: it may hide a wall."""
+        room_m: Field = self.clearance_m[rows, columns]
+        if self._footprint.reach_m == self._footprint.half_width_m:
+            return room_m
+        cell_m = self.grid.resolution_m
+        reach = math.ceil((self._footprint.reach_m + COMFORT_M) / cell_m)
+        squares = _squared_distances(~self.floor, reach)[rows, columns]
+        return np.minimum(room_m, np.sqrt(squares, dtype=np.float32) * np.float32(cell_m))
+
+    def avoid_drift(self, no_landmark: Mask) -> None:
+        np.add(self.cost, NO_LANDMARK_COST, out=self.cost, where=no_landmark)
 
 
 @kernel

@@ -75,7 +75,9 @@ class Explorer(Activity):
                 elif not decision:
                     yield from self._inspect(goal)
                 return None
-            if not decision:
+            if not navigator.may_turn_about:  # another goal might lie behind
+                decision = None
+            elif not decision:
                 if done := maps != self._maps and self._is_done(goal):
                     self._settle()
                     decision = self._decide(None)
@@ -192,5 +194,5 @@ def warm_up() -> None:
     cells[0], cells[50:] = OCCUPIED, UNKNOWN
     explorer = Explorer(Settings(), BeliefRisk(0.5, 0.5))
     explorer.see_map(Grid(cells, 0.05, (-1.0, -1.0)))
-    scan = Scan(0, (0.0, 0.0), np.array([0.0, 0.1]), np.ones(2), 3.0)
+    scan = Scan(0, (0.0, 0.0), np.array([0.0, 0.1]), np.ones(2), 3.0, 0.1, 3.0)
     explorer.step(0, Pose2(), REST, scan)

@@ -117,7 +117,10 @@ def _worthwhile_m2(grid: Grid) -> float:
 
 
 def _viewpoints(planner: Planner, sight: Sight, history: History) -> tuple[Floats, Floats]:
-    """The current goal, then each block's roomiest point near a frontier, if one can turn there."""
+    """The current goal, then each block's roomiest point near a frontier.
+
+    There must be room to turn, and walls in sight.
+    """
     points, costs_m = planner.reachable()
     frontier = sight.frontier()
     if not (len(points) and len(frontier)):
@@ -127,12 +130,14 @@ def _viewpoints(planner: Planner, sight: Sight, history: History) -> tuple[Float
     has_frontier.flat[blocks[len(points) :]] = True
     near = ndimage.maximum_filter(has_frontier, 2 * NEAR_FRONTIER + 1).ravel()
     nodes = np.flatnonzero(near[blocks[: len(points)]])
-    room_m = planner.costmap.clearance_m[sight.grid.index(points[nodes])]
+    room_m = planner.costmap.turning_room_m(*sight.grid.index(points[nodes]))
     by_room = np.argsort(room_m, kind="stable")
     nodes = nodes[by_room[room_m[by_room] >= planner.request.footprint.reach_m + MARGIN_M]]
     roomiest = np.full(near.size, -1)
     roomiest[blocks[nodes]] = nodes  # the last written stays
     chosen = roomiest[roomiest >= 0]
+    if landmarks := planner.request.landmarks:
+        chosen = chosen[landmarks.in_sight(points[chosen])]
     if history.current:
         offsets = points - history.current.point
         chosen = np.append((offsets[:, 0] ** 2 + offsets[:, 1] ** 2).argmin(), chosen)

@@ -17,9 +17,12 @@ from qualia_core.geometry import NS_PER_S, Floats, Pose2, Velocity, wrap
 from qualia_core.grid import Grid
 from qualia_core.scans import Scan
 from qualia_core.settings.motion import Robot
+from qualia_runners.explore.costmap import MARGIN_M
 from qualia_runners.explore.follower import CRAWL, Follower, turn_on_the_spot
-from qualia_runners.explore.obstacles import Obstacles
+from qualia_runners.explore.landmarks import Landmarks
+from qualia_runners.explore.obstacles import Obstacles, mapped_room_m
 from qualia_runners.explore.planner import Planner, PlanRequest, no_points
+from qualia_runners.explore.retreat import Retreat, Track
 from qualia_runners.explore.smoothing import lengths_m
 from qualia_runners.explore.worker import Worker
 
@@ -61,7 +64,10 @@ class Navigator:
     def __init__(self, robot: Robot, risk: BeliefRisk, worker: Worker) -> None:
         self.risk = risk
         self.grid = Grid(np.empty((0, 0), np.int8), 0.05, (0.0, 0.0))
+        self.walls: Grid | None = None
+        """The map without the zones that `grid` shows as walls, if there are any."""
         self.obstacles = Obstacles()
+        self._lidar_range_m = math.inf
         self.pose = Pose2()
         self.now_s = self.driven_m = 0.0
         self.waiting = False
@@ -71,6 +77,7 @@ class Navigator:
         self._footprint = Footprint(robot)
         self._worker = worker
         self._velocity = REST
+        self._track = Track()
         self._follower: Follower | None = None
         # Long enough to turn about at the pace that a wary guard allows.
         self._turning_s = 3 + 3 * math.pi / robot.max_turn_radps
@@ -83,12 +90,25 @@ class Navigator:
     def remaining_m(self) -> float:
         return self._follower.remaining_m if self._follower else math.inf
 
+    @property
+    def may_turn_about(self) -> bool:
+        """Whether the body has room to swing round here. A disc always has."""
+        if not self._robot.footprint:
+            return True
+        room_m = np.hypot(*(self.obstacles.hits - self.pose[:2]).T).min(initial=math.inf)
+        room_m = min(
+            room_m, mapped_room_m(self.pose, self.grid, self._footprint.reach_m + MARGIN_M)
+        )
+        return bool(room_m >= self._footprint.reach_m + MARGIN_M)
+
     def observe(
         self, now_ns: int, map_from_base: Pose2, velocity: Velocity, scan: Scan | None
     ) -> None:
         self.driven_m += self.pose.distance_m(map_from_base)
         self.now_s, self.pose, self._velocity = now_ns / NS_PER_S, map_from_base, velocity
+        self._track.add(map_from_base)
         if scan:
+            self._lidar_range_m = scan.range_max_m
             self.obstacles.see(scan, map_from_base, self.grid, now_ns)
 
     def alarm(self) -> None:
@@ -100,7 +120,8 @@ class Navigator:
         obstacles = self.obstacles
         solid = no_points() if hopeful else obstacles.solid()
         gone = obstacles.movable() if hopeful else obstacles.gone()
-        return PlanRequest(self.grid, self.pose, self._footprint, self.risk, solid, gone)
+        landmarks = Landmarks(self.walls or self.grid, self._lidar_range_m)
+        return PlanRequest(self.grid, self.pose, self._footprint, self.risk, solid, gone, landmarks)
 
     def take(self, path: Floats | None) -> None:
         """Follow this path from now on."""
@@ -169,8 +190,9 @@ class Navigator:
         return self._follower.clear_for_m(self.obstacles.hits)
 
     def _arrived(self, follower: Follower) -> bool:
-        near = math.dist(self.pose[:2], follower.path[-1]) < ARRIVED_M
-        return near and follower.remaining_m < 3 * ARRIVED_M
+        ahead_m, aside_m, _ = self.pose.inverse() @ Pose2(*follower.path[-1])
+        near = math.hypot(ahead_m, aside_m) < ARRIVED_M and follower.remaining_m < 3 * ARRIVED_M
+        return near and (self.may_turn_about or ahead_m < max(abs(aside_m), ARRIVED_M / 3))
 
     def _is_short(self, path: Floats) -> bool:
         return not self._follower or lengths_m(path)[-1] < self._follower.remaining_m + DETOUR_M
@@ -185,25 +207,37 @@ class Navigator:
     def _recover(self) -> Moves[None]:
         """Face the most open way and creep along it.
 
-        Some bases will not back up, so only a long robot that has no room to swing round tries to.
+        Some bases will not back up, so only a robot that has no room to swing round tries to.
         Whatever was ahead is taken to be solid, seen or not, so that the next plan is different.
         """
         reach_m, half_width_m = self._footprint.reach_m, self._footprint.half_width_m
         across = np.linspace(-half_width_m, half_width_m, 9)
         ahead = self.pose.apply(np.column_stack((np.full(9, reach_m + 0.05), across)))
         self.obstacles.feel(ahead, round(self.now_s * NS_PER_S))
+        if not self.may_turn_about:
+            yield from self._back_out()
+            if self.may_turn_about:
+                return
 
         points = self.pose.inverse().apply(np.vstack((self.obstacles.hits, ahead))) @ (1, 1j)
         headings = np.linspace(-math.pi, math.pi, 24, endpoint=False)
         probes = np.exp(1j * headings)[:, None] * np.array([0.3, 0.6, 1]) * ESCAPE_M
         room_m = np.abs(probes[:, :, None] - points).min(axis=2).sum(axis=1)
         heading = self.pose.yaw + float(headings[room_m.argmax()])
-        if reach_m > half_width_m and np.abs(points[: -len(ahead)]).min(initial=9) < reach_m + 0.05:
-            yield from self._creep(-1)
         yield from self.turn(wrap(heading - self.pose.yaw))
-        yield from self._creep(1)
+        yield from self._creep()
 
-    def _creep(self, direction: int) -> Moves[None]:
+    def _back_out(self) -> Moves[None]:
+        """Reverse the way that the robot came, until it can turn about or is held."""
+        retreat = Retreat(self._track, self._robot)
+        yield from self.turn(wrap(retreat.yaw - self.pose.yaw))
+        progress = _Progress(self.pose, self.now_s, self._turning_s)
+        while not self.may_turn_about and (request := retreat.steer(self.pose, self._velocity)):
+            if progress.has_stalled(self.pose, self.now_s, request):
+                return
+            yield request
+
+    def _creep(self) -> Moves[None]:
         start, deadline_s = self.pose, self.now_s + 2 * ESCAPE_M / CRAWL.linear_mps
         while start.distance_m(self.pose) < ESCAPE_M and self.now_s < deadline_s:
-            yield Velocity(direction * 1.5 * CRAWL.linear_mps, 0.0)
+            yield Velocity(1.5 * CRAWL.linear_mps, 0.0)

@@ -11,20 +11,24 @@ from typing import Any
 import numpy as np
 from qualia.msg import MissionReport
 
+from qualia_braid.pace import STALE_FACTOR
 from qualia_core import controls
-from qualia_core.geometry import Floats, Pose2, Velocity
+from qualia_core.geometry import NS_PER_MS, NS_PER_S, Floats, Pose2, Velocity
 from qualia_core.grid import Grid
 from qualia_core.missions import Mission
 from qualia_core.run import EXPLORE_FRONTIER, Run
 from qualia_core.scans import Observation, Scan
 from qualia_core.site import SiteWatcher
 from qualia_ros import convert, mission_wire, topics
+from qualia_ros.localization import LocalizationFeed
 from qualia_ros.node import StackNode
 from qualia_ros.sensing import SenseFeed
 from qualia_runners.explore.activity import Step
 from qualia_runners.explore.caution import Caution
 from qualia_runners.explore.explorer import warm_up
 from qualia_runners.explore.pilot import Pilot
+
+STALE_NS = 3 * NS_PER_S  # of `map → odom`
 
 
 class ExploreNode(StackNode):
@@ -38,20 +42,27 @@ class ExploreNode(StackNode):
         self._reports = self.publisher(topics.MISSION_REPORT)
         self._caution = Caution(self)
         self._site = SiteWatcher(run.site_path)
+        self._switchboard = controls.Switchboard(run)
         self._must_open_frontier = not run.map_path
         self._mission: Mission | None = None
         """The one that has the robot, while it is running."""
         self._pilot: Pilot | None = None
         self._driving = False
         self._grid: Grid | None = None
-        self._map_from_odom: Pose2 | None = None
+        held_ns = STALE_FACTOR * run.settings.belief.pace_ms * NS_PER_MS  # by the pace gate
+        self._timeout_ns = max(STALE_NS, held_ns + NS_PER_S)
         self._pose_sigma_m = 0.0
         self._path: Floats | None = None
         self._goals_set_aside = 0
 
-        self._feed = SenseFeed(self, on_observation=self._steer)
-        if run.source != "player":  # a recorded robot goes where it went
-            self._feed.follow_localisation(self._see_localisation)
+        self._localization = None
+        if run.source == "player":  # a recorded robot goes where it went
+            self._feed = SenseFeed(self, on_observation=self._steer)
+        else:
+            self._localization = LocalizationFeed(self)
+            self._feed = SenseFeed(
+                self, on_observation=self._steer, on_odometry=self._localization.on_odometry
+            )
             self.subscribe(topics.POSE, self._see_pose)
             self.subscribe(topics.MAP, self._see_map)
             self.subscribe(topics.MISSION, self._see_mission)
@@ -59,21 +70,26 @@ class ExploreNode(StackNode):
             self.every(0.5, self._tell_broker)
 
     def trouble(self) -> str:
-        if self.run.source == "player":
+        if not (localization := self._localization):
             return ""
+        frames, heard = localization.listener.frames, localization.listener.latest(self.now_ns())
+        edge = f"transform {self.settings.ros.map_frame} → {frames.tf_frame}"
         awaited = {
             "the mission broker": self._must_open_frontier,
             "a map": self._grid is None,
-            f"transform {self.settings.ros.map_frame} → odom": self._map_from_odom is None,
+            edge: heard is None,
+            f"a new {edge}: the last is stale": self._map_from_odom() is None,
         }
         waiting = next((f"waiting for {what}" for what, absent in awaited.items() if absent), "")
-        return self._feed.trouble() or waiting
+        unnamed = "" if "pose" in self.run.nodes else localization.trouble()
+        return self._feed.trouble() or waiting or unnamed
 
     def halt(self) -> None:
         self._rest()
 
-    def _see_localisation(self, map_from_odom: Pose2) -> None:
-        self._map_from_odom = map_from_odom
+    def _map_from_odom(self) -> Pose2 | None:
+        feed = self._localization
+        return feed.listener.fresh(self.now_ns(), self._timeout_ns) if feed else None
 
     def _see_pose(self, message: Any) -> None:
         self._pose_sigma_m = math.sqrt(np.trace(convert.covariance_from(message)[:2, :2]))
@@ -111,7 +127,7 @@ class ExploreNode(StackNode):
 
     def _ready_pilot(self) -> Pilot | None:
         """The running mission's pilot, with the newest site and caution, if it may drive."""
-        if not (self._mission and self._grid and controls.may_move(self.run)):
+        if not (self._mission and self._grid and self._switchboard.read().may_move):
             return None
         site_changed = self._site.refresh()
         if not self._pilot or self._pilot.mission_id != self._mission.id:
@@ -127,7 +143,7 @@ class ExploreNode(StackNode):
     def _steer(self, observation: Observation) -> None:
         self.vitals.produced()  # standing still for a reason is no stall
         pilot, odometry = self._ready_pilot(), self._feed.senses.odometry
-        if not (pilot and odometry and self._map_from_odom):
+        if not (pilot and odometry and (map_from_odom := self._map_from_odom())):
             self._rest()
             return
         if not self._driving:
@@ -138,7 +154,7 @@ class ExploreNode(StackNode):
         leg = pilot.report.leg
         step = pilot.step(
             self.now_ns(),
-            self._map_from_odom @ odometry.pose,
+            map_from_odom @ odometry.pose,
             odometry.velocity,
             _carried(observation.scan, since_scan),
             self._pose_sigma_m,

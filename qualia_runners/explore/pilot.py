@@ -55,7 +55,7 @@ class Pilot:
                 inside = self._area.mask(grid)
                 cells[~inside & (cells == UNKNOWN)] = OCCUPIED
                 self._area_is_mapped = bool((cells[inside] == FREE).any())
-        self.activity.see_map(grid)
+        self.activity.see_map(grid, self._grid)
 
     def step(
         self,

@@ -9,6 +9,7 @@ from qualia_core.footprint import Footprint
 from qualia_core.geometry import Floats, Pose2
 from qualia_core.grid import FREE, OCCUPIED, Grid
 from qualia_runners.explore.costmap import Costmap, at_planning_scale, paint
+from qualia_runners.explore.landmarks import Landmarks
 from qualia_runners.explore.roadmap import Roadmap
 from qualia_runners.explore.smoothing import line_cost_m, smooth
 
@@ -34,6 +35,7 @@ class PlanRequest:
     """Points that are solid, whatever the map says."""
     gone: Floats = field(default_factory=no_points)
     """Points at which the map may show something that has since left."""
+    landmarks: Landmarks | None = None
 
 
 class Planner:
@@ -53,6 +55,8 @@ class Planner:
         self.costmap = Costmap(
             grid, solid, request.footprint, request.belief_risk.uncertainty_weight
         )
+        if request.landmarks and (far := request.landmarks.out_of_range(grid)) is not None:
+            self.costmap.avoid_drift(far)
         self._roadmap = Roadmap(self.costmap, SPACING_M, self.costmap.needed_m - 0.02)
 
         # A robot that is too near a wall may still leave, by any line that is not through one.

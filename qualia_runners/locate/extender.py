@@ -42,6 +42,7 @@ class Extender(Slam):
         super().__init__(store, background=background)
         if not self._survey.graph:
             imagine(grid, self._survey.graph)
+            self._survey.reckoning.settle(Pose2())
             self._take(self._saved_progress())
         self._overlay, self._overlay_courier = Overlay(grid), Courier()
         self._last: tuple[Observation, Estimate] | None = None
@@ -61,7 +62,9 @@ class Extender(Slam):
         return self._localiser.take_refusal()
 
     def track(self, observation: Observation) -> Estimate:
-        if self._last and self._is_upset(self._last[0], observation):
+        if self._last and self._progress.unsure:
+            self._localise(None)
+        elif self._last and self._is_upset(self._last[0], observation):
             self._localise(self._last[1].map_from_odom)
         if self._last:
             estimate = replace(super().track(observation), lost=False)
@@ -85,7 +88,7 @@ class Extender(Slam):
         if self._newest and (self._newest[1].misfit or self._newest[1].lost):
             return True
         last, cloud = Glimpse(before.scan, cloud_of(before.scan), Pose2()), cloud_of(now.scan)
-        step = Wheels(before.odom_from_base).step(now.odom_from_base) or Pose2()
+        step = Wheels(before.odom_from_base).step(now) or Pose2()
         if not Glimpse(now.scan, cloud, step).breaks_with(last):
             return False
         step = Surfels(last.seen.cloud, Pose2()).match(cloud, step).pose  # it may be the wheels
@@ -105,6 +108,7 @@ class Extender(Slam):
         if survey.map_from_view().pose.distance_m(pose) > SAME_SPOT_M:
             survey.anchor = int(np.hypot(*(survey.graph.poses[:, :2] - pose[:2]).T).argmin())
         survey.here = Uncertain(survey.graph.pose(survey.anchor).inverse() @ pose, HANDOVER_DOUBT)
+        survey.reckoning.reset()
         self._take(self._saved_progress())
         self._tracker, self._track_from_view, self._newest = Tracker(), pose, None
         self._tracker.resume([], pose, observation.odom_from_base)

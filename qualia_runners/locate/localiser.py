@@ -18,6 +18,7 @@ from qualia_runners.locate import finder
 from qualia_runners.locate.atlas import Atlas, Tally
 from qualia_runners.locate.finder import Candidate, apart
 from qualia_runners.locate.sightings import Glimpse, Sightings, pooled
+from qualia_runners.pose.dead_reckoning import WIDEST_SIGMA_M
 from qualia_runners.pose.matching import FIRM_POINTS
 from qualia_runners.pose.search import Window
 from qualia_runners.pose.slam import Estimate
@@ -39,7 +40,6 @@ JOLT = 0.3  # metres plus radians between what the scans and the wheels say
 PROBATION = 4.0  # metres, radians and thousands of points that bear the pose out
 STRIKES = 4  # scans in a row
 UNSUPPORTED_M = 4.0
-WIDEST_SIGMA_M = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,10 @@ class Localiser:
         self._strikes, self._unsupported_m = 0, 0.0
 
     def suggest(self, map_from_base: Pose2) -> None:
-        """Take someone's word for roughly where the robot is, if the next scans allow it."""
+        """Take someone's word for roughly where the robot is, if the next scans allow it.
+
+        Unless the robot is lost, they must fit there better than at the pose in hand.
+        """
         self._hint = map_from_base, HINT_TRIES
 
     def take_refusal(self) -> bool:
@@ -91,7 +94,7 @@ class Localiser:
 
     def track(self, observation: Observation) -> Estimate:
         fix = self._tracker.track(observation)
-        step = self._wheels.step(observation.odom_from_base)
+        step = self._wheels.step(observation)
         glimpse = Glimpse(observation.scan, fix.cloud, fix.track_from_base)
         motion = self._remember(glimpse, fix, step)
         odom_from_base = observation.odom_from_base
@@ -200,12 +203,21 @@ class Localiser:
         places = finder.near(self._atlas, pooled([glimpse]), hint, HINT_WINDOW)
         best = min(places, key=lambda p: p.tally.misfit + 5 * apart(p.match.pose, hint))
         tally = best.tally
-        if tally.fit >= max(FEWEST_POINTS, 0.4 * tally.total) and tally.agreement >= 0.75:
+        fits = tally.fit >= max(FEWEST_POINTS, 0.4 * tally.total) and tally.agreement >= 0.75
+        if fits and (self._lost or self._beats_belief(best.match.pose, glimpse)):
             self._hint = None
             self._believe(_pinned(best, best.match.pose, HINT_DOUBT))
+            self._unchecked = True  # a search may yet find a better place
+        elif fits and apart(best.match.pose, self._belief.pose) < finder.SAME_PLACE:
+            self._hint = None
         else:
             self._hint = (hint, tries - 1) if tries > 1 else None
             self._hint_refused = self._hint is None
+
+    def _beats_belief(self, pose: Pose2, glimpse: Glimpse) -> bool:
+        seen = pooled([*self._glimpses, glimpse])
+        there, here = (finder.settled(self._atlas, seen, at) for at in (pose, self._belief.pose))
+        return there.beats(here)
 
     def _look_around(self, glimpse: Glimpse) -> None:
         self._since_search += 1

@@ -14,6 +14,7 @@ from qualia_core.mapfiles import Trajectory, load_map, save_map, save_trajectory
 from qualia_core.run import Run
 from qualia_core.saved_maps import SavedMaps
 from qualia_core.site import SITE_FILE, Site
+from qualia_core.site_edits import saving_as
 from qualia_runners.locate.breadcrumbs import Breadcrumbs
 from qualia_runners.locate.imagined import without_imagined
 from qualia_runners.map.overlay import mapper_of
@@ -51,8 +52,9 @@ def snapshot_of(run: Run) -> Snapshot:
 
 def keep_snapshot(run: Run, name: str, *, force: bool) -> tuple[Grid, Path | None]:
     """Save it under a name. Returns the grid, and where the map that it replaces has gone."""
-    maps, snapshot = SavedMaps(run.home), snapshot_of(run)
-    with maps.drafting() as draft:
+    maps = SavedMaps(run.home)
+    with saving_as(run, name), maps.drafting() as draft:
+        snapshot = snapshot_of(run)
         snapshot.save(draft)
         return snapshot.grid, maps.keep(draft, name, force=force)
 

@@ -10,7 +10,8 @@ from qualia_core.grid import MAX_CELLS, OCCUPIED, Grid
 from qualia_core.scans import Scan
 from qualia_runners.keyframes import GraphUpdate
 from qualia_runners.map import raster
-from qualia_runners.map.outline import outline_of, placed
+from qualia_runners.map.outline import outlines_of, placed
+from qualia_runners.map.phantoms import erase_phantoms
 from qualia_runners.map.raster import TILE
 
 LEVER_M = 5.0
@@ -79,6 +80,11 @@ class Mapper:
             cells *= OCCUPIED
             cells -= (evidence == 0).view(np.int8)
             left, bottom = self._canvas[0] * TILE + columns[0], self._canvas[1] * TILE + rows[0]
+            stood_on = np.nan_to_num(self._poses[:, 1::-1]).clip(-FURTHEST_M, FURTHEST_M)
+            stood_on = stood_on // self.resolution_m - (bottom, left)
+            erase_phantoms(
+                cells, np.ascontiguousarray(evidence), stood_on.astype(np.int64, order="C")
+            )
             origin = float(left * self.resolution_m), float(bottom * self.resolution_m)
             self._grid = Grid(cells, self.resolution_m, origin)
         return self._grid
@@ -90,7 +96,8 @@ class Mapper:
             return 0, set()
         self._draw(box)
         self._grid = None
-        unseen, cells = raster.compare(self._evidence, *self._on_canvas(scan, pose))
+        presumed, _, dense = self._on_canvas(scan, pose)
+        unseen, cells = raster.compare(self._evidence, presumed, dense)
         cells += self._canvas[1] * TILE, self._canvas[0] * TILE
         return unseen, set(map(tuple, cells.tolist()))
 
@@ -103,7 +110,7 @@ class Mapper:
 
     def _room_for(self, scan: Scan, pose: Pose2) -> Box:
         """The tiles that a scan covers, once the canvas holds them."""
-        outline, _ = outline_of(scan)
+        outline = outlines_of(scan).presumed
         if not len(outline):
             return NOWHERE
         if sum(map(abs, pose)) < FURTHEST_M:
@@ -179,15 +186,17 @@ class Mapper:
         scan, pose = self._scans[keyframe], Pose2(*self._poses[keyframe].tolist())
         raster.draw(self._evidence, tiles, *self._on_canvas(scan, pose))
 
-    def _on_canvas(self, scan: Scan, pose: Pose2) -> tuple[Floats, raster.Circle]:
-        """A scan's outline, and the circle in which it misses nothing, in the canvas's cells."""
-        outline, sure_m = outline_of(scan)
+    def _on_canvas(self, scan: Scan, pose: Pose2) -> tuple[Floats, Floats, raster.Circle]:
+        """A scan's outlines, and the circle in which it misses nothing, in the canvas's cells."""
+        outlines = outlines_of(scan)
         cell_m, (left, bottom, *_) = self.resolution_m, self._canvas
         base = Pose2(pose.x - left * TILE * cell_m, pose.y - bottom * TILE * cell_m, pose.yaw)
         lidar = base @ Pose2(*scan.origin)
-        corners = placed(outline, *base, cell_m)
-        raster.stop_guesses(self._evidence, corners, lidar.x / cell_m, lidar.y / cell_m)
-        return corners, (lidar.x / cell_m, lidar.y / cell_m, sure_m / cell_m)
+        presumed = proven = placed(outlines.presumed, *base, cell_m)
+        if outlines.proven is not outlines.presumed:
+            proven = placed(outlines.proven, *base, cell_m)
+        raster.stop_guesses(self._evidence, presumed, lidar.x / cell_m, lidar.y / cell_m)
+        return presumed, proven, (lidar.x / cell_m, lidar.y / cell_m, outlines.dense_m / cell_m)
 
 
 def warm_up() -> None:

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,24 +17,39 @@ Outline = NDArray[np.float32]
 
 GUESS = 0  # on a beam that met nothing
 OPEN = 1
-HIT = 2
-WALL = 3  # a hit that a surface joins to the corner before it
+LONE = 2  # a hit that stands out in front of the beams on both sides: a thin leg, or speckle
+HIT = 3
+WALL = 4  # a hit that a surface joins to the corner before it
 
 THINNEST_M = 0.04  # where beams are further apart than this, they can pass a table leg by
 FACE_M = 0.06  # anything narrower has no direction to speak of
 NOISE_M = 0.012
 LONGEST_JOIN_M = 0.5
 WIDEST_WEDGE = math.radians(4)
+STANDS_OUT_M = 0.1
+
+
+class Outlines(NamedTuple):
+    presumed: Outline
+    """All the floor that the scan suggests, with its misses and the gaps between its beams."""
+    proven: Outline
+    """The floor that beams crossed on their way to a hit. `presumed` itself, if that is all."""
+    dense_m: float
+    """The range within which the scan would have hit anything that is there."""
 
 
 @lru_cache(maxsize=256)  # a redraw asks for the same few again and again
-def outline_of(scan: Scan) -> tuple[Outline, float]:
-    """The scan's outline, and the range within which it would have hit anything that is there."""
+def outlines_of(scan: Scan) -> Outlines:
     bearings, ranges = beams_of(scan)
     step = abs(bearings[-1] - bearings[0]) / (len(ranges) - 1) if len(ranges) > 1 else 0.0
     step = max(float(step), 1e-4)
-    outline = _outline(bearings, ranges, float(scan.clear_range_m), max(WIDEST_WEDGE, 1.5 * step))
-    return outline + np.array([*scan.origin, 0, 0, 0], np.float32), THINNEST_M / step
+    origin = np.array([*scan.origin, 0, 0, 0], np.float32)
+    widest = max(WIDEST_WEDGE, 1.5 * step)
+    proven = presumed = _outline(bearings, ranges, float(scan.clear_range_m), widest) + origin
+    if len(presumed) and not np.isfinite(ranges).all():
+        one_dropout = min(max(2.5 * step, WIDEST_WEDGE / 4), widest)
+        proven = _outline(bearings, ranges, 0.0, one_dropout) + origin
+    return Outlines(presumed, proven, THINNEST_M / step)
 
 
 @kernel
@@ -56,6 +72,8 @@ def _outline(bearings: Floats, ranges: Floats, clear_m: float, widest: float) ->
         if apart < widest and count > 3 and _joined(ends, count, this):
             kind = WALL
         else:
+            if kind == HIT and count > 3 and _stands_out(ends, count, this):
+                kind = LONE
             reach = min(ends[last, 2], ends[this, 2]) if apart < widest else 0.0
             for beam in (last, this):
                 outline[corners, 0] = reach * ends[beam, 0]
@@ -68,6 +86,14 @@ def _outline(bearings: Floats, ranges: Floats, clear_m: float, widest: float) ->
         corners += 1
     _find_inward(outline[:corners])
     return outline[:corners]
+
+
+@kernel
+def _stands_out(ends: Floats, count: int, this: int) -> bool:
+    for other in ((this - 1) % count, (this + 1) % count):
+        if ends[other, 3] and ends[other, 2] < ends[this, 2] + STANDS_OUT_M:
+            return False
+    return not _joined(ends, count, (this + 1) % count)
 
 
 @kernel

@@ -7,34 +7,46 @@ from numpy.typing import NDArray
 
 from qualia_core.geometry import Floats
 from qualia_core.jit import kernel
-from qualia_runners.map.outline import GUESS, HIT, WALL
+from qualia_runners.map.outline import GUESS, LONE, WALL
 
 Evidence = NDArray[np.int8]
+Table = NDArray[np.int64]
 Circle = tuple[float, float, float]
 
 # Evidence is odd once a cell is seen, so that it never returns to zero.
 HIT_GAIN, NEAR_MISS, FAR_MISS = 32, 16, 4
 MOST, LEAST = 63, -41
+FIRM = HIT_GAIN
+"""A beam with no return may have met a dark wall, so it never clears a cell with this much.
+
+What has less was hit only briefly, on a cell that was floor before, as a passer-by is.
+"""
+PRESUMED = -1
+"""Floor that only beams with no return have crossed."""
+SUSPECT = -2
+"""A lone hit may be speckle. It leaves a free cell's evidence even, until misses have worn that
+off, and only a second hit in that time makes the cell occupied."""
 TILE = 32
 MOST_CHANGES = 2000
 
 
 @kernel
 def stop_guesses(evidence: Evidence, corners: Floats, x: float, y: float) -> None:
-    """End each beam from (x, y) that met nothing at the first occupied cell that it crosses.
-
-    Dark and shiny walls drop beams too. That one cell is still missed, in case it was a door.
-    """
+    """End each beam from (x, y) that met nothing at the first firm cell that it crosses."""
     rows, columns = evidence.shape
     for index in range(len(corners)):
         dx, dy = corners[index, 0] - x, corners[index, 1] - y
         steps = int(2 * math.sqrt(dx * dx + dy * dy)) if corners[index, 2] == GUESS else 0
-        for step in range(1, steps - 2):
+        last_row = int(y)
+        for step in range(1, steps + 1):
             row, column = int(y + dy * step / steps), int(x + dx * step / steps)
-            if 0 <= row < rows and 0 <= column < columns and evidence[row, column] > 0:
-                corners[index, 0] = x + dx * (step + 1.5) / steps
-                corners[index, 1] = y + dy * (step + 1.5) / steps
+            inside = 0 <= min(row, last_row) <= max(row, last_row) < rows and 0 <= column < columns
+            # The cell beside it too, or a beam could slip between two that touch at a corner.
+            if inside and max(evidence[row, column], evidence[last_row, column]) >= FIRM:
+                corners[index, 0] = x + dx * step / steps
+                corners[index, 1] = y + dy * step / steps
                 break
+            last_row = row
 
 
 @kernel
@@ -50,11 +62,11 @@ def bounds(corners: Floats) -> tuple[int, int, int, int]:
 
 @kernel
 def struck(corners: Floats) -> NDArray[np.int64]:
-    """The (row, column) of each hit, and of the surfaces between hits. Cells may repeat."""
-    cells = np.empty((len(corners) * 64, 2), np.int64)  # the longest join, in the finest grid
+    """(row, column, whether lone) of each hit, and of the surfaces between. Cells may repeat."""
+    cells = np.empty((len(corners) * 64, 3), np.int64)  # the longest join, in the finest grid
     count = 0
     for index in range(len(corners)):
-        if corners[index, 2] < HIT:
+        if corners[index, 2] < LONE:
             continue
         x, y = corners[index, 3], corners[index, 4]
         dx, dy = corners[index - 1, 3] - x, corners[index - 1, 4] - y
@@ -62,6 +74,7 @@ def struck(corners: Floats) -> NDArray[np.int64]:
         for step in range(steps):
             cells[count, 0] = math.floor(y + dy * step / steps)
             cells[count, 1] = math.floor(x + dx * step / steps)
+            cells[count, 2] = corners[index, 2] == LONE
             count += 1
     return cells[:count]
 
@@ -107,35 +120,84 @@ def spans(corners: Floats) -> NDArray[np.int64]:
 def draw(
     evidence: Evidence,
     tiles: NDArray[np.bool_],
-    corners: Floats,
-    sure: Circle,
+    presumed: Floats,
+    proven: Floats,
+    dense: Circle,
 ) -> None:
-    """Add a placed outline to the chosen tiles. `sure` is the circle where it misses nothing."""
-    hits = struck(corners)
+    """Add a scan's placed outlines to the chosen tiles. It misses nothing within `dense`."""
+    hits = struck(presumed)
     before = np.empty(len(hits), np.int64)
     for index in range(len(hits)):
         before[index] = evidence[hits[index, 0], hits[index, 1]]
 
-    free = spans(corners)
+    free = spans(proven)
     for index in range(len(free)):
         row, first, end = free[index, 0], free[index, 1], free[index, 2]
-        half = math.sqrt(max(sure[2] ** 2 - (row + 0.5 - sure[1]) ** 2, 0.0))
-        near_first, near_end = int(sure[0] - half + 0.5), int(sure[0] + half + 0.5)
+        near_first, near_end = _chord(dense, row)
         for tile in range(first // TILE, (end - 1) // TILE + 1):
             if tiles[row // TILE, tile]:
                 for column in range(max(first, tile * TILE), min(end, (tile + 1) * TILE)):
                     miss = NEAR_MISS if near_first <= column < near_end else FAR_MISS
                     at = np.uint32(row), np.uint32(column)  # unsigned, so that it vectorises
-                    evidence[at] = max((evidence[at] - miss) | 1, LEAST)
+                    evidence[at] = _lowered(evidence[at], miss)
+    if presumed is not proven:
+        _draw_presumed(evidence, tiles, spans(presumed), free, dense)
 
     for index in range(len(hits)):  # last, so that a scan never clears what it hit
-        row, column = hits[index, 0], hits[index, 1]
-        if tiles[row // TILE, column // TILE]:
-            evidence[row, column] = min((before[index] + HIT_GAIN) | 1, MOST)
+        row, column, old = hits[index, 0], hits[index, 1], before[index]
+        if not tiles[row // TILE, column // TILE]:
+            continue
+        if not hits[index, 2] or old > 0 or is_suspect(old):
+            evidence[row, column] = min((old + HIT_GAIN) | 1, MOST)
+        elif evidence[row, column] <= 0:
+            evidence[row, column] = SUSPECT
 
 
 @kernel
-def compare(evidence: Evidence, corners: Floats, sure: Circle) -> tuple[int, NDArray[np.int64]]:
+def _draw_presumed(
+    evidence: Evidence, tiles: NDArray[np.bool_], presumed: Table, proven: Table, dense: Circle
+) -> None:
+    """Where no beam proved it, floor is only just free, and nothing firm is worn away."""
+    drawn = 0
+    for index in range(len(presumed)):
+        row, column, end = presumed[index, 0], presumed[index, 1], presumed[index, 2]
+        near_first, near_end = _chord(dense, row)
+        while column < end:
+            while drawn < len(proven) and (proven[drawn, 0], proven[drawn, 2]) <= (row, column):
+                drawn += 1
+            if drawn < len(proven) and proven[drawn, 0] == row and proven[drawn, 1] <= column:
+                column = proven[drawn, 2]
+                continue
+            old = evidence[row, column]
+            if tiles[row // TILE, column // TILE]:
+                if old == 0:
+                    evidence[row, column] = PRESUMED
+                elif 0 < old < FIRM or is_suspect(old):
+                    miss = NEAR_MISS if near_first <= column < near_end else FAR_MISS
+                    worn = _lowered(old, miss)
+                    evidence[row, column] = worn if is_suspect(worn) else max(worn, PRESUMED)
+            column += 1
+
+
+@kernel
+def _chord(circle: Circle, row: int) -> tuple[int, int]:
+    """The first column of a row that is in a circle, and one past the last."""
+    half = math.sqrt(max(circle[2] ** 2 - (row + 0.5 - circle[1]) ** 2, 0.0))
+    return int(circle[0] - half + 0.5), int(circle[0] + half + 0.5)
+
+
+@kernel
+def _lowered(old: int, miss: int) -> int:
+    return max((old - miss) | (old == 0) | (old - miss < -NEAR_MISS), LEAST)
+
+
+@kernel
+def is_suspect(evidence: int) -> bool:
+    return evidence < 0 and evidence % 2 == 0
+
+
+@kernel
+def compare(evidence: Evidence, corners: Floats, dense: Circle) -> tuple[int, NDArray[np.int64]]:
     """How many unseen cells a placed outline covers, and the (row, column)s that it contradicts."""
     left, bottom, right, top = bounds(corners)
     hits, free = struck(corners), spans(corners)
@@ -167,7 +229,7 @@ def compare(evidence: Evidence, corners: Floats, sure: Circle) -> tuple[int, NDA
             unseen += evidence[row, column] == 0
             # A wall that the beams only graze is not contradicted: they must pass on every side.
             passed = clear[y - 1, x] & clear[y + 1, x] & clear[y, x - 1] & clear[y, x + 1]
-            near = (column + 0.5 - sure[0]) ** 2 + (row + 0.5 - sure[1]) ** 2 < sure[2] ** 2
+            near = (column + 0.5 - dense[0]) ** 2 + (row + 0.5 - dense[1]) ** 2 < dense[2] ** 2
             gone = evidence[row, column] > 0 and (near or _in_a_wall(evidence, row, column))
             if passed and gone and count < MOST_CHANGES:
                 changed[count, 0], changed[count, 1] = row, column

@@ -17,6 +17,7 @@ from qualia_core.readings import Transform
 from qualia_core.run import Run
 from qualia_core.scans import Observation
 from qualia_ros import convert, topics
+from qualia_ros.localization import LocalizationFeed
 from qualia_ros.sensing import SenseFeed
 from qualia_runners import wire
 from qualia_runners.gated import GatedNode
@@ -46,7 +47,10 @@ class PoseNode(GatedNode[Estimate]):
         self._every_pose = np.empty((0, 3))
         self._lost_flags = self.publisher(topics.LOST)
         self._lost: bool | None = None
-        self._feed = SenseFeed(self, on_observation=self._track)
+        self._tf_check = LocalizationFeed(self, only_checking=True)
+        self._feed = SenseFeed(
+            self, on_observation=self._track, on_odometry=self._tf_check.on_odometry
+        )
         self.subscribe(topics.INITIAL_POSE, self._take_hint)
         if slam := self._slam:
             self.subscribe(topics.KEYFRAMES_WANTED, lambda _: self._send(slam.whole_graph()))
@@ -57,7 +61,9 @@ class PoseNode(GatedNode[Estimate]):
     def trouble(self) -> str:
         lost = self._why_lost() if self._lost else ""
         unsaved = self._slam.trouble if self._slam else ""
-        return self._feed.trouble() or lost or unsaved or self.gate.trouble
+        return (
+            self._feed.trouble() or lost or unsaved or self.gate.trouble or self._tf_check.trouble()
+        )
 
     def publish(self, result: Estimate) -> None:
         frame, senses = self.settings.ros.map_frame, self._feed.senses
@@ -67,7 +73,11 @@ class PoseNode(GatedNode[Estimate]):
             )
         )
         if self.run.has_odometry:
-            child, pose = senses.odom_frame, result.map_from_odom
+            if not self._tf_check.listener.knows_frames(self.now_ns()):
+                return
+            frames = self._tf_check.listener.frames
+            child = frames.tf_frame
+            pose = result.map_from_odom @ frames.tf_from_topic(result.stamp_ns).inverse()
         else:
             child, pose = senses.base_frame, result.map_from_base
         edge = Transform.planar(result.stamp_ns + TF_LEAD_NS, frame, child, pose)
@@ -99,7 +109,10 @@ class PoseNode(GatedNode[Estimate]):
         if self._locator:
             self._breadcrumbs.drop(estimate)
             if self._locator.take_refusal():
-                self.warn("initialpose refused: the scans do not match the map around there")
+                why = "the scans fit the map no better there than where the robot is now"
+                if estimate.lost:
+                    why = "the scans do not match the map around there"
+                self.warn(f"initialpose refused: {why}")
         if estimate.lost != self._lost:
             if self._lost:
                 x, y, yaw = estimate.map_from_base
@@ -119,7 +132,7 @@ class PoseNode(GatedNode[Estimate]):
             self.warn(self._why_lost())
 
     def _why_lost(self) -> str:
-        return f"lost: {self._locator.why_lost if self._locator else 'scans do not match the map'}"
+        return f"lost: {self._core.why_lost}"
 
     def _take_hint(self, message: Any) -> None:
         pose, frame = convert.pose_from(message.pose.pose), self.settings.ros.map_frame

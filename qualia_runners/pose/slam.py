@@ -46,7 +46,9 @@ class _Progress:
 
     map_from_view: Uncertain
     poses: Floats
-    adrift: bool
+    adrift: bool = False
+    unsure: bool = False
+    """Dead reckoning has left the covariance too large."""
 
 
 class Slam:
@@ -56,7 +58,7 @@ class Slam:
         self._store = Store(store, self._survey) if store else None
         self._worker = ThreadPoolExecutor(1, "survey") if background else None
         self._pending: deque[tuple[View, Future[_Progress]]] = deque()
-        self._progress = _Progress(Uncertain.exactly(Pose2()), np.empty((0, 3)), adrift=False)
+        self._progress = _Progress(Uncertain.exactly(Pose2()), np.empty((0, 3)))
         self._courier = Courier()
         self._delivered: _Progress | None = None
         self._steps: list[tuple[int, Pose2]] = []
@@ -75,6 +77,12 @@ class Slam:
         """Why the graph is not being saved, or empty."""
         return self._store.trouble if self._store else ""
 
+    @property
+    def why_lost(self) -> str:
+        if self._progress.unsure and not self._progress.adrift:
+            return "the pose's covariance is too large: drive the robot back to a mapped place"
+        return "scans do not match the map"
+
     def track(self, observation: Observation) -> Estimate:
         self._collect()
         fix = self._tracker.track(observation)
@@ -91,7 +99,7 @@ class Slam:
         if odom_from_base is None or not math.isfinite(sum(odom_from_base)):
             odom_from_base = Pose2()
         adrift = self._progress.adrift or any(view.fix.jumped for view, _ in self._pending)
-        lost = adrift or fix.lost
+        lost = adrift or fix.lost or self._progress.unsure
         map_from_odom = base.pose @ odom_from_base.inverse()
         return Estimate(stamp_ns, base.pose, map_from_odom, base.in_parent_axes(), lost)
 
@@ -127,6 +135,7 @@ class Slam:
 
     def _resume(self) -> None:
         survey, graph = self._survey, self._survey.graph
+        survey.reckoning.resume(survey.anchor, survey.here)
         self._progress = self._saved_progress()
         nearest_last = graph.around(survey.anchor, VIEWS, VIEWS)[::-1]
         views = [(graph.scans[k], graph.clouds[k], graph.pose(k)) for k in nearest_last]
@@ -154,7 +163,8 @@ class Slam:
         survey = self._survey
         if self._store:  # before anyone hears of it, so that `map` is never ahead of the file
             self._store.save()
-        return _Progress(survey.map_from_view(), survey.graph.poses.copy(), survey.adrift_views > 0)
+        poses, adrift = survey.graph.poses.copy(), survey.adrift_views > 0
+        return _Progress(survey.map_from_view(), poses, adrift, survey.reckoning.is_lost)
 
     def _collect(self) -> None:
         """Take what the worker has finished, without waiting for the rest."""

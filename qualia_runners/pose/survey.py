@@ -7,6 +7,7 @@ import numpy as np
 
 from qualia_core.geometry import Pose2
 from qualia_core.scans import Observation
+from qualia_runners.pose.dead_reckoning import DeadReckoning
 from qualia_runners.pose.graph import PoseGraph
 from qualia_runners.pose.local_map import VIEWS
 from qualia_runners.pose.loops import LOOP_HOPS, LoopFinder, Tie
@@ -48,6 +49,7 @@ class Survey:
         self.odom_from_view: Pose2 | None = None
         self.loops_closed = 0
         self.adrift_views = 0
+        self.reckoning = DeadReckoning(self.graph)
         self._finder = LoopFinder(self.graph)
         self._novelty = Novelty(self.graph)
         self._asked_at = -LINGERING_STEPS
@@ -66,6 +68,7 @@ class Survey:
             self._recent.append(count)
         elif view.fix.is_view:
             self._recent.append(None)
+        self.reckoning.settle(self.graph.pose(self.anchor) @ self.here.pose)
         self.odom_from_view = view.observation.odom_from_base
         anchor_from_track = self.here.pose @ view.fix.track_from_base.inverse()
         # After a jump, the keyframe from before it says nothing of where the robot has been.
@@ -82,6 +85,10 @@ class Survey:
         recent = [keyframe for keyframe in self._recent if keyframe is not None]
         if view.surroundings and fix.matched and (fix.is_view or self.adrift_views):
             ties = self._finder.ties(self.anchor, self.here, fix.cloud, view.surroundings, recent)
+        if fix.is_view:
+            self.reckoning.move(view.motion)
+        for tie in ties:
+            self.reckoning.tie(tie.keyframe, tie.fused.covariance)
 
         if self.adrift_views:
             self.adrift_views = 0 if ties else self.adrift_views - 1

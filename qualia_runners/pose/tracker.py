@@ -23,6 +23,7 @@ SOME_CONFLICT, MUCH_CONFLICT = 0.1, 0.4
 RECOVERY = Window(1.2, 1.2, math.pi)
 LOST_AFTER = 3  # scans in a row without a match
 RECKONING_M = 20.0  # how far the wheels alone are trusted across open floor
+FORGET_M = 4.0  # unmatched. An older local map would match its own keyframes, and hide the drift
 PATIENCE = 5  # scans in a row that fit nowhere, before the local map is given up
 PRIOR = 2.0  # points. More lets a glitch in the odometry drag the match along
 MATCH_FLOOR = np.diag([0.004, 0.004, 0.001]) ** 2
@@ -68,7 +69,7 @@ class Tracker:
 
     def track(self, observation: Observation) -> Fix:
         scan, cloud = observation.scan, cloud_of(observation.scan)
-        step = self._wheels.step(observation.odom_from_base)
+        step = self._wheels.step(observation)
         usable = len(cloud) >= FEWEST_POINTS
         match, misfit = None, False
         if usable and self.local_map:
@@ -83,12 +84,14 @@ class Tracker:
         self._pose, self._motion = pose, motion if match else Pose2()
         x, y, yaw = self._view_pose.inverse() @ pose
         driven_m, turned = math.hypot(x, y), abs(yaw)
-        covariance = self._covariance(match, driven_m, turned, has_wheels=step is not None)
+        covariance = self._covariance(match, driven_m, turned, has_wheels=self._wheels.are_heard)
 
         self._reckoned_m = (
             self._reckoned_m + math.hypot(motion.x, motion.y) if self._misses else 0.0
         )
         lost = self._misses >= LOST_AFTER and not (step and self._in_the_open(scan, cloud))
+        if self._reckoned_m > FORGET_M:
+            self.local_map = None
         jumped = self._misfits >= PATIENCE
         if jumped:
             self.local_map, self._misfits, misfit = None, 0, False

@@ -3,8 +3,9 @@
 import math
 
 from qualia_core.geometry import Pose2
+from qualia_core.odometry_leaps import is_leap
+from qualia_core.scans import Observation
 
-LONGEST_STEP_M = 30.0  # odometry that says more has been reset, or is corrupt
 MEMORY_M = 100.0
 GLITCH_M = 0.1
 
@@ -12,6 +13,7 @@ GLITCH_M = 0.1
 class Wheels:
     def __init__(self, odom_from_base: Pose2 | None = None) -> None:
         self._odom_from_base = odom_from_base
+        self._stamp_ns: int | None = None
         self._said_m = self._found_m = 1.0
         self._variance = 0.0
 
@@ -25,18 +27,25 @@ class Wheels:
         """The standard deviation of `scale`."""
         return 0.005 + 0.05 / math.sqrt(self._said_m) + math.sqrt(self._variance) / 2
 
+    @property
+    def are_heard(self) -> bool:
+        """Whether the last scan came with odometry, even if that leapt."""
+        return self._odom_from_base is not None
+
     def tolerance_m(self, step: Pose2) -> float:
         """How wrong a step could plausibly be."""
         return 0.015 + 3 * self.error * math.hypot(step.x, step.y) + 4 * math.sqrt(self._variance)
 
-    def step(self, odom_from_base: Pose2 | None) -> Pose2 | None:
+    def step(self, observation: Observation) -> Pose2 | None:
         """The motion since the last call, if odometry can tell."""
-        before = self._odom_from_base
+        before, odom_from_base = self._odom_from_base, observation.odom_from_base
+        then_ns, self._stamp_ns = self._stamp_ns, observation.scan.stamp_ns
+        elapsed_ns = None if then_ns is None else self._stamp_ns - then_ns
         if odom_from_base is None or not all(map(math.isfinite, odom_from_base)):
             self._odom_from_base = None
             return None
         self._odom_from_base = odom_from_base
-        if before is None or before.distance_m(odom_from_base) > LONGEST_STEP_M:
+        if before is None or is_leap(before, odom_from_base, elapsed_ns):
             return None
         x, y, yaw = before.inverse() @ odom_from_base
         return Pose2(x * self.scale, y * self.scale, yaw)

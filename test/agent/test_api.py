@@ -257,7 +257,7 @@ def test_an_arm_that_was_sent_before_a_stop_does_not_release_it(stack):
     before_ms = stack.get("/drive")["clock_ms"]
     stack.http.post("/stop")
     assert arm(before_ms).status_code == 409
-    assert controls.is_stopped(stack.home)
+    assert controls.stop_of(stack.home)
     assert arm(stack.get("/drive")["clock_ms"]).json()["stopped"] is False
     stack.http.post("/stop")
 

@@ -1,65 +1,23 @@
-import tempfile
-from functools import reduce
-from pathlib import Path
+"""The rules of the mission queue, one story a test."""
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from qualia_agent.broker import LOCALISING_S, MAX_OPEN, Broker, Conditions
-from qualia_agent.mission_book import MissionBook
+from broker_rig import AT_REST, GOTO, Rig
+from qualia_agent.broker import (
+    ARMING_S,
+    HOME_ATTEMPTS,
+    LOCALISING_S,
+    MAX_OPEN,
+    RETRY_S,
+    Conditions,
+)
 from qualia_agent.refusals import RefusedError
-from qualia_agent.watches import BatteryWatch, RestWatch
-from qualia_braid.fold import BraidState, observe
-from qualia_core.geometry import Pose2, Velocity
+from qualia_agent.watches import LOST_S, SILENT_S, PoseWatch
+from qualia_core.geometry import NS_PER_S, Pose2
 from qualia_core.missions import Order, Report
-from qualia_core.readings import Odometry
-from qualia_core.settings.stack import Battery
-from qualia_core.site import Mark, Site, Zone
 
-STAIRS = Zone(rings=[[Mark(x=x, y=y) for x, y in ((4, 4), (6, 4), (6, 6), (4, 6))]])
-SITE = Site(places={"home": Mark(x=0, y=0), "desk": Mark(x=1, y=2)}, zones={"stairs": STAIRS})
-GOTO = Order(kind="goto", place="desk")
-AT_REST = Conditions(at_rest=True)
-
-
-class PowerCutError(Exception):
-    pass
-
-
-class Rig:
-    """A broker that can be restarted, and the events that the agent would fold: each key once."""
-
-    def __init__(self, folder):
-        self.path, self.events, self.reports_to_cut = folder / "missions.sqlite", {}, None
-        self.book = None
-        self.start("one")
-
-    def start(self, run_id):
-        if self.book:
-            self.book.close()
-        self.book = MissionBook(self.path, run_id)
-        self.broker = Broker(self.book, self._report, Conditions())
-
-    def _report(self, event, key):
-        if self.reports_to_cut == 0:
-            self.reports_to_cut = None
-            raise PowerCutError
-        if self.reports_to_cut:
-            self.reports_to_cut -= 1
-        self.events.setdefault(key, event)
-
-    def submit(self, order=GOTO, key=None, **how):
-        return self.broker.submit(order, SITE, key, **how).id
-
-    def statuses(self):
-        return [entry.status for entry in self.book.recent(1000)]
-
-    def open_in_the_braid(self):
-        return reduce(
-            lambda s, e: observe(s, e, 0), self.events.values(), BraidState("")
-        ).open_mission_ids
+ELSEWHERE = Order(kind="goto", x=3, y=1)
 
 
 @pytest.fixture
@@ -134,11 +92,11 @@ def test_a_patrol_keeps_its_place_through_a_restart_and_a_new_run_interrupts_it(
 def test_an_operator_pre_empts_the_frontier_and_a_new_goal_replaces_only_the_last_goal(rig):
     rig.broker.open_frontier(paused=True)
     assert rig.statuses() == ["paused"]
-    rig.submit(goal=True)
+    rig.submit(interactive=True)
     rig.broker.tick(0, AT_REST)
     rig.broker.open_frontier(paused=False)
     rig.submit()
-    rig.submit(goal=True)
+    rig.submit(ELSEWHERE, interactive=True)
     rig.broker.tick(0, AT_REST)
     assert rig.statuses() == ["interrupted", "cancelled", "running", "queued"]
 
@@ -170,6 +128,163 @@ def test_a_low_battery_refuses_missions_and_sends_an_armed_robot_home(rig, armed
     assert rig.broker.queue[0].kind == "return_home"
 
 
+@pytest.mark.parametrize("how", ["seen", "released at once", "while the broker was down"])
+def test_a_stop_pauses_the_mission_and_only_a_resume_carries_on(rig, how):
+    first, _ = rig.submit(), rig.submit()
+    published, armed_again = [], Conditions(last_halt_ns=7)
+    rig.broker.on_change = lambda entry: published.append((entry.id, entry.status))
+    if how == "seen":
+        rig.broker.tick(1, Conditions(armed=False, last_halt_ns=7))
+    elif how == "while the broker was down":
+        rig.start("one", armed_again)
+    rig.broker.tick(3600, armed_again)
+    assert rig.statuses() == ["paused", "queued"]
+    assert ((first, "paused") in published) == (how != "while the broker was down")
+
+    rig.broker.control(first, "resume")
+    rig.start("one", armed_again)
+    rig.broker.hear(first, Report(outcome="completed"))
+    assert rig.statuses() == ["completed", "running"]
+
+
+def test_a_stop_while_one_mission_is_ending_pauses_the_next(rig):
+    first, _ = rig.submit(), rig.submit()
+    rig.broker.control(first, "cancel")
+    for _ in range(2):
+        rig.broker.tick(1, Conditions(at_rest=True, last_halt_ns=7))
+    assert rig.statuses() == ["cancelled", "paused"]
+
+
+def test_cancelling_a_paused_mission_does_not_start_the_next(rig):
+    first, _, _ = rig.submit(), rig.submit(), rig.submit()
+    rig.broker.control(first, "pause")
+    rig.broker.control(first, "cancel")
+    rig.broker.tick(1, AT_REST)
+    assert rig.statuses() == ["cancelled", "paused", "queued"]
+
+
+def test_a_new_order_displaces_a_paused_mission_and_all_that_waited_behind_it(rig):
+    first, _ = rig.submit(), rig.submit()
+    rig.broker.control(first, "pause")
+    rig.submit(interactive=True)
+    rig.broker.tick(1, AT_REST)
+    assert rig.statuses() == ["interrupted", "interrupted", "running"]
+
+
+@pytest.mark.parametrize(("after_s", "status"), [(5, "running"), (ARMING_S + 1, "paused")])
+def test_an_order_to_a_disarmed_robot_waits_only_briefly_for_the_arming(rig, after_s, status):
+    rig.broker.tick(0, Conditions(armed=False, last_halt_ns=7))
+    rig.submit()
+    assert rig.statuses() == ["queued"]
+    for armed in (False, True):
+        rig.broker.tick(1, Conditions(armed, last_halt_ns=7, steady_ns=int(after_s * NS_PER_S)))
+    assert rig.statuses() == [status]
+
+
+def test_a_simulation_that_starts_stopped_does_not_explore_when_it_is_armed(rig):
+    rig.broker.tick(0, Conditions(armed=False))
+    rig.broker.open_frontier(paused=False)
+    rig.broker.tick(1, Conditions())
+    assert rig.statuses() == ["paused"]
+
+
+def test_a_repeated_click_adds_nothing(rig):
+    for order in (GOTO, Order(kind="return_home"), Order(kind="patrol", waypoints=["desk"])):
+        assert rig.submit(order, interactive=True) == rig.submit(order, interactive=True)
+    assert rig.statuses() == ["running", "queued", "queued"]
+
+
+def test_a_goal_that_the_map_rules_out_fails_and_displaces_nothing(rig):
+    rig.broker.rule_out = lambda order: "it is in a wall" if order == ELSEWHERE else ""
+    rig.broker.open_frontier(paused=False)
+    assert rig.book.find(rig.submit(ELSEWHERE)).reason == "it is in a wall"
+    assert rig.broker.queue[0].is_driving
+    rig.submit(interactive=True)
+    rig.broker.tick(0, AT_REST)
+    rig.submit(ELSEWHERE, interactive=True)
+    assert rig.statuses() == ["interrupted", "failed", "running", "failed"]
+    assert rig.broker.queue[0].is_driving
+
+
+class Located:
+    """A broker that takes its conditions from a `PoseWatch`, as its node does."""
+
+    def __init__(self, rig, *, on_saved_map=True):
+        self.rig, self.watch = rig, PoseWatch(on_saved_map=on_saved_map, is_found=True)
+        self.run(0.1, Pose2())
+
+    def run(self, duration_s, pose=None, *, lost=False):
+        self.watch.see_flag(lost=lost)
+        for _ in range(round(duration_s * 10)):
+            if pose:
+                self.watch.see_pose(pose)
+            is_lost = self.watch.is_lost_after(0.1)
+            now = Conditions(lost=is_lost, at_rest=True, relocalising=self.watch.is_relocalising)
+            self.rig.broker.tick(0.1, now)
+        return self.rig.statuses()
+
+
+def test_a_robot_that_is_lost_for_a_moment_waits_and_carries_on(rig):
+    robot = Located(rig)
+    rig.submit()
+    for _ in range(5):
+        assert robot.run(LOST_S / 2, lost=True) == ["queued"]
+        assert robot.run(0.2, Pose2(0.2)) == ["running"]
+
+
+@pytest.mark.parametrize("fault", ["lost for long", "carried off", "silent"])
+def test_a_robot_that_is_really_lost_ends_its_mission(rig, fault):
+    robot = Located(rig)
+    mission = rig.submit()
+    if fault == "silent":
+        assert robot.run(SILENT_S - 1) == ["running"]
+        robot.run(2)
+    else:
+        robot.run(LOST_S + 1 if fault == "lost for long" else 0.3, lost=True)
+        robot.run(1, Pose2(5 * (fault == "carried off")))
+    assert str(rig.book.find(mission)) == f"{mission} interrupted: the robot is lost"
+
+
+def test_a_robot_that_is_mapping_drives_on_through_bad_scans(rig):
+    robot = Located(rig, on_saved_map=False)
+    rig.submit()
+    assert robot.run(LOST_S - 1, Pose2(1), lost=True) == ["running"]
+    assert robot.run(1, Pose2(3)) == ["running"]
+
+
+@pytest.fixture
+def homing(rig):
+    rig.broker.battery_low = True
+    rig.broker.send_home()
+    return Located(rig)
+
+
+def test_the_trip_home_is_tried_again_but_not_for_ever(rig, homing):
+    homing.run(LOST_S + 1, lost=True)
+    assert homing.run(RETRY_S + 1, Pose2()) == ["interrupted", "running"]
+    for _ in range(HOME_ATTEMPTS - 1):
+        assert rig.broker.queue[0].is_driving
+        rig.broker.hear(rig.broker.queue[0].id, Report(outcome="failed", reason="blocked"))
+        rig.start("one")
+        rig.broker.battery_low = True
+        homing.run(RETRY_S + 1, Pose2())
+    assert rig.statuses() == ["interrupted", "failed", "failed"]
+
+
+@pytest.mark.parametrize("action", ["cancel", "pause", "stop"])
+@pytest.mark.parametrize("failures", [0, 1])
+def test_the_trip_home_never_overrules_the_operator(rig, homing, action, failures):
+    for _ in range(failures):
+        rig.broker.hear(rig.broker.queue[0].id, Report(outcome="failed"))
+    if action == "stop":
+        rig.broker.tick(0, Conditions(last_halt_ns=7))
+    else:
+        rig.broker.control(rig.broker.queue[0].id, action)
+    homing.run(2 * LOCALISING_S, lost=True)
+    ending = "cancelled" if action == "cancel" else "paused"
+    assert homing.run(2 * RETRY_S, Pose2()) == ["failed"] * failures + [ending]
+
+
 @pytest.mark.parametrize(
     ("order", "named"),
     [
@@ -197,87 +312,3 @@ def test_the_queue_is_bounded(rig):
         rig.submit()
     with pytest.raises(RefusedError, match="full"):
         rig.submit()
-
-
-picks = st.integers(0, 50)
-commands = st.one_of(
-    st.tuples(st.just("submit"), st.sampled_from([None, "a", "b", "c"]), st.booleans()),
-    st.tuples(st.just("control"), picks, st.sampled_from(["pause", "resume", "cancel"])),
-    st.tuples(st.just("hear"), picks, st.sampled_from(["", "completed", "failed"])),
-    st.tuples(
-        st.just("tick"), st.sampled_from([0, 2, 100]), st.builds(Conditions, *[st.booleans()] * 3)
-    ),
-    st.tuples(st.just("frontier"), st.booleans()),
-    st.tuples(st.just("cut"), st.integers(0, 3)),
-    st.sampled_from([("restart",), ("new run",), ("battery",)]),
-)
-
-
-def obey(rig, command, known):
-    def pick(number):
-        return known[number % len(known)] if known else "none"
-
-    match command:
-        case "submit", key, goal:
-            rig.submit(Order(kind="goto", x=1, y=1, timeout_s=5), key, goal=goal)
-        case "control", number, action:
-            rig.broker.control(pick(number), action)
-        case "hear", number, outcome:
-            rig.broker.hear(pick(number), Report(outcome=outcome))
-        case "tick", elapsed_s, conditions:
-            rig.broker.tick(elapsed_s, conditions)
-        case "frontier", paused:
-            rig.broker.open_frontier(paused=paused)
-        case "cut", reports:
-            rig.reports_to_cut = reports
-        case ("battery",):
-            rig.broker.send_home()
-        case (how,):
-            rig.start(rig.book.run_id + "+" * (how == "new run"))
-
-
-@settings(max_examples=100)
-@given(st.lists(commands, min_size=10, max_size=40))
-def test_the_braid_agrees_with_the_broker_whatever_is_resent_or_restarted(history):
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:  # where an fsync costs nothing
-        rig, ended = Rig(Path(folder)), {}
-        for command in history:
-            try:
-                obey(rig, command, [entry.id for entry in rig.book.recent(100)])
-            except RefusedError:
-                pass
-            except PowerCutError:
-                rig.start(rig.book.run_id)
-            assert rig.open_in_the_braid() == {entry.id for entry in rig.book.open_ones()}
-            assert rig.statuses().count("running") <= 1
-            for entry in rig.book.recent(100):
-                if (entry.run_id, entry.id) in ended or not entry.is_open:
-                    assert ended.setdefault((entry.run_id, entry.id), entry) == entry
-        rig.book.close()
-
-
-def test_rest_needs_a_still_pose_for_a_while_even_if_the_velocity_says_zero():
-    watch = RestWatch()
-
-    def at_rest_after(ms, x):
-        watch.see(Odometry(0, "odom", "base", Pose2(x), Velocity()), ms * 1_000_000)
-        return watch.at_rest
-
-    assert not any(at_rest_after(ms, ms / 10_000) for ms in range(0, 2000, 50))
-    assert [at_rest_after(ms, 0.3) for ms in (2000, 2050, 2300, 2500)] == [
-        False,
-        False,
-        False,
-        True,
-    ]
-
-
-def test_a_battery_is_low_after_a_few_readings_and_until_it_has_recovered():
-    def verdicts(settings, readings):
-        watch = BatteryWatch(settings)
-        return [watch.see(*reading) or watch.is_low for reading in readings]
-
-    nan = float("nan")
-    charges = [(charge, nan) for charge in (0, 0, 0, 50, nan, 19, 2, 1, 22, nan, 30)]
-    assert verdicts(Battery(), charges) == [False] * 7 + [True] * 3 + [False]
-    assert verdicts(Battery(low_voltage=10.5), [(0.9, 10.0)] * 3) == [False, False, True]

@@ -14,7 +14,7 @@ CONFIG = Path(__file__).parents[2] / "config"
 
 @pytest.mark.parametrize("robot", ["pinkie", "turtlebot4"])
 def test_a_robots_settings_load_and_are_no_bolder_than_the_defaults(robot):
-    limits, defaults = load_settings(CONFIG / f"{robot}.yaml").robot, Settings().robot
+    limits, defaults = load_settings(CONFIG / f"robots/{robot}.yaml").robot, Settings().robot
     assert limits != defaults
     for name in ("max_speed_mps", "max_turn_radps", "max_accel_mps2", "max_turn_accel_radps2"):
         assert getattr(limits, name) <= getattr(defaults, name)

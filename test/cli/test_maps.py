@@ -14,6 +14,7 @@ from qualia_core.grid import FREE
 from qualia_core.mapfiles import load_map, load_trajectory, save_map
 from qualia_core.saved_maps import SavedMaps
 from qualia_core.site import Mark, Site, Zone
+from qualia_core.site_edits import SiteEdits, write_through
 from qualia_runners.locate.snapshot import Snapshot
 from qualia_runners.pose.slam import Slam
 from qualia_sim.world import World
@@ -122,6 +123,17 @@ def test_a_run_on_a_map_starts_with_its_site_and_saves_its_grid(given, run, qual
     qualia("save", "copy")
     assert np.array_equal(load_map(folder.with_name("copy")).cells, PLAN.cells)
     assert Site.load(folder.with_name("copy") / "site.json") == changed
+    write_through(stack.run, SiteEdits(places={"dock": None}))
+    assert not Site.load(folder.with_name("copy") / "site.json").places
+
+
+def test_a_zone_drawn_on_a_map_outside_the_home_is_there_at_the_next_start(tmp_path, ros):
+    save_map(tmp_path / "depot", PLAN)
+    request = Request(saved_map=str(tmp_path / "depot"), home=tmp_path / "home", only="map")
+    with entered(request, print) as stack:
+        write_through(stack.run, SiteEdits(zones={"stairs": STAIRS}))
+    with entered(request, print) as stack:
+        assert Site.load(stack.run.site_path).zones == {"stairs": STAIRS}
 
 
 @pytest.mark.parametrize(

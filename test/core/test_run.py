@@ -1,11 +1,8 @@
-import fcntl
-import mmap
 import os
 import shutil
 import subprocess
 import sys
 import uuid
-from pathlib import Path
 
 import pytest
 
@@ -14,9 +11,9 @@ from qualia_core.domain import isolated, private_domain
 from qualia_core.errors import QualiaError
 from qualia_core.run import Run
 from qualia_core.settings import Settings
-from qualia_core.shared_memory import FOLDER, attach, dead_ports_held, owned_region
+from qualia_core.shared_memory import FOLDER, attach, owned_region
 
-pytestmark = pytest.mark.xdist_group("live")  # these sweep /dev/shm, and reserve ROS domains
+pytestmark = pytest.mark.xdist_group("live")  # these reclaim regions, and reserve ROS domains
 
 OWN_AND_DIE = """
 import os, sys
@@ -49,6 +46,19 @@ def test_a_dead_stacks_region_is_reclaimed(name, suffix):
     with owned_region(name + suffix, 100):
         assert not any(attach(name + suffix))
     assert not (FOLDER / name).exists()
+
+
+def test_a_region_outlives_its_name_in_dev_shm_but_not_its_owner(name):
+    read = "import sys, qualia_core.shared_memory as m; print(m.attach(sys.argv[1])[0])"
+    with owned_region(name, 100):
+        memory = attach(name)
+        memory[0] = 7
+        (FOLDER / name).unlink()  # as systemd does at a logout
+        assert subprocess.check_output([sys.executable, "-c", read, name]) == b"7\n"
+        with pytest.raises(QualiaError, match="in use"), owned_region(name, 100):
+            pass
+    with pytest.raises(QualiaError, match="gone"):
+        attach(name)
 
 
 def test_another_programs_region_is_left_alone(name):
@@ -87,25 +97,25 @@ def test_simulations_get_domains_of_their_own_and_never_the_robots(monkeypatch):
 def test_a_stop_outlasts_the_run_and_arming_does_not(run):
     next_run = run.model_copy(update={"id": "next"})
     next_run.save()
-    controls.arm(run)
+    controls.Switchboard(run).arm()
     controls.stop(run.home)
-    assert controls.is_armed(run)
-    assert not controls.is_armed(next_run)
-    assert controls.is_stopped(next_run.home)
-    controls.arm(next_run)
-    assert not controls.is_stopped(next_run.home)
+    assert controls.Switchboard(run).read().armed
+    assert not controls.Switchboard(next_run).read().armed
+    assert controls.stop_of(next_run.home)
+    controls.Switchboard(next_run).arm()
+    assert not controls.stop_of(next_run.home)
 
 
 def test_a_home_that_has_become_read_only_stops_the_robot(run):
     private = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
         pytest.skip("needs unshare, with permission to make a mount namespace")
-    controls.arm(run)
-    assert controls.may_move(run)
+    controls.Switchboard(run).arm()
+    assert controls.Switchboard(run).read().may_move
     code = (
         "import sys, pathlib; from qualia_core import controls, run;"
         "ours = run.Run.load(pathlib.Path(sys.argv[1]));"
-        "print(controls.may_move(ours)); controls.stop(ours.home)"
+        "print(controls.Switchboard(ours).read().may_move); controls.stop(ours.home)"
     )
     read_only = ["sh", "-c", 'mount -o bind,ro "$0" "$0" && exec "$@"', run.home.path]
     command = [*private, *read_only, sys.executable, "-c", code, run.folder]
@@ -121,29 +131,6 @@ def test_the_dial_outlasts_a_run_only_with_adaptation_and_an_unchanged_setting(r
     assert controls.dial(next_run()) == 1
     assert controls.dial(next_run(adapt=True)) == 4
     assert controls.dial(next_run(adapt=True, coupling_scale=2)) == 2
-
-
-def test_dds_segments_are_swept_unless_a_process_maps_or_locks_them(name):
-    dead, mapped, locked, gone = (FOLDER / f"fastrtps_{uuid.uuid4().hex[:16]}" for _ in range(4))
-    with mapped.open("w+b", buffering=0) as file, Path(f"{locked}_el").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for path in (dead, Path(f"{dead}_el"), locked, Path(f"{gone}_el")):
-            path.touch()
-        file.write(b"x")
-        with mmap.mmap(file.fileno(), 1), owned_region(name, 100):
-            assert [path.exists() for path in (dead, mapped, locked)] == [False, True, True]
-    with owned_region(name, 100):
-        for path in (dead, mapped, locked, gone):
-            assert not list(FOLDER.glob(f"{path.name}*"))
-
-
-def test_a_dead_port_cannot_be_taken_while_it_is_held():
-    path = FOLDER / f"fastrtps_port{uuid.uuid4().int}_el"
-    with path.open("w") as lock:
-        with dead_ports_held(), pytest.raises(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    path.unlink()
 
 
 def test_old_runs_are_forgotten_in_the_order_they_ran_but_never_the_latest_map(run):

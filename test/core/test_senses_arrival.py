@@ -98,5 +98,5 @@ def test_the_guard_gets_a_scan_with_the_mount_alone():
     assert senses.latest(scan(5)) is None
     assert senses.waiting_for == "transform base_link → laser"
     senses.add(mount())
-    assert len(senses.latest(scan(5)).hits) == 360
+    assert len(senses.latest(scan(5)).scan.hits) == 360
     assert senses.flush() == []

@@ -32,16 +32,15 @@ def test_each_scan_has_its_own_beam_count():
 
 
 @pytest.mark.parametrize(
-    ("reported", "meant"),
-    [(value, math.nan) for value in (0, math.nan, -math.inf, -1, 0.01)]
-    + [(value, math.inf) for value in (math.inf, 12, 13, 65.535)],
+    "reported", [0, math.nan, -math.inf, -1, 0.01, math.inf, 11.99, 12, 13, 65.535]
 )
-def test_no_return_is_never_a_hit(reported, meant):
+def test_no_return_is_never_a_hit_and_a_dropout_clears_nothing(reported):
     raw = scan()
     raw.ranges[7] = reported
     seen = cleaned(raw, robot={"radius_m": 0.001}).scan
     assert (len(seen.ranges), len(seen.hits)) == (360, 359)
-    np.testing.assert_equal(seen.ranges[7], meant)
+    assert np.isnan(seen.ranges[7])
+    assert len(seen.too_close) == (reported == -math.inf)
 
 
 def test_zero_is_no_hit_even_when_the_driver_sets_no_limits():
@@ -52,7 +51,8 @@ def test_zero_is_no_hit_even_when_the_driver_sets_no_limits():
 
 def test_the_range_cleared_is_settable_and_within_the_lidars_reach():
     assert cleaned(scan(), lidar={"clear_range_m": 1.5}).scan.clear_range_m == 1.5
-    assert cleaned(replace(scan(), range_max_m=2.0)).scan.clear_range_m == 2
+    short = replace(scan(0, Pose2(4, -2)), range_max_m=2.0)
+    assert cleaned(short).scan.clear_range_m == 2
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,7 @@ def test_the_range_cleared_is_settable_and_within_the_lidars_reach():
         ({"ranges": np.ones(20_001, np.float32)}, "more than 20,000"),
         ({"angle_increment": 0.0}, "no beam angles"),
         ({"angle_min": math.nan}, "no beam angles"),
+        ({"angle_increment": 1e19}, "more than two turns"),
     ],
 )
 def test_a_malformed_scan_is_dropped_with_its_reason(fault, reason):
@@ -103,7 +104,7 @@ def test_the_base_is_the_frame_that_odometry_names():
         replace(odometry(child="base_footprint"), frame="wheels"),
         scan(0, Pose2(0.3)),
     )
-    assert (senses.odom_frame, senses.base_frame) == ("wheels", "base_footprint")
+    assert (senses.odometry.frame, senses.base_frame) == ("wheels", "base_footprint")
     assert off_the_walls_m(seen) < 1e-4
 
 

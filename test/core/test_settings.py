@@ -4,6 +4,7 @@ import pytest
 
 from qualia_core.errors import QualiaError
 from qualia_core.settings import Settings, load_settings
+from qualia_core.settings.profiles import robot_profiles
 
 
 @pytest.fixture
@@ -66,3 +67,27 @@ def test_the_shipped_file_names_every_setting_at_its_default():
     assert load_settings(path) == Settings()
     keys = [key for section in Settings().model_dump().values() for key in section]
     assert not [key for key in keys if f" {key}: " not in path.read_text()]
+
+
+def test_a_file_goes_on_top_of_a_profile_and_its_radius_replaces_the_profiles_polygon(tmp_path):
+    file = tmp_path / "robot.yaml"
+    file.write_text("/**: {ros__parameters: {robot: {max_speed_mps: 0.4}}}")
+    settings = load_settings(file, robot="jackal")
+    assert (settings.robot.max_speed_mps, len(settings.robot.footprint)) == (0.4, 8)
+    assert settings.ros.odom_topic == "platform/odom/filtered"
+    file.write_text("/**: {ros__parameters: {robot: {radius_m: 0.4}}}")
+    robot = load_settings(file, robot="jackal").robot
+    assert (robot.radius_m, robot.footprint) == (0.4, ())
+
+
+@pytest.mark.parametrize("name", ["burger", "", "../qualia"])
+def test_an_unknown_robot_is_refused_with_the_known_names(name):
+    names = "jackal, pinkie, turtlebot3_burger, turtlebot3_waffle, turtlebot4"
+    with pytest.raises(QualiaError, match=names):
+        load_settings(robot=name)
+
+
+def test_every_profile_gives_a_size_and_the_defaults_do_not(load):
+    assert all(load_settings(robot=name).robot.size_given for name in robot_profiles())
+    assert load("robot: {radius_m: 0.2}").robot.size_given
+    assert not load("robot: {max_speed_mps: 0.2, footprint: []}").robot.size_given

@@ -14,8 +14,11 @@ from qualia_cli.doctor.heard import Arrival, End, Heard
 from qualia_cli.doctor.host import judge_disk, judge_model, judge_nodes
 from qualia_cli.doctor.turn import Turn
 from qualia_cli.doctor.visit import Visit
-from qualia_core.geometry import NS_PER_S, Pose2
+from qualia_core import controls
+from qualia_core.geometry import NS_PER_S, Pose2, Velocity
 from qualia_core.home import Home
+from qualia_core.localization import OdomFrames
+from qualia_core.readings import Transform
 from qualia_core.settings import Settings, load_settings
 from qualia_core.settings.stack import Evidence
 from qualia_core.transforms import TransformTree
@@ -29,6 +32,8 @@ LIDAR = End("/scan", "/lidar", topics.SCAN.type_name)
 WHEELS = End("/odom", "/base", topics.ODOM.type_name)
 BASE = End("/cmd_vel", "/base", topics.TWIST)
 STATIC = End("/tf_static", "/urdf", topics.TF.type_name, latched=True)
+TURTLEBOT3 = replace(BASE, node="/turtlebot3_node")
+DOCK = End("/dock_status", "/create3_repub", "irobot_create_msgs/msg/DockStatus")
 ON_EDGE = replace(room.mount(), rotation=(1, 0, 0, 1))
 
 
@@ -61,9 +66,31 @@ CASES = {
         "scans": [],
         "publishers": [replace(LIDAR, type_name="sensor_msgs/msg/PointCloud2")],
     },
-    "failed scan: /scan at 2.0 Hz": {"scans": arrivals(room.scan, period_s=0.5)},
+    "failed scan: /scan at 1.7 Hz": {"scans": arrivals(room.scan, period_s=0.6)},
     "failed scan: /scan fell silent 3 s ago": {"scans": arrivals(room.scan, for_s=0.3)},
-    "failed scan: none of the 9 beams": {"scans": arrivals(room.scan, ranges=np.zeros(9))},
+    "failed scan: .*none of the 9 beams": {"scans": arrivals(room.scan, ranges=np.zeros(9))},
+    "failed scan: .*allows no motion": {"scans": arrivals(room.scan, ranges=np.full(360, np.inf))},
+    "warning scan: .*3.5 m reach no wall": {
+        "scans": arrivals(room.scan, ranges=np.zeros(360), range_max_m=3.5)
+    },
+    r"warning scan: .*from 135° to -136°.*blind_sectors_deg: \[135.0, 224.0\]": {
+        "scans": arrivals(room.scan, ranges=np.pad(room.scan().ranges[45:-45], 45))
+    },
+    "failed scan: /scan has fallen 0.7 s behind": {
+        "scans": [
+            replace(a, steady_ns=room.ns(0.13 * i)) for i, a in enumerate(arrivals(room.scan))
+        ]
+    },
+    "warning odometry: /odom had 3 gaps of over 0.30 s": {
+        "odometry": [a for i, a in enumerate(arrivals(room.odometry)) if i % 9 < 6]
+    },
+    "failed odometry: .*impossible odometry twist": {
+        "odometry": arrivals(room.odometry, velocity=Velocity(100, 0))
+    },
+    "warning clocks: .*leaves 0.5 s more to stop": {
+        "scans": arrivals(lambda s: room.scan(s - 0.5)),
+        "odometry": arrivals(lambda s: room.odometry(s - 0.5)),
+    },
     "failed scan: .*no beams": {"scans": arrivals(room.scan, ranges=np.zeros(0))},
     "warning odometry: .*/ekf": {"publishers": [LIDAR, WHEELS, replace(WHEELS, node="/ekf")]},
     "failed odometry: .*not a number": {"odometry": arrivals(room.odometry, pose=Pose2(math.nan))},
@@ -93,11 +120,30 @@ CASES = {
     "warning writers: .*also written by /joy": {
         "publishers": [LIDAR, WHEELS, replace(BASE, node="/joy")]
     },
+    "warning cmd_vel: .*no timeout.*qualia deadman": {"subscriptions": [TURTLEBOT3]},
+    "warning hazard: nobody publishes /hazard.*qualia create3-hazards": {
+        "publishers": [LIDAR, WHEELS, DOCK]
+    },
+    "warning hazard: nobody publishes /bumper": {"flags": {"ros.hazard_topic": "bumper"}},
+    "warning hazard: .*DockStatus.*cannot read": {
+        "publishers": [LIDAR, WHEELS, replace(DOCK, topic="/hazard")]
+    },
 }
 
 
 def test_a_healthy_robot_has_no_trouble():
     assert troubles() == []
+    assert troubles(publishers=[LIDAR, WHEELS, replace(BASE, node="/qualia_deadman")]) == []
+    assert troubles(subscriptions=[TURTLEBOT3, replace(BASE, node="/qualia_deadman")]) == []
+    relay = End("/hazard", "/create3_hazards", topics.HAZARD.type_name)
+    assert troubles(publishers=[LIDAR, WHEELS, DOCK, relay]) == []
+    assert troubles(publishers=[LIDAR, WHEELS, replace(DOCK, topic="/other/dock_status")]) == []
+
+
+@pytest.mark.parametrize("miss", [0, math.nan, math.inf])
+def test_a_slow_short_lidar_is_no_trouble_whatever_it_sends_for_a_miss(miss):
+    ranges = np.where(room.scan().ranges < 3.5, room.scan().ranges, miss)
+    assert troubles(scans=arrivals(room.scan, period_s=0.2, ranges=ranges, range_max_m=3.5)) == []
 
 
 @pytest.mark.parametrize("expected", CASES)
@@ -142,6 +188,24 @@ def test_a_turn_is_compared(seen, said, status, words):
     assert words in f"{finding.summary}; {finding.fix}"
 
 
+def test_a_base_that_turns_like_a_car_is_told_so():
+    turn = Turn(Settings())
+    for reading in room.drive(60):
+        turn.add(reading)
+    finding = turn.judge()
+    assert (finding.status, "radius of 1.00 m" in finding.summary) == ("failed", True)
+    assert "cannot turn on the spot" in finding.fix
+
+
+def test_a_topic_that_disagrees_with_tf_is_named_with_the_ekfs_own():
+    frames = OdomFrames("map")
+    frames.on_odometry(room.odometry(0, Pose2(1, 0, 0)))
+    frames.on_transform(Transform.planar(room.ns(0), "odom", "base_link", Pose2(1, 0.4, 0.35)))
+    filtered = replace(WHEELS, topic="/odom/filtered", node="/ekf")
+    [trouble] = troubles(frames=frames, publishers=[LIDAR, WHEELS, STATIC, filtered])
+    assert re.match(r"warning tf: .*disagrees .* by 0.40 m and 20°.*: /odom/filtered$", trouble)
+
+
 def untrained_model():
     calibration = Calibration(**dict.fromkeys(Calibration.model_fields, 1))
     manifest = Manifest(
@@ -181,5 +245,8 @@ def test_nodes_are_judged_by_their_reports_and_their_silence(run):
             late = NodeHealth(status="stalled", reason="no output", pid=os.getpid())
             assert summaries(agent=well, pose=late) == ["pose is stalled: no output"]
             held = NodeHealth(status="degraded", reason="stopped", pid=os.getpid())
-            [finding] = judge_nodes(run, {"agent": well, "pose": held})
+            controls.stop(run.home, "the wheels spin")
+            with run.present("drive"):
+                [finding] = judge_nodes(run, {"agent": well, "pose": well, "drive": held})
             assert (finding.status, finding.fix) == ("warning", "`qualia arm` releases the stop")
+            assert "the wheels spin" in finding.summary

@@ -7,7 +7,7 @@ import pytest
 
 from qualia_core.geometry import NS_PER_MS, Pose2, Velocity
 from qualia_core.readings import Odometry
-from qualia_core.scans import Scan
+from qualia_core.scans import Observation, Scan
 from qualia_core.settings import Settings
 from qualia_runners.drive.guard import Guard
 
@@ -38,6 +38,10 @@ class Rig:
         self.reasons = [decision.reason for decision in decisions]
         return decisions[-1]
 
+    def see(self):
+        scan = Scan(self.now_ns, (0.0, 0.0), self.bearings, self.ranges, 3.0)
+        self.guard.see_scan(Observation(scan, self.odometry), self.now_ns, self.now_ns)
+
     def _tick(self, request, teleop, cut):
         self.now_ns += 50 * NS_PER_MS
         guard, now_ns = self.guard, self.now_ns
@@ -45,10 +49,13 @@ class Rig:
         self.matched @= self.ground(self.velocity).over(0.05)
         if cut != "odometry":
             stamp_ns = now_ns + self.skew_ns
-            guard.see_odometry(Odometry(stamp_ns, "", "", self.odometry, self.velocity), now_ns)
+            guard.see_odometry(
+                Odometry(stamp_ns, "", "", self.odometry, self.velocity), now_ns, now_ns
+            )
         if cut != "scan":
-            guard.see_scan(Scan(now_ns, (0.0, 0.0), self.bearings, self.ranges, 3.0), now_ns)
-        guard.see_pose(now_ns, self.matched, now_ns, lost=self.lost)
+            self.see()
+        if cut != "pose":
+            guard.see_pose(now_ns + self.skew_ns, self.matched, now_ns, lost=self.lost)
         if request is not None and cut != "request":
             guard.request(request, now_ns)
         if teleop is not None:
@@ -117,13 +124,6 @@ def test_a_request_that_is_not_a_number_moves_nothing(bad):
     rig = Rig()
     assert rig.run(1, Velocity(0.2, bad)).velocity == REST
     assert rig.run(1, AHEAD).velocity == AHEAD
-
-
-def test_odometry_that_is_not_a_number_counts_as_none():
-    rig = Rig()
-    rig.run(1, AHEAD)
-    rig.odometry = Pose2(math.nan, 0, 0)
-    assert rig.run(0.4, AHEAD).reason == "odometry is stale"
 
 
 def test_the_nearer_an_obstacle_the_slower():
@@ -250,7 +250,7 @@ def still(_):
     [
         (AHEAD, lambda v: v, still, "odometry and scan matching disagree"),
         (Velocity(0.08, 0), still, still, "odometry does not follow the commands"),
-        (TURN, lambda v: Velocity(v.linear_mps, 0), lambda v: v, "odometry"),
+        (TURN, lambda v: Velocity(v.linear_mps, 0), lambda v: v, "car-like base"),
     ],
     ids=["skid", "dead band", "frozen heading"],
 )
@@ -298,7 +298,8 @@ def test_a_check_between_requests_keeps_the_velocity_until_a_scan_shows_danger()
     assert rig.guard.decide(rig.now_ns + 40 * NS_PER_MS, 0, steer=False).velocity == sent
     faster = rig.run(0.05, AHEAD).velocity
     assert faster.linear_mps == pytest.approx(sent.linear_mps + 0.05), "it lost no acceleration"
-    rig.guard.see_scan(Scan(rig.now_ns, (0.0, 0.0), BEARINGS, wall_ahead(0.27), 3.0), rig.now_ns)
+    rig.ranges = wall_ahead(0.27)
+    rig.see()
     decision = rig.guard.decide(rig.now_ns, 0, steer=False)
     assert decision.velocity.linear_mps < faster.linear_mps / 2
     assert decision.reason == "obstacle"

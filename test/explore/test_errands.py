@@ -168,14 +168,13 @@ def test_the_guard_stops_at_a_zone_whoever_drives():
 @pytest.mark.parametrize("reason", ["inside a keep-out zone", "lost among keep-out zones"])
 def test_where_zones_cannot_bind_only_an_operator_may_drive_and_slowly(reason):
     robot = GuardedRobot(floor(8, 4), (1, 2, 0))
-    lost = "lost" in reason
+    robot.lost = lost = "lost" in reason
+    robot.drive(Velocity())
     robot.guard.keep_out = KeepOut(Site(zones={"z": box(6, 0, 8, 4) if lost else box(0, 0, 4, 4)}))
     for _ in range(10):
-        robot.guard.see_lost(robot.world.now_ns, lost=lost)
         robot.drive(Velocity(0.5, 0))
     assert (robot.world.distance_m, robot.decision.reason) == (0, reason)
     for _ in range(10):
-        robot.guard.see_lost(robot.world.now_ns, lost=lost)
         robot.guard.teleop(Velocity(0.5, 0), robot.world.now_ns)
         robot.drive(Velocity())
     assert math.isclose(robot.decision.velocity.linear_mps, 0.15)

@@ -20,7 +20,8 @@ DOOR = (4, 2.5, 4.2, 3.2)
 
 
 def trial_in(plan, start=(1, 1, 0), **sections):
-    return Trial(World(plan, 0, start=Pose2(*start)), Settings.model_validate(sections), RISK)
+    settings = Settings.model_validate(sections)
+    return Trial(World.from_settings(plan, 0, settings, Pose2(*start)), settings, RISK)
 
 
 def run(trial, seconds):

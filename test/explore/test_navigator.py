@@ -110,9 +110,10 @@ def test_with_no_way_round_it_says_that_it_is_blocked():
 
 def test_stuck_on_something_unseen_it_recovers_another_way_without_backing_up():
     trip = Trip(floor(6, 4), (1, 2, 0), (5, 2))
-    walls = trip.world.clearance_m
-    trip.world.clearance_m = lambda at: min(walls(at), math.dist(at[:2], (3, 2)) - 0.25)
+    trip.world.scene.add_post(3, 2, diameter_m=0.1)
+    trip.world.scene.darken((2.9, 1.9, 3.1, 2.1), returns_m=(0, 0))
     assert trip.run() == ""
+    assert trip.world.collisions == 1
     assert min(request.linear_mps for request in trip.requests) >= 0
 
 
@@ -131,3 +132,19 @@ def test_a_slowed_robot_is_not_taken_for_stuck():
     assert trip.run() == ""
     assert trip.world.distance_m < 2.2
     assert Velocity() not in trip.requests
+
+
+@pytest.mark.parametrize("view_deg", [360, 270])
+def test_a_long_robot_backs_out_of_a_passage_that_is_shut_ahead_of_it(view_deg):
+    box = [0.3, 0.2, -0.3, 0.2, -0.3, -0.2, 0.3, -0.2]
+    settings = Settings.model_validate(
+        {"robot": {"footprint": box}, "sim_lidar": {"view_deg": view_deg}}
+    )
+    trip = Trip(floor(8, 3, (3, 0, 6, 1.15), (3, 1.85, 6, 3)), (1, 1.5, 0), (7, 1.5), settings)
+    while trip.world.truth.x < 4.5:
+        trip.run(0.1)
+    trip.put((5.7, 1, 5.9, 2))
+    assert trip.run() == BLOCKED
+    trip.head_for((1, 1))
+    assert trip.run() == ""
+    assert trip.world.collisions == 0

@@ -1,11 +1,12 @@
 import numpy as np
+import pytest
 
 from qualia_core.geometry import NS_PER_S, Pose2
-from qualia_core.grid import OCCUPIED, UNKNOWN
+from qualia_core.grid import FREE, OCCUPIED, UNKNOWN
 from qualia_core.scans import Scan
 from qualia_runners.explore.obstacles import Obstacles
 from qualia_sim.walls import Walls
-from rooms import cells_of, two_rooms
+from rooms import cells_of, floor, two_rooms
 
 BEARINGS = np.radians(np.arange(-180.0, 180.0))
 AT_THE_DOOR, FAR_OFF = Pose2(3, 2.85, 0), Pose2(0.3, 0.3, 0)
@@ -46,3 +47,47 @@ def test_a_wall_found_at_the_edge_of_the_map_is_never_taken_to_be_gone():
     drawn.cells[cells_of(drawn, (4.05, 0, 8, 4))] = UNKNOWN
     look(obstacles, 0, AT_THE_DOOR, truth=shut(), drawn=drawn)
     assert look(obstacles, 31, FAR_OFF, truth=shut(), drawn=shut()) == (False, False)
+
+
+def ahead(range_m, beams=9, others=np.inf):
+    ranges = np.where(np.abs(np.degrees(BEARINGS)) < beams / 2, range_m, others)
+    return Scan(0, (0.0, 0.0), BEARINGS, ranges, 3.0, 0.12, 3.5)
+
+
+def watch(obstacles, scan, x, start_s, seconds):
+    """Returns whether anything is held to be solid at (4, 2), in a bare hall."""
+    for tenth in range(round(10 * start_s), round(10 * (start_s + seconds))):
+        obstacles.see(scan, Pose2(x, 2, 0), floor(8, 4), tenth * NS_PER_S // 10)
+    return bool((np.hypot(*(obstacles.solid() - (4, 2)).T) < 0.05).any())
+
+
+@pytest.mark.parametrize(("seen_from_m", "missed_from_m"), [(1.5, 0.6), (0.8, 2)])
+def test_a_dark_surface_is_kept_while_it_returns_nothing(seen_from_m, missed_from_m):
+    obstacles = Obstacles()
+    assert watch(obstacles, ahead(seen_from_m), 4 - seen_from_m, 0, 2)
+    assert watch(obstacles, ahead(np.inf), 4 - missed_from_m, 2, 5)
+    assert len(obstacles.hits)
+    assert not watch(obstacles, ahead(3.4, beams=90), 4 - missed_from_m, 7, 0.1)
+
+
+@pytest.mark.parametrize(("stood_s", "then_x"), [(5, 2.5), (0.5, 2.8)])
+def test_someone_who_leaves_a_wide_hall_is_gone_though_no_beam_returns(stood_s, then_x):
+    obstacles = Obstacles()
+    assert watch(obstacles, ahead(1.5), 2.5, 0, stood_s)
+    assert not watch(obstacles, ahead(np.inf), then_x, stood_s, 0.1)
+
+
+def test_one_beams_hit_is_speckle_until_it_comes_again():
+    obstacles = Obstacles()
+    assert not watch(obstacles, ahead(1.5, beams=1, others=3.2), 2.5, 0, 0.1)
+    assert not watch(obstacles, ahead(3.2, others=3.2), 2.5, 0.1, 0.1)
+    assert watch(obstacles, ahead(1.5, beams=1, others=3.2), 2.5, 0.2, 0.1)
+
+
+def test_a_wall_found_at_a_slant_is_never_taken_to_be_movable():
+    truth, drawn, obstacles = floor(8, 4), floor(8, 4), Obstacles()
+    drawn.cells[cells_of(drawn, (0, -0.1, 8, 0))] = FREE
+    look(obstacles, 0, Pose2(1, 0.3, 0), truth=truth, drawn=drawn)
+    assert len(obstacles.movable())
+    look(obstacles, 1, Pose2(1, 0.3, 0), truth=truth, drawn=truth)
+    assert not len(obstacles.movable())

@@ -10,6 +10,7 @@ from qualia_core.geometry import Pose2, wrap
 from qualia_core.grid import OCCUPIED, UNKNOWN, Grid
 from qualia_core.settings.motion import Robot
 from qualia_runners.explore.costmap import Costmap
+from qualia_runners.explore.landmarks import Landmarks
 from qualia_runners.explore.planner import Planner, PlanRequest
 from qualia_runners.explore.smoothing import lengths_m
 from qualia_sim.walls import Walls
@@ -112,3 +113,14 @@ def test_costs_between_stops_go_round_walls():
     between_m = search.costs_between(np.array(stops))
     assert 5 < between_m[0, 1] == between_m[1, 0] < 7
     assert between_m[1, 2] == pytest.approx(2, abs=0.35)
+
+
+def test_a_short_lidar_crosses_a_wide_hall_along_its_walls_and_a_post_is_no_wall():
+    hall = floor(14, 14, (6.9, 6.9, 7, 7))
+
+    def furthest_from_a_wall_m(range_m):
+        path = path_between(hall, (1, 7), (13, 7), landmarks=Landmarks(hall, range_m))
+        return np.minimum(path, 14 - path).min(axis=1).max()
+
+    assert furthest_from_a_wall_m(12) > 6
+    assert furthest_from_a_wall_m(3.5) < 3.3

@@ -1,8 +1,10 @@
+import math
 import sys
 
 import pytest
 
-from qualia_core.geometry import NS_PER_S, Pose2
+from qualia_core.geometry import NS_PER_S, Pose2, Velocity
+from qualia_core.readings import Odometry
 from qualia_jepa_runtime.schedule import Schedule
 from waiting import until
 
@@ -23,6 +25,10 @@ def schedule_of():
         schedule.stop()
 
 
+def at(x):
+    return Odometry(0, "odom", "base_link", Pose2(x), Velocity())
+
+
 def starts(schedule, now_ns=LATER_NS):
     schedule.tend(now_ns)
     return schedule.is_running
@@ -35,13 +41,13 @@ def finish(schedule):
 def test_the_chain_waits_for_new_evidence_and_for_rest(schedule_of):
     schedule, _ = schedule_of("")
     assert not starts(schedule)
-    schedule.see_odometry(Pose2(), LATER_NS)
+    schedule.see_odometry(at(0), LATER_NS)
     schedule.see_seal("a")
     assert not starts(schedule)
     assert starts(schedule, 2 * LATER_NS)
     finish(schedule)
 
-    schedule.see_odometry(Pose2(0.001), LATER_NS)
+    schedule.see_odometry(at(0.001), LATER_NS)
     schedule.see_seal("sealed while parked")
     assert not starts(schedule, 2 * LATER_NS)
     schedule.see_waiting(["an import"])
@@ -49,6 +55,15 @@ def test_the_chain_waits_for_new_evidence_and_for_rest(schedule_of):
     assert not starts(schedule, 2 * LATER_NS)
     schedule.chain_is_busy = False
     assert starts(schedule, 2 * LATER_NS)
+
+
+def test_an_impossible_first_pose_does_not_hide_the_driving_that_follows(schedule_of):
+    schedule, _ = schedule_of("")
+    schedule.see_odometry(at(math.nan), 0)
+    schedule.see_odometry(at(0), 0)
+    schedule.see_odometry(at(1), LATER_NS)
+    schedule.see_seal("a")
+    assert not starts(schedule)
 
 
 def test_training_gives_way_to_a_mission_and_starts_again_after_it(schedule_of):

@@ -13,6 +13,7 @@ from qualia_core.scans import Observation
 from qualia_core.settings.motion import Hardships
 from qualia_runners.locate import finder
 from qualia_runners.locate.breadcrumbs import Breadcrumbs
+from qualia_runners.locate.extender import Extender
 from qualia_runners.locate.localiser import Localiser
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
@@ -180,3 +181,31 @@ def test_scans_are_taken_while_a_search_runs_and_its_answer_is_brought_up_to_dat
     may_answer.set()
     assert until(lambda: robot.stand(1).placed_m, "the search")[0] < 0.05
     robot.localiser.close()
+
+
+NEARLY_SYMMETRIC = floor(9, 6, (2, 1, 3, 1.6), (6, 4.4, 7, 5), (0, 2.6, 0.3, 3.4))
+
+
+@pytest.mark.parametrize("kind", [Localiser, Extender])
+@pytest.mark.parametrize("plan", [HALL, NEARLY_SYMMETRIC], ids=["as well", "nearly as well"])
+def test_a_stale_hint_does_not_override_a_fix_that_fits(plan, kind):
+    start, turned_round = Pose2(3.75, 3.0, 0.3), Pose2(5.25, 3.0, 0.3 - math.pi)
+    robot = told_where(Wanderer(World(plan, 0, start=start), kind(plan)))
+    robot.stand(10)
+    robot.localiser.suggest(turned_round)
+    assert np.max(robot.stand(25).errors_m) < 0.05
+    assert robot.localiser.take_refusal()
+
+    robot.localiser.suggest(start @ Pose2(0.3, 0.2, 0.1))
+    assert np.max(robot.stand(25).errors_m) < 0.05
+    assert not robot.localiser.take_refusal()
+
+
+def test_a_hint_that_fits_better_corrects_a_wrong_fix_at_once(monkeypatch):
+    monkeypatch.setattr(finder, "anywhere", lambda *_: [])  # a search may take long in a large map
+    plan = floor(9, 6, (2, 1, 3, 1.6), (6, 4.4, 7, 5), (0, 2, 0.5, 4))
+    robot = woken(plan, hardships=Hardships(), start=Pose2(3.75, 3.0, 0.3))
+    robot.localiser.suggest(Pose2(5.25, 3.0, 0.3 - math.pi))
+    assert robot.stand(5).errors_m[-1] > 1
+    robot.localiser.suggest(robot.truth)
+    assert robot.stand(1).errors_m[-1] < 0.05

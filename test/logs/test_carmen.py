@@ -77,7 +77,8 @@ def test_robotlaser_lines_carry_their_own_geometry(opened, turn_axis):
     [seen] = observed(opened(robotlaser(turn_axis)))
     assert seen.scan.origin == pytest.approx((0.3, 0), abs=1e-6)
     assert seen.scan.bearings == pytest.approx([-2, -1, 0, 1, 2])
-    assert seen.scan.ranges == pytest.approx([1, 2, 3, 4, math.inf])
+    assert seen.scan.ranges[:4] == pytest.approx([1, 2, 3, 4])
+    assert len(seen.scan.hits) == 4
     assert seen.odom_from_base == pytest.approx((1, 2, math.pi / 2))
 
 

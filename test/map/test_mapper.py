@@ -151,3 +151,48 @@ def test_a_wild_range_draws_no_wall_and_little_floor():
     grid = drawn(from_origin(np.where(np.abs(ALL_ROUND) < 0.02, 1e30, 1.0)))
     assert max(grid.cells.shape) * grid.resolution_m < 42
     assert (np.hypot(*grid.centres(*np.nonzero(grid.cells == OCCUPIED)).T) < 1.2).all()
+
+
+@pytest.mark.parametrize("code", [np.inf, np.nan])
+@pytest.mark.parametrize("width", [0.025, 0.3, 4])
+def test_a_wall_that_stops_returning_is_never_erased_nor_opened(width, code):
+    wall = np.ones(360)
+    before = drawn(from_origin(wall))
+    after = drawn(from_origin(wall, *[np.where(np.abs(ALL_ROUND - 0.8) < width, code, wall)] * 40))
+    assert np.array_equal(after.cells, before.cells)
+
+
+def test_a_dark_post_outlasts_the_beams_that_it_swallows():
+    post, room = np.abs(ALL_ROUND) < 0.025, np.full(360, 2.5)
+    update = from_origin(np.where(post, 1, room), *[np.where(post, np.nan, room)] * 20)
+    assert drawn(update).at(np.array([[1.03, 0.01]])) == OCCUPIED
+
+
+def test_a_dark_wall_is_drawn_when_it_first_returns_however_often_it_was_missed():
+    ahead = np.abs(ALL_ROUND) < 0.5
+    missed, seen = np.where(ahead, np.inf, 1), np.ones(360)
+    grid = drawn(from_origin(*[missed] * 10, seen, seen, *[missed] * 10))
+    assert grid.at(np.array([[1.03, 0.0]])) == OCCUPIED
+
+
+def test_someone_who_crosses_a_hall_wider_than_the_range_leaves_no_trace():
+    hall = np.full(360, np.inf)
+    walk = [np.where(np.abs(ALL_ROUND - at) < 0.1, 1.8, hall) for at in np.arange(-1, 1, 0.25)]
+    assert OCCUPIED not in drawn(from_origin(hall, *walk, hall, hall)).cells
+
+
+def test_speckle_does_not_litter_the_floor_but_a_leg_that_one_beam_keeps_hitting_is_drawn():
+    random, room = np.random.default_rng(0), np.full(360, 6.0)
+    room[180] = 3.02
+    scans = [np.where(random.random(360) < 0.01, room * random.random(360), room) for _ in range(8)]
+    grid = drawn(from_origin(*scans))
+    points = grid.centres(*np.nonzero(grid.cells == OCCUPIED))
+    assert points[np.hypot(*points.T) < 5.7] == pytest.approx(np.array([[3.025, 0]]), abs=0.03)
+
+
+def test_the_floor_that_misses_drew_beyond_a_dark_wall_goes_once_the_wall_is_seen():
+    missed, seen = np.where(np.abs(ALL_ROUND) < 0.5, np.inf, 1), np.ones(360)
+    missed[190] = 2.2  # speckle proves no floor
+    beyond = np.array([[1.3, 0], [2, 0.5], [2.9, 0]])
+    assert (drawn(from_origin(missed)).at(beyond) == FREE).all()
+    assert (drawn(from_origin(missed, seen)).at(beyond) == UNKNOWN).all()

@@ -1,7 +1,5 @@
 """The operator page in Chromium, against one running simulated stack."""
 
-import base64
-import io
 import math
 import re
 import shutil
@@ -11,20 +9,32 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from scipy import ndimage
 
 from live_stack import LiveStack
+from operator_page import (
+    answer,
+    camera,
+    click_map,
+    drive,
+    is_moving,
+    open_floor,
+    painted_floor_m2,
+    park,
+    press,
+    robot,
+    shuttle,
+    standing,
+)
 from qualia_core import controls
 from qualia_jepa_runtime.records import Gate
 from qualia_jepa_runtime.registry import Registry
+from qualia_sim.faults import order_fault
 from waiting import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 LAPTOP = {"viewport": {"width": 1280, "height": 720}}
-CAMERA = "import('/page/camera.js')"
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
 
 expect.set_options(timeout=60_000)
@@ -75,75 +85,6 @@ def visit(browser, stack):
     assert errors == []
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def answer(page, label, text):
-    page.get_by_role("dialog").get_by_label(label).press_sequentially(text)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("dialog")).to_be_hidden()
-
-
-def camera(page):
-    return page.evaluate(f"{CAMERA}.then((module) => module.camera)")
-
-
-def click_map(page, point):
-    page.locator("#map").press("ArrowUp")  # a camera that has been moved keeps still
-    page.locator("#map").press("ArrowDown")
-    x, y = page.evaluate(f"async (point) => (await {CAMERA}).toScreen(point)", list(point))
-    page.locator("#map").click(position={"x": x, "y": y})
-
-
-def robot(stack):
-    spot = until(lambda: stack.get("/scene")["robot"], "the robot")
-    return spot["x"], spot["y"]
-
-
-def drive(stack):
-    return stack.get("/pulse")["drive"]
-
-
-def is_moving(stack):
-    now = drive(stack)
-    return bool(now["linear_mps"] or now["angular_radps"])
-
-
-def park(stack):
-    for mission in stack.get("/missions"):
-        stack.http.post(f"/missions/{mission['id']}/cancel")
-    stack.http.post("/arm")
-    ended = ("completed", "failed", "cancelled", "interrupted")
-    until(lambda: all(m["status"] in ended for m in stack.get("/missions")), "the robot to rest")
-
-
-def open_floor(stack):
-    """The spot with most room round it, a metre or so from the robot and from every place."""
-    view = stack.get("/map")
-    free = np.array(Image.open(io.BytesIO(base64.b64decode(view["png"]))))[::-1] == 254
-    points = (np.indices(free.shape)[::-1].reshape(2, -1).T + 0.5) * view["resolution_m"]
-    points += view["origin"]
-    wanted = abs(np.hypot(*(points - robot(stack)).T) - 1.2) < 0.2
-    for place in stack.get("/site")["places"].values():
-        wanted &= np.hypot(*(points - (place["x"], place["y"])).T) > 0.8
-    return points[(ndimage.distance_transform_edt(free).ravel() * wanted).argmax()].tolist()
-
-
-def painted_floor_m2(page):
-    """By the canvas's own pixels."""
-    return page.evaluate(
-        f"""async () => {{
-            const {{ camera }} = await {CAMERA};
-            const map = document.getElementById("map");
-            const {{ data }} = map.getContext("2d").getImageData(0, 0, map.width, map.height);
-            let opaque = 0;
-            for (let alpha = 3; alpha < data.length; alpha += 4) opaque += data[alpha] === 255;
-            return opaque / camera.scale ** 2;
-        }}"""
-    )
-
-
 def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     page = visit()
     assert "token" not in page.url
@@ -151,7 +92,18 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     page.locator("#map").click()
     expect(page.locator("#notice")).to_contain_text("Arm the robot first")
     press(page, "Arm")
+    assert not page.locator("#notice").text_content()
+    press(page, "Resume")
     expect(page.locator("#status")).to_contain_text("Exploring")
+    for _ in range(3):
+        press(page, "Zoom out")
+    page.locator("#map").click(position={"x": 10, "y": 300})
+    press(page, "Fit the map")
+    expect(page.locator("#notice")).to_contain_text("not on the map")
+    assert [(m["status"], m["stopping"]) for m in stack.get("/missions")] == [
+        ("running", False),
+        ("failed", False),
+    ]
     until(lambda: painted_floor_m2(page) > at_first_m2 + 10, "the painted map to grow")
     page.close()
 
@@ -160,11 +112,14 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     expect(onlooker.get_by_role("dialog")).to_contain_text("qualia link")
     until(lambda: is_moving(stack), "the robot to move")
     press(onlooker, "STOP")  # with the question still open
-    expect(onlooker.locator("#status")).to_contain_text("Stopped")
+    expect(onlooker.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · An operator"))
     until(lambda: drive(stack)["reason"] == "stopped" and not is_moving(stack), "the robot to stop")
 
     answer(onlooker, "Link or token", f"{stack.http.base_url}/#token={stack.home.token('admin')}")
     press(onlooker, "Arm")
+    expect(onlooker.locator("#status")).to_contain_text("Paused")
+    assert not is_moving(stack)
+    press(onlooker, "Resume")
     until(lambda: is_moving(stack), "the robot to go on")
 
 
@@ -175,6 +130,57 @@ def test_a_click_sends_the_robot_there(stack, visit):
     expect(page.locator("#current")).to_contain_text(re.compile("Go to.*(completed|failed)"))
     assert stack.get("/missions")[-1]["status"] == "completed"
     until(lambda: math.dist(robot(stack), goal) < 0.3, "the robot to be at the click")
+
+
+def test_a_click_while_a_patrol_is_paused_leaves_nothing_for_cancel_to_start(stack, visit):
+    park(stack)
+    page, patrol = visit(expected=r"409 .*/drive$"), shuttle(stack)
+    page.get_by_role("button", name="Turn left").hover()
+    page.mouse.down()
+    until(lambda: stack.get(f"/missions/{patrol}")["status"] == "paused", "the pad to pause it")
+    page.mouse.up()
+    click_map(page, open_floor(stack))
+    until(lambda: stack.get(f"/missions/{patrol}")["status"] == "interrupted", "its displacement")
+    assert stack.get("/missions")[-1]["status"] != "queued"
+
+
+def test_the_queue_is_on_show_and_a_double_press_does_one_thing(stack, visit):
+    def double_tap(button):
+        box = button.bounding_box()
+        for _ in range(2):
+            page.touchscreen.tap(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+            page.wait_for_timeout(250)
+
+    park(stack)
+    patrol, page = shuttle(stack), visit(PHONE)
+    page.get_by_role("button", name="Console").tap()
+    page.get_by_role("button", name="Go there").evaluate("(b) => { b.click(); b.click(); }")
+    expect(page.locator("#notice")).to_contain_text("queued behind “Patrol")
+    expect(page.locator("#current li")).to_contain_text(["Patrol", "Go to home"])
+    assert len(standing(stack)) == 2
+
+    page.reload()
+    page.get_by_role("button", name="Atlas").tap()
+    expect(page.locator("#mapped")).to_contain_text("m²")
+    expect(page.locator("#queue li")).to_have_count(2)
+    press(page, "Follow the robot")  # which brings it out from under the queue
+    click_map(page, open_floor(stack))
+    expect(page.locator("#queue")).not_to_contain_text("Go to home")
+    for _ in range(2):
+        stack.http.post("/missions", json={"kind": "return_home"})
+    expect(page.locator("#queue li")).to_contain_text(["Patrol", "Go to", "Return", "Return"])
+
+    page.get_by_role("button", name="Workbench").tap()
+    expect(page.locator("#missions").get_by_role("button", name="Cancel")).to_have_count(4)
+    double_tap(page.locator("#missions").get_by_role("button", name="Cancel").nth(1))
+    expect(page.locator("#missions").get_by_role("button", name="Cancel")).to_have_count(3)
+    double_tap(page.locator("#missions").get_by_role("button", name="Pause").first)
+    expect(page.locator("#status")).to_contain_text("Paused")
+    assert [(m["id"] == patrol, m["status"]) for m in standing(stack)] == [
+        (True, "paused"),
+        (False, "queued"),
+        (False, "queued"),
+    ]
 
 
 def test_a_place_and_a_zone_are_drawn_and_their_names_stay_text(stack, visit):
@@ -188,6 +194,20 @@ def test_a_place_and_a_zone_are_drawn_and_their_names_stay_text(stack, visit):
     answer(page, "Name", "<b>stairs?")
     (ring,) = stack.get("/site")["zones"]["<b>stairs?"]["rings"]
     assert np.allclose([(mark["x"], mark["y"]) for mark in ring], corners, atol=0.1)
+
+    page.get_by_role("radio", name="Keep out").check()
+    stack.http.put("/site/places/spot", json={"x": x, "y": y + 0.4})
+    for corner in ((x, y + 0.7), *corners[:2]):
+        click_map(page, corner)
+    press(page, "Finish")
+    page.get_by_role("dialog").get_by_label("Name").fill("<b>stairs?")
+    press(page, "Add zone")
+    expect(page.get_by_role("dialog")).to_contain_text("Replace the zone “<b>stairs?”")
+    assert stack.get("/site")["zones"]["<b>stairs?"]["rings"][0][0]["y"] < y
+    page.get_by_role("button", name="Replace").dblclick()
+    expect(page.locator("#notice")).to_contain_text("covers the place 'spot'")
+    assert not standing(stack), "the second click fell on the map"
+    stack.http.delete("/site/places/spot")
     press(page, "Workbench")
     page.locator("#site li", has_text="<b>stairs?").get_by_role("button").click()
     page.get_by_role("dialog").get_by_role("button", name="Remove").click()
@@ -297,3 +317,15 @@ def test_the_page_keeps_its_last_state_while_the_agent_is_away_and_then_recovers
     expect(page.locator("#status")).to_contain_text("Stopped")
     stack.http.post("/braid", json={"event": "evidence_sealed", "sha256": "beacon 2"})
     expect(beacons).to_have_text([re.compile("beacon 2"), re.compile("beacon 1")])
+
+
+def test_the_guards_own_stop_stays_on_show_until_the_arming_which_starts_nothing(stack, visit):
+    """Last, since wheels that spin may leave the pose wrong."""
+    park(stack)
+    shuttle(stack)
+    order_fault(stack.run, "stuck")
+    until(lambda: drive(stack)["stopped"], "the guard to stop the robot")
+    page = visit()
+    expect(page.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · Odometry"))
+    press(page, "Arm")
+    expect(page.locator("#status")).to_contain_text("Paused")

@@ -110,7 +110,8 @@ def test_the_solver_spreads_a_loops_error_and_shrugs_off_a_wrong_edge():
 )
 def test_the_reference_logs_keep_their_accuracy(data, log, relations, metres, degrees):
     slam = Slam()
-    tracked(slam, Senses(Settings()).observe(open_log(data / "logs" / log).readings()))
+    observations = Senses(Settings()).observe(open_log(data / "logs" / log).readings())
+    assert not any(slam.track(observation).lost for observation in observations)
     error = score(slam.finish(), data / f"logs/{relations}.relations")
     assert error.metres <= metres
     assert error.degrees <= degrees

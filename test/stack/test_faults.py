@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.fault_run import PRIVATE
 
-KINDS = "step_clock,kill_recorder,freeze,fill_disk,damage,empty_shm,kill_all"
+KINDS = "step_clock,kill_recorder,freeze,fill_disk,damage,empty_shm,kill_drive,kill_all"
 
 
 def test_nothing_is_lost_doubled_or_hit(ros):

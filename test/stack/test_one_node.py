@@ -13,6 +13,7 @@ from qualia_cli.nodes import NODES
 from qualia_cli.ros_arguments import settings_from
 from qualia_core.domain import isolated, private_domain
 from qualia_core.errors import QualiaError
+from qualia_core.home import Home
 from qualia_core.settings import load_settings
 from waiting import until
 
@@ -74,6 +75,7 @@ def test_nodes_started_one_by_one_share_a_run_and_end_with_the_first(tmp_path, r
 
     with LiveStack(tmp_path, ros, {}) as stack:
         stack.callback(lambda: print(stack.output()))
+        stack.home = Home(stack.home.path / "sim")  # since the first node follows /clock
         port = f"agent.port:={stack.options['port']}"
         first = start("mission_broker", "--ros-args", "-p", port, "-p", "use_sim_time:=true")
         until(lambda: stack.run.pid_of("mission_broker"), "the first node", START_S)

@@ -14,9 +14,11 @@ import pytest
 
 from live_stack import QUALIA
 from qualia_agent.api import create_app
+from qualia_agent.broker import Broker, Conditions
 from qualia_agent.certificate import certificate_of
 from qualia_agent.health import HealthBoard
 from qualia_agent.journal import Journal
+from qualia_agent.mission_book import MissionBook
 from qualia_agent.pulse import PulseTaker
 from qualia_agent.routes import live
 from qualia_agent.routes.braid import braid_routes
@@ -36,6 +38,7 @@ from qualia_core.geometry import NS_PER_MS, Pose2, Velocity
 from qualia_core.grid import FREE, OCCUPIED, Grid
 from qualia_core.missions import Mission, Order
 from qualia_core.settings import load_settings
+from qualia_core.site import Site
 from qualia_ros.vitals import NodeHealth
 from waiting import free_port, until
 
@@ -136,15 +139,30 @@ def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, r
             parts = ("▁    1.25", "pace gate", "pose down", "goto dock", "promotion_accepted", "↑")
             assert [p for p in (*parts, *(x.name.lower() for x in Layer)) if p not in text] == []
             await viewer.press("s")
-            await viewer.sees("STOPPED", "stop latched")
-            assert controls.is_stopped(run.home)
-            controls.arm(run)
+            await viewer.sees("STOPPED", "an operator stopped it", "stop latched")
+            assert controls.stop_of(run.home)
+            controls.Switchboard(run).arm()
             assert "stop latched" not in await viewer.sees("armed")
             for size in ((1, 1), (30, 9), (200, 60)):
                 await viewer.resize(*size)
             await viewer.sees(f"run {run.id}", "↑")
 
     asyncio.run(watch())
+
+
+def test_the_missions_that_wait_are_counted_until_they_have_gone(agent, run):
+    async def watch(broker):
+        first, *waiting = (broker.submit(Order(kind="goto", x=x, y=0), Site()) for x in range(3))
+        agent.pulse.mission = first
+        async with watching(local(run)) as viewer:
+            await viewer.sees("+2 queued")
+            for entry in waiting:
+                broker.control(entry.id, "cancel")
+            agent.pulse.mission = broker.control(first.id, "pause")
+            assert "queued" not in await viewer.sees("paused")
+
+    with closing(MissionBook(run.home.missions, run.id)) as book:
+        asyncio.run(watch(Broker(book, lambda *_: None, Conditions())))
 
 
 def test_escape_sequences_and_markup_in_names_stay_text(agent, run):
@@ -218,7 +236,8 @@ def test_in_a_terminal_on_the_robot_stop_needs_no_agent(run):
             watch.kill()
             os.close(ours)
             os.close(theirs)
-    assert (watch.returncode, controls.is_stopped(run.home)) == (0, True)
+    assert watch.returncode == 0
+    assert controls.stop_of(run.home)
 
 
 def test_a_sparkline_spans_its_own_range_and_keeps_its_gaps():

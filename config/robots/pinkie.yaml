@@ -1,5 +1,5 @@
 # Pinkie, the reference robot: a differential-drive base with a 360-beam 10 Hz lidar, on an aarch64
-# board with six slow cores and 3.6 GiB. What is not here keeps its default from qualia.yaml.
+# board with six slow cores and 3.6 GiB. The default simulated lidar is its lidar.
 /**:
   ros__parameters:
     robot:

@@ -1,0 +1,127 @@
+"""The Burger's ROS drivers, played by Gazebo. It uses none of the stack's code.
+
+    python -m benchmarks.gazebo.bridge FOLDER
+
+Each tick adds a line to FOLDER/truth.jsonl, which no node of the stack reads.
+"""
+
+import json
+import math
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import rclpy
+from geometry_msgs.msg import PoseWithCovarianceStamped, TransformStamped, TwistStamped
+from nav_msgs.msg import Odometry
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
+from rclpy.signals import SignalHandlerOptions
+from rclpy.time import Time
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import LaserScan
+from std_msgs.msg import Bool, Header
+from tf2_msgs.msg import TFMessage
+
+from benchmarks.gazebo.simulator import TICK_S, Simulator
+
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+# From upstream's turtlebot3_burger.urdf.
+MOUNTS = (
+    ("base_footprint", "base_link", (0.0, 0.0, 0.010)),
+    ("base_link", "base_scan", (-0.032, 0.0, 0.172)),
+)
+
+
+def header(stamp_ns, frame):
+    return Header(stamp=Time(nanoseconds=stamp_ns).to_msg(), frame_id=frame)
+
+
+def transform(stamp_ns, frame, child_frame, translation, yaw=0.0):
+    message = TransformStamped(header=header(stamp_ns, frame), child_frame_id=child_frame)
+    shift, turn = message.transform.translation, message.transform.rotation
+    shift.x, shift.y, shift.z = translation
+    turn.z, turn.w = math.sin(yaw / 2), math.cos(yaw / 2)
+    return message
+
+
+def laser_scan(scan):
+    """Gazebo gives ±inf for a beam that is out of range, and the LDS-01 gives 0."""
+    return LaserScan(
+        header=header(scan["stamp_ns"], "base_scan"),
+        angle_min=scan["angle_min"],
+        angle_max=scan["angle_max"],
+        angle_increment=scan["angle_step"],
+        range_min=scan["range_min"],
+        range_max=scan["range_max"],
+        ranges=[each if math.isfinite(each) else 0.0 for each in scan["ranges"]],
+    )
+
+
+class Bridge:
+    def __init__(self):
+        node = rclpy.create_node("turtlebot3")
+        self._executor = SingleThreadedExecutor()
+        self._executor.add_node(node)
+        self._clock = node.create_publisher(Clock, "clock", 10)
+        self._scans = node.create_publisher(LaserScan, "scan", qos_profile_sensor_data)
+        self._odometry = node.create_publisher(Odometry, "odom", 10)
+        self._tf = node.create_publisher(TFMessage, "tf", 10)
+        node.create_publisher(TFMessage, "tf_static", LATCHED).publish(
+            TFMessage(transforms=[transform(0, *mount) for mount in MOUNTS])
+        )
+        self._heard = {}
+        node.create_subscription(TwistStamped, "cmd_vel", self._on_command, 1)
+        node.create_subscription(PoseWithCovarianceStamped, "pose", self._on_pose, 1)
+        node.create_subscription(Bool, "lost", self._on_lost, LATCHED)
+
+    def listen(self, until_s):
+        """What the stack has said since the last call."""
+        for _subscription in range(3):
+            self._executor.spin_once(timeout_sec=0)
+        while (left_s := until_s - time.monotonic()) > 0:
+            self._executor.spin_once(timeout_sec=left_s)
+        heard, self._heard = self._heard, {}
+        return heard
+
+    def publish(self, tick):
+        wheels = tick["odometry"]
+        stamp_ns, (x, y, yaw) = wheels["stamp_ns"], wheels["pose"]
+        edge = transform(stamp_ns, "odom", "base_footprint", (x, y, 0.0), yaw)
+        odometry = Odometry(header=edge.header, child_frame_id=edge.child_frame_id)
+        pose, twist = odometry.pose.pose, odometry.twist.twist
+        pose.position.x, pose.position.y, pose.orientation = x, y, edge.transform.rotation
+        twist.linear.x, twist.angular.z = wheels["velocity"]
+        self._clock.publish(Clock(clock=edge.header.stamp))
+        self._odometry.publish(odometry)
+        self._tf.publish(TFMessage(transforms=[edge]))
+        for scan in tick["scans"]:
+            self._scans.publish(laser_scan(scan))
+
+    def _on_command(self, message):
+        self._heard["command"] = message.twist.linear.x, message.twist.angular.z
+
+    def _on_pose(self, message):
+        at = message.pose.pose.position
+        self._heard["estimate"] = Time.from_msg(message.header.stamp).nanoseconds, at.x, at.y
+
+    def _on_lost(self, message):
+        self._heard["lost"] = message.data
+
+
+def main(folder):
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    bridge, due_s = Bridge(), 0.0
+    with Simulator(folder) as simulator, (folder / "truth.jsonl").open("w", buffering=1) as log:
+        while True:
+            heard = bridge.listen(due_s)
+            due_s = time.monotonic() + TICK_S  # never faster than real time
+            tick = simulator.tick(heard.get("command"))
+            bridge.publish(tick)
+            print(json.dumps(tick["truth"] | {"touched": tick["touched"]} | heard), file=log)
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        main(Path(sys.argv[1]))

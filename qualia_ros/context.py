@@ -1,0 +1,51 @@
+"""Starts rclpy with the middleware settings of our own nodes."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import rclpy
+from rclpy.signals import SignalHandlerOptions
+from rclpy.utilities import get_rmw_implementation_identifier
+
+from qualia_core.fastdds import PROFILE_VARIABLE, overrides_for
+from qualia_core.files import write_atomically
+
+
+@contextmanager
+def ros_context(folder: Path) -> Iterator[None]:
+    """Keeps its DDS profile in `folder`.
+
+    It leaves signals alone: rclpy's handlers would lose a last publish, such as a zero.
+    """
+    with _middleware_settings(folder):
+        # Logs go to the terminal and to the evidence, which is bounded; log files are not.
+        rclpy.init(
+            args=["--ros-args", "--disable-external-lib-logs"],
+            signal_handler_options=SignalHandlerOptions.NO,
+        )
+        try:
+            yield
+        finally:
+            rclpy.shutdown()
+
+
+@contextmanager
+def _middleware_settings(folder: Path) -> Iterator[None]:
+    if "fastrtps" not in get_rmw_implementation_identifier():
+        yield
+        return
+    before, overrides = dict(os.environ), overrides_for(os.environ)
+    if overrides.profile:
+        path = folder / f"fastdds-{zlib.crc32(overrides.profile):08x}.xml"
+        if not path.exists():  # a restart must need no room on the disk
+            write_atomically(path, overrides.profile)
+        os.environ[PROFILE_VARIABLE] = str(path)
+    os.environ.update(overrides.variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)

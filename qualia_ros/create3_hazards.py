@@ -1,0 +1,85 @@
+"""Relays the bumpers and cliff sensors of a Create 3, the TurtleBot 4's base, to `hazard`."""
+
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import rclpy
+from irobot_create_msgs.msg import HazardDetection, HazardDetectionVector
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from std_msgs.msg import Bool
+
+from qualia_ros.context import ros_context
+
+SOURCE = "hazard_detection"
+HARMLESS = (HazardDetection.BACKUP_LIMIT, HazardDetection.OBJECT_PROXIMITY)
+"""These last for as long as the robot stands still, and it has touched nothing."""
+DISCOVERY_S = 5.0
+CHECK_S = 0.25
+
+
+class HazardRelay:
+    """The base may report only changes, so silence means no change. No publisher is a hazard."""
+
+    def __init__(self, ros_arguments: list[str]) -> None:
+        self.node = node = rclpy.create_node(
+            "create3_hazards", cli_args=ros_arguments, start_parameter_services=False
+        )
+        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self._publisher = node.create_publisher(Bool, "hazard", latched)
+        any_publisher = QoSProfile(depth=100, reliability=ReliabilityPolicy.BEST_EFFORT)
+        self._source = node.create_subscription(
+            HazardDetectionVector, SOURCE, self._on_detections, any_publisher
+        ).topic_name
+        self._started_s = time.monotonic()
+        self._detected: bool | None = None
+        self._is_missing = False
+        self._told: bool | None = None
+
+    def check_source(self) -> None:
+        is_found = self.node.count_publishers(self._source) > 0
+        if is_found and self._is_missing:
+            self._is_missing = False
+            self._tell(bool(self._detected))
+        elif (
+            not (is_found or self._is_missing) and time.monotonic() > self._started_s + DISCOVERY_S
+        ):
+            self._is_missing = True
+            self.node.get_logger().warning(
+                f"nobody publishes {self._source}, which counts as a hazard. On a TurtleBot 4, "
+                "uncomment it in turtlebot4_bringup's config/republisher.yaml"
+            )
+            self._tell(True)
+
+    def _on_detections(self, message: Any) -> None:
+        self._detected = any(found.type not in HARMLESS for found in message.detections)
+        self._tell(self._detected)
+
+    def _tell(self, hazard: bool) -> None:
+        if hazard != self._told:
+            self._told = hazard
+            self._publisher.publish(Bool(data=hazard))
+
+
+def main() -> None:
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _frame: signals.append(number))
+    with tempfile.TemporaryDirectory() as folder, ros_context(Path(folder)):
+        try:
+            relay = HazardRelay(sys.argv[1:])
+        except RuntimeError as error:
+            sys.exit(f"qualia: bad --ros-args: {error}")
+        executor = SingleThreadedExecutor()
+        executor.add_node(relay.node)
+        while not signals:
+            executor.spin_once(timeout_sec=CHECK_S)
+            relay.check_source()
+
+
+if __name__ == "__main__":
+    main()

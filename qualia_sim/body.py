@@ -1,0 +1,43 @@
+"""The simulated robot's solid body, and the floor that it can get to."""
+
+import math
+
+import numpy as np
+from scipy import ndimage
+
+from qualia_core.footprint import Footprint
+from qualia_core.geometry import Pose2
+from qualia_core.settings.motion import Robot
+from qualia_sim.walls import Mask, Walls
+
+HEADINGS = 24
+
+
+class Body(Footprint):
+    def __init__(self, robot: Robot) -> None:
+        super().__init__(robot)
+        self.is_disc = not robot.footprint
+
+    def reachable(self, walls: Walls, start: Pose2) -> Mask:
+        """The cells that its origin can get to, at whichever heading lets it through."""
+        (row,), (column,) = walls.plan.index(np.array([start[:2]]))
+        if self.is_disc:
+            fits, heading = (walls.room_m() > self.reach_m)[None], 0
+        else:  # two turns' worth, so that a region is not cut where the angle wraps
+            yaws = np.arange(HEADINGS) * math.tau / HEADINGS
+            fits = np.array([self._fits(walls, yaw) for yaw in yaws] * 2)
+            heading = round(start.yaw / math.tau * HEADINGS) % HEADINGS
+        regions, _ = ndimage.label(fits)
+        found = regions[heading::HEADINGS, row, column]
+        reached: Mask = np.isin(regions, found[found > 0]).max(axis=0)
+        reached[row, column] = True
+        return reached
+
+    def _fits(self, walls: Walls, yaw: float) -> Mask:
+        cell_m = walls.plan.resolution_m
+        span = math.ceil(self.reach_m / cell_m) + 1
+        y, x = np.mgrid[-span : span + 1, -span : span + 1] * cell_m
+        cos, sin = math.cos(yaw), math.sin(yaw)
+        under = self.gap_m(cos * x + sin * y, cos * y - sin * x) <= cell_m / 2
+        fits: Mask = ndimage.binary_erosion(~walls.solid, under)
+        return fits

@@ -1,0 +1,104 @@
+"""The simulated lidar and its driver: a spinning beam in, `LaserScan`s out."""
+
+import math
+from collections import deque
+
+import numpy as np
+
+from qualia_core.geometry import NS_PER_S, Floats, Pose2, wrap
+from qualia_core.readings import RawScan, Transform
+from qualia_core.settings.motion import Hardships
+from qualia_core.settings.simulation import SimLidar
+from qualia_sim.scene import Scene
+
+
+class Lidar:
+    def __init__(
+        self,
+        model: SimLidar,
+        hardships: Hardships,
+        noise: np.random.Generator,
+        flaws: np.random.Generator,
+    ) -> None:
+        self.model = model
+        self._hardships, self._noise, self._flaws = hardships, noise, flaws
+        self._base_from_laser = Pose2(model.x_m, model.y_m, math.radians(model.yaw_deg))
+        self.mount = Transform.planar(0, "base_link", "laser", self._base_from_laser, static=True)
+        self.period_ns = round(NS_PER_S / model.rate_hz)
+
+        # Less than a full turn has a beam on both of its edges.
+        self._step_deg = model.view_deg / (model.beams - (model.view_deg < 360))
+        angles_deg = self._step_deg * np.arange(model.beams) - model.view_deg / 2
+        self._angles = np.radians(angles_deg)
+        self._bearings_deg = (angles_deg + model.yaw_deg + 180) % 360 - 180
+        self._blind = (np.abs(self._bearings_deg) > 135) & hardships.blind_rear
+        self._covered = np.zeros(model.beams, bool)
+
+        self._beam_s = 0.0 if model.sweep == "instant" else self._step_deg / 360 / model.rate_hz
+        ages_ns = np.arange(model.beams) * self._beam_s * NS_PER_S
+        self._ages_ns = ages_ns if model.sweep == "reversed" else ages_ns[::-1]
+        self._path: deque[tuple[int, Pose2]] = deque()
+
+    def cover(self, from_deg: float = -180, to_deg: float = 180) -> None:
+        """Block a sector of the base's bearings, anticlockwise, closer than any range."""
+        span_deg = (to_deg - from_deg) % 360 or 360
+        self._covered |= (self._bearings_deg - from_deg) % 360 <= span_deg
+
+    def uncover(self) -> None:
+        self._covered[:] = False
+
+    def ride(self, scene: Scene, start: tuple[int, Pose2], end: tuple[int, Pose2]) -> list[RawScan]:
+        """Ride on the base from one time and pose to the next. Returns the sweeps that ended."""
+        if not self._path or self._path[-1] != start:  # the robot was picked up and put down
+            self._path = deque([start])
+        self._path.append(end)
+        while self._path[1][0] < start[0] - self.period_ns:
+            self._path.popleft()
+        first_ns = (start[0] // self.period_ns + 1) * self.period_ns
+        return [self._scan(scene, ns) for ns in range(first_ns, end[0] + 1, self.period_ns)]
+
+    def _scan(self, scene: Scene, end_ns: int) -> RawScan:
+        model = self.model
+        x, y, yaw = self._laser_poses(end_ns)
+        true_ranges = scene.cast(x, y, yaw + self._angles, model.range_max_m)
+        sweep_ns = round(self._ages_ns.max())
+        return RawScan(
+            end_ns - sweep_ns * (model.stamp == "start"),
+            "laser",
+            float(self._angles[0]),
+            math.radians(self._step_deg),
+            self._beam_s,
+            model.range_min_m,
+            model.range_max_m,
+            self._measured(true_ranges).astype(np.float32),
+        )
+
+    def _laser_poses(self, end_ns: int) -> Pose2 | tuple[Floats, Floats, Floats]:
+        """Where the lidar was as it took each beam."""
+        if not self._beam_s and end_ns == self._path[-1][0]:
+            return self._path[-1][1] @ self._base_from_laser
+        times_ns = [ns - end_ns for ns, _ in self._path]
+        xs, ys, yaws = np.transpose([pose @ self._base_from_laser for _, pose in self._path])
+        yaws[1:] = yaws[0] + np.cumsum(wrap(np.diff(yaws)))
+        x, y, yaw = (np.interp(-self._ages_ns, times_ns, part) for part in (xs, ys, yaws))
+        return x, y, yaw
+
+    def _measured(self, true_ranges: Floats) -> Floats:
+        model, hardships, beams = self.model, self._hardships, len(true_ranges)
+        ranges = true_ranges + self._noise.normal(0, model.noise_m, beams)
+        if hardships.speckle:
+            speckled = self._flaws.random(beams) < hardships.speckle
+            reach_m = np.minimum(true_ranges[speckled], model.range_max_m)
+            ranges[speckled] = reach_m * self._flaws.random(len(reach_m))
+        missed = (ranges < model.range_min_m) | (ranges > model.range_max_m) | self._covered
+        if hardships.dropouts:
+            missed |= self._flaws.random(beams) < hardships.dropouts
+        ranges[missed] = {
+            "inf": math.inf,
+            "nan": math.nan,
+            "zero": 0.0,
+            "past_max": model.range_max_m + 1,
+            "under_max": model.range_max_m - 0.001,
+        }[model.miss]
+        ranges[self._blind] = np.nan
+        return ranges

@@ -1,0 +1,76 @@
+"""Everything that a beam or the robot can meet: walls, posts and people, and which are dark."""
+
+import math
+
+import numpy as np
+
+from qualia_core.geometry import Floats, Pose2
+from qualia_core.grid import Grid
+from qualia_core.settings.motion import Hardships
+from qualia_sim.body import Body
+from qualia_sim.people import PERSON_RADIUS_M, People
+from qualia_sim.walls import Walls, cast_at_discs
+
+Box = tuple[float, float, float, float]
+"""Left, bottom, right, top."""
+
+DARK_M = (0.0, 1.0)
+VANISHING_M = (0.7, math.inf)
+"""The ranges between which each kind of surface returns a beam."""
+PATCH_M = 1.0
+
+
+class Scene:
+    def __init__(self, plan: Grid) -> None:
+        self.walls = Walls(plan)
+        self.people: People | None = None
+        self.posts: list[tuple[float, float, float]] = []
+        """Each is x, y and radius."""
+        self._dark_patches = np.empty((0, 6))
+
+    def add_post(self, x: float, y: float, diameter_m: float = 0.025) -> None:
+        """An exact disc, which may be much thinner than the plan's cells."""
+        self.posts.append((x, y, diameter_m / 2))
+
+    def darken(self, box: Box, returns_m: tuple[float, float]) -> None:
+        """Whatever is in a box returns a beam only between two ranges. It still blocks the beam."""
+        self._dark_patches = np.vstack((self._dark_patches, (*box, *returns_m)))
+
+    def darken_at_random(self, hardships: Hardships, random: np.random.Generator) -> None:
+        """Tile the plan with square patches, and darken the asked shares of them."""
+        if not (hardships.dark_surfaces or hardships.vanishing_surfaces):
+            return
+        faces = self.walls.plan.centres(*np.nonzero(self.walls.faces()))
+        for x, y in np.unique(faces // PATCH_M, axis=0) * PATCH_M:
+            draw = random.random()
+            if draw < hardships.dark_surfaces:
+                self.darken((x, y, x + PATCH_M, y + PATCH_M), DARK_M)
+            elif 1 - draw <= hardships.vanishing_surfaces:
+                self.darken((x, y, x + PATCH_M, y + PATCH_M), VANISHING_M)
+
+    def cast(self, x: float | Floats, y: float | Floats, angles: Floats, range_m: float) -> Floats:
+        """The true range of each beam's return; +inf if it has none."""
+        ranges = self.walls.cast(x, y, angles, range_m)
+        if len(discs := self._discs()):
+            ranges = np.minimum(ranges, cast_at_discs(discs, x, y, angles))
+        if len(self._dark_patches):
+            left, bottom, right, top, near_m, far_m = self._dark_patches.T[:, :, None]
+            within_m = np.minimum(ranges, range_m) + 1e-6  # just under the surface
+            hit_x, hit_y = x + within_m * np.cos(angles), y + within_m * np.sin(angles)
+            on_patch = (left <= hit_x) & (hit_x <= right) & (bottom <= hit_y) & (hit_y <= top)
+            ranges[(on_patch & ((ranges < near_m) | (ranges > far_m))).any(axis=0)] = np.inf
+        return ranges
+
+    def gap_m(self, body: Body, pose: Pose2, limit_m: float) -> float:
+        """From a body at a pose to the nearest thing, up to a limit. Zero or less is contact."""
+        gap_m = self.walls.clearance_m(pose.x, pose.y, body.reach_m + limit_m) - body.reach_m
+        if gap_m < limit_m and not body.is_disc:
+            gap_m = self.walls.polygon_clearance_m(pose.apply(body.outline()), limit_m)
+        if len(discs := self._discs()):
+            gaps_m = body.gap_m(*pose.inverse().apply(discs[:, :2]).T) - discs[:, 2]
+            gap_m = min(gap_m, float(gaps_m.min()))
+        return gap_m
+
+    def _discs(self) -> Floats:
+        people = self.people.poses if self.people else []
+        return np.array([*self.posts, *((x, y, PERSON_RADIUS_M) for x, y, _ in people)])

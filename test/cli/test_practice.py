@@ -1,0 +1,60 @@
+"""The demo's patrols, against a real broker that an operator uses too."""
+
+import json
+
+import pytest
+
+from qualia_agent.broker import Broker, Conditions
+from qualia_agent.mission_book import MissionBook
+from qualia_cli import practice
+from qualia_core import controls
+from qualia_core.errors import QualiaError
+from qualia_core.mapfiles import save_map
+from qualia_core.missions import Order, Report
+from qualia_core.run import EXPLORE_FRONTIER
+from qualia_core.site import Site
+from qualia_jepa_runtime.records import Overview
+from qualia_sim.buildings import generate
+
+
+class PatrolledError(Exception):
+    pass
+
+
+class Agent:
+    """Answers as the agent would. The operator acts once the demo has seen a mission open."""
+
+    def __init__(self, run, operator):
+        self.book, self._operator = MissionBook(run.home.missions, run.id), operator
+        self.broker = Broker(self.book, lambda *_: None, Conditions())
+        self.broker.open_frontier(paused=False)
+        self.broker.hear(EXPLORE_FRONTIER, Report(outcome="completed"))
+        self.trip = self.broker.submit(Order(kind="goto", x=1, y=1), Site()).id
+
+    def ask(self, method, *path, body=None):
+        if method == "POST":
+            raise PatrolledError(json.loads(body)["kind"])
+        if path[1:]:
+            return self.book.find(path[1]).model_dump()
+        missions, is_open = [e.model_dump() for e in self.book.recent(9)], len(self.broker.queue)
+        if is_open:
+            self._operator(self)
+            self.broker.hear(self.trip, Report(outcome="completed"))
+            self.broker.tick(0, Conditions(at_rest=True))
+        return missions if path == ("missions",) else {"open_missions": is_open}
+
+
+@pytest.mark.parametrize("act", ["nothing", "cancel", "stop", "disarm"])
+def test_the_demo_patrols_only_if_the_operator_has_called_nothing_off(run, monkeypatch, act):
+    def operator(agent):
+        if act == "cancel":
+            agent.broker.control(agent.trip, "cancel")
+        elif act != "nothing":
+            controls.stop(run.home) if act == "stop" else controls.Switchboard(run).disarm()
+
+    monkeypatch.setattr(practice, "POLL_S", 0)
+    monkeypatch.setattr(practice, "_overview", lambda _: Overview.model_construct(generations=[]))
+    save_map(run.map_folder, generate(0))
+    controls.Switchboard(run).arm()
+    with pytest.raises(PatrolledError if act == "nothing" else QualiaError):
+        practice._practise(Agent(run, operator), run)
