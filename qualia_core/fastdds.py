@@ -94,7 +94,10 @@ def _take_over_localhost(environment: Mapping[str, str], ours: Element) -> dict[
         peers = ["127.0.0.1", *map(socket.gethostbyname, filter(None, static.split(";")))]
     except (OSError, UnicodeError):  # Fast DDS would drop the whole profile, and use multicast
         return {}
-    [transport], [builtin] = ours.iter("transport_descriptor"), ours.iter("builtin")
+    [transport, _], [builtin] = ours.iter("transport_descriptor"), ours.iter("builtin")
+    if not static:  # with no other host to fill the first socket, the second is of no use
+        [in_use] = ours.iter("userTransports")
+        del in_use[1]
     _fill(builtin, ElementTree.fromstring(_WITHOUT_MULTICAST))
     _add(transport, "maxInitialPeersRange", str(_PEER_PORTS))
     if loopback_only:

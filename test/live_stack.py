@@ -26,10 +26,10 @@ START_S = 240  # a first start compiles every kernel
 class Outsider:
     """A ROS node of the test's own, in a process of its own, that talks in lines of JSON."""
 
-    def __init__(self, script, arguments, environment):
+    def __init__(self, script, arguments, environment, prefix=()):
         self.lines = []
         self._process = subprocess.Popen(
-            [sys.executable, Path(__file__).parent / script, *arguments],
+            [*prefix, sys.executable, Path(__file__).parent / script, *arguments],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

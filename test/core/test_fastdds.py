@@ -29,7 +29,7 @@ def settings(environment, path):
 
 def is_udp_only(environment):
     return settings(environment, ".//participant/rtps/useBuiltinTransports") == ["false"] and (
-        settings(environment, ".//transport_descriptor/type") == ["UDPv4"]
+        set(settings(environment, ".//transport_descriptor/type")) == {"UDPv4"}
     )
 
 
@@ -70,12 +70,15 @@ def test_a_profile_in_the_working_directory_counts_and_a_broken_one_is_left(tmp_
 
 
 def test_discovery_on_localhost_stays_there():
-    peers, allowed = ".//initialPeersList//address", ".//interfaceWhiteList/address"
+    peers, in_use = ".//initialPeersList//address", ".//userTransports/*"
+    allowed = ".//*[transport_id='qualia_udp']/interfaceWhiteList/address"
     static = LOCALHOST | {"ROS_STATIC_PEERS": "127.0.0.2;127.0.0.3"}
     assert settings(static, peers) == ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
     assert settings(static, ".//metatrafficUnicastLocatorList/locator")  # which ends multicast
     only = static | {"ROS_LOCALHOST_ONLY": "1"}
     assert settings(only, peers) == settings(only, allowed) == ["127.0.0.1"]
+    assert settings(only, in_use) == settings(LOCALHOST, in_use) == ["qualia_udp"]
+    assert settings(static, in_use) == ["qualia_udp", "qualia_loopback"]
     assert not settings(LOCALHOST | {"ROS_DISTRO": "humble"}, peers)  # which has no such variable
 
 

@@ -3,13 +3,15 @@
 import os
 import shutil
 import subprocess
-from contextlib import ExitStack, contextmanager
+import sys
+import time
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from live_stack import START_S, LiveStack
-from qualia_cli.stack import node_command
+from live_stack import START_S, LiveStack, Outsider
 from qualia_core.geometry import NS_PER_S
 from qualia_core.home import Home
 from qualia_core.mapfiles import load_trajectory
@@ -64,7 +66,7 @@ def test_two_robots_in_two_namespaces_share_a_domain_without_crosstalk(tmp_path,
 
 
 def ip(words):
-    subprocess.run(["ip", *words.split()], check=True)
+    return subprocess.check_output(["ip", *words.split()], text=True)
 
 
 @contextmanager
@@ -82,7 +84,34 @@ def two_hosts():
             ip(f"-n {host} address add 192.0.2.{number}/24 dev cable")
             ip(f"-n {host} link set lo up")
             ip(f"-n {host} link set cable up")
+        until(  # Fast DDS ignores an interface that is not yet up when it starts
+            lambda: all("state UP" in ip(f"-n {host} link show cable") for host in (robot, desk)),
+            "the link",
+        )
         yield robot, desk
+
+
+def test_a_subscriber_on_a_choked_link_holds_back_nothing_on_the_robot(ros):
+    environment = ros | {"ROS_AUTOMATIC_DISCOVERY_RANGE": "SUBNET"}  # which is only the cable
+    with two_hosts() as (robot, desk), ExitStack() as held:
+        _, base, laptop = (
+            held.enter_context(
+                closing(
+                    Outsider("node/streamer.py", [role], environment, ["ip", "netns", "exec", host])
+                )
+            )
+            for host, role in ((robot, "send"), (robot, "watch"), (desk, "watch"))
+        )
+        until(lambda: base.lines and laptop.lines, "both to hear")
+
+        ip(f"netns exec {robot} tc qdisc add dev cable root tbf rate 8kbit burst 2k limit 10m")
+        choked_s = time.monotonic()
+        until(lambda: len(base.since(choked_s)) > 80, "three send buffers of scans on the robot")
+        assert len(laptop.since(choked_s)) < 10
+
+        ip(f"netns exec {robot} tc qdisc delete dev cable root")
+        cleared_s = time.monotonic()
+        until(lambda: len(laptop.since(cleared_s)) > 20, "the laptop to hear again")
 
 
 class RemoteSim(ExitStack):
@@ -94,7 +123,8 @@ class RemoteSim(ExitStack):
         self.run = stack.run.model_copy(update=own | {"launcher_pid": os.getpid()})
         self.run.save()
         own_shm = ["sh", "-c", 'mount -t tmpfs none /dev/shm && exec "$@"', "sh"]
-        command = ["ip", "netns", "exec", host, *own_shm, *node_command(self.run, "sim")]
+        sim = [sys.executable, Path(__file__).parents[1] / "real_time_sim.py", self.run.folder]
+        command = ["ip", "netns", "exec", host, *own_shm, *sim]
         process = self.enter_context(subprocess.Popen(command, env=stack.environment))
         self.callback(process.terminate)
 
