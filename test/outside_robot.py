@@ -67,7 +67,14 @@ class Robot:
         self._bumpers["bumper"].publish(Bool(data="short" in kinds))
         command_type = topics.interface(f"geometry_msgs/msg/{twist}")
         node.create_subscription(command_type, "cmd_vel", self._obey, 10)
-        node.create_timer(TICK_NS / 1e9, self._tick)
+        self._due_ns = time.monotonic_ns()
+        node.create_timer(TICK_NS / 1e9, self._keep_time)
+
+    def _keep_time(self):
+        """A late timer skips its turns, but a robot's clock loses no time."""
+        while time.monotonic_ns() - self._due_ns > TICK_NS // 2:
+            self._due_ns += TICK_NS
+            self._tick()
 
     def _obey(self, message):
         world = self._world

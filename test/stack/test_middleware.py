@@ -56,11 +56,10 @@ def test_a_logout_and_a_dead_lidar_restart_nothing_and_a_deaf_recorder_is_restar
             deafen(before["recorder"])
         except PermissionError:
             pytest.skip("needs permission to reach a child's sockets")
-        deaf = until(
-            lambda: (h := stack.health("recorder"))["status"] == "stalled" and h, "deafness"
-        )
+        # Each topic is counted from its own last message, so another may be named a check sooner.
+        deaf = until(lambda: "odom" in (h := stack.health("recorder"))["reason"] and h, "deafness")
+        assert deaf["status"] == "stalled"
         assert "deaf to" in deaf["reason"]
-        assert "odom" in deaf["reason"]
         until(lambda: stack.run.pid_of("recorder") not in (before["recorder"], None), "a restart")
         stack.until_ok("recorder")
         assert {node for node, pid in pids(stack).items() if pid != before[node]} == {"recorder"}
