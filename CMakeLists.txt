@@ -47,7 +47,7 @@ if(BUILD_TESTING)
   # Only one plugin: launch_testing's would claim the tests, and others may not suit ROS's pytest.
   # anyio's even breaks the `pytest --version` by which ament decides to register a test.
   set(ENV{PYTEST_DISABLE_PLUGIN_AUTOLOAD} 1)
-  ament_add_pytest_test(launch test/stack/test_ros2_launch.py TIMEOUT 3600
+  ament_add_pytest_test(launch test/system/test_ros2_launch.py TIMEOUT 3600
     ENV PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTEST_PLUGINS=launch_pytest.plugin)
   if(NOT TEST launch)  # ament only warns, and `colcon test` would then pass
     add_test(NAME launch_needs_pytest COMMAND "${CMAKE_COMMAND}" -E false)

@@ -8,8 +8,8 @@ import numpy as np
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from qualia_core.geometry import NS_PER_S
-from qualia_core.readings import Odometry, RawScan, Reading
+from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.sensors.readings import Odometry, RawScan, Reading
 
 Storage = Literal["mcap", "sqlite3", "ros1"]
 Entry = Reading | tuple[str, Reading]

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from qualia_runners.explore.costmap import paint
-from qualia_runners.explore.goals import Goal
-from qualia_runners.explore.sight import Sight
+from qualia_runners.exploration.goal_selector import Goal
+from qualia_runners.exploration.information_gain import Sight
+from qualia_runners.navigation.costmap import paint
 
 SMALLEST_M = 0.3  # explore_lite's stock 0.75 m overlooks doorways, and so whole rooms
 REACH_M = 0.5  # a frontier counts if the robot can come this near it

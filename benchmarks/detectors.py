@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qualia_core.geometry import Pose2
-from qualia_core.scans import Observation, Scan
-from qualia_jepa_runtime.candidate import Calibration
-from qualia_jepa_runtime.dataset import Dataset
-from qualia_jepa_runtime.exam import auroc, examine
-from qualia_jepa_runtime.geometry import share_made_good
-from qualia_jepa_runtime.network import Network
-from qualia_jepa_runtime.scores import score
-from qualia_jepa_runtime.training import train
-from qualia_jepa_runtime.views import Frame, History, Steps, is_driving, length_of, view_of
-from qualia_runners.pose.tracker import Tracker
+from qualia_core.geometry.pose import Pose2
+from qualia_core.sensors.scans import Observation, Scan
+from qualia_jepa_runtime.model.checkpoint import Calibration
+from qualia_jepa_runtime.model.features import Frame, History, Steps, is_driving, length_of, view_of
+from qualia_jepa_runtime.model.network import Network
+from qualia_jepa_runtime.model.scan_match_check import share_made_good
+from qualia_jepa_runtime.model.scores import score
+from qualia_jepa_runtime.training.dataset import Dataset
+from qualia_jepa_runtime.training.evaluate import auroc, examine
+from qualia_jepa_runtime.training.train import train
+from qualia_runners.scan_matching.scan_odometry import Tracker
 
 
 @dataclass(frozen=True)

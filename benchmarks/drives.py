@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from qualia_core.geometry import NS_PER_S, Pose2, wrap
-from qualia_core.grid import FREE, OCCUPIED, Grid
-from qualia_core.scans import Observation, Scan
+from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
+from qualia_core.geometry.pose import NS_PER_S, Pose2, wrap
+from qualia_core.sensors.scans import Observation, Scan
 from qualia_sim.people import People
-from qualia_sim.walls import Walls
+from qualia_sim.raycast import Walls
 
 CELL_M = 0.05
 TURN_RADPS = 0.6

@@ -16,14 +16,14 @@ from PIL import Image, ImageDraw
 
 from benchmarks import DATA
 from benchmarks.baselines import ExploreLite, NearestFrontier
-from qualia_braid.prior import DEFAULT_PRIOR, BeliefRisk
-from qualia_core.grid import FREE, OCCUPIED
+from qualia_braid.fly_prior.prior import DEFAULT_PRIOR, BeliefRisk
+from qualia_core.geometry.grid import FREE, OCCUPIED
 from qualia_core.mapfiles import load_map
 from qualia_core.settings import load_settings
-from qualia_core.settings.motion import Hardships
 from qualia_core.settings.profiles import robot_profiles
-from qualia_runners.explore.funnel import Funnel
-from qualia_runners.explore.screen import screen_value
+from qualia_core.settings.robot import Hardships
+from qualia_runners.exploration.next_best_view import Funnel
+from qualia_runners.exploration.utility import screen_value
 from qualia_sim.bench import Trial
 from qualia_sim.buildings import generate
 from qualia_sim.world import World

@@ -26,12 +26,12 @@ from pkgutil import resolve_name
 import numpy as np
 
 from benchmarks.launched import Launched
-from qualia_cli import node
-from qualia_cli.nodes import NODES
-from qualia_cli.stack import node_environment
-from qualia_core import controls
-from qualia_core.domain import isolated, private_domain
-from qualia_ros.interfaces import ros_environment
+from qualia_bringup import node_main
+from qualia_bringup.dds_domain import isolated, private_domain
+from qualia_bringup.node_table import NODES
+from qualia_bringup.stack import node_environment
+from qualia_core.state import flags
+from qualia_ros.build_messages import ros_environment
 
 DEAF_S = 30.0
 ODOMETRY_S = 0.02
@@ -105,14 +105,14 @@ def fork_drives(run_folder):
             return None
         if not (pid := os.fork()):
             os.dup2(2, 1)
-            return node.main("drive", run_folder)
+            return node_main.main("drive", run_folder)
         print(pid, flush=True)
 
 
 def strike(stack, kills, seconds):
     """Yields what became of each successor."""
     driver, until_s = Driver(), time.monotonic() + seconds
-    controls.Switchboard(stack.run).arm()
+    flags.Switchboard(stack.run).arm()
     with subprocess.Popen(
         [sys.executable, "-m", __spec__.name, "--fork", stack.run.folder],
         env=node_environment(stack.run, print),

@@ -15,9 +15,9 @@ from mcap.reader import make_reader
 from mcap_ros2.decoder import DecoderFactory
 from rosbags.highlevel import AnyReader
 
-from qualia_arena_recorder.audit import flaws
-from qualia_arena_recorder.vault import Vault
-from qualia_core.geometry import NS_PER_S
+from qualia_arena_recorder.store import Vault
+from qualia_arena_recorder.verify_export import flaws
+from qualia_core.geometry.pose import NS_PER_S
 from qualia_sim.world import TICK_NS
 
 OPEN = ("queued", "running", "paused")

@@ -11,8 +11,8 @@ import httpx
 import psutil
 import yaml
 
-from qualia_core.home import Home
-from qualia_core.run import Run
+from qualia_core.state.home import Home
+from qualia_core.state.run import Run
 from qualia_sim.faults import COMMAND
 
 QUALIA = [sys.executable, "-m", "qualia_cli"]

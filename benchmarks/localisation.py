@@ -15,16 +15,16 @@ from benchmarks.drives import twin_rooms
 from benchmarks.exploration import GENERATED, SMALL_PLANS, WAREHOUSE, heading, row, trial_of
 from benchmarks.relations import score_relations
 from benchmarks.wandering import Wanderer, carry_off, furnished
-from qualia_core.geometry import NS_PER_S, Pose2, Velocity
-from qualia_core.grid import FREE, Grid
+from qualia_core.geometry.grid import FREE, Grid
+from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.logs import open_log
-from qualia_core.senses import Senses
+from qualia_core.sensors.synchronizer import Senses
 from qualia_core.settings import Settings
-from qualia_core.settings.motion import Hardships
-from qualia_runners.locate.extender import Extender
-from qualia_runners.locate.localiser import Localiser, warm_up
-from qualia_runners.map.mapper import Mapper
-from qualia_runners.pose.slam import Slam
+from qualia_core.settings.robot import Hardships
+from qualia_runners.localization.continue_mapping import Extender
+from qualia_runners.localization.localizer import Localiser, warm_up
+from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_runners.slam.slam import Slam
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
 

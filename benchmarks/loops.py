@@ -16,9 +16,9 @@ from scipy.spatial import KDTree
 
 from benchmarks.drives import SPARSE, Drive, corridors, drive, path_through, twin_rooms
 from benchmarks.relations import Score, score_relations
-from qualia_core.geometry import NS_PER_S, Pose2
+from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.mapfiles import Trajectory
-from qualia_runners.pose.slam import Slam
+from qualia_runners.slam.slam import Slam
 
 # Six blocks, circled so that corridors are met again head on, from behind and from the side.
 TOUR = [

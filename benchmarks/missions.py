@@ -13,20 +13,20 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from qualia_braid.prior import DEFAULT_PRIOR
-from qualia_core.geometry import NS_PER_S
+from qualia_braid.fly_prior.prior import DEFAULT_PRIOR
+from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.mapfiles import load_map
 from qualia_core.missions import Mission, Order
 from qualia_core.settings import Settings
-from qualia_core.settings.motion import Hardships
-from qualia_core.site import Mark, Site, Zone
-from qualia_runners.drive.keep_out import KeepOut
-from qualia_runners.explore.pilot import Pilot
-from qualia_runners.locate.localiser import Localiser
+from qualia_core.settings.robot import Hardships
+from qualia_core.state.site import Mark, Site, Zone
+from qualia_runners.localization.localizer import Localiser
+from qualia_runners.missions.executor import Pilot
+from qualia_runners.safety.keep_out import KeepOut
 from qualia_sim.bench import Trial
 from qualia_sim.buildings import generate
 from qualia_sim.closed_loop import ClosedLoop
-from qualia_sim.walls import largest_region, random_pose
+from qualia_sim.raycast import largest_region, random_pose
 from qualia_sim.world import World
 
 SETTINGS, RISK = Settings(), DEFAULT_PRIOR.risk()

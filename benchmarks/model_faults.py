@@ -8,20 +8,20 @@ import numpy as np
 
 from benchmarks import DATA
 from benchmarks.detectors import Pair, fit, pairs_in, print_aurocs
-from qualia_braid.prior import BeliefRisk
-from qualia_core.geometry import NS_PER_S, Pose2, Velocity
-from qualia_core.grid import Grid
+from qualia_braid.fly_prior.prior import BeliefRisk
+from qualia_core.geometry.grid import Grid
+from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.mapfiles import load_map
-from qualia_core.readings import Reading
-from qualia_core.scans import Observation
-from qualia_core.senses import Senses
+from qualia_core.sensors.readings import Reading
+from qualia_core.sensors.scans import Observation
+from qualia_core.sensors.synchronizer import Senses
 from qualia_core.settings import Settings
-from qualia_core.settings.motion import Hardships
-from qualia_jepa_runtime.dataset import extract
-from qualia_jepa_runtime.drift import Drift
-from qualia_jepa_runtime.monitor import Monitor
-from qualia_jepa_runtime.scores import FAULTS
-from qualia_jepa_runtime.views import Frame
+from qualia_core.settings.robot import Hardships
+from qualia_jepa_runtime.inference.drift import Drift
+from qualia_jepa_runtime.model.fault_detector import Monitor
+from qualia_jepa_runtime.model.features import Frame
+from qualia_jepa_runtime.model.scores import FAULTS
+from qualia_jepa_runtime.training.dataset import extract
 from qualia_sim.bench import Trial
 from qualia_sim.buildings import generate
 from qualia_sim.faults import FaultyWorld

@@ -4,13 +4,13 @@ import numpy as np
 
 from benchmarks import DATA
 from benchmarks.detectors import Pair, fit, pairs_in, print_aurocs, steps_of
-from qualia_core.geometry import Pose2
+from qualia_core.geometry.pose import Pose2
 from qualia_core.logs import open_log
-from qualia_core.scans import Scan
-from qualia_core.senses import Senses
+from qualia_core.sensors.scans import Scan
+from qualia_core.sensors.synchronizer import Senses
 from qualia_core.settings import Settings
-from qualia_jepa_runtime.dataset import Dataset, extract
-from qualia_jepa_runtime.exam import examine
+from qualia_jepa_runtime.training.dataset import Dataset, extract
+from qualia_jepa_runtime.training.evaluate import examine
 
 LOGS = ("mit-csail.clf", "fr079.rejoined.clf.gz", "intel.rejoined.clf.gz")
 SCORED = 500

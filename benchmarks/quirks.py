@@ -18,11 +18,11 @@ import numpy as np
 from benchmarks import DATA
 from benchmarks.bags import Entry, usual_topic, write_bag
 from benchmarks.relations import score
-from qualia_cli.slam import map_log
-from qualia_core.geometry import NS_PER_S, Pose2
+from qualia_cli.commands.slam import map_log
+from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.logs import open_log
 from qualia_core.mapfiles import Trajectory
-from qualia_core.readings import Odometry, RawScan, Reading, Transform
+from qualia_core.sensors.readings import Odometry, RawScan, Reading, Transform
 from qualia_core.settings import Settings
 
 ALLOWED_RATIO = 1.1

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qualia_core.geometry import NS_PER_S, Pose2
+from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.mapfiles import Trajectory, load_trajectory
 
 STAMP_TOLERANCE_S = 0.002

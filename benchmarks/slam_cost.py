@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.drives import PINKIE, SPARSE, Drive, corridors, drive, path_through, twin_rooms
-from qualia_runners.map.mapper import Mapper
-from qualia_runners.pose.slam import Slam, warm_up
+from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_runners.slam.slam import Slam, warm_up
 
 SPEED = 20  # times real time, for the live run
 

@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks.budget import FRONTIER, SETTINGS
 from benchmarks.launched import Launched
-from qualia_cli.practice import patrol_of
+from qualia_cli.commands.demo_patrol import patrol_of
 from qualia_core.mapfiles import load_map
 
 SAMPLE_S = 5.0

@@ -19,11 +19,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.launched import Launched
-from qualia_core import controls
-from qualia_core.domain import isolated, private_domain
-from qualia_core.files import write_model
-from qualia_core.site import Mark, Site, Zone
-from qualia_ros.interfaces import ros_environment
+from qualia_bringup.dds_domain import isolated, private_domain
+from qualia_core.state import flags
+from qualia_core.state.site import Mark, Site, Zone
+from qualia_core.storage.files import write_model
+from qualia_ros.build_messages import ros_environment
 
 BOUNDS_S = {"hazard": 0.1, "stop": 0.1, "scan": 0.5, "freeze": 0.5, "kill": 0.5, "starved": 0.5}
 
@@ -71,7 +71,7 @@ def starved(pid):
 
 
 def trial(stack, robot, fault):
-    controls.Switchboard(stack.run).arm()
+    flags.Switchboard(stack.run).arm()
     robot.ask(do="await motion")
     pid = stack.run.pid_of("drive")
     if fault != "starved":
@@ -107,7 +107,7 @@ def main():
         stack.run.map_folder.mkdir(parents=True, exist_ok=True)
         write_model(stack.run.site_path, zones())
         time.sleep(3)
-        controls.Switchboard(stack.run).arm()
+        flags.Switchboard(stack.run).arm()
         robot.ask(do="await motion")
         drive = stack.process("drive")
         drive.cpu_percent()

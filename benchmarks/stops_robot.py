@@ -19,8 +19,8 @@ from std_msgs.msg import Bool
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 
-from qualia_core.geometry import Pose2, Velocity
-from qualia_core.readings import Odometry, RawScan, Transform
+from qualia_core.geometry.pose import Pose2, Velocity
+from qualia_core.sensors.readings import Odometry, RawScan, Transform
 from qualia_ros import convert
 
 BEARINGS = np.linspace(-math.pi, math.pi, 1081, endpoint=False)

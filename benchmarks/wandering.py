@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from qualia_core.geometry import Pose2, Velocity
-from qualia_core.grid import FREE, OCCUPIED, Grid
-from qualia_core.senses import Senses
+from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
+from qualia_core.geometry.pose import Pose2, Velocity
+from qualia_core.sensors.synchronizer import Senses
 from qualia_core.settings import Settings
 from qualia_sim.people import People
-from qualia_sim.walls import largest_region, random_pose
+from qualia_sim.raycast import largest_region, random_pose
 
 
 @dataclass

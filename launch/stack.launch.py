@@ -24,9 +24,9 @@ from launch.logging import get_logger
 from launch.substitutions import LaunchConfiguration
 
 from launch import LaunchDescription
-from qualia_cli.nodes import Backoff
-from qualia_cli.stack import STOP_TIMEOUT_S, Request, entered
-from qualia_cli.vigil import POLL_S, Vigil
+from qualia_bringup.liveness import POLL_S, Vigil
+from qualia_bringup.node_table import Backoff
+from qualia_bringup.stack import STOP_TIMEOUT_S, Request, entered
 
 RVIZ_CONFIG = Path(__file__).parents[1] / "config/qualia.rviz"
 ARGUMENTS = {

@@ -2,10 +2,10 @@
 
 from pydantic import BaseModel
 
-from qualia_braid.arena import BeliefClock
-from qualia_core.geometry import NS_PER_MS, NS_PER_S
-from qualia_core.run import Run
-from qualia_ros.vitals import PATIENCE_S, NodeHealth
+from qualia_braid.belief.arena import BeliefClock
+from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S
+from qualia_core.state.run import Run
+from qualia_ros.health import PATIENCE_S, NodeHealth
 
 DISCOVERY_S = 10.0
 

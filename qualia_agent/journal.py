@@ -9,12 +9,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from qualia_agent.refusals import CONFLICT, RefusedError
-from qualia_agent.views import Happening
+from qualia_agent.schemas import Happening
 from qualia_braid.events import Event, MalformedEventError, parse_event
 from qualia_braid.fold import BraidState, observe
-from qualia_core.database import open_database
 from qualia_core.errors import DamagedError, QualiaError
+from qualia_core.refusals import CONFLICT, RefusedError
+from qualia_core.storage.database import open_database
 
 MIGRATIONS = (
     """

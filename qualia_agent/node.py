@@ -13,31 +13,31 @@ from typing import Any
 
 from std_msgs.msg import String
 
-from qualia_agent.api import create_app
-from qualia_agent.broker_line import RosBrokerLine
+from qualia_agent.broker_client import RosBrokerLine
 from qualia_agent.health import HealthBoard
+from qualia_agent.http.app import create_app
+from qualia_agent.http.routes.braid import braid_routes
+from qualia_agent.http.routes.controls import control_routes
+from qualia_agent.http.routes.evidence import evidence_routes
+from qualia_agent.http.routes.live import live_routes
+from qualia_agent.http.routes.maps import map_routes
+from qualia_agent.http.routes.missions import mission_routes
+from qualia_agent.http.routes.models import model_routes
+from qualia_agent.http.server import Server
 from qualia_agent.journal import Journal
-from qualia_agent.lookout import Lookout
-from qualia_agent.pulse import PulseTaker
 from qualia_agent.reconciler import Reconciler
-from qualia_agent.routes.braid import braid_routes
-from qualia_agent.routes.controls import control_routes
-from qualia_agent.routes.evidence import evidence_routes
-from qualia_agent.routes.live import live_routes
-from qualia_agent.routes.maps import map_routes
-from qualia_agent.routes.missions import mission_routes
-from qualia_agent.routes.models import model_routes
-from qualia_agent.scenery import Scenery
-from qualia_agent.server import Server
-from qualia_agent.wheel import Wheel
-from qualia_braid.arena import Arena, BeliefClock
+from qualia_agent.scene import Scenery
+from qualia_agent.status import PulseTaker
+from qualia_agent.subscriptions import Lookout
+from qualia_agent.teleop import Wheel
+from qualia_braid.belief.arena import Arena, BeliefClock
 from qualia_braid.events import Event
-from qualia_core.damage import set_aside_in
 from qualia_core.errors import QualiaError
-from qualia_core.run import Run
-from qualia_core.shared_memory import attach
+from qualia_core.state.corruption import set_aside_in
+from qualia_core.state.run import Run
+from qualia_core.storage.shared_memory import attach
 from qualia_ros import convert, topics
-from qualia_ros.node import StackNode
+from qualia_ros.base_node import StackNode
 
 REPEAT_S = 0.1  # of simulated time, well within the guard's patience
 

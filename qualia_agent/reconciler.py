@@ -5,16 +5,16 @@ from collections.abc import Callable
 from contextlib import closing
 
 from qualia_agent.journal import Journal
-from qualia_agent.mission_book import MissionBook, event_key
 from qualia_arena_recorder.catalog import Catalog
 from qualia_braid.events import (
     Event,
     MissionClosed,
     MissionOpened,
 )
-from qualia_core.run import Run
-from qualia_jepa_runtime.folder import ModelFolder
-from qualia_jepa_runtime.records import MOVE_KEYS
+from qualia_core.state.run import Run
+from qualia_jepa_runtime.registry.paths import ModelFolder
+from qualia_jepa_runtime.registry.records import MOVE_KEYS
+from qualia_runners.missions.store import MissionBook, event_key
 
 SETTLING_ROUNDS = 5
 

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from qualia_arena_recorder.receipts import Receipt, Seal
 from qualia_arena_recorder.segment import Channel
 from qualia_braid.events import Event, EvidenceSealed, Quarantined
-from qualia_core.database import open_database
 from qualia_core.errors import DamagedError
-from qualia_core.home import Home
+from qualia_core.state.home import Home
+from qualia_core.storage.database import open_database
 
 MIGRATIONS = (
     """

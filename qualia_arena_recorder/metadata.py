@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from qualia_arena_recorder.segment import Channel
-from qualia_core.files import write_atomically
+from qualia_core.storage.files import write_atomically
 
 Span = tuple[str, int, int, int]
 """A file's name, start, end and message count."""

@@ -18,13 +18,13 @@ from std_msgs.msg import String
 from qualia_arena_recorder.recorder import Incident, Recorder
 from qualia_arena_recorder.schemas import schema_of
 from qualia_arena_recorder.segment import Channel, Message
-from qualia_arena_recorder.vault import Vault
+from qualia_arena_recorder.store import Vault
 from qualia_braid.strand import Strand
 from qualia_core import __version__
 from qualia_core.errors import QualiaError
-from qualia_core.run import Run
+from qualia_core.state.run import Run
 from qualia_ros import topics
-from qualia_ros.node import StackNode
+from qualia_ros.base_node import StackNode
 from qualia_ros.topics import Delivery, Topic, interface
 
 DDS_BACKLOG = 2000  # messages a topic, kept for us while we are busy

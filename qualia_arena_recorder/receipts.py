@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from qualia_arena_recorder.segment import Contents
 from qualia_core.errors import DamagedError
-from qualia_core.files import write_atomically
+from qualia_core.storage.files import write_atomically
 
 PEM = serialization.Encoding.PEM
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from qualia_arena_recorder.catalog import Report
-from qualia_arena_recorder.latch import Latch
+from qualia_arena_recorder.latched_topics import Latch
 from qualia_arena_recorder.segment import Message, Segment
-from qualia_arena_recorder.vault import MB, Vault
-from qualia_core.geometry import NS_PER_S
-from qualia_core.settings.stack import Evidence
+from qualia_arena_recorder.store import MB, Vault
+from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.settings.schema import Evidence
 
 BACKLOG_BYTES = 96 * MB
 OVERHEAD_BYTES = 200  # of a message in the backlog

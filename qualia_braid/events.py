@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from qualia_core.errors import QualiaError
-from qualia_core.files import explain
+from qualia_core.storage.files import explain
 
 MAX_ID_LENGTH = 256
 Id = Annotated[str, Field(max_length=MAX_ID_LENGTH)]

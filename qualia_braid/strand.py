@@ -11,9 +11,9 @@ import msgpack
 
 from qualia_braid.endpoint import Endpoint
 from qualia_braid.events import Event
-from qualia_core.damage import set_aside
 from qualia_core.errors import DamagedError, QualiaError
-from qualia_core.files import write_atomically
+from qualia_core.state.corruption import set_aside
+from qualia_core.storage.files import write_atomically
 
 FORMAT_VERSION = 1
 FIRST_RETRY_S, LAST_RETRY_S = 0.05, 1.0

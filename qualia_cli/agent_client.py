@@ -8,8 +8,8 @@ import httpx
 
 from qualia_braid.endpoint import Endpoint
 from qualia_core.errors import QualiaError
-from qualia_core.home import Home
-from qualia_core.run import Run
+from qualia_core.state.home import Home
+from qualia_core.state.run import Run
 
 
 class AgentAwayError(QualiaError):

@@ -7,16 +7,16 @@ from collections.abc import Callable
 
 import typer
 
-from qualia_cli import (
+from qualia_cli.commands import (
     access,
     bench,
+    drive,
     evidence,
     improve,
     maps,
     mission,
     model,
-    one_node,
-    operate,
+    node,
     prior,
     relays,
     site,
@@ -31,7 +31,7 @@ from qualia_core.errors import QualiaError
 Command = Callable[..., None]
 _WITH_DASHES = (
     *(mission.goto, mission.patrol, site.add_place, site.add_zone),
-    *(one_node.node, relays.deadman, relays.create3_hazards),
+    *(node.node, relays.deadman, relays.create3_hazards),
 )
 
 
@@ -52,7 +52,7 @@ def _group(description: str, *commands: Command, **renamed: Command) -> typer.Ty
 
 app = _group(
     "Map, explore and keep evidence with a small lidar robot.",
-    *(up.demo, up.up, one_node.node, slam.slam, operate.arm, operate.disarm, operate.stop),
+    *(up.demo, up.up, node.node, slam.slam, drive.arm, drive.disarm, drive.stop),
     *(watch.watch, doctor, access.link, improve.improve, model.fault),
     *(relays.deadman, relays.create3_hazards),
 )
@@ -86,7 +86,7 @@ _GROUPS = {
         list=evidence.list_segments,
     ),
     "token": _group("Tokens for the HTTP API.", access.rotate),
-    "prior": _group("The fly prior.", prior.build, prior.show, operate.dial),
+    "prior": _group("The fly prior.", prior.build, prior.show, drive.dial),
     "bench": _group("Closed-loop runs without ROS.", bench.explore),
 }
 for _name, _commands in _GROUPS.items():

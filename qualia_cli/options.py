@@ -10,7 +10,7 @@ import typer
 from qualia_core.text import printable
 
 if TYPE_CHECKING:
-    from qualia_core.home import Home
+    from qualia_core.state.home import Home
 
 HomeOption = Annotated[
     Path | None,
@@ -50,7 +50,7 @@ def find_home(given: Path | None, *, prefer_robot: bool = False) -> "Home":
 
     With none running, `prefer_robot` takes the real robot's even if a simulation ran later.
     """
-    from qualia_core.home import Home
+    from qualia_core.state.home import Home
 
     home, used = Home.find(given), list(filter(Home.is_used, Home.candidates(given)))
     if len(used) > 1:

@@ -11,9 +11,9 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from qualia_core.errors import QualiaError
-from qualia_core.files import explain, read_yaml, write_atomically
-from qualia_core.geometry import NS_PER_S, Pose2, yaw_of
-from qualia_core.grid import FREE, MAX_CELLS, OCCUPIED, UNKNOWN, Grid
+from qualia_core.geometry.grid import FREE, MAX_CELLS, OCCUPIED, UNKNOWN, Grid
+from qualia_core.geometry.pose import NS_PER_S, Pose2, yaw_of
+from qualia_core.storage.files import explain, read_yaml, write_atomically
 
 UNKNOWN_GREY = 205
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, get_args
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from qualia_core.polygons import Region
-from qualia_core.site import HOME, Coordinate, Mark, Name, Outline, Site, Strict
+from qualia_core.geometry.polygons import Region
+from qualia_core.state.site import HOME, Coordinate, Mark, Name, Outline, Site, Strict
 
 Kind = Literal["explore", "goto", "patrol", "return_home"]
 Open = Literal["queued", "running", "paused"]

@@ -10,8 +10,8 @@ import rclpy
 from rclpy.signals import SignalHandlerOptions
 from rclpy.utilities import get_rmw_implementation_identifier
 
-from qualia_core.fastdds import PROFILE_VARIABLE, overrides_for
-from qualia_core.files import write_atomically
+from qualia_core.storage.files import write_atomically
+from qualia_ros.fastdds import PROFILE_VARIABLE, overrides_for
 
 
 @contextmanager

@@ -20,10 +20,10 @@ from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 
-from qualia_core.geometry import NS_PER_S, Floats, Pose2, Velocity, yaw_of
-from qualia_core.grid import FREE, OCCUPIED, UNKNOWN, Grid
-from qualia_core.readings import Odometry, RawScan, Transform
-from qualia_ros.vitals import NodeHealth
+from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
+from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, yaw_of
+from qualia_core.sensors.readings import Odometry, RawScan, Transform
+from qualia_ros.health import NodeHealth
 
 _NODE_PREFIX = "qualia: "
 _WELL = "OK"  # a monitor shows the message beside the name, and an empty one looks broken

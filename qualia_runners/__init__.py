@@ -1,1 +1,1 @@
-"""Belief, pose, map, explore and drive: each a ROS-free core and a thin node."""
+"""The algorithms, free of ROS, and in `nodes` the ROS nodes that run them."""

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from qualia_braid.prior import BeliefRisk
-from qualia_core.geometry import NS_PER_S, Pose2
-from qualia_core.grid import Grid
+from qualia_braid.fly_prior.prior import BeliefRisk
+from qualia_core.geometry.grid import Grid
+from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.mapfiles import Trajectory, save_map, save_trajectory
-from qualia_core.scans import Observation
+from qualia_core.sensors.scans import Observation
 from qualia_core.settings import Settings
-from qualia_runners.explore.activity import Outcome
-from qualia_runners.explore.explorer import Explorer
-from qualia_runners.explore.goals import Chooser
-from qualia_runners.map.mapper import Mapper
-from qualia_runners.pose.slam import Slam
+from qualia_runners.exploration.goal_selector import Chooser
+from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_runners.missions.behaviors.base import Outcome
+from qualia_runners.missions.behaviors.explore import Explorer
+from qualia_runners.slam.slam import Slam
 from qualia_sim.closed_loop import ClosedLoop
 from qualia_sim.coverage import Findable
 from qualia_sim.world import TICK_NS, World

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from qualia_core.footprint import Footprint
-from qualia_core.geometry import Pose2
-from qualia_core.settings.motion import Robot
-from qualia_sim.walls import Mask, Walls
+from qualia_core.geometry.footprint import Footprint
+from qualia_core.geometry.pose import Pose2
+from qualia_core.settings.robot import Robot
+from qualia_sim.raycast import Mask, Walls
 
 HEADINGS = 24
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qualia_core.grid import FREE, OCCUPIED, UNKNOWN, Grid
+from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 
 CELL_M = 0.05
 # Every length below is in cells.

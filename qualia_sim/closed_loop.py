@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from qualia_core.geometry import Pose2, Velocity
-from qualia_core.scans import Observation, Scan
-from qualia_core.senses import Senses
+from qualia_core.geometry.pose import Pose2, Velocity
+from qualia_core.sensors.scans import Observation, Scan
+from qualia_core.sensors.synchronizer import Senses
 from qualia_core.settings import Settings
-from qualia_runners.drive.guard import Decision
-from qualia_runners.drive.loop import DriveLoop
-from qualia_runners.pose.slam import Estimate
+from qualia_runners.safety.drive_loop import DriveLoop
+from qualia_runners.safety.guard import Decision
+from qualia_runners.slam.slam import Estimate
 from qualia_sim.world import World
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from qualia_core.geometry import Pose2
-from qualia_core.grid import FREE, Grid
+from qualia_core.geometry.grid import FREE, Grid
+from qualia_core.geometry.pose import Pose2
 from qualia_core.settings import Settings
 from qualia_sim.body import Body
-from qualia_sim.walls import Walls
+from qualia_sim.raycast import Walls
 
 DEFAULTS = Settings()
 

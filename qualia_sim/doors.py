@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from qualia_core.geometry import NS_PER_S, Pose2, wrap
-from qualia_core.grid import FREE
-from qualia_sim.walls import Mask, Walls
+from qualia_core.geometry.grid import FREE
+from qualia_core.geometry.pose import NS_PER_S, Pose2, wrap
+from qualia_sim.raycast import Mask, Walls
 
 WIDTH_M = (0.6, 1.3)
 JAMB_M = 0.7  # the wall runs on this far, which tells a doorway from a gap between chair legs

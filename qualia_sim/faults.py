@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import BaseModel
 
 from qualia_core.errors import QualiaError
-from qualia_core.files import read_model, write_model
-from qualia_core.geometry import Pose2
-from qualia_core.readings import RawScan
-from qualia_core.run import Run
-from qualia_sim.walls import largest_region, random_pose
+from qualia_core.geometry.pose import Pose2
+from qualia_core.sensors.readings import RawScan
+from qualia_core.state.run import Run
+from qualia_core.storage.files import read_model, write_model
+from qualia_sim.raycast import largest_region, random_pose
 from qualia_sim.world import World
 
 FAULTS = ("none", "stuck", "slipping", "kidnapped", "loose")

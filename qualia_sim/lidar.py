@@ -5,9 +5,9 @@ from collections import deque
 
 import numpy as np
 
-from qualia_core.geometry import NS_PER_S, Floats, Pose2, wrap
-from qualia_core.readings import RawScan, Transform
-from qualia_core.settings.motion import Hardships
+from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, wrap
+from qualia_core.sensors.readings import RawScan, Transform
+from qualia_core.settings.robot import Hardships
 from qualia_core.settings.simulation import SimLidar
 from qualia_sim.scene import Scene
 

@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from qualia_core.geometry import NS_PER_S
-from qualia_core.readings import Reading
+from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.sensors.readings import Reading
 
 MAX_LAG_S = 10.0
 

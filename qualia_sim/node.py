@@ -9,16 +9,16 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from qualia_core.files import write_atomically
-from qualia_core.geometry import NS_PER_S, Velocity
+from qualia_core.geometry.pose import NS_PER_S, Velocity
 from qualia_core.mapfiles import load_map, save_map, tum_line
-from qualia_core.readings import Reading
-from qualia_core.run import Run
+from qualia_core.sensors.readings import Reading
+from qualia_core.state.run import Run
+from qualia_core.storage.files import write_atomically
 from qualia_ros import convert, topics
+from qualia_sim.buffered_file import Spool
 from qualia_sim.buildings import generate
 from qualia_sim.faults import COMMAND, FaultyWorld, ordered_faults
-from qualia_sim.spool import Spool
-from qualia_sim.stand_in import StandIn
+from qualia_sim.source_node import StandIn
 from qualia_sim.world import TICK_NS, warm_up
 
 _SILENCE = Velocity(math.nan, math.nan)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from qualia_core.geometry import Floats, Pose2
-from qualia_core.settings.motion import Robot
-from qualia_sim.walls import Mask, Walls, cast_at_discs, random_pose
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.settings.robot import Robot
+from qualia_sim.raycast import Mask, Walls, cast_at_discs, random_pose
 
 PERSON_RADIUS_M = 0.18
 COURTESY_M = 0.1  # the nearest that anyone steps to the robot

@@ -6,11 +6,11 @@ Writes `scan`, `odom`, tf and `/clock`.
 import os
 
 from qualia_core.errors import QualiaError
-from qualia_core.geometry import NS_PER_S
+from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.logs import open_log
-from qualia_core.readings import RawScan, Reading, Transform
-from qualia_core.run import Outcome, Run
-from qualia_sim.stand_in import StandIn
+from qualia_core.sensors.readings import RawScan, Reading, Transform
+from qualia_core.state.run import Outcome, Run
+from qualia_sim.source_node import StandIn
 
 LONGEST_GAP_S = 5.0  # a longer silence, or a stepped clock, is not waited out
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from qualia_core.geometry import Floats, Pose2
-from qualia_core.grid import Grid
-from qualia_core.settings.motion import Hardships
+from qualia_core.geometry.grid import Grid
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.settings.robot import Hardships
 from qualia_sim.body import Body
 from qualia_sim.people import PERSON_RADIUS_M, People
-from qualia_sim.walls import Walls, cast_at_discs
+from qualia_sim.raycast import Walls, cast_at_discs
 
 Box = tuple[float, float, float, float]
 """Left, bottom, right, top."""

@@ -5,20 +5,20 @@ from typing import TypeVar
 
 import numpy as np
 
-from qualia_core.geometry import NS_PER_MS, NS_PER_S, Pose2, Velocity
-from qualia_core.grid import Grid
-from qualia_core.readings import Odometry, RawScan, Reading
+from qualia_core.geometry.grid import Grid
+from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2, Velocity
+from qualia_core.sensors.readings import Odometry, RawScan, Reading
 from qualia_core.settings import Settings
-from qualia_core.settings.motion import Hardships, Robot
+from qualia_core.settings.robot import Hardships, Robot
 from qualia_core.settings.simulation import SimLidar
-from qualia_sim.base import Base
 from qualia_sim.body import Body
+from qualia_sim.diff_drive import Base
 from qualia_sim.doors import Doors
 from qualia_sim.lidar import Lidar
 from qualia_sim.link import MAX_LAG_S, Link
 from qualia_sim.people import People
+from qualia_sim.raycast import largest_region, random_pose
 from qualia_sim.scene import Scene
-from qualia_sim.walls import largest_region, random_pose
 
 TICK_NS = 50 * NS_PER_MS
 CLEARANCE_LIMIT_M = 1.0

@@ -6,13 +6,13 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from qualia_braid.arena import ARENA_SIZE, Arena
-from qualia_core.home import Home
-from qualia_core.run import Run
+from qualia_braid.belief.arena import ARENA_SIZE, Arena
 from qualia_core.settings import Settings
-from qualia_ros.interfaces import ros_environment
+from qualia_core.state.home import Home
+from qualia_core.state.run import Run
+from qualia_ros.build_messages import ros_environment
 
-pytest.register_assert_rewrite("live_stack", "map_scenarios", "model_scenarios", "scenarios")
+pytest.register_assert_rewrite("support")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")

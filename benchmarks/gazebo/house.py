@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.gazebo.install import start_script
-from qualia_core.grid import FREE, OCCUPIED, Grid
+from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 
 CELL_M = 0.05
 CORNER, SIZE_M = (-8.0, -6.0), (16.0, 12.0)

@@ -13,8 +13,8 @@ from benchmarks.gazebo.session import JobError, Session
 from benchmarks.gazebo.simulator import TICK_S, Simulator
 from benchmarks.gazebo.track import gap_m, things
 from benchmarks.gazebo.world import START, write_world
-from qualia_core.geometry import Pose2
-from qualia_core.grid import FREE
+from qualia_core.geometry.grid import FREE
+from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import load_map
 
 ORIGIN_FILE = "map_origin.json"  # the saved map's frame, in Gazebo's

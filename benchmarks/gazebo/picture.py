@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from benchmarks.gazebo.house import CORNER, SIZE_M
-from qualia_core.grid import FREE, OCCUPIED
+from qualia_core.geometry.grid import FREE, OCCUPIED
 
 PIXELS_PER_M = 60
 BLUE, GREEN, ORANGE, RED = (0, 110, 220), (0, 140, 60), (240, 140, 0), (220, 30, 30)

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.gazebo.track import Track
-from qualia_core.domain import isolated, private_domain
-from qualia_ros.interfaces import ros_environment
+from qualia_bringup.dds_domain import isolated, private_domain
+from qualia_ros.build_messages import ros_environment
 
 QUALIA = [sys.executable, "-m", "qualia_cli"]
 SETTINGS = Path(__file__).with_name("settings.yaml")

@@ -5,7 +5,7 @@ import json
 import numpy as np
 from scipy.spatial import KDTree
 
-from qualia_core.geometry import NS_PER_S, Pose2
+from qualia_core.geometry.pose import NS_PER_S, Pose2
 
 ROBOT = "turtlebot3_burger"
 # The rectangle round the Burger's collision shapes: its box, and its wheels' outer faces.

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from rich.text import Text
 
+from qualia_agent.schemas import MapView, Scene
 from qualia_agent.tui import palette
-from qualia_agent.views import MapView, Scene
-from qualia_core.geometry import Floats
+from qualia_core.geometry.pose import Floats
 
 _BLANK = 0x2800
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])

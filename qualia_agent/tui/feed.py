@@ -10,8 +10,8 @@ from typing import Any
 
 import httpx
 
+from qualia_agent.schemas import Happening, MapView, Pulse, Scene, Switches
 from qualia_agent.tui.chart import Chart
-from qualia_agent.views import Happening, MapView, Pulse, Scene, Switches
 from qualia_braid.fold import BraidView
 from qualia_core.errors import QualiaError
 

@@ -11,10 +11,10 @@ from datetime import datetime
 
 from rich.text import Text
 
+from qualia_agent.schemas import Drive, Happening, NodePulse
 from qualia_agent.tui.feed import State
 from qualia_agent.tui.palette import ACCENT, ALARM, BACKGROUND, BAD, GOOD, QUIET, RULE, TEXT, WARY
-from qualia_agent.views import Drive, Happening, NodePulse
-from qualia_core.geometry import NS_PER_S
+from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.missions import Mission
 from qualia_core.text import printable
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from qualia_cli.doctor.findings import SCAN, Finding
-from qualia_cli.doctor.heard import Heard
-from qualia_core.cleaning import ScanCleaner
-from qualia_core.geometry import Floats, wrap
-from qualia_core.misses import Mask, MissFilter, beam_step
+from qualia_cli.doctor.observations import Heard
+from qualia_core.geometry.pose import Floats, wrap
+from qualia_core.sensors.no_return import Mask, MissFilter, beam_step
+from qualia_core.sensors.scan_filter import ScanCleaner
+from qualia_core.sensors.tf_tree import Mount
 from qualia_core.settings import Settings
-from qualia_core.transforms import Mount
 
 SCANS = 30
 BLIND_DEG = 20  # the guard sees across a narrower gap

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from qualia_cli.doctor.findings import CLOCKS, Finding
-from qualia_cli.doctor.heard import Arrival, Heard
-from qualia_core.deskew import Deskewer
-from qualia_core.geometry import NS_PER_S
-from qualia_core.latency import MAX_ASSUMED_DELAY_S
+from qualia_cli.doctor.observations import Arrival, Heard
+from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.sensors.deskew import Deskewer
+from qualia_core.sensors.latency import MAX_ASSUMED_DELAY_S
 from qualia_core.settings import Settings
 
 APART_S = 0.3  # of scan and odometry: at 1 rad/s, this pairs a scan with a heading 17° off

@@ -34,8 +34,8 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Test the robot and this computer, and name each fix. It never moves the robot."""
-    from qualia_cli.doctor.examination import examine
-    from qualia_core.home import Home
+    from qualia_cli.doctor.run_checks import examine
+    from qualia_core.state.home import Home
 
     found = Home.running(home) or Home.for_run(home, simulated=False)
     findings = examine(found, robot, config, turn=turn, say=tell)

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from qualia_braid.arena import ARENA_SIZE
+from qualia_braid.belief.arena import ARENA_SIZE
 from qualia_cli.doctor.findings import DISK, MODEL, NODES, SHM, Finding
-from qualia_core.controls import Stop, stop_of
 from qualia_core.errors import QualiaError
-from qualia_core.home import Home
-from qualia_core.run import Run
-from qualia_core.settings.stack import Evidence
-from qualia_core.shared_memory import DDS_ROOM_BYTES, FOLDER
-from qualia_jepa_runtime.folder import ModelFolder
-from qualia_jepa_runtime.monitor import probe
-from qualia_ros.vitals import NodeHealth
+from qualia_core.settings.schema import Evidence
+from qualia_core.state.flags import Stop, stop_of
+from qualia_core.state.home import Home
+from qualia_core.state.run import Run
+from qualia_core.storage.shared_memory import DDS_ROOM_BYTES, FOLDER
+from qualia_jepa_runtime.model.fault_detector import probe
+from qualia_jepa_runtime.registry.paths import ModelFolder
+from qualia_ros.health import NodeHealth
 
 NEARLY_FULL = 0.9
 MB = 1_000_000

@@ -9,13 +9,13 @@ import numpy as np
 
 from qualia_cli.doctor.beams import judge_misses
 from qualia_cli.doctor.findings import ODOMETRY, SCAN, TF, Check, Finding
-from qualia_cli.doctor.heard import Arrival, Heard, full_name
-from qualia_core.cleaning import ScanCleaner
-from qualia_core.geometry import NS_PER_S
-from qualia_core.latency import LONGEST_PERIOD_S, MAX_GROWTH_S, Latency
-from qualia_core.plausibility import Screen
+from qualia_cli.doctor.observations import Arrival, Heard, full_name
+from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.sensors.latency import LONGEST_PERIOD_S, MAX_GROWTH_S, Latency
+from qualia_core.sensors.plausibility import Screen
+from qualia_core.sensors.scan_filter import ScanCleaner
+from qualia_core.sensors.tf_tree import Mount
 from qualia_core.settings import Settings
-from qualia_core.transforms import Mount
 from qualia_ros import topics
 
 SLOWEST_HZ = 1 / LONGEST_PERIOD_S

@@ -3,12 +3,12 @@
 import math
 
 from qualia_cli.doctor.findings import TURN, Finding
-from qualia_core.geometry import Pose2, wrap
-from qualia_core.readings import Reading
-from qualia_core.scans import Observation
-from qualia_core.senses import Senses
+from qualia_core.geometry.pose import Pose2, wrap
+from qualia_core.sensors.readings import Reading
+from qualia_core.sensors.scans import Observation
+from qualia_core.sensors.synchronizer import Senses
 from qualia_core.settings import Settings
-from qualia_runners.pose.tracker import Tracker
+from qualia_runners.scan_matching.scan_odometry import Tracker
 
 ENOUGH_DEG, LEAST_DEG, STILL_DEG = 180, 60, 10
 GOOD_ERROR, BAD_ERROR = 0.1, 0.25

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from qualia_core.errors import QualiaError
+from qualia_core.logs.base import NO_ODOMETRY, Log
 from qualia_core.logs.carmen import CarmenLog
-from qualia_core.logs.kinds import bag_parts, magic_of
-from qualia_core.logs.log import NO_ODOMETRY, Log
-from qualia_core.settings.stack import Ros
+from qualia_core.logs.formats import bag_parts, magic_of
+from qualia_core.settings.schema import Ros
 
 __all__ = ["NO_ODOMETRY", "Log", "open_log"]
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from qualia_core.errors import QualiaError
-from qualia_core.geometry import Pose2, Velocity, yaw_of
+from qualia_core.geometry.pose import Pose2, Velocity, yaw_of
+from qualia_core.logs.bag_index import MAP_FRAME, Edge, Survey, beside, named, preferred
+from qualia_core.logs.base import NO_ODOMETRY, Log
 from qualia_core.logs.containers import Record, read_records
 from qualia_core.logs.decoding import decode, type_of
-from qualia_core.logs.log import NO_ODOMETRY, Log
-from qualia_core.logs.survey import MAP_FRAME, Edge, Survey, beside, named, preferred
-from qualia_core.readings import Odometry, Reading, Transform
-from qualia_core.transforms import TransformTree
+from qualia_core.sensors.readings import Odometry, Reading, Transform
+from qualia_core.sensors.tf_tree import TransformTree
 
 
 class BagLog(Log):

@@ -21,9 +21,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qualia_core.errors import QualiaError
-from qualia_core.geometry import NS_PER_S, Pose2, Velocity
-from qualia_core.logs.log import NO_ODOMETRY, Log
-from qualia_core.readings import Odometry, RawScan, Reading, Transform
+from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
+from qualia_core.logs.base import NO_ODOMETRY, Log
+from qualia_core.sensors.readings import Odometry, RawScan, Reading, Transform
 
 SCAN_KINDS = ("FLASER", "ROBOTLASER1")
 NO_RETURN_M = 80.0  # a SICK LMS writes 81.83 or 81.91

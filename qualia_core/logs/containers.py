@@ -25,8 +25,8 @@ from mcap.records import Channel, Schema
 from rosbags.rosbag1.reader import Header, ReaderError, RecordType, read_uint32
 
 from qualia_core.errors import QualiaError
-from qualia_core.logs.cut_db3 import is_cut, salvage
-from qualia_core.logs.kinds import MCAP, ROS1, SQLITE, ZSTD, magic_of
+from qualia_core.logs.db3_recovery import is_cut, salvage
+from qualia_core.logs.formats import MCAP, ROS1, SQLITE, ZSTD, magic_of
 
 MAX_RECORD_BYTES = 1 << 30
 

@@ -9,8 +9,8 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from qualia_core.logs.containers import Record, Topic
-from qualia_core.logs.messages import odometry_from, scan_from, transforms_from
-from qualia_core.readings import Reading
+from qualia_core.sensors.from_messages import odometry_from, scan_from, transforms_from
+from qualia_core.sensors.readings import Reading
 
 SCAN, ODOMETRY, TF = "sensor_msgs/msg/LaserScan", "nav_msgs/msg/Odometry", "tf2_msgs/msg/TFMessage"
 

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from qualia_core.errors import QualiaError
-from qualia_core.files import explain, read_yaml
 from qualia_core.settings.profiles import profile_path
-from qualia_core.settings.stack import Settings
+from qualia_core.settings.schema import Settings
+from qualia_core.storage.files import explain, read_yaml
 
 VARIABLES = {
     "QUALIA_WEB_PORT": "agent.port",

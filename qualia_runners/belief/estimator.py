@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qualia_braid.arena import Belief
-from qualia_core.geometry import Floats
+from qualia_braid.belief.arena import Belief
+from qualia_core.geometry.pose import Floats
 
 FORGETTING = 0.05
 

@@ -6,11 +6,11 @@ from collections import deque
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qualia_braid.arena import Arena, Layer
-from qualia_core.geometry import NS_PER_S, Floats, Pose2, wrap
-from qualia_core.grid import FREE, Grid
-from qualia_core.readings import Odometry
-from qualia_core.scans import Observation
+from qualia_braid.belief.arena import Arena, Layer
+from qualia_core.geometry.grid import FREE, Grid
+from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, wrap
+from qualia_core.sensors.readings import Odometry
+from qualia_core.sensors.scans import Observation
 from qualia_runners.belief.estimator import Estimator
 
 SECTORS = 36

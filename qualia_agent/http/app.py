@@ -1,0 +1,100 @@
+"""The HTTP application: its routers, one shape for every error, and its OpenAPI description."""
+
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from qualia_agent.http.bodies import within_limit
+from qualia_braid.events import MalformedEventError
+from qualia_core import __version__
+from qualia_core.errors import QualiaError
+from qualia_core.refusals import INVALID, NOT_FOUND, UNAVAILABLE, RefusedError
+from qualia_core.state.home import Home
+
+PAGE = Path(__file__).parents[1] / "page"
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
+    "base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+_STATUS_OF = {
+    MalformedEventError: 400,
+    ClientDisconnect: 400,
+    RequestValidationError: INVALID,
+    QualiaError: UNAVAILABLE,
+    OSError: UNAVAILABLE,
+    sqlite3.Error: UNAVAILABLE,
+    Exception: 500,
+}
+
+
+class Refusal(BaseModel):
+    error: str
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """With the definitions that `bodies.takes` left in its schemas, where they belong."""
+        description = super().openapi()
+        for operations in description["paths"].values():
+            for operation in operations.values():
+                for content in operation.get("requestBody", {}).get("content", {}).values():
+                    for schema in content["schema"].get("anyOf", [content["schema"]]):
+                        for name, definition in schema.pop("$defs", {}).items():
+                            description["components"]["schemas"].setdefault(name, definition)
+        return description
+
+
+def create_app(home: Home, routers: Iterable[APIRouter]) -> FastAPI:
+    app = _App(
+        title="Qualia",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        dependencies=[Depends(within_limit)],
+        responses={
+            "4XX": {"model": Refusal, "description": "The request is refused"},
+            "5XX": {"model": Refusal, "description": "A node or a store is away"},
+        },
+    )
+    app.state.home, app.state.is_closing = home, False
+    for kind in (HTTPException, RefusedError, *_STATUS_OF):
+        app.add_exception_handler(kind, _explain)
+    for router in routers:
+        app.include_router(router)
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> FileResponse:
+        return await page_file("index.html")
+
+    @app.get("/page/{name}", include_in_schema=False)
+    async def page_file(name: str) -> FileResponse:
+        if name not in (path.name for path in PAGE.glob("*.*")):
+            raise RefusedError(NOT_FOUND, "the page has no such file")
+        return FileResponse(PAGE / name, headers=_PAGE_HEADERS)
+
+    return app
+
+
+async def _explain(_: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, RefusedError):
+        return JSONResponse({"error": str(error)}, error.code)
+    if isinstance(error, RequestValidationError):
+        text = "; ".join(f"{p['loc'][1]}: {p['msg']}" for p in error.errors())
+    else:
+        text = str(error)
+    return JSONResponse(
+        {"error": text}, next(code for kind, code in _STATUS_OF.items() if isinstance(error, kind))
+    )

@@ -1,0 +1,74 @@
+"""What changes by the moment: the pulse, the scene, and the event stream that carries them."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from qualia_agent.http.auth import READ
+from qualia_agent.http.sse import TICK_S, Frames, follow
+from qualia_agent.journal import Journal
+from qualia_agent.scene import Scenery
+from qualia_agent.schemas import Pulse, Scene
+from qualia_agent.status import PulseTaker
+from qualia_core.refusals import TOO_MANY, RefusedError
+
+MAX_STREAMS = 64
+PULSE_S = 1.0
+
+
+class _Stream(StreamingResponse):
+    media_type = "text/event-stream"
+    on_end: Callable[[], object]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self.on_end()
+
+
+def live_routes(
+    journal: Journal, pulse: PulseTaker, scenery: Scenery, watch: Callable[[], None]
+) -> APIRouter:
+    """`watch` is called while anybody is looking."""
+    router = APIRouter(tags=["live"], dependencies=READ)
+    frames = {
+        "pulse": Frames(pulse.take, PULSE_S, watch),
+        "scene": Frames(scenery.scene, TICK_S, watch),
+    }
+    streams = 0
+
+    def leave() -> None:
+        nonlocal streams
+        streams -= 1
+
+    @router.get("/events", response_class=_Stream)
+    async def follow_events(
+        request: Request,
+        also: Annotated[list[Literal["pulse", "scene"]], Query(default_factory=list)],
+        last_event_id: Annotated[int | None, Header(ge=0)] = None,
+    ) -> _Stream:
+        """Server-sent events: `braid`, resumed after `Last-Event-ID`, and what `also` names."""
+        nonlocal streams
+        if streams >= MAX_STREAMS:
+            raise RefusedError(TOO_MANY, f"{MAX_STREAMS} streams are open already")
+        stream = _Stream(
+            follow(request, journal, last_event_id, {kind: frames[kind] for kind in also}),
+            headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
+        )
+        streams, stream.on_end = streams + 1, leave
+        return stream
+
+    @router.get("/pulse", response_model=Pulse)
+    async def get_pulse() -> Response:
+        return Response(frames["pulse"].newest(), media_type="application/json")
+
+    @router.get("/scene", response_model=Scene)
+    async def get_scene() -> Response:
+        """The agent follows the robot only while it is watched, so the first may show none."""
+        return Response(frames["scene"].newest(), media_type="application/json")
+
+    return router

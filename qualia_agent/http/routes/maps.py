@@ -1,0 +1,83 @@
+"""The live map, and saving it."""
+
+import asyncio
+import io
+import subprocess
+import sys
+import zipfile
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from qualia_agent.http.auth import ADMIN, READ
+from qualia_agent.http.bodies import body_of, takes
+from qualia_agent.scene import Scenery
+from qualia_agent.schemas import MapView
+from qualia_core.errors import QualiaError
+from qualia_core.mapfiles import map_files
+from qualia_core.refusals import CONFLICT, INVALID, RefusedError
+from qualia_core.state.run import Run
+from qualia_core.state.saved_maps import NameTakenError, SavedMaps
+from qualia_core.state.site import SITE_FILE, Site, Strict
+
+
+class SavedMap(Strict):
+    name: str
+
+
+class Saving(SavedMap):
+    force: bool = False
+
+
+class _Zip(Response):
+    media_type = "application/zip"
+
+
+def map_routes(run: Run, scenery: Scenery) -> APIRouter:
+    router, maps, one_at_a_time = APIRouter(tags=["maps"]), SavedMaps(run.home), asyncio.Lock()
+
+    @router.get("/map", dependencies=READ, response_model=MapView)
+    def get_map() -> Response:
+        return Response(scenery.map_json(), media_type="application/json")
+
+    @router.get("/map.zip", dependencies=READ, response_class=_Zip)
+    def download_map() -> _Zip:
+        """The map in map_server's format, with its places and zones."""
+        site = Site.load(run.site_path).released().model_dump_json(indent=2).encode()
+        with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, contents in (map_files(scenery.grid()) | {SITE_FILE: site}).items():
+                archive.writestr(zipfile.ZipInfo(name), contents, zipfile.ZIP_DEFLATED)
+        disposition = f'attachment; filename="map-{run.id}.zip"'
+        return _Zip(data.getvalue(), headers={"Content-Disposition": disposition})
+
+    @router.get("/maps", dependencies=READ)
+    def list_maps() -> list[str]:
+        return maps.names()
+
+    @router.post("/maps", status_code=201, dependencies=ADMIN, openapi_extra=takes(Saving))
+    async def save_map(request: Request) -> SavedMap:
+        saving = await body_of(request, Saving)
+        async with one_at_a_time:
+            try:
+                maps.check(saving.name, force=saving.force)
+            except QualiaError as error:
+                code = CONFLICT if isinstance(error, NameTakenError) else INVALID
+                raise RefusedError(code, str(error)) from error
+            await run_in_threadpool(_save, run, saving)
+        return SavedMap(name=saving.name)
+
+    return router
+
+
+def _save(run: Run, saving: Saving) -> None:
+    """In a child, which spares the agent the memory of all of SLAM."""
+    command = [
+        sys.executable,
+        "-m",
+        "qualia_runners.localization.map_saver",
+        str(run.folder),
+        saving.name,
+    ]
+    done = subprocess.run(command + ["force"] * saving.force, capture_output=True, text=True)
+    if done.returncode:
+        raise RefusedError(CONFLICT, done.stderr.strip().rpartition("\n")[2] or "saving failed")

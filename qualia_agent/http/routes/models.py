@@ -1,0 +1,90 @@
+"""`/models`: the registry over HTTP."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, Field
+
+from qualia_agent.http.auth import ADMIN, READ
+from qualia_agent.http.bodies import body_of, bytes_of, takes
+from qualia_core.errors import QualiaError
+from qualia_core.refusals import CONFLICT, NOT_FOUND, UNAVAILABLE, RefusedError
+from qualia_core.state import flags
+from qualia_core.state.home import Home
+from qualia_core.state.run import Run
+from qualia_core.storage.files import Model
+from qualia_jepa_runtime.registry.records import Dossier, Generation, Overview, Pointer
+from qualia_jepa_runtime.registry.registry import ModelRefusedError, Registry, UnknownModelError
+from qualia_jepa_runtime.training.scheduler import NO_TORCH, can_train
+
+_STATUS_OF: dict[type, int] = {UnknownModelError: NOT_FOUND, ModelRefusedError: CONFLICT}
+_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+Number = Annotated[int, Path(ge=0, lt=2**63)]
+
+
+class Approval(BaseModel):
+    by: str = Field(max_length=256)
+
+
+class Rollback(BaseModel):
+    reason: str = Field(default="asked by the operator", max_length=1000)
+
+
+def model_routes(run: Run) -> APIRouter:
+    router = APIRouter(prefix="/models", tags=["models"])
+
+    async def answer(act: Callable[[Registry], Model]) -> Model:
+        return await run_in_threadpool(_in_registry, run.home, act)
+
+    @router.get("", dependencies=READ)
+    async def list_models() -> Overview:
+        return await answer(Registry.overview)
+
+    @router.get("/{name}", dependencies=READ)
+    async def show_model(name: str) -> Dossier:
+        return await answer(lambda registry: registry.dossier(name))
+
+    @router.post(
+        "",
+        status_code=202,
+        dependencies=ADMIN,
+        openapi_extra={"requestBody": {"required": True, "content": _FILE}},
+    )
+    async def import_model(request: Request) -> Dossier:
+        """The body is the candidate's file. It is judged when the robot is next at rest."""
+        data = await bytes_of(request)
+        return await answer(lambda registry: registry.dossier(registry.submit(data)))
+
+    @router.post("/improve", status_code=202, dependencies=ADMIN)
+    async def improve() -> Overview:
+        """Train once the robot is at rest. `last_word` will say how that went."""
+        if not run.has("registry"):
+            raise RefusedError(CONFLICT, "this stack runs without its registry")
+        if not can_train():
+            raise RefusedError(CONFLICT, NO_TORCH)
+        flags.ask_to_improve(run)
+        return await answer(Registry.overview)
+
+    @router.post("/{generation}/approve", dependencies=ADMIN, openapi_extra=takes(Approval))
+    async def approve_model(generation: Number, request: Request) -> Generation:
+        by = (await body_of(request, Approval)).by
+        return await answer(lambda registry: registry.approve(generation, by, time.time_ns()))
+
+    @router.post("/{generation}/rollback", dependencies=ADMIN, openapi_extra=takes(Rollback))
+    async def roll_back_model(generation: Number, request: Request) -> Pointer:
+        reason = (await body_of(request, Rollback)).reason
+        return await answer(lambda registry: registry.roll_back(generation, reason, time.time_ns()))
+
+    return router
+
+
+def _in_registry(home: Home, act: Callable[[Registry], Model]) -> Model:
+    try:
+        with closing(Registry(home)) as registry:
+            return act(registry)
+    except (QualiaError, OSError) as error:
+        raise RefusedError(_STATUS_OF.get(type(error), UNAVAILABLE), str(error)) from error

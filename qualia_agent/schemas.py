@@ -1,0 +1,145 @@
+"""What the agent shows its operator. Positions are in the map frame, in metres and radians."""
+
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, BaseModel
+
+from qualia_core.missions import Mission
+from qualia_ros.health import NodeHealth
+
+Point = tuple[float, float]
+
+
+class Happening(BaseModel):
+    """One event of the braid, as the journal holds it."""
+
+    sequence: int
+    session_id: str
+    stamp_ns: int
+    event: dict[str, Any]
+
+
+class LayerPulse(BaseModel):
+    """Both figures are null while the slot is unwritten."""
+
+    name: str
+    free_energy: float | None
+    age_s: float | None
+
+
+class Pace(BaseModel):
+    state: Literal["off", "fresh", "holding", "stale"]
+    pace_ms: int
+    belief_age_ms: float
+
+
+class NodePulse(NodeHealth):
+    cpu_cores: float | None = None
+    memory_mb: float | None = None
+
+
+class Host(BaseModel):
+    cores: int
+    cpu_cores: float
+    memory_used_mb: float
+    memory_total_mb: float
+    disk_free_mb: float
+    disk_total_mb: float
+
+
+class Switches(BaseModel):
+    """The robot may move only while it is armed and not stopped."""
+
+    armed: bool
+    stopped: bool
+    stop_reason: str | None = None
+    """Why it was first stopped since it was last armed."""
+    stopped_at: AwareDatetime | None = None
+
+
+class Switched(Switches):
+    """The answer to a switch. A field that would be null is left out."""
+
+    warning: str | None = None
+
+
+class Drive(Switches):
+    """The switches, and the guard's last decision."""
+
+    reason: str
+    """Why the guard is holding back; empty when it is not."""
+    teleop: bool
+    linear_mps: float
+    angular_radps: float
+    max_speed_mps: float
+    max_turn_radps: float
+
+
+class Pulse(BaseModel):
+    """How the stack is, once a second."""
+
+    stamp_ns: int
+    source: Literal["robot", "sim", "player"]
+    belief_lag_ms: float
+    pace: Pace
+    layers: list[LayerPulse]
+    nodes: dict[str, NodePulse]
+    host: Host
+    drive: Drive
+    mission: Mission | None
+    """The one that has the robot or, with none open, the last."""
+    queue: list[Mission] = []
+    """The open missions behind that one, in their order."""
+
+
+class Spot(BaseModel):
+    x: float
+    y: float
+    yaw: float
+
+
+class Scene(BaseModel):
+    """Where the robot is and what it sees, five times a second."""
+
+    robot: Spot | None
+    lost: bool
+    footprint: list[Point]
+    """In the robot's own frame."""
+    scan: list[Point]
+    plan: list[Point]
+    map_revision: str
+    """Changes when `GET /map` does. Empty while there is no map."""
+
+
+class MapView(BaseModel):
+    revision: str
+    origin: Point
+    """The picture's lower left corner."""
+    resolution_m: float
+    width: int
+    height: int
+    png: str
+    """Base64, grey as in map_server: 0 is occupied, 205 unknown and 254 free."""
+    frontiers: list[Point]
+    trail: list[Point]
+    """The way driven while this map was drawn."""
+
+
+class SegmentView(BaseModel):
+    sequence: int
+    run_id: str
+    name: str
+    sha256: str
+    size_bytes: int
+    start_ns: int
+    end_ns: int
+    """Like `start_ns`, on the recording's own clock."""
+    pins: list[str]
+    expired: bool
+
+
+class EvidenceView(BaseModel):
+    kept_bytes: int
+    quota_bytes: int
+    segments: list[SegmentView]
+    """The newest hundred, newest first."""

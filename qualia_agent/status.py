@@ -1,0 +1,114 @@
+"""Takes the stack's pulse: belief, the nodes, the machine and the guard."""
+
+import math
+import shutil
+import sqlite3
+import time
+from contextlib import closing, suppress
+
+import psutil
+
+from qualia_agent.health import HealthBoard
+from qualia_agent.schemas import Drive, Host, LayerPulse, NodePulse, Pace, Pulse, Switches
+from qualia_braid.belief.arena import Arena, BeliefClock, Layer
+from qualia_braid.belief.pace import state_at
+from qualia_core.errors import QualiaError
+from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Velocity
+from qualia_core.missions import Mission
+from qualia_core.state import flags
+from qualia_core.state.run import Run
+from qualia_ros.health import NodeHealth
+from qualia_runners.missions.store import MissionBook
+
+MB = 1e6
+
+
+def switches_of(switchboard: flags.Switchboard) -> Switches:
+    armed, stop, _ = switchboard.read()
+    if stop is None:
+        return Switches(armed=armed, stopped=False)
+    return Switches(armed=armed, stopped=True, stop_reason=stop.reason, stopped_at=stop.stopped_at)
+
+
+class PulseTaker:
+    def __init__(self, run: Run, arena: Arena, board: HealthBoard) -> None:
+        self._run, self._arena, self._board = run, arena, board
+        self._clock = BeliefClock(arena, time.monotonic_ns())
+        self._processes: dict[str, psutil.Process] = {}
+        self._switchboard = flags.Switchboard(run)
+        self.mission: Mission | None = None
+        self._queue: tuple[Mission | None, list[Mission]] = None, []
+        self.decision = Velocity(), "", False
+        """The guard's last: what it sent, why it held back, and whether a person drove."""
+        psutil.cpu_percent()
+
+    def take(self) -> Pulse:
+        now_ns, pace_ms = time.monotonic_ns(), self._run.settings.belief.pace_ms
+        health, age_ms = self._board.read(now_ns), self._clock.age_ns(now_ns) // NS_PER_MS
+        return Pulse(
+            stamp_ns=time.time_ns(),
+            source=self._run.source,
+            belief_lag_ms=health.belief_lag_ms,
+            pace=Pace(state=state_at(age_ms, pace_ms), pace_ms=pace_ms, belief_age_ms=age_ms),
+            layers=[self._layer(layer, now_ns) for layer in Layer],
+            nodes={name: self._node(name, node) for name, node in health.nodes.items()},
+            host=self._host(),
+            drive=self._drive(),
+            mission=(mission := self.mission),
+            queue=self._behind(mission),
+        )
+
+    def _behind(self, mission: Mission | None) -> list[Mission]:
+        """From the book, since the topic may have moved on before we listened. Read on a change."""
+        if mission and mission is not self._queue[0]:
+            with (
+                suppress(QualiaError, sqlite3.Error),
+                closing(MissionBook(self._run.home.missions, self._run.id)) as book,
+            ):
+                others = [entry for entry in book.open_ones() if entry.id != mission.id]
+                self._queue = mission, [Mission(**dict(entry)) for entry in others]
+        return self._queue[1]
+
+    def _layer(self, layer: Layer, now_ns: int) -> LayerPulse:
+        name, belief = layer.name.lower(), self._arena.read(layer)
+        if not (belief and math.isfinite(belief.free_energy)):
+            return LayerPulse(name=name, free_energy=None, age_s=None)
+        age_s = max(now_ns - belief.stamp_ns, 0) / NS_PER_S
+        return LayerPulse(name=name, free_energy=belief.free_energy, age_s=age_s)
+
+    def _node(self, name: str, health: NodeHealth) -> NodePulse:
+        node, process = NodePulse(**dict(health)), self._processes.get(name)
+        with suppress(psutil.Error):
+            if health.pid and process and process.pid == health.pid:
+                node.cpu_cores = process.cpu_percent() / 100
+            elif health.pid:
+                process = self._processes[name] = psutil.Process(health.pid)
+                process.cpu_percent()  # each reading counts from the one before
+            if health.pid and process:
+                node.memory_mb = process.memory_info().rss / MB
+        return node
+
+    def _host(self) -> Host:
+        memory, disk = psutil.virtual_memory(), shutil.disk_usage(self._run.home.path)
+        cores = psutil.cpu_count() or 1
+        return Host(
+            cores=cores,
+            cpu_cores=cores * psutil.cpu_percent() / 100,
+            memory_used_mb=(memory.total - memory.available) / MB,
+            memory_total_mb=memory.total / MB,
+            disk_free_mb=disk.free / MB,
+            disk_total_mb=disk.total / MB,
+        )
+
+    def _drive(self) -> Drive:
+        (velocity, reason, teleop), robot = self.decision, self._run.settings.robot
+        if not self._run.pid_of("drive"):
+            velocity, reason, teleop = Velocity(), "drive is not running", False
+        return Drive(
+            **dict(switches_of(self._switchboard)),
+            **velocity._asdict(),
+            reason=reason,
+            teleop=teleop,
+            max_speed_mps=robot.max_speed_mps,
+            max_turn_radps=robot.max_turn_radps,
+        )

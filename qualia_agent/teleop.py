@@ -1,0 +1,57 @@
+"""Hold-to-drive. A command's life counts from when it was sent, so a bad link stops the robot."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+
+from pydantic import Field
+
+from qualia_core.geometry.pose import Velocity
+from qualia_core.refusals import CONFLICT, RefusedError
+from qualia_core.state.site import Strict
+
+LIFE_MS = 300
+EARLY_MS = 20  # a browser rounds its clock
+
+
+class DriveCommand(Strict):
+    linear_mps: float = Field(ge=-100, le=100)
+    angular_radps: float = Field(ge=-100, le=100)
+    sent_ms: float = Field(
+        description="The last `clock_ms` received, plus the time since it was received."
+    )
+
+
+def clock_ms() -> float:
+    return time.monotonic() * 1000
+
+
+class Wheel:
+    """Repeats the newest command until it expires, and then sends a zero. Lives in one loop."""
+
+    def __init__(self, send: Callable[[Velocity], None], repeat_s: float) -> None:
+        self._send, self._repeat_s = send, repeat_s
+        self._sent_ms = -math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    def take(self, command: DriveCommand) -> None:
+        age_ms = clock_ms() - command.sent_ms
+        if age_ms < -EARLY_MS:
+            raise RefusedError(CONFLICT, "sent_ms is in the future: take it from GET /drive")
+        if age_ms > LIFE_MS:
+            raise RefusedError(CONFLICT, f"the command is over {LIFE_MS} ms old, and was dropped")
+        velocity = Velocity(command.linear_mps, command.angular_radps)
+        if command.sent_ms < self._sent_ms and velocity != Velocity():
+            raise RefusedError(CONFLICT, "a later command has overtaken this one")
+        self._sent_ms = max(command.sent_ms, self._sent_ms)
+        if self._timer:
+            self._timer.cancel()
+        self._hold(velocity)
+
+    def _hold(self, velocity: Velocity) -> None:
+        left_s = (self._sent_ms + LIFE_MS - clock_ms()) / 1000
+        self._send(velocity if left_s > 0 else Velocity())
+        if left_s > 0:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(min(left_s, self._repeat_s), self._hold, velocity)

@@ -1,0 +1,86 @@
+"""Checks a home's evidence against its receipts, and cuts incidents out of it."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from qualia_arena_recorder.catalog import KEPT, Entry
+from qualia_arena_recorder.latched_topics import Latch
+from qualia_arena_recorder.segment import PARTIAL, Message, Segment, messages_in, sha256_of
+from qualia_arena_recorder.store import Vault, expiry_of
+from qualia_core.errors import QualiaError
+from qualia_core.storage.files import rename_durably
+
+
+def flaws(vault: Vault) -> Iterator[str]:
+    """Name every segment that was changed, cut, removed or slipped in."""
+    files = sorted(vault.home.evidence.glob("*/*.mcap"))
+    entries = vault.catalog.entries()
+    sequence, digest = 0, ""
+    for entry in entries:
+        receipt, name = entry.receipt, entry.path.name
+        if not vault.keys.vouch_for(receipt.body, receipt.signature) or receipt.seal.name != name:
+            yield f"{name}: its receipt was not signed by this robot"
+            sequence, digest = sequence + 1, ""
+            continue
+        seal = receipt.seal
+        if seal.sequence != sequence + 1 or (digest and seal.previous != digest):
+            yield f"{name}: the chain of receipts is broken before it"
+        sequence, digest = seal.sequence, receipt.digest
+        if flaw := _flaw_of(vault, entry):
+            yield f"{name}: {flaw}"
+    for path in sorted(set(files) - {entry.path for entry in entries}):
+        yield f"{path.name}: not in the catalog"
+
+
+def _flaw_of(vault: Vault, entry: Entry) -> str:
+    seal = entry.seal
+    if entry.expiry_signature and vault.keys.vouch_for(expiry_of(entry), entry.expiry_signature):
+        return ""
+    if not entry.path.exists():
+        return "removed"
+    if (size := entry.path.stat().st_size) < seal.size_bytes:
+        return f"cut to {size:,} of {seal.size_bytes:,} bytes"
+    return "" if sha256_of(entry.path) == seal.sha256 else "changed"
+
+
+def export(vault: Vault, from_ns: int, to_ns: int, target: Path) -> int:
+    """Write one MCAP of a stretch of time, and return how many messages fall within it.
+
+    It starts with the latched topics as they stood, and reaches into the segment being written.
+    """
+    # Listed first, so that one which is sealed meanwhile is not missed.
+    unsealed = sorted(vault.home.evidence.glob(f"*/*{PARTIAL}"))
+    entries = vault.catalog.entries(f"{KEPT} AND start_ns <= ? AND end_ns >= ?", to_ns, from_ns)
+    for entry in entries:
+        if flaw := _flaw_of(vault, entry):
+            raise QualiaError(f"{entry.path.name} is not as it was sealed: {flaw}")
+    sealed = [entry.path for entry in entries]
+    unsealed = [path for path in unsealed if path.with_suffix("") not in sealed]
+    sources = chain(sealed, (path if path.exists() else path.with_suffix("") for path in unsealed))
+    scratch = target.with_name(f".{target.name}{PARTIAL}")
+    scratch.unlink(missing_ok=True)
+    try:
+        with closing(Segment(scratch)) as segment:
+            count = sum(_copy(messages_in(path), from_ns, to_ns, segment) for path in sources)
+            segment.finish()
+        if count:
+            rename_durably(scratch, target)
+    finally:
+        scratch.unlink(missing_ok=True)
+    return count
+
+
+def _copy(messages: Iterator[Message], from_ns: int, to_ns: int, segment: Segment) -> int:
+    latch, count = Latch(), 0
+    for message in messages:
+        if message.received_ns < from_ns:
+            latch.see(message)
+        elif message.received_ns <= to_ns:
+            for standing in () if count else latch:
+                segment.write(replace(standing, received_ns=from_ns))
+            segment.write(message)
+            count += 1
+    return count

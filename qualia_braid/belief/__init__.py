@@ -1,0 +1,1 @@
+"""The belief arena in shared memory, and the pace gate that reads it."""

@@ -1,0 +1,1 @@
+"""The fly prior, which sets the planner's `belief_risk`."""

@@ -1,0 +1,1 @@
+"""The stack description, the supervisor, and a node's entry point."""

@@ -1,0 +1,52 @@
+"""The process of one node: `python -m qualia_bringup.node_main NODE RUN_FOLDER`."""
+
+import atexit
+import gc
+import os
+import signal
+import sys
+
+
+def main(name: str, run_folder: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until it is up, a node has nothing to save
+    atexit.register(gc.freeze)  # a last collection would only delay the restart
+    gc.disable()  # until it is up: imports make many objects and little garbage
+    from pathlib import Path
+    from pkgutil import resolve_name
+
+    from qualia_bringup.node_table import NODES
+    from qualia_core.errors import DamagedError, QualiaError
+    from qualia_core.state import flags
+    from qualia_core.state.corruption import set_aside
+    from qualia_core.state.run import Run
+    from qualia_ros.topic_monitor import DeafError
+
+    try:
+        run = Run.load(Path(run_folder))
+        try:
+            with run.present(name) as show_pulse:
+                from qualia_ros.spin import live
+
+                live(resolve_name(NODES[name].entry), name, run, NODES[name].outlives, show_pulse)
+        except DamagedError as error:
+            if error.path in (run.site_path, run.graph_path):  # zones are gone, or have shifted
+                why = f"{error.path.name} was damaged, so zones may be missing or misplaced"
+                flags.stop(run.home, why)
+                raise QualiaError(f"{set_aside(error)}, and the robot is stopped") from error
+            raise QualiaError(set_aside(error)) from error
+        except DeafError as error:
+            if name in run.nodes:
+                raise
+            print(f"qualia-{name}: {error}; starting again", file=sys.stderr, flush=True)
+            signal.alarm(0)
+            os.execv(sys.executable, sys.orig_argv)  # it joined by itself, and has no launcher
+        except BlockingIOError as error:
+            if run.pid_of(name):
+                raise QualiaError("another process is this node already") from error
+            raise
+    except (QualiaError, OSError) as error:
+        sys.exit(f"qualia-{name}: {error}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

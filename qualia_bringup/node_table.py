@@ -1,0 +1,68 @@
+"""Which nodes there are, the order they stop in, and how soon a dead one is started again."""
+
+from dataclasses import dataclass
+
+from qualia_core.errors import QualiaError
+from qualia_core.state.run import Source
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    entry: str
+    outlives: tuple[str, ...] = ()
+    """When the stack stops, this node works on until those have gone."""
+
+
+_STAND_INS = ("sim", "player")
+NODES = {
+    "agent": NodeSpec(
+        "qualia_agent.node:AgentNode", ("mission_broker", "recorder", "jepa_runtime")
+    ),
+    "recorder": NodeSpec(
+        "qualia_arena_recorder.node:RecorderNode",
+        ("mission_broker", "belief", "pose", "map", "explore", "drive", *_STAND_INS),
+    ),
+    "mission_broker": NodeSpec("qualia_runners.nodes.mission_broker:BrokerNode", ("explore",)),
+    "registry": NodeSpec("qualia_jepa_runtime.nodes.registry:RegistryNode"),
+    "jepa_runtime": NodeSpec("qualia_jepa_runtime.nodes.runtime:RuntimeNode"),
+    "belief": NodeSpec("qualia_runners.nodes.belief:BeliefNode", ("drive", *_STAND_INS)),
+    "pose": NodeSpec("qualia_runners.nodes.pose:PoseNode", _STAND_INS),
+    "map": NodeSpec("qualia_runners.nodes.map:MapNode", ("pose",)),
+    "explore": NodeSpec("qualia_runners.nodes.explore:ExploreNode"),
+    "drive": NodeSpec("qualia_runners.nodes.drive:DriveNode"),
+    "sim": NodeSpec("qualia_sim.node:SimNode", ("drive",)),
+    "player": NodeSpec("qualia_sim.player:PlayerNode"),
+}
+
+
+def choose_nodes(source: Source, only: str, without: str) -> tuple[str, ...]:
+    """Apply `--only` and `--without`, which are lists with commas."""
+    available = [name for name in NODES if name == source or name not in _STAND_INS]
+    kept, dropped = (names.replace(",", " ").split() for names in (only, without))
+    for name in (*kept, *dropped):
+        if name not in available:
+            raise QualiaError(f"this stack has no node {name!r}; it has {', '.join(available)}")
+    chosen = tuple(
+        name for name in available if name in (kept or available) and name not in dropped
+    )
+    if not chosen:
+        raise QualiaError("--only and --without leave no node to start")
+    return chosen
+
+
+class Backoff:
+    """The wait before a dead node is restarted. It doubles while the node keeps dying young."""
+
+    FIRST_S, LONGEST_S, HEALTHY_S, HOPELESS_DEATHS = 0.25, 4.0, 15.0, 5
+
+    def __init__(self) -> None:
+        self._deaths = 0
+
+    def after_death(self, lived_s: float) -> float:
+        self._deaths = 1 if lived_s > self.HEALTHY_S else self._deaths + 1
+        return min(self.FIRST_S * 2.0 ** min(self._deaths - 1, 16), self.LONGEST_S)
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether `--until-done` should give up, and not wait for ever."""
+        return self._deaths >= self.HOPELESS_DEATHS

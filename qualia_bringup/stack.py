@@ -1,0 +1,250 @@
+"""The one description of the stack, behind both `qualia up` and `launch/stack.launch.py`."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from qualia_agent.http.port import listen
+from qualia_agent.http.tls import certificate_of
+from qualia_braid.belief.arena import ARENA_SIZE
+from qualia_braid.endpoint import Endpoint
+from qualia_bringup.dds_domain import isolated, private_domain
+from qualia_bringup.node_table import choose_nodes
+from qualia_core.errors import DamagedError, QualiaError
+from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
+from qualia_core.logs import open_log
+from qualia_core.mapfiles import load_map, save_map
+from qualia_core.settings import Settings, load_settings
+from qualia_core.settings.profiles import robot_profiles
+from qualia_core.state import flags
+from qualia_core.state.home import SCOPES, Home
+from qualia_core.state.run import Run, Source
+from qualia_core.state.saved_maps import SavedMaps
+from qualia_core.state.site import Site
+from qualia_core.state.site_edits import site_of
+from qualia_core.storage.files import write_model
+from qualia_core.storage.shared_memory import PREFIX, owned_region
+from qualia_ros.build_messages import ros_environment
+
+STOP_TIMEOUT_S = 30
+"""How long the nodes get to save their work before they are killed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What the user asked for. The fields are `qualia up`'s flags."""
+
+    sim: bool = False
+    plan: Path | None = None
+    play: Path | None = None
+    saved_map: str | None = None
+    extend: bool = False
+    speed: float = 1.0
+    seed: int = 0
+    until_done: bool = False
+    only: str = ""
+    without: str = ""
+    home: Path | None = None
+    port: int | None = None
+    listen: str | None = None
+    robot: str | None = None
+    config: Path | None = None
+    namespace: str | None = None
+    use_sim_time: bool | None = None
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    """Settings by dotted key, from `--ros-args`."""
+
+    def source(self) -> Source:
+        if self.sim and self.play:
+            raise QualiaError("give --sim or --play, not both")
+        if self.plan and not self.sim:
+            raise QualiaError(f"a floor plan needs --sim: try --sim {self.plan}")
+        if self.extend and self.saved_map is None:
+            raise QualiaError("--extend needs a map to extend: give --map too")
+        if not 0 < self.speed < float("inf"):
+            raise QualiaError(f"--speed must be above 0, not {self.speed}")
+        if self.seed < 0:
+            raise QualiaError(f"--seed must be 0 or more, not {self.seed}")
+        return "sim" if self.sim else "player" if self.play else "robot"
+
+    def settings(self) -> Settings:
+        flags = {
+            "agent.port": self.port,
+            "agent.listen": self.listen,
+            "ros.namespace": self.namespace,
+            "ros.use_sim_time": self.source() != "robot" or self.use_sim_time,
+        }
+        given = {key: value for key, value in flags.items() if value is not None}
+        return load_settings(self.config, {**self.parameters, **given}, self.robot)
+
+    def is_simulated(self) -> bool:
+        """By our simulator or another, or replayed: whatever follows `/clock` is no real robot."""
+        return self.settings().ros.use_sim_time
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A run that has been entered, and how to start each of its nodes."""
+
+    run: Run
+    environment: dict[str, str]
+
+    def command(self, node: str) -> list[str]:
+        """Call it for each start: it first puts back the run's file, if that has been lost."""
+        with suppress(QualiaError, OSError):  # the node will say so, and be tried again
+            try:
+                Run.load(self.run.folder)
+            except (DamagedError, FileNotFoundError):
+                self.run.save()
+        return node_command(self.run, node)
+
+
+def node_command(run: Run, node: str) -> list[str]:
+    return [sys.executable, "-m", "qualia_bringup.node_main", node, str(run.folder)]
+
+
+def node_environment(run: Run, say: Callable[[str], None]) -> dict[str, str]:
+    environment = _NODE_DEFAULTS | {"ROS_LOG_DIR": str(run.folder / "logs")} | ros_environment(say)
+    if run.source == "robot":
+        return environment | {"ROS_DOMAIN_ID": str(run.ros_domain)}
+    return isolated(environment, run.ros_domain)
+
+
+@contextmanager
+def entered(request: Request, say: Callable[[str], None]) -> Iterator[Stack]:
+    """Check the request, and hold the home, the shared memory and the ROS domain for one run."""
+    run = _plan_run(request)
+    given = _read_given_map(run.home, run.map_path) if run.map_path else None
+    with ExitStack() as held:
+        held.enter_context(run.home.locked(run.id))
+        run.home.await_orphans(STOP_TIMEOUT_S)
+        if "agent" in run.nodes:
+            try_surfaces(run)
+        if run.source != "robot":
+            domain = held.enter_context(private_domain(str(run.home.path)))
+            run = run.model_copy(update={"ros_domain": domain})
+        environment = node_environment(run, say)
+        held.enter_context(owned_region(run.shm_name, ARENA_SIZE))
+        run.save()
+        if given:
+            save_map(run.given_map, given[0])
+            run.map_folder.mkdir(parents=True)
+            write_model(run.site_path, given[1])
+        for scope in SCOPES:
+            run.home.token(scope)
+        run.home.forget_old_runs(run.id, run.settings.evidence.runs_kept)
+        say(f"run {run.id} in {run.home.path}, ROS domain {run.ros_domain}")
+        if run.map_path:
+            say(f"the map is {run.map_path}")
+        if "agent" in run.nodes:
+            announce_page(run, say)
+        if run.source == "robot" and "drive" in run.nodes:
+            if not (robot := run.settings.robot).size_given:
+                say(
+                    f"warning: no size was given, so the robot is taken for a disc of "
+                    f"{robot.radius_m:g} m radius that may drive at {robot.max_speed_mps:g} m/s. "
+                    f"Set robot.radius_m or robot.footprint, or name the robot with --robot "
+                    f"(robot:= under ros2 launch): {', '.join(robot_profiles())}"
+                )
+            then = " lets it move" if given else ", then `qualia mission resume`, starts exploring"
+            say(f"disarmed: `qualia arm`{then}")
+        if "drive" in run.nodes and (stop := flags.stop_of(run.home)):
+            say(f"the robot is stopped, until `qualia arm` ({stop})")
+        if "drive" in run.nodes and "belief" not in run.nodes:
+            say("warning: without belief, nothing stops the base if drive dies")
+        yield Stack(run, environment)
+
+
+_NODE_DEFAULTS = {
+    "OPENBLAS_NUM_THREADS": "1",  # our matrices are tiny, and idle BLAS threads spin
+    "RCUTILS_CONSOLE_OUTPUT_FORMAT": "{message}",
+}
+
+
+def try_surfaces(run: Run) -> None:
+    agent = run.settings.agent
+    with listen(agent.port):
+        if network := agent.network_address:
+            listen(network[1], network[0]).close()
+            certificate_of(run.home, agent)
+
+
+def endpoints_of(run: Run, token: str = "") -> list[Endpoint]:
+    """Loopback, and then the TLS surface if there is one."""
+    agent = run.settings.agent
+    endpoints = [Endpoint(agent.local_address, token)]
+    if agent.network_address:
+        host, port = agent.network_address
+        host = socket.gethostname() if host in ("0.0.0.0", "::") else host
+        address = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+        endpoints.append(Endpoint(address, token, certificate_of(run.home, agent).fingerprint))
+    return endpoints
+
+
+def announce_page(run: Run, say: Callable[[str], None]) -> None:
+    """A token goes only to a terminal, and never by `say`, which may be writing a log file."""
+    for endpoint in endpoints_of(run):
+        pin = endpoint.fingerprint and f" (certificate SHA-256 {endpoint.fingerprint})"
+        say(f"the operator page is at {endpoint.address}/{pin}")
+    if sys.stderr.isatty():
+        for endpoint in endpoints_of(run, run.home.token("admin")):
+            print(f"qualia: to command the robot too, open {endpoint.link}", file=sys.stderr)
+    else:
+        say("`qualia link` prints a link that can also command the robot")
+
+
+def _read_given_map(home: Home, path: Path) -> tuple[Grid, Site]:
+    grid = load_map(path, keep_unknown=True)
+    if not (grid.cells == FREE).any() or not (grid.cells == OCCUPIED).any():
+        raise QualiaError(f"{path} needs both floor and walls for a robot to be found in it")
+    return grid, site_of(home, path)
+
+
+def _find_map(request: Request, home: Home) -> Path | None:
+    """A name that this home lacks may have been saved in the other default home."""
+    if (name := request.saved_map) is None:
+        return None
+    shelves = map(SavedMaps, (home, *Home.candidates(request.home)))
+    return next((maps for maps in shelves if name in maps.names()), SavedMaps(home)).find(name)
+
+
+def _plan_run(request: Request) -> Run:
+    source, settings = request.source(), request.settings()
+    if not (domain := os.environ.get("ROS_DOMAIN_ID", "").strip() or "0").isdecimal():
+        raise QualiaError(f"ROS_DOMAIN_ID must be a number, not {domain!r}")
+    nodes = choose_nodes(source, request.only, request.without)
+    ends_it = {"player"} if request.play else {"explore", "mission_broker"}
+    if request.until_done and (missing := ends_it - set(nodes)):
+        raise QualiaError(f"--until-done would never end without {' and '.join(sorted(missing))}")
+    if request.until_done and request.saved_map and not request.play:
+        raise QualiaError("--until-done would never end: nothing explores a saved map by itself")
+    if request.plan:
+        load_map(request.plan)
+    home = Home.for_run(request.home, simulated=request.is_simulated())
+    source_path = request.plan or request.play
+    shm_name = os.environ.get("QUALIA_SHM_NAME", "").removeprefix("/")
+    if "/" in shm_name or shm_name in (".", "..") or len(os.fsencode(shm_name)) > 250:
+        raise QualiaError(f"QUALIA_SHM_NAME must be a short name with no slash, not {shm_name!r}")
+    run_id = Run.new_id()
+    return Run(
+        id=run_id,
+        home=home,
+        settings=settings,
+        nodes=nodes,
+        source=source,
+        source_path=source_path.absolute() if source_path else None,
+        map_path=_find_map(request, home),
+        extend=request.extend,
+        has_odometry=open_log(request.play, ros=settings.ros).has_odometry
+        if request.play
+        else True,
+        speed=request.speed,
+        seed=request.seed,
+        shm_name=shm_name or PREFIX + run_id,
+        launcher_pid=os.getpid(),
+        ros_domain=int(domain),
+    )

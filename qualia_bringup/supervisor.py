@@ -1,0 +1,98 @@
+"""Starts, watches and stops a stack's processes, where there is no `ros2 launch`."""
+
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+
+from qualia_bringup.liveness import POLL_S, Vigil
+from qualia_bringup.node_table import Backoff
+from qualia_bringup.stack import STOP_TIMEOUT_S, Stack
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class _Child:
+    def __init__(self, stack: Stack, name: str) -> None:
+        self.name = name
+        self.backoff = Backoff()
+        self._stack = stack
+        self.start()
+
+    def start(self) -> None:
+        self._started_s = time.monotonic()
+        self._restart_s: float | None = None
+        self._vigil = Vigil(self._stack.run, self.name)
+        self.process = subprocess.Popen(
+            self._stack.command(self.name),
+            env=self._stack.environment,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,  # so that a terminal's Ctrl-C reaches only us
+        )
+
+    def keep_alive(self, say: Callable[[str], None]) -> None:
+        now_s = time.monotonic()
+        if self._restart_s is not None:
+            if now_s >= self._restart_s:
+                self.start()
+        elif (code := self.process.poll()) is not None:
+            wait_s = self.backoff.after_death(now_s - self._started_s)
+            self._restart_s = now_s + wait_s
+            say(f"{self.name} {_fate(code)}; restarting it in {wait_s:g} s")
+        elif self._vigil.is_frozen(self.process.pid):
+            say(f"{self.name} is frozen")
+            self.process.kill()
+            self.process.wait()
+
+
+def supervise(stack: Stack, until_done: bool, say: Callable[[str], None]) -> bool:
+    """Keep the nodes running until a signal comes or the work is done. True if all went well."""
+    signals: list[int] = []
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda number, _frame: signals.append(number))
+    children: list[_Child] = []
+    succeeded = True
+    try:
+        children.extend(_Child(stack, name) for name in stack.run.nodes)
+        outcome = None
+        while not signals:
+            for child in children:
+                child.keep_alive(say)
+            if until_done and (hopeless := [c.name for c in children if c.backoff.hopeless]):
+                say(f"giving up: {hopeless[0]} keeps dying")
+                succeeded = False
+                break
+            if not outcome and (outcome := stack.run.outcome()):
+                if until_done:
+                    succeeded = outcome.succeeded
+                    break
+                say(f"{outcome.summary}. The map is in {stack.run.map_folder}; Ctrl-C stops")
+            time.sleep(POLL_S)
+    finally:
+        stack.run.announce_end()
+        succeeded &= _stop(children, say)
+    return succeeded
+
+
+def _stop(children: list[_Child], say: Callable[[str], None]) -> bool:
+    """Signal all at once; the nodes keep their own order. Returns whether each saved its work."""
+    running = [child for child in children if child.process.poll() is None]
+    for child in running:
+        child.process.terminate()
+        child.process.send_signal(signal.SIGCONT)
+    deadline_s = time.monotonic() + STOP_TIMEOUT_S
+    clean = True
+    for child in running:
+        try:
+            code = child.process.wait(max(deadline_s - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            child.process.kill()
+            code = child.process.wait()
+        if code not in (0, -signal.SIGTERM):  # SIGTERM simply ends a node that is not up yet
+            say(f"{child.name} {_fate(code)} while stopping")
+            clean = False
+    return clean
+
+
+def _fate(code: int) -> str:
+    return f"exited with status {code}" if code >= 0 else f"died ({signal.strsignal(-code)})"

@@ -1,0 +1,70 @@
+"""`qualia bench explore`: one closed-loop exploration in the simulator, without ROS."""
+
+import json
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qualia_cli.options import ConfigOption, RobotOption
+from qualia_cli.terminal import say, warn
+from qualia_core.errors import QualiaError
+
+
+def explore(
+    plan: Annotated[
+        Path | None,
+        typer.Argument(help="A map_server YAML file. Default: a building made from the seed."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Fixes the start, and all noise.")] = 0,
+    unkind: Annotated[
+        bool, typer.Option("--unkind", help="Turn on every switch in the `sim` settings.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the map folder and truth.tum here.")
+    ] = None,
+    robot: RobotOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Explore a floor plan with the real SLAM, explorer and guard. Exits 1 if the mission fails."""
+    from qualia_braid.fly_prior.file import choose_prior
+    from qualia_braid.fly_prior.prior import BeliefRisk
+    from qualia_core.mapfiles import load_map
+    from qualia_core.settings import load_settings
+    from qualia_core.settings.robot import Hardships
+    from qualia_sim.bench import Trial
+    from qualia_sim.buildings import generate
+    from qualia_sim.world import World
+
+    hardships = Hardships.everything().model_dump(exclude_unset=True) if unkind else {}
+    settings = load_settings(config, {f"sim.{key}": on for key, on in hardships.items()}, robot)
+    world = World.from_settings(load_map(plan) if plan else generate(seed), seed, settings)
+    if out:
+        try:  # better refused now than after the run
+            out.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=out).close()
+        except OSError as error:
+            raise QualiaError(f"cannot write to {out}: {error.strerror}") from error
+    try:
+        prior = choose_prior(settings.fly)
+    except QualiaError as error:
+        warn(f"going on without a fly prior: {error}")
+        prior = None
+
+    trial = Trial(
+        world, settings, prior.risk(settings.fly.coupling_scale) if prior else BeliefRisk()
+    )
+    result = trial.run()
+    if out:
+        trial.save(out)
+    fields = {k: round(v, 4) if isinstance(v, float) else v for k, v in asdict(result).items()}
+    if as_json:
+        print(json.dumps(fields))
+    else:
+        for name, value in fields.items():
+            say(f"{name}: {value}")
+    if result.outcome != "completed":
+        raise typer.Exit(1)

@@ -1,0 +1,125 @@
+"""The demo's patrols: once it has explored, it drives on until it can train its first model."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from scipy.ndimage import distance_transform_edt
+
+from qualia_cli.agent_client import AgentClient
+from qualia_cli.options import tell
+from qualia_core.errors import QualiaError
+from qualia_core.geometry.grid import FREE, Grid
+from qualia_core.mapfiles import load_map
+from qualia_core.missions import Mission, Order, Waypoint
+from qualia_core.state.flags import Switchboard
+from qualia_core.state.home import Home
+from qualia_core.state.run import EXPLORE_FRONTIER, Run
+from qualia_jepa_runtime.registry.records import Overview
+from qualia_jepa_runtime.training.scheduler import can_train
+
+Found = TypeVar("Found")
+
+POLL_S = 1.0
+ATTEMPTS = 3
+USABLE = 0.85  # the share of a mission's time that makes evidence of driving
+REGISTRY_START_S = 30.0
+STOPS, ROOM_M = 4, 0.45
+NEEDED_NODES = {"agent", "mission_broker", "recorder", "registry"}
+
+
+def start_practice(home: Path | None) -> None:
+    threading.Thread(target=_practise_when_up, args=(home,), daemon=True).start()
+
+
+def _practise_when_up(home: Path | None) -> None:
+    def our_run() -> Run | None:
+        run = Run.live(Home.find(home))
+        return run if run.launcher_pid == os.getpid() else None
+
+    run = _until(our_run)
+    if can_train() and run.settings.learning.automatic and set(run.nodes) >= NEEDED_NODES:
+        try:
+            _practise(AgentClient(home), run)
+        except QualiaError as error:
+            tell(f"no more patrols: {error}")
+
+
+def _practise(agent: AgentClient, run: Run) -> None:
+    """An operator who cancels, stops or disarms, or rolls the model back, is not overruled."""
+    random, wanted_s = np.random.default_rng(0), run.settings.learning.min_driving_s
+    switchboard = Switchboard(run)
+    mission = _ended(agent, EXPLORE_FRONTIER)
+    last_halt_ns = switchboard.read().last_halt_ns
+    owed_s = wanted_s - USABLE * mission.elapsed_s
+    for _ in range(ATTEMPTS):
+        while owed_s > 0 and mission.status == "completed" and not _overview(agent).generations:
+            order = patrol_of(load_map(run.map_folder), random).model_dump_json()
+            if any(other.status == "cancelled" for other in _once_idle(agent)):
+                raise QualiaError("the operator has cancelled a mission")
+            if not (now := switchboard.read()).may_move or now.last_halt_ns != last_halt_ns:
+                raise QualiaError("the robot has been stopped or disarmed")
+            patrol = agent.ask("POST", "missions", body=order)
+            if patrol["status"] == "queued":  # it must not lie in wait behind the operator's
+                agent.ask("POST", "missions", patrol["id"], "cancel")
+                raise QualiaError("the robot is not free")
+            tell(f"patrolling, for about {owed_s:.0f} s more of driving to learn from")
+            mission = _ended(agent, patrol["id"])
+            last_halt_ns = switchboard.read().last_halt_ns
+            owed_s -= USABLE * mission.elapsed_s
+        overview = _settled(agent, run)
+        if overview.generations or mission.status != "completed":
+            return
+        owed_s = max(wanted_s - overview.new_driving_s, 1)
+
+
+def _once_idle(agent: AgentClient) -> list[Mission]:
+    """The run's missions, as soon as none is open."""
+
+    def all_ended() -> list[Mission] | None:
+        missions = list(map(Mission.model_validate, agent.ask("GET", "missions")))
+        return None if any(mission.is_open for mission in missions) else missions
+
+    return _until(all_ended)
+
+
+def patrol_of(grid: Grid, random: np.random.Generator) -> Order:
+    room_m = distance_transform_edt(grid.cells == FREE) * grid.resolution_m
+    spots = grid.centres(*np.nonzero(room_m >= min(ROOM_M, room_m.max())))
+    stops = [Waypoint(x=x, y=y) for x, y in random.choice(spots, STOPS).tolist()]
+    return Order(kind="patrol", waypoints=stops)
+
+
+def _ended(agent: AgentClient, mission_id: str) -> Mission:
+    def ended() -> Mission | None:
+        mission = Mission.model_validate(agent.ask("GET", "missions", mission_id))
+        return None if mission.is_open else mission
+
+    return _until(ended)
+
+
+def _settled(agent: AgentClient, run: Run) -> Overview:
+    """Wait while the last of the driving is sealed, and the registry does what it can with it."""
+    quiet_s, busy_s = run.settings.evidence.segment_s + REGISTRY_START_S, time.monotonic()
+    while not (overview := _overview(agent)).generations and time.monotonic() - busy_s < quiet_s:
+        busy_s = time.monotonic() if overview.improving else busy_s
+        time.sleep(POLL_S)
+    return overview
+
+
+def _overview(agent: AgentClient) -> Overview:
+    return _until(lambda: Overview.model_validate(agent.ask("GET", "models")))
+
+
+def _until(attempt: Callable[[], Found | None]) -> Found:
+    """Any node may be starting, or restarting."""
+    while True:
+        with suppress(QualiaError):
+            if (found := attempt()) is not None:
+                return found
+        time.sleep(POLL_S)

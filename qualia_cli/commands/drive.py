@@ -1,0 +1,134 @@
+"""Commands that govern a running stack."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from qualia_cli.commands.mission import paused_note
+from qualia_cli.options import HomeOption, UrlOption, tell
+from qualia_core.errors import QualiaError
+
+if TYPE_CHECKING:
+    from qualia_core.state.home import Home
+    from qualia_core.state.run import Run
+
+_WARNING = "warning: to a 2D lidar, stairs and glass look like open floor"
+
+
+def arm(home: HomeOption = None, url: UrlOption = None) -> None:
+    """Release the stop, and let the robot move for the rest of this run."""
+    from qualia_core.state import flags
+    from qualia_core.state.home import Home
+    from qualia_core.state.run import Run
+
+    if url:
+        _post(home, url, "arm")
+        tell(_WARNING)
+    else:
+        run = Run.live(Home.find(home))
+        if run.source == "player":
+            raise QualiaError("a replay has no robot to arm")
+        switchboard = flags.Switchboard(run)
+        before = switchboard.read()
+        if not before.armed:
+            tell(_WARNING)
+        switchboard.arm()
+        if before.stop:
+            tell(f"released: it was {before.stop}")
+    tell("armed" if url else f"armed {_named(run)}")
+    if not url and (note := paused_note(run)):
+        tell(note)
+
+
+def disarm(home: HomeOption = None, url: UrlOption = None) -> None:
+    """Bring the robot to rest and leave its base to others, until `qualia arm`."""
+    from qualia_core.state import flags
+    from qualia_core.state.home import Home
+    from qualia_core.state.run import Run
+
+    if url:
+        _post(home, url, "disarm")
+    else:
+        flags.Switchboard(Run.live(Home.find(home))).disarm()
+    tell("disarmed")
+
+
+def stop(home: HomeOption = None, url: UrlOption = None) -> None:
+    """Stop the robot, and keep it stopped through restarts, until `qualia arm`.
+
+    Without --home, it stops both the real robot and a simulation, if both are running.
+    """
+    if url:
+        try:
+            warning = _post(home, url, "stop").get("warning")
+        except (QualiaError, OSError) as error:
+            raise QualiaError(f"NOTHING WAS STOPPED: {error}") from error
+        tell(f"stopped; warning: {warning}" if warning else "stopped")
+    else:
+        stop_here(home, tell)
+
+
+def _post(home: Path | None, url: str, route: str) -> Any:
+    from qualia_cli.agent_client import AgentClient
+
+    return AgentClient(home, url).ask("POST", route)
+
+
+def _named(run: "Run") -> str:
+    return f"the {'simulated' if run.settings.ros.use_sim_time else 'real'} robot"
+
+
+def stop_here(given: Path | None, say: Callable[[str], None] = lambda _: None) -> None:
+    """Stop each stack that is running, whatever becomes of the other."""
+    from qualia_core.state import flags
+    from qualia_core.state.home import Home
+
+    homes = [home for home in Home.candidates(given) if home.path.is_dir()]
+    running = list(filter(_may_be_running, homes))
+    stopped, warnings, failures = [], [], []
+    for home in running or homes:
+        try:
+            warnings.append(flags.stop(home))
+            stopped.append(f"stopped the stack in {home.path}")
+        except (QualiaError, OSError) as error:
+            failures.append(f"the stack in {home.path} cannot be stopped: {error}")
+    if failures and running and stopped:
+        raise QualiaError(f"ONE STACK WAS NOT STOPPED: {'; '.join(failures + stopped)}")
+    if failures or not running:
+        where = Home.candidates(given)[0].path
+        idle = (
+            f"no stack is running in {where}, so pass --home if one is running elsewhere. "
+            "The next stack here will start stopped"
+            if homes
+            else f"there is no home at {where}; pass --home"
+        )
+        raise QualiaError(f"NOTHING WAS STOPPED: {'; '.join(failures) or idle}")
+    for line in stopped + [f"warning: {warning}" for warning in warnings if warning]:
+        say(line)
+
+
+def _may_be_running(home: "Home") -> bool:
+    try:
+        return home.live_run_id() is not None
+    except OSError:
+        return True
+
+
+def dial(
+    scale: Annotated[float | None, typer.Argument(help="From 0.25 to 4.")] = None,
+    home: HomeOption = None,
+) -> None:
+    """Show or set the coupling scale of the running stack."""
+    from qualia_core.state import flags
+    from qualia_core.state.home import Home
+    from qualia_core.state.run import Run
+
+    run = Run.live(Home.find(home))
+    if scale is not None:
+        try:
+            flags.turn_dial(run, scale)
+        except ValueError as error:
+            raise QualiaError(str(error)) from error
+    typer.echo(f"{flags.dial(run):g}")

@@ -1,0 +1,187 @@
+"""`qualia evidence …`. These read the home directly, so they work with the stack up or down."""
+
+import json
+import re
+from contextlib import closing, suppress
+from datetime import date, datetime, time
+from pathlib import Path
+from time import monotonic_ns
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from qualia_cli.options import HomeOption, JsonOption, find_home
+from qualia_cli.terminal import say
+from qualia_core.errors import DamagedError, QualiaError
+
+if TYPE_CHECKING:
+    from qualia_arena_recorder.catalog import Entry
+    from qualia_arena_recorder.store import Vault
+
+Which = Annotated[
+    str,
+    typer.Argument(metavar="SEGMENT", help="A segment's name, the start of its SHA-256, or a run."),
+]
+
+
+def list_segments(as_json: JsonOption = False, home: HomeOption = None) -> None:
+    """List the segments, in the order in which they were sealed."""
+    with _vault(home) as vault:
+        entries = vault.catalog.entries()
+    if as_json:
+        say(json.dumps(list(map(_record, entries))))
+    else:
+        for line in map(_line, entries) if entries else ["nothing has been sealed"]:
+            say(line)
+
+
+def show(which: Which, as_json: JsonOption = False, home: HomeOption = None) -> None:
+    """Show a segment's receipt and topics."""
+    with _vault(home) as vault:
+        entries = _find(vault, which)
+    if as_json:
+        say(json.dumps(list(map(_record, entries))))
+        return
+    for entry in entries:
+        seal = entry.seal
+        for line in (_line(entry), f"  file      {entry.path}", f"  sha256    {seal.sha256}"):
+            say(line)
+        say(f"  receipt   {seal.sequence}, after {seal.previous[:16] or 'none'}")
+        for channel, count in sorted(seal.counts, key=lambda pair: pair[0].topic):
+            say(f"  {count:8,}  {channel.topic}  {channel.type_name}")
+
+
+def verify(home: HomeOption = None) -> None:
+    """Check each segment against its receipt. Exits 1 if any was changed, cut or removed."""
+    from qualia_arena_recorder.verify_export import flaws
+
+    with _vault(home) as vault:
+        found, entries = list(flaws(vault)), vault.catalog.entries()
+    for flaw in found:
+        say(flaw)
+    if found:
+        raise typer.Exit(1)
+    expired = sum(entry.expiry_signature is not None for entry in entries)
+    say(f"{len(entries) - expired} segments are as they were sealed, and {expired} have expired")
+
+
+def pin(
+    which: Which,
+    reason: str = "pinned by the operator",
+    remove: Annotated[bool, typer.Option("--remove", help="Take every pin off instead.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Keep a segment, or a run's segments, from expiring."""
+    with _vault(home) as vault:
+        if not (entries := [entry for entry in _find(vault, which) if not entry.expiry_signature]):
+            raise QualiaError(f"{which} has expired")
+        for sha256 in (entry.seal.sha256 for entry in entries):
+            if remove:
+                vault.catalog.unpin(sha256)
+            else:
+                vault.catalog.pin(sha256, " ".join(reason.split()) or "pinned")
+        for entry in _find(vault, which):
+            say(_line(entry))
+
+
+def export(
+    around: Annotated[
+        str,
+        typer.Option(
+            metavar="TIME", help="now, 14:32:05 today, an ISO date and time, or Unix seconds."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE")] = Path("incident.mcap"),
+    seconds: Annotated[float, typer.Option(min=0, max=86_400, help="How long either side.")] = 30,
+    home: HomeOption = None,
+) -> None:
+    """Write one MCAP file of an incident."""
+    from qualia_arena_recorder import verify_export
+
+    at_s = _now_s(home) if around.strip() == "now" else _unix_s(around)
+    if out.exists():
+        raise QualiaError(f"{out} exists: pass another --out")
+    with _vault(home) as vault:
+        count = verify_export.export(
+            vault, round((at_s - seconds) * 1e9), round((at_s + seconds) * 1e9), out
+        )
+    if not count:
+        raise QualiaError(
+            f"nothing is recorded within {seconds:g} s of {_date(at_s)}: see `qualia evidence list`"
+        )
+    say(f"{count:,} messages around {_date(at_s)} are in {out}")
+
+
+def recover(home: HomeOption = None) -> None:
+    """Quarantine and salvage what a crash left. The recorder also does this when it starts."""
+    from qualia_core.state.corruption import set_aside
+
+    try:
+        opened = _vault(home)
+    except DamagedError as error:
+        say(set_aside(error))
+        opened = _vault(home)
+    with opened as vault:
+        for note in vault.recover() or ["nothing needed recovering"]:
+            say(note)
+
+
+def _vault(home: Path | None) -> "closing[Vault]":
+    from qualia_arena_recorder.store import Vault
+
+    if not (found := find_home(home)).evidence.is_dir():
+        raise QualiaError(f"there is no evidence in {found.path}")
+    return closing(Vault(found))
+
+
+def _find(vault: "Vault", which: str) -> "list[Entry]":
+    name = Path(which).name.removesuffix(".mcap")
+    condition = "name = ? OR run_id = ? OR instr(sha256, ?) = 1"
+    hash_start = name if len(name) >= 8 else None
+    if not (entries := vault.catalog.entries(condition, f"{name}.mcap", name, hash_start)):
+        raise QualiaError(f"{which!r} names no segment and no run: see `qualia evidence list`")
+    return entries
+
+
+def _now_s(home: Path | None) -> float:
+    """On the running recorder's clock, which does not follow the date when that steps."""
+    from qualia_core.state.home import Home
+    from qualia_core.state.run import Run
+
+    with suppress(QualiaError):
+        run = Run.live(Home.find(home))
+        return (run.started_unix_ns + monotonic_ns() - run.started_steady_ns) / 1e9
+    return datetime.now().timestamp()
+
+
+def _unix_s(text: str) -> float:
+    """A time with no zone is local."""
+    text = text.strip()
+    with suppress(ValueError):
+        if ":" not in text:
+            if 1e8 < float(text) < 9e9:
+                return float(text)
+        elif len(text.partition(":")[0]) <= 2:
+            return datetime.combine(
+                date.today(), time.fromisoformat(re.sub(r"^(?=\d:)", "0", text))
+            ).timestamp()
+        elif 0 < (at_s := datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()) < 9e9:
+            return at_s
+    raise QualiaError(f"{text!r} is not now, 14:32:05, 2026-03-01T14:32:05, or Unix seconds")
+
+
+def _date(unix_s: float) -> str:
+    return f"{datetime.fromtimestamp(unix_s):%Y-%m-%d %H:%M:%S}"
+
+
+def _record(entry: "Entry") -> dict[str, object]:
+    extra = {"path": str(entry.path), "pins": entry.pins, "expired": bool(entry.expiry_signature)}
+    return entry.seal.model_dump(mode="json") | extra
+
+
+def _line(entry: "Entry") -> str:
+    seal = entry.seal
+    remarks = ["salvaged"] * seal.salvaged + ["expired"] * bool(entry.expiry_signature)
+    remarks += [f"pinned ({', '.join(entry.pins)})"] * bool(entry.pins)
+    span = f"{_date(seal.start_ns / 1e9)} {(seal.end_ns - seal.start_ns) / 1e9:5.0f} s"
+    return f"{seal.name:32} {span} {seal.size_bytes / 1e6:7.1f} MB  {', '.join(remarks)}".rstrip()

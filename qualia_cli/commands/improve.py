@@ -1,0 +1,101 @@
+"""`qualia improve`: the whole chain, from sealed evidence to a promoted model."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from qualia_cli.options import ConfigOption, HomeOption, RobotOption, find_home, tell
+from qualia_cli.progress import progress_bar
+from qualia_cli.terminal import say, warn
+from qualia_core.errors import QualiaError
+
+if TYPE_CHECKING:
+    from qualia_jepa_runtime.registry.paths import ModelFolder
+    from qualia_jepa_runtime.registry.records import Round
+    from qualia_jepa_runtime.training.pipeline import Chain
+
+MoreLogs = Annotated[list[Path] | None, typer.Argument(metavar="LOG", help="More logs for --from.")]
+
+
+def improve(
+    more_logs: MoreLogs = None,
+    logs: Annotated[
+        list[Path] | None,
+        typer.Option("--from", metavar="LOG…", help="Learn from these logs too, from now on."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Copy the candidate here, for a robot.")
+    ] = None,
+    home: HomeOption = None,
+    robot: RobotOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Train a world model on the sealed evidence, judge it, and promote it if it passes."""
+    from qualia_core.storage.files import write_atomically
+
+    if out and (out.is_dir() or not out.parent.is_dir()):
+        raise QualiaError(f"--out needs a file in a folder that exists, not {out}")
+    with running_chain(home, robot, config, logs, more_logs) as chain:
+        sha256, folder = chain.train(), chain.registry.folder
+        entry = chain.judge(sha256)
+    if out:
+        write_atomically(out, folder.candidate_file(sha256).read_bytes())
+    conclude(entry, folder)
+
+
+@contextmanager
+def running_chain(
+    home: Path | None,
+    robot: str | None,
+    config: Path | None,
+    logs: list[Path] | None,
+    more_logs: list[Path] | None,
+) -> Iterator[Chain]:
+    """At the lowest priority, showing progress. `--from A B` leaves B among `more_logs`."""
+    from qualia_core.settings import load_settings
+    from qualia_core.state.run import Run
+    from qualia_jepa_runtime.training.pipeline import open_chain
+    from qualia_jepa_runtime.training.scheduler import LOWEST_PRIORITY
+
+    if more_logs and not logs:
+        raise QualiaError(f"a log needs --from: try --from {more_logs[0]}")
+    found = find_home(home, prefer_robot=True)
+    is_live = not (config or robot) and found.live_run_id()
+    settings = Run.live(found).settings if is_live else load_settings(config, robot=robot)
+    os.nice(LOWEST_PRIORITY)
+    stages: set[str] = set()
+    with progress_bar() as show:
+
+        def progress(stage: str, share: float) -> None:
+            show(stage, share)
+            if stage not in stages and not sys.stderr.isatty():
+                tell(stage.lower())
+            stages.add(stage)
+
+        with open_chain(found, settings, progress, warn) as chain:
+            chain.take_logs([*(logs or ()), *(more_logs or ())])
+            yield chain
+
+
+def conclude(entry: Round, folder: ModelFolder) -> None:
+    print_round(entry, folder)
+    if not entry.generation:
+        raise typer.Exit(1)
+
+
+def print_round(entry: Round, folder: ModelFolder) -> None:
+    against = f", against generation {entry.incumbent}" if entry.incumbent else ""
+    say(f"round {entry.number}: candidate {entry.candidate[:12]}{against}")
+    for gate in entry.gates:
+        figure = "" if gate.figure is None else f"{gate.figure:7.3f}  {gate.wanted}"
+        say(f"  {'pass' if gate.passed else 'FAIL'}  {gate.name:<30}{figure or gate.detail}")
+    say(entry.verdict)
+    if (plot := folder.plot_file(entry.number)).exists():
+        say(f"plot: {plot}")

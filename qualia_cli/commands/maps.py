@@ -1,0 +1,100 @@
+"""`qualia map`: the maps that a home keeps by name."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from qualia_cli.options import HomeOption, find_home, tell
+from qualia_cli.terminal import say
+from qualia_core.errors import QualiaError
+
+if TYPE_CHECKING:
+    from qualia_core.geometry.grid import Grid
+    from qualia_core.state.home import Home
+    from qualia_core.state.run import Run
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace a map of this name, keeping the old one aside.")
+]
+
+
+def save(name: Name, force: Force = False, home: HomeOption = None) -> None:
+    """Save the map of the running stack, or else of the latest run, with its places and zones."""
+    from qualia_core.state.saved_maps import SavedMaps
+
+    found = find_home(home)
+    maps = SavedMaps(found)
+    maps.check(name, force=force)
+    run = _latest_run(found)
+
+    from qualia_runners.localization.map_saver import keep_snapshot
+
+    grid, aside = keep_snapshot(run.model_copy(update={"home": found}), name, force=force)
+    say(f"saved {name} from run {run.id} in {maps.folder(name)}: {_size_of(grid)}")
+    if aside:
+        say(f"the map that it replaces is now in {aside}")
+
+
+def list_(home: HomeOption = None) -> None:
+    """List the saved maps."""
+    from datetime import datetime
+
+    from qualia_core.mapfiles import load_map
+    from qualia_core.state.saved_maps import SavedMaps
+
+    maps = SavedMaps(find_home(home))
+    names = maps.names()
+    for name in names:
+        path = maps.find(name)
+        try:
+            size = _size_of(load_map(path))
+        except QualiaError as error:
+            size = str(error)
+        saved = datetime.fromtimestamp(path.stat().st_mtime)
+        say(f"{name:{max(map(len, names))}}  {saved:%Y-%m-%d %H:%M}  {size}")
+    if not names:
+        tell(f"there are no saved maps in {maps.path}")
+
+
+def show(name: Name, home: HomeOption = None) -> None:
+    """Show a saved map's size, places and zones."""
+    import math
+
+    from qualia_core.mapfiles import load_map
+    from qualia_core.state.saved_maps import SavedMaps, site_beside
+
+    path = SavedMaps(find_home(home)).folder(name) / "map.yaml"
+    grid, site = load_map(path), site_beside(path)
+    say(f"{name}: {_size_of(grid)}, in cells of {100 * grid.resolution_m:g} cm")
+    say(f"picture: {path.with_suffix('.png')}")
+    say(f"places: {len(site.places)}")
+    for title, mark in site.places.items():
+        facing = "" if mark.yaw is None else f", facing {math.degrees(mark.yaw):.0f}°"
+        say(f"  {title}: ({mark.x:.2f}, {mark.y:.2f}){facing}")
+    say(f"zones: {len(site.zones)}")
+    for title, zone in site.zones.items():
+        xs, ys = zip(*((mark.x, mark.y) for ring in zone.rings for mark in ring), strict=True)
+        extent = f"({min(xs):.2f}, {min(ys):.2f}) to ({max(xs):.2f}, {max(ys):.2f})"
+        say(f"  {title}: {len(xs)} corners, within {extent}")
+
+
+def _latest_run(home: Home) -> Run:
+    from qualia_core.state.run import Run
+
+    if home.live_run_id():
+        return Run.live(home)
+    latest = home.path / "maps" / "latest"
+    if not latest.exists():
+        raise QualiaError(f"no run in {home.path} has made a map: start one, or pass --home")
+    return Run.load(home.run_folder(latest.resolve().name))
+
+
+def _size_of(grid: Grid) -> str:
+    from qualia_core.geometry.grid import FREE
+
+    height_m, width_m = (cells * grid.resolution_m for cells in grid.cells.shape)
+    floor_m2 = (grid.cells == FREE).sum() * grid.resolution_m**2
+    return f"{width_m:.1f} × {height_m:.1f} m, with {floor_m2:.0f} m² of floor"

@@ -1,0 +1,315 @@
+"""`qualia mission …`"""
+
+import json
+import re
+import signal
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from qualia_cli.options import HomeOption, JsonOption, UrlOption, numbers, tell
+from qualia_cli.terminal import say
+from qualia_core.errors import QualiaError
+
+if TYPE_CHECKING:
+    from qualia_cli.agent_client import AgentClient
+    from qualia_core.state.run import Run
+
+EXIT_STATUS = {"completed": 0, "failed": 3, "cancelled": 4, "interrupted": 5}
+POLL_S, AWAY_S = 0.25, 120.0
+
+MissionId = Annotated[
+    str | None, typer.Argument(metavar="[ID]", help="By default, the one that has the robot.")
+]
+Wait = Annotated[
+    bool,
+    typer.Option(
+        "--wait", help="Exit with the outcome: 0 completed, 3 failed, 4 cancelled, 5 interrupted."
+    ),
+]
+Timeout = Annotated[
+    float | None, typer.Option(metavar="S", help="Fail after this long running and armed.")
+]
+Key = Annotated[str, typer.Option(help="A repeat with the same key submits nothing new.")]
+
+
+def explore(
+    area: Annotated[
+        str | None, typer.Option(metavar="'X,Y X,Y …'", help="A polygon to explore within.")
+    ] = None,
+    timeout: Timeout = None,
+    key: Key = "",
+    wait: Wait = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Explore until nothing is left unseen."""
+    order = {"kind": "explore", "area": corners([area]) if area else None, "timeout_s": timeout}
+    _submit(order, key, wait, as_json, _agent(home, url))
+
+
+def goto(
+    where: Annotated[list[str], typer.Argument(metavar="PLACE | X Y [YAW]")],
+    timeout: Timeout = None,
+    key: Key = "",
+    wait: Wait = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Go to a place, or to a point in the map."""
+    _submit(
+        {"kind": "goto", **spot(" ".join(where)), "timeout_s": timeout},
+        key,
+        wait,
+        as_json,
+        _agent(home, url),
+    )
+
+
+def patrol(
+    waypoints: Annotated[list[str], typer.Argument(metavar="PLACE | X,Y[,YAW] …")],
+    laps: int = 1,
+    on_blocked: Annotated[
+        str, typer.Option(metavar="skip|wait|fail", help="What to do about a blocked waypoint.")
+    ] = "skip",
+    timeout: Timeout = None,
+    key: Key = "",
+    wait: Wait = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Visit places and points in turn."""
+    order = {"kind": "patrol", "waypoints": list(map(spot, waypoints)), "laps": laps}
+    _submit(
+        order | {"on_blocked": on_blocked, "timeout_s": timeout},
+        key,
+        wait,
+        as_json,
+        _agent(home, url),
+    )
+
+
+def return_home(
+    timeout: Timeout = None,
+    key: Key = "",
+    wait: Wait = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Go to the place called home."""
+    _submit({"kind": "return_home", "timeout_s": timeout}, key, wait, as_json, _agent(home, url))
+
+
+def list_missions(
+    as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None
+) -> None:
+    """List this run's missions."""
+    records = _agent(home, url).ask("GET", "missions")
+    for line in [json.dumps(records)] if as_json else map(_line, records):
+        say(line)
+
+
+def show(
+    mission_id: MissionId = None,
+    wait: Wait = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Show a mission."""
+    agent = _agent(home, url)
+    _conclude(agent, agent.ask("GET", "missions", mission_id or _current(agent)), wait, as_json)
+
+
+def pause(
+    mission_id: MissionId = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Pause a mission."""
+    _control(mission_id, "pause", as_json, _agent(home, url))
+
+
+def resume(
+    mission_id: MissionId = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Resume a paused mission."""
+    _control(mission_id, "resume", as_json, _agent(home, url))
+
+
+def cancel(
+    mission_id: MissionId = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Cancel a mission. Returns once the robot is at rest."""
+    agent = _agent(home, url)
+    record = agent.ask("POST", "missions", mission_id or _current(agent), "cancel")
+    record = _followed(agent, record)
+    say(json.dumps(record) if as_json else _line(record))
+    with suppress(QualiaError):  # the stack may have ended with its last mission
+        for other in _standing(agent.ask("GET", "missions")):
+            tell(f"still open: {_line(other)}")
+
+
+def paused_note(run: "Run") -> str:
+    """Which mission waits for a resume, if one does. It needs no node to answer."""
+    import sqlite3
+
+    from qualia_runners.missions.store import MissionBook
+
+    if run.home.missions.exists():
+        with (
+            suppress(QualiaError, sqlite3.Error),
+            closing(MissionBook(run.home.missions, run.id)) as book,
+        ):
+            standing = (e for e in book.open_ones() if e.run_id == run.id and not e.stopping)
+            if (first := next(standing, None)) and first.status == "paused":
+                return f"{first.id} is paused: `qualia mission resume` carries on with it"
+    return ""
+
+
+def spot(text: str) -> dict[str, Any]:
+    """`kitchen`, or `1.5 -2`, or `1.5,-2,3.14`."""
+    values = numbers(text)
+    if values is None and (flag := re.search(r"(^| )(--\S+)", text)):
+        raise QualiaError(f"no such option: {flag[2]}")
+    if values is None or len(values) < 2:
+        return {"place": text}
+    if len(values) > 3 or (re.search(r"\d,\d", text) and re.search(r"\d ", text)):
+        raise QualiaError(f"{text!r} is not X Y or X Y YAW (write decimals with a point)")
+    return dict(zip(("x", "y", "yaw"), values, strict=False))
+
+
+def corners(words: list[str]) -> list[list[float]]:
+    values = numbers(" ".join(words))
+    if values is None or len(values) % 2:
+        raise QualiaError(f"{' '.join(words)!r} is not a list of corners, such as 0,0 2,0 2,1.5")
+    return [values[i : i + 2] for i in range(0, len(values), 2)]
+
+
+def _agent(home: Path | None, url: str | None) -> "AgentClient":
+    from qualia_cli.agent_client import AgentClient
+
+    return AgentClient(home, url)
+
+
+def _current(agent: "AgentClient") -> str:
+    records = agent.ask("GET", "missions")
+    if not records:
+        raise QualiaError("this run has had no mission")
+    still_open = [record for record in records if record["status"] not in EXIT_STATUS]
+    return str((_standing(records) or still_open or records[-1:])[0]["id"])
+
+
+def _standing(records: Any) -> list[Any]:
+    return [r for r in records if r["status"] not in EXIT_STATUS and not r["stopping"]]
+
+
+def _control(mission_id: str | None, action: str, as_json: bool, agent: "AgentClient") -> None:
+    record = agent.ask("POST", "missions", mission_id or _current(agent), action)
+    _conclude(agent, record, False, as_json)
+
+
+def _submit(
+    order: dict[str, Any], key: str, wait: bool, as_json: bool, agent: "AgentClient"
+) -> None:
+    before = {record["id"] for record in _standing(agent.ask("GET", "missions"))}
+    record = agent.ask("POST", "missions", body=json.dumps(order), key=key)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(QualiaError):  # it has been submitted all the same
+            _tell_what_it_met(agent, record, before)
+        _conclude(agent, record, wait, as_json)
+    except KeyboardInterrupt:  # whoever stops waiting does not want the robot to drive on
+        _conclude(agent, agent.ask("POST", "missions", record["id"], "cancel"), wait, as_json)
+
+
+def _tell_what_it_met(agent: "AgentClient", record: Any, before: set[str]) -> None:
+    """The missions that it displaced or must wait for, and whether the robot may move."""
+    from qualia_runners.missions.queue import ARMING_S
+
+    if record["status"] in EXIT_STATUS:
+        return
+    for other in agent.ask("GET", "missions"):
+        if other["id"] in before - {record["id"]}:
+            tell(f"{'ahead of it' if _standing([other]) else 'ended'}: {_line(other)}")
+    if not _may_move(agent):
+        tell(
+            f"the robot will not move until `qualia arm`; after {ARMING_S:g} s, "
+            "it needs `qualia mission resume` too"
+        )
+
+
+def _conclude(agent: "AgentClient", record: Any, wait: bool, as_json: bool) -> None:
+    if wait:
+        record = _followed(agent, record)
+    say(json.dumps(record) if as_json else _line(record))
+    if wait:
+        raise typer.Exit(EXIT_STATUS[record["status"]])
+
+
+def _may_move(agent: "AgentClient") -> bool:
+    from qualia_core.state import flags
+
+    if agent.run:
+        return flags.Switchboard(agent.run).read().may_move
+    drive = agent.ask("GET", "pulse")["drive"]
+    return bool(drive["armed"] and not drive["stopped"])
+
+
+def _followed(agent: "AgentClient", record: Any) -> Any:
+    told = None
+    while record["status"] not in EXIT_STATUS:
+        if told != (told := (record["status"], record["reason"], record["leg"])):
+            tell(_line(record))
+        time.sleep(POLL_S)
+        record = _from_book(agent.run, record) if agent.run else _from_agent(agent, record)
+    return record
+
+
+def _from_book(run: "Run", record: Any) -> Any:
+    """The broker's own file outlasts any restart, and the stack too."""
+    from qualia_core.missions import Mission
+    from qualia_runners.missions.store import MissionBook
+
+    running = run.home.live_run_id() == run.id
+    with closing(MissionBook(run.home.missions, run.id)) as book:
+        record = book.find(record["id"]).model_dump(mode="json", include=set(Mission.model_fields))
+    if not running and record["status"] not in EXIT_STATUS:
+        record |= {"status": "interrupted", "reason": "the stack has died"}
+    return record
+
+
+def _from_agent(agent: "AgentClient", record: Any) -> Any:
+    """The agent may be restarting, or the robot out of range."""
+    from qualia_cli.agent_client import AgentAwayError
+
+    deadline_s = time.monotonic() + AWAY_S
+    while True:
+        try:
+            return agent.ask("GET", "missions", record["id"])
+        except AgentAwayError:
+            if time.monotonic() > deadline_s:
+                raise
+            time.sleep(POLL_S)
+
+
+def _line(record: Any) -> str:
+    waiting = "stopping, " if record["stopping"] else ""
+    under_way = record["status"] in ("running", "paused") and record["kind"] != "explore"
+    progress = f" {record['progress']:.0%}" if under_way else ""
+    reason = f": {waiting}{record['reason']}" if record["reason"] else ""
+    return f"{record['id']} {record['status']}{progress}{reason}"

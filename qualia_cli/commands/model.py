@@ -1,0 +1,140 @@
+"""`qualia model`: the registry. These work with the stack running or not."""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from qualia_cli.commands.improve import MoreLogs, conclude, print_round, running_chain
+from qualia_cli.options import ConfigOption, HomeOption, RobotOption, find_home
+from qualia_cli.terminal import say
+
+if TYPE_CHECKING:
+    from qualia_jepa_runtime.registry.records import Generation
+    from qualia_jepa_runtime.registry.registry import Registry
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as from the HTTP route.")]
+GenerationOrCurrent = Annotated[
+    int | None, typer.Argument(metavar="[GENERATION]", help="The current one by default.")
+]
+
+
+def list_(as_json: AsJson = False, home: HomeOption = None) -> None:
+    """List the generations, and the latest refusals."""
+    with _registry(home) as registry:
+        overview = registry.overview()
+    if as_json:
+        typer.echo(overview.model_dump_json(indent=2))
+        return
+    if not overview.generation:
+        say("* generation 0: no model")
+    for generation in overview.generations:
+        mark = "*" if generation.generation == overview.generation else " "
+        say(f"{mark} {_describe(generation)}")
+    for entry in overview.rounds:
+        if not entry.generation:
+            say(f"  round {entry.number}: {entry.candidate[:12]}, {entry.reason}")
+    for sha256 in overview.waiting:
+        say(f"  {sha256[:12]} is waiting to be judged")
+    if overview.improving:
+        say("a model is being trained or judged now")
+
+
+def show(
+    name: Annotated[
+        str | None, typer.Argument(help="A generation or a candidate; the current one by default.")
+    ] = None,
+    as_json: AsJson = False,
+    home: HomeOption = None,
+) -> None:
+    """Show a model's manifest, and its gates in each round."""
+    with _registry(home) as registry:
+        dossier = registry.dossier(name or str(registry.pointer().generation))
+    if as_json:
+        typer.echo(dossier.model_dump_json(indent=2))
+        return
+    if dossier.generation:
+        say(_describe(dossier.generation))
+    say(f"file: {registry.folder.candidate_file(dossier.candidate)}")
+    if manifest := dossier.manifest:
+        say(f"learned from {manifest.driving_s:.0f} s of driving in {len(manifest.evidence)} files")
+    for entry in dossier.rounds:
+        print_round(entry, registry.folder)
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(help="A candidate, from `qualia improve --out`.")],
+    more_logs: MoreLogs = None,
+    logs: Annotated[
+        list[Path] | None,
+        typer.Option("--from", metavar="LOG…", help="Logs it learned from that are not ours."),
+    ] = None,
+    home: HomeOption = None,
+    robot: RobotOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Judge a candidate that was trained elsewhere, and promote it if it passes."""
+    from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
+
+    with file.open("rb") as opened:
+        data = opened.read(MAX_BYTES + 1)
+    with running_chain(home, robot, config, logs, more_logs) as chain:
+        entry = chain.judge(chain.registry.submit(data))
+    conclude(entry, chain.registry.folder)
+
+
+def approve(
+    by: Annotated[str, typer.Option(metavar="NAME", help="Who takes responsibility.")],
+    generation: GenerationOrCurrent = None,
+    home: HomeOption = None,
+) -> None:
+    """Let a model's alarms slow the robot and start a recovery."""
+    with _registry(home) as registry:
+        number = registry.pointer().generation if generation is None else generation
+        say(_describe(registry.approve(number, by, time.time_ns())))
+
+
+def rollback(
+    generation: GenerationOrCurrent = None,
+    reason: Annotated[str, typer.Option(help="Goes to the braid.")] = "asked by the operator",
+    home: HomeOption = None,
+) -> None:
+    """Leave the current generation for good, and go back to the last good one."""
+    with _registry(home) as registry:
+        number = registry.pointer().generation if generation is None else generation
+        pointer = registry.roll_back(number, reason, time.time_ns())
+    say(f"rolled back from generation {number} to {pointer.generation or '0, which is no model'}")
+
+
+def fault(
+    kind: Annotated[str, typer.Argument(help="stuck, slipping, kidnapped, loose, or none.")],
+    home: HomeOption = None,
+) -> None:
+    """Give the running simulator a fault, until the next one or `none`."""
+    from qualia_core.state.home import Home
+    from qualia_core.state.run import Run
+    from qualia_sim.faults import order_fault
+
+    order_fault(Run.live(Home.find(home)), kind)
+
+
+def _registry(home: Path | None) -> closing[Registry]:
+    from qualia_jepa_runtime.registry.registry import Registry
+
+    return closing(Registry(find_home(home, prefer_robot=True).existing()))
+
+
+def _describe(generation: Generation) -> str:
+    if generation.rolled_back is not None:
+        standing = f"rolled back: {generation.rolled_back}"
+    else:
+        standing = f"approved by {by}" if (by := generation.approved_by) else "reports only"
+    promoted = f"{datetime.fromtimestamp(generation.promoted_ns / 1e9):%Y-%m-%d %H:%M}"
+    return (
+        f"generation {generation.generation}: {generation.candidate[:12]}, {promoted}, {standing}"
+    )

@@ -1,0 +1,68 @@
+"""`qualia prior build` and `qualia prior show`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from qualia_cli.options import ConfigOption, RobotOption
+from qualia_cli.terminal import say
+
+if TYPE_CHECKING:
+    from qualia_braid.fly_prior.prior import FlyPrior
+
+
+def build(
+    source: Annotated[Path, typer.Argument(help="A types.csv, or the folder that holds it.")],
+    out: Annotated[Path, typer.Option(help="The prior file to write.")],
+    types: Annotated[
+        list[str] | None,
+        typer.Option("--type", help="A cell type to couple; repeat it. Default: the usual twelve."),
+    ] = None,
+) -> None:
+    """Make a fly prior from type-level connectome tables."""
+    from qualia_braid.fly_prior.connectome import build_prior
+    from qualia_braid.fly_prior.file import save_prior
+    from qualia_braid.fly_prior.prior import DEFAULT_PRIOR
+
+    prior = build_prior(source, types or [cell.name for cell in DEFAULT_PRIOR.types])
+    save_prior(out, prior)
+    _explain(prior, str(out), scale=1.0)
+
+
+def show(
+    path: Annotated[
+        Path | None, typer.Argument(help="A prior file. Default: the one the stack would use.")
+    ] = None,
+    robot: RobotOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Explain a fly prior: its cell types, and the caution that they set."""
+    from qualia_braid.fly_prior.file import choose_prior, load_prior
+    from qualia_core.settings import load_settings
+
+    fly = load_settings(config, robot=robot).fly
+    prior = load_prior(path) if path else choose_prior(fly)
+    if prior is None:
+        say("The fly prior is off: uncertainty_weight and semantic_novelty are both 0.")
+    else:
+        _explain(prior, str(path or fly.prior_path or "built in"), fly.coupling_scale)
+
+
+def _explain(prior: FlyPrior, origin: str, scale: float) -> None:
+    from qualia_braid.fly_prior.file import checksum
+
+    say(f"Fly prior: {origin}")
+    say(f"sha256 {checksum(prior)}")
+    width = max(len("type"), *(len(cell.name) for cell in prior.types))
+    say(f"{'type':{width}}  in-strength  factor  dimorphism")
+    for cell, factor in zip(prior.types, prior.factors(scale), strict=True):
+        say(f"{cell.name:{width}}  {cell.in_strength:11,.0f}  {factor:6.3f}  {cell.dimorphism}")
+    risk = prior.risk(scale)
+    say(f"At coupling scale {scale:g}:")
+    say(f"  uncertainty_weight={risk.uncertainty_weight:.6f}, the mean factor, at most 1")
+    say(f"  semantic_novelty={risk.semantic_novelty:.6f}, the share of types not isomorphic")
+    say("The first buys clearance, the second favours new places.")
+    say("This is a convention for the planner's caution, not a claim about flies.")

@@ -1,0 +1,120 @@
+"""`qualia place …` and `qualia zone …`"""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from qualia_cli.commands.mission import corners, spot
+from qualia_cli.options import HomeOption, JsonOption, UrlOption, tell
+from qualia_cli.terminal import say
+from qualia_core.errors import QualiaError
+
+
+def add_place(
+    name: str,
+    where: Annotated[list[str] | None, typer.Argument(metavar="[X Y [YAW]]")] = None,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Name a point or, by default, where the robot stands. `home` moves home."""
+    body = spot(" ".join(where)) if where else {}
+    if "place" in body:
+        raise QualiaError(f"{body['place']!r} is not X Y or X Y YAW; quote a name that has spaces")
+    site = _edit("PUT", "places", name, body, home, url)
+    say(_place_line(name.strip(), site["places"][name.strip()]))
+
+
+def remove_place(name: str, home: HomeOption = None, url: UrlOption = None) -> None:
+    """Forget a place."""
+    _edit("DELETE", "places", name, None, home, url)
+
+
+def list_places(
+    as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None
+) -> None:
+    """List the places."""
+    places = _site(home, url)["places"]
+    for line in [json.dumps(places)] if as_json else map(_place_line, places, places.values()):
+        say(line)
+
+
+def add_zone(
+    name: str,
+    polygon: Annotated[list[str] | None, typer.Argument(metavar="[X,Y X,Y X,Y …]")] = None,
+    mask: Annotated[
+        Path | None, typer.Option(metavar="MASK.yaml", help="A Nav2 keep-out mask instead.")
+    ] = None,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Keep the robot out of a polygon."""
+    if bool(polygon) == bool(mask):
+        raise QualiaError("give either the zone's corners or --mask")
+    first, *others = _traced(mask) if mask else [corners(polygon or [])]
+    site = _edit("PUT", "zones", name, {"polygon": first, "more_rings": others}, home, url)
+    say(_zone_line(name.strip(), site["zones"][name.strip()]))
+
+
+def remove_zone(name: str, home: HomeOption = None, url: UrlOption = None) -> None:
+    """Open a zone to the robot again."""
+    _edit("DELETE", "zones", name, None, home, url)
+
+
+def list_zones(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
+    """List the keep-out zones."""
+    zones = _site(home, url)["zones"]
+    for line in [json.dumps(zones)] if as_json else map(_zone_line, zones, zones.values()):
+        say(line)
+
+
+def _traced(path: Path) -> list[list[list[float]]]:
+    from qualia_core.geometry.grid import OCCUPIED
+    from qualia_core.geometry.polygons import outline_of
+    from qualia_core.mapfiles import load_map
+
+    grid = load_map(path)
+    if not (marked := grid.cells == OCCUPIED).any():
+        raise QualiaError(f"{path} marks nothing: a keep-out mask's zones are its occupied cells")
+    return [ring.round(3).tolist() for ring in outline_of(marked, grid).rings]
+
+
+def _site(home: Path | None, url: str | None) -> Any:
+    from qualia_cli.agent_client import AgentClient
+
+    return AgentClient(home, url).ask("GET", "site")
+
+
+def _edit(
+    method: str, kind: str, name: str, body: object, home: Path | None, url: str | None
+) -> Any:
+    from pydantic import TypeAdapter, ValidationError
+
+    from qualia_cli.agent_client import AgentClient
+    from qualia_core.state.site import Name
+    from qualia_core.storage.files import explain
+
+    try:  # here as well, since a slash would turn the name into another route
+        TypeAdapter(Name).validate_python(name)
+    except ValidationError as error:
+        raise QualiaError(explain(error)) from error
+    agent = AgentClient(home, url)
+    is_taken = method == "PUT" and name.strip() in agent.ask("GET", "site")[kind]
+    site = agent.ask(method, "site", kind, name, body=json.dumps(body, separators=(",", ":")))
+    if is_taken:
+        tell(f"replaced the {kind[:-1]} {name.strip()!r}")
+    for warning in site.get("warnings", ()):
+        tell(f"warning: {warning}")
+    return site
+
+
+def _place_line(name: str, mark: Any) -> str:
+    facing = "" if mark["yaw"] is None else f", facing {mark['yaw']:.2f} rad"
+    return f"{name}: ({mark['x']:.2f}, {mark['y']:.2f}){facing}"
+
+
+def _zone_line(name: str, zone: Any) -> str:
+    xs, ys = ([mark[axis] for ring in zone["rings"] for mark in ring] for axis in "xy")
+    extent = f"({min(xs):.2f}, {min(ys):.2f}) to ({max(xs):.2f}, {max(ys):.2f})"
+    return f"{name}: {len(xs)} corners, from {extent}"

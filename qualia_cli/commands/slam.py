@@ -1,0 +1,136 @@
+"""`qualia slam`: maps a log offline, with the same cores as the live stack."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from qualia_cli.options import ConfigOption, RobotOption
+from qualia_cli.progress import Report, progress_bar
+from qualia_cli.terminal import say, warn
+from qualia_core.errors import QualiaError
+
+if TYPE_CHECKING:
+    from qualia_core.geometry.grid import Grid
+    from qualia_core.logs import Log
+    from qualia_core.mapfiles import Trajectory
+    from qualia_core.settings import Settings
+
+NOTABLE_SKEW_S = 0.8
+
+
+@dataclass(frozen=True)
+class Mapped:
+    grid: Grid
+    trajectory: Trajectory
+    dropped: dict[str, int]
+    loops_closed: int
+    sweep_order: str
+    warnings: list[str]
+
+
+def slam(
+    log: Annotated[
+        Path, typer.Argument(help="A rosbag2 folder, an .mcap, .db3 or .bag file, or a CARMEN log.")
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for the map and the trajectory.")],
+    scan_topic: Annotated[str | None, typer.Option(help="The lidar, if there are several.")] = None,
+    odom_topic: Annotated[
+        str | None, typer.Option(help="The odometry: a topic, 'tf', or 'none' for scans alone.")
+    ] = None,
+    robot: RobotOption = None,
+    config: ConfigOption = None,
+) -> None:
+    """Map a log offline, at full speed, without ROS."""
+    from qualia_core.logs import open_log
+    from qualia_core.mapfiles import save_map, save_trajectory
+    from qualia_core.settings import load_settings
+
+    settings = load_settings(config, robot=robot)
+    with progress_bar() as report:
+        report("Opening the log", None)
+        opened = open_log(log, scan_topic=scan_topic, odom_topic=odom_topic, ros=settings.ros)
+    for note in opened.notes:
+        say(note)
+    with _writing_to(out):  # better refused now than after an hour's mapping
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+
+    try:
+        with progress_bar() as report:
+            mapped = map_log(opened, settings, report)
+    finally:
+        for warning in opened.warnings:
+            warn(warning)
+    for warning in mapped.warnings:
+        warn(warning)
+    with _writing_to(out):
+        save_map(out, mapped.grid)
+        save_trajectory(out / "trajectory.tum", mapped.trajectory)
+
+    height_m, width_m = (cells * mapped.grid.resolution_m for cells in mapped.grid.cells.shape)
+    if mapped.sweep_order != "forward":
+        say(f"the lidar's sweep: {mapped.sweep_order}")
+    say(f"scans: {len(mapped.trajectory)} used, {_account_of(mapped.dropped)}")
+    say(f"loops closed: {mapped.loops_closed}")
+    say(f"map: {width_m:.1f} × {height_m:.1f} m, saved in {out}")
+
+
+def map_log(log: Log, settings: Settings, report: Report = lambda *_: None) -> Mapped:
+    from qualia_core.sensors.synchronizer import Senses
+    from qualia_runners.mapping.occupancy_mapper import Mapper
+    from qualia_runners.slam.slam import Slam
+
+    report("Mapping", 0.0)
+    senses, tracker = Senses(settings, with_odometry=log.has_odometry), Slam()
+    lost = 0
+    for observation in senses.observe(log.readings()):
+        lost += tracker.track(observation).lost
+        report("Mapping", log.progress)
+
+    report("Mapping", 1.0)
+    report("Refining", None)
+    trajectory = tracker.finish()
+    mapper = Mapper(settings.map.resolution_m)
+    if update := tracker.take_update():
+        mapper.apply(update)
+    if (grid := mapper.grid()) is None:
+        why = _account_of(senses.dropped) if senses.dropped else "no beam hit anything"
+        raise QualiaError(f"there is nothing to map: {why}")
+
+    warnings = []
+    if senses.clocks_disagree:
+        skew = f"{senses.clock_skew_s:+.1f} s"
+        warnings.append(f"odometry's clock is {skew} from the lidar's: allowed for")
+    elif abs(senses.clock_skew_s) > NOTABLE_SKEW_S:
+        skew = f"{senses.clock_skew_s:+.1f} s"
+        warnings.append(f"odometry is stamped {skew} from the scans it came with: taken as a delay")
+    warnings += [
+        f"impossible values were dropped: {count} of {kind}"
+        for kind, count in senses.impossible.items()
+    ]
+    if lost > len(trajectory) // 10 + 1:
+        warnings.append(f"{lost} scans matched nothing: check the lidar's mount and the odometry")
+    if mapper.clipped:
+        warnings.append("the map reached its size limit: raise map.resolution_m to see all of it")
+    dropped = dict(senses.dropped)
+    return Mapped(grid, trajectory, dropped, tracker.loops_closed, senses.sweep_order, warnings)
+
+
+def _account_of(dropped: dict[str, int]) -> str:
+    reasons = "; ".join(f"{count}: {reason}" for reason, count in dropped.items())
+    return f"{sum(dropped.values())} dropped" + (f" ({reasons})" if reasons else "")
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise QualiaError(f"cannot write to {folder}: {error.strerror}") from error

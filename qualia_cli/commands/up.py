@@ -1,0 +1,112 @@
+"""`qualia up` and `qualia demo`."""
+
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from qualia_cli.options import ConfigOption, HomeOption, RobotOption, tell
+
+if TYPE_CHECKING:
+    from qualia_bringup.stack import Request
+
+Plan = Annotated[
+    Path | None,
+    typer.Argument(metavar="[MAP.yaml]", help="A floor plan to simulate, in map_server format."),
+]
+Play = Annotated[Path | None, typer.Option(metavar="LOG", help="Replay a log.")]
+Speed = Annotated[float, typer.Option(help="A ceiling, in multiples of real time.")]
+Seed = Annotated[int, typer.Option(help="Picks the generated building, the start and the noise.")]
+UntilDone = Annotated[
+    bool, typer.Option("--until-done", help="Exit when the log or the exploration ends.")
+]
+Map = Annotated[
+    str | None,
+    typer.Option(
+        "--map", metavar="MAP", help="Start in a saved map's name, a map folder or a map.yaml."
+    ),
+]
+Extend = Annotated[bool, typer.Option("--extend", help="Go on mapping in the --map.")]
+Only = Annotated[str, typer.Option(metavar="NODE,…", help="Start only these nodes.")]
+Without = Annotated[str, typer.Option(metavar="NODE,…", help="Leave these nodes out.")]
+Namespace = Annotated[str | None, typer.Option(metavar="NAME", help="The ROS namespace.")]
+Port = Annotated[int | None, typer.Option(help="The agent's HTTP port; 8080 by default.")]
+Listen = Annotated[
+    str | None,
+    typer.Option(metavar="ADDR", help="Serve the network too, by TLS: HOST, or HOST:PORT (8443)."),
+]
+
+
+def up(
+    plan: Plan = None,
+    sim: Annotated[bool, typer.Option("--sim", help="Drive a simulated robot.")] = False,
+    play: Play = None,
+    saved_map: Map = None,
+    extend: Extend = False,
+    speed: Speed = 1.0,
+    seed: Seed = 0,
+    until_done: UntilDone = False,
+    only: Only = "",
+    without: Without = "",
+    home: HomeOption = None,
+    port: Port = None,
+    listen: Listen = None,
+    robot: RobotOption = None,
+    config: ConfigOption = None,
+    namespace: Namespace = None,
+    use_sim_time: Annotated[
+        bool | None, typer.Option("--use-sim-time", help="Follow another simulator's /clock.")
+    ] = None,
+) -> None:
+    """Start the stack: on the real robot, unless --sim or --play is given."""
+    flags = dict(locals())
+    unwind_on_signals()
+    from qualia_bringup.stack import Request
+
+    start(Request(**flags))
+
+
+def unwind_on_signals() -> None:
+    """Until the supervisor takes over, a signal undoes whatever has been set up."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _exit)
+
+
+def start(request: "Request") -> None:
+    from qualia_bringup.stack import entered
+    from qualia_bringup.supervisor import supervise
+
+    with entered(request, tell) as stack:
+        if not supervise(stack, request.until_done, tell):
+            raise typer.Exit(1)
+
+
+def demo(
+    plan: Plan = None,
+    saved_map: Map = None,
+    extend: Extend = False,
+    speed: Speed = 3.0,
+    seed: Seed = 0,
+    until_done: UntilDone = False,
+    only: Only = "",
+    without: Without = "",
+    home: HomeOption = None,
+    port: Port = None,
+    listen: Listen = None,
+    robot: RobotOption = None,
+    config: ConfigOption = None,
+    namespace: Namespace = None,
+) -> None:
+    """Explore a generated building with a simulated robot."""
+    flags = dict(locals())
+    if not until_done:
+        from qualia_cli.commands.demo_patrol import start_practice
+        from qualia_core.state.home import Home
+
+        start_practice(Home.for_run(home, simulated=True).path)
+    up(**flags, sim=True)
+
+
+def _exit(*_: object) -> None:
+    raise SystemExit(0)

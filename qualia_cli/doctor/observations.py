@@ -1,0 +1,71 @@
+"""What the probe hears of a robot, free of ROS."""
+
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from qualia_core.sensors.odom_frames import OdomFrames
+from qualia_core.sensors.readings import Odometry, RawScan
+from qualia_core.sensors.tf_tree import TransformTree
+from qualia_core.settings.schema import Ros
+from qualia_ros import topics
+from qualia_ros.health import NodeHealth
+
+Sensed = TypeVar("Sensed", RawScan, Odometry)
+
+
+@dataclass(frozen=True)
+class End:
+    """A publisher or a subscription. Names are in full."""
+
+    topic: str
+    node: str
+    type_name: str
+    reliable: bool = True
+    latched: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.type_name.rpartition("/")[2]
+
+    @property
+    def qos(self) -> str:
+        reliability = "reliable" if self.reliable else "best-effort"
+        return f"{reliability}, {'transient-local' if self.latched else 'volatile'}"
+
+
+@dataclass(frozen=True)
+class Arrival(Generic[Sensed]):
+    reading: Sensed
+    steady_ns: int
+    unix_ns: int
+    clock_ns: int | None = None
+    """The last time on `/clock`, if there was any."""
+
+
+@dataclass
+class Heard:
+    scans: list[Arrival[RawScan]] = field(default_factory=list)
+    odometry: list[Arrival[Odometry]] = field(default_factory=list)
+    tree: TransformTree = field(default_factory=TransformTree)
+    impossible: set[str] = field(default_factory=set)
+    """The transforms that the stack would drop."""
+    frames: OdomFrames = field(default_factory=lambda: OdomFrames("map"))
+    clock_ns: int | None = None
+    until_ns: int = 0
+    """When the listening ended, on the steady clock."""
+    health: dict[str, NodeHealth] = field(default_factory=dict)
+    nodes: list[str] = field(default_factory=list)
+    publishers: list[End] = field(default_factory=list)
+    subscriptions: list[End] = field(default_factory=list)
+
+    def writers(self, topic: str) -> list[End]:
+        return [end for end in self.publishers if end.topic == topic]
+
+
+def full_name(ros: Ros, name: str) -> str:
+    """Where the stack looks for one of its topics, or puts one of its nodes."""
+    if ros.global_tf and name in (topics.TF.name, topics.TF_STATIC.name):
+        return f"/{name}"
+    if name.startswith("/"):
+        return name
+    return "/".join(("", *filter(None, ros.namespace.split("/")), name))

@@ -1,0 +1,1 @@
+"""Poses, occupancy grids, footprints and polygons."""

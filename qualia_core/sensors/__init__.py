@@ -1,0 +1,1 @@
+"""From a driver's messages to filtered, deskewed scans, each with its odometry."""

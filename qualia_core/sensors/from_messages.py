@@ -1,0 +1,60 @@
+"""ROS messages as readings. Any object with a message's fields will do: rclpy's or a bag's."""
+
+from typing import Any
+
+import numpy as np
+
+from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity, yaw_of
+from qualia_core.sensors.readings import Odometry, RawScan, Transform
+
+
+def scan_from(message: Any) -> RawScan:
+    """From a `sensor_msgs/LaserScan`."""
+    return RawScan(
+        _stamp_ns(message.header),
+        _frame(message.header.frame_id),
+        message.angle_min,
+        message.angle_increment,
+        message.time_increment,
+        message.range_min,
+        message.range_max,
+        np.asarray(message.ranges, np.float32),
+    )
+
+
+def odometry_from(message: Any) -> Odometry:
+    """From a `nav_msgs/Odometry`."""
+    pose, twist = message.pose.pose, message.twist.twist
+    turn = pose.orientation
+    return Odometry(
+        _stamp_ns(message.header),
+        _frame(message.header.frame_id) or "odom",
+        _frame(message.child_frame_id) or "base_link",  # small bases often leave it empty
+        Pose2(pose.position.x, pose.position.y, yaw_of(turn.x, turn.y, turn.z, turn.w)),
+        Velocity(twist.linear.x, twist.angular.z),
+    )
+
+
+def transforms_from(message: Any, static: bool) -> list[Transform]:
+    """From a `tf2_msgs/TFMessage`."""
+    return [_transform_from(stamped, static) for stamped in message.transforms]
+
+
+def _transform_from(stamped: Any, static: bool) -> Transform:
+    shift, turn = stamped.transform.translation, stamped.transform.rotation
+    return Transform(
+        _stamp_ns(stamped.header),
+        _frame(stamped.header.frame_id),
+        _frame(stamped.child_frame_id),
+        (shift.x, shift.y, shift.z),
+        (turn.x, turn.y, turn.z, turn.w),
+        static,
+    )
+
+
+def _stamp_ns(header: Any) -> int:
+    return int(header.stamp.sec) * NS_PER_S + int(header.stamp.nanosec)
+
+
+def _frame(name: str) -> str:
+    return name.lstrip("/")  # to ROS 1, `/laser` and `laser` are one frame

@@ -1,0 +1,75 @@
+"""Recent odometry, asked where the base was at a given time."""
+
+from collections import deque
+
+from qualia_core.geometry.pose import NS_PER_S, Pose2, wrap
+from qualia_core.sensors.odometry_jumps import is_leap
+from qualia_core.sensors.readings import Odometry
+
+MAX_READINGS = 4096
+MAX_GAP_NS = 10 * NS_PER_S  # any longer, and the clock has stepped
+
+
+class OdometryTrail:
+    """Kept in arrival order and never sorted, because stamps repeat and clocks step back."""
+
+    def __init__(self) -> None:
+        self._readings: deque[Odometry] = deque(maxlen=MAX_READINGS)
+
+    @property
+    def latest(self) -> Odometry | None:
+        return self._readings[-1] if self._readings else None
+
+    def add(self, odometry: Odometry) -> None:
+        """A leap starts the trail afresh: no scan may be placed or deskewed across it."""
+        if (last := self.latest) and is_leap(
+            last.pose, odometry.pose, odometry.stamp_ns - last.stamp_ns
+        ):
+            self._readings.clear()
+        self._readings.append(odometry)
+
+    def at(self, stamp_ns: int) -> Pose2 | None:
+        """The pose under that stamp, or between two readings that straddle it."""
+        between = None
+        after = None
+        for before in reversed(self._readings):
+            if before.stamp_ns == stamp_ns:
+                return before.pose
+            if between is None and after and before.stamp_ns < stamp_ns < after.stamp_ns:
+                gap_ns = after.stamp_ns - before.stamp_ns
+                if gap_ns <= MAX_GAP_NS:
+                    between = _blend(before.pose, after.pose, (stamp_ns - before.stamp_ns) / gap_ns)
+            after = before
+        return between
+
+    def near(self, stamp_ns: int, tolerance_ns: int) -> Pose2 | None:
+        """The pose of the closest reading, if it is close enough."""
+        closest = min(self._readings, key=lambda r: abs(r.stamp_ns - stamp_ns), default=None)
+        return (
+            closest.pose if closest and abs(closest.stamp_ns - stamp_ns) <= tolerance_ns else None
+        )
+
+    def motion(self, start_ns: int, end_ns: int) -> Pose2 | None:
+        """How the base moved between two times, or over as long a time just past if that is all
+        that is known yet."""
+        early_ns = max(end_ns - self._readings[-1].stamp_ns, 0)
+        start, end = self.at(start_ns - early_ns), self.at(end_ns - early_ns)
+        return start.inverse() @ end if start and end else None
+
+    def forget_all_but(self, stamp_ns: int, margin_ns: int) -> None:
+        """Drop what came before the readings around a time, so that no later scan can be matched
+        with an earlier spell of a clock that has stepped back."""
+        readings = self._readings
+        while len(readings) > 1 and (
+            readings[1].stamp_ns <= stamp_ns - margin_ns
+            or readings[0].stamp_ns > max(readings[-1].stamp_ns, stamp_ns) + margin_ns
+        ):
+            readings.popleft()
+
+
+def _blend(before: Pose2, after: Pose2, share: float) -> Pose2:
+    return Pose2(
+        before.x + share * (after.x - before.x),
+        before.y + share * (after.y - before.y),
+        wrap(before.yaw + share * wrap(after.yaw - before.yaw)),
+    )

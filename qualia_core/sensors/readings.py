@@ -1,0 +1,54 @@
+"""What a robot's drivers say, free of ROS. Topics, logs and the simulator all yield these."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qualia_core.geometry.pose import Pose2, Velocity
+
+
+@dataclass(frozen=True, eq=False)
+class RawScan:
+    """A `sensor_msgs/LaserScan`, exactly as it came."""
+
+    stamp_ns: int
+    frame: str
+    angle_min: float
+    angle_increment: float
+    time_increment_s: float
+    range_min_m: float
+    range_max_m: float
+    ranges: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Odometry:
+    """A `nav_msgs/Odometry`: where `child_frame` is in `frame`."""
+
+    stamp_ns: int
+    frame: str
+    child_frame: str
+    pose: Pose2
+    velocity: Velocity
+
+
+@dataclass(frozen=True)
+class Transform:
+    """One edge of the tf tree: where `child_frame` is in `frame`. Rotation is (x, y, z, w)."""
+
+    stamp_ns: int
+    frame: str
+    child_frame: str
+    translation: tuple[float, float, float]
+    rotation: tuple[float, float, float, float]
+    static: bool = False
+
+    @classmethod
+    def planar(
+        cls, stamp_ns: int, frame: str, child_frame: str, pose: Pose2, *, static: bool = False
+    ) -> "Transform":
+        return cls(stamp_ns, frame, child_frame, (pose.x, pose.y, 0.0), pose.quaternion(), static)
+
+
+Reading = RawScan | Odometry | Transform

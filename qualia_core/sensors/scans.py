@@ -1,0 +1,47 @@
+"""A scan once it is cleaned: level, in the base's frame, and free of its driver's quirks."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qualia_core.geometry.pose import Floats, Pose2
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Beams fanning out from `origin`, the lidar's place on the base, anticlockwise.
+
+    A range is finite for a hit, +inf for a miss (presumed open for `clear_range_m`, though a dark
+    surface gives one too), and NaN where the beam says nothing. Every beam has its entry.
+    Bearings rise without wrapping, so they may pass π; deskewing can swap close neighbours.
+    """
+
+    stamp_ns: int
+    origin: tuple[float, float]
+    bearings: Floats
+    ranges: Floats
+    clear_range_m: float
+    range_min_m: float = 0.0
+    range_max_m: float = math.inf
+    too_close: tuple[float, ...] = ()
+    """The bearings on which the driver reports something inside `range_min_m` (REP 117)."""
+    empty: bool = False
+    """Next to no beam returned. If its misses are still +inf, the walls are out of range."""
+
+    @cached_property
+    def hits(self) -> Floats:
+        """The (n, 2) points that were hit, in beam order."""
+        hit = np.isfinite(self.ranges)
+        bearings, ranges = self.bearings[hit], self.ranges[hit]
+        points: Floats = np.column_stack((ranges * np.cos(bearings), ranges * np.sin(bearings)))
+        return points + self.origin
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A scan, and where odometry put the base at its stamp (None on a robot without any)."""
+
+    scan: Scan
+    odom_from_base: Pose2 | None

@@ -1,0 +1,101 @@
+"""The tf tree, as far as it takes to find where a sensor sits on the base."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from qualia_core.geometry.pose import Floats
+from qualia_core.sensors.plausibility import is_possible
+from qualia_core.sensors.readings import Transform
+
+BASE_FRAMES = ("base_link", "base_footprint")
+
+_Placement = tuple[tuple[float, float, float], tuple[float, float, float, float]]
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A sensor seen from above the base: its place, and the shadows of its x and y axes."""
+
+    origin: tuple[float, float] = (0.0, 0.0)
+    x_axis: tuple[float, float] = (1.0, 0.0)
+    y_axis: tuple[float, float] = (0.0, 1.0)
+
+    @property
+    def uprightness(self) -> float:
+        """The cosine of the tilt: 1 when level, 0 on edge, -1 upside down."""
+        return self.x_axis[0] * self.y_axis[1] - self.x_axis[1] * self.y_axis[0]
+
+    def __str__(self) -> str:
+        x, y = (round(value, 3) + 0.0 for value in self.origin)
+        facing_deg = round(math.degrees(math.atan2(self.x_axis[1], self.x_axis[0])), 1) + 0.0
+        way_up = ", upside down" if self.uprightness < 0 else ""
+        return f"at x {x:g} m, y {y:g} m, facing {facing_deg:g}°{way_up}"
+
+
+class TransformTree:
+    """Each frame's latest edge to its parent."""
+
+    def __init__(self, edges: Iterable[Transform] = ()) -> None:
+        self._edges: dict[str, Transform] = {}
+        for edge in edges:
+            self.add(edge)
+
+    def add(self, edge: Transform) -> None:
+        known = self._edges.get(edge.child_frame)
+        if known and known.static and not edge.static:
+            return
+        if is_possible(edge):
+            self._edges[edge.child_frame] = edge
+
+    def lineage(self, frame: str) -> list[str]:
+        """The frame, its parent, and so on up to the root."""
+        frames = [frame]
+        while (edge := self._edges.get(frames[-1])) and edge.frame not in frames:
+            frames.append(edge.frame)
+        return frames
+
+    def base_above(self, frame: str) -> str | None:
+        """The nearest frame that REP 105 calls a base, for when no odometry names one."""
+        return next((f for f in self.lineage(frame) if f.rpartition("/")[2] in BASE_FRAMES), None)
+
+    def route(self, base: str, sensor: str) -> tuple[list[Transform], list[Transform]] | None:
+        """The edges that lead up from each of two frames to where they meet, if they do."""
+        above_base, above_sensor = self.lineage(base), self.lineage(sensor)
+        for height, frame in enumerate(above_sensor):
+            if frame in above_base:
+                return (
+                    [self._edges[child] for child in above_base[: above_base.index(frame)]],
+                    [self._edges[child] for child in above_sensor[:height]],
+                )
+        return None
+
+    def mount(self, base: str, sensor: str) -> Mount | None:
+        if (route := self.route(base, sensor)) is None:
+            return None
+        return _mount(*(tuple((e.translation, e.rotation) for e in edges) for edges in route))
+
+
+@lru_cache(maxsize=8)
+def _mount(above_base: tuple[_Placement, ...], above_sensor: tuple[_Placement, ...]) -> Mount:
+    base_from_sensor = np.linalg.solve(_chained(above_base), _chained(above_sensor))
+    x_axis, y_axis, _, origin = map(tuple, base_from_sensor[:2].T.tolist())
+    return Mount(origin, x_axis, y_axis)
+
+
+def _chained(placements: tuple[_Placement, ...]) -> Floats:
+    """The 4 × 4 matrix that carries points up through edges, listed from the lowest."""
+    chain: Floats = np.eye(4)
+    for translation, rotation in placements:
+        x, y, z, w = np.array(rotation) / math.hypot(*rotation)
+        cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+        edge = np.eye(4)
+        edge[:3, :3] += 2 * w * cross + 2 * cross @ cross
+        edge[:3, 3] = translation
+        chain = edge @ chain
+    return chain

@@ -1,0 +1,148 @@
+"""A run: one start of the stack, described in a file that each of its nodes reads."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from qualia_core.errors import QualiaError
+from qualia_core.settings import Settings
+from qualia_core.state.home import Home
+from qualia_core.state.site import SITE_FILE
+from qualia_core.storage.files import read_model, write_model
+from qualia_core.storage.locks import holder_of, holding
+
+Source = Literal["robot", "sim", "player"]
+EXPLORE_FRONTIER = "explore-frontier"
+"""The mission that a run opens by itself."""
+
+
+class Outcome(BaseModel):
+    """How the log, or the exploration, ended. `--until-done` waits for this."""
+
+    succeeded: bool
+    summary: str
+
+
+class Run(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    version: Literal[1] = 1
+    id: str
+    home: Home
+    settings: Settings
+    nodes: tuple[str, ...]
+    source: Source
+    source_path: Path | None
+    """The floor plan or the log. A simulation without one generates its building."""
+    map_path: Path | None = None
+    """The YAML file of the map that the robot wakes up in, if it does not draw a new one."""
+    extend: bool = False
+    """Whether it goes on mapping there."""
+    has_odometry: bool
+    speed: float
+    seed: int
+    shm_name: str
+    launcher_pid: int
+    ros_domain: int = 0
+    started_unix_ns: int = Field(default_factory=time.time_ns)
+    started_steady_ns: int = Field(default_factory=time.monotonic_ns)
+
+    @staticmethod
+    def new_id() -> str:
+        # A board without a real-time clock can boot into the same second twice.
+        return f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+    @classmethod
+    def load(cls, folder: Path) -> "Run":
+        return read_model(folder / "run.json", cls)
+
+    @classmethod
+    def live(cls, home: Home) -> "Run":
+        """The run that is using a home now."""
+        if not (run_id := home.live_run_id()):
+            raise QualiaError(f"no stack is running in {home.path}")
+        if not (home.run_folder(run_id) / "run.json").exists():
+            raise QualiaError(f"the stack in {home.path} is still starting")
+        return cls.load(home.run_folder(run_id))
+
+    def save(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_model(self.folder / "run.json", self)
+
+    def members(self) -> tuple[str, ...]:
+        """The launcher's nodes, and those that have joined the run by themselves."""
+        present = {path.stem for path in self.folder.glob("*.pid")}
+        return (*self.nodes, *sorted(present.difference(self.nodes)))
+
+    def has(self, node: str) -> bool:
+        return node in self.nodes or node in self.members()
+
+    def has_agent(self) -> bool:
+        """With no agent of ours, whoever has the port is another stack's."""
+        return bool(self.settings.agent.url) or self.has("agent")
+
+    @property
+    def folder(self) -> Path:
+        return self.home.run_folder(self.id)
+
+    @property
+    def map_folder(self) -> Path:
+        return self.home.path / "maps" / self.id
+
+    @property
+    def evidence_folder(self) -> Path:
+        return self.home.evidence / self.id
+
+    @property
+    def given_map(self) -> Path:
+        """A copy of the map at `map_path`, which may be replaced while the run goes on."""
+        return self.folder / "given_map"
+
+    @property
+    def graph_path(self) -> Path:
+        return self.folder / "graph.sqlite"
+
+    @property
+    def improve_request(self) -> Path:
+        return self.folder / "improve"
+
+    @property
+    def site_path(self) -> Path:
+        return self.map_folder / SITE_FILE
+
+    @contextmanager
+    def present(self, node: str) -> Iterator[Callable[[], None]]:
+        """Show the others that this process is `node`. Yields a way to show that it is awake."""
+        pid = os.getpid()
+        with holding(self.folder / f"{node}.pid", str(pid)) as relabel:
+            yield lambda: relabel(f"{pid} {time.monotonic_ns()}")
+
+    def pid_of(self, node: str) -> int | None:
+        """The process that is `node` now. Unlike the ROS graph, this knows of a death at once."""
+        label = holder_of(self.folder / f"{node}.pid")
+        return int(label.split()[0]) if label else None
+
+    def pulse_of(self, node: str) -> str:
+        """Changes whenever the node shows that it is awake. Empty until it first does."""
+        return (holder_of(self.folder / f"{node}.pid") or "").partition(" ")[2]
+
+    def conclude(self, outcome: Outcome) -> None:
+        write_model(self.folder / "outcome.json", outcome)
+
+    def outcome(self) -> Outcome | None:
+        path = self.folder / "outcome.json"
+        return read_model(path, Outcome) if path.exists() else None
+
+    def announce_end(self) -> None:
+        """Tell a node that is signalled that all the others are stopping too."""
+        (self.folder / "ended").touch()
+
+    def is_ending(self) -> bool:
+        return (self.folder / "ended").exists()

@@ -1,0 +1,84 @@
+"""The maps that a home keeps by name."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timezone
+from pathlib import Path
+
+from qualia_core.errors import QualiaError
+from qualia_core.state.home import Home
+from qualia_core.state.site import SITE_FILE, Site
+from qualia_core.storage.files import rename_durably
+
+_NAME = re.compile(r"\w[\w.-]{0,59}")
+
+
+class NameTakenError(QualiaError):
+    pass
+
+
+class SavedMaps:
+    def __init__(self, home: Home) -> None:
+        self.path = home.saved_maps
+
+    def names(self) -> list[str]:
+        found = (path.parent.name for path in self.path.glob("*/map.yaml"))
+        return sorted(filter(_NAME.fullmatch, found))
+
+    def folder(self, name: str) -> Path:
+        if name not in self.names():
+            raise QualiaError(f"there is no saved map {name!r}; {self._choices()}")
+        return self.path / name
+
+    def find(self, given: str) -> Path:
+        """The YAML file of a saved map's name, or else of a path to a map or its folder."""
+        path = self.path / given if given in self.names() else Path(given).expanduser()
+        if not given or not path.exists():
+            raise QualiaError(f"{given!r} is no saved map, folder or file; {self._choices()}")
+        return (path / "map.yaml" if path.is_dir() else path).absolute()
+
+    def check(self, name: str, *, force: bool) -> None:
+        """Refuse a name that `keep` could not use."""
+        if not _NAME.fullmatch(name):
+            raise QualiaError(
+                f"{name!r} cannot name a map: use up to 60 letters, digits and _ . -, "
+                "with no dot or dash first"
+            )
+        if (self.path / name).exists() and not force:
+            raise NameTakenError(f"there is already a map {name!r}: pick another name, or --force")
+
+    @contextmanager
+    def drafting(self) -> Iterator[Path]:
+        """A folder to fill and `keep`. Nothing is left of it otherwise."""
+        self.path.mkdir(exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".draft-", dir=self.path))
+        try:
+            yield scratch / "map"
+        finally:
+            shutil.rmtree(scratch)
+
+    def keep(self, draft: Path, name: str, *, force: bool) -> Path | None:
+        """Give a draft its name. Returns where the map that had the name has gone, if one did."""
+        self.check(name, force=force)
+        target, aside = self.path / name, None
+        if force and target.exists():
+            shelf = self.path / ".replaced"
+            shelf.mkdir(exist_ok=True)
+            prefix = f"{name}-{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-"
+            aside = Path(tempfile.mkdtemp(prefix=prefix, dir=shelf))
+            rename_durably(target, aside)
+        rename_durably(draft, target)  # which fails, if another has just taken the name
+        return aside
+
+    def _choices(self) -> str:
+        return f"{self.path.parent} has {', '.join(self.names()) or 'none'}"
+
+
+def site_beside(map_yaml: Path) -> Site:
+    """A map folder's places and zones. Any other YAML file stands alone."""
+    if map_yaml.name != "map.yaml":
+        return Site()
+    return Site.load(map_yaml.with_name(SITE_FILE)).released()

@@ -1,0 +1,143 @@
+"""What a map holds besides its cells: home, named places and keep-out zones."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from qualia_core.geometry.polygons import Region
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.storage.files import read_model
+
+SITE_FILE = "site.json"
+HOME = "home"
+MAX_NAMES = 500
+MAX_CORNERS = 10_000
+MAX_OUTLINE_M = 5_000
+
+
+def _tidy(name: str) -> str:
+    name = name.strip()
+    if not name.strip(".") or name.startswith("-") or "/" in name or not name.isprintable():
+        raise ValueError("a name must be printable, with no slash, and no dash in front")
+    return name
+
+
+Name = Annotated[str, Field(max_length=64), AfterValidator(_tidy)]
+Coordinate = Annotated[float, Field(ge=-1e5, le=1e5, strict=True)]
+
+
+def _encloses_something(corners: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    points = np.array(corners)
+    if np.linalg.matrix_rank(points - points[0], tol=1e-6) < 2:
+        raise ValueError("the corners lie in one line")
+    if _length_m(points) > MAX_OUTLINE_M:
+        raise ValueError(f"the outline is over {MAX_OUTLINE_M:,} m long")
+    return corners
+
+
+def _length_m(ring: Floats) -> float:
+    return float(np.hypot(*(ring - np.roll(ring, 1, axis=0)).T).sum())
+
+
+Outline = Annotated[
+    list[tuple[Coordinate, Coordinate]], Field(min_length=3), AfterValidator(_encloses_something)
+]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Mark(Strict):
+    """A spot in the map. It is tied to the nearest keyframe, and moves when that does."""
+
+    x: Coordinate
+    y: Coordinate
+    yaw: float | None = None
+    tie: tuple[int, float, float, float] | None = None
+    """The keyframe's number, and its pose when the spot was where it now says."""
+
+    def follow(self, keyframe_poses: Floats) -> "Mark":
+        if self.tie is None or self.tie[0] >= len(keyframe_poses):
+            nearest = int(np.hypot(*(keyframe_poses[:, :2] - (self.x, self.y)).T).argmin())
+            return self.model_copy(update={"tie": (nearest, *keyframe_poses[nearest].tolist())})
+        number, was = self.tie[0], Pose2(*self.tie[1:])
+        now = Pose2(*keyframe_poses[number].tolist())
+        x, y, yaw = now @ was.inverse() @ Pose2(self.x, self.y, self.yaw or 0.0)
+        if abs(x - self.x) + abs(y - self.y) + abs(now.yaw - was.yaw) < 0.005:
+            return self
+        return Mark(x=x, y=y, yaw=None if self.yaw is None else yaw, tie=(number, *now))
+
+
+class Zone(Strict):
+    rings: list[Annotated[list[Mark], Field(min_length=3)]] = Field(min_length=1)
+
+    @property
+    def region(self) -> Region:
+        return Region([np.array([(mark.x, mark.y) for mark in ring]) for ring in self.rings])
+
+
+class Site(Strict):
+    """Home is the place called `home`."""
+
+    version: Literal[1] = 1
+    places: dict[Name, Mark] = Field(default={}, max_length=MAX_NAMES)
+    zones: dict[Name, Zone] = Field(default={}, max_length=MAX_NAMES)
+
+    @model_validator(mode="after")
+    def _bounded(self) -> "Site":
+        rings = [ring for zone in self.zones.values() for ring in zone.region.rings]
+        if sum(map(len, rings)) > MAX_CORNERS:
+            raise ValueError(f"the zones may have {MAX_CORNERS:,} corners in all")
+        if sum(map(_length_m, rings)) > MAX_OUTLINE_M:
+            raise ValueError(f"the zones may have {MAX_OUTLINE_M:,} m of outline in all")
+        return self
+
+    @classmethod
+    def load(cls, path: Path) -> "Site":
+        return read_model(path, cls) if path.exists() else cls()
+
+    @property
+    def home(self) -> Mark | None:
+        return self.places.get(HOME)
+
+    def zone_at(self, x: float, y: float) -> str | None:
+        return next((name for name, zone in self.zones.items() if zone.region.contains(x, y)), None)
+
+    def follow(self, keyframe_poses: Floats) -> "Site":
+        """The site once its keyframes have these poses."""
+        return self._with(lambda mark: mark.follow(keyframe_poses)) if len(keyframe_poses) else self
+
+    def released(self) -> "Site":
+        """The same spots, tied to nothing: for use with another pose graph."""
+        return self._with(lambda mark: mark.model_copy(update={"tie": None}))
+
+    def _with(self, change: Callable[[Mark], Mark]) -> "Site":
+        places = {name: change(mark) for name, mark in self.places.items()}
+        zones = {
+            name: Zone(rings=[list(map(change, ring)) for ring in zone.rings])
+            for name, zone in self.zones.items()
+        }
+        return self.model_copy(update={"places": places, "zones": zones})
+
+
+class SiteWatcher:
+    """Follows the broker's file, so that zones bind even while the broker is down."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._seen: tuple[int, int] | None = None
+        self.site = Site()
+
+    def refresh(self) -> bool:
+        """Returns whether the site has changed."""
+        if not self._path.exists():
+            return False
+        status = self._path.stat()
+        if (seen := (status.st_ino, status.st_mtime_ns)) == self._seen:
+            return False
+        self.site, self._seen = Site.load(self._path), seen
+        return True

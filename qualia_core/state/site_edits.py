@@ -1,0 +1,131 @@
+"""Writes a run's edits to places and zones through to its maps, so that they outlast the run.
+
+A run's maps are the one that it was given and those that it has saved. A saved map takes an edit
+in its own `site.json`. A map outside the home is never written to: the home keeps its edits.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, ValidationError
+
+from qualia_core.errors import QualiaError
+from qualia_core.state.home import Home
+from qualia_core.state.run import Run
+from qualia_core.state.saved_maps import site_beside
+from qualia_core.state.site import SITE_FILE, Mark, Name, Site, Strict, Zone
+from qualia_core.storage.files import explain, read_model, write_model
+from qualia_core.storage.locks import taking_turns
+
+
+class SiteEdits(Strict):
+    """What was set, by name. Null stands for a removal."""
+
+    version: Literal[1] = 1
+    places: dict[Name, Mark | None] = Field(default={})
+    zones: dict[Name, Zone | None] = Field(default={})
+
+    @classmethod
+    def between(cls, before: Site, after: Site) -> "SiteEdits":
+        changes = {}
+        for kind in ("places", "zones"):
+            old, new = getattr(before.released(), kind), getattr(after.released(), kind)
+            changes[kind] = {n: new.get(n) for n in old | new if old.get(n) != new.get(n)}
+        return cls.model_validate(changes)
+
+    def then(self, later: "SiteEdits") -> "SiteEdits":
+        return SiteEdits(places=self.places | later.places, zones=self.zones | later.zones)
+
+    def applied_to(self, site: Site) -> Site:
+        places = {name: mark for name, mark in {**site.places, **self.places}.items() if mark}
+        zones = {name: zone for name, zone in {**site.zones, **self.zones}.items() if zone}
+        try:
+            return Site(places=places, zones=zones)
+        except ValidationError as error:
+            raise QualiaError(f"the map cannot hold all its edits: {explain(error)}") from error
+
+
+class _KeptEdits(SiteEdits):
+    """The edits to a map outside the home, whose owner may change it."""
+
+    removed: Site = Site()
+    """What the removals took from the map. They hide nothing else that gets one of these names."""
+
+    @classmethod
+    def of(cls, edits: SiteEdits, own: Site) -> "_KeptEdits":
+        left = edits.applied_to(own)
+        places = {name: mark for name, mark in own.places.items() if name not in left.places}
+        zones = {name: zone for name, zone in own.zones.items() if name not in left.zones}
+        return cls(places=edits.places, zones=edits.zones, removed=Site(places=places, zones=zones))
+
+    def still_valid_for(self, own: Site) -> SiteEdits:
+        changed = SiteEdits.between(self.removed, own)
+        return SiteEdits(
+            places={n: mark for n, mark in self.places.items() if mark or n not in changed.places},
+            zones={n: zone for n, zone in self.zones.items() if zone or n not in changed.zones},
+        )
+
+
+def site_of(home: Home, map_yaml: Path) -> Site:
+    """A map's places and zones, with the edits that runs in this home have made."""
+    site = site_beside(map_yaml)
+    return site if _is_saved(home, map_yaml) else _edits_of(home, map_yaml, site).applied_to(site)
+
+
+def write_through(run: Run, edits: SiteEdits) -> list[str]:
+    """Returns a warning for each of the run's maps that could not take the edits."""
+    warnings = []
+    with taking_turns(run.folder):
+        saved = (run.home.saved_maps / link.name / "map.yaml" for link in _saved_as(run).glob("*"))
+        for map_yaml in dict.fromkeys((run.map_path, *saved)):
+            try:
+                if map_yaml:
+                    _write(run.home, map_yaml, edits)
+            except (QualiaError, OSError) as error:
+                warnings.append(f"this lasts only for the run, and not in {map_yaml}: {error}")
+    return warnings
+
+
+@contextmanager
+def saving_as(run: Run, name: str) -> Iterator[None]:
+    """Around the saving of a run's map. It then takes the edits made meanwhile, and later ones."""
+    before = Site.load(run.site_path)
+    yield
+    with taking_turns(run.folder):
+        _saved_as(run).mkdir(exist_ok=True)
+        (_saved_as(run) / name).touch()
+        missed = SiteEdits.between(before, Site.load(run.site_path))
+        _write(run.home, run.home.saved_maps / name / "map.yaml", missed)
+
+
+def _write(home: Home, map_yaml: Path, edits: SiteEdits) -> None:
+    if not _is_saved(home, map_yaml):
+        own = site_beside(map_yaml)
+        kept = _KeptEdits.of(_edits_of(home, map_yaml, own).then(edits), own)
+        _edits_path(home, map_yaml).parent.mkdir(exist_ok=True)
+        write_model(_edits_path(home, map_yaml), kept)
+    elif map_yaml.exists():  # else its user has deleted it
+        write_model(map_yaml.with_name(SITE_FILE), edits.applied_to(site_beside(map_yaml)))
+
+
+def _is_saved(home: Home, map_yaml: Path) -> bool:
+    shelves = map_yaml.parent.parent.resolve(), map_yaml.resolve().parent.parent
+    return map_yaml.name == "map.yaml" and home.saved_maps.resolve() in shelves
+
+
+def _saved_as(run: Run) -> Path:
+    return run.folder / "saved_as"
+
+
+def _edits_path(home: Home, map_yaml: Path) -> Path:
+    digest = hashlib.sha256(os.fsencode(map_yaml.resolve())).hexdigest()[:16]
+    return home.path / "site_edits" / f"{digest}.json"
+
+
+def _edits_of(home: Home, map_yaml: Path, own: Site) -> SiteEdits:
+    path = _edits_path(home, map_yaml)
+    return read_model(path, _KeptEdits).still_valid_for(own) if path.exists() else SiteEdits()

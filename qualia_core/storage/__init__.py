@@ -1,0 +1,1 @@
+"""Atomic files, SQLite, lock files and shared memory."""

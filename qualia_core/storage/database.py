@@ -1,0 +1,95 @@
+"""Opens Qualia's SQLite stores: durable, versioned, and migrated forwards only."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from qualia_core.errors import DamagedError, QualiaError
+from qualia_core.storage.files import rename_durably
+from qualia_core.storage.locks import taking_turns
+
+BUSY_TIMEOUT_S = 2.0
+
+
+class _Connection(sqlite3.Connection):
+    """Names its file when it finds it damaged."""
+
+    path: Path
+
+    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
+        with self._naming_damage():
+            return super().execute(sql, parameters)
+
+    def executemany(self, sql: str, parameters: Any, /) -> sqlite3.Cursor:
+        with self._naming_damage():
+            return super().executemany(sql, parameters)
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if type(error) is sqlite3.DatabaseError:  # its subclasses are for everything else
+                raise DamagedError(self.path, str(error)) from error
+            raise
+
+
+def open_database(
+    path: Path, migrations: Sequence[str], *, check: bool = False
+) -> sqlite3.Connection:
+    """Open or create a store. `migrations[n]` is the SQL that takes version n to n + 1.
+
+    A commit is on disk when it returns. Any thread may use the connection, one at a time. `check`
+    reads the whole file, to find damage now and not later.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if not path.exists():
+            _create(path, migrations[0])
+        database = sqlite3.connect(
+            path, BUSY_TIMEOUT_S, factory=_Connection, check_same_thread=False
+        )
+        database.path = path
+        try:
+            _prepare(database, migrations, check=check)
+        except BaseException:
+            database.close()
+            raise
+    except sqlite3.Error as error:
+        raise QualiaError(f"cannot open {path}: {error}") from error
+    return database
+
+
+def _create(path: Path, script: str) -> None:
+    """A store appears whole, so one that is found empty has been damaged."""
+    with taking_turns(path.parent):  # two nodes may open a new store at once
+        if not path.exists():
+            (scratch := path.with_name(f".{path.name}.new")).unlink(missing_ok=True)
+            with closing(sqlite3.connect(scratch)) as database:
+                database.executescript(f"BEGIN; {script}; PRAGMA user_version = 1; COMMIT")
+                database.execute("PRAGMA journal_mode = WAL")
+            for stale in ("-wal", "-shm"):
+                Path(f"{path}{stale}").unlink(missing_ok=True)
+            rename_durably(scratch, path)
+
+
+def _prepare(database: _Connection, migrations: Sequence[str], *, check: bool) -> None:
+    def version() -> int:
+        return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+    if version() > len(migrations):
+        raise QualiaError(
+            f"{database.path} has format version {version()}, and this Qualia reads up to "
+            f"{len(migrations)}: upgrade Qualia, or use another home"
+        )
+    if not version():
+        raise DamagedError(database.path, "it is empty")
+    if check and (finding := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        raise DamagedError(database.path, " ".join(finding.split()))
+    database.execute("PRAGMA synchronous = FULL")
+    if version() < len(migrations):
+        with taking_turns(database.path.parent):
+            for reached, script in enumerate(migrations[version() :], start=version() + 1):
+                database.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT;")

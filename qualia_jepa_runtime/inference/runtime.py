@@ -1,0 +1,137 @@
+"""The runtime's core: serves the generation that the pointer names, and changes between ticks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from qualia_braid.belief.arena import MAX_DIMENSIONS, Arena, Belief, Layer
+from qualia_braid.events import Event
+from qualia_core.errors import QualiaError
+from qualia_core.geometry.pose import Floats
+from qualia_core.sensors.scans import Observation
+from qualia_jepa_runtime.inference.drift import Drift
+from qualia_jepa_runtime.model.fault_detector import Monitor, probe
+from qualia_jepa_runtime.model.features import Array, Frame
+from qualia_jepa_runtime.model.network import CHANNELS, Network
+from qualia_jepa_runtime.model.scan_match_check import WELL, Witness
+from qualia_jepa_runtime.model.scores import Scores
+from qualia_jepa_runtime.registry.paths import ModelFolder
+from qualia_jepa_runtime.registry.records import Pointer
+
+
+@dataclass(frozen=True)
+class Tick:
+    """The figures are NaN when there is no model, or no earlier scan to predict from."""
+
+    generation: int
+    geometry: str
+    alarm: str = ""
+    approved: bool = False
+    surprise: float = math.nan
+    entropy: float = math.nan
+    drift: float = math.nan
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """A generation that should be rolled back."""
+
+    generation: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class _Model:
+    network: Network
+    drift: Drift
+
+
+class Runtime:
+    def __init__(
+        self,
+        folder: ModelFolder,
+        arena: Arena,
+        report: Callable[[Event, str], None],
+        say: Callable[[str], None],
+    ) -> None:
+        self.witness = Witness()
+        self.served = Pointer()
+        self.complaint: Complaint | None = None
+        self._folder, self._arena, self._report, self._say = folder, arena, report, say
+        self._monitor = Monitor()
+        self._model: _Model | None = None
+
+    def follow(self, pointer: Pointer) -> None:
+        """Serve what the pointer names or, if that does not load, what was served before."""
+        if self.complaint and self.complaint.generation != pointer.generation:
+            self.complaint = None
+        if pointer == self.served or self.complaint:
+            return
+        if pointer.candidate != self.served.candidate:
+            try:
+                self._model = self._load(pointer.candidate) if pointer.generation else None
+            except QualiaError as error:
+                self._complain(pointer.generation, f"it does not load: {error}")
+                return
+        moved, self.served = pointer.move != self.served.move, pointer
+        if moved and pointer.move:
+            self._announce(pointer)
+
+    def tick(self, observation: Observation, now_ns: int) -> Tick:
+        """`now_ns` is on the steady clock."""
+        frame, model, generation = Frame.of(observation), self._model, self.served.generation
+        if observation.odom_from_base:
+            self.witness.see_odometry(frame.stamp_ns, observation.odom_from_base)
+        geometry = self.witness.verdict(frame.stamp_ns)
+        if not (model and observation.odom_from_base):
+            self._monitor.pass_by(frame)
+            return Tick(generation, geometry)
+
+        sighting = self._monitor.watch(frame, model.network, model.drift.calibration)
+        alarm, approved = self._monitor.alarm, bool(self.served.approved_by) and not self.complaint
+        if not sighting:
+            return Tick(generation, geometry, alarm, approved)
+        scores = sighting.scores
+        self._arena.commit(Layer.LATENT, _belief(scores, now_ns))
+        if sighting.driving and geometry == WELL:
+            self._heal(model.drift, float(scores.misfit[0]))
+        figures = float(scores.surprise[0]), float(scores.entropy[0]), model.drift.level
+        return Tick(generation, geometry, alarm, approved, *figures)
+
+    def _load(self, sha256: str) -> _Model:
+        candidate = self._folder.candidate(sha256)
+        probe(network := candidate.network())
+        return _Model(network, Drift(candidate.manifest.calibration))
+
+    def _announce(self, pointer: Pointer) -> None:
+        generation, reason = pointer.generation, pointer.rolled_back
+        self._report(*pointer.report())
+        serving = f"serving generation {generation}" if generation else "serving no model"
+        self._say(serving if reason is None else f"{serving}, after a rollback: {reason!r}")
+
+    def _heal(self, drift: Drift, misfit: float) -> None:
+        had_recalibrated = drift.recalibrated
+        drift.add(misfit)
+        if drift.recalibrated and not had_recalibrated:
+            self._say(f"drift is {drift.level:.1f} while geometry says all is well: recalibrated")
+        if drift.failure and not self.complaint:
+            self._complain(self.served.generation, drift.failure)
+
+    def _complain(self, generation: int, reason: str) -> None:
+        self.complaint = Complaint(generation, reason)
+        self._say(f"asking to roll back generation {generation}: {reason}")
+
+
+def _belief(scores: Scores, now_ns: int) -> Belief:
+    """The latent, averaged over sectors until it fits a slot."""
+
+    def pooled(ring: Array) -> Floats:
+        sectors = (ring[0] * np.ones(CHANNELS)).reshape(MAX_DIMENSIONS // CHANNELS, -1, CHANNELS)
+        return np.ravel(sectors.mean(axis=1))
+
+    forecast, outcome = scores.forecast, scores.outcome
+    mean, prediction = pooled(outcome.mean), pooled(forecast.mean)
+    precision = pooled(forecast.seen * outcome.seen * np.exp(-forecast.log_variance))
+    return Belief(now_ns, mean, precision, prediction, mean - prediction, float(scores.surprise[0]))

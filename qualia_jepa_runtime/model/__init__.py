@@ -1,0 +1,1 @@
+"""The JEPA network, its features and its fault scores."""

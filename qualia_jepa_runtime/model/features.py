@@ -1,0 +1,93 @@
+"""What the model sees: any lidar's scan as one ring of log-ranges, and the motion between two."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qualia_core.geometry.pose import NS_PER_MS, Pose2
+from qualia_core.sensors.scans import Observation, Scan
+
+Array = NDArray[np.float32]
+
+BINS = 128
+RANGE_M = (0.1, 12.0)
+STEP_NS = 180 * NS_PER_MS  # two scans of a 10 Hz lidar, whatever its jitter
+LONGEST_STEP_NS = 1500 * NS_PER_MS
+SHORTEST, LONGEST = 0.04, 1.0  # by `length_of`: less is standing still, and more is a jump
+LEVER_M = 0.5
+
+
+def view_of(scan: Scan) -> Array:
+    """Log-ranges round the lidar, anticlockwise from ahead. NaN where it has no beams."""
+    said = ~np.isnan(scan.ranges)
+    logs = np.log(scan.ranges[said].clip(*RANGE_M))
+    # Sharing each beam between two bins keeps motions that are smaller than a bin.
+    below, share = np.divmod(scan.bearings[said] * (BINS / math.tau) - 0.5, 1)
+    bins = np.concatenate((below, below + 1)).astype(int) % BINS
+    weights = np.concatenate((1 - share, share))
+    weights[np.tile(np.isinf(scan.ranges[said]), 2)] *= 0.01  # beside hits, it is a dropout
+    total = np.bincount(bins, weights, BINS)
+    sums = np.bincount(bins, weights * np.tile(logs, 2), BINS)
+    return (sums / np.where(total > 0, total, np.nan)).astype(np.float32)
+
+
+def length_of(motion: Pose2) -> float:
+    """Travel and turn as one figure, in metres."""
+    return math.hypot(motion.x, motion.y, LEVER_M * motion.yaw)
+
+
+def is_driving(action: Pose2) -> bool:
+    return length_of(action) >= SHORTEST
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    stamp_ns: int
+    view: Array
+    odom_from_lidar: Pose2
+    """Actions are the lidar's own motion, so a model does not depend on where that is mounted."""
+
+    @classmethod
+    def of(cls, observation: Observation) -> "Frame":
+        scan, base = observation.scan, observation.odom_from_base or Pose2()
+        return cls(scan.stamp_ns, view_of(scan), base @ Pose2(*scan.origin))
+
+    def action_to(self, later: "Frame") -> Pose2:
+        return self.odom_from_lidar.inverse() @ later.odom_from_lidar
+
+
+class History(deque[Frame]):
+    """Recent frames in arrival order, which holds when stamps step back."""
+
+    def __init__(self) -> None:
+        super().__init__(maxlen=128)
+
+    def start_for(self, frame: Frame) -> Frame | None:
+        """Where the step to a frame starts: one step ago or, for a creeping robot, further."""
+        still = None
+        for earlier in reversed(self):
+            if (age_ns := abs(frame.stamp_ns - earlier.stamp_ns)) > LONGEST_STEP_NS:
+                break
+            if age_ns >= STEP_NS:
+                if (length := length_of(earlier.action_to(frame))) >= SHORTEST:
+                    return earlier if length <= LONGEST else None
+                still = still or earlier
+        return still
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """Rows of: a view, the odometry's (x, y, yaw) from there, and the view that it led to."""
+
+    before: Array
+    action: Array
+    after: Array
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    def __getitem__(self, rows: NDArray[np.intp] | NDArray[np.bool_] | slice) -> "Steps":
+        return Steps(self.before[rows], self.action[rows], self.after[rows])

@@ -1,0 +1,56 @@
+"""The scan matcher's verdict on the same faults, from how its motion compares with odometry's."""
+
+from collections import deque
+
+from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2
+from qualia_jepa_runtime.model.features import LEVER_M, is_driving, length_of
+
+WELL, UNKNOWN = "well", "unknown"
+JUMP = 0.5  # by `length_of`
+SPAN_NS = 500 * NS_PER_MS
+STALE_NS = 2 * NS_PER_S
+
+
+def share_made_good(odometry: Pose2, matched: Pose2) -> float:
+    """How much of the motion that odometry claims was really made."""
+    along = (
+        odometry.x * matched.x + odometry.y * matched.y + LEVER_M**2 * odometry.yaw * matched.yaw
+    )
+    return along / length_of(odometry) ** 2
+
+
+def verdict_on(odometry: Pose2, matched: Pose2) -> str:
+    if length_of(odometry.inverse() @ matched) > JUMP:
+        return "kidnapped"
+    if not is_driving(odometry):
+        return WELL
+    share = share_made_good(odometry, matched)
+    return "stuck" if share < 0.25 else "slipping" if share < 0.7 else WELL
+
+
+class Witness:
+    """Follows the `pose` node. Its poses are paired by stamp, since they come at their own pace."""
+
+    def __init__(self) -> None:
+        self.lost = False
+        self._odometry: deque[tuple[int, Pose2]] = deque(maxlen=100)
+        self._matched: deque[tuple[int, Pose2]] = deque(maxlen=100)
+
+    def see_odometry(self, stamp_ns: int, odom_from_base: Pose2) -> None:
+        self._odometry.append((stamp_ns, odom_from_base))
+
+    def see_pose(self, stamp_ns: int, map_from_base: Pose2) -> None:
+        self._matched.append((stamp_ns, map_from_base))
+
+    def verdict(self, now_ns: int) -> str:
+        if self.lost:
+            return "kidnapped"
+        odometry, matched = dict(self._odometry), dict(self._matched)
+        stamps = [stamp for stamp in reversed(matched) if stamp in odometry]
+        if stamps and abs(now_ns - (end := stamps[0])) <= STALE_NS:
+            for start in stamps:
+                if end - start >= SPAN_NS:
+                    return verdict_on(
+                        *(by[start].inverse() @ by[end] for by in (odometry, matched))
+                    )
+        return UNKNOWN

@@ -1,0 +1,1 @@
+"""The `registry` and `jepa_runtime` nodes."""

@@ -1,0 +1,101 @@
+"""The `registry` node: runs the chain when there is new evidence and the robot is at rest.
+
+Reads `odom`, `mission` and the evidence catalog. Writes the generation pointer. Serves
+`list_models`, `show_model`, `import_model`, `approve_model` and `roll_back_model`.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from qualia_core.errors import QualiaError
+from qualia_core.sensors.from_messages import odometry_from
+from qualia_core.state.run import Run
+from qualia_jepa_runtime.registry.pins import newest_seal
+from qualia_jepa_runtime.registry.registry import Registry
+from qualia_jepa_runtime.training.scheduler import NO_TORCH, Schedule, can_train
+from qualia_ros import topics
+from qualia_ros.base_node import StackNode
+from qualia_ros.topics import Service
+
+
+class RegistryNode(StackNode):
+    def __init__(self, name: str, run: Run) -> None:
+        super().__init__(name, run)
+        self._registry = registry = Registry(run.home)
+        self._schedule = Schedule(
+            [sys.executable, "-m", "qualia_jepa_runtime.training.worker", str(run.folder)],
+            self.settings.learning.deadline_s,
+            self.say,
+            time.monotonic_ns(),
+        )
+        self._trains = self.settings.learning.automatic and can_train()
+        self._trouble = ""
+        self._missions: set[str] = set()
+        if not can_train():
+            self.say(NO_TORCH)
+        self.subscribe(topics.ODOM, self._see_odometry)
+        self.subscribe(topics.MISSION, self._see_mission)
+        self.every(0.5, self._tend)
+        self.every(30.0, registry.keep_evidence)  # the catalog may have been rebuilt
+
+        self._offer(topics.LIST_MODELS, lambda _: registry.overview())
+        self._offer(topics.SHOW_MODEL, lambda asked: registry.dossier(asked.name))
+        self._offer(
+            topics.IMPORT_MODEL, lambda asked: registry.dossier(registry.submit(bytes(asked.file)))
+        )
+        self._offer(
+            topics.APPROVE_MODEL,
+            lambda asked: registry.approve(asked.generation, asked.by, time.time_ns()),
+        )
+        self._offer(
+            topics.ROLL_BACK_MODEL,
+            lambda asked: registry.roll_back(asked.generation, asked.reason, time.time_ns()),
+        )
+
+    def trouble(self) -> str:
+        return self._trouble
+
+    def halt(self) -> None:
+        self._schedule.stop()
+
+    def finish(self) -> None:
+        self._registry.close()
+
+    def _offer(self, service: Service, answer: Callable[[Any], BaseModel]) -> None:
+        def handle(request: Any, response: Any) -> Any:
+            try:
+                response.json = answer(request).model_dump_json()
+            except (QualiaError, OSError) as error:
+                response.error = str(error)
+            return response
+
+        self.serve(service, handle)
+
+    def _see_odometry(self, message: Any) -> None:
+        self._schedule.see_odometry(odometry_from(message), time.monotonic_ns())
+
+    def _see_mission(self, mission: Any) -> None:
+        self._missions.discard(mission.id)
+        if mission.status == "running":
+            self._missions.add(mission.id)
+        self._schedule.on_mission = bool(self._missions)
+        self._schedule.tend(time.monotonic_ns())
+
+    def _tend(self) -> None:
+        try:
+            self._registry.mend_pointer()
+            self._schedule.chain_is_busy = self._registry.is_improving()
+            self._schedule.see_waiting(self._registry.waiting())
+            with suppress(FileNotFoundError):
+                self._schedule.see_request(self.run.improve_request.read_text())
+            if self._trains and (seal := newest_seal(self.run.home)):
+                self._schedule.see_seal(seal.sha256)
+            self._trouble = ""
+        except (QualiaError, OSError) as error:
+            self._trouble = str(error)
+        self._schedule.tend(time.monotonic_ns())

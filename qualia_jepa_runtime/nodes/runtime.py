@@ -1,0 +1,87 @@
+"""The `jepa_runtime` node: serves the active model.
+
+Reads `scan`, `odom`, `pose`, `lost` and the generation pointer. Writes its belief slot,
+`model_tick` and, once the model is approved, `model_alarm`. Calls `roll_back_model`.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from qualia.msg import ModelTick
+from std_msgs.msg import String
+
+from qualia_braid.belief.arena import Arena
+from qualia_braid.strand import Strand
+from qualia_core.errors import QualiaError
+from qualia_core.sensors.scans import Observation
+from qualia_core.state.run import Run
+from qualia_core.storage.shared_memory import attach
+from qualia_jepa_runtime.inference.runtime import Runtime
+from qualia_jepa_runtime.registry.paths import ModelFolder
+from qualia_ros import convert, topics
+from qualia_ros.base_node import StackNode
+from qualia_ros.sensor_subscriber import SenseFeed
+from qualia_ros.topics import Topic
+
+SCAN_BACKLOG = 100
+
+
+class RuntimeNode(StackNode):
+    def __init__(self, name: str, run: Run) -> None:
+        super().__init__(name, run)
+        self._folder = ModelFolder(run.home)
+        self._strand = Strand(run.home.outbox(name), run.settings.agent.address, run.has_agent)
+        arena = Arena(attach(run.shm_name))
+        self._runtime = Runtime(self._folder, arena, self._strand.report, self.say)
+        self._ticks = self.publisher(topics.MODEL_TICK)
+        self._alarms = self.publisher(topics.MODEL_ALARM)
+        self._roll_back = self.caller(topics.ROLL_BACK_MODEL)
+        self._alarm = self._pointer_trouble = ""
+        self._feed = SenseFeed(self, on_observation=self._tick)
+        self.subscribe(topics.POSE, self._see_pose)
+        self.subscribe(topics.LOST, self._see_lost)
+        self.every(0.25, self._follow_pointer)
+
+    def subscribe(self, topic: Topic, callback: Callable[[Any], object], raw: bool = False) -> Any:
+        """Scans queue up during a swap, which reads and writes the disk, and none may be lost."""
+        deep = replace(topic, depth=SCAN_BACKLOG) if topic is topics.SCAN else topic
+        return super().subscribe(deep, callback, raw)
+
+    def trouble(self) -> str:
+        complaint = self._runtime.complaint
+        waiting = complaint and f"generation {complaint.generation}: {complaint.reason}"
+        return waiting or self._pointer_trouble or self._feed.trouble() or self._strand.trouble
+
+    def finish(self) -> None:
+        self._strand.close()
+
+    def _follow_pointer(self) -> None:
+        try:
+            self._runtime.follow(self._folder.pointer())
+            self._pointer_trouble = ""
+        except QualiaError as error:
+            self._pointer_trouble = str(error)
+        if complaint := self._runtime.complaint:
+            self._roll_back(**asdict(complaint))
+
+    def _see_pose(self, message: Any) -> None:
+        pose = convert.pose_from(message.pose.pose)
+        self._runtime.witness.see_pose(convert.stamp_ns(message.header.stamp), pose)
+
+    def _see_lost(self, message: Any) -> None:
+        self._runtime.witness.lost = message.data
+
+    def _tick(self, observation: Observation) -> None:
+        tick = self._runtime.tick(observation, time.monotonic_ns())
+        self._ticks.publish(
+            ModelTick(stamp=convert.stamp(observation.scan.stamp_ns), **asdict(tick))
+        )
+        if tick.alarm and tick.approved:
+            self._alarms.publish(String(data=tick.alarm))
+        if tick.alarm and not self._alarm:
+            acts = "; its alarm acts" if tick.approved else ""
+            self.warn(f"the model says {tick.alarm}, and the scan matcher {tick.geometry}{acts}")
+        self._alarm = tick.alarm
+        self.vitals.produced()

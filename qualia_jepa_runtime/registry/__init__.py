@@ -1,0 +1,1 @@
+"""Candidates and generations. Only the registry promotes or rolls back."""

@@ -1,0 +1,94 @@
+"""What the registry keeps and shows. The HTTP routes and the ROS services send these as JSON."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from qualia_braid.events import Event, PromotionAccepted, PromotionRolledBack
+from qualia_jepa_runtime.model.checkpoint import Manifest
+
+MOVE_KEYS = "model/"
+
+
+class Gate(BaseModel):
+    name: str
+    passed: bool
+    figure: float | None = None
+    wanted: str = ""
+    detail: str = ""
+
+    @property
+    def finding(self) -> str:
+        measured = "" if self.figure is None else f"{self.figure:.3g}, and must be {self.wanted}"
+        return f"{self.name}: {measured or self.detail}"
+
+
+class Round(BaseModel):
+    """One judging of one candidate."""
+
+    number: int
+    stamp_ns: int
+    candidate: str
+    incumbent: int
+    gates: list[Gate]
+    generation: int | None
+    """What the candidate became, or None if it was refused."""
+    reason: str
+
+    @property
+    def verdict(self) -> str:
+        return f"promoted to generation {self.generation}" if self.generation else self.reason
+
+
+class Generation(BaseModel):
+    generation: int
+    candidate: str
+    promoted_ns: int
+    approved_by: str
+    rolled_back: str | None
+    """Why, if it was."""
+
+
+class Pointer(BaseModel):
+    """The generation to serve, and the move that made it so."""
+
+    version: Literal[1] = 1
+    generation: int = 0
+    candidate: str = ""
+    approved_by: str = ""
+    move: str = ""
+    """Unique to the move, so that the braid hears of it once. Empty before the first."""
+    rolled_back: str | None = None
+    """The reason, if the move was a rollback."""
+
+    def report(self) -> tuple[Event, str]:
+        """What the braid is told once this is served, and under which key."""
+        event: Event = PromotionAccepted(generation=self.generation)
+        if self.rolled_back is not None or not self.move:
+            reason = self.rolled_back or "the registry has no generation"
+            event = PromotionRolledBack(generation=self.generation, reason=reason)
+        return event, MOVE_KEYS + self.move
+
+
+class Overview(BaseModel):
+    generation: int
+    generations: list[Generation]
+    rounds: list[Round]
+    """The newest few."""
+    waiting: list[str]
+    """Candidates that are yet to be judged."""
+    new_driving_s: float
+    """Sealed driving that has been read, and not yet learned from."""
+    improving: bool
+    last_word: str = ""
+    """What the registry last said of its learning."""
+
+
+class Dossier(BaseModel):
+    """All that is known of one candidate."""
+
+    candidate: str
+    generation: Generation | None
+    manifest: Manifest | None
+    """None if the file cannot be read."""
+    rounds: list[Round]

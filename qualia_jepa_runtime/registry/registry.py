@@ -1,0 +1,281 @@
+"""The registry: candidates, rounds and generations in SQLite, and the pointer that follows them.
+
+A change is one transaction. The pointer is rewritten after it, and again by whoever opens the
+registry next, so a crash leaves it on the generation before or the one after.
+"""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from qualia_core.errors import QualiaError
+from qualia_core.state.home import Home
+from qualia_core.storage.database import open_database
+from qualia_core.storage.files import write_atomically, write_model
+from qualia_core.storage.locks import holder_of, holding
+from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
+from qualia_jepa_runtime.registry.paths import ModelFolder
+from qualia_jepa_runtime.registry.pins import keep_for_the_model
+from qualia_jepa_runtime.registry.records import Dossier, Gate, Generation, Overview, Pointer, Round
+
+ROUNDS_LISTED = 20
+MAX_NAME, MAX_REASON = 64, 500
+
+_APPEND_ONLY = "".join(
+    f"CREATE TRIGGER IF NOT EXISTS {table}_no_{change} BEFORE {change} ON {table} "
+    f"BEGIN SELECT RAISE(ABORT, '{table} are append-only'); END;"
+    for table in ("rounds", "moves", "approvals")
+    for change in ("update", "delete")
+)
+MIGRATIONS = (  # several processes may come to make the tables at once
+    f"""
+    CREATE TABLE IF NOT EXISTS candidates (sha256 TEXT PRIMARY KEY, waiting INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS rounds (
+        number INTEGER PRIMARY KEY, candidate TEXT NOT NULL, body TEXT NOT NULL
+    );
+    CREATE TABLE IF NOT EXISTS moves (
+        sequence INTEGER PRIMARY KEY,
+        stamp_ns INTEGER NOT NULL,
+        source INTEGER NOT NULL,
+        target INTEGER NOT NULL,
+        promoted TEXT,
+        rolled_back TEXT
+    );
+    CREATE TABLE IF NOT EXISTS approvals (
+        generation INTEGER NOT NULL, stamp_ns INTEGER NOT NULL, operator TEXT NOT NULL
+    );
+    {_APPEND_ONLY}
+    CREATE TABLE IF NOT EXISTS logs (
+        sha256 TEXT PRIMARY KEY, file TEXT NOT NULL, log TEXT NOT NULL
+    );
+    CREATE TABLE IF NOT EXISTS surveys (
+        source TEXT PRIMARY KEY, driving_s REAL NOT NULL, learned INTEGER NOT NULL DEFAULT 0
+    )
+    """,
+)
+
+_GENERATIONS = """
+    SELECT target, promoted, stamp_ns,
+        (SELECT operator FROM approvals WHERE generation = m.target ORDER BY rowid DESC),
+        (SELECT rolled_back FROM moves WHERE source = m.target AND rolled_back NOT NULL)
+    FROM moves m WHERE promoted NOT NULL ORDER BY target
+"""
+
+
+class UnknownModelError(QualiaError):
+    pass
+
+
+class ModelRefusedError(QualiaError):
+    """A request that changed nothing."""
+
+
+class Registry:
+    """Any process may open one: SQLite puts their changes in order."""
+
+    def __init__(self, home: Home) -> None:
+        self.folder = ModelFolder(home)
+        self.database = open_database(self.folder.path / "registry.sqlite", MIGRATIONS, check=True)
+        self.mend_pointer()
+
+    def close(self) -> None:
+        self.database.close()
+
+    def submit(self, data: bytes) -> str:
+        """Keep a candidate's file until it is judged. Returns its name, which is its SHA-256."""
+        if len(data) > MAX_BYTES:
+            raise ModelRefusedError(f"a model is at most {MAX_BYTES >> 20} MiB")
+        sha256 = hashlib.sha256(data).hexdigest()
+        path = self.folder.candidate_file(sha256)
+        path.parent.mkdir(exist_ok=True)
+        write_atomically(path, data)
+        with self.changing():
+            self.database.execute("REPLACE INTO candidates VALUES (?, 1)", (sha256,))
+        return sha256
+
+    def conclude(self, candidate: str, incumbent: int, gates: Sequence[Gate], now_ns: int) -> Round:
+        """Enter a round and, if the candidate passed every gate, promote it."""
+        with self.changing():
+            generations, gates = self.generations(), list(gates)
+            if any(g.candidate == candidate and g.rolled_back is not None for g in generations):
+                gates.append(Gate(name="history", passed=False, detail="it has been rolled back"))
+            if self.pointer().generation != incumbent:
+                moved = f"generation {incumbent} was replaced during the round"
+                gates.append(Gate(name="incumbent", passed=False, detail=moved))
+            findings = "; ".join(gate.finding for gate in gates if not gate.passed)
+            (rounds,) = self.database.execute("SELECT count(*) FROM rounds").fetchone()
+            entry = Round(
+                number=rounds + 1,
+                stamp_ns=now_ns,
+                candidate=candidate,
+                incumbent=incumbent,
+                gates=gates,
+                generation=None if findings else len(generations) + 1,
+                reason=findings and f"refused: {findings}",
+            )
+            self.database.execute(
+                "INSERT INTO rounds VALUES (?, ?, ?)",
+                (entry.number, candidate, entry.model_dump_json()),
+            )
+            self.database.execute("UPDATE candidates SET waiting = 0 WHERE sha256 = ?", [candidate])
+            if entry.generation:
+                self._move(now_ns, incumbent, entry.generation, promoted=candidate)
+        self.mend_pointer()
+        return entry
+
+    def roll_back(self, generation: int, reason: str, now_ns: int) -> Pointer:
+        """Leave a generation for good, if it is the current one."""
+        if not reason.strip() or len(reason) > MAX_REASON:
+            raise ModelRefusedError(f"a rollback needs a reason, of up to {MAX_REASON} characters")
+        with self.changing():
+            if not (current := self.pointer().generation):
+                raise ModelRefusedError("there is no model to roll back")
+            if generation != current:
+                raise ModelRefusedError(f"generation {generation} is not current: {current} is")
+            earlier = self.generations()[: generation - 1]
+            good = max((g.generation for g in earlier if g.rolled_back is None), default=0)
+            self._move(now_ns, generation, good, rolled_back=reason)
+        return self.mend_pointer()
+
+    def approve(self, generation: int, operator: str, now_ns: int) -> Generation:
+        """Let a generation's alarms act, on a named person's word."""
+        if not (0 < len(operator := operator.strip()) <= MAX_NAME and operator.isprintable()):
+            raise ModelRefusedError(
+                f"approval needs the operator's name, of 1 to {MAX_NAME} letters"
+            )
+        with self.changing():
+            if self._generation(generation).rolled_back is not None:
+                raise ModelRefusedError(f"generation {generation} has been rolled back")
+            self.database.execute(
+                "INSERT INTO approvals VALUES (?, ?, ?)", (generation, now_ns, operator)
+            )
+        self.mend_pointer()
+        return self._generation(generation)
+
+    def pointer(self) -> Pointer:
+        query = "SELECT sequence, stamp_ns, target, rolled_back FROM moves ORDER BY sequence DESC"
+        if not (last := self.database.execute(f"{query} LIMIT 1").fetchone()):
+            return Pointer()
+        sequence, stamp_ns, generation, rolled_back = last
+        current = self._generation(generation) if generation else Pointer()
+        return Pointer(
+            generation=generation,
+            candidate=current.candidate,
+            approved_by=current.approved_by,
+            move=f"{sequence}/{stamp_ns}",
+            rolled_back=rolled_back,
+        )
+
+    def mend_pointer(self) -> Pointer:
+        """Bring the pointer's file into line with the database."""
+        try:
+            if (written := self.folder.pointer()) == self.pointer():
+                return written
+        except QualiaError:
+            with suppress(ValueError, KeyError, TypeError):  # damage is mended; a newer file is not
+                if json.loads(self.folder.pointer_file.read_bytes())["version"] > Pointer().version:
+                    raise
+        with self.changing():  # so that no slower writer can put an older pointer over ours
+            pointer = self.pointer()
+            write_model(self.folder.pointer_file, pointer)
+        self.keep_evidence()
+        return pointer
+
+    def keep_evidence(self) -> None:
+        """Pin what the active model was trained on. Trouble here must not hold up a rollback."""
+        with suppress(QualiaError, sqlite3.Error):
+            sha256 = self.pointer().candidate
+            cited = self.folder.candidate(sha256).manifest.evidence if sha256 else ()
+            keep_for_the_model(self.folder.home, cited)
+
+    def generations(self) -> list[Generation]:
+        return [
+            Generation(
+                generation=g, candidate=c, promoted_ns=at, approved_by=by or "", rolled_back=r
+            )
+            for g, c, at, by, r in self.database.execute(_GENERATIONS).fetchall()
+        ]
+
+    def waiting(self) -> list[str]:
+        query = "SELECT sha256 FROM candidates WHERE waiting ORDER BY rowid"
+        return [sha256 for (sha256,) in self.database.execute(query).fetchall()]
+
+    def new_driving_s(self) -> float:
+        query = "SELECT total(driving_s) FROM surveys WHERE NOT learned"
+        return float(self.database.execute(query).fetchone()[0])
+
+    @contextmanager
+    def improving(self) -> Iterator[None]:
+        """Held by the one chain that may run in a home."""
+        with ExitStack() as held:
+            try:
+                held.enter_context(holding(self.folder.chain_lock, "chain"))
+            except BlockingIOError:
+                raise QualiaError("a model is being trained or judged here already") from None
+            yield
+
+    def is_improving(self) -> bool:
+        return holder_of(self.folder.chain_lock) is not None
+
+    def overview(self) -> Overview:
+        return Overview(
+            generation=self.pointer().generation,
+            generations=self.generations(),
+            rounds=self._rounds("number > (SELECT count(*) FROM rounds) - ?", ROUNDS_LISTED),
+            waiting=self.waiting(),
+            new_driving_s=self.new_driving_s(),
+            improving=self.is_improving(),
+            last_word=self.folder.last_word(),
+        )
+
+    def dossier(self, name: str) -> Dossier:
+        """`name` is a generation, or at least 8 digits from the start of a candidate's SHA-256."""
+        if name.isdecimal() and len(name) < 8:
+            name = self._generation(int(name)).candidate
+        query = "SELECT sha256 FROM candidates WHERE instr(sha256, ?) = 1"
+        found = self.database.execute(query, (name.lower(),)).fetchall()
+        if len(name) < 8 or len(found) != 1:
+            raise UnknownModelError(f"{name!r:.80} names no generation, and no one candidate")
+        (sha256,), manifest = found[0], None
+        with suppress(QualiaError):
+            manifest = self.folder.candidate(sha256).manifest
+        return Dossier(
+            candidate=sha256,
+            generation=next((g for g in self.generations() if g.candidate == sha256), None),
+            manifest=manifest,
+            rounds=self._rounds("candidate = ?", sha256),
+        )
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        try:
+            with self.database:
+                self.database.execute("BEGIN IMMEDIATE")
+                yield
+        except sqlite3.Error as error:
+            raise ModelRefusedError(f"cannot write the registry: {error}") from error
+
+    def _generation(self, number: int) -> Generation:
+        for generation in self.generations():
+            if generation.generation == number:
+                return generation
+        raise UnknownModelError(f"there is no model of generation {number}")
+
+    def _rounds(self, condition: str, value: object) -> list[Round]:
+        query = f"SELECT body FROM rounds WHERE {condition} ORDER BY number"
+        return [Round.model_validate_json(b) for (b,) in self.database.execute(query, (value,))]
+
+    def _move(
+        self,
+        now_ns: int,
+        source: int,
+        target: int,
+        promoted: str | None = None,
+        rolled_back: str | None = None,
+    ) -> None:
+        self.database.execute(
+            "INSERT INTO moves VALUES (NULL, ?, ?, ?, ?, ?)",
+            (now_ns, source, target, promoted, rolled_back),
+        )

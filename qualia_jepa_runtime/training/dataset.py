@@ -1,0 +1,88 @@
+"""Turns logs into steps of sound driving, and holds some out for good."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qualia_core.geometry.pose import NS_PER_S, Pose2
+from qualia_core.sensors.scans import Observation
+from qualia_jepa_runtime.model.features import (
+    BINS,
+    LONGEST_STEP_NS,
+    Array,
+    Frame,
+    History,
+    Steps,
+    is_driving,
+)
+from qualia_jepa_runtime.model.scan_match_check import WELL, verdict_on
+from qualia_runners.scan_matching.scan_odometry import Tracker
+
+STRETCH_NS = 5 * NS_PER_S
+HELD_OUT_EVERY = 5
+MOST_STEPS = 6000  # of one log
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    before: Array
+    action: Array
+    after: Array
+    stretch: NDArray[np.int64]
+    """Counted from the scans' own stamps. So whichever file brings a step, to whichever machine,
+    it is held out by all models or by none."""
+    duration_s: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Dataset"]) -> "Dataset":
+        parts = parts or [extract([])]
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+    @property
+    def steps(self) -> Steps:
+        return Steps(self.before, self.action, self.after)
+
+    @property
+    def held_out(self) -> NDArray[np.bool_]:
+        held: NDArray[np.bool_] = self.stretch % HELD_OUT_EVERY == 0
+        return held
+
+    @property
+    def driving_s(self) -> float:
+        return float(self.duration_s.sum())
+
+
+def extract(observations: Iterable[Observation]) -> Dataset:
+    """Steps on which the scan matcher agrees with odometry: slip must not be learned as normal."""
+    tracker, history = Tracker(), History()
+    matched: dict[Frame, Pose2] = {}
+    rows: list[tuple[Array, Pose2, Array, int, float]] = []
+    stride, found = 1, 0
+    for observation in observations:
+        frame, fix = Frame.of(observation), tracker.track(observation)
+        if not fix.matched or fix.jumped:
+            history.clear()
+            continue
+        matched = {earlier: matched[earlier] for earlier in history}
+        matched[frame] = fix.track_from_base @ Pose2(*observation.scan.origin)
+        if (start := history.start_for(frame)) and is_driving(action := start.action_to(frame)):
+            stretch = frame.stamp_ns // STRETCH_NS
+            is_sound = verdict_on(action, matched[start].inverse() @ matched[frame]) == WELL
+            if is_sound and start.stamp_ns // STRETCH_NS == stretch:
+                since_ns = min(max(frame.stamp_ns - history[-1].stamp_ns, 0), LONGEST_STEP_NS)
+                if found % stride == 0:
+                    rows.append((start.view, action, frame.view, stretch, since_ns / NS_PER_S))
+                found += 1
+            if len(rows) > MOST_STEPS:  # a long log is thinned evenly
+                rows, stride = rows[::2], 2 * stride
+        history.append(frame)
+    before, actions, after, stretches, durations_s = ([row[i] for row in rows] for i in range(5))
+    return Dataset(
+        np.array(before, np.float32).reshape(-1, BINS),
+        np.array(actions, np.float32).reshape(-1, 3),
+        np.array(after, np.float32).reshape(-1, BINS),
+        np.array(stretches, np.int64),
+        np.array(durations_s, np.float32) * stride,
+    )

@@ -1,0 +1,99 @@
+"""When the `registry` node runs the chain, and the child process that it runs in."""
+
+import importlib.util
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+
+from qualia_core.geometry.pose import NS_PER_S, Pose2
+from qualia_core.sensors.plausibility import Screen
+from qualia_core.sensors.readings import Odometry
+from qualia_jepa_runtime.model.features import is_driving
+
+LOWEST_PRIORITY = 19
+REST_NS = 2 * NS_PER_S
+NO_TORCH = "torch is not installed, so no model is trained here: install Qualia's [learn] extra"
+
+
+def can_train() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
+class Schedule:
+    """Times are on the steady clock."""
+
+    def __init__(
+        self, command: Sequence[str], deadline_s: float, say: Callable[[str], None], now_ns: int
+    ) -> None:
+        self.on_mission = False
+        self.chain_is_busy = False
+        """As it is during an operator's own `qualia improve`."""
+        self._command, self._deadline_s, self._say = command, deadline_s, say
+        self._child: subprocess.Popen[bytes] | None = None
+        self._started_ns = self._moved_ns = now_ns
+        self._screen = Screen()
+        self._pose: Pose2 | None = None
+        self._newest_seal = self._request = ""
+        self._waiting: set[str] = set()
+        self._has_driven = True  # an earlier run may have
+        self._work = self._work_at_start = self._work_done = 0
+        self._has_failed = False
+
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None
+
+    def see_odometry(self, odometry: Odometry, now_ns: int) -> None:
+        if not self._screen.odometry(odometry):
+            return
+        pose = odometry.pose
+        if self._pose is None or is_driving(self._pose.inverse() @ pose):
+            self._pose, self._moved_ns, self._has_driven = pose, now_ns, True
+
+    def see_seal(self, sha256: str) -> None:
+        """Take the newest segment. A parked robot seals them too, but has nothing new to learn."""
+        if sha256 != self._newest_seal:
+            self._work += self._has_driven
+            self._newest_seal, self._has_driven = sha256, False
+
+    def see_request(self, request: str) -> None:
+        """An operator's wish to train. Each has a text of its own; none is empty."""
+        self._work += request not in ("", self._request)
+        self._request = request
+
+    def see_waiting(self, candidates: Sequence[str]) -> None:
+        self._work += bool(set(candidates) - self._waiting) and not self._child
+        self._waiting = self._waiting & set(candidates) if self._child else set(candidates)
+
+    def tend(self, now_ns: int) -> None:
+        if not self._child:
+            at_rest = not self.on_mission and now_ns - self._moved_ns >= REST_NS
+            if at_rest and not self.chain_is_busy and self._work > self._work_done:
+                # The child leaves when this pipe closes, however we die.
+                self._child = subprocess.Popen(
+                    self._command, stdin=subprocess.PIPE, start_new_session=True
+                )
+                self._started_ns, self._work_at_start = now_ns, self._work
+        elif (status := self._child.poll()) is not None:
+            self._conclude(f"failed with status {status}" if status else "")
+        elif self.on_mission:
+            self.stop()
+            self._say("learning gives way to the mission")
+        elif now_ns - self._started_ns > self._deadline_s * NS_PER_S:
+            self._conclude(f"ran past its deadline of {self._deadline_s:g} s")
+
+    def stop(self) -> None:
+        """Each step of the chain is atomic, so it may be killed at any moment."""
+        if self._child:
+            self._child.kill()
+            # A starved child can take seconds to die, and the node must not wait for it.
+            threading.Thread(target=self._child.communicate, daemon=True).start()
+            self._child = None
+
+    def _conclude(self, failure: str) -> None:
+        self.stop()
+        self._has_failed = retry = bool(failure) and not self._has_failed
+        if not retry:
+            self._work_done = self._work_at_start
+        if failure:
+            self._say(f"learning {failure}; " + ("trying again" if retry else "waiting for more"))

@@ -1,0 +1,325 @@
+"""What every node is made of: topics from the table, steady timers, a heartbeat and a log."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+import rclpy
+from rclpy.duration import Duration
+from rclpy.parameter import Parameter
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from qualia_core.state.run import Run
+from qualia_ros import convert, topics
+from qualia_ros.executor import Executor, RoundRobinExecutor
+from qualia_ros.health import HEARTBEAT_S, PATIENCE_S, Vitals
+from qualia_ros.topic_monitor import CHECK_S, Hearing, TrafficFiles
+from qualia_ros.topics import Delivery, Service, Topic, interface
+
+SLACK_S = 0.1
+
+
+@dataclass
+class _Timer:
+    period_s: float
+    callback: Callable[[], object]
+    due_s: float
+
+    @property
+    def latest_s(self) -> float:
+        """It may run a little late, so as to share a wake-up with a message or another timer."""
+        return self.due_s + min(self.period_s / 2, SLACK_S)
+
+
+class Endpoints:
+    """An rclpy node in the stack's namespace, with the topics and services of the table."""
+
+    def __init__(self, name: str, run: Run, hearing: Hearing, **options: object) -> None:
+        self.name = name
+        self.run = run
+        self.settings = run.settings
+        self.ros = rclpy.create_node(
+            name,
+            namespace=self.settings.ros.namespace,
+            cli_args=["--ros-args", *self._remappings()],
+            **options,
+        )
+        self.hearing = hearing
+        self._subscribed: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        self._disk_trouble = "", 0.0
+
+    def publisher(self, topic: Topic) -> Any:
+        publisher = self.ros.create_publisher(interface(topic.type_name), topic.name, _qos(topic))
+        publish, label = publisher.publish, _label(topic)
+
+        def count_and_publish(message: Any) -> None:
+            self.hearing.sent[label] += 1
+            publish(message)
+
+        publisher.publish = count_and_publish
+        return publisher
+
+    def subscribe(self, topic: Topic, callback: Callable[[Any], object], raw: bool = False) -> Any:
+        qos = _qos(topic)
+        # Our own stand-ins publish reliably, and then no scan need be lost.
+        lossless = self.run.source != "robot" and topic.name in (topics.SCAN.name, topics.ODOM.name)
+        if topic.delivery is Delivery.SENSOR and not lossless:
+            qos.reliability = ReliabilityPolicy.BEST_EFFORT
+        label = _label(topic)
+
+        def take(message: Any) -> None:
+            self.hearing.received[label] += 1
+            began_s = time.monotonic()
+            self._despite_the_disk(callback, message)
+            self.hearing.busy_s += time.monotonic() - began_s
+
+        subscription = self.ros.create_subscription(
+            interface(topic.type_name), topic.name, qos_profile=qos, callback=take, raw=raw
+        )
+        self._subscribed[subscription] = label
+        return subscription
+
+    def subscribed(self) -> set[str]:
+        return {self._subscribed[s] for s in self.ros.subscriptions if s in self._subscribed}
+
+    def serve(self, service: Service, handler: Callable[[Any, Any], Any]) -> None:
+        self.ros.create_service(interface(service.type_name), service.name, handler)
+
+    def _despite_the_disk(self, callback: Callable[..., object], *arguments: object) -> None:
+        """A full or failing disk costs the callback that met it, but never the node."""
+        try:
+            callback(*arguments)
+        except (OSError, sqlite3.OperationalError) as error:
+            self._disk_trouble = f"cannot write: {error}", time.monotonic()
+
+    def _remappings(self) -> list[str]:
+        ros = self.settings.ros
+        rules = {
+            topics.SCAN.name: ros.scan_topic,
+            topics.ODOM.name: ros.odom_topic,
+            topics.CMD_VEL.name: ros.cmd_vel_topic,
+            topics.HAZARD.name: ros.hazard_topic,
+            topics.BATTERY.name: ros.battery_topic,
+        }
+        if ros.global_tf:
+            rules |= {"tf": "/tf", "tf_static": "/tf_static"}
+        return [word for ours, theirs in rules.items() for word in ("-r", f"{ours}:={theirs}")]
+
+
+class SideNode(Endpoints):
+    """A second node, with its own executor and thread: its callbacks wait behind no others."""
+
+    def __init__(self, name: str, run: Run, hearing: Hearing) -> None:
+        super().__init__(name, run, hearing, start_parameter_services=False, enable_rosout=False)
+        self.error: Exception | None = None
+        """What a callback raised, which ended the thread."""
+        self._executor = RoundRobinExecutor()
+        self._executor.add_node(self.ros)
+        self._thread = threading.Thread(target=self._spin, name=name, daemon=True)
+        self._stopping = False
+        self._stop_signal = self.ros.create_guard_condition(lambda: None)
+
+    def start(self) -> None:
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def leave(self) -> None:
+        self._stopping = True
+        self._stop_signal.trigger()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._executor.shutdown()
+        self.ros.destroy_node()
+
+    def _spin(self) -> None:
+        try:
+            while not self._stopping:
+                self._executor.spin_once()
+        except Exception as error:
+            self.error = error
+
+
+class StackNode(Endpoints):
+    """One process of the stack. Its callbacks and timers all run on the main thread."""
+
+    follows_clock: ClassVar[bool] = False
+    """Whether `now_ns` follows `/clock` under simulated time. Following it costs wake-ups."""
+    has_parameters: ClassVar[bool] = False
+
+    def __init__(self, name: str, run: Run) -> None:
+        self._on_sim_time = self.follows_clock and run.settings.ros.use_sim_time
+        self._traffic = TrafficFiles(run.folder, name)
+        super().__init__(
+            name,
+            run,
+            Hearing(self._traffic.own()),
+            start_parameter_services=self.has_parameters,
+            parameter_overrides=[Parameter("use_sim_time", value=self._on_sim_time)],
+        )
+        self.vitals = Vitals()
+        self._executor = Executor()
+        self._executor.add_node(self.ros)
+        self._side_nodes: list[SideNode] = []
+        self._timers: list[_Timer] = []
+        self._diagnostics = self.publisher(topics.DIAGNOSTICS)
+        self.every(HEARTBEAT_S, self._beat)
+        self.every(CHECK_S, self._check_hearing)
+
+    @staticmethod
+    def warm_up() -> None:
+        """Slow preparation, done before the node joins the graph."""
+
+    def trouble(self) -> str:
+        """Why this node is degraded, if it is."""
+        return ""
+
+    def halt(self) -> None:
+        """Called at once when the node is told to stop."""
+
+    def finish(self) -> None:
+        """Called when the nodes that this one outlives have gone. Save your output here."""
+
+    def now_ns(self) -> int:
+        """The clock for control: simulated time if there is any, else the steady clock."""
+        return self.stamp_ns() if self._on_sim_time else time.monotonic_ns()
+
+    def stamp_ns(self) -> int:
+        """ROS time, for a message's header."""
+        return int(self.ros.get_clock().now().nanoseconds)
+
+    def say(self, text: str) -> None:
+        self.ros.get_logger().info(f"qualia-{self.name}: {text}")
+
+    def warn(self, text: str) -> None:
+        self.ros.get_logger().warning(f"qualia-{self.name}: {text}")
+
+    def every(self, period_s: float, callback: Callable[[], object]) -> Callable[[], None]:
+        """A timer on the steady clock; rclpy's own stall when the wall clock steps back.
+
+        Returns a function that cancels it.
+        """
+        timer = _Timer(period_s, partial(self._despite_the_disk, callback), time.monotonic())
+        self._timers.append(timer)
+        return partial(self._timers.remove, timer)
+
+    def side_node(self, suffix: str) -> SideNode:
+        """A node named `<name>_<suffix>`, spun from this one's first `spin_once` until it leaves.
+
+        An error in one of its callbacks is raised on the main thread.
+        """
+        self._side_nodes.append(SideNode(f"{self.name}_{suffix}", self.run, self.hearing))
+        return self._side_nodes[-1]
+
+    def subscribe_to_either_twist(
+        self, topic: Topic, callback: Callable[[Topic, Any], object], raw: bool = False
+    ) -> None:
+        """Follow a velocity topic, in whichever type its publishers use."""
+        following: dict[str, Any] = {}
+
+        def match() -> None:
+            name = self.ros.resolve_topic_name(topic.name)
+            offered = twist_types(self.ros.get_publishers_info_by_topic(name))
+            if offered and not offered & following.keys():
+                if following:
+                    self.ros.destroy_subscription(following.popitem()[1])
+                typed = replace(topic, type_name=min(offered))
+                following[typed.type_name] = self.subscribe(
+                    typed, lambda message: callback(typed, message), raw
+                )
+
+        self.every(HEARTBEAT_S, match)
+
+    def listeners(self, topic: Topic) -> set[str]:
+        """The nodes that this one has found subscribed to a topic."""
+        name = self.ros.resolve_topic_name(topic.name)
+        return {end.node_name for end in self.ros.get_subscriptions_info_by_topic(name)}
+
+    def is_recorded(self) -> bool:
+        """Whether discovery has got so far that the recorder, if any, misses nothing of ours."""
+        wanted = (t for t in topics.TOPICS if t.recorded and t not in topics.EITHER_TWIST)
+        return not self.run.pid_of("recorder") or all(
+            "recorder" in self.listeners(t) for t in wanted
+        )
+
+    def client(self, service: Service) -> Any:
+        return self.ros.create_client(interface(service.type_name), service.name)
+
+    def caller(self, service: Service) -> Callable[..., None]:
+        """A function that sends a request and does not wait: repeat it until it takes effect."""
+        client = self.client(service)
+        unanswered: list[Any] = []
+
+        def call(**fields: object) -> None:
+            if unanswered:
+                client.remove_pending_request(unanswered.pop())
+            unanswered.append(client.call_async(client.srv_type.Request(**fields)))
+
+        return call
+
+    def spin_once(self, timeout_s: float = HEARTBEAT_S) -> None:
+        """Wait for messages until a timer can wait no longer, and run what is ready."""
+        for side in self._side_nodes:
+            side.start()
+            if side.error:
+                raise side.error
+        until_due_s = min(timer.latest_s for timer in self._timers) - time.monotonic()
+        self._executor.spin_once(timeout_sec=max(min(until_due_s, timeout_s), 1e-4))
+        for timer in self._timers.copy():
+            if (now_s := time.monotonic()) >= timer.due_s:
+                timer.due_s = max(timer.due_s + timer.period_s, now_s + timer.period_s / 2)
+                timer.callback()
+
+    def step(self) -> None:
+        """One turn of the node's main loop."""
+        self.spin_once()
+
+    def leave(self, timeout_s: float = 0.5) -> None:
+        """Leave the graph, once our last messages have been received."""
+        for side in self._side_nodes:
+            side.leave()
+        deadline_s = time.monotonic() + timeout_s
+        for publisher in self.ros.publishers:
+            if publisher is not self._diagnostics and "parameter_events" not in publisher.topic:
+                publisher.wait_for_all_acked(
+                    Duration(seconds=max(deadline_s - time.monotonic(), 0))
+                )
+        self._executor.shutdown()
+        self.ros.destroy_node()
+
+    def _check_hearing(self) -> None:
+        subscribed = self.subscribed().union(*(side.subscribed() for side in self._side_nodes))
+        others = self._traffic.others()
+        self._traffic.write(self.hearing.check(subscribed, others, time.monotonic_ns()))
+
+    def _beat(self) -> None:
+        disk_trouble, at_s = self._disk_trouble
+        trouble = self.trouble() or (disk_trouble if time.monotonic() - at_s < PATIENCE_S else "")
+        if self._on_sim_time and not self.now_ns():
+            trouble = "use_sim_time is on, but nothing has come on /clock"
+        health = self.vitals.judge(trouble, time.monotonic_ns())
+        if deafness := self.hearing.problem():
+            health.status, health.reason = "stalled", deafness
+        health.pid, health.rate_hz = os.getpid(), self.vitals.rate_hz(time.monotonic_ns())
+        self._diagnostics.publish(convert.diagnostics(self.name, health, self.stamp_ns()))
+
+
+def twist_types(endpoints: Iterable[Any]) -> set[str]:
+    return {end.topic_type for end in endpoints} & {topics.TWIST, topics.TWIST_STAMPED}
+
+
+def _label(topic: Topic) -> str:
+    """A velocity topic's two types never meet, so they count apart."""
+    return f"{topic.name} (stamped)" if topic.type_name == topics.TWIST_STAMPED else topic.name
+
+
+def _qos(topic: Topic) -> Any:
+    qos = QoSProfile(depth=topic.depth, reliability=ReliabilityPolicy.RELIABLE)
+    if topic.delivery is Delivery.LATCHED:
+        qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
+    return qos

@@ -1,0 +1,54 @@
+"""A node's health, judged by what it produces."""
+
+from collections import deque
+from typing import Literal
+
+from pydantic import BaseModel
+
+from qualia_core.geometry.pose import NS_PER_S
+
+Status = Literal["ok", "degraded", "stalled", "down"]
+HEARTBEAT_S = 0.5
+PATIENCE_S = 3.0
+
+
+class NodeHealth(BaseModel):
+    status: Status
+    reason: str = ""
+    pid: int | None = None
+    rate_hz: float | None = None
+    """How often it has produced lately."""
+
+
+class Vitals:
+    """Counts a node as stalled once it has had input and put out nothing for too long."""
+
+    def __init__(self, patience_s: float = PATIENCE_S) -> None:
+        self._patience_s = patience_s
+        self._owing_since_ns: int | None = None
+        self._outputs = 0
+        self._counts: deque[tuple[int, int]] = deque(maxlen=5)
+
+    def took_input(self, now_ns: int) -> None:
+        if self._owing_since_ns is None:
+            self._owing_since_ns = now_ns
+
+    def produced(self) -> None:
+        self._owing_since_ns = None
+        self._outputs += 1
+
+    def rate_hz(self, now_ns: int) -> float | None:
+        """Outputs a second, since a few calls ago. None until there has been one."""
+        self._counts.append((now_ns, self._outputs))
+        then_ns, before = self._counts[0]
+        if not self._outputs or now_ns == then_ns:
+            return None
+        return round((self._outputs - before) * NS_PER_S / (now_ns - then_ns), 1)
+
+    def judge(self, trouble: str, now_ns: int) -> NodeHealth:
+        if self._owing_since_ns is not None:
+            owing_s = (now_ns - self._owing_since_ns) / NS_PER_S
+            if owing_s > self._patience_s:
+                reason = trouble or f"has input, but no output for {owing_s:.0f} s"
+                return NodeHealth(status="stalled", reason=reason)
+        return NodeHealth(status="degraded" if trouble else "ok", reason=trouble)

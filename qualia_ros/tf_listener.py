@@ -1,0 +1,71 @@
+"""Feeds a node's `LocalizationListener` from tf."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from qualia_core.sensors.from_messages import transforms_from
+from qualia_core.sensors.odom_frames import Localization, LocalizationListener, TfSchedule
+from qualia_core.sensors.readings import Odometry
+from qualia_ros import topics
+from qualia_ros.base_node import StackNode
+
+
+class LocalizationFeed:
+    """Hears `map → odom`, and `odom → base` as tf has it. Pass it the node's odometry.
+
+    `on_change` is called with each new `Localization`. The node that publishes `map → odom` needs
+    only `listener.frames`: with `only_checking`, it hears the busy `tf` no more than it must.
+    """
+
+    def __init__(
+        self,
+        node: StackNode,
+        on_change: Callable[[Localization], None] | None = None,
+        *,
+        only_checking: bool = False,
+    ) -> None:
+        self.listener = LocalizationListener(node.settings.ros.map_frame)
+        self._node, self._on_change = node, on_change
+        self._told: Localization | None = None
+        self._static = node.subscribe(topics.TF_STATIC, partial(self._on_tf, static=True))
+        self._tf = node.subscribe(topics.TF, self._on_tf)
+        self._cancel_timer: Callable[[], None] = lambda: None
+        if only_checking:
+            schedule = TfSchedule(self.listener.frames, time.monotonic_ns())
+            self._cancel_timer = node.every(
+                0.5, lambda: self._listen(schedule.should_listen(time.monotonic_ns()))
+            )
+
+    def on_odometry(self, odometry: Odometry) -> None:
+        self.listener.on_odometry(odometry, self._node.now_ns())
+        self._tell()
+
+    def trouble(self) -> str:
+        problem = self.listener.frames.problem
+        return problem and f"{problem}: allowed for, but set ros.odom_topic to the one that agrees"
+
+    def close(self) -> None:
+        self._cancel_timer()
+        self._listen(wanted=False)
+        self._node.ros.destroy_subscription(self._static)
+
+    def _on_tf(self, message: Any, static: bool = False) -> None:
+        now_ns = self._node.now_ns()
+        for edge in transforms_from(message, static):
+            self.listener.on_transform(edge, now_ns)
+        self._tell()
+
+    def _tell(self) -> None:
+        if self._on_change and (latest := self.listener.latest(self._node.now_ns())):
+            if latest != self._told:
+                self._on_change(latest)
+            self._told = latest
+
+    def _listen(self, wanted: bool) -> None:
+        if wanted and not self._tf:
+            self._tf = self._node.subscribe(topics.TF, self._on_tf)
+        elif self._tf and not wanted:
+            self._node.ros.destroy_subscription(self._tf)
+            self._tf = None

@@ -1,1 +1,0 @@
-"""The guard: the stack's only source of motion."""

@@ -1,0 +1,1 @@
+"""Next-best-view exploration: where to go next."""

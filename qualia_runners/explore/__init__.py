@@ -1,1 +1,0 @@
-"""Chooses goals, plans paths and follows them."""

@@ -1,0 +1,1 @@
+"""Localization in a saved map."""

@@ -1,0 +1,74 @@
+"""A run's map as it stands, read from its files, whether it is running, stopped or was killed."""
+
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from qualia_core.errors import QualiaError
+from qualia_core.geometry.grid import Grid
+from qualia_core.mapfiles import Trajectory, load_map, save_map, save_trajectory
+from qualia_core.state.run import Run
+from qualia_core.state.saved_maps import SavedMaps
+from qualia_core.state.site import SITE_FILE, Site
+from qualia_core.state.site_edits import saving_as
+from qualia_core.storage.files import write_model
+from qualia_runners.localization.pose_log import Breadcrumbs
+from qualia_runners.localization.virtual_scans import without_imagined
+from qualia_runners.mapping.prior_map import mapper_of
+from qualia_runners.slam.slam import Slam
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    grid: Grid
+    trajectory: Trajectory
+    site: Site
+
+    def save(self, folder: Path) -> None:
+        save_map(folder, self.grid)
+        save_trajectory(folder / "trajectory.tum", self.trajectory)
+        write_model(folder / SITE_FILE, self.site.released())
+
+
+def snapshot_of(run: Run) -> Snapshot:
+    site = Site.load(run.site_path)  # first, so that the graph has every keyframe that it names
+    if run.map_path and not run.extend:
+        return Snapshot(load_map(run.given_map), Breadcrumbs(run.folder).trajectory(), site)
+    with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
+        copy = Path(scratch, "graph.sqlite")
+        if run.graph_path.exists():
+            _back_up(run.graph_path, copy)
+        with closing(Slam(copy)) as slam:
+            trajectory, graph = slam.finish(), slam.whole_graph()
+    mapper = mapper_of(run)
+    mapper.apply(without_imagined(graph))
+    if (grid := mapper.grid()) is None:
+        raise QualiaError(f"run {run.id} has mapped nothing, so there is nothing to save")
+    return Snapshot(grid, trajectory, site.follow(graph.poses))
+
+
+def keep_snapshot(run: Run, name: str, *, force: bool) -> tuple[Grid, Path | None]:
+    """Save it under a name. Returns the grid, and where the map that it replaces has gone."""
+    maps = SavedMaps(run.home)
+    with saving_as(run, name), maps.drafting() as draft:
+        snapshot = snapshot_of(run)
+        snapshot.save(draft)
+        return snapshot.grid, maps.keep(draft, name, force=force)
+
+
+def _back_up(path: Path, copy: Path) -> None:
+    try:
+        with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(copy)) as still:
+            live.backup(still)
+    except sqlite3.Error as error:
+        raise QualiaError(f"cannot read the pose graph in {path}: {error}") from error
+
+
+if __name__ == "__main__":  # the agent's child: RUN_FOLDER NAME [force]
+    try:
+        keep_snapshot(Run.load(Path(sys.argv[1])), sys.argv[2], force=bool(sys.argv[3:]))
+    except (QualiaError, OSError) as failure:
+        sys.exit(str(failure))

@@ -1,0 +1,81 @@
+"""Turns a grid into keyframes, so that SLAM can close loops against a map from anywhere."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.jit import kernel
+from qualia_core.sensors.scans import Scan
+from qualia_runners.localization.reference_map import clearance_of
+from qualia_runners.mapping.keyframes import GraphUpdate
+from qualia_runners.scan_matching.covariance import Uncertain
+from qualia_runners.scan_matching.point_cloud import cloud_of
+from qualia_runners.slam.pose_graph import PoseGraph
+
+IMAGINED_NS = -1
+"""The stamp of a scan that no lidar took."""
+SPACING_M, ROOM_M = 1.5, 0.15
+BEARINGS = np.radians(np.arange(-180.0, 180.0))
+RANGE_M = 15.0
+RIGID = np.diag([1e-5, 1e-5, 1e-6]) ** 2
+_BLANK = Scan(IMAGINED_NS, (0.0, 0.0), np.empty(0), np.empty(0), 0.0)
+
+
+def imagine(grid: Grid, graph: PoseGraph) -> None:
+    """Fill an empty graph with what a lidar would see from all over a grid, joined rigidly."""
+    spots = _viewpoints(grid)
+    for x, y in spots.tolist():
+        column, row = ((np.array([x, y]) - grid.origin) / grid.resolution_m).tolist()
+        cells = _ranges(grid.cells, column, row, BEARINGS, RANGE_M / grid.resolution_m)
+        scan = Scan(IMAGINED_NS, (0.0, 0.0), BEARINGS, cells * grid.resolution_m, RANGE_M)
+        graph.add_keyframe(scan, cloud_of(scan), Uncertain.exactly(Pose2(x, y)))
+    pairs = KDTree(spots).query_pairs(1.5 * SPACING_M)
+    for later in range(1, len(spots)):  # so that floors with a gap between them hang together
+        pairs.add((int(np.hypot(*(spots[:later] - spots[later]).T).argmin()), later))
+    information = np.linalg.inv(RIGID)
+    for ends in sorted(pairs):
+        graph.add_edge((ends, graph.poses[ends[1]] - graph.poses[ends[0]], information, RIGID, 0))
+
+
+def without_imagined(update: GraphUpdate) -> GraphUpdate:
+    """With nothing to draw for the imagined keyframes: the old map itself is better."""
+    scans = (_BLANK if scan.stamp_ns == IMAGINED_NS else scan for scan in update.scans)
+    return replace(update, scans=tuple(scans))
+
+
+def _viewpoints(grid: Grid) -> Floats:
+    """In each square of a lattice, the roomy cell that is nearest to its middle."""
+    clearance = clearance_of(grid.cells == FREE)
+    roomy = clearance >= min(ROOM_M / grid.resolution_m, clearance.max())
+    side = math.ceil(SPACING_M / grid.resolution_m)
+    spots = []
+    for row in range(0, roomy.shape[0], side):
+        for column in range(0, roomy.shape[1], side):
+            cells = np.argwhere(roomy[row : row + side, column : column + side])
+            if len(cells):
+                spots.append(cells[np.hypot(*(cells - side / 2).T).argmin()] + (row, column))
+    return grid.centres(*np.transpose(spots))
+
+
+@kernel
+def _ranges(cells: NDArray[np.int8], x: float, y: float, bearings: Floats, limit: float) -> Floats:
+    """In cells. A beam that leaves the known floor, but for a cell or so, says nothing."""
+    ranges = np.empty(len(bearings))
+    for beam in range(len(bearings)):
+        dx, dy = math.cos(bearings[beam]) / 4, math.sin(bearings[beam]) / 4
+        ranges[beam], unknown = np.inf, 0
+        for step in range(int(4 * limit)):
+            row, column = y + step * dy, x + step * dx
+            if not (0 <= row < cells.shape[0] and 0 <= column < cells.shape[1]) or unknown > 8:
+                ranges[beam] = np.nan
+                break
+            if cells[int(row), int(column)] == OCCUPIED:
+                ranges[beam] = (step - 0.5) / 4
+                break
+            unknown = 0 if cells[int(row), int(column)] == FREE else unknown + 1
+    return ranges

@@ -1,1 +1,0 @@
-"""Finds and follows the robot in a map that was made before."""

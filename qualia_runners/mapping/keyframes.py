@@ -1,0 +1,48 @@
+"""What `pose` hands to `map`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qualia_core.geometry.pose import Floats
+from qualia_core.sensors.scans import Scan
+
+MAX_RANGE_M = 40.0
+"""Hits beyond this are neither matched nor drawn, so that one wild range costs nothing."""
+
+
+def beams_of(scan: Scan) -> tuple[Floats, Floats]:
+    """Bearings and ranges as fresh arrays: numba compiles anew for a read-only one."""
+    return np.array(scan.bearings, np.float64), np.array(scan.ranges, np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class GraphUpdate:
+    """New keyframes, and the poses that are new or have moved.
+
+    Keyframes are numbered from 0 as they are made. `scans[i]` belongs to keyframe
+    `first_scan + i`, and `poses[i]`, its (x, y, yaw) in the map, to keyframe `first_pose + i`.
+    Both run to the newest keyframe, so an update that starts both at 0 is the whole graph.
+    """
+
+    first_scan: int
+    scans: tuple[Scan, ...]
+    first_pose: int
+    poses: Floats
+
+
+class Courier:
+    """Remembers what one reader has been told of the graph, so as to tell it only the rest."""
+
+    def __init__(self) -> None:
+        self._told = np.empty((0, 3))
+
+    def update(self, scans: Sequence[Scan], poses: Floats) -> GraphUpdate | None:
+        known = len(self._told)
+        moved = np.flatnonzero(poses[:known] != self._told)
+        first = int(moved[0]) // 3 if len(moved) else known
+        if first == len(poses):
+            return None
+        self._told = poses.copy()
+        return GraphUpdate(known, tuple(scans[known : len(poses)]), first, self._told[first:])

@@ -1,0 +1,315 @@
+"""The mission queue. The oldest open mission has the robot; the others wait their turn.
+
+A robot that has been held sets off again only on a resume or a new order. Neither arming nor the
+end of a paused mission starts anything.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from qualia_braid.events import Event
+from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.missions import Ended, Order, Report
+from qualia_core.refusals import CONFLICT, INVALID, RefusedError
+from qualia_core.state.run import EXPLORE_FRONTIER
+from qualia_core.state.site import Site
+from qualia_runners.missions.store import Entry, MissionBook
+
+MAX_OPEN = 100
+LOCALISING_S = 60.0  # how long a mission waits for the robot to find itself
+ARMING_S = 60.0  # how long a new order waits for the robot to be armed
+HOME_ATTEMPTS, RETRY_S = 3, 5.0  # of the trip home on a low battery
+GOAL_PREFIX = "goal"
+LOW_BATTERY = "the battery is low"
+HALTED = "the robot was stopped or disarmed"
+
+
+@dataclass(frozen=True)
+class Conditions:
+    armed: bool = True
+    """And not stopped."""
+    lost: bool = False
+    at_rest: bool = False
+    """Odometry has shown the robot standing still since the mission was told to stop."""
+    relocalising: bool = False
+    """The robot has no pose for the moment, and is not yet counted as lost."""
+    last_halt_ns: int = 0
+    """Changes at every stop or disarm. 0 says nothing."""
+    steady_ns: int = 0
+
+
+class Broker:
+    """Each change is stored in one transaction and reported after, so a crash loses nothing."""
+
+    def __init__(
+        self, book: MissionBook, report: Callable[[Event, str], None], conditions: Conditions
+    ) -> None:
+        self._book, self._report = book, report
+        self.on_change: Callable[[Entry], None] = lambda _: None
+        self.rule_out: Callable[[Order], str] = lambda _: ""
+        """Why the map makes an order impossible, if it does."""
+        self._conditions = conditions
+        self._waited_s = 0.0
+        self._last_running = ""
+        self.queue = book.open_ones()
+        self.battery_low = False
+        leftovers = [entry for entry in self.queue if entry.run_id != book.run_id]
+        self._commit(*(_ended(entry, "interrupted", "its run ended first") for entry in leftovers))
+
+    def submit(
+        self, order: Order, site: Site, key: str | None = None, *, interactive: bool = False
+    ) -> Entry:
+        """Queue an operator's mission.
+
+        An `interactive` one comes from a click, on the page or in RViz. A repeat of it adds
+        nothing, and as a goto it replaces the one that was clicked before.
+        """
+        if key and (first := self._book.with_key(key)):
+            return first
+        for waypoint in order.route:
+            if (mark := waypoint.on(site)) is None:
+                known = ", ".join(site.places) or "none"
+                raise RefusedError(INVALID, f"there is no place {waypoint.place!r}; known: {known}")
+            if zone := site.zone_at(mark.x, mark.y):
+                raise RefusedError(INVALID, f"{waypoint} is inside the keep-out zone {zone!r}")
+        if self.battery_low and order.kind != "return_home":
+            raise RefusedError(CONFLICT, "the battery is low: only return_home is accepted")
+        standing = _standing(self.queue)
+        is_held = bool(standing) and standing[0].status == "paused"
+        twins = [entry for entry in standing if entry.order == order and entry.status != "paused"]
+        if interactive and twins and not is_held:
+            return twins[0]
+
+        is_goal = interactive and order.kind == "goto"
+        new = self._entry(order, GOAL_PREFIX if is_goal else order.kind, key=key)
+        displaced = []
+        for entry in standing:
+            if is_goal and entry.id.startswith(GOAL_PREFIX):
+                displaced.append(self._stopped(entry, "cancelled", f"replaced by {new.id}"))
+            elif is_held or entry.id == EXPLORE_FRONTIER:
+                displaced.append(self._stopped(entry, "interrupted", f"pre-empted by {new.id}"))
+        if len(self.queue) - len(displaced) >= MAX_OPEN:
+            raise RefusedError(CONFLICT, f"the queue is full, at {MAX_OPEN} missions")
+        if displaced and (why := self.rule_out(order)):
+            self._commit(_ended(new, "failed", why))
+        else:
+            self._commit(*displaced, new)
+        return self._book.find(new.id)
+
+    def open_frontier(self, *, paused: bool) -> None:
+        """Open the run's own exploration, once. If an operator has been quicker, it ends there."""
+        with suppress(RefusedError):
+            self._book.find(EXPLORE_FRONTIER)
+            return
+        entry = _with(self._entry(Order(kind="explore")), id=EXPLORE_FRONTIER)
+        if earlier := self._book.recent(1):
+            entry = _ended(entry, "interrupted", f"pre-empted by {earlier[0].id}")
+        elif self.battery_low:
+            entry = _ended(entry, "interrupted", LOW_BATTERY)
+        elif paused or not self._conditions.armed or self._conditions.last_halt_ns:
+            entry = _paused(entry, "waiting for the operator")
+        self._commit(entry)
+
+    def send_home(self) -> None:
+        """Drop everything for the battery's sake. If the robot is held, so is the trip."""
+        standing = _standing(self.queue)
+        if {entry.kind for entry in standing} == {"return_home"}:
+            return
+        dropped = (self._stopped(entry, "interrupted", LOW_BATTERY) for entry in standing)
+        self._commit(*dropped, self._trip_home(attempt=1))
+
+    def control(self, mission_id: str, action: str, reason: str = "") -> Entry:
+        """Show, pause, resume or cancel. Asking twice is asking once."""
+        entry = self._book.find(mission_id)
+        if action not in ("show", "pause", "resume", "cancel"):
+            raise RefusedError(INVALID, f"{action!r} is not show, pause, resume or cancel")
+        if action == "show" or (
+            action == "cancel" and "cancelled" in (entry.status, entry.ends_as)
+        ):
+            return entry
+        if not entry.is_open or entry.stopping:
+            raise RefusedError(CONFLICT, f"{entry.id} is {entry.ends_as or entry.status}")
+        entry = next(queued for queued in self.queue if queued.id == mission_id)
+        if action == "cancel":
+            self._commit(self._stopped(entry, "cancelled", reason or "cancelled by the operator"))
+        elif action == "pause":
+            self._commit(_paused(entry, reason or "paused by the operator"))
+        elif entry.status == "paused":
+            now_ns = self._conditions.steady_ns
+            self._commit(_with(entry, status="queued", reason="", ordered_ns=now_ns))
+        return self._book.find(mission_id)
+
+    def hear(self, mission_id: str, report: Report) -> None:
+        """Take `explore`'s report. One that is late or repeated changes nothing."""
+        if not self.queue or (entry := self.queue[0]).id != mission_id or entry.stopping:
+            return
+        if report.leg >= entry.leg:
+            entry = _with(entry, **report.model_dump(exclude={"outcome", "reason"}))
+            retries = self._retries(entry) if report.outcome == "failed" else []
+            entry = _ended(entry, report.outcome, report.reason) if report.outcome else entry
+            self._commit(entry, *retries)
+
+    def tick(self, elapsed_s: float, conditions: Conditions) -> None:
+        """Let some of the robot's time pass."""
+        self._conditions = conditions
+        if not self.queue:
+            return
+        entry = self.queue[0]
+        is_waiting = entry.status == "queued" and conditions.armed
+        self._waited_s = self._waited_s + elapsed_s if is_waiting else 0.0
+        is_under_way = entry.status == "running" or (is_waiting and entry.id == self._last_running)
+        if entry.ends_as:
+            entry = _ended(entry, entry.ends_as, entry.reason) if conditions.at_rest else entry
+            self._commit(entry)
+        elif self._is_halted(entry):
+            self._commit(entry)
+        elif self._waited_s > LOCALISING_S and (conditions.lost or conditions.relocalising):
+            self._give_up(entry, "failed", "the robot cannot find itself in the map")
+        elif is_under_way and conditions.lost:
+            self._give_up(entry, "interrupted", "the robot is lost")
+        elif entry.status == "running":
+            entry = _with(entry, elapsed_s=entry.elapsed_s + elapsed_s)
+            if (timeout_s := entry.order.timeout_s) and entry.elapsed_s > timeout_s:
+                self._give_up(entry, "failed", f"timed out after {timeout_s:g} s")
+            else:
+                self._commit(entry)
+        else:
+            self._commit(entry)
+
+    def end_run(self) -> None:
+        self._commit(
+            *(_ended(entry, "interrupted", "the stack was stopped") for entry in self.queue)
+        )
+
+    def _entry(self, order: Order, prefix: str = "", key: str | None = None) -> Entry:
+        return Entry(
+            id=f"{prefix or order.kind}-{secrets.token_hex(5)}",
+            kind=order.kind,
+            status="queued",
+            order=order,
+            run_id=self._book.run_id,
+            key=key,
+            ordered_ns=self._conditions.steady_ns,
+            last_halt_ns=self._conditions.last_halt_ns,
+        )
+
+    def _trip_home(self, attempt: int) -> Entry:
+        trip = _with(self._entry(Order(kind="return_home")), attempt=attempt)
+        is_held = any(entry.status == "paused" for entry in _standing(self.queue)[:1])
+        return _paused(trip, LOW_BATTERY) if is_held or not self._conditions.armed else trip
+
+    def _retries(self, failed: Entry) -> list[Entry]:
+        """The next trip home is queued at once, so that an operator can see it and stop it."""
+        is_last_way_home = failed.kind == "return_home" and len(_standing(self.queue)) == 1
+        if self.battery_low and is_last_way_home and failed.attempt < HOME_ATTEMPTS:
+            return [self._trip_home(failed.attempt + 1)]
+        return []
+
+    def _give_up(self, entry: Entry, status: Ended, reason: str) -> None:
+        self._commit(self._stopped(entry, status, reason), *self._retries(entry))
+
+    def _stopped(self, entry: Entry, status: Ended, reason: str) -> Entry:
+        """A mission that may have set the robot moving ends only once the robot is at rest."""
+        if entry.id != self.queue[0].id or (entry.status == "queued" and not entry.elapsed_s):
+            return _ended(entry, status, reason)
+        return _with(entry, stopping=True, ends_as=status, reason=reason)
+
+    def _is_halted(self, entry: Entry) -> bool:
+        """Whether a stop or a disarm has come since it was ordered, though it may be over."""
+        now = self._conditions
+        is_missed = now.last_halt_ns not in (0, entry.last_halt_ns)
+        return is_missed or (entry.status == "running" and not now.armed)
+
+    def _held(self, first: Entry) -> Entry:
+        """The mission whose turn it is, paused if nobody has just asked for it to move."""
+        now, before = self._conditions, _standing(self.queue)
+        if first.status == "paused":
+            return first
+        if self._is_halted(first):
+            return _paused(first, HALTED)
+        if not now.armed and now.steady_ns - first.ordered_ns > ARMING_S * NS_PER_S:
+            return _paused(first, f"the robot was not armed within {ARMING_S:g} s")
+        if any(first.id == entry.id for entry in before[1:]) and before[0].status == "paused":
+            return _paused(first, f"{before[0].id} ended while it was paused")
+        return first
+
+    def _started(self, head: Entry) -> Entry:
+        """Running, or else queued with what it waits for."""
+        now = self._conditions
+        if not now.armed:
+            reason = "waiting for the robot to be armed"
+        elif now.lost or now.relocalising:
+            reason = "waiting for the robot to find itself in the map"
+        elif (
+            head.attempt > 1
+            and not head.elapsed_s
+            and head.status == "queued"
+            and self._waited_s < RETRY_S
+        ):
+            reason = f"{LOW_BATTERY}: about to make attempt {head.attempt} of {HOME_ATTEMPTS}"
+        else:
+            return _with(head, status="running", reason="")
+        return _with(head, status="queued", reason=reason)
+
+    def _scheduled(self, entries: list[Entry]) -> list[Entry]:
+        """The open missions that are not stopping, each with the status that it should now have."""
+        if not (standing := _standing(entries)):
+            return []
+        first, *others = standing
+        held = self._held(first)
+        is_head = first is next(entry for entry in entries if entry.is_open)
+        if is_head and held.status != "paused":
+            held = self._started(held)
+        behind = f"waiting behind {held.id}, which is paused" if held.status == "paused" else ""
+        others = [_with(e, reason=behind) if e.status == "queued" else e for e in others]
+        if last_halt_ns := self._conditions.last_halt_ns:
+            return [_with(entry, last_halt_ns=last_halt_ns) for entry in (held, *others)]
+        return [held, *others]
+
+    def _commit(self, *changed: Entry) -> None:
+        before = {entry.id: entry for entry in self.queue}
+        after = before | {entry.id: entry for entry in changed}
+        head = next((entry for entry in after.values() if entry.is_open), None)
+        if head and head.id != next(iter(before), None):
+            self._waited_s = 0.0
+        after |= {entry.id: entry for entry in self._scheduled(list(after.values()))}
+        # Progress is worth a write to flash about once a second of the robot's time.
+        news = [e for e in after.values() if _gist(e) != _gist(before.get(e.id))]
+        if news:
+            self._book.write(news)
+        self.queue = [entry for entry in after.values() if entry.is_open]
+        for head in self.queue[:1]:
+            if head.status != "queued":
+                self._last_running = head.id if head.status == "running" else ""
+        if news or not changed:
+            self._book.report(self._report)
+        for entry in news:
+            self.on_change(entry)
+
+
+def _standing(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.is_open and not entry.stopping]
+
+
+def _gist(entry: Entry | None) -> object:
+    if entry is None:
+        return None
+    whole_s = int(entry.elapsed_s)
+    return entry.status, entry.reason, entry.ends_as, entry.leg, entry.last_halt_ns, whole_s
+
+
+def _with(entry: Entry, **changes: object) -> Entry:
+    return entry.model_copy(update=changes)
+
+
+def _paused(entry: Entry, reason: str) -> Entry:
+    return _with(entry, status="paused", reason=reason)
+
+
+def _ended(entry: Entry, status: Ended, reason: str) -> Entry:
+    progress = 1.0 if status == "completed" else entry.progress
+    return _with(
+        entry, status=status, reason=reason, progress=progress, stopping=False, ends_as=None
+    )

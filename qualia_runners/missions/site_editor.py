@@ -1,0 +1,124 @@
+"""Keeps the run's `site.json`: the one writer of its places and zones."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import Field, ValidationError, model_validator
+
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.refusals import CONFLICT, INVALID, NOT_FOUND, RefusedError
+from qualia_core.state.site import HOME, Coordinate, Mark, Outline, Site, Strict, Zone
+from qualia_core.state.site_edits import SiteEdits
+from qualia_core.storage.files import explain, write_model
+
+
+class PlaceBody(Strict):
+    """With no x and y, the place is where the robot stands."""
+
+    x: Coordinate | None = None
+    y: Coordinate | None = None
+    yaw: Coordinate | None = None
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> "PlaceBody":
+        if (self.x is None) != (self.y is None) or (self.x is None and self.yaw is not None):
+            raise ValueError("give both x and y, or nothing for where the robot stands")
+        return self
+
+
+class ZoneBody(Strict):
+    polygon: Outline
+    more_rings: list[Outline] = Field(default=[])
+    """Holes in it, or further parts of it."""
+
+
+class SiteKeeper:
+    def __init__(
+        self, path: Path, write_through: Callable[[SiteEdits], list[str]] = lambda _: []
+    ) -> None:
+        self._path, self._write_through = path, write_through
+        self._keyframe_poses: Floats | None = None
+        self.site = Site.load(path)
+        self.robot: Pose2 | None = None
+        """Where the robot stands, if that is known."""
+
+    def settle(self, pose: Pose2) -> None:
+        """Make a pose home, if the map has none."""
+        if not self.site.home:
+            self._replace("places", HOME, Mark(**pose._asdict()))
+
+    def follow(self, keyframe_poses: Floats) -> None:
+        self._keyframe_poses = keyframe_poses
+        self._keep(self.site)
+
+    def edit(self, kind: str, name: str, json: str) -> list[str]:
+        """Set one of the `places` or `zones` or, given no JSON, remove it. Returns warnings."""
+        if kind not in ("places", "zones"):
+            raise RefusedError(INVALID, f"{kind!r} is neither places nor zones")
+        try:
+            if not json:
+                self._remove(kind, name.strip())
+            elif kind == "places":
+                self._replace(kind, name, self._place(PlaceBody.model_validate_json(json)))
+            else:
+                body = ZoneBody.model_validate_json(json)
+                rings = [
+                    [Mark(x=x, y=y) for x, y in ring] for ring in (body.polygon, *body.more_rings)
+                ]
+                zone, home = Zone(rings=rings), self.site.home
+                if home and zone.region.contains(home.x, home.y):
+                    raise RefusedError(CONFLICT, "that zone would cover home: move home first")
+                self._replace(kind, name, zone)
+        except ValidationError as error:
+            raise RefusedError(INVALID, explain(error)) from error
+        name = name.strip()
+        edits = SiteEdits.model_validate(
+            {kind: {name: getattr(self.site.released(), kind).get(name)}}
+        )
+        covered = self._covered_by(name) if kind == "zones" and json else []
+        return covered + self._write_through(edits)
+
+    def _covered_by(self, name: str) -> list[str]:
+        region, warnings = self.site.zones[name].region, []
+        if self.robot and region.contains(self.robot.x, self.robot.y):
+            warnings.append(f"the zone {name!r} covers the robot: drive it out by hand")
+        places = [
+            repr(n) for n, mark in self.site.places.items() if region.contains(mark.x, mark.y)
+        ]
+        if places:
+            noun = "place" if len(places) == 1 else "places"
+            covered = f"the {noun} {', '.join(places)}"
+            warnings.append(f"the zone {name!r} covers {covered}, where the robot cannot go now")
+        return warnings
+
+    def _place(self, body: PlaceBody) -> Mark:
+        if body.x is not None and body.y is not None:
+            mark = Mark(x=body.x, y=body.y, yaw=body.yaw)
+        elif self.robot:
+            mark = Mark(**self.robot._asdict())
+        else:
+            raise RefusedError(CONFLICT, "the robot does not know where it is: give x and y")
+        if zone := self.site.zone_at(mark.x, mark.y):
+            raise RefusedError(INVALID, f"that is inside the keep-out zone {zone!r}")
+        return mark
+
+    def _remove(self, kind: str, name: str) -> None:
+        kept = dict(getattr(self.site, kind))
+        if kept.pop(name, None) is None:
+            raise RefusedError(NOT_FOUND, f"there is no {kind[:-1]} {name!r}")
+        if (kind, name) == ("places", HOME):
+            raise RefusedError(CONFLICT, "home can be moved, but not removed")
+        self._keep(self.site.model_copy(update={kind: kept}))
+
+    def _replace(self, kind: str, name: str, value: Mark | Zone) -> None:
+        self._keep(
+            Site.model_validate(dict(self.site) | {kind: getattr(self.site, kind) | {name: value}})
+        )
+
+    def _keep(self, site: Site) -> None:
+        if self._keyframe_poses is not None:
+            site = site.follow(self._keyframe_poses)
+        if site != self.site:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_model(self._path, site)
+            self.site = site

@@ -1,0 +1,118 @@
+"""Missions in SQLite. Any process may read them; only the broker writes."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from qualia_braid.events import Event, MissionClosed, MissionOpened
+from qualia_core.errors import DamagedError
+from qualia_core.missions import Ended, Mission
+from qualia_core.refusals import NOT_FOUND, RefusedError
+from qualia_core.state.run import EXPLORE_FRONTIER
+from qualia_core.storage.database import open_database
+from qualia_core.storage.files import explain
+
+MIGRATIONS = (
+    """
+    CREATE TABLE missions (
+        sequence INTEGER PRIMARY KEY,
+        run_id TEXT NOT NULL,
+        id TEXT NOT NULL,
+        key TEXT UNIQUE,
+        is_open INTEGER NOT NULL,
+        reported INTEGER NOT NULL,
+        record TEXT NOT NULL,
+        UNIQUE (id, run_id)
+    );
+    CREATE INDEX open_missions ON missions (sequence) WHERE is_open;
+    CREATE INDEX unreported_missions ON missions (sequence) WHERE NOT reported
+    """,
+)
+MISSIONS_KEPT = 10_000
+
+
+def event_key(run_id: str, mission_id: str, what: str) -> str:
+    return f"mission/{run_id}/{mission_id}/{what}"
+
+
+class Entry(Mission):
+    """A mission, with what only the broker needs to know of it."""
+
+    run_id: str
+    key: str | None = None
+    ends_as: Ended | None = None
+    ordered_ns: int = 0
+    """When it was submitted or last resumed, on the steady clock."""
+    last_halt_ns: int = 0
+    """The newest stop or disarm that the broker has taken account of."""
+    attempt: int = 1
+
+
+class MissionBook:
+    def __init__(self, path: Path, run_id: str, *, owner: bool = False) -> None:
+        self._database = open_database(path, MIGRATIONS, check=owner)
+        self._path, self.run_id = path, run_id
+        if owner:
+            with self._database:
+                self._database.execute(
+                    "DELETE FROM missions WHERE reported AND NOT is_open "
+                    "AND sequence <= (SELECT max(sequence) FROM missions) - ?",
+                    (MISSIONS_KEPT,),
+                )
+
+    def find(self, mission_id: str) -> Entry:
+        for entry in self._select("id = ?", mission_id, newest=1):
+            # Every run has an explore-frontier of its own. Other ids are never used twice.
+            if entry.run_id == self.run_id or mission_id != EXPLORE_FRONTIER:
+                return entry
+        raise RefusedError(NOT_FOUND, f"there is no mission {mission_id!r}")
+
+    def outcome_of(self, mission_id: str) -> str:
+        """A mission that the book has lost was interrupted."""
+        entries = self._select("id = ? AND run_id = ?", mission_id, self.run_id)
+        return entries[0].status if entries else "interrupted"
+
+    def with_key(self, key: str) -> Entry | None:
+        return next(iter(self._select("key = ?", key)), None)
+
+    def open_ones(self) -> list[Entry]:
+        return self._select("is_open")
+
+    def recent(self, count: int) -> list[Entry]:
+        """This run's newest missions, oldest first."""
+        return self._select("run_id = ?", self.run_id, newest=count)
+
+    def write(self, entries: Iterable[Entry]) -> None:
+        """Store all of them or none."""
+        with self._database:
+            self._database.executemany(
+                "INSERT INTO missions VALUES (NULL, ?, ?, ?, ?, 0, ?) ON CONFLICT (id, run_id) "
+                "DO UPDATE SET record = excluded.record, is_open = excluded.is_open, "
+                "reported = reported AND is_open = excluded.is_open",
+                [(e.run_id, e.id, e.key, e.is_open, e.model_dump_json()) for e in entries],
+            )
+
+    def report(self, report: Callable[[Event, str], None]) -> None:
+        """Tell the braid what it has not heard. The keys make a repeat after a crash harmless."""
+        unreported = self._select("NOT reported")
+        for entry in unreported:
+            key = partial(event_key, entry.run_id, entry.id)
+            report(MissionOpened(mission_id=entry.id), key("opened"))
+            if not entry.is_open:
+                report(MissionClosed(mission_id=entry.id, outcome=entry.status), key("closed"))
+        if unreported:
+            with self._database:
+                self._database.execute("UPDATE missions SET reported = 1 WHERE NOT reported")
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _select(self, condition: str, *values: str, newest: int = -1) -> list[Entry]:
+        query = f"SELECT record FROM missions WHERE {condition} ORDER BY sequence DESC LIMIT ?"
+        rows = self._database.execute(query, (*values, newest)).fetchall()
+        try:
+            return [Entry.model_validate_json(record) for (record,) in reversed(rows)]
+        except ValidationError as error:
+            raise DamagedError(self._path, explain(error)) from error

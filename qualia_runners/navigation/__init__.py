@@ -1,0 +1,1 @@
+"""Driving to one goal: costmap, global planner, controller and recoveries."""

@@ -1,0 +1,86 @@
+"""The `map` node.
+
+Reads `keyframes`. Writes `map` through the pace gate, and saves the run's map folder. On a
+saved map it starts from that, and only `--extend` brings any keyframes.
+"""
+
+import time
+from typing import Any
+
+import numpy as np
+from std_msgs.msg import Empty
+
+from qualia_core.geometry.grid import FREE, MAX_CELLS, Grid
+from qualia_core.mapfiles import save_map
+from qualia_core.state.run import Run
+from qualia_ros import convert, topics
+from qualia_ros.paced_node import GatedNode
+from qualia_runners.mapping.occupancy_mapper import warm_up
+from qualia_runners.mapping.prior_map import mapper_of
+from qualia_runners.nodes import convert_keyframes
+
+DRAW_S = 0.5  # of simulated time
+SAVE_S = 10.0
+
+
+class MapNode(GatedNode[Grid]):
+    warm_up = staticmethod(warm_up)
+
+    def __init__(self, name: str, run: Run) -> None:
+        super().__init__(name, run)
+        self._mapper = mapper_of(run)
+        self._maps = self.publisher(topics.MAP)
+        self._wanted = self.publisher(topics.KEYFRAMES_WANTED)
+        self._stamp_ns = 0
+        self._missing = False
+        self._undrawn = self._unsaved = run.map_path is not None and not run.extend
+        self.subscribe(topics.KEYFRAMES, self._take)
+        self.every(DRAW_S / run.speed if run.source == "sim" else DRAW_S, self._draw)
+        self.every(1.0, self._ask_if_missing)
+        self.every(SAVE_S, self._save)
+
+    def trouble(self) -> str:
+        if self._missing:
+            return "waiting for earlier keyframes from pose"
+        if self._mapper.clipped:
+            return f"the map has reached its limit of {MAX_CELLS:,} cells"
+        return self.gate.trouble
+
+    def publish(self, result: Grid) -> None:
+        frame = self.settings.ros.map_frame
+        self._maps.publish(convert.occupancy_grid(self._stamp_ns, frame, result))
+
+    def finish(self) -> None:
+        self._draw()
+        self._save()
+        if self._stamp_ns:
+            self.say(f"map saved in {self.run.map_folder}")
+
+    def _take(self, message: Any) -> None:
+        self.vitals.took_input(time.monotonic_ns())
+        update = convert_keyframes.graph_update_from(message)
+        self._missing = not self._mapper.apply(update)
+        if not self._missing:
+            self._undrawn = self._unsaved = True
+            if update.scans:  # a saved map's keyframes are stamped before zero, which ROS forbids
+                self._stamp_ns = max(update.scans[-1].stamp_ns, 0)
+
+    def _ask_if_missing(self) -> None:
+        if self._missing:
+            self._wanted.publish(Empty())
+
+    def _draw(self) -> None:
+        if self._undrawn and (grid := self._mapper.grid()):
+            self._undrawn = False
+            self.offer(grid)
+
+    def _save(self) -> None:
+        if not self._unsaved or not (grid := self._mapper.grid()):
+            return
+        save_map(self.run.map_folder, grid)
+        self._unsaved = False
+        link = self.run.map_folder.with_name(f".{self.run.id}.link")
+        link.unlink(missing_ok=True)
+        link.symlink_to(self.run.id)
+        link.replace(link.with_name("latest"))
+        self.say(f"{np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2:.0f} m² mapped")

@@ -1,0 +1,154 @@
+"""The `pose` node.
+
+Reads `scan`, `odom` and tf, and on a saved map `initialpose`. Writes `pose` and `map → odom`
+through the pace gate, and `keyframes`, `keyframe_poses` and `lost` past it. Saves the pose graph as
+it grows, and `trajectory.tum` at the end.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from std_msgs.msg import Bool
+
+from qualia_core.geometry.pose import NS_PER_MS
+from qualia_core.mapfiles import load_map, save_trajectory
+from qualia_core.sensors.readings import Transform
+from qualia_core.sensors.scans import Observation
+from qualia_core.state.run import Run
+from qualia_ros import convert, topics
+from qualia_ros.paced_node import GatedNode
+from qualia_ros.sensor_subscriber import SenseFeed
+from qualia_ros.tf_listener import LocalizationFeed
+from qualia_runners.localization.continue_mapping import Extender
+from qualia_runners.localization.localizer import Localiser
+from qualia_runners.localization.localizer import warm_up as warm_up_localiser
+from qualia_runners.localization.pose_log import Breadcrumbs
+from qualia_runners.mapping.keyframes import GraphUpdate
+from qualia_runners.nodes import convert_keyframes
+from qualia_runners.slam.slam import Estimate, Slam, warm_up
+
+TF_LEAD_NS = 200 * NS_PER_MS  # as in AMCL, so that a lookup at the present need not extrapolate
+
+
+class PoseNode(GatedNode[Estimate]):
+    warm_up = staticmethod(warm_up)
+
+    def __init__(self, name: str, run: Run) -> None:
+        super().__init__(name, run)
+        self._breadcrumbs = Breadcrumbs(run.folder)
+        self._core = core = self._choose_core()
+        self._slam = core if isinstance(core, Slam) else None
+        self._locator = core if isinstance(core, Localiser | Extender) else None
+        self._poses = self.publisher(topics.POSE)
+        self._tf = self.publisher(topics.TF)
+        self._keyframes = self.publisher(topics.KEYFRAMES)
+        self._keyframe_poses = self.publisher(topics.KEYFRAME_POSES)
+        self._every_pose = np.empty((0, 3))
+        self._lost_flags = self.publisher(topics.LOST)
+        self._lost: bool | None = None
+        self._tf_check = LocalizationFeed(self, only_checking=True)
+        self._feed = SenseFeed(
+            self, on_observation=self._track, on_odometry=self._tf_check.on_odometry
+        )
+        self.subscribe(topics.INITIAL_POSE, self._take_hint)
+        if slam := self._slam:
+            self.subscribe(topics.KEYFRAMES_WANTED, lambda _: self._send(slam.whole_graph()))
+            self._send(slam.whole_graph())
+        if self._locator and not self._breadcrumbs.map_from_odom():
+            self._flag(lost=True)
+
+    def trouble(self) -> str:
+        lost = self._why_lost() if self._lost else ""
+        unsaved = self._slam.trouble if self._slam else ""
+        return (
+            self._feed.trouble() or lost or unsaved or self.gate.trouble or self._tf_check.trouble()
+        )
+
+    def publish(self, result: Estimate) -> None:
+        frame, senses = self.settings.ros.map_frame, self._feed.senses
+        self._poses.publish(
+            convert.pose_with_covariance(
+                result.stamp_ns, frame, result.map_from_base, result.covariance
+            )
+        )
+        if self.run.has_odometry:
+            if not self._tf_check.listener.knows_frames(self.now_ns()):
+                return
+            frames = self._tf_check.listener.frames
+            child = frames.tf_frame
+            pose = result.map_from_odom @ frames.tf_from_topic(result.stamp_ns).inverse()
+        else:
+            child, pose = senses.base_frame, result.map_from_base
+        edge = Transform.planar(result.stamp_ns + TF_LEAD_NS, frame, child, pose)
+        self._tf.publish(convert.transforms([edge]))
+
+    def finish(self) -> None:
+        self._feed.flush()
+        if self.run.is_ending():
+            trajectory = self._slam.finish() if self._slam else self._breadcrumbs.trajectory()
+            if trajectory:
+                self._send(self._slam.take_update() if self._slam else None)
+                save_trajectory(self.run.map_folder / "trajectory.tum", trajectory)
+                loops = f" and closed {self._slam.loops_closed} loops" if self._slam else ""
+                self.say(f"placed {len(trajectory)} scans{loops}")
+        self._core.close()
+
+    def _choose_core(self) -> Slam | Localiser:
+        run = self.run
+        if not run.map_path:
+            return Slam(run.graph_path, background=True)
+        warm_up_localiser()
+        grid, map_from_odom = load_map(run.given_map), self._breadcrumbs.map_from_odom()
+        if run.extend:
+            return Extender(grid, map_from_odom, run.graph_path, background=True)
+        return Localiser(grid, map_from_odom, background=True)
+
+    def _track(self, observation: Observation) -> None:
+        estimate = self._core.track(observation)
+        if self._locator:
+            self._breadcrumbs.drop(estimate)
+            if self._locator.take_refusal():
+                why = "the scans fit the map no better there than where the robot is now"
+                if estimate.lost:
+                    why = "the scans do not match the map around there"
+                self.warn(f"initialpose refused: {why}")
+        if estimate.lost != self._lost:
+            if self._lost:
+                x, y, yaw = estimate.map_from_base
+                self.warn(f"found at ({x:.2f}, {y:.2f}), facing {math.degrees(yaw):.0f}°")
+            self._flag(lost=bool(estimate.lost))
+        if self._locator and estimate.lost:
+            self.vitals.produced()  # keeping quiet for a reason is no stall
+        else:
+            self.offer(estimate)
+        if self._slam:
+            self._send(self._slam.take_update())
+
+    def _flag(self, *, lost: bool) -> None:
+        self._lost = lost
+        self._lost_flags.publish(Bool(data=lost))
+        if lost:
+            self.warn(self._why_lost())
+
+    def _why_lost(self) -> str:
+        return f"lost: {self._core.why_lost}"
+
+    def _take_hint(self, message: Any) -> None:
+        pose, frame = convert.pose_from(message.pose.pose), self.settings.ros.map_frame
+        if not self._locator:
+            self.warn("initialpose ignored: this run draws a new map, and has no --map")
+        elif message.header.frame_id.lstrip("/") not in ("", frame):
+            self.warn(f"initialpose refused: it is in {message.header.frame_id!r}, not {frame!r}")
+        elif not sum(map(abs, pose)) < 1e6:
+            self.warn(f"initialpose refused: {tuple(pose)} is no place")
+        else:
+            self._locator.suggest(pose)
+
+    def _send(self, update: GraphUpdate | None) -> None:
+        if update and len(update.poses):
+            self._keyframes.publish(convert_keyframes.graph_update(update))
+            self._every_pose = np.concatenate((self._every_pose[: update.first_pose], update.poses))
+            self._keyframe_poses.publish(
+                convert_keyframes.graph_update(GraphUpdate(0, (), 0, self._every_pose))
+            )

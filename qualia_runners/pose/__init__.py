@@ -1,1 +1,0 @@
-"""Scan matching, loop closure and the pose graph."""

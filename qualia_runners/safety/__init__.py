@@ -1,0 +1,1 @@
+"""The guard, its collision check, and the `cmd_vel` watchdog."""

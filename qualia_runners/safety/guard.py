@@ -1,0 +1,273 @@
+"""The guard: every velocity passes through it on the way to the base.
+
+`now_ns` is a steady clock of the caller's. `ros_ns` is the ROS time at the same moment, against
+which the messages' stamps are held.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Floats, Pose2, Velocity
+from qualia_core.sensors.readings import Odometry
+from qualia_core.sensors.scans import Observation
+from qualia_core.settings import Settings
+from qualia_core.state.site import Site
+from qualia_runners.safety.keep_out import KeepOut
+from qualia_runners.safety.motion_consistency import OdometryCheck
+from qualia_runners.safety.perception import SLOWEST, Surroundings
+
+REST = Velocity()
+NEVER_NS = -(2**62)
+TELEOP_STALE_NS = 300 * NS_PER_MS
+TELEOP_NS = NS_PER_S  # an operator keeps the wheel this long after moving the robot
+HAZARD_NS = NS_PER_S  # a hazard holds this long after it clears
+ALARM_NS = NS_PER_S
+BEHIND_NS = NS_PER_S
+POSE_STALE_NS = 2500 * NS_PER_MS  # longer than the belief pace holds a pose back by default
+LOST_NS = 5 * NS_PER_S
+COASTING_NS = 600 * NS_PER_MS
+ZEROS, ZEROS_NS = 3, 500 * NS_PER_MS  # the least that is sent before falling silent
+
+
+@dataclass(frozen=True)
+class Decision:
+    velocity: Velocity | None
+    """None means stay silent, so that a gamepad or a docking routine can have the base."""
+    reason: str
+    """Why the guard is holding back; empty when it is not."""
+    teleop: bool
+
+
+class Guard:
+    def __init__(self, settings: Settings) -> None:
+        self._robot = settings.robot
+        self._pace_ms = settings.belief.pace_ms
+        self.surroundings = Surroundings(settings)
+        self._odometry_check = OdometryCheck()
+        self._armed = False
+        self.stopped = False
+        self.has_base = True
+        self.keep_out = KeepOut(Site())
+        self._map_from_odom: Pose2 | None = None
+        self._request = self._teleop = self._sent = REST
+        self._request_ns = self._teleop_ns = self._operator_ns = self._steered_ns = NEVER_NS
+        self._drove_ns = self._behind_ns = NEVER_NS
+        self._matched: tuple[Pose2, Pose2] | None = None  # the last pose: in the map, in odometry
+        self._hazard_until_ns: float = NEVER_NS
+        self._danger = ""
+        self._alarm, self._alarm_ns = "", NEVER_NS
+        self._lost_since_ns: float = math.inf
+        self._pose_stale_ns: float = math.inf
+        self._zeros, self._zeros_since_ns = 0, NEVER_NS
+
+    @property
+    def armed(self) -> bool:
+        """False at first. Arming afresh also lifts a halt over odometry that made no sense."""
+        return self._armed
+
+    @armed.setter
+    def armed(self, armed: bool) -> None:
+        if armed and not self._armed:
+            self._odometry_check = OdometryCheck()
+            for stream in (self.surroundings.scans, self.surroundings.odometry):
+                if stream.is_late:
+                    stream.restart()
+        self._armed = armed
+
+    @property
+    def fault(self) -> str:
+        """Why the guard wants the stop latched, if it does."""
+        return self._odometry_check.fault
+
+    def request(self, velocity: Velocity, now_ns: int) -> None:
+        self._request, self._request_ns = velocity, now_ns
+
+    def teleop(self, velocity: Velocity, now_ns: int) -> None:
+        """An idle gamepad's zeros do not take the wheel."""
+        self._teleop, self._teleop_ns = velocity, now_ns
+        if velocity != REST:
+            self._operator_ns = now_ns
+
+    def hazard(self, active: bool, now_ns: int) -> None:
+        """A bumper or a cliff sensor. It holds until it is reported clear."""
+        if active and self._sent.linear_mps > 0:  # or an operator's turn would ramp down from it
+            self._sent = REST
+        self._hazard_until_ns = (
+            math.inf if active else min(self._hazard_until_ns, now_ns + HAZARD_NS)
+        )
+
+    def alarm(self, fault: str, now_ns: int) -> None:
+        """An approved world model's word. It can only slow the robot, and only while it repeats."""
+        self._alarm, self._alarm_ns = fault, now_ns
+
+    def fell_behind(self, now_ns: int) -> None:
+        """The caller has not kept its rate. What has queued up meanwhile goes stale in the halt."""
+        self._behind_ns = now_ns
+
+    def resend_zeros(self) -> None:
+        """The base may not have heard the zeros so far, so they do not count towards silence."""
+        self._zeros = 0
+
+    def see_scan(self, observation: Observation, now_ns: int, ros_ns: int) -> None:
+        self.surroundings.see_scan(observation, now_ns, ros_ns)
+
+    def see_odometry(self, odometry: Odometry, now_ns: int, ros_ns: int) -> None:
+        surroundings = self.surroundings
+        last, stream = surroundings.newest, surroundings.odometry
+        elapsed_s, was_fresh = stream.silence_s(now_ns), not stream.is_stale(now_ns)
+        if not surroundings.see_odometry(odometry, now_ns, ros_ns):
+            self._matched = self._map_from_odom = None
+        # Once our last command has run its course, whatever moves the base is someone else's.
+        elif last and was_fresh and now_ns - self._drove_ns <= COASTING_NS:
+            sent = surroundings.commands.command_at(now_ns - round(stream.growth_s * NS_PER_S))
+            measured = last.pose.inverse() @ odometry.pose
+            self._odometry_check.against_command(sent, elapsed_s, measured, now_ns)
+
+    def expect_pose(self, now_ns: int) -> None:
+        """From now, a pose that is not renewed in time counts as lost."""
+        self._pose_stale_ns = now_ns + POSE_STALE_NS
+
+    def see_lost(self, now_ns: int, *, lost: bool) -> None:
+        self._lost_since_ns = min(self._lost_since_ns, now_ns) if lost else math.inf
+
+    def see_pose(self, stamp_ns: int, map_from_base: Pose2, now_ns: int, *, lost: bool) -> None:
+        """The scan matcher's view. The guard works without it, but then cannot notice skid."""
+        self.see_lost(now_ns, lost=lost)
+        before, odom_from_base = self._matched, self.surroundings.odometry_at(stamp_ns)
+        self._matched = (map_from_base, odom_from_base) if odom_from_base and not lost else None
+        self.expect_pose(now_ns)
+        if self._matched:
+            self._map_from_odom = map_from_base @ self._matched[1].inverse()
+        elif not lost:  # it is too old, or on another clock, to place anything
+            self._map_from_odom = None
+        if before and self._matched:
+            matched, measured = (
+                a.inverse() @ b for a, b in zip(before, self._matched, strict=True)
+            )
+            self._odometry_check.against_scans(matched, measured, now_ns)
+
+    def see_localization(self, map_from_odom: Pose2 | None, renewed_ns: int) -> None:
+        """Another SLAM's view, in place of `see_pose`."""
+        self._map_from_odom = map_from_odom
+        self.expect_pose(renewed_ns)
+
+    def decide(self, now_ns: int, belief_lag_ms: float, *, steer: bool = True) -> Decision:
+        """Without `steer` it only checks what it last sent, and so uses up no acceleration."""
+        teleop = now_ns - self._operator_ns <= TELEOP_NS
+        if teleop:
+            wish, fresh = self._teleop, now_ns - self._teleop_ns <= TELEOP_STALE_NS
+        else:  # a mission answers each scan
+            timeout_ns = self.surroundings.scans.timeout_s * NS_PER_S
+            wish, fresh = self._request, now_ns - self._request_ns <= timeout_ns
+        wanted = wish != REST and fresh
+        fence, zone_trouble = self._fence(now_ns) if wanted else (np.empty((0, 2)), "")
+        velocity, reason = REST, self._halt(now_ns, teleop, zone_trouble)
+        if not reason and wish != REST:
+            if not wanted:
+                reason = "the request is stale"
+            elif not all(map(math.isfinite, wish)):
+                reason = "the request is not a number"
+            else:
+                share, reason = self._caution(now_ns, belief_lag_ms, zone_trouble)
+                aim = self._limited(wish, share, now_ns) if steer else self._sent
+                velocity, danger = self.surroundings.safe_part(
+                    aim, fence, now_ns, may_back_out=not teleop
+                )
+                self._danger = danger if steer else danger or self._danger
+                reason = self._danger or reason
+        self._sent = velocity
+        self.surroundings.commands.record(velocity, now_ns)
+        if steer:
+            self._steered_ns = now_ns
+        if velocity != REST:
+            self._drove_ns = now_ns
+        silent = self._silent(now_ns, idle=not (self.stopped or (wanted and self._armed)))
+        return Decision(None if silent else velocity, reason, teleop)
+
+    def _halt(self, now_ns: int, teleop: bool, zone_trouble: str) -> str:
+        """Why the robot may not move at all."""
+        scans, odometry = self.surroundings.scans, self.surroundings.odometry
+        scan, doubt = self.surroundings.scan, self._odometry_check.doubt(now_ns)
+        empty = bool(scan and scan.empty)
+        backing_off = teleop and self._teleop.linear_mps <= 0
+        halts = (
+            (self.stopped, "stopped"),
+            (not self._armed, "disarmed"),
+            (now_ns < self._hazard_until_ns and not backing_off, "hazard"),
+            (now_ns - self._behind_ns < BEHIND_NS, "the guard is behind"),
+            (not self.has_base, "no base listens"),
+            (odometry.is_stale(now_ns), "odometry is stale"),
+            (scans.is_stale(now_ns), "the scan is stale"),
+            (odometry.is_late, "odometry is late"),
+            (scans.is_late, "the scan is late"),
+            (empty and scan and not np.isinf(scan.ranges).any(), "the lidar sees nothing"),
+        )
+        unless_by_hand = (
+            (empty, "no wall is in the lidar's range"),
+            (doubt, doubt),
+            (zone_trouble, zone_trouble),
+            (self._lost_ns(now_ns) > LOST_NS, "lost"),
+        )
+        applying = halts if teleop else halts + unless_by_hand
+        return next((reason for applies, reason in applying if applies), "")
+
+    def _lost_ns(self, now_ns: int) -> float:
+        """For how long; negative if the robot is not lost."""
+        return now_ns - min(self._lost_since_ns, self._pose_stale_ns)
+
+    def _fence(self, now_ns: int) -> tuple[Floats, str]:
+        """The zones' outlines in the base's frame, and why they cannot bind, if they cannot."""
+        odometry = self.surroundings.newest
+        if not self.keep_out:
+            return np.empty((0, 2)), ""
+        if not (self._map_from_odom and odometry):
+            return np.empty((0, 2)), "the keep-out zones cannot be placed"
+        map_from_base = self._map_from_odom @ odometry.pose
+        fence, inside = self.keep_out.fence(map_from_base, self.surroundings.radius_m)
+        if self._lost_ns(now_ns) >= 0:
+            return fence, "lost among keep-out zones"
+        return fence, "inside a keep-out zone" if inside else ""
+
+    def _caution(self, now_ns: int, belief_lag_ms: float, zone_trouble: str) -> tuple[float, str]:
+        """The share of the speed limits that may be used, and why it is not all."""
+        if now_ns < self._hazard_until_ns:
+            return SLOWEST, "slowed: hazard"
+        if zone_trouble:
+            return SLOWEST, f"slowed: {zone_trouble}"
+        if self.surroundings.scan and self.surroundings.scan.empty:
+            return SLOWEST, "slowed: no wall is in the lidar's range"
+        if self._lost_ns(now_ns) >= 0:
+            return SLOWEST, "slowed: lost"
+        if now_ns - self._alarm_ns <= ALARM_NS:
+            return SLOWEST, f"slowed: the model says {self._alarm}"
+        if 0 < self._pace_ms < belief_lag_ms:
+            return max(self._pace_ms / belief_lag_ms, SLOWEST), "slowed: belief is late"
+        return 1.0, ""
+
+    def _limited(self, wish: Velocity, share: float, now_ns: int) -> Velocity:
+        """Within the speed and acceleration limits. Both parts shrink alike, to keep the curve."""
+        robot, sent = self._robot, self._sent
+        linear, angular = _within(wish, share * robot.max_speed_mps, share * robot.max_turn_radps)
+        elapsed_s = min(max(now_ns - self._steered_ns, 0) / NS_PER_S, 0.1)
+        change = _within(
+            Velocity(linear - sent.linear_mps, angular - sent.angular_radps),
+            robot.max_accel_mps2 * elapsed_s,
+            robot.max_turn_accel_radps2 * elapsed_s,
+        )
+        return Velocity(
+            sent.linear_mps + change.linear_mps, sent.angular_radps + change.angular_radps
+        )
+
+    def _silent(self, now_ns: int, *, idle: bool) -> bool:
+        self._zeros = self._zeros + 1 if idle else 0
+        if self._zeros == 1:
+            self._zeros_since_ns = now_ns
+        return self._zeros > ZEROS and now_ns - self._zeros_since_ns > ZEROS_NS
+
+
+def _within(velocity: Velocity, linear_limit: float, angular_limit: float) -> Velocity:
+    pairs = zip(velocity, (linear_limit, angular_limit), strict=True)
+    share = min((limit / abs(part) for part, limit in pairs if abs(part) > limit), default=1.0)
+    return Velocity(velocity.linear_mps * share, velocity.angular_radps * share)

@@ -1,0 +1,55 @@
+"""Keep-out zones as the guard sees them: a fence of points that the lidar never will."""
+
+import math
+
+import numpy as np
+
+from qualia_core.geometry.polygons import Region
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.state.site import Site
+
+REFRESH_M = 0.25  # of travel, before the near part of the fence is looked up again
+
+
+class KeepOut:
+    """Only the part of the fence that is near the robot is carried into each decision."""
+
+    def __init__(self, site: Site) -> None:
+        zones = [zone.region.rings for zone in site.zones.values()]
+        rings = [ring for zone in zones for ring in zone]
+        self._zone_of_ring = np.repeat(np.arange(len(zones)), [len(zone) for zone in zones])
+        self._starts, self._ring_of_edge = _joined(rings)
+        self._ends, _ = _joined([np.roll(ring, -1, axis=0) for ring in rings])
+        self._rim, self._ring_of_point = _joined([Region([ring]).rim for ring in rings])
+        self._centre, self._covered_m = (0.0, 0.0), -math.inf
+        self._near, self._ring_of_near = self._rim[:0], self._ring_of_point[:0]
+
+    def __bool__(self) -> bool:
+        return bool(len(self._rim))
+
+    def fence(self, map_from_base: Pose2, reach_m: float = 8.0) -> tuple[Floats, bool]:
+        """The near outlines in the base's frame, and whether the robot stands within a zone.
+
+        The ring round it is then left out, so that an operator can drive the robot out.
+        """
+        x, y, _ = map_from_base
+        if math.dist(self._centre, (x, y)) + reach_m > self._covered_m:
+            self._centre, self._covered_m = (x, y), reach_m + REFRESH_M
+            near = np.flatnonzero(np.abs(self._rim[:, 0] - x) < self._covered_m)
+            near = near[np.hypot(*(self._rim[near] - (x, y)).T) < self._covered_m]
+            self._near, self._ring_of_near = self._rim[near], self._ring_of_point[near]
+
+        edges = np.flatnonzero((self._starts[:, 1] > y) != (self._ends[:, 1] > y))
+        (ax, ay), (bx, by) = self._starts[edges].T, self._ends[edges].T
+        crossed = self._ring_of_edge[edges[ax + (y - ay) / (by - ay) * (bx - ax) > x]]
+        in_ring = np.bincount(crossed, minlength=len(self._zone_of_ring)) % 2 == 1
+        in_zone = np.bincount(self._zone_of_ring, in_ring) % 2 == 1
+        left_out = in_ring & in_zone[self._zone_of_ring]
+        fence = self._near[~left_out[self._ring_of_near]] if left_out.any() else self._near
+        return map_from_base.inverse().apply(fence), bool(in_zone.any())
+
+
+def _joined(parts: list[Floats]) -> tuple[Floats, np.typing.NDArray[np.intp]]:
+    """The points of all the parts, and the part that each came from."""
+    owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    return np.vstack([np.empty((0, 2)), *parts]), owners

@@ -1,0 +1,78 @@
+"""Checks that two accounts of the robot's motion agree, such as odometry and scan matching."""
+
+from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
+
+SPANS = (0.4, 1.2)  # metres and radians
+TOLERANCE = 0.6
+PAUSE_STRIKES, HALT_STRIKES = 2, 4
+PAUSE_NS = 5 * NS_PER_S  # long enough that the retry is the navigator's recovery
+STEERING_RADPS = 0.3  # a base that drives well may still ignore a gentler correction than this
+DISOBEYS = "odometry does not follow the commands"
+CANNOT_SPIN = "odometry shows no turn on the spot (Qualia cannot drive a car-like base)"
+SLIPS = "odometry and scan matching disagree"
+
+
+class Agreement:
+    """Compares the two each time that either has claimed a span of travel, or of turn.
+
+    Counting by motion, not by time, catches a dead band at any speed. One bad span is a wheel
+    slipping or a loop closing, so what matters is how many come in a row.
+    """
+
+    def __init__(self) -> None:
+        self._sums = [(0.0, 0.0), (0.0, 0.0)]
+        self._strikes = [0, 0]
+
+    @property
+    def strikes(self) -> int:
+        return max(self._strikes)
+
+    def add(self, one: Pose2, other: Pose2) -> bool:
+        """Take each account of one short step. Returns whether that ended a bad span."""
+        struck = False
+        for axis, step in enumerate(((one.x, other.x), (one.yaw, other.yaw))):
+            a, b = self._sums[axis][0] + step[0], self._sums[axis][1] + step[1]
+            if (claimed := max(abs(a), abs(b))) >= SPANS[axis]:
+                bad = abs(a - b) > TOLERANCE * claimed
+                self._strikes[axis] = self._strikes[axis] + 1 if bad else 0
+                struck |= bad
+                a = b = 0.0
+            self._sums[axis] = a, b
+        return struck
+
+
+class OdometryCheck:
+    """Pauses the robot when two accounts keep disagreeing; faults if they still do on the retry."""
+
+    def __init__(self) -> None:
+        self._agreements = {reason: Agreement() for reason in (DISOBEYS, CANNOT_SPIN, SLIPS)}
+        self._doubt, self._doubt_until_ns = "", 0
+        self.fault = ""
+
+    def doubt(self, now_ns: int) -> str:
+        """Why no mission may drive now, if none may."""
+        if self.fault:
+            return f"{self.fault}: stop, then arm again"
+        return self._doubt if now_ns < self._doubt_until_ns else ""
+
+    def against_command(
+        self, sent: Velocity, elapsed_s: float, measured: Pose2, now_ns: int
+    ) -> None:
+        commanded = sent.over(elapsed_s)
+        if sent.linear_mps and abs(sent.angular_radps) < STEERING_RADPS:
+            commanded = commanded._replace(yaw=measured.yaw)
+        if sent.angular_radps and not sent.linear_mps:
+            self._compare(CANNOT_SPIN, commanded, measured._replace(x=0.0), now_ns)
+        else:
+            self._compare(DISOBEYS, commanded, measured, now_ns)
+
+    def against_scans(self, matched: Pose2, measured: Pose2, now_ns: int) -> None:
+        self._compare(SLIPS, matched, measured, now_ns)
+
+    def _compare(self, reason: str, one: Pose2, other: Pose2, now_ns: int) -> None:
+        agreement = self._agreements[reason]
+        if agreement.add(one, other) and not self.fault:
+            if agreement.strikes >= HALT_STRIKES:
+                self.fault = reason
+            elif agreement.strikes == PAUSE_STRIKES:
+                self._doubt, self._doubt_until_ns = reason, now_ns + PAUSE_NS

@@ -1,0 +1,103 @@
+"""The guard's remembered points, and what a scan's beams say about them."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qualia_core.geometry.pose import Floats
+from qualia_core.sensors.no_return import beam_step, beams_towards
+from qualia_core.sensors.scans import Scan
+
+Mask = NDArray[np.bool_]
+Points = NDArray[np.void]
+
+POINT = np.dtype(
+    [
+        ("at", np.complex128),  # in the odometry frame, as is the next
+        ("seen_from", np.complex128),
+        ("seen_s", np.float64),
+        ("returns", np.int64),
+        ("steadiness", np.float64),  # the share of its last few scans in which it returned
+        ("error_m", np.float64),  # how far out it may be, by a sweep's timing and odometry's drift
+        ("extent_m", np.float64),  # of its cluster
+        ("track", np.int64),
+        ("unseen", np.int64),  # for this many scans
+        ("shadows", np.int64),  # the scans whose beams it has blocked from inside `range_min`
+        ("moving", np.bool_),
+        ("at_rest", np.bool_),  # the robot stood still as it was last seen, and just after
+        ("fringe", np.bool_),  # it went out of sight at the edge of a surface, or in a turn
+    ]
+)
+CONFIRMED = 3  # returns, in one scan or several
+SAME_M = 0.04
+THINNEST_M = 0.015  # the least that is sure to be told from dropouts
+CELL_M = 0.02
+CAPACITY = 4096
+
+
+def xy(spots: NDArray[np.complex128]) -> Floats:
+    return np.column_stack((spots.real, spots.imag))
+
+
+def gaps_m(spots: NDArray[np.complex128], others: NDArray[np.complex128]) -> Floats:
+    """From each spot to the nearest of the others."""
+    gaps: Floats = np.abs(spots[:, None] - others).min(axis=1, initial=np.inf)
+    return gaps
+
+
+def thinned(points: Points) -> Points:
+    """The best confirmed point in each cell, and of those the newest."""
+    points = points[np.lexsort((-points["seen_s"], -points["returns"]))]
+    _, firsts = np.unique(np.round(points["at"] / CELL_M), return_index=True)
+    return points[np.sort(firsts)[:CAPACITY]]
+
+
+class View:
+    """Some points, given in the base's frame, held against a scan."""
+
+    def __init__(self, scan: Scan, points: Floats, errors_m: Floats, range_min_m: float) -> None:
+        self.scan, self.points, self._errors_m = scan, points, errors_m
+        self.step = max(beam_step(scan), 1e-6)
+        self.ranges, self.beams = beams_towards(scan, points)
+        self.too_near = self.ranges < range_min_m + CELL_M / 2
+        self.measured = np.where(self.beams >= 0, scan.ranges[self.beams], np.nan)
+        self.tolerances_m = SAME_M + 0.01 * self.ranges
+        self.met = (np.abs(self.measured - self.ranges) < self.tolerances_m) & ~self.too_near
+        self.missed = np.isinf(self.measured) & ~self.too_near
+        self.absent = (self.measured > self.ranges + self.tolerances_m) & ~self.too_near
+        """Its own beam misses, or ends beyond it."""
+
+    def inherit(self, values: Floats, spread: int) -> Floats:
+        """For each beam, the largest value among the points that its hit meets again."""
+        inherited = np.zeros(len(self.scan.ranges))
+        for offset in range(-spread, spread + 1):
+            beams = (self.beams + offset) % len(inherited)
+            met = np.abs(self.scan.ranges[beams] - self.ranges) < self.tolerances_m
+            met &= self.beams >= 0
+            np.maximum.at(inherited, beams[met], values[met])
+        return inherited
+
+    @cached_property
+    def is_passed(self) -> Mask:
+        """Every beam that could meet the point, and returns, does so from beyond it."""
+        ranges = np.where(np.isfinite(self.scan.ranges), self.scan.ranges, np.inf)
+        passed: Mask = self._over_windows(np.minimum, ranges) > self.ranges + self.tolerances_m
+        return passed
+
+    @cached_property
+    def is_shaded(self) -> Mask:
+        """Among those beams, enough in a row fail to return for something to be there."""
+        returned = np.isfinite(self.scan.ranges)
+        returned &= np.roll(returned, 1) | np.roll(returned, -1)  # a lone one may be speckle
+        runs = np.cumsum(returned)
+        widest = self._over_windows(np.maximum, np.bincount(runs, ~returned)[runs] * ~returned)
+        shaded: Mask = (widest > 0) & ((widest + 1) * self.step * self.ranges > THINNEST_M)
+        return shaded
+
+    def _over_windows(self, reduction: np.ufunc, per_beam: Floats) -> Floats:
+        count, width_m = len(per_beam), 0.03 + np.minimum(self._errors_m, 0.1)
+        halves = np.ceil(np.arctan2(width_m, self.ranges) / self.step).clip(max=count - 2)
+        windows = np.column_stack((self.beams - halves, self.beams + halves + 1)) + count
+        reduced: Floats = reduction.reduceat(np.tile(per_beam, 3), windows.ravel().astype(np.intp))
+        return reduced[::2]

@@ -1,0 +1,82 @@
+"""A pose with its covariance."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.jit import kernel
+
+
+def adjoint(a_from_b: Pose2) -> Floats:
+    """Carries a small (x, y, yaw) error from frame b into frame a."""
+    cos, sin = math.cos(a_from_b.yaw), math.sin(a_from_b.yaw)
+    return np.array([[cos, -sin, a_from_b.y], [sin, cos, -a_from_b.x], [0.0, 0.0, 1.0]])
+
+
+@kernel
+def loosened(information: Floats, floor: Floats) -> Floats:
+    """Information with `floor` added to its covariance, for the errors that all points share.
+
+    That is (I + information × floor)⁻¹ × information, which holds if either is singular.
+    """
+    m, less = np.empty((3, 3)), np.full((3, 3), 0.0)
+    for a in range(3):
+        for b in range(3):
+            m[a, b] = a == b
+            for k in range(3):
+                m[a, b] += information[a, k] * floor[k, b]
+    determinant = 0.0
+    for k in range(3):
+        for a in range(3):
+            r, s, u, v = (k + 1) % 3, (k + 2) % 3, (a + 1) % 3, (a + 2) % 3
+            cofactor = m[r, u] * m[s, v] - m[r, v] * m[s, u]
+            determinant += cofactor * m[k, a] * (k == 0)
+            for b in range(3):
+                less[a, b] += cofactor * information[k, b]
+    for a in range(3):
+        for b in range(3):
+            m[a, b] = (less[a, b] + less[b, a]) / (2 * determinant)
+    return m
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertain:
+    pose: Pose2
+    covariance: Floats
+    """Of a small (x, y, yaw) step from `pose`, in its own frame."""
+
+    @classmethod
+    def exactly(cls, pose: Pose2) -> Uncertain:
+        return cls(pose, np.zeros((3, 3)))
+
+    def __matmul__(self, other: Uncertain) -> Uncertain:
+        carry = adjoint(other.pose.inverse())
+        covariance = carry.dot(self.covariance).dot(carry.T) + other.covariance
+        return Uncertain(self.pose @ other.pose, covariance)
+
+    def narrowed(self, information: Floats) -> Floats:
+        """The covariance after a measurement. Either it or `information` may be singular."""
+        return loosened(self.covariance, information)  # the same formula, by duality
+
+    def fused(self, measured: Pose2, information: Floats) -> Uncertain:
+        """The Kalman update."""
+        covariance = self.narrowed(information)
+        # Taken about the measurement: it is the precise one when the two are far apart.
+        offset = np.array(measured.inverse() @ self.pose)
+        left_over = offset - covariance @ (information @ offset)
+        return Uncertain(measured @ Pose2(*left_over.tolist()), covariance)
+
+    def sigmas_to(self, pose: Pose2) -> float:
+        """The Mahalanobis distance."""
+        offset = np.array(self.pose.inverse() @ pose)
+        return math.sqrt(offset @ np.linalg.solve(self.covariance, offset))
+
+    def in_parent_axes(self) -> Floats:
+        """The covariance of (x, y, yaw) as the parent frame measures them."""
+        turn = adjoint(Pose2(yaw=self.pose.yaw))
+        turned: Floats = turn.dot(self.covariance).dot(turn.T)
+        return turned

@@ -1,0 +1,259 @@
+"""Point-to-line ICP of a cloud against surfels fused from other clouds."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.jit import kernel
+from qualia_runners.mapping.keyframes import MAX_RANGE_M
+from qualia_runners.scan_matching.point_cloud import Cloud
+
+SURFEL_M = 0.1
+PAIR_M = 0.3  # points further apart than this are no pair
+PAIR_COS = math.cos(math.radians(45))
+POINT_SIGMA_M = 0.03
+WIDEST_KERNEL_M = 0.2
+FITS_M = 0.08
+FEWEST_POINTS = 1.5  # a direction that fewer points face is left to the prior
+FIRM_POINTS = 12.0  # more than face one way on a person
+ITERATIONS = 20
+
+Index = tuple[Cloud, NDArray[np.int32], float, float, int, int]
+"""Surfels sorted into square buckets: surfels, each bucket's start, left, bottom, columns, rows."""
+
+NO_PRIOR = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    pose: Pose2
+    information: Floats
+    """Of (x, y, yaw) in the matched cloud's own frame. Zero along a bare corridor."""
+    fits: NDArray[np.bool_]
+    """Which points lie on a surfel."""
+    share: float
+    firmness: float
+    """How many points face the way that the fewest do. Zero if that was left to the prior."""
+
+
+class Surfels:
+    """The points around `centre`, fused into patches of surface."""
+
+    def __init__(self, points: Cloud, centre: Pose2) -> None:
+        self._index = _bucketed(_fused(points, float(centre.x), float(centre.y)))
+        self.cloud = self._index[0]
+
+    def match(
+        self,
+        cloud: Cloud,
+        guess: Pose2,
+        prior: float = NO_PRIOR,
+        *,
+        fewest_points: float = FEWEST_POINTS,
+    ) -> Match:
+        """Lay `cloud` on the surfels, held to `guess` as if by `prior` points each way."""
+        information, fits = np.empty((3, 3)), np.empty(len(cloud), np.bool_)
+        start = float(guess.x), float(guess.y), float(guess.yaw)
+        x, y, yaw, share, firmness = _align(
+            cloud, self._index, start, prior / POINT_SIGMA_M**2, fewest_points, information, fits
+        )
+        return Match(Pose2(x, y, yaw), information, fits, share, firmness)
+
+
+@kernel
+def _fused(points: Cloud, centre_x: float, centre_y: float) -> Cloud:
+    """Average the points that share a cell and face alike, so a thin wall keeps both its sides."""
+    size = 16
+    while size < 2 * len(points):
+        size *= 2
+    table = np.full(size, -1, np.int32)
+    keys = np.empty(len(points), np.int64)
+    sums = np.empty((len(points), 5))
+    count = 0
+    for index in range(len(points)):
+        x, y = points[index, 0], points[index, 1]
+        normal_x, normal_y = points[index, 2], points[index, 3]
+        if max(abs(x - centre_x), abs(y - centre_y)) > 2 * MAX_RANGE_M:
+            continue
+        key = math.floor(x / SURFEL_M) * 1_000_003 + math.floor(y / SURFEL_M)
+        slot = (key * 2654435761 >> 12) & (size - 1)
+        found = table[slot]
+        while found >= 0:
+            alike = sums[found, 2] * normal_x + sums[found, 3] * normal_y
+            if keys[found] == key and alike > PAIR_COS * sums[found, 4]:
+                break
+            slot = (slot + 1) & (size - 1)
+            found = table[slot]
+        if found < 0:
+            found = count
+            table[slot] = found
+            keys[found] = key
+            for column in range(5):
+                sums[found, column] = 0
+            count += 1
+        sums[found, 0] += x
+        sums[found, 1] += y
+        sums[found, 2] += normal_x
+        sums[found, 3] += normal_y
+        sums[found, 4] += 1
+
+    surfels = np.empty((count, 4), np.float32)
+    for index in range(count):
+        length = math.sqrt(sums[index, 2] ** 2 + sums[index, 3] ** 2)
+        for axis in range(2):
+            surfels[index, axis] = sums[index, axis] / sums[index, 4]
+            surfels[index, 2 + axis] = sums[index, 2 + axis] / length
+    return surfels
+
+
+@kernel
+def _bucketed(surfels: Cloud) -> Index:
+    left = bottom = right = top = 0.0
+    for index in range(len(surfels)):
+        x, y = surfels[index, 0], surfels[index, 1]
+        if index == 0:
+            left, bottom, right, top = x, y, x, y
+        left, bottom, right, top = min(left, x), min(bottom, y), max(right, x), max(top, y)
+    left, bottom = left - 2.5 * PAIR_M, bottom - 2.5 * PAIR_M
+    columns, rows = int((right - left) / PAIR_M) + 3, int((top - bottom) / PAIR_M) + 3
+
+    buckets = np.empty(len(surfels), np.int32)
+    starts = np.full(columns * rows + 1, 0, np.int32)
+    for index in range(len(surfels)):
+        row = int((surfels[index, 1] - bottom) / PAIR_M)
+        buckets[index] = row * columns + int((surfels[index, 0] - left) / PAIR_M)
+        starts[buckets[index]] += 1
+    total = 0
+    for bucket in range(len(starts)):
+        total += starts[bucket]
+        starts[bucket] = total
+    ordered = np.empty((len(surfels), 4), np.float32)
+    for index in range(len(surfels)):
+        starts[buckets[index]] -= 1
+        for column in range(4):
+            ordered[starts[buckets[index]], column] = surfels[index, column]
+    return ordered, starts, left, bottom, columns, rows
+
+
+@kernel
+def _pair(cloud: Cloud, index: Index, x: float, y: float, yaw: float, pairs: Cloud) -> None:
+    """Give each point its nearest surfel that faces alike, or NaN."""
+    surfels, starts, left, bottom, columns, rows = index
+    cos, sin = math.cos(yaw), math.sin(yaw)
+    for point in range(len(cloud)):
+        at_x = x + cos * cloud[point, 0] - sin * cloud[point, 1]
+        at_y = y + sin * cloud[point, 0] + cos * cloud[point, 1]
+        normal_x = cos * cloud[point, 2] - sin * cloud[point, 3]
+        normal_y = sin * cloud[point, 2] + cos * cloud[point, 3]
+        column, row = (at_x - left) / PAIR_M, (at_y - bottom) / PAIR_M
+        nearest, least = np.int32(-1), PAIR_M**2
+        if 1 <= column < columns - 1 and 1 <= row < rows - 1:
+            for step in range(-1, 2):
+                bucket = (int(row) + step) * columns + int(column)
+                # Unsigned, so that numba leaves out its check for negative indices.
+                for other in range(np.uint32(starts[bucket - 1]), np.uint32(starts[bucket + 2])):
+                    gap = (surfels[other, 0] - at_x) ** 2 + (surfels[other, 1] - at_y) ** 2
+                    alike = surfels[other, 2] * normal_x + surfels[other, 3] * normal_y
+                    gap = gap if alike > PAIR_COS else least
+                    nearest, least = (np.int32(other), gap) if gap < least else (nearest, least)
+        for value in range(4):
+            pairs[point, value] = surfels[nearest, value] if nearest >= 0 else np.nan
+
+
+@kernel
+def _linearise(
+    cloud: Cloud,
+    pairs: Cloud,
+    pose: tuple[float, float, float],
+    kernel_m: float,
+    fewest_points: float,
+    hessian: Floats,
+    fits: NDArray[np.bool_],
+) -> tuple[float, float, float, float]:
+    """Fill in the Hessian for a step in the cloud's frame; return gradient and firmness."""
+    x, y, yaw = pose
+    cos, sin = math.cos(yaw), math.sin(yaw)
+    xx = xy = yy = xt = yt = tt = gx = gy = gt = agreed_xx = agreed_xy = agreed_yy = 0.0
+    for point in range(len(cloud)):
+        fits[point] = False
+        if math.isnan(pairs[point, 0]):
+            continue
+        nx = cos * pairs[point, 2] + sin * pairs[point, 3]
+        ny = cos * pairs[point, 3] - sin * pairs[point, 2]
+        error = nx * cloud[point, 0] + ny * cloud[point, 1]
+        error += pairs[point, 2] * (x - pairs[point, 0]) + pairs[point, 3] * (y - pairs[point, 1])
+        fits[point] = abs(error) < FITS_M
+        weight = 1 / (1 + (error / kernel_m) ** 2)
+        lever = cloud[point, 0] * ny - cloud[point, 1] * nx
+        wx, wy, wt = weight * nx, weight * ny, weight * lever
+        xx, xy, yy = xx + wx * nx, xy + wx * ny, yy + wy * ny
+        xt, yt, tt = xt + wx * lever, yt + wy * lever, tt + wt * lever
+        gx, gy, gt = gx + wx * error, gy + wy * error, gt + wt * error
+        agreed_xx += wx * cloud[point, 2]
+        agreed_xy += (wx * cloud[point, 3] + wy * cloud[point, 2]) / 2
+        agreed_yy += wy * cloud[point, 3]
+
+    # Noisy normals seem to face along a bare corridor. The noise of a point's normal and of its
+    # surfel's are independent, so their product counts only the surfaces that really do.
+    spread = math.sqrt((agreed_xx - agreed_yy) ** 2 + 4 * agreed_xy**2)
+    firmness = (agreed_xx + agreed_yy - spread) / 2
+    if firmness < fewest_points:
+        firmness = 0.0
+        across = 0.5 * math.atan2(2 * xy, xx - yy)
+        ux, uy = math.cos(across), math.sin(across)
+        uu = ux * ux * xx + 2 * ux * uy * xy + uy * uy * yy
+        ut, gu = ux * xt + uy * yt, ux * gx + uy * gy
+        xx, xy, yy = uu * ux * ux, uu * ux * uy, uu * uy * uy
+        xt, yt, gx, gy = ut * ux, ut * uy, gu * ux, gu * uy
+    scale = 1 / POINT_SIGMA_M**2
+    for entry, value in enumerate((xx, xy, xt, xy, yy, yt, xt, yt, tt)):
+        hessian[entry // 3, entry % 3] = value * scale
+    return gx * scale, gy * scale, gt * scale, firmness
+
+
+@kernel
+def _align(
+    cloud: Cloud,
+    index: Index,
+    guess: tuple[float, float, float],
+    prior: float,
+    fewest_points: float,
+    hessian: Floats,
+    fits: NDArray[np.bool_],
+) -> tuple[float, float, float, float, float]:
+    """Gauss-Newton under a Cauchy kernel that narrows as the pose settles."""
+    x, y, yaw = guess
+    pairs = np.empty((len(cloud), 4), np.float32)
+    kernel_m, unpaired_m = WIDEST_KERNEL_M, math.inf
+    for _ in range(ITERATIONS):
+        if unpaired_m > 0.01:  # pairing is most of the cost, and a small step changes no pair
+            _pair(cloud, index, x, y, yaw, pairs)
+            unpaired_m = 0.0
+        gx, gy, gt, firmness = _linearise(
+            cloud, pairs, (x, y, yaw), kernel_m, fewest_points, hessian, fits
+        )
+        cos, sin = math.cos(yaw), math.sin(yaw)
+        gx += prior * (cos * (x - guess[0]) + sin * (y - guess[1]))
+        gy += prior * (cos * (y - guess[1]) - sin * (x - guess[0]))
+        gt += prior * (yaw - guess[2])
+
+        xx, yy, tt = hessian[0, 0] + prior, hessian[1, 1] + prior, hessian[2, 2] + prior
+        xy, xt, yt = hessian[0, 1], hessian[0, 2], hessian[1, 2]
+        yy, yt, gy = yy - xy * xy / xx, yt - xy * xt / xx, gy - xy * gx / xx
+        turn = -(gt - xt * gx / xx - yt * gy / yy) / (tt - xt * xt / xx - yt * yt / yy)
+        left = -(gy + yt * turn) / yy
+        ahead = -(gx + xy * left + xt * turn) / xx
+        x, y, yaw = x + cos * ahead - sin * left, y + sin * ahead + cos * left, yaw + turn
+
+        moved_m = abs(ahead) + abs(left) + 4 * abs(turn)
+        unpaired_m += moved_m
+        if kernel_m == POINT_SIGMA_M and moved_m < 5e-4:
+            break
+        kernel_m = max(POINT_SIGMA_M, kernel_m * 0.6)
+    fitting = 0
+    for point in range(len(cloud)):
+        fitting += fits[point]
+    return x, y, (yaw + math.pi) % math.tau - math.pi, fitting / max(len(cloud), 1), firmness

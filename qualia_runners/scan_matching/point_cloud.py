@@ -1,0 +1,145 @@
+"""Reduces a scan to what matching needs: evenly spaced points, each with its surface normal."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.jit import kernel
+from qualia_core.sensors.scans import Scan
+from qualia_runners.mapping.keyframes import MAX_RANGE_M, beams_of
+
+Cloud = NDArray[np.float32]
+"""Rows of (x, y, normal x, normal y). A normal faces the side that it was seen from."""
+
+SPACING_M = 0.05
+NEIGHBOURHOOD_M = 0.15
+STRAIGHT_M = 0.03  # how far from the line between its neighbours a point of a far wall may lie
+WIDEST_GAP_M = 2.0
+STANDS_OUT_M = 0.3
+
+
+def cloud_of(scan: Scan) -> Cloud:
+    bearings, ranges = beams_of(scan)
+    return _with_normals(_thinned(bearings, ranges), float(scan.origin[0]), float(scan.origin[1]))
+
+
+def carried(cloud: Cloud, pose: Pose2) -> Cloud:
+    """A cloud in the frame that its `pose` is given in."""
+    return gathered([cloud], np.array([pose], np.float64))
+
+
+def gathered(clouds: Sequence[Cloud], poses: Floats) -> Cloud:
+    """Clouds, each at its (x, y, yaw), as one."""
+    points = np.concatenate(clouds)
+    _carry(points, np.array([len(cloud) for cloud in clouds]), poses)
+    return points
+
+
+@kernel
+def _carry(points: Cloud, counts: NDArray[np.int64], poses: Floats) -> None:
+    start = 0
+    for member in range(len(counts)):
+        cos, sin = math.cos(poses[member, 2]), math.sin(poses[member, 2])
+        for index in range(start, start + counts[member]):
+            x, y, nx, ny = points[index, 0], points[index, 1], points[index, 2], points[index, 3]
+            points[index, 0] = poses[member, 0] + cos * x - sin * y
+            points[index, 1] = poses[member, 1] + sin * x + cos * y
+            points[index, 2], points[index, 3] = cos * nx - sin * ny, sin * nx + cos * ny
+        start += counts[member]
+
+
+@kernel
+def _thinned(bearings: Floats, ranges: Floats) -> Floats:
+    """The mean of each run of hits that spans less than the spacing, seen from the lidar."""
+    points = np.empty((len(ranges), 2))
+    count = run = 0
+    first_x = first_y = sum_x = sum_y = 0.0
+    for beam in range(len(ranges)):
+        if not 0 < ranges[beam] < MAX_RANGE_M:
+            continue
+        x, y = ranges[beam] * math.cos(bearings[beam]), ranges[beam] * math.sin(bearings[beam])
+        if run == 0 or (x - first_x) ** 2 + (y - first_y) ** 2 > SPACING_M**2:
+            first_x, first_y, sum_x, sum_y, run = x, y, 0.0, 0.0, 0
+            count += 1
+        sum_x, sum_y, run = sum_x + x, sum_y + y, run + 1
+        points[count - 1, 0], points[count - 1, 1] = sum_x / run, sum_y / run
+    return points[:count]
+
+
+@kernel
+def _with_normals(points: Floats, origin_x: float, origin_y: float) -> Cloud:
+    cloud = np.empty((len(points), 4), np.float32)
+    count = 0
+    for index in range(len(points)):
+        x, y = points[index, 0], points[index, 1]
+        first, last = _surface_around(points, index)
+        if last - first >= 2:
+            normal_x, normal_y = _fitted_normal(points, first, last)
+        elif _stands_out(points, first, last):
+            normal_x, normal_y = x / math.sqrt(x * x + y * y), y / math.sqrt(x * x + y * y)
+        else:
+            continue
+        facing = -1.0 if normal_x * x + normal_y * y > 0 else 1.0
+        cloud[count, 0], cloud[count, 1] = x + origin_x, y + origin_y
+        cloud[count, 2], cloud[count, 3] = facing * normal_x, facing * normal_y
+        count += 1
+    return cloud[:count]
+
+
+@kernel
+def _surface_around(points: Floats, index: int) -> tuple[int, int]:
+    """The first and last of the neighbours that share a point's surface."""
+    first = last = index
+    while first > 0 and _gap_squared(points, first - 1, index) < NEIGHBOURHOOD_M**2:
+        first -= 1
+    while last + 1 < len(points) and _gap_squared(points, last + 1, index) < NEIGHBOURHOOD_M**2:
+        last += 1
+    if last - first < 2:  # beams land far apart on a distant or glancing wall
+        for middle in (index, index - 1, index + 1):
+            if 0 < middle < len(points) - 1 and _straight(points, middle):
+                return middle - 1, middle + 1
+    return first, last
+
+
+@kernel
+def _gap_squared(points: Floats, a: int, b: int) -> float:
+    return float((points[a, 0] - points[b, 0]) ** 2 + (points[a, 1] - points[b, 1]) ** 2)
+
+
+@kernel
+def _straight(points: Floats, middle: int) -> bool:
+    before = _gap_squared(points, middle - 1, middle)
+    after = _gap_squared(points, middle + 1, middle)
+    if max(before, after) > min(WIDEST_GAP_M**2, 9 * min(before, after)):
+        return False
+    x, y = points[middle, 0], points[middle, 1]
+    twice_area = (points[middle - 1, 0] - x) * (points[middle + 1, 1] - y) - (
+        points[middle - 1, 1] - y
+    ) * (points[middle + 1, 0] - x)
+    return bool(twice_area**2 < STRAIGHT_M**2 * _gap_squared(points, middle - 1, middle + 1))
+
+
+@kernel
+def _fitted_normal(points: Floats, first: int, last: int) -> tuple[float, float]:
+    count = last - first + 1
+    sum_x = sum_y = xx = xy = yy = 0.0
+    for index in range(first, last + 1):
+        x, y = points[index, 0] - points[first, 0], points[index, 1] - points[first, 1]
+        sum_x, sum_y, xx, xy, yy = sum_x + x, sum_y + y, xx + x * x, xy + x * y, yy + y * y
+    xx, xy, yy = xx - sum_x**2 / count, xy - sum_x * sum_y / count, yy - sum_y**2 / count
+    along = 0.5 * math.atan2(2 * xy, xx - yy)
+    return -math.sin(along), math.cos(along)
+
+
+@kernel
+def _stands_out(points: Floats, first: int, last: int) -> bool:
+    """Whether these points are a post or a table leg: nearer than what lies to either side."""
+    if first == 0 or last == len(points) - 1:
+        return False
+    behind = math.sqrt(points[first, 0] ** 2 + points[first, 1] ** 2) + STANDS_OUT_M
+    before = points[first - 1, 0] ** 2 + points[first - 1, 1] ** 2
+    after = points[last + 1, 0] ** 2 + points[last + 1, 1] ** 2
+    return bool(min(before, after) > behind**2)

@@ -1,0 +1,1 @@
+"""Pose-graph SLAM: keyframes, loop closure and optimization."""

@@ -1,0 +1,181 @@
+"""The truth about a floor plan: what a beam hits, what a body touches, what can be seen."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from qualia_core.errors import QualiaError
+from qualia_core.geometry.grid import FREE, Grid
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.jit import kernel
+
+Mask = NDArray[np.bool_]
+
+
+class Walls:
+    """A plan in which unknown cells, and everything beyond the image, are solid."""
+
+    def __init__(self, plan: Grid) -> None:
+        self.plan = plan
+        self.solid: Mask = plan.cells != FREE
+
+    def cast(self, x: float | Floats, y: float | Floats, angles: Floats, range_m: float) -> Floats:
+        """How far beams go from one point, or each from its own; +inf if they meet nothing."""
+        (left, bottom), cell_m = self.plan.origin, self.plan.resolution_m
+        columns = (np.full(len(angles), x, float) - left) / cell_m
+        rows = (np.full(len(angles), y, float) - bottom) / cell_m
+        return _cast(self.solid, columns, rows, angles, range_m / cell_m) * cell_m
+
+    def clearance_m(self, x: float, y: float, limit_m: float) -> float:
+        """The exact distance from a point to the nearest wall, up to a limit."""
+        cell_m = self.plan.resolution_m
+        return _clearance(self.solid, *self._in_cells(x, y), limit_m / cell_m) * cell_m
+
+    def polygon_clearance_m(self, corners: Floats, limit_m: float) -> float:
+        """The exact distance from a filled polygon to the nearest wall, up to a limit."""
+        cell_m = self.plan.resolution_m
+        in_cells = (corners - self.plan.origin) / cell_m
+        return _polygon_clearance(self.solid, in_cells, limit_m / cell_m) * cell_m
+
+    def faces(self) -> Mask:
+        """The solid cells that border on free ones."""
+        faces: Mask = self.solid & ndimage.binary_dilation(~self.solid)
+        return faces
+
+    def room_m(self) -> Floats:
+        """Each cell's distance from its centre to the nearest wall, to within a part of a cell."""
+        between_centres: Floats = ndimage.distance_transform_edt(np.pad(~self.solid, 1))
+        return (between_centres[1:-1, 1:-1] - 0.5) * self.plan.resolution_m
+
+    def visible_from(self, region: Mask, range_m: float) -> Mask:
+        """The free cells that a beam from anywhere in a region can cross."""
+        # A beam from inside leaves through the region's edge, so the edge sees all there is.
+        rows, columns = np.nonzero(region & ~ndimage.binary_erosion(region))
+        return _visible(self.solid, region, rows, columns, range_m / self.plan.resolution_m)
+
+    def _in_cells(self, x: float, y: float) -> tuple[float, float]:
+        (left, bottom), cell_m = self.plan.origin, self.plan.resolution_m
+        return (x - left) / cell_m, (y - bottom) / cell_m
+
+
+def cast_at_discs(discs: Floats, x: float | Floats, y: float | Floats, angles: Floats) -> Floats:
+    """How far each beam goes before it meets one of the discs: rows of x, y and radius."""
+    disc_x, disc_y, radius_m = discs.T[:, :, None]
+    dx, dy = disc_x - x, disc_y - y
+    along = dx * np.cos(angles) + dy * np.sin(angles)
+    half_chord_squared = radius_m**2 - (dx**2 + dy**2 - along**2)
+    met = (along > 0) & (half_chord_squared > 0)
+    ranges = np.where(met, along - np.sqrt(np.abs(half_chord_squared)), np.inf)
+    nearest: Floats = ranges.min(axis=0, initial=np.inf)
+    return nearest
+
+
+def largest_region(mask: Mask) -> Mask:
+    labels, count = ndimage.label(mask)
+    if not count:
+        raise QualiaError("the plan has no free space wide enough for the robot")
+    region: Mask = labels == 1 + np.bincount(labels[mask])[1:].argmax()
+    return region
+
+
+def random_pose(plan: Grid, region: Mask, random: np.random.Generator) -> Pose2:
+    rows, columns = np.nonzero(region)
+    pick = random.integers(len(rows), size=1)
+    x, y = plan.centres(rows[pick], columns[pick])[0]
+    return Pose2(float(x), float(y), random.uniform(-math.pi, math.pi))
+
+
+@kernel
+def _trace(
+    solid: Mask, x: float, y: float, angle: float, limit: float, stop: Mask, seen: Mask
+) -> float:
+    """Walk a beam from cell to cell. If `seen` is not empty, mark them there until `stop`."""
+    height, width = solid.shape
+    dx, dy = math.cos(angle), math.sin(angle)
+    column, row = math.floor(x), math.floor(y)
+    per_column, per_row = abs(1 / dx), abs(1 / dy)
+    next_column = (column + 1 - x if dx >= 0 else x - column) * per_column
+    next_row = (row + 1 - y if dy >= 0 else y - row) * per_row
+    while True:
+        if next_column < next_row:
+            length = next_column
+            next_column += per_column
+            column += 1 if dx >= 0 else -1
+        else:
+            length = next_row
+            next_row += per_row
+            row += 1 if dy >= 0 else -1
+        if length > limit:
+            return math.inf
+        if not (0 <= row < height and 0 <= column < width) or solid[row, column]:
+            return length
+        if seen.size:
+            if stop[row, column]:
+                return length
+            seen[row, column] = True
+
+
+@kernel
+def _cast(solid: Mask, x: Floats, y: Floats, angles: Floats, limit: float) -> Floats:
+    lengths = np.empty(len(angles))
+    unused = np.empty((0, 0), np.bool_)
+    for beam in range(len(angles)):
+        lengths[beam] = _trace(solid, x[beam], y[beam], angles[beam], limit, unused, unused)
+    return lengths
+
+
+@kernel
+def _visible(
+    solid: Mask, region: Mask, rows: NDArray[np.intp], columns: NDArray[np.intp], limit: float
+) -> Mask:
+    seen = region.copy()
+    for i in range(len(rows)):
+        for degree in range(360):
+            angle = math.radians(degree + 0.618 * i % 1)
+            _trace(solid, columns[i] + 0.5, rows[i] + 0.5, angle, limit, region, seen)
+    return seen
+
+
+@kernel
+def _clearance(solid: Mask, x: float, y: float, limit: float) -> float:
+    height, width = solid.shape
+    nearest = limit * limit
+    for row in range(math.floor(y - limit), math.floor(y + limit) + 1):
+        for column in range(math.floor(x - limit), math.floor(x + limit) + 1):
+            if not (0 <= row < height and 0 <= column < width) or solid[row, column]:
+                dx = max(abs(column + 0.5 - x) - 0.5, 0.0)
+                dy = max(abs(row + 0.5 - y) - 0.5, 0.0)
+                nearest = min(nearest, dx * dx + dy * dy)
+    return math.sqrt(nearest)
+
+
+@kernel
+def _polygon_clearance(solid: Mask, corners: Floats, limit: float) -> float:
+    """Two polygons are nearest at a corner of one of them."""
+    height, width = solid.shape
+    nearest = limit
+    for corner in corners:
+        nearest = _clearance(solid, corner[0], corner[1], nearest)
+    left, right = corners[:, 0].min() - nearest, corners[:, 0].max() + nearest
+    bottom, top = corners[:, 1].min() - nearest, corners[:, 1].max() + nearest
+    for y in range(max(math.ceil(bottom), 0), min(math.floor(top), height) + 1):
+        for x in range(max(math.ceil(left), 0), min(math.floor(right), width) + 1):
+            for row in range(max(y - 1, 0), min(y + 1, height)):
+                if solid[row, max(x - 1, 0)] or solid[row, min(x, width - 1)]:
+                    nearest = min(nearest, _distance_to_polygon(corners, x, y))
+                    break
+    return nearest
+
+
+@kernel
+def _distance_to_polygon(corners: Floats, x: float, y: float) -> float:
+    nearest, inside = math.inf, False
+    for i in range(len(corners)):
+        ax, ay, bx, by = corners[i - 1, 0], corners[i - 1, 1], corners[i, 0], corners[i, 1]
+        ex, ey, px, py = bx - ax, by - ay, x - ax, y - ay
+        along = min(max((px * ex + py * ey) / (ex * ex + ey * ey + 1e-18), 0.0), 1.0)
+        nearest = min(nearest, (px - along * ex) ** 2 + (py - along * ey) ** 2)
+        inside ^= (ay > y) != (by > y) and (px * ey < py * ex) == (ey > 0)
+    return 0.0 if inside else math.sqrt(nearest)

@@ -1,0 +1,55 @@
+"""A mission broker on a real book, with no ROS."""
+
+from functools import reduce
+
+from qualia_braid.fold import BraidState, observe
+from qualia_core.missions import Order
+from qualia_core.state.site import Mark, Site, Zone
+from qualia_runners.missions.queue import (
+    Broker,
+    Conditions,
+)
+from qualia_runners.missions.store import MissionBook
+
+STAIRS = Zone(rings=[[Mark(x=x, y=y) for x, y in ((4, 4), (6, 4), (6, 6), (4, 6))]])
+SITE = Site(places={"home": Mark(x=0, y=0), "desk": Mark(x=1, y=2)}, zones={"stairs": STAIRS})
+GOTO = Order(kind="goto", place="desk")
+AT_EASE, AT_REST = Conditions(), Conditions(at_rest=True)
+
+
+class PowerCutError(Exception):
+    pass
+
+
+class Rig:
+    """A broker that can be restarted, and the events that the agent would fold: each key once."""
+
+    def __init__(self, folder):
+        self.path, self.events, self.reports_to_cut = folder / "missions.sqlite", {}, None
+        self.book = None
+        self.start("one")
+
+    def start(self, run_id, conditions=AT_EASE):
+        if self.book:
+            self.book.close()
+        self.book = MissionBook(self.path, run_id)
+        self.broker = Broker(self.book, self._report, conditions)
+
+    def _report(self, event, key):
+        if self.reports_to_cut == 0:
+            self.reports_to_cut = None
+            raise PowerCutError
+        if self.reports_to_cut:
+            self.reports_to_cut -= 1
+        self.events.setdefault(key, event)
+
+    def submit(self, order=GOTO, key=None, **how):
+        return self.broker.submit(order, SITE, key, **how).id
+
+    def statuses(self):
+        return [entry.status for entry in self.book.recent(1000)]
+
+    def open_in_the_braid(self):
+        return reduce(
+            lambda s, e: observe(s, e, 0), self.events.values(), BraidState("")
+        ).open_mission_ids

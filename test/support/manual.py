@@ -1,0 +1,16 @@
+"""Reads the manual's tables."""
+
+import re
+
+from support import ROOT
+
+
+def table(page, heading):
+    """The rows under a heading, each as its cells."""
+    section = re.search(rf"(?s)# {heading}\n(.*?)(\n#|$)", (ROOT / "docs" / page).read_text())[1]
+    rows = [line for line in section.splitlines() if line.startswith(("| `", "| | `"))]
+    return [[cell.strip() for cell in re.split(r"(?<!\\)\|", row)[1:-1]] for row in rows]
+
+
+def quoted(text):
+    return re.findall(r"`([^`]+)`", text)

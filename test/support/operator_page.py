@@ -1,0 +1,94 @@
+"""What an operator does on the page, and what the stack behind it then says."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+from playwright.sync_api import expect
+from scipy import ndimage
+
+from support.waiting import until
+
+CAMERA = "import('/page/camera.js')"
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def answer(page, label, text):
+    page.get_by_role("dialog").get_by_label(label).press_sequentially(text)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+def camera(page):
+    return page.evaluate(f"{CAMERA}.then((module) => module.camera)")
+
+
+def click_map(page, point):
+    page.locator("#map").press("ArrowUp")  # a camera that has been moved keeps still
+    page.locator("#map").press("ArrowDown")
+    x, y = page.evaluate(f"async (point) => (await {CAMERA}).toScreen(point)", list(point))
+    page.locator("#map").click(position={"x": x, "y": y})
+
+
+def robot(stack):
+    spot = until(lambda: stack.get("/scene")["robot"], "the robot")
+    return spot["x"], spot["y"]
+
+
+def drive(stack):
+    return stack.get("/pulse")["drive"]
+
+
+def is_moving(stack):
+    now = drive(stack)
+    return bool(now["linear_mps"] or now["angular_radps"])
+
+
+def park(stack):
+    for mission in stack.get("/missions"):
+        stack.http.post(f"/missions/{mission['id']}/cancel")
+    stack.http.post("/arm")
+    ended = ("completed", "failed", "cancelled", "interrupted")
+    until(lambda: all(m["status"] in ended for m in stack.get("/missions")), "the robot to rest")
+
+
+def open_floor(stack):
+    """The spot with most room round it, a metre or so from the robot and from every place."""
+    view = stack.get("/map")
+    free = np.array(Image.open(io.BytesIO(base64.b64decode(view["png"]))))[::-1] == 254
+    points = (np.indices(free.shape)[::-1].reshape(2, -1).T + 0.5) * view["resolution_m"]
+    points += view["origin"]
+    wanted = abs(np.hypot(*(points - robot(stack)).T) - 1.2) < 0.2
+    for place in stack.get("/site")["places"].values():
+        wanted &= np.hypot(*(points - (place["x"], place["y"])).T) > 0.8
+    return points[(ndimage.distance_transform_edt(free).ravel() * wanted).argmax()].tolist()
+
+
+def painted_floor_m2(page):
+    """By the canvas's own pixels."""
+    return page.evaluate(
+        f"""async () => {{
+            const {{ camera }} = await {CAMERA};
+            const map = document.getElementById("map");
+            const {{ data }} = map.getContext("2d").getImageData(0, 0, map.width, map.height);
+            let opaque = 0;
+            for (let alpha = 3; alpha < data.length; alpha += 4) opaque += data[alpha] === 255;
+            return opaque / camera.scale ** 2;
+        }}"""
+    )
+
+
+def standing(stack):
+    """The open missions that are not stopping."""
+    is_open = ("queued", "running", "paused")
+    return [m for m in stack.get("/missions") if m["status"] in is_open and not m["stopping"]]
+
+
+def shuttle(stack):
+    """A patrol that outlasts the test."""
+    order = {"kind": "patrol", "waypoints": [open_floor(stack), list(robot(stack))], "laps": 999}
+    return stack.http.post("/missions", json=order).json()["id"]

@@ -1,0 +1,1 @@
+"""Programs that the system tests run beside a stack."""

@@ -1,0 +1,20 @@
+"""`sim` for a stack on wall time: `real_time_sim.py RUN_FOLDER`.
+
+Like a real robot's, its clock loses no time when its process is held up. The guard would take lost
+time for a delay that never ends.
+"""
+
+import sys
+import time
+
+from qualia_bringup.node_main import main
+from qualia_sim.node import SimNode
+
+
+def let_pass(sim, duration_s):
+    sim._due_s = (sim._due_s or time.monotonic()) + duration_s
+
+
+if __name__ == "__main__":
+    SimNode.let_pass = let_pass
+    main("sim", sys.argv[1])

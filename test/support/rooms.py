@@ -1,0 +1,76 @@
+"""Small floor plans, and a simulated robot on them that knows its true pose."""
+
+import numpy as np
+
+from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
+from qualia_core.geometry.pose import Pose2, Velocity
+from qualia_core.settings import Settings
+from qualia_core.settings.robot import Hardships
+from qualia_runners.safety.drive_loop import DriveLoop
+from qualia_sim.world import World
+
+
+def floor(width_m, height_m, *boxes, cell_m=0.05):
+    """A walled room from (0, 0), holding solid boxes: (left, bottom, right, top)."""
+    cells = np.full((round(height_m / cell_m), round(width_m / cell_m)), FREE, np.int8)
+    grid = Grid(np.pad(cells, 2, constant_values=OCCUPIED), cell_m, (-2 * cell_m, -2 * cell_m))
+    for box in boxes:
+        grid.cells[cells_of(grid, box)] = OCCUPIED
+    return grid
+
+
+def cells_of(grid, box):
+    rows, columns = grid.index(np.reshape(box, (2, 2)) + grid.resolution_m / 2 - 1e-6)
+    return slice(*rows), slice(*columns)
+
+
+def two_rooms(door_m=0.7, cell_m=0.05):
+    """8 × 4 m, with a wall at x = 4 whose door begins at y = 2.5."""
+    return floor(8, 4, (4, 0, 4.2, 2.5), (4, 2.5 + door_m, 4.2, 4), cell_m=cell_m)
+
+
+class GuardedRobot:
+    def __init__(self, plan, start, settings=None, seed=0, **hardships):
+        self.settings = settings or Settings()
+        if hardships:
+            self.settings = self.settings.model_copy(update={"sim": Hardships(**hardships)})
+        self.world = World.from_settings(plan, seed, self.settings, start and Pose2(*start))
+        self._truths = {}
+        self.restart()
+        self.velocity, self.scan = Velocity(), None
+        self.localised, self.lost = True, False
+        self.clock_error_ns = 0  # of our ROS time, against the robot's
+        self.filter = lambda reading: reading
+        while not self.scan:
+            self.drive(Velocity())
+
+    def restart(self):
+        self.loop = DriveLoop(self.settings, self._obey)
+        self.loop.on_reading(self.world.mount, 0, 0)
+        self.guard = self.loop.guard
+        self.guard.armed = True
+
+    def drive(self, request, seconds=0.1, *, by_hand=False):
+        """Keep up a request while some time passes."""
+        world, guard = self.world, self.guard
+        for _ in range(round(seconds * 20)):
+            (guard.teleop if by_hand else guard.request)(request, world.now_ns)
+            self.loop.tick(world.now_ns)
+            for reading in filter(None, map(self.filter, world.step())):
+                self.loop.on_reading(reading, world.now_ns, world.now_ns + self.clock_error_ns)
+            self._truths[world.now_ns] = world.truth
+            if odometry := guard.surroundings.newest:
+                self.velocity, self.scan = odometry.velocity, guard.surroundings.scan
+                if self.localised:
+                    guard.see_pose(
+                        odometry.stamp_ns, self._truth_at(odometry), world.now_ns, lost=self.lost
+                    )
+        return self.decision
+
+    def _truth_at(self, odometry):
+        return self._truths.get(odometry.stamp_ns, self.world.truth)
+
+    def _obey(self, decision):
+        self.decision = decision
+        if decision.velocity is not None:
+            self.world.command(decision.velocity)

@@ -1,0 +1,331 @@
+"""The operator page in Chromium, against one running simulated stack."""
+
+import math
+import re
+import shutil
+import signal
+import zipfile
+from contextlib import closing
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from qualia_core.state import flags
+from qualia_jepa_runtime.registry.records import Gate
+from qualia_jepa_runtime.registry.registry import Registry
+from qualia_sim.faults import order_fault
+from support.live_stack import LiveStack
+from support.operator_page import (
+    answer,
+    camera,
+    click_map,
+    drive,
+    is_moving,
+    open_floor,
+    painted_floor_m2,
+    park,
+    press,
+    robot,
+    shuttle,
+    standing,
+)
+from support.waiting import until
+
+MARKUP = "<img src=x onerror=alert(1)>"
+PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
+LAPTOP = {"viewport": {"width": 1280, "height": 720}}
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def stack(browser, tmp_path_factory, ros):
+    options = {"sim": True, "seed": 1, "speed": 2, "without": "recorder,registry,jepa_runtime"}
+    with LiveStack(tmp_path_factory.mktemp("page"), ros, options) as stack:
+        stack.home.path.mkdir(exist_ok=True)
+        flags.stop(stack.home)  # so that the exploring is still to come
+        stack.up().until_ok(*set(stack.run.nodes) - {"drive"})
+        until(lambda: stack.health("drive")["reason"] == "stopped", "the guard")
+        stack.http.headers["Authorization"] = f"Bearer {stack.home.token('admin')}"
+        yield stack
+
+
+@pytest.fixture
+def visit(browser, stack):
+    """Opens the page. The test fails on any error in its console that `expected` does not match."""
+    contexts, errors = [], []
+
+    def visit(device=LAPTOP, *, admin=True, expected="$^"):
+        def note(message):
+            text = f"{message.text} {message.location['url']}"
+            if message.type == "error" and not re.search(expected, text):
+                errors.append(text)
+
+        contexts.append(context := browser.new_context(base_url=str(stack.http.base_url), **device))
+        context.on("console", note)
+        context.on("weberror", lambda thrown: errors.append(thrown.error.stack))
+        page = context.new_page()
+        page.goto(f"/#token={stack.home.token('admin')}" if admin else "/")
+        expect(page.locator("#mapped")).to_contain_text("m²")
+        return page
+
+    yield visit
+    for context in contexts:
+        context.close()
+    assert errors == []
+
+
+def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
+    page = visit()
+    assert "token" not in page.url
+    at_first_m2 = painted_floor_m2(page)
+    page.locator("#map").click()
+    expect(page.locator("#notice")).to_contain_text("Arm the robot first")
+    press(page, "Arm")
+    assert not page.locator("#notice").text_content()
+    press(page, "Resume")
+    expect(page.locator("#status")).to_contain_text("Exploring")
+    for _ in range(3):
+        press(page, "Zoom out")
+    page.locator("#map").click(position={"x": 10, "y": 300})
+    press(page, "Fit the map")
+    expect(page.locator("#notice")).to_contain_text("not on the map")
+    assert [(m["status"], m["stopping"]) for m in stack.get("/missions")] == [
+        ("running", False),
+        ("failed", False),
+    ]
+    until(lambda: painted_floor_m2(page) > at_first_m2 + 10, "the painted map to grow")
+    page.close()
+
+    onlooker = visit(admin=False)
+    press(onlooker, "Explore")
+    expect(onlooker.get_by_role("dialog")).to_contain_text("qualia link")
+    until(lambda: is_moving(stack), "the robot to move")
+    press(onlooker, "STOP")  # with the question still open
+    expect(onlooker.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · An operator"))
+    until(lambda: drive(stack)["reason"] == "stopped" and not is_moving(stack), "the robot to stop")
+
+    answer(onlooker, "Link or token", f"{stack.http.base_url}/#token={stack.home.token('admin')}")
+    press(onlooker, "Arm")
+    expect(onlooker.locator("#status")).to_contain_text("Paused")
+    assert not is_moving(stack)
+    press(onlooker, "Resume")
+    until(lambda: is_moving(stack), "the robot to go on")
+
+
+def test_a_click_sends_the_robot_there(stack, visit):
+    park(stack)
+    page, goal = visit(), open_floor(stack)
+    click_map(page, goal)
+    expect(page.locator("#current")).to_contain_text(re.compile("Go to.*(completed|failed)"))
+    assert stack.get("/missions")[-1]["status"] == "completed"
+    until(lambda: math.dist(robot(stack), goal) < 0.3, "the robot to be at the click")
+
+
+def test_a_click_while_a_patrol_is_paused_leaves_nothing_for_cancel_to_start(stack, visit):
+    park(stack)
+    page, patrol = visit(expected=r"409 .*/drive$"), shuttle(stack)
+    page.get_by_role("button", name="Turn left").hover()
+    page.mouse.down()
+    until(lambda: stack.get(f"/missions/{patrol}")["status"] == "paused", "the pad to pause it")
+    page.mouse.up()
+    click_map(page, open_floor(stack))
+    until(lambda: stack.get(f"/missions/{patrol}")["status"] == "interrupted", "its displacement")
+    assert stack.get("/missions")[-1]["status"] != "queued"
+
+
+def test_the_queue_is_on_show_and_a_double_press_does_one_thing(stack, visit):
+    def double_tap(button):
+        box = button.bounding_box()
+        for _ in range(2):
+            page.touchscreen.tap(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+            page.wait_for_timeout(250)
+
+    park(stack)
+    patrol, page = shuttle(stack), visit(PHONE)
+    page.get_by_role("button", name="Console").tap()
+    page.get_by_role("button", name="Go there").evaluate("(b) => { b.click(); b.click(); }")
+    expect(page.locator("#notice")).to_contain_text("queued behind “Patrol")
+    expect(page.locator("#current li")).to_contain_text(["Patrol", "Go to home"])
+    assert len(standing(stack)) == 2
+
+    page.reload()
+    page.get_by_role("button", name="Atlas").tap()
+    expect(page.locator("#mapped")).to_contain_text("m²")
+    expect(page.locator("#queue li")).to_have_count(2)
+    press(page, "Follow the robot")  # which brings it out from under the queue
+    click_map(page, open_floor(stack))
+    expect(page.locator("#queue")).not_to_contain_text("Go to home")
+    for _ in range(2):
+        stack.http.post("/missions", json={"kind": "return_home"})
+    expect(page.locator("#queue li")).to_contain_text(["Patrol", "Go to", "Return", "Return"])
+
+    page.get_by_role("button", name="Workbench").tap()
+    expect(page.locator("#missions").get_by_role("button", name="Cancel")).to_have_count(4)
+    double_tap(page.locator("#missions").get_by_role("button", name="Cancel").nth(1))
+    expect(page.locator("#missions").get_by_role("button", name="Cancel")).to_have_count(3)
+    double_tap(page.locator("#missions").get_by_role("button", name="Pause").first)
+    expect(page.locator("#status")).to_contain_text("Paused")
+    assert [(m["id"] == patrol, m["status"]) for m in standing(stack)] == [
+        (True, "paused"),
+        (False, "queued"),
+        (False, "queued"),
+    ]
+
+
+def test_a_place_and_a_zone_are_drawn_and_their_names_stay_text(stack, visit):
+    park(stack)
+    page, (x, y) = visit(), open_floor(stack)
+    page.get_by_role("radio", name="Keep out").check()
+    corners = [(x - 0.3, y - 0.3), (x + 0.3, y - 0.3), (x, y + 0.3)]
+    for corner in corners:
+        click_map(page, corner)
+    press(page, "Finish")
+    answer(page, "Name", "<b>stairs?")
+    (ring,) = stack.get("/site")["zones"]["<b>stairs?"]["rings"]
+    assert np.allclose([(mark["x"], mark["y"]) for mark in ring], corners, atol=0.1)
+
+    page.get_by_role("radio", name="Keep out").check()
+    stack.http.put("/site/places/spot", json={"x": x, "y": y + 0.4})
+    for corner in ((x, y + 0.7), *corners[:2]):
+        click_map(page, corner)
+    press(page, "Finish")
+    page.get_by_role("dialog").get_by_label("Name").fill("<b>stairs?")
+    press(page, "Add zone")
+    expect(page.get_by_role("dialog")).to_contain_text("Replace the zone “<b>stairs?”")
+    assert stack.get("/site")["zones"]["<b>stairs?"]["rings"][0][0]["y"] < y
+    page.get_by_role("button", name="Replace").dblclick()
+    expect(page.locator("#notice")).to_contain_text("covers the place 'spot'")
+    assert not standing(stack), "the second click fell on the map"
+    stack.http.delete("/site/places/spot")
+    press(page, "Workbench")
+    page.locator("#site li", has_text="<b>stairs?").get_by_role("button").click()
+    page.get_by_role("dialog").get_by_role("button", name="Remove").click()
+    expect(page.locator("#site")).not_to_contain_text("stairs")
+
+    page.get_by_role("radio", name="Place").check()
+    click_map(page, (x, y))
+    answer(page, "Name", MARKUP)
+    place = stack.get("/site")["places"][MARKUP]
+    assert math.dist((place["x"], place["y"]), (x, y)) < 0.1
+    expect(page.locator("#site")).to_contain_text(MARKUP)
+    press(page, "Console")
+    page.get_by_role("combobox", name="Place").select_option(MARKUP)
+    press(page, "Go there")
+    expect(page.locator("#current")).to_contain_text(f"Go to {MARKUP}")
+    assert page.locator("img:not(h1 img), b").count() == 0
+
+
+def test_the_wheel_turns_the_robot_only_while_it_is_held(stack, visit):
+    park(stack)
+    page = visit(expected=r"409 .*/drive$")  # a busy machine may make a command late
+    left = page.get_by_role("button", name="Turn left")
+    left.hover()
+    page.mouse.down()
+    until(lambda: drive(stack)["angular_radps"] > 0, "a turn to the left")
+    page.mouse.up()
+    until(lambda: not is_moving(stack), "rest after letting go")
+
+    page.keyboard.down("ArrowRight")
+    until(lambda: drive(stack)["angular_radps"] < 0, "a turn to the right")
+    page.locator("#map").focus()  # with the key still down
+    until(lambda: not is_moving(stack), "rest after losing the focus")
+
+
+def test_a_model_is_approved_and_rolled_back_and_the_dial_turns(stack, visit):
+    with closing(Registry(stack.home)) as registry:
+        gate = Gate(name="skill", passed=True, figure=0.5, wanted="under 1")
+        registry.conclude(registry.submit(b"nothing here serves it"), 0, [gate], 1)
+    page = visit()
+    press(page, "Workbench")
+    page.get_by_text("Round 1: promoted to 1").click()
+    expect(page.get_by_text("0.5, and must be under 1")).to_be_visible()
+    press(page, "Approve")
+    answer(page, "Your name", MARKUP)
+    expect(page.locator("#generations")).to_contain_text(f"approved by {MARKUP}")
+    press(page, "Roll back")
+    answer(page, "Reason", "it drifts")
+    expect(page.locator("#generations")).to_contain_text("rolled back")
+    assert stack.get("/models")["generations"][0]["rolled_back"] == "it drifts"
+
+    page.get_by_label("The dial").fill("1")
+    until(lambda: stack.get("/dial")["scale"] == 2, "the dial to turn")
+
+    with page.expect_download() as download:
+        press(page, "Download the map")
+    assert "map.yaml" in zipfile.ZipFile(download.value.path()).namelist()
+
+
+def test_a_phone_pinches_the_map_and_has_stop_in_view_in_every_part(stack, visit):
+    page, missions = visit(PHONE), len(stack.get("/missions"))
+    touch, before = page.context.new_cdp_session(page), camera(page)
+    for kind, spread in (("touchStart", 30), ("touchMove", 60), ("touchEnd", 60)):
+        fingers = [{"x": 195 + side * spread, "y": 400} for side in (-1, 1)]
+        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    until(lambda: camera(page)["scale"] > 1.9 * before["scale"], "the map to zoom")
+
+    parts = {"Console": "#pad", "Pulse": "#belief", "River": "#events", "Workbench": "#missions"}
+    for part, content in parts.items():
+        page.get_by_role("button", name=part).tap()
+        expect(page.locator(content)).to_be_in_viewport()
+        expect(page.locator("#stop")).to_be_in_viewport(ratio=1)
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.locator("#stop").tap()
+    expect(page.locator("#status")).to_contain_text("Stopped")
+    assert len(stack.get("/missions")) == missions, "a pinch is no tap"
+
+
+def test_stop_finds_a_connection_with_more_windows_open_than_a_browser_has_them(stack, visit):
+    park(stack)
+    context = visit({"viewport": {"width": 320, "height": 400}}).context
+    for _ in range(6):
+        (page := context.new_page()).goto("/")
+    expect(page.locator("#status")).to_contain_text("Idle")
+    press(page, "STOP")
+    until(lambda: drive(stack)["stopped"], "the stop")
+
+
+def test_the_page_keeps_its_last_state_while_the_agent_is_away_and_then_recovers(stack, visit):
+    park(stack)
+    page = visit(expected="net::ERR_")
+    press(page, "River")
+    page.get_by_label("Filter events").fill("beacon")
+    beacons = page.locator("#events li")
+    stack.http.post("/braid", json={"event": "evidence_sealed", "sha256": "beacon 1"})
+    expect(beacons).to_contain_text(["beacon 1"])
+
+    stack.signal("agent", signal.SIGSTOP)  # its connections stay open, and fall silent
+    try:
+        press(page, "STOP")
+        expect(page.locator("#away")).to_contain_text("STOP has not arrived")
+        expect(page.locator("#away")).to_contain_text(re.compile(r"last state, \d+ s old"))
+        assert painted_floor_m2(page) > 5
+    finally:
+        with page.expect_request(lambda request: "last-event-id" in request.headers):
+            stack.kill("agent")
+    expect(page.locator("#away")).to_be_hidden()
+    expect(page.locator("#status")).to_contain_text("Stopped")
+    stack.http.post("/braid", json={"event": "evidence_sealed", "sha256": "beacon 2"})
+    expect(beacons).to_have_text([re.compile("beacon 2"), re.compile("beacon 1")])
+
+
+def test_the_guards_own_stop_stays_on_show_until_the_arming_which_starts_nothing(stack, visit):
+    """Last, since wheels that spin may leave the pose wrong."""
+    park(stack)
+    shuttle(stack)
+    order_fault(stack.run, "stuck")
+    until(lambda: drive(stack)["stopped"], "the guard to stop the robot")
+    page = visit()
+    expect(page.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · Odometry"))
+    press(page, "Arm")
+    expect(page.locator("#status")).to_contain_text("Paused")

@@ -1,0 +1,140 @@
+"""The stack under `qualia up`."""
+
+import shutil
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from benchmarks.relations import score
+from qualia_agent.http.port import listen
+from qualia_core.mapfiles import load_trajectory
+from qualia_core.storage.shared_memory import FOLDER
+from support.live_stack import QUALIA, LiveStack
+from support.scenarios import SCENARIOS, evidence_of
+from support.waiting import until
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_the_stack(scenario, tmp_path, ros):
+    body, options, settings = scenario
+    with LiveStack(tmp_path, ros, options, settings) as stack:
+        steps = body(stack.up())
+        next(steps)
+        assert stack.interrupt() == 0
+        stack.assert_left_nothing()
+        next(steps, None)
+
+
+def test_a_real_log_goes_through_the_live_graph_without_losing_scans(tmp_path, ros, data):
+    options = {"play": data / "logs/mit-csail.clf", "speed": 24, "until_done": True}
+    options["without"] = "registry,jepa_runtime"
+    with LiveStack(tmp_path, ros, options) as stack:
+        assert stack.up().launcher.wait(600) == 0
+        stack.assert_left_nothing()
+        trajectory = load_trajectory(stack.home.path / "maps/latest/trajectory.tum")
+        evidence = evidence_of(stack.run)
+    assert len(trajectory) == len(evidence["/scan"]) == 1988
+    assert len(evidence["/pose"]) >= 0.99 * 1988
+    assert not evidence["/mission"]
+    assert score(trajectory, data / "logs/mit-csail.relations").metres <= 0.05
+
+
+def test_two_stacks_run_side_by_side_and_neither_leaves_orphans(tmp_path, ros):
+    options = {"sim": True, "only": "agent,sim,drive"}
+    with LiveStack(tmp_path / "a", ros, options) as a, LiveStack(tmp_path / "b", ros, options) as b:
+        for stack in (a.up(), b.up()):
+            stack.until_ok()
+        assert a.said(r"ROS domain (\d+)")[1] != b.said(r"ROS domain (\d+)")[1]
+
+        a.launcher.terminate()
+        assert a.launcher.wait(60) == 0
+        a.assert_left_nothing()
+        b.until_ok()
+
+        b.launcher.kill()
+        until(lambda: not any(map(b.run.pid_of, b.run.nodes)), "the orphans to leave")
+        a.up().until_ok()
+        assert not (FOLDER / b.run.shm_name).exists()
+
+
+def test_improve_now_runs_the_chain_though_learning_is_not_automatic(tmp_path, ros):
+    options, settings = {"only": "agent,registry"}, {"learning": {"automatic": False}}
+    with LiveStack(tmp_path, ros, options, settings) as stack:
+        stack.up().until_ok()
+        token = {"Authorization": f"Bearer {stack.home.token('admin')}"}
+        until(lambda: stack.http.post("/models/improve", headers=token).is_success, "the request")
+        assert "driving" in until(lambda: stack.get("/models")["last_word"], "the chain's word")
+        until(lambda: not stack.run.improve_request.exists(), "the request to be spent")
+
+
+def test_ctrl_c_during_the_start_is_clean(tmp_path, ros):
+    with LiveStack(tmp_path, ros, {"sim": True}) as stack:
+        stack.up().signal("pose", signal.SIGCONT)
+        assert stack.interrupt() == 0
+        stack.assert_left_nothing()
+
+
+def test_a_node_that_keeps_dying_is_restarted_ever_later_and_fails_the_run(tmp_path, ros):
+    options = {"sim": True, "only": "explore,mission_broker", "until_done": True}
+    with LiveStack(tmp_path, ros, options) as stack:
+        stack.home.path.mkdir()
+        with closing(sqlite3.connect(stack.home.missions)) as newer:
+            newer.execute("PRAGMA user_version = 99")
+        assert stack.up().launcher.wait(240) == 1
+        stack.said(
+            r"(?s)missions.sqlite has format version 99.* in 0.25 s.* in 0.5 s.* in 1 s.*giving up"
+        )
+        stack.assert_left_nothing()
+
+
+def refusal(stack, prefix=()):
+    done = subprocess.run(
+        [*prefix, *QUALIA, "up", *stack.flags()],
+        env=stack.environment,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert done.returncode == 1
+    [line] = done.stderr.splitlines()
+    return line
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "named"),
+    [
+        ({}, {"robot": {"radius": 1}}, "robot.radius: unknown key"),
+        ({"without": "pose,mapp"}, None, "'mapp'"),
+        ({"sim": True, "speed": 0}, None, "--speed"),
+        ({"play": "no/such.bag"}, None, "no/such.bag"),
+        ({"sim": True, "without": "explore", "until_done": True}, None, "never end"),
+    ],
+)
+def test_a_bad_request_gets_one_clear_line_and_makes_no_home(
+    tmp_path, ros, options, settings, named
+):
+    with LiveStack(tmp_path, ros, options, settings) as stack:
+        assert named in refusal(stack)
+        assert not stack.home.path.exists()
+
+
+def test_a_taken_port_and_a_locked_home_get_one_clear_line(tmp_path, ros):
+    with LiveStack(tmp_path, ros, {"sim": True}) as stack:
+        with listen(stack.options["port"]):
+            assert f"port {stack.options['port']}" in refusal(stack)
+        with stack.home.locked("another"):
+            assert "locked" in refusal(stack)
+
+
+def test_a_full_dev_shm_gets_one_clear_line(tmp_path, ros):
+    private = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
+        pytest.skip("needs unshare, with permission to make a mount namespace")
+    fill = (
+        'mount -t tmpfs -o size=4k none /dev/shm && head -c 4k /dev/zero >/dev/shm/x && exec "$@"'
+    )
+    with LiveStack(tmp_path, ros, {"sim": True}) as stack:
+        assert "/dev/shm is full" in refusal(stack, [*private, "sh", "-c", fill, "sh"])

@@ -1,0 +1,245 @@
+"""`qualia watch`, against the agent's own server and routes, fed by the test in place of ROS."""
+
+import asyncio
+import os
+import pty
+import select
+import subprocess
+import threading
+import time
+from contextlib import asynccontextmanager, closing
+
+import numpy as np
+import pytest
+
+from qualia_agent.health import HealthBoard
+from qualia_agent.http.app import create_app
+from qualia_agent.http.routes import live
+from qualia_agent.http.routes.braid import braid_routes
+from qualia_agent.http.routes.controls import control_routes
+from qualia_agent.http.routes.maps import map_routes
+from qualia_agent.http.server import Server
+from qualia_agent.http.tls import certificate_of
+from qualia_agent.journal import Journal
+from qualia_agent.scene import Scenery
+from qualia_agent.status import PulseTaker
+from qualia_agent.teleop import Wheel
+from qualia_agent.tui.app import Panel, Watch
+from qualia_agent.tui.feed import Feed
+from qualia_agent.tui.panels import sparkline
+from qualia_braid.belief.arena import Belief, BeliefClock, Layer, LedgerRow
+from qualia_braid.endpoint import Endpoint
+from qualia_braid.events import MissionOpened, PromotionAccepted
+from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
+from qualia_core.geometry.pose import NS_PER_MS, Pose2, Velocity
+from qualia_core.missions import Mission, Order
+from qualia_core.settings import load_settings
+from qualia_core.state import flags
+from qualia_core.state.site import Site
+from qualia_ros.health import NodeHealth
+from qualia_runners.missions.queue import Broker, Conditions
+from qualia_runners.missions.store import MissionBook
+from support.live_stack import QUALIA
+from support.waiting import free_port, until
+
+HOSTILE = "\x1b]0;owned\x07\x9b2J\u2028[/][@click=app.quit]x"
+SPELLED = r"\x1b]0;owned\x07\x9b2J\u2028[/][@click=app.quit]x"
+
+
+class Agent:
+    def __init__(self, run, arena):
+        self.arena, self.awake, self.is_frozen = arena, threading.Event(), False
+        self.awake.set()
+        self.journal = Journal(run.home.journal, run.id)
+        self.board = HealthBoard(run, BeliefClock(arena, time.monotonic_ns()))
+        self.pulse, self.scenery = PulseTaker(run, arena, self.board), Scenery(run.settings)
+        routers = (
+            braid_routes(self.journal, self.board),
+            control_routes(run, Wheel(print, 1)),
+            live.live_routes(self.journal, self.pulse, self.scenery, self._look),
+            map_routes(run, self.scenery),
+        )
+        self._server = Server(create_app(run.home, routers), run)
+
+    def _look(self):
+        """This runs on the server's loop, so waiting here freezes all of it."""
+        if not self.awake.is_set():
+            self.is_frozen = True
+            self.awake.wait()
+
+    def report(self, event):
+        self.journal.dispatch(event, time.time_ns())
+
+    def close(self):
+        self.awake.set()
+        self._server.stop()
+        until(lambda: not self._server.is_serving, "the server to stop")
+        self.journal.close()
+
+
+@pytest.fixture
+def run(run, monkeypatch):
+    monkeypatch.setattr(live, "PULSE_S", 0.2)
+    monkeypatch.setattr("qualia_agent.tui.app.FRAME_S", 0.1)
+    flags = {"agent.port": free_port(), "agent.listen": f"127.0.0.1:{free_port()}"}
+    run = run.model_copy(update={"settings": load_settings(flags=flags)})
+    run.save()
+    return run
+
+
+@pytest.fixture
+def agent(run, arena):
+    with closing(Agent(run, arena)) as agent:
+        yield agent
+
+
+class Viewer:
+    def __init__(self, pilot):
+        self.press, self.resize, self._app = pilot.press, pilot.resize_terminal, pilot.app
+
+    def text(self):
+        panels = self._app.query(Panel)
+        return "\n".join(p.render_line(y).text for p in panels for y in range(p.size.height))
+
+    async def sees(self, *phrases):
+        deadline_s = time.monotonic() + 60
+        while missing := [phrase for phrase in phrases if phrase not in self.text()]:
+            assert time.monotonic() < deadline_s, f"no {missing} in\n{self.text()}"
+            await asyncio.sleep(0.05)
+        return self.text()
+
+
+@asynccontextmanager
+async def watching(endpoint, size=(80, 24), patience_s=30):
+    feed = Feed(endpoint.options, patience_s=patience_s, period_s=0.1)
+    async with Watch(feed).run_test(size=size) as pilot:
+        yield Viewer(pilot)
+
+
+def local(run):
+    return Endpoint(run.settings.agent.local_address)
+
+
+def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, run):
+    now_ns, cells = time.monotonic_ns(), np.full((80, 120), OCCUPIED, np.int8)
+    cells[1:-1, 1:-1] = FREE
+    agent.scenery.see_map(lambda: Grid(cells, 0.05, (0.0, 0.0)))
+    agent.scenery.poses.append((0, Pose2(1, 3, np.pi / 2)))
+    agent.arena.commit(Layer.SCAN, Belief(now_ns, *np.ones((4, 1)), free_energy=1.25))
+    agent.arena.append_row(LedgerRow(now_ns - 42 * NS_PER_MS, now_ns, Velocity()))
+    agent.report(PromotionAccepted(generation=3))
+    order = Order(kind="goto", place="dock")
+    agent.pulse.mission = Mission(id="m", kind="goto", status="running", progress=0.4, order=order)
+    fingerprint = certificate_of(run.home, run.settings.agent).fingerprint
+    remote = Endpoint(f"https://{run.settings.agent.listen}", run.home.token("read"), fingerprint)
+
+    async def watch():
+        async with watching(remote) as viewer:
+            text = await viewer.sees("braid gen 3 · belief lag: 42 ms", "6 × 4 m", "at 1.0, 3.0")
+            parts = ("▁    1.25", "pace gate", "pose down", "goto dock", "promotion_accepted", "↑")
+            assert [p for p in (*parts, *(x.name.lower() for x in Layer)) if p not in text] == []
+            await viewer.press("s")
+            await viewer.sees("STOPPED", "an operator stopped it", "stop latched")
+            assert flags.stop_of(run.home)
+            flags.Switchboard(run).arm()
+            assert "stop latched" not in await viewer.sees("armed")
+            for size in ((1, 1), (30, 9), (200, 60)):
+                await viewer.resize(*size)
+            await viewer.sees(f"run {run.id}", "↑")
+
+    asyncio.run(watch())
+
+
+def test_the_missions_that_wait_are_counted_until_they_have_gone(agent, run):
+    async def watch(broker):
+        first, *waiting = (broker.submit(Order(kind="goto", x=x, y=0), Site()) for x in range(3))
+        agent.pulse.mission = first
+        async with watching(local(run)) as viewer:
+            await viewer.sees("+2 queued")
+            for entry in waiting:
+                broker.control(entry.id, "cancel")
+            agent.pulse.mission = broker.control(first.id, "pause")
+            assert "queued" not in await viewer.sees("paused")
+
+    with closing(MissionBook(run.home.missions, run.id)) as book:
+        asyncio.run(watch(Broker(book, lambda *_: None, Conditions())))
+
+
+def test_escape_sequences_and_markup_in_names_stay_text(agent, run):
+    agent.report(MissionOpened(mission_id=HOSTILE))
+    order = Order(kind="goto", place="[bold red]dock")
+    agent.pulse.mission = Mission(id="m", kind="goto", status="failed", reason=HOSTILE, order=order)
+    health = NodeHealth(status="degraded", reason=HOSTILE, pid=os.getpid())
+    agent.board.hear("pose", health, time.monotonic_ns() + 10**12)
+
+    async def watch():
+        async with watching(local(run), (200, 40)) as viewer:
+            return await viewer.sees("● live", "mission_opened", "goto [bold red]dock")
+
+    with run.present("pose"):
+        text = asyncio.run(watch())
+    assert text.count(SPELLED) == 3
+    assert text.replace("\n", "").isprintable()
+
+
+def test_it_outlives_an_absent_a_frozen_and_a_restarted_agent(run, arena):
+    async def watch():
+        async with watching(local(run), patience_s=0.6) as viewer:
+            await viewer.sees("Waiting: the agent is out of reach")
+            with closing(Agent(run, arena)) as agent:
+                agent.report(MissionOpened(mission_id="first"))
+                await viewer.sees("● live", "first")
+                agent.awake.clear()
+                await asyncio.to_thread(until, lambda: agent.is_frozen, "the freeze")
+                await viewer.sees("AWAY · last heard", "does not answer", "first")
+                await viewer.press("s")
+                await viewer.sees("STOP NOT CONFIRMED")
+            await viewer.sees("AWAY", "out of reach", "first")
+            with closing(Agent(run, arena)) as agent:
+                agent.report(MissionOpened(mission_id="second"))
+                assert (await viewer.sees("● live", "second")).count("first") == 1
+
+    asyncio.run(watch())
+
+
+def test_a_wrong_token_or_certificate_is_named(agent, run):
+    address = f"https://{run.settings.agent.listen}"
+    fingerprint = certificate_of(run.home, run.settings.agent).fingerprint
+
+    async def watch(endpoint, words):
+        async with watching(endpoint) as viewer:
+            assert "● live" not in await viewer.sees(words)
+
+    asyncio.run(watch(Endpoint(address, "wrong", fingerprint), "needs the read token"))
+    asyncio.run(watch(Endpoint(address, run.home.token("read"), "0" * 64), "not trusted"))
+
+
+def test_in_a_terminal_on_the_robot_stop_needs_no_agent(run):
+    ours, theirs = pty.openpty()
+    shown = bytearray()
+
+    def shows(words):
+        while select.select([ours], [], [], 0)[0]:
+            shown.extend(os.read(ours, 1 << 16))
+        return words in shown
+
+    command = [*QUALIA, "watch", "--home", run.home.path]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with run.home.locked(run.id), subprocess.Popen(command, **streams) as watch:
+        try:
+            until(lambda: shows(b"out of reach"), "the screen")
+            os.write(ours, b"s")
+            until(lambda: shows(b"stop latched"), "the stop")
+            os.write(ours, b"q")
+            until(lambda: not shows(b"Traceback") and watch.poll() is not None, "the end")
+        finally:
+            watch.kill()
+            os.close(ours)
+            os.close(theirs)
+    assert watch.returncode == 0
+    assert flags.stop_of(run.home)
+
+
+def test_a_sparkline_spans_its_own_range_and_keeps_its_gaps():
+    assert sparkline([99, 0, 3, None, 6, float("nan")], 5) == "▁▄ ▇ "
+    assert sparkline([5, 5.01], 4) == "  ▁▁"

@@ -1,0 +1,312 @@
+import hashlib
+import json
+import shutil
+import sqlite3
+import threading
+from contextlib import closing, suppress
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from mcap.reader import make_reader
+from mcap_ros2.decoder import DecoderFactory
+from rosbags.highlevel import AnyReader
+from rosbags.typesys import Stores, get_typestore
+from typer.testing import CliRunner
+
+from qualia_arena_recorder import recorder as recorder_module
+from qualia_arena_recorder import store as vault_module
+from qualia_arena_recorder.catalog import Catalog
+from qualia_arena_recorder.recorder import Incident, Recorder
+from qualia_arena_recorder.segment import Channel, Message, Segment
+from qualia_arena_recorder.store import MB, Vault
+from qualia_arena_recorder.verify_export import flaws
+from qualia_cli.main import app
+from qualia_core.errors import QualiaError
+from qualia_core.settings.schema import Evidence
+from qualia_core.state.home import Home
+from support.waiting import until
+
+S = 1_000_000_000
+EPOCH_S = 1_800_000_000
+STRING = "std_msgs/msg/String"
+TYPES = get_typestore(Stores.ROS2_JAZZY)
+LIMITS = Evidence(segment_s=10, min_free_mb=0)
+
+
+class PowerCutError(Exception):
+    pass
+
+
+def message(text, at_s, topic="/chat", latched=False):
+    cdr = bytes(TYPES.serialize_cdr(TYPES.types[STRING](str(text)), STRING))
+    channel = Channel(topic=topic, type_name=STRING, latched=latched)
+    return Message(channel, "string data", (EPOCH_S + at_s) * S, cdr)
+
+
+def texts(path):
+    """By the indexed reader of mcap-ros2-support."""
+    with path.open("rb") as file:
+        reader = make_reader(file, validate_crcs=True, decoder_factories=[DecoderFactory()])
+        return [read.decoded_message.data for read in reader.iter_decoded_messages()]
+
+
+def texts_of_bag(folder):
+    with AnyReader([folder]) as bag:
+        found = [bag.deserialize(cdr, c.msgtype).data for c, _, cdr in bag.messages()]
+        assert len(found) == bag.message_count
+    return found
+
+
+@pytest.fixture
+def vault(tmp_path):
+    with closing(Vault(Home(tmp_path / "home"))) as vault:
+        yield vault
+
+
+@pytest.fixture
+def reported():
+    return {}
+
+
+@pytest.fixture
+def start(vault, reported):
+    def start(limits=LIMITS):
+        return Recorder(vault, "run", limits, lambda e, key: reported.setdefault(key, e), print)
+
+    return start
+
+
+@pytest.fixture
+def segments(vault, start):
+    """Ten sealed segments of ten seconds."""
+    recorder = start()
+    recorder.offer(message("old", 0, "/sign", latched=True))
+    recorder.offer(message("new", 0, "/sign", latched=True))
+    for at_s in range(100):
+        recorder.offer(message(at_s, at_s))
+    recorder.close()
+    return list(vault.catalog.kept_files().values())
+
+
+def qualia(vault, *words):
+    arguments = ["evidence", *map(str, words), "--home", str(vault.home.path)]
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def test_segments_rotate_stand_alone_and_are_reported_by_their_hash(vault, segments, reported):
+    hashes = [hashlib.sha256(path.read_bytes()).hexdigest() for path in segments]
+    assert [event.sha256 for event in reported.values()] == hashes
+    assert texts(segments[2]) == ["new", *map(str, range(20, 30))]
+    assert len(texts_of_bag(segments[0].parent)) == 100 + 11
+    assert not list(flaws(vault))
+
+
+def test_a_segment_is_also_sealed_by_size_and_when_told(vault, start):
+    recorder = start(LIMITS.model_copy(update={"segment_mb": 0.5}))
+    recorder.offer(message("first", 0))
+    recorder.rotate()
+    for number in range(50):
+        recorder.offer(message(hashlib.shake_128(bytes([number])).hexdigest(25_000), 1))
+    recorder.close()
+    counts = [len(texts(path)) for path in vault.catalog.kept_files().values()]
+    assert (counts[0], sum(counts), len(counts) > 2) == (1, 51, True)
+
+
+@pytest.fixture
+def unfinished(tmp_path):
+    """An unfinished segment's bytes, and where each of its chunks of three messages ends."""
+    with closing(Segment(tmp_path / "whole")) as segment:
+        for number in range(15):
+            segment.write(message(number, number, f"/topic{number // 6}"))
+            if number % 3 == 2:
+                segment.flush()
+        segment.finish()
+    with segment.path.open("rb") as file:
+        chunks = make_reader(file).get_summary().chunk_indexes
+    return segment.path.read_bytes(), [c.chunk_start_offset + c.chunk_length for c in chunks]
+
+
+def leave_behind(vault, data, run_id):
+    (folder := vault.home.evidence / run_id).mkdir()
+    (folder / f"{run_id}_0.mcap.partial").write_bytes(data)
+    vault.recover()
+    return texts(sealed) if (sealed := folder / f"{run_id}_0.mcap").exists() else []
+
+
+def test_a_segment_cut_at_any_byte_yields_every_whole_chunk_before_the_cut(tmp_path, unfinished):
+    data, ends = unfinished
+    for cut in range(len(data) + 1):
+        (tmp_path / "cut").write_bytes(data[:cut])
+        found = [m.received_ns // S - EPOCH_S for m in vault_module.messages_in(tmp_path / "cut")]
+        assert found == list(range(3 * sum(end <= cut for end in ends)))
+
+
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(share=st.floats(0, 1), zeros=st.sampled_from([0, 1, 4096]))
+def test_a_cut_segment_is_salvaged_into_a_sealed_and_indexed_one(vault, unfinished, share, zeros):
+    data, ends = unfinished
+    cut = round(share * len(data))
+    run_id = f"run{len(vault.catalog.quarantined(salvaged=True))}"
+    salvaged = leave_behind(vault, data[:cut] + bytes(zeros), run_id)
+    assert salvaged == [str(number) for number in range(3 * sum(end <= cut for end in ends))]
+    assert not list(flaws(vault))
+    assert len(list(vault.home.quarantine.iterdir())) <= vault_module.QUARANTINED_KEPT
+
+
+def test_a_rotten_chunk_costs_only_itself(vault, unfinished):
+    data, ends = bytearray(unfinished[0]), unfinished[1]
+    data[ends[1] - 9] ^= 0xFF
+    assert leave_behind(vault, data, "run") == [str(n) for n in (0, 1, 2, *range(6, 15))]
+
+
+def test_a_partial_is_quarantined_once_and_only_when_its_writer_is_gone(vault):
+    events = []
+    with closing(vault.begin("run")) as segment:
+        segment.write(message("kept", 1))
+        segment.flush()
+        assert qualia(vault, "recover").output == "nothing needed recovering\n"
+    assert "salvaged 1 messages" in qualia(vault, "recover").output
+    for _ in range(2):
+        vault.recover()
+        vault.catalog.report_quarantines(lambda event, key: events.append(event.path))
+    assert events == [str(vault.home.quarantine / "run_0.mcap.partial")]
+    assert texts_of_bag(vault.home.evidence / "run") == ["kept"]
+    with closing(vault.begin("run")) as segment:
+        assert segment.path.name == "run_1.mcap.partial"
+
+
+STEPS = [
+    (Segment, "finish"),
+    (vault_module, "write_model"),
+    (vault_module, "rename_durably"),
+    (Catalog, "enter"),
+    (vault_module, "write_metadata"),
+]
+
+
+@pytest.mark.parametrize(
+    "again", [None, *STEPS, (Catalog, "quarantine"), (Catalog, "mark_salvaged")]
+)
+@pytest.mark.parametrize("step", STEPS)
+def test_a_crash_at_any_step_of_sealing_and_then_of_recovery_is_repaired(vault, step, again):
+    def crashing(step, action):
+        def cut(*_):
+            raise PowerCutError
+
+        with pytest.MonkeyPatch.context() as patch, suppress(PowerCutError):
+            if step:
+                patch.setattr(*step, cut)
+            action()
+
+    for text, crash in (("before", None), ("during", step), ("after", None)):
+        segment = vault.begin("run")
+        segment.write(message(text, len(vault.catalog.entries())))
+        segment.flush()
+        crashing(crash, lambda segment=segment: vault.seal(segment))
+        if crash:
+            crashing(again, vault.recover)
+            vault.recover()
+            assert texts_of_bag(vault.home.evidence / "run") == ["before", "during"]
+    events = []
+    vault.catalog.report_seals(lambda event, key: events.append(event))
+    assert texts_of_bag(vault.home.evidence / "run") == ["before", "during", "after"]
+    assert (len(events), list(flaws(vault))) == (3, [])
+
+
+def test_verify_names_what_was_changed_cut_removed_forged_or_slipped_in(vault, segments):
+    assert qualia(vault, "verify").exit_code == 0
+    segments[1].write_bytes(segments[1].read_bytes().replace(b"ros2", b"ros3", 1))
+    segments[2].write_bytes(segments[2].read_bytes()[:100])
+    for number in (3, 4, 8):
+        segments[number].unlink()
+    shutil.copy(segments[0], segments[0].with_name("run_99.mcap"))
+    with closing(sqlite3.connect(vault.home.catalog)) as catalog, catalog:
+        catalog.execute("DELETE FROM segments WHERE name = 'run_4.mcap'")
+        catalog.execute(
+            "UPDATE segments SET body = replace(body, 'false', 'true') WHERE sequence = 7"
+        )
+        catalog.execute("UPDATE segments SET expiry_signature = signature WHERE sequence = 9")
+    result = qualia(vault, "verify")
+    assert result.exit_code == 1
+    assert [line[:24] for line in result.output.splitlines()] == [
+        "run_1.mcap: changed",
+        "run_2.mcap: cut to 100 o",
+        "run_3.mcap: removed",
+        "run_5.mcap: the chain of",
+        "run_6.mcap: its receipt ",
+        "run_8.mcap: removed",
+        "run_99.mcap: not in the ",
+    ]
+
+
+@pytest.mark.parametrize("remains", [b"", b"\xff" * 9000], ids=["empty", "overwritten"])
+def test_a_damaged_catalog_is_set_aside_and_rebuilt_from_the_receipts(vault, segments, remains):
+    vault.close()
+    vault.home.catalog.write_bytes(remains)
+    assert "set aside as catalog.sqlite.damaged-1" in qualia(vault, "recover").output
+    assert qualia(vault, "verify").output.startswith("10 segments are as they were sealed")
+
+
+def test_the_oldest_unpinned_segments_expire_and_are_remembered(vault, segments):
+    qualia(vault, "pin", segments[0].name)
+    vault.catalog.pin_around("run", (EPOCH_S + 25) * S, (EPOCH_S + 35) * S, "hazard")
+    size_mb = segments[5].stat().st_size / MB
+    assert not vault.make_room(LIMITS.model_copy(update={"quota_mb": 5.5 * size_mb}))
+    assert [number for number, path in enumerate(segments) if path.exists()] == [0, 2, 3, 8, 9]
+    assert len(texts_of_bag(segments[0].parent)) == 5 * 11 + 1
+    assert "5 have expired" in qualia(vault, "verify").output
+    assert json.loads(qualia(vault, "show", "run_1", "--json").output)[0]["expired"]
+
+    tight = LIMITS.model_copy(update={"quota_mb": size_mb})
+    assert "pinned" in vault.make_room(tight)
+    qualia(vault, "pin", "run", "--remove")
+    vault.make_room(tight)
+    assert [path for path in segments if path.exists()] == segments[-1:]
+
+
+def test_a_floor_that_cannot_be_reached_costs_no_evidence(vault, segments):
+    assert "free" in vault.make_room(LIMITS.model_copy(update={"min_free_mb": 1e12}))
+    assert all(path.exists() for path in segments)
+
+
+def test_an_incident_pins_the_segments_before_and_after_it(vault, start):
+    recorder = start()
+    for at_s in range(100):
+        recorder.offer(message(at_s, at_s))
+        if at_s == 45:
+            recorder.pin(Incident((EPOCH_S + 45) * S, "stopped"))
+    recorder.close()
+    assert [n for n, entry in enumerate(vault.catalog.entries()) if entry.pins] == list(range(1, 8))
+
+
+def test_an_export_holds_an_incident_with_the_latched_topics(vault, segments, tmp_path):
+    out = tmp_path / "incident.mcap"
+    qualia(vault, "export", "--around", "2027-01-15T08:00:31Z", "--seconds", 2, "--out", out)
+    assert texts(out) == ["new", "29", "new", "30", "31", "32", "33"]
+    for around, named in (("now", "exists"), ("noon", "is not now")):
+        with pytest.raises(QualiaError, match=named):
+            qualia(vault, "export", "--around", around, "--out", out)
+    with pytest.raises(QualiaError, match="nothing is recorded"):
+        qualia(vault, "export", "--around", EPOCH_S + 999, "--out", tmp_path / "none")
+    assert not (tmp_path / "none").exists()
+
+
+def test_a_slow_disk_blocks_nobody_and_what_is_dropped_is_counted(vault, start, monkeypatch):
+    disk, write = threading.Event(), Segment.write
+    monkeypatch.setattr(recorder_module, "BACKLOG_BYTES", 10_000)
+    monkeypatch.setattr(Segment, "write", lambda *given: disk.wait() and write(*given))
+    recorder = start()
+    for number in range(500):
+        recorder.offer(message(number, 0))
+    disk.set()
+    recorder.close()
+    assert 0 < recorder.dropped == 500 - len(texts_of_bag(vault.home.evidence / "run")) < 500
+
+
+def test_below_the_floor_nothing_is_recorded_and_the_recorder_says_why(vault, start):
+    recorder = start(LIMITS.model_copy(update={"min_free_mb": 1e12}))
+    assert "not recording: the disk has under" in until(lambda: recorder.trouble, "a reason")
+    recorder.offer(message("lost", 0))
+    recorder.close()
+    assert (recorder.dropped, vault.catalog.entries()) == (1, [])

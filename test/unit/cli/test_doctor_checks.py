@@ -1,0 +1,252 @@
+"""The doctor's judgements of what it has heard, without ROS."""
+
+import math
+import os
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from qualia_cli.doctor.host import judge_disk, judge_model, judge_nodes
+from qualia_cli.doctor.observations import Arrival, End, Heard
+from qualia_cli.doctor.robot_checks import Visit
+from qualia_cli.doctor.turn import Turn
+from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
+from qualia_core.sensors.odom_frames import OdomFrames
+from qualia_core.sensors.readings import Transform
+from qualia_core.sensors.tf_tree import TransformTree
+from qualia_core.settings import Settings, load_settings
+from qualia_core.settings.schema import Evidence
+from qualia_core.state import flags
+from qualia_core.state.home import Home
+from qualia_jepa_runtime.model.checkpoint import Calibration, Candidate, Manifest
+from qualia_jepa_runtime.model.network import SHAPES
+from qualia_jepa_runtime.registry.paths import ModelFolder
+from qualia_ros import topics
+from qualia_ros.health import NodeHealth
+from support import lidar_room as room
+from support.learning import promote
+
+LIDAR = End("/scan", "/lidar", topics.SCAN.type_name)
+WHEELS = End("/odom", "/base", topics.ODOM.type_name)
+BASE = End("/cmd_vel", "/base", topics.TWIST)
+STATIC = End("/tf_static", "/urdf", topics.TF.type_name, latched=True)
+TURTLEBOT3 = replace(BASE, node="/turtlebot3_node")
+DOCK = End("/dock_status", "/create3_repub", "irobot_create_msgs/msg/DockStatus")
+ON_EDGE = replace(room.mount(), rotation=(1, 0, 0, 1))
+
+
+def arrivals(make, *, period_s=0.1, for_s=3, **changes):
+    times_s = np.arange(0, for_s, period_s)
+    return [Arrival(replace(make(s), **changes), room.ns(s), room.ns(s)) for s in times_s]
+
+
+def troubles(flags=None, **changes):
+    healthy = Heard(
+        scans=arrivals(room.scan),
+        odometry=arrivals(room.odometry),
+        tree=TransformTree([room.mount()]),
+        until_ns=room.ns(3),
+        nodes=["lidar", "base"],
+        publishers=[LIDAR, WHEELS, STATIC],
+        subscriptions=[BASE],
+    )
+    findings = Visit(settings=load_settings(flags=flags or {})).judge(replace(healthy, **changes))
+    return [f"{f.status} {f.check}: {f.summary}; {f.fix}" for f in findings if f.is_trouble]
+
+
+CASES = {
+    "failed scan: .*start the lidar's driver": {"scans": [], "publishers": []},
+    "failed scan: .*set ros.scan_topic: /base_scan": {
+        "scans": [],
+        "publishers": [replace(LIDAR, topic="/base_scan")],
+    },
+    "failed scan: .*publishes PointCloud2 there": {
+        "scans": [],
+        "publishers": [replace(LIDAR, type_name="sensor_msgs/msg/PointCloud2")],
+    },
+    "failed scan: /scan at 1.7 Hz": {"scans": arrivals(room.scan, period_s=0.6)},
+    "failed scan: /scan fell silent 3 s ago": {"scans": arrivals(room.scan, for_s=0.3)},
+    "failed scan: .*none of the 9 beams": {"scans": arrivals(room.scan, ranges=np.zeros(9))},
+    "failed scan: .*allows no motion": {"scans": arrivals(room.scan, ranges=np.full(360, np.inf))},
+    "warning scan: .*3.5 m reach no wall": {
+        "scans": arrivals(room.scan, ranges=np.zeros(360), range_max_m=3.5)
+    },
+    r"warning scan: .*from 135° to -136°.*blind_sectors_deg: \[135.0, 224.0\]": {
+        "scans": arrivals(room.scan, ranges=np.pad(room.scan().ranges[45:-45], 45))
+    },
+    "failed scan: /scan has fallen 0.7 s behind": {
+        "scans": [
+            replace(a, steady_ns=room.ns(0.13 * i)) for i, a in enumerate(arrivals(room.scan))
+        ]
+    },
+    "warning odometry: /odom had 3 gaps of over 0.30 s": {
+        "odometry": [a for i, a in enumerate(arrivals(room.odometry)) if i % 9 < 6]
+    },
+    "failed odometry: .*impossible odometry twist": {
+        "odometry": arrivals(room.odometry, velocity=Velocity(100, 0))
+    },
+    "warning clocks: .*leaves 0.5 s more to stop": {
+        "scans": arrivals(lambda s: room.scan(s - 0.5)),
+        "odometry": arrivals(lambda s: room.odometry(s - 0.5)),
+    },
+    "failed scan: .*no beams": {"scans": arrivals(room.scan, ranges=np.zeros(0))},
+    "warning odometry: .*/ekf": {"publishers": [LIDAR, WHEELS, replace(WHEELS, node="/ekf")]},
+    "failed odometry: .*not a number": {"odometry": arrivals(room.odometry, pose=Pose2(math.nan))},
+    "failed tf: .*tilted": {"tree": TransformTree([ON_EDGE])},
+    "failed tf: .*--frame-id base_footprint --child-frame-id base_link": {
+        "odometry": arrivals(room.odometry, child_frame="base_footprint")
+    },
+    "failed tf: .*/urdf publishes /tf_static as reliable, volatile": {
+        "tree": TransformTree(),
+        "publishers": [LIDAR, WHEELS, replace(STATIC, latched=False)],
+    },
+    "failed clocks: scan stamps are 500 ms behind": {
+        "scans": arrivals(lambda s: room.scan(s - 0.5))
+    },
+    "failed clocks: .*which is zero": {"odometry": arrivals(room.odometry, stamp_ns=0)},
+    "failed clocks: .*nothing comes on /clock": {"flags": {"ros.use_sim_time": True}},
+    "failed cmd_vel: .*set ros.cmd_vel_topic: /diff/cmd_vel": {
+        "subscriptions": [replace(BASE, topic="/diff/cmd_vel")]
+    },
+    "failed cmd_vel: nobody listens on /cmd_vel; start": {
+        "subscriptions": [
+            replace(BASE, node="/recorder"),
+            *(replace(BASE, topic=f"/{t.name}") for t in (topics.OPERATOR, topics.TELEOP)),
+        ]
+    },
+    "failed cmd_vel: .*set to send TwistStamped": {"flags": {"ros.cmd_vel_type": "TwistStamped"}},
+    "warning writers: .*also written by /joy": {
+        "publishers": [LIDAR, WHEELS, replace(BASE, node="/joy")]
+    },
+    "warning cmd_vel: .*no timeout.*qualia deadman": {"subscriptions": [TURTLEBOT3]},
+    "warning hazard: nobody publishes /hazard.*qualia create3-hazards": {
+        "publishers": [LIDAR, WHEELS, DOCK]
+    },
+    "warning hazard: nobody publishes /bumper": {"flags": {"ros.hazard_topic": "bumper"}},
+    "warning hazard: .*DockStatus.*cannot read": {
+        "publishers": [LIDAR, WHEELS, replace(DOCK, topic="/hazard")]
+    },
+}
+
+
+def test_a_healthy_robot_has_no_trouble():
+    assert troubles() == []
+    assert troubles(publishers=[LIDAR, WHEELS, replace(BASE, node="/qualia_deadman")]) == []
+    assert troubles(subscriptions=[TURTLEBOT3, replace(BASE, node="/qualia_deadman")]) == []
+    relay = End("/hazard", "/create3_hazards", topics.HAZARD.type_name)
+    assert troubles(publishers=[LIDAR, WHEELS, DOCK, relay]) == []
+    assert troubles(publishers=[LIDAR, WHEELS, replace(DOCK, topic="/other/dock_status")]) == []
+
+
+@pytest.mark.parametrize("miss", [0, math.nan, math.inf])
+def test_a_slow_short_lidar_is_no_trouble_whatever_it_sends_for_a_miss(miss):
+    ranges = np.where(room.scan().ranges < 3.5, room.scan().ranges, miss)
+    assert troubles(scans=arrivals(room.scan, period_s=0.2, ranges=ranges, range_max_m=3.5)) == []
+
+
+@pytest.mark.parametrize("expected", CASES)
+def test_each_fault_gets_its_own_finding_and_no_other(expected):
+    [trouble] = troubles(**CASES[expected])
+    assert re.match(expected, trouble)
+
+
+def test_stamps_that_follow_a_simulator_ask_for_use_sim_time():
+    def simulated(make):
+        return [replace(a, unix_ns=2 * a.unix_ns, clock_ns=a.unix_ns) for a in arrivals(make)]
+
+    heard = {"scans": simulated(room.scan), "odometry": simulated(room.odometry)}
+    [trouble] = troubles(**heard, clock_ns=NS_PER_S)
+    assert "set ros.use_sim_time: true" in trouble
+    assert troubles({"ros.use_sim_time": True}, **heard, clock_ns=NS_PER_S) == []
+
+
+@pytest.mark.parametrize(
+    ("seen", "said", "status", "words"),
+    [
+        (1, 1.03, "ok", "168° left and odometry 173° left"),
+        (1, 1.18, "warning", "separation in the base's driver by 1.18"),
+        (1, 0.5, "failed", "by 0.50"),
+        (1, 0, "failed", "heading does not change"),
+        (0, 1, "failed", "the scans do not turn"),
+        (1, -1, "failed", "odometry has the wrong sign"),
+        (-1, 1, "failed", "the scans are mirrored"),
+        (-1, -1, "warning", "both are mirrored"),
+        (0.1, 0.1, "warning", "too little"),
+    ],
+)
+def test_a_turn_is_compared(seen, said, status, words):
+    turn = Turn(Settings())
+    turn.add(room.mount())
+    for step in range(25):
+        seconds, yaw = step / 10, math.radians(7 * step)
+        turn.add(room.odometry(seconds, Pose2(yaw=said * yaw)))
+        turn.add(room.scan(seconds, Pose2(yaw=seen * yaw)))
+    finding = turn.judge()
+    assert finding.status == status
+    assert words in f"{finding.summary}; {finding.fix}"
+
+
+def test_a_base_that_turns_like_a_car_is_told_so():
+    turn = Turn(Settings())
+    for reading in room.drive(60):
+        turn.add(reading)
+    finding = turn.judge()
+    assert (finding.status, "radius of 1.00 m" in finding.summary) == ("failed", True)
+    assert "cannot turn on the spot" in finding.fix
+
+
+def test_a_topic_that_disagrees_with_tf_is_named_with_the_ekfs_own():
+    frames = OdomFrames("map")
+    frames.on_odometry(room.odometry(0, Pose2(1, 0, 0)))
+    frames.on_transform(Transform.planar(room.ns(0), "odom", "base_link", Pose2(1, 0.4, 0.35)))
+    filtered = replace(WHEELS, topic="/odom/filtered", node="/ekf")
+    [trouble] = troubles(frames=frames, publishers=[LIDAR, WHEELS, STATIC, filtered])
+    assert re.match(r"warning tf: .*disagrees .* by 0.40 m and 20°.*: /odom/filtered$", trouble)
+
+
+def untrained_model():
+    calibration = Calibration(**dict.fromkeys(Calibration.model_fields, 1))
+    manifest = Manifest(
+        evidence=["0" * 64], driving_s=0, iterations=0, seed=0, calibration=calibration
+    )
+    return Candidate(manifest, {k: np.full(shape, 0.01, np.float32) for k, shape in SHAPES.items()})
+
+
+def test_the_active_model_is_loaded_and_asked(tmp_path):
+    home = Home(tmp_path)
+    assert judge_model(home).status == "skipped"
+    promote(home, untrained_model().to_bytes())
+    assert judge_model(home).summary.startswith("generation 1 loads, and answers")
+    folder = ModelFolder(home)
+    os.truncate(folder.candidate_file(folder.pointer().candidate), 100)
+    finding = judge_model(home)
+    assert (finding.status, "qualia model rollback" in finding.fix) == ("failed", True)
+
+
+def test_the_disk_is_judged_by_the_recorders_floor(tmp_path):
+    home = Home(tmp_path / "not" / "yet")
+    assert judge_disk(home, Evidence(min_free_mb=1, segment_mb=1)).status == "ok"
+    assert "nothing is recorded" in judge_disk(home, Evidence(min_free_mb=1e12)).summary
+    (tmp_path / "not").touch()
+    assert "not a folder" in judge_disk(home, Evidence()).summary
+
+
+def test_nodes_are_judged_by_their_reports_and_their_silence(run):
+    def summaries(**reports):
+        return [finding.summary for finding in judge_nodes(run, reports)]
+
+    well = NodeHealth(status="ok", pid=os.getpid())
+    with run.present("agent"):
+        assert summaries() == ["agent is silent", "pose is down"]
+        with run.present("pose"):
+            assert summaries(agent=well, pose=well) == ["all 2 are ok"]
+            late = NodeHealth(status="stalled", reason="no output", pid=os.getpid())
+            assert summaries(agent=well, pose=late) == ["pose is stalled: no output"]
+            held = NodeHealth(status="degraded", reason="stopped", pid=os.getpid())
+            flags.stop(run.home, "the wheels spin")
+            with run.present("drive"):
+                [finding] = judge_nodes(run, {"agent": well, "pose": well, "drive": held})
+            assert (finding.status, finding.fix) == ("warning", "`qualia arm` releases the stop")
+            assert "the wheels spin" in finding.summary

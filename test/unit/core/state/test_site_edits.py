@@ -1,0 +1,113 @@
+import json
+import shutil
+from functools import partial
+
+import numpy as np
+import pytest
+
+from qualia_core.geometry.pose import Pose2
+from qualia_core.mapfiles import save_map
+from qualia_core.state.site import Mark, Site, Zone
+from qualia_core.state.site_edits import saving_as, site_of, write_through
+from qualia_core.storage.files import write_model
+from qualia_runners.missions.site_editor import SiteKeeper
+from qualia_sim.buildings import generate
+
+SITE = Site(places={"home": Mark(x=0, y=0), "desk": Mark(x=10, y=2)})
+
+
+def square(x, y):
+    return json.dumps({"polygon": [[x - 1, y - 1], [x + 1, y - 1], [x + 1, y + 1], [x - 1, y + 1]]})
+
+
+def a_map(folder, site=SITE):
+    save_map(folder, generate(0))
+    write_model(folder / "site.json", site)
+    return folder / "map.yaml"
+
+
+def keeper_on(run, map_yaml):
+    """The keeper of a run that has just started."""
+    run = run.model_copy(update={"map_path": map_yaml})
+    run.map_folder.mkdir(parents=True, exist_ok=True)
+    write_model(run.site_path, site_of(run.home, map_yaml) if map_yaml else SITE)
+    return SiteKeeper(run.site_path, partial(write_through, run))
+
+
+def test_edits_go_into_a_saved_map_untied_from_the_runs_keyframes(run):
+    office = a_map(run.home.saved_maps / "office")
+    keeper = keeper_on(run, office)
+    keeper.follow(np.array([[0, 0, 0], [5, 5, 0.0]]))  # as with --extend
+    keeper.edit("zones", " stairs ", square(5, 5))
+    keeper.edit("places", "desk", "")
+    assert Site.load(office.with_name("site.json")) == keeper.site.released() != keeper.site
+    assert (list(keeper.site.places), list(keeper.site.zones)) == (["home"], ["stairs"])
+
+
+@pytest.mark.parametrize("name", ["map.yaml", "depot.yaml"])
+def test_a_map_outside_the_home_is_left_alone_and_the_home_keeps_its_edits(run, tmp_path, name):
+    outside = a_map(tmp_path / "other home/saved_maps/depot")
+    outside = outside.rename(outside.with_name(name))
+    before = {path: path.read_bytes() for path in outside.parent.iterdir()}
+    keeper_on(run, outside).edit("zones", "stairs", square(5, 5))
+    keeper_on(run, outside).edit("zones", "glass", square(8, 5))
+    keeper_on(run, outside).edit("zones", "stairs", "")
+    assert {path: path.read_bytes() for path in outside.parent.iterdir()} == before
+
+    (tmp_path / "link").symlink_to(outside.parent)
+    assert list(site_of(run.home, tmp_path / "link" / name).zones) == ["glass"]
+    assert not site_of(run.home, a_map(tmp_path / "another")).zones
+
+
+def test_what_its_owner_adds_to_an_outside_map_later_is_not_hidden(run, tmp_path):
+    outside = a_map(tmp_path / "depot")
+    keeper_on(run, outside).edit("places", "desk", "")
+    a_map(outside.parent, Site(places=SITE.places | {"dock": Mark(x=1, y=1)}))
+    assert list(site_of(run.home, outside).places) == ["home", "dock"]
+
+
+@pytest.mark.parametrize("was_on_the_map", [False, True])
+def test_a_removed_zone_does_not_hide_a_new_one_of_its_name(run, tmp_path, was_on_the_map):
+    def with_stairs(x):
+        corners = [Mark(x=x, y=5), Mark(x=x + 1, y=5), Mark(x=x, y=6)]
+        return Site(places=SITE.places, zones={"stairs": Zone(rings=[corners])})
+
+    outside = a_map(tmp_path / "depot", with_stairs(5) if was_on_the_map else SITE)
+    keeper_on(run, outside).edit("zones", "stairs", square(5, 5))
+    keeper_on(run, outside).edit("zones", "stairs", "")
+    assert not site_of(run.home, outside).zones
+    a_map(outside.parent, with_stairs(8))
+    keeper_on(run, outside).edit("places", "desk", "")
+    assert site_of(run.home, outside).zones == with_stairs(8).zones
+
+
+def test_edits_during_and_after_a_save_reach_each_map_that_the_run_has_saved(run):
+    keeper, saved = keeper_on(run, None), []
+    stranger = a_map(run.home.saved_maps / "stranger")
+    for name in ("first", "deleted", "second"):
+        with saving_as(run, name):
+            snapshot = keeper.site
+            keeper.edit("zones", f"during {name}", square(5, 5))
+            saved.append(a_map(run.home.saved_maps / name, snapshot))
+    shutil.rmtree(saved.pop(1).parent)
+    assert keeper.edit("zones", "after", square(5, 8)) == []
+    assert [site_of(run.home, path) for path in saved] == [keeper.site] * 2
+    assert site_of(run.home, stranger) == SITE
+
+
+def test_a_zone_binds_at_once_even_if_its_map_cannot_take_it(run):
+    office = a_map(run.home.saved_maps / "office")
+    keeper = keeper_on(run, office)
+    office.with_name("site.json").write_text('{"version": 2}')
+    (warning,) = keeper.edit("zones", "stairs", square(5, 5))
+    assert "only for the run" in warning
+    assert Site.load(run.site_path).zone_at(5, 5) == "stairs"
+    assert office.with_name("site.json").read_text() == '{"version": 2}'
+
+
+def test_a_zone_over_the_robot_or_a_place_brings_a_warning(run):
+    keeper = keeper_on(run, None)
+    keeper.robot = Pose2(10.5, 2)
+    over_robot, over_place = keeper.edit("zones", "wet", square(10, 2))
+    assert "covers the robot" in over_robot
+    assert "covers the place 'desk'" in over_place

@@ -1,0 +1,49 @@
+"""What an approved model's alarm can and cannot do to the robot."""
+
+import numpy as np
+import pytest
+
+from qualia_braid.fly_prior.prior import BeliefRisk
+from qualia_core.geometry.pose import Velocity
+from qualia_runners.navigation.navigator import Navigator
+from qualia_runners.navigation.worker import Worker
+from support.rooms import GuardedRobot, floor
+
+AHEAD = Velocity(0.5, 0)
+
+
+def drive(robot, scans, alarm=""):
+    for _ in range(scans):
+        if alarm:
+            robot.guard.alarm(alarm, robot.world.now_ns)
+        robot.drive(AHEAD)
+    return robot.velocity.linear_mps
+
+
+def test_an_alarm_slows_the_robot_only_while_it_repeats():
+    robot = GuardedRobot(floor(9, 3), (1, 1.5, 0), None)
+    speeds = drive(robot, 10), drive(robot, 10, "slipping"), drive(robot, 20)
+    assert speeds == pytest.approx((0.5, 0.15, 0.5))
+
+
+def test_an_alarm_does_not_override_the_guard():
+    robot = GuardedRobot(floor(2, 3), (1, 1.5, 0), None)
+    assert drive(robot, 100, "stuck") < 0.02
+    assert robot.world.collisions == 0
+
+
+def test_an_alarm_starts_one_recovery_and_never_fails_the_trip():
+    plan = floor(6, 4)
+    robot = GuardedRobot(plan, (1, 2, 0), None)
+    navigator = Navigator(robot.settings.robot, BeliefRisk(), Worker(background=False))
+    navigator.grid, world = plan, robot.world
+    navigator.observe(world.now_ns, world.truth, robot.velocity, robot.scan)
+    headings = []
+    for request in navigator.go_to(np.array((5.0, 2.0))):
+        robot.drive(request)
+        navigator.observe(world.now_ns, world.truth, robot.velocity, robot.scan)
+        headings.append(abs(world.truth.yaw))
+        if len(headings) >= 10:
+            navigator.alarm()
+    assert max(headings[:10]) < 0.2 < 2 < max(headings[10:50])
+    assert np.hypot(world.truth.x - 5, world.truth.y - 2) < 0.15

@@ -1,0 +1,120 @@
+from dataclasses import replace
+from itertools import pairwise, permutations
+
+import numpy as np
+import pytest
+
+from qualia_braid.fly_prior.adaptation import adapted
+from qualia_braid.fly_prior.prior import BeliefRisk
+from qualia_core.geometry.footprint import Footprint
+from qualia_core.geometry.grid import FREE, UNKNOWN, Grid
+from qualia_core.geometry.pose import Pose2
+from qualia_core.settings.robot import Robot
+from qualia_runners.exploration.goal_selector import History
+from qualia_runners.exploration.next_best_view import Funnel
+from qualia_runners.exploration.tour import tour_costs
+from qualia_runners.exploration.utility import screen_value
+from qualia_runners.navigation.planners.dijkstra import Planner, PlanRequest, no_points
+from support.rooms import cells_of, floor
+
+
+def choose(grid, start, novelty=0, **history):
+    request = PlanRequest(grid, Pose2(*start), Footprint(Robot()), BeliefRisk(0, novelty))
+    blank = History(np.array([start[:2]]), no_points(), no_points(), 0.0, None)
+    return Funnel().choose(Planner(request), replace(blank, **history))
+
+
+def unseen(grid, *boxes):
+    for box in boxes:
+        grid.cells[cells_of(grid, box)] = UNKNOWN
+    return grid
+
+
+def corridor():
+    """Known from x = 5 to 15, and the same at both ends."""
+    return unseen(floor(20, 2), (0, 0, 5, 2), (15, 0, 20, 2))
+
+
+def test_of_two_with_the_same_mean_the_one_that_meets_one_need_strongly_wins():
+    even, strong = screen_value(np.array([[1, 3], [1, 0], [1, 0]]))
+    assert even == 1
+    assert strong == pytest.approx((np.exp(2) + 2 * np.exp(-1)) / 3)
+
+
+@pytest.mark.parametrize("count", [1, 2, 6])
+def test_the_tour_is_the_best_of_all_orders(count):
+    random = np.random.default_rng(count)
+    points, weights = random.random((count + 1, 2)) @ (10, 10j), random.random(count)
+    apart = np.abs(points[:, None] - points)
+
+    def cost(order):
+        legs = enumerate(pairwise((count, *order)))
+        return sum(apart[leg] * (0.3 + weights[list(order[i:])].sum()) for i, leg in legs)
+
+    orders = list(permutations(range(count)))
+    best = [min(cost(order) for order in orders if order[0] == first) for first in range(count)]
+    assert tour_costs(apart[-1, :-1], apart[:-1, :-1].copy(), weights, 0.3) == pytest.approx(best)
+
+
+def test_a_finished_map_has_no_goal():
+    assert choose(floor(6, 4), (1, 1)) is None
+
+
+def test_the_edge_of_the_grid_is_a_frontier():
+    room = floor(8, 3)
+    goal = choose(Grid(room.cells[:, :-2].copy(), 0.05, room.origin), (1, 1))
+    assert goal.point[0] > 6
+
+
+def test_goals_are_ranked_by_path_and_not_as_the_crow_flies():
+    grid = unseen(floor(14, 4, (0, 2, 12, 2.1)), (0, 0, 2, 2), (0, 2.1, 6, 4))
+    x, y = choose(grid, (7, 1.2)).point
+    assert x < 4.2
+    assert y < 2
+
+
+def test_a_frontier_out_of_reach_is_no_goal():
+    assert choose(unseen(floor(10, 3, (4, 0, 4.1, 3)), (8, 0, 10, 3)), (1, 1)) is None
+
+
+def test_holes_in_a_wall_seen_at_a_slant_are_no_frontier():
+    grid = floor(8, 3)
+    grid.cells[:2, 10:-10:4] = grid.cells[:2, 11:-10:4] = UNKNOWN
+    assert choose(grid, (1, 1)) is None
+
+
+def test_it_commits_to_a_goal_until_another_is_clearly_better():
+    east = choose(corridor(), (11, 1, 0))
+    assert east.point[0] > 12
+    assert choose(corridor(), (9.6, 1, np.pi / 2)).point[0] < 8
+    assert choose(corridor(), (9.6, 1, np.pi / 2), current=east).point[0] > 12
+    assert choose(corridor(), (7, 1, np.pi / 2), current=east).point[0] < 8
+
+
+def test_a_goal_is_done_once_the_map_shows_what_it_was_for():
+    grid = corridor()
+    goal, history = choose(grid, (11, 1, 0)), History(*[no_points()] * 3, 0.0, None)
+    assert not Funnel().is_done(goal, grid, history)
+    grid.cells[cells_of(grid, (15, 0, 20, 2))] = FREE
+    assert Funnel().is_done(goal, grid, history)
+
+
+def test_semantic_novelty_draws_it_away_from_its_own_trail():
+    trail = np.column_stack((np.arange(5, 10, 0.5), np.ones(10)))
+    assert choose(corridor(), (9.6, 1, np.pi / 2), novelty=0, trail=trail).point[0] < 8
+    assert choose(corridor(), (9.6, 1, np.pi / 2), novelty=1, trail=trail).point[0] > 12
+
+
+def test_an_unsure_pose_draws_it_to_where_mapped_walls_are_in_view():
+    grid = floor(32, 14, (20, 3.5, 26, 4), (20, 10, 26, 10.5), (26, 3.5, 26.5, 10.5))
+    unseen(grid, (7, 6, 9, 8), (23, 6, 25, 8))
+    assert choose(grid, (15.4, 7, np.pi / 2), pose_sigma_m=0).point[0] < 12
+    assert choose(grid, (15.4, 7, np.pi / 2), pose_sigma_m=1).point[0] > 20
+
+
+@pytest.mark.parametrize(
+    ("scale", "failed", "expected"),
+    [(1, True, 1.1), (3.9, True, 4), (2.2, False, 2), (1.05, False, 1), (0.5, False, 0.5)],
+)
+def test_failure_raises_the_dial_by_a_tenth_and_success_eases_it_back(scale, failed, expected):
+    assert adapted(scale, failed=failed) == pytest.approx(expected)

@@ -1,0 +1,189 @@
+import threading
+from itertools import count
+
+import numpy as np
+import pytest
+
+from qualia_braid.fly_prior.prior import DEFAULT_PRIOR
+from qualia_core.geometry.grid import UNKNOWN, Grid
+from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
+from qualia_core.settings import Settings
+from qualia_runners.exploration.goal_selector import Goal
+from qualia_runners.exploration.next_best_view import Funnel
+from qualia_runners.missions.behaviors.explore import Explorer
+from qualia_sim.bench import Trial
+from qualia_sim.world import World
+from support.rooms import GuardedRobot, cells_of, floor, two_rooms
+
+RISK = DEFAULT_PRIOR.risk()
+DOOR = (4, 2.5, 4.2, 3.2)
+
+
+def trial_in(plan, start=(1, 1, 0), **sections):
+    settings = Settings.model_validate(sections)
+    return Trial(World.from_settings(plan, 0, settings, Pose2(*start)), settings, RISK)
+
+
+def run(trial, seconds):
+    for _ in range(round(seconds * 20)):
+        trial.tick()
+
+
+def set_door(trial, *, shut):
+    trial.world.walls.solid[cells_of(trial.world.walls.plan, DOOR)] = shut
+
+
+def unseen_share(trial):
+    return np.mean(trial.grid.at(trial.findable.points) == UNKNOWN)
+
+
+def half_seen():
+    grid = floor(10, 3)
+    grid.cells[cells_of(grid, (6, 0, 10, 3))] = UNKNOWN
+    return grid
+
+
+def on_a_fixed_map(explorer, robot, grid, *, republished=True):
+    """Steps to the end of the mission, on a map that never learns anything."""
+    for scans in range(6000):
+        if scans == 0 or (republished and scans % 10 == 0):
+            explorer.see_map(grid)
+        step = explorer.step(robot.world.now_ns, robot.world.truth, robot.velocity, robot.scan)
+        if step.outcome:
+            return step
+        robot.drive(step.velocity)
+    raise AssertionError("the mission never ended")
+
+
+@pytest.mark.parametrize(
+    ("plan_m", "map_m"), [(0.03, 0.05), (0.1, 0.05), (0.05, 0.03), (0.05, 0.1)]
+)
+def test_it_finishes_on_ragged_walls_at_any_resolution(plan_m, map_m):
+    plan = two_rooms(0.9, cell_m=plan_m)
+    for edge in (plan.cells[2], plan.cells[-3], plan.cells[:, 2], plan.cells[:, -3]):
+        edge[np.random.default_rng(0).random(len(edge)) < 0.3] = 100
+    trial = trial_in(plan, (1, 1, 0.4), map={"resolution_m": map_m})
+    result = trial.run()
+    assert (result.outcome, result.collisions) == ("completed", 0)
+    assert unseen_share(trial) < 0.01
+
+
+def test_it_waits_out_a_door_that_shuts_in_its_face():
+    trial = trial_in(two_rooms(), (1, 2.8, 0))
+    run(trial, 1.5)
+    set_door(trial, shut=True)
+    run(trial, 25)
+    assert trial.world.truth.x < 4
+    set_door(trial, shut=False)
+    result = trial.run()
+    assert (result.outcome, result.collisions) == ("completed", 0)
+    assert unseen_share(trial) < 0.01
+
+
+def test_a_door_that_stays_shut_is_blocked_and_not_complete():
+    trial = trial_in(two_rooms(), (1, 2.8, 0))
+    run(trial, 1.5)
+    set_door(trial, shut=True)
+    result = trial.run()
+    assert result.outcome == "failed"
+    assert result.reason.startswith("blocked")
+    assert result.time_s < 180
+
+
+def test_floor_beyond_a_slit_does_not_keep_it_from_completing():
+    result = trial_in(two_rooms(0.3)).run()
+    assert (result.outcome, result.collisions) == ("completed", 0)
+    assert result.time_s < 120
+
+
+def test_a_frontier_that_never_gives_way_is_retired():
+    robot = GuardedRobot(floor(6, 3), (1, 1, 0))
+    step = on_a_fixed_map(Explorer(Settings(), RISK), robot, half_seen(), republished=False)
+    assert step.outcome.status == "completed"
+    assert 3 < robot.world.distance_m < 15
+
+
+def test_a_map_that_has_stopped_coming_is_not_explored():
+    robot = GuardedRobot(floor(10, 3), (1, 1, 0))
+    step = on_a_fixed_map(Explorer(Settings(), RISK), robot, half_seen(), republished=False)
+    assert step.outcome.status == "failed"
+
+
+def test_an_empty_map_is_not_explored():
+    empty = Grid(np.full((50, 50), UNKNOWN, np.int8), 0.05, (0, 0))
+    step = on_a_fixed_map(Explorer(Settings(), RISK), GuardedRobot(floor(3, 3), (1, 1, 0)), empty)
+    assert (step.outcome.status, step.outcome.reason) == ("failed", "the map is empty")
+
+
+def test_a_robot_that_cannot_move_records_its_failed_goals_and_gives_up():
+    robot = GuardedRobot(floor(10, 3), (1, 1, 0))
+    robot.guard.hazard(True, 0)
+    step = on_a_fixed_map(Explorer(Settings(), RISK), robot, half_seen())
+    assert step.outcome.status == "failed"
+    assert {goal.reason for goal in step.set_aside} == {"stuck"}
+    assert 2 <= len(step.set_aside) <= 4
+
+
+@pytest.mark.parametrize(("apart_m", "reasons"), [(0, []), (0.6, ["the way keeps changing"])])
+def test_shuttling_between_goals_is_noticed_whether_or_not_they_repeat(apart_m, reasons):
+    offsets_m = count(0, apart_m)
+
+    class Fickle(Funnel):
+        def choose(self, planner, history):
+            if len(history.spent):
+                return None
+            x = 9.0 if planner.request.start.x < 5 else 1.0
+            return Goal(np.array([x, 1 + next(offsets_m)]), 1.0)
+
+        def is_done(self, *_):
+            return False
+
+        def is_due(self, driven_m, _):
+            return driven_m > 2
+
+    robot = GuardedRobot(floor(10, 20), (4, 1.5, 0))
+    step = on_a_fixed_map(Explorer(Settings(), RISK, chooser=Fickle()), robot, floor(10, 20))
+    assert step.outcome.status == "completed"
+    assert [goal.reason for goal in step.set_aside[:1]] == reasons
+
+
+def test_without_a_map_it_stands_still_and_does_not_finish():
+    explorer = Explorer(Settings(), RISK)
+    steps = [explorer.step(i * NS_PER_S, Pose2(), Velocity(), None) for i in range(200)]
+    assert {(step.velocity, step.outcome) for step in steps} == {(Velocity(), None)}
+
+
+def test_no_timeout_runs_through_a_pause_and_it_plans_afresh_from_where_it_is():
+    explorer = Explorer(Settings(), RISK)
+    explorer.see_map(half_seen())
+    first, second = (explorer.step(i, Pose2(1, 1), Velocity(), None) for i in range(2))
+    assert second.path is first.path
+    explorer.resume(3600 * NS_PER_S)
+    step = explorer.step(3600 * NS_PER_S, Pose2(2, 2), Velocity(), None)
+    assert step.path[0] == pytest.approx((2, 2))
+    assert step.velocity != Velocity()
+    assert not step.set_aside
+
+
+def test_a_decision_on_the_worker_never_interrupts_control():
+    answered, release = threading.Event(), threading.Event()
+
+    class Slow(Funnel):
+        def choose(self, planner, history):
+            if history.current:
+                answered.set()
+                assert release.wait(60)
+            return super().choose(planner, history)
+
+        def is_due(self, *_):
+            return True
+
+    explorer = Explorer(Settings(), RISK, background=True, chooser=Slow())
+    explorer.see_map(half_seen())
+    while not answered.wait(0.01):
+        explorer.step(0, Pose2(1, 1.5), Velocity(), None)
+    try:
+        steps = [explorer.step(i, Pose2(1, 1.5), Velocity(), None) for i in range(20)]
+    finally:
+        release.set()
+    assert all(step.velocity.linear_mps > 0.3 for step in steps)

@@ -1,0 +1,134 @@
+"""The manual against the code: its commands, flags, links and reference tables."""
+
+import ast
+import re
+from dataclasses import fields
+from importlib.util import find_spec
+
+import pytest
+import typer
+
+from qualia_bringup.node_table import NODES
+from qualia_bringup.stack import Request
+from qualia_cli.main import app
+from qualia_core.settings import Settings
+from qualia_ros import topics
+from support.manual import ROOT, quoted, table
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def commands(command, words=()):
+    for name, below in getattr(command, "commands", {}).items():
+        yield from commands(below, (*words, name))
+    if not hasattr(command, "commands"):
+        flags = {flag for option in command.params for flag in option.opts + option.secondary_opts}
+        yield words, flags | {"--help"}
+
+
+COMMANDS = dict(commands(typer.main.get_command(app)))
+SETTINGS = {
+    f"{section}.{name}" for section, names in Settings().model_dump().items() for name in names
+}
+
+
+def code_in(page):
+    prose, fenced = (re.split(r"```\w*", page.read_text())[start::2] for start in (0, 1))
+    return quoted("".join(prose)) + "".join(fenced).splitlines()
+
+
+@each_page
+def test_each_command_and_flag_that_a_page_shows_exists(page):
+    for code in code_in(page):
+        if not (line := re.search(r"(?:^|bin/)(?:qualia|\./run) ([a-z][^#|;&]*)", code.strip())):
+            continue
+        words = [word for word in line[1].split() if word != "…"]
+        fitting = [name for name in COMMANDS if name[: len(words)] == tuple(words[: len(name)])]
+        assert fitting or words[0] == "test", code
+        for name in fitting:
+            assert set(re.findall(r"--[a-z-]+", line[1])) <= COMMANDS[name], code
+
+
+@each_page
+def test_each_setting_benchmark_and_link_on_a_page_exists(page):
+    sections = "|".join(Settings.model_fields)
+    for code in code_in(page):
+        if re.fullmatch(rf"({sections})\.(?!yaml|pgm|png|zip|key|json)[a-z_0-9]+", code):
+            assert code in SETTINGS
+        for name in re.findall(r"-m benchmarks\.([a-z_]+)", code):
+            assert find_spec(f"benchmarks.{name}")
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], path
+
+
+@each_page
+def test_pip_installs_nothing_where_the_robots_own_python_would_load_it(page):
+    for block in re.split(r"```\w*", page.read_text())[1::2]:
+        if re.search(r"pip install.*--user|PIP_BREAK_SYSTEM_PACKAGES", block):
+            assert re.search(r"\(\s+export PYTHONUSERBASE=[^)]*pip install", block)
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_table_of_commands():
+    listed = {}
+    for names, _, remote, _ in table("commands.md", "Commands"):
+        for name in quoted(names):
+            _, *group, last = name.replace(" \\| ", "|").split()
+            listed |= {(*group, word): remote == "Yes" for word in last.split("|")}
+    assert listed == {name: "--url" in flags for name, flags in COMMANDS.items()}
+
+
+def test_the_table_of_launch_arguments():
+    """The launch file is read and not run, since `launch` may not be installed."""
+    code = {}
+    for node in ast.walk(ast.parse((ROOT / "launch/stack.launch.py").read_text())):
+        match node:
+            case ast.Assign([ast.Name("ARGUMENTS")], value):
+                code["arguments"] = set(ast.literal_eval(value))
+            case ast.Call(ast.Name("Request"), _, keywords):
+                code["request"] = {keyword.arg for keyword in keywords}
+    _heading, *rows = table("running.md", "Starting")
+    flags, arguments, _ = map(" ".join, zip(*rows, strict=True))
+    assert set(re.findall(r"--[a-z-]+", flags)) == COMMANDS["up",] - {"--help", "plan"}
+    assert set(re.findall(r"(\w+):=", arguments)) == code["arguments"]
+    assert code["request"] == {field.name for field in fields(Request)} - {"parameters"}
+
+
+def test_the_table_of_nodes():
+    assert {name for row in table("architecture.md", "Nodes") for name in quoted(row[0])} == {
+        *NODES
+    }
+
+
+@pytest.mark.parametrize(
+    ("heading", "kind"), [("Topics", topics.Topic), ("Services", topics.Service)]
+)
+def test_the_tables_of_topics_and_services(heading, kind):
+    actual = {entry.name: entry for entry in vars(topics).values() if isinstance(entry, kind)}
+    for names, types, *_ in table("topics-and-settings.md", heading):
+        for name in quoted(names):
+            package, _, type_name = actual.pop(name).type_name.split("/")
+            assert {type_name, f"{package}/{type_name}"} & set(quoted(types)), name
+    assert set(actual) <= set(code_in(ROOT / "docs/topics-and-settings.md"))
+
+
+def test_the_reference_names_every_setting():
+    rows = table("topics-and-settings.md", "Settings")
+    assert {quoted(row[0])[0] for row in rows} == set(Settings.model_fields)
+    named = set()
+    for indent, key in re.findall(
+        r"(?m)^( +)(?:# )?(\w+):", (ROOT / "config/qualia.yaml").read_text()
+    ):
+        if len(indent) == 4:
+            section = key
+        elif len(indent) == 6:
+            named.add(f"{section}.{key}")
+    assert named == SETTINGS
