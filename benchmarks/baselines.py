@@ -11,7 +11,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from qualia_runners.exploration.goal_selector import Goal
-from qualia_runners.exploration.information_gain import Sight
+from qualia_runners.exploration.information_gain import InformationGain
 from qualia_runners.navigation.costmap import paint
 
 SMALLEST_M = 0.3  # explore_lite's stock 0.75 m overlooks doorways, and so whole rooms
@@ -27,7 +27,7 @@ class FrontierGoal(Goal):
 def frontiers(planner, history):
     """Each connected frontier's points, and the reachable points (with costs) that may serve."""
     grid = planner.costmap.grid
-    points = Sight(grid, history.retired).frontier()
+    points = InformationGain(grid, history.retired).frontier()
     mask = np.zeros(grid.cells.shape, bool)
     mask[grid.index(points)] = True
     labels = ndimage.label(mask, np.ones((3, 3)))[0][grid.index(points)]
@@ -42,7 +42,7 @@ def frontiers(planner, history):
 class Baseline:
     def is_done(self, goal, grid, history):
         """Whether the stretch of frontier that the goal stood for has gone."""
-        now = Sight.around(goal.point, grid, history.retired).frontier()
+        now = InformationGain.around(goal.point, grid, history.retired).frontier()
         return np.mean(KDTree(now).query(goal.frontier)[0] < 0.1) < 0.25
 
     @staticmethod

@@ -70,8 +70,8 @@ def cost(stack, seconds):
     # With the floor gone, since it would bear part of the libraries' memory.
     memory_mb = [process.memory_full_info().pss / 1e6 for process in nodes.values()]
     print("| Node | CPU, % of a core | PSS, MB |\n|---|---|---|")
-    for node, share, size_mb in zip(nodes, cores, memory_mb, strict=False):
-        print(f"| `{node}` | {100 * share:.1f} | {size_mb:.0f} |")
+    for node, fraction, size_mb in zip(nodes, cores, memory_mb, strict=False):
+        print(f"| `{node}` | {100 * fraction:.1f} | {size_mb:.0f} |")
     ours, theirs = cores[: len(nodes)].sum(), cores[len(nodes) :].sum()
     print(f"| All ten | {100 * ours:.1f} | {sum(memory_mb):.0f} |")
     print(f"| The floor | {100 * theirs:.1f} | |\nCPU is {ours / theirs:.2f} × the floor's")

@@ -9,14 +9,21 @@ import numpy as np
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_jepa_runtime.model.checkpoint import Calibration
-from qualia_jepa_runtime.model.features import Frame, History, Steps, is_driving, length_of, view_of
+from qualia_jepa_runtime.model.features import (
+    Frame,
+    FrameHistory,
+    Steps,
+    is_driving,
+    length_of,
+    range_features,
+)
 from qualia_jepa_runtime.model.network import Network
-from qualia_jepa_runtime.model.scan_match_check import share_made_good
+from qualia_jepa_runtime.model.scan_match_check import fraction_made_good
 from qualia_jepa_runtime.model.scores import score
 from qualia_jepa_runtime.training.dataset import Dataset
-from qualia_jepa_runtime.training.evaluate import auroc, examine
+from qualia_jepa_runtime.training.evaluate import auroc, evaluate
 from qualia_jepa_runtime.training.train import train
-from qualia_runners.scan_matching.scan_odometry import Tracker
+from qualia_runners.scan_matching.scan_odometry import ScanOdometry
 
 
 @dataclass(frozen=True)
@@ -35,12 +42,12 @@ def fit(dataset: Dataset, iterations: int) -> tuple[Network, Calibration]:
     network = Network(train(dataset.steps[~dataset.held_out], iterations, 0, lambda _: None))
     took_s = time.process_time() - started_s
     print(f"trained on {dataset.driving_s:.0f} s of driving in {took_s:.0f} s of CPU", flush=True)
-    return network, examine(network, dataset.steps[dataset.held_out]).calibration()
+    return network, evaluate(network, dataset.steps[dataset.held_out]).calibration()
 
 
 def pairs_in(observations: Iterable[Observation]) -> Iterator[Pair]:
     """Every step of driving. None is left out for disagreeing with the scan matcher."""
-    history, seen = History(), {}
+    history, seen = FrameHistory(), {}
     for observation in observations:
         seen[frame := Frame.of(observation)] = observation
         if (start := history.start_for(frame)) and is_driving(start.action_to(frame)):
@@ -52,9 +59,9 @@ def pairs_in(observations: Iterable[Observation]) -> Iterator[Pair]:
 
 def steps_of(pairs: Sequence[Pair]) -> Steps:
     return Steps(
-        np.array([view_of(pair.before) for pair in pairs]),
+        np.array([range_features(pair.before) for pair in pairs]),
         np.array([pair.action for pair in pairs], np.float32),
-        np.array([view_of(pair.after) for pair in pairs]),
+        np.array([range_features(pair.after) for pair in pairs]),
     )
 
 
@@ -70,7 +77,7 @@ def print_aurocs(network: Network, normal: Sequence[Pair], faulty: dict[str, lis
 
 
 def _matched(pair: Pair) -> Pose2 | None:
-    tracker = Tracker()
+    tracker = ScanOdometry()
     tracker.track(Observation(pair.before, Pose2()))
     fix = tracker.track(Observation(pair.after, pair.odometry))
     return fix.track_from_base if fix.matched else None
@@ -79,4 +86,4 @@ def _matched(pair: Pair) -> Pose2 | None:
 def _suspicion(fault: str, pair: Pair, matched: Pose2 | None) -> float:
     if fault == "kidnapped":
         return length_of(pair.odometry.inverse() @ matched) if matched else np.inf
-    return 1 - share_made_good(pair.odometry, matched or pair.odometry)
+    return 1 - fraction_made_good(pair.odometry, matched or pair.odometry)

@@ -21,9 +21,9 @@ from qualia_core.geometry.grid import FREE, OCCUPIED
 from qualia_core.mapfiles import load_map
 from qualia_core.settings import load_settings
 from qualia_core.settings.profiles import robot_profiles
-from qualia_core.settings.robot import Hardships
-from qualia_runners.exploration.next_best_view import Funnel
-from qualia_runners.exploration.utility import screen_value
+from qualia_core.settings.robot import Disturbances
+from qualia_runners.exploration.next_best_view import NextBestViewSelector
+from qualia_runners.exploration.utility import utility
 from qualia_sim.bench import Trial
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
@@ -49,7 +49,7 @@ def trial_of(name, seed, *, risk=USUAL_RISK, unkind=False, chooser=None, robot=N
         plan = load_map(next((DATA / "maps" / name).glob("*.yaml")))
     settings = load_settings(robot=robot)
     if unkind:
-        settings = settings.model_copy(update={"sim": Hardships.everything()})
+        settings = settings.model_copy(update={"sim": Disturbances.everything()})
     return Trial(World.from_settings(plan, seed, settings), settings, risk, chooser)
 
 
@@ -136,7 +136,7 @@ def compare():
     for name in COMPARED:
         runs = [
             [distances_m(trial_of(name, seed, chooser=rule())) for seed in SEEDS]
-            for rule in (Funnel, ExploreLite, NearestFrontier)
+            for rule in (NextBestViewSelector, ExploreLite, NearestFrontier)
         ]
         by_plan.append(np.exp(np.log(runs).mean(axis=1)))
         report(name, by_plan[-1])
@@ -167,7 +167,7 @@ def decisions():
     """The CPU time of each explorer step, with and without a decision, on the warehouse."""
     screens, deciding_ms, steering_ms = [], [], []
 
-    class Watched(Funnel):
+    class Watched(NextBestViewSelector):
         def choose(self, planner, history):
             goal = super().choose(planner, history)
             screens.append(self.scores)
@@ -190,7 +190,7 @@ def decisions():
     for label, times_ms in (("with a goal decision", deciding_ms), ("without", steering_ms)):
         row(label, len(times_ms), *(f"{t:.1f} ms" for t in np.percentile(times_ms, [50, 95, 100])))
     scores = np.hstack(screens)
-    correlation = np.corrcoef(screen_value(scores), scores.mean(axis=0))[0, 1]
+    correlation = np.corrcoef(utility(scores), scores.mean(axis=0))[0, 1]
     print(f"\nScreen value against plain mean, {scores.shape[1]} viewpoints: r = {correlation:.2f}")
     return np.percentile(deciding_ms, 95) <= 100
 

@@ -112,7 +112,7 @@ def fork_drives(run_folder):
 def strike(stack, kills, seconds):
     """Yields what became of each successor."""
     driver, until_s = Driver(), time.monotonic() + seconds
-    flags.Switchboard(stack.run).arm()
+    flags.ArmSwitch(stack.run).arm()
     with subprocess.Popen(
         [sys.executable, "-m", __spec__.name, "--fork", stack.run.folder],
         env=node_environment(stack.run, print),

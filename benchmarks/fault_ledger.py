@@ -15,8 +15,8 @@ from mcap.reader import make_reader
 from mcap_ros2.decoder import DecoderFactory
 from rosbags.highlevel import AnyReader
 
-from qualia_arena_recorder.store import Vault
-from qualia_arena_recorder.verify_export import flaws
+from qualia_arena_recorder.store import EvidenceStore
+from qualia_arena_recorder.verify_export import verify_evidence
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_sim.world import TICK_NS
 
@@ -117,8 +117,8 @@ class Ledger:
         events = self._audit("journal.sqlite", findings)
         self._audit("missions.sqlite", findings)
         sealed = {json.loads(body).get("sha256") for body in events} - {None}
-        with closing(Vault(rig.home)) as vault:
-            findings += flaws(vault)
+        with closing(EvidenceStore(rig.home)) as vault:
+            findings += verify_evidence(vault)
             entries = vault.catalog.entries()
         findings += [
             f"sealed segment {sha} is lost" for sha in sealed - {e.seal.sha256 for e in entries}

@@ -100,7 +100,7 @@ class Launched:
 
     def is_working(self):
         if "agent" not in self.run.nodes:
-            return all(map(self.run.pulse_of, self.run.nodes))
+            return all(map(self.run.heartbeat_of, self.run.nodes))
         nodes = self.health()
         return nodes and all(
             node["status"] in ("ok", "degraded")

@@ -18,18 +18,18 @@ from benchmarks.wandering import Wanderer, carry_off, furnished
 from qualia_core.geometry.grid import FREE, Grid
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.logs import open_log
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from qualia_core.settings.robot import Hardships
-from qualia_runners.localization.continue_mapping import Extender
-from qualia_runners.localization.localizer import Localiser, warm_up
-from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_core.settings.robot import Disturbances
+from qualia_runners.localization.continue_mapping import ContinuedSlam
+from qualia_runners.localization.localizer import Localizer, warm_up
+from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.slam.slam import Slam
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
 
 SEEDS = range(1000, 1020)
-BUSY = Hardships(people=True, closing_doors=True)
+BUSY = Disturbances(people=True, closing_doors=True)
 STANDING, SEEKING, FOLLOWED = 20, 300, 50  # scans
 WRONG_M = 0.1
 LOGS = {"intel": "intel.rejoined.clf.gz", "fr079": "fr079.rejoined.clf.gz"}
@@ -38,7 +38,7 @@ LOGS = {"intel": "intel.rejoined.clf.gz", "fr079": "fr079.rejoined.clf.gz"}
 def woken(plan, grid, seed, map_from_plan=None):
     """Every second robot has only the front half of its lidar."""
     world, field_deg = World(plan, seed, BUSY), 180 if seed % 2 else 360
-    return Wanderer(world, Localiser(grid), map_from_plan, field_deg=field_deg)
+    return Wanderer(world, Localizer(grid), map_from_plan, field_deg=field_deg)
 
 
 def seek(robot):
@@ -112,7 +112,7 @@ def kidnaps():
         plan, noticed, found, wrong = trial_of(name, 1).world.walls.plan, [], [], 0
         for seed in SEEDS:
             robot = woken(plan, plan, seed)
-            robot.localiser.suggest(robot.truth)
+            robot.localiser.set_initial_pose(robot.truth)
             robot.go(20, record=robot.stand(2))
             carry_off(robot.world, seed)
             record = robot.go(1)
@@ -131,7 +131,7 @@ def kidnaps():
 def mapped(slam, observations):
     for observation in observations:
         slam.track(observation)
-    trajectory, mapper = slam.finish(), Mapper(0.05)
+    trajectory, mapper = slam.finish(), OccupancyMapper(0.05)
     mapper.apply(slam.whole_graph())
     return mapper.grid(), trajectory
 
@@ -139,13 +139,15 @@ def mapped(slam, observations):
 def logs():
     """The first half of a log makes the map, and the second starts lost in it."""
     for name, file in LOGS.items():
-        scans = list(Senses(Settings()).observe(open_log(DATA / "logs" / file).readings()))
+        scans = list(
+            ScanOdomSynchronizer(Settings()).observe(open_log(DATA / "logs" / file).readings())
+        )
         half = len(scans) // 2
         grid, first = mapped(Slam(), scans[:half])
         expected = _carried_into(first, mapped(Slam(), scans)[1])
         mapped_floor = grid.at(np.array(expected)[:, :2]) == FREE
         driven = KDTree([pose[:2] for _, pose in first]).query(np.array(expected)[:, :2])[0] < 1
-        estimates = list(map(Localiser(grid).track, scans[half:]))
+        estimates = list(map(Localizer(grid).track, scans[half:]))
         placed = np.array([not estimate.lost for estimate in estimates])
         gaps_m = np.array([e.map_from_base for e in estimates])[:, :2] - np.array(expected)[:, :2]
         gaps_cm = np.percentile(100 * np.hypot(*gaps_m[placed].T), [50, 95, 100]).round(1)
@@ -156,7 +158,7 @@ def logs():
             print(f"  placed {where}: {placed[there].sum()} of {there.sum()}")
         print(f"  from the SLAM of the whole log (median, 95%, most): {gaps_cm} cm")
         print(f"  relations between the halves: {score_relations(first + second, across)}")
-        extended = mapped(Extender(grid), scans[half:])[1]
+        extended = mapped(ContinuedSlam(grid), scans[half:])[1]
         print(f"  extended, {len(extended)} scans: {score_relations(first + extended, across)}")
     return True
 
@@ -186,11 +188,11 @@ def cost():
             robot = Wanderer(World(plan, seed), None)
             scans = [robot.observe(Velocity(0, 0.5)) for _ in range(60)]
             marks = [time.process_time()]
-            localiser = Localiser(plan)
+            localiser = Localizer(plan)
             marks.append(time.process_time())
             localiser.track(scans[0])
             marks.append(time.process_time())
-            localiser.suggest(robot.world.start)
+            localiser.set_initial_pose(robot.world.start)
             for observation in scans[1:]:
                 localiser.track(observation)
             times_s[:, seed] = np.diff([*marks, time.process_time()]) / (1, 1, len(scans) - 1)

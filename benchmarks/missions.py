@@ -16,12 +16,12 @@ from scipy import ndimage
 from qualia_braid.fly_prior.prior import DEFAULT_PRIOR
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.mapfiles import load_map
-from qualia_core.missions import Mission, Order
+from qualia_core.missions import Mission, MissionRequest
 from qualia_core.settings import Settings
-from qualia_core.settings.robot import Hardships
-from qualia_core.state.site import Mark, Site, Zone
-from qualia_runners.localization.localizer import Localiser
-from qualia_runners.missions.executor import Pilot
+from qualia_core.settings.robot import Disturbances
+from qualia_core.state.site import MapPose, Site, Zone
+from qualia_runners.localization.localizer import Localizer
+from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.safety.keep_out import KeepOut
 from qualia_sim.bench import Trial
 from qualia_sim.buildings import generate
@@ -41,18 +41,18 @@ class Courier:
 
     def __init__(self, world, grid, site):
         self.world, self._grid, self._site = world, grid, site
-        self._localiser, self._loop = Localiser(grid), ClosedLoop(world, SETTINGS)
+        self._localiser, self._loop = Localizer(grid), ClosedLoop(world, SETTINGS)
         self._loop.guard.keep_out = KeepOut(site)
         self.path = []
         self.found = False
 
     def carry_out(self, order):
         """Returns the outcome and its reason, once the robot has come to rest."""
-        pilot = Pilot(
+        pilot = MissionExecutor(
             SETTINGS, RISK, Mission(id="", kind=order.kind, status="running", order=order)
         )
-        pilot.see_site(self._site)
-        pilot.see_map(self._grid)
+        pilot.on_site(self._site)
+        pilot.on_map(self._grid)
         deadline_ns = self.world.now_ns + LIMIT_S * NS_PER_S
         while not pilot.report.outcome:
             was_found = self.found
@@ -77,7 +77,7 @@ class Courier:
 
 
 def site_of(squares):
-    zones = [Zone(rings=[[Mark(x=x, y=y) for x, y in square.tolist()]]) for square in squares]
+    zones = [Zone(rings=[[MapPose(x=x, y=y) for x, y in square.tolist()]]) for square in squares]
     return Site(zones={str(number): zone for number, zone in enumerate(zones)})
 
 
@@ -102,13 +102,13 @@ def main():
     reachable = largest_region(np.minimum(room_m, to_zone_m) > ROOM_M)
 
     start = random_pose(plan, reachable, random)
-    world = World(plan, given.seed + 1, Hardships(people=True), start=start)
+    world = World(plan, given.seed + 1, Disturbances(people=True), start=start)
     courier = Courier(world, first_day.grid, site_of(map(map_from_plan.apply, squares)))
     errors_m = []
     for number in range(given.missions):
         goal = random_pose(plan, reachable, random)
         x, y, _ = map_from_plan @ goal
-        outcome, reason = courier.carry_out(Order(kind="goto", x=float(x), y=float(y)))
+        outcome, reason = courier.carry_out(MissionRequest(kind="goto", x=float(x), y=float(y)))
         error_m = world.truth.distance_m(goal)
         errors_m.append(error_m if outcome == "completed" else math.inf)
         if errors_m[-1] > WITHIN_M:

@@ -14,11 +14,11 @@ from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.mapfiles import load_map
 from qualia_core.sensors.readings import Reading
 from qualia_core.sensors.scans import Observation
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from qualia_core.settings.robot import Hardships
+from qualia_core.settings.robot import Disturbances
 from qualia_jepa_runtime.inference.drift import Drift
-from qualia_jepa_runtime.model.fault_detector import Monitor
+from qualia_jepa_runtime.model.fault_detector import FaultDetector
 from qualia_jepa_runtime.model.features import Frame
 from qualia_jepa_runtime.model.scores import FAULTS
 from qualia_jepa_runtime.training.dataset import extract
@@ -29,7 +29,7 @@ from qualia_sim.world import World
 
 PLANS = ("aws_small_house/map.yaml", "aws_bookstore/map.yaml", "nav2_depot/depot.yaml")
 GENERATED = range(201, 207)
-PEOPLE = Hardships(people=True)
+PEOPLE = Disturbances(people=True)
 EPISODES = 12  # of each fault, in each building
 LEAD_TICKS, FAULT_TICKS = 20, 40
 SETTINGS = Settings()
@@ -58,7 +58,7 @@ class Taped(World):
 
 
 def observed(readings: list[Reading]) -> list[Observation]:
-    return list(Senses(SETTINGS).observe(readings))
+    return list(ScanOdomSynchronizer(SETTINGS).observe(readings))
 
 
 def episodes(plan: Grid, tape: Taped, fault: str) -> Iterator[tuple[list[Observation], int]]:
@@ -69,7 +69,7 @@ def episodes(plan: Grid, tape: Taped, fault: str) -> Iterator[tuple[list[Observa
         readings, began_ns = [world.mount], 0
         for tick, (_, velocity) in enumerate(tape.ticks[first : first + ticks]):
             if tick == LEAD_TICKS:
-                world.suffer(fault)
+                world.inject(fault)
                 began_ns = world.now_ns
             world.command(velocity)
             readings += world.step()
@@ -87,7 +87,11 @@ def main() -> None:
     false_alarms: Counter[str] = Counter()
     ticks_ms, recalibrations, minutes = [], 0, 0.0
     for seed, plan in enumerate(plans, start=1):
-        tape, monitor, drift = Taped(plan, seed, PEOPLE).explore(), Monitor(), Drift(calibration)
+        tape, monitor, drift = (
+            Taped(plan, seed, PEOPLE).explore(),
+            FaultDetector(),
+            Drift(calibration),
+        )
         observations = observed(tape.readings)
         for observation in observations:
             was, started_s = monitor.alarm, time.thread_time()
@@ -108,7 +112,7 @@ def main() -> None:
                     if pair.after.stamp_ns > began_ns
                     and (pair.before.stamp_ns <= began_ns) == (fault == "kidnapped")
                 ]
-                monitor = Monitor()
+                monitor = FaultDetector()
                 for frame in map(Frame.of, observations):
                     monitor.watch(frame, network, calibration)
                     if monitor.alarm == fault and frame.stamp_ns > began_ns:

@@ -7,10 +7,10 @@ from benchmarks.detectors import Pair, fit, pairs_in, print_aurocs, steps_of
 from qualia_core.geometry.pose import Pose2
 from qualia_core.logs import open_log
 from qualia_core.sensors.scans import Scan
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from qualia_jepa_runtime.training.dataset import Dataset, extract
-from qualia_jepa_runtime.training.evaluate import examine
+from qualia_jepa_runtime.training.evaluate import evaluate
 
 LOGS = ("mit-csail.clf", "fr079.rejoined.clf.gz", "intel.rejoined.clf.gz")
 SCORED = 500
@@ -23,14 +23,17 @@ def seen_again(scan: Scan, random: np.random.Generator) -> Scan:
 
 def main() -> None:
     settings, random = Settings(), np.random.default_rng(0)
-    logs = {n: list(Senses(settings).observe(open_log(DATA / "logs" / n).readings())) for n in LOGS}
+    logs = {
+        n: list(ScanOdomSynchronizer(settings).observe(open_log(DATA / "logs" / n).readings()))
+        for n in LOGS
+    }
     datasets = {name: extract(observations) for name, observations in logs.items()}
     for name, observations in logs.items():
         print(f"{name}, from the other two:")
         others = Dataset.joined([datasets[other] for other in LOGS if other != name])
         network, _ = fit(others, settings.learning.iterations)
         pairs = list(pairs_in(observations))
-        exam = examine(network, steps_of(pairs))
+        exam = evaluate(network, steps_of(pairs))
         for baseline, ratio in exam.error_ratios.items():
             print(f"  error ÷ {baseline:<17}{ratio:.2f}")
         print(f"  retrieval, 1 of 10       {exam.retrieved.mean():.2f}")

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.drives import PINKIE, SPARSE, Drive, corridors, drive, path_through, twin_rooms
-from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.slam.slam import Slam, warm_up
 
 SPEED = 20  # times real time, for the live run
@@ -37,8 +37,8 @@ def blocks(rows: int) -> Drive:
     return drive(walls, path_through(route, SPARSE), SPARSE, 1)
 
 
-def offline(run: Drive) -> tuple[Slam, Mapper]:
-    slam, mapper = Slam(), Mapper(0.05)
+def offline(run: Drive) -> tuple[Slam, OccupancyMapper]:
+    slam, mapper = Slam(), OccupancyMapper(0.05)
     for observation in run.observations:
         slam.track(observation)
     slam.finish()

@@ -28,14 +28,14 @@ def listener(node):
     """A tenth of the floor. It says when it first hears both."""
     unheard = {LaserScan, Odometry}
 
-    def hear(message):
+    def on_report(message):
         if type(message) in unheard:
             unheard.remove(type(message))
             if not unheard:
                 print(flush=True)
 
-    node.create_subscription(LaserScan, "floor/scan", hear, qos_profile_sensor_data)
-    node.create_subscription(Odometry, "floor/odom", hear, qos_profile_sensor_data)
+    node.create_subscription(LaserScan, "floor/scan", on_report, qos_profile_sensor_data)
+    node.create_subscription(Odometry, "floor/odom", on_report, qos_profile_sensor_data)
     rclpy.spin(node)
 
 

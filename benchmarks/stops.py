@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks.launched import Launched
 from qualia_bringup.dds_domain import isolated, private_domain
 from qualia_core.state import flags
-from qualia_core.state.site import Mark, Site, Zone
+from qualia_core.state.site import MapPose, Site, Zone
 from qualia_core.storage.files import write_model
 from qualia_ros.build_messages import ros_environment
 
@@ -45,7 +45,7 @@ def zones():
     """Squares of 2 m that overlap in a ring, all within the guard's reach."""
     corners = np.array([(0, -1), (2, -1), (2, 1), (0, 1)]) @ (1, 1j) + 1.2
     turned = (corners * np.exp(1j * math.tau * i / 500) for i in range(500))
-    rings = ([Mark(x=float(c.real), y=float(c.imag)) for c in ring] for ring in turned)
+    rings = ([MapPose(x=float(c.real), y=float(c.imag)) for c in ring] for ring in turned)
     return Site(zones={f"zone {i}": Zone(rings=[ring]) for i, ring in enumerate(rings)})
 
 
@@ -71,7 +71,7 @@ def starved(pid):
 
 
 def trial(stack, robot, fault):
-    flags.Switchboard(stack.run).arm()
+    flags.ArmSwitch(stack.run).arm()
     robot.ask(do="await motion")
     pid = stack.run.pid_of("drive")
     if fault != "starved":
@@ -107,7 +107,7 @@ def main():
         stack.run.map_folder.mkdir(parents=True, exist_ok=True)
         write_model(stack.run.site_path, zones())
         time.sleep(3)
-        flags.Switchboard(stack.run).arm()
+        flags.ArmSwitch(stack.run).arm()
         robot.ask(do="await motion")
         drive = stack.process("drive")
         drive.cpu_percent()

@@ -7,7 +7,7 @@ import numpy as np
 
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Pose2, Velocity
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from qualia_sim.people import People
 from qualia_sim.raycast import largest_region, random_pose
@@ -40,8 +40,8 @@ class Wanderer:
         self.world, self.localiser = world, localiser
         self.map_from_plan = map_from_plan or Pose2()
         self._half_field = math.radians(field_deg) / 2
-        self._senses = Senses(Settings())
-        self._senses.add(world.mount)
+        self._synchronizer = ScanOdomSynchronizer(Settings())
+        self._synchronizer.add(world.mount)
         self._turn = 0.0
 
     @property
@@ -52,7 +52,7 @@ class Wanderer:
         self.world.command(velocity)
         while True:
             for reading in self.world.step():
-                for observation in self._senses.add(reading):
+                for observation in self._synchronizer.add(reading):
                     scan = self.scan = observation.scan
                     bearings = np.arctan2(np.sin(scan.bearings), np.cos(scan.bearings))
                     scan.ranges[np.abs(bearings) > self._half_field + 1e-6] = np.nan

@@ -24,9 +24,9 @@ from launch.logging import get_logger
 from launch.substitutions import LaunchConfiguration
 
 from launch import LaunchDescription
-from qualia_bringup.liveness import POLL_S, Vigil
+from qualia_bringup.liveness import POLL_S, LivenessMonitor
 from qualia_bringup.node_table import Backoff
-from qualia_bringup.stack import STOP_TIMEOUT_S, Request, entered
+from qualia_bringup.stack import STOP_TIMEOUT_S, Request, open_run
 
 RVIZ_CONFIG = Path(__file__).parents[1] / "config/qualia.rviz"
 ARGUMENTS = {
@@ -110,11 +110,11 @@ def _rviz(stack) -> ExecuteProcess:
     return ExecuteProcess(name="rviz", cmd=command, env=stack.environment)
 
 
-def _kill_frozen(running, say):
+def _kill_frozen(running, log_info):
     for name, (process, vigil) in running.items():
         with suppress(OSError):  # it has just exited
             if (pid := (process.process_details or {}).get("pid")) and vigil.is_frozen(pid):
-                say(f"{name} is frozen")
+                log_info(f"{name} is frozen")
                 os.kill(pid, signal.SIGKILL)
 
 
@@ -125,12 +125,12 @@ def _conclude(_context, outcome):
 
 
 def _start(context):
-    request, say = _request(context), get_logger("qualia").info
+    request, log_info = _request(context), get_logger("qualia").info
     if (rviz := _switch(context, "rviz")) and not shutil.which("rviz2"):
         raise RuntimeError("rviz:=true needs rviz2: apt install ros-$ROS_DISTRO-rviz2")
     held = ExitStack()
     atexit.register(held.close)
-    stack = held.enter_context(entered(request, say))
+    stack = held.enter_context(open_run(request, log_info))
     running = {}
 
     def start(context, name, backoff):
@@ -143,7 +143,7 @@ def _start(context):
             wait_s = backoff.after_death(time.monotonic() - started_s)
             if request.until_done and backoff.hopeless:
                 raise RuntimeError(f"giving up: {name} keeps dying")
-            say(f"restarting {name} in {wait_s:g} s")
+            log_info(f"restarting {name} in {wait_s:g} s")
             again = OpaqueFunction(function=start, args=[name, backoff])
             return TimerAction(period=wait_s, actions=[again])
 
@@ -158,7 +158,7 @@ def _start(context):
             sigterm_timeout=str(STOP_TIMEOUT_S),
             on_exit=exited,
         )
-        running[name] = process, Vigil(stack.run, name)
+        running[name] = process, LivenessMonitor(stack.run, name)
         return [process]
 
     def leave_if_last():
@@ -178,7 +178,7 @@ def _start(context):
             context.emit_event_sync(IncludeLaunchDescription(ending))
             return
         context.asyncio_loop.call_later(POLL_S, watch, context)
-        _kill_frozen(running, say)
+        _kill_frozen(running, log_info)
 
     return [
         RegisterEventHandler(OnShutdown(on_shutdown=shut_down)),

@@ -6,7 +6,7 @@ import uuid
 from typing import Any
 
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.missions import Mission, Order
+from qualia_core.missions import Mission, MissionRequest
 from qualia_core.refusals import TOO_LATE, UNAVAILABLE, RefusedError
 from qualia_ros import convert_missions, topics
 from qualia_ros.base_node import StackNode
@@ -14,14 +14,14 @@ from qualia_ros.base_node import StackNode
 ATTEMPTS, ATTEMPT_S = 4, 2.0
 
 
-class RosBrokerLine:
+class RosBrokerClient:
     def __init__(self, node: StackNode) -> None:
         self.is_closed = False
         self._submit = node.client(topics.SUBMIT_MISSION)
         self._control = node.client(topics.CONTROL_MISSION)
         self._edit = node.client(topics.EDIT_SITE)
 
-    def submit(self, order: Order, key: str, *, interactive: bool) -> Mission:
+    def submit(self, order: MissionRequest, key: str, *, interactive: bool) -> Mission:
         key = key or uuid.uuid4().hex
         answer = self._ask(
             self._submit,

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from qualia_agent.schemas import Happening
+from qualia_agent.schemas import JournalEvent
 from qualia_braid.events import Event, MalformedEventError, parse_event
 from qualia_braid.fold import BraidState, observe
-from qualia_core.errors import DamagedError, QualiaError
+from qualia_core.errors import CorruptFileError, QualiaError
 from qualia_core.refusals import CONFLICT, RefusedError
 from qualia_core.storage.database import open_database
 
@@ -47,13 +47,13 @@ class Journal:
         self._database = open_database(path, MIGRATIONS)
         self._on_fold = on_fold
         self._lock = threading.Lock()
-        self.trouble = ""
-        self.damage: DamagedError | None = None
+        self.problem = ""
+        self.damage: CorruptFileError | None = None
         try:
             self.state = _in_session(self._replayed(), session_id)
             self.sequence = self._newest_sequence()
         except (ValidationError, MalformedEventError, sqlite3.DatabaseError) as error:
-            raise DamagedError(path, "it cannot be replayed") from error
+            raise CorruptFileError(path, "it cannot be replayed") from error
 
     def dispatch(
         self, event: Event, now_ns: int, key: str | None = None, *, posted: bool = False
@@ -70,17 +70,17 @@ class Journal:
                     sequence = self._append(event, now_ns, key, state)
                     if sequence and posted and len(state.open_mission_ids) > most:
                         raise RefusedError(CONFLICT, f"{most:,} missions are open: close one first")
-            except (sqlite3.Error, DamagedError) as error:
-                self.trouble = f"cannot write the journal: {error}"
-                self.damage = error if isinstance(error, DamagedError) else self.damage
-                raise DispatchError(self.trouble) from error
-            self.trouble = ""
+            except (sqlite3.Error, CorruptFileError) as error:
+                self.problem = f"cannot write the journal: {error}"
+                self.damage = error if isinstance(error, CorruptFileError) else self.damage
+                raise DispatchError(self.problem) from error
+            self.problem = ""
             if sequence:
                 self.state, self.sequence = state, sequence
                 self._on_fold(event)
             return self.state
 
-    def since(self, sequence: int, count: int) -> list[Happening]:
+    def since(self, sequence: int, count: int) -> list[JournalEvent]:
         """The first events after a sequence number."""
         with self._lock:
             rows = self._database.execute(
@@ -89,7 +89,7 @@ class Journal:
                 (sequence, count),
             ).fetchall()
         return [
-            Happening(sequence=number, session_id=run, stamp_ns=stamp_ns, event=json.loads(body))
+            JournalEvent(sequence=number, session_id=run, stamp_ns=stamp_ns, event=json.loads(body))
             for number, run, stamp_ns, body in rows
         ]
 

@@ -1,7 +1,7 @@
 """The `agent` node: owns the braid and serves HTTP.
 
-Reads `diagnostics`, quarantines from the evidence catalog, and what the `Lookout` follows. Writes
-`braid_events` and `cmd_vel_operator`. Calls the broker's services for the operator.
+Reads `diagnostics`, quarantines from the evidence catalog, and the topics that an operator sees.
+Writes `braid_events` and `cmd_vel_operator`. Calls the broker's services for the operator.
 """
 
 import sqlite3
@@ -13,7 +13,7 @@ from typing import Any
 
 from std_msgs.msg import String
 
-from qualia_agent.broker_client import RosBrokerLine
+from qualia_agent.broker_client import RosBrokerClient
 from qualia_agent.health import HealthBoard
 from qualia_agent.http.app import create_app
 from qualia_agent.http.routes.braid import braid_routes
@@ -26,14 +26,14 @@ from qualia_agent.http.routes.models import model_routes
 from qualia_agent.http.server import Server
 from qualia_agent.journal import Journal
 from qualia_agent.reconciler import Reconciler
-from qualia_agent.scene import Scenery
-from qualia_agent.status import PulseTaker
-from qualia_agent.subscriptions import Lookout
-from qualia_agent.teleop import Wheel
+from qualia_agent.scene import SceneCache
+from qualia_agent.status import StatusCollector
+from qualia_agent.subscriptions import Subscriptions
+from qualia_agent.teleop import Teleop
 from qualia_braid.belief.arena import Arena, BeliefClock
 from qualia_braid.events import Event
 from qualia_core.errors import QualiaError
-from qualia_core.state.corruption import set_aside_in
+from qualia_core.state.corruption import move_corrupt_file_in
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
 from qualia_ros import convert, topics
@@ -54,11 +54,11 @@ class AgentNode(StackNode):
         for step in Reconciler(run, self._journal).steps():
             self.every(1.0, partial(self._reconcile, step))
 
-        self._broker = RosBrokerLine(self)
-        pulse, scenery = PulseTaker(run, arena, self._board), Scenery(self.settings)
-        lookout = Lookout(self, scenery, pulse)
+        self._broker = RosBrokerClient(self)
+        pulse, scenery = StatusCollector(run, arena, self._board), SceneCache(self.settings)
+        lookout = Subscriptions(self, scenery, pulse)
         commands = self.publisher(topics.OPERATOR)
-        wheel = Wheel(lambda wish: commands.publish(convert.twist(wish)), REPEAT_S / run.speed)
+        wheel = Teleop(lambda wish: commands.publish(convert.twist(wish)), REPEAT_S / run.speed)
         routers = (
             braid_routes(self._journal, self._board),
             control_routes(run, wheel),
@@ -70,11 +70,11 @@ class AgentNode(StackNode):
         )
         self._server = Server(create_app(run.home, routers), run)
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         if damage := self._journal.damage:
             raise damage
-        aside = ", ".join(set_aside_in(self.run.home, self.run.id))
-        return self._journal.trouble or (aside and f"set aside as damaged, until removed: {aside}")
+        aside = ", ".join(move_corrupt_file_in(self.run.home, self.run.id))
+        return self._journal.problem or (aside and f"set aside as damaged, until removed: {aside}")
 
     def finish(self) -> None:
         self._broker.is_closed = True
@@ -89,7 +89,7 @@ class AgentNode(StackNode):
 
     def _hear(self, message: Any) -> None:
         for node, health in convert.health_from(message):
-            self._board.hear(node, health, time.monotonic_ns())
+            self._board.on_report(node, health, time.monotonic_ns())
 
     def _announce(self, event: Event) -> None:
         self._events.publish(String(data=event.model_dump_json()))

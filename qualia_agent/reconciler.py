@@ -14,7 +14,7 @@ from qualia_braid.events import (
 from qualia_core.state.run import Run
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.records import MOVE_KEYS
-from qualia_runners.missions.store import MissionBook, event_key
+from qualia_runners.missions.store import MissionStore, event_key
 
 SETTLING_ROUNDS = 5
 
@@ -45,7 +45,7 @@ class Reconciler:
         run_id, believed = self._run.id, self._journal.state.open_mission_ids
         if not self._run.home.missions.exists():
             return
-        with closing(MissionBook(self._run.home.missions, run_id)) as book:
+        with closing(MissionStore(self._run.home.missions, run_id)) as book:
             actual = {entry.id for entry in book.open_ones() if entry.run_id == run_id}
             for mission_id in actual - believed:
                 self._dispatch(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qualia_agent.schemas import MapView, Point, Scene, Spot
+from qualia_agent.schemas import MapView, Point, Pose, Scene
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats, Pose2
@@ -25,7 +25,7 @@ NOWHERE: Floats = np.empty((0, 2))
 _Revision = tuple[str, Callable[[], Grid]]
 
 
-class Scenery:
+class SceneCache:
     """Large messages come as functions, which decode them only if somebody looks."""
 
     def __init__(self, settings: Settings) -> None:
@@ -41,7 +41,7 @@ class Scenery:
         self._shown_s = -REDRAW_S
         self._drawing, self._drawn = threading.Lock(), ("", b"")
 
-    def see_map(self, grid: Callable[[], Grid]) -> None:
+    def on_map(self, grid: Callable[[], Grid]) -> None:
         self._newest = secrets.token_hex(4), grid
 
     def scene(self) -> Scene:
@@ -49,7 +49,7 @@ class Scenery:
         paired = [(scans[stamp_ns], pose) for stamp_ns, pose in poses if stamp_ns in scans]
         hits = paired[-1][1].apply(paired[-1][0].hits) if paired and not self.lost else NOWHERE
         return Scene(
-            robot=Spot(**poses[-1][1]._asdict()) if poses else None,
+            robot=Pose(**poses[-1][1]._asdict()) if poses else None,
             lost=self.lost,
             footprint=self._footprint,
             scan=_thinned(hits, MAX_SCAN_POINTS),

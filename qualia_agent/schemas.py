@@ -10,7 +10,7 @@ from qualia_ros.health import NodeHealth
 Point = tuple[float, float]
 
 
-class Happening(BaseModel):
+class JournalEvent(BaseModel):
     """One event of the braid, as the journal holds it."""
 
     sequence: int
@@ -92,7 +92,7 @@ class Pulse(BaseModel):
     """The open missions behind that one, in their order."""
 
 
-class Spot(BaseModel):
+class Pose(BaseModel):
     x: float
     y: float
     yaw: float
@@ -101,7 +101,7 @@ class Spot(BaseModel):
 class Scene(BaseModel):
     """Where the robot is and what it sees, five times a second."""
 
-    robot: Spot | None
+    robot: Pose | None
     lost: bool
     footprint: list[Point]
     """In the robot's own frame."""

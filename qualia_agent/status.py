@@ -18,24 +18,24 @@ from qualia_core.missions import Mission
 from qualia_core.state import flags
 from qualia_core.state.run import Run
 from qualia_ros.health import NodeHealth
-from qualia_runners.missions.store import MissionBook
+from qualia_runners.missions.store import MissionStore
 
 MB = 1e6
 
 
-def switches_of(switchboard: flags.Switchboard) -> Switches:
+def switches_of(switchboard: flags.ArmSwitch) -> Switches:
     armed, stop, _ = switchboard.read()
     if stop is None:
         return Switches(armed=armed, stopped=False)
     return Switches(armed=armed, stopped=True, stop_reason=stop.reason, stopped_at=stop.stopped_at)
 
 
-class PulseTaker:
+class StatusCollector:
     def __init__(self, run: Run, arena: Arena, board: HealthBoard) -> None:
         self._run, self._arena, self._board = run, arena, board
         self._clock = BeliefClock(arena, time.monotonic_ns())
         self._processes: dict[str, psutil.Process] = {}
-        self._switchboard = flags.Switchboard(run)
+        self._switchboard = flags.ArmSwitch(run)
         self.mission: Mission | None = None
         self._queue: tuple[Mission | None, list[Mission]] = None, []
         self.decision = Velocity(), "", False
@@ -63,7 +63,7 @@ class PulseTaker:
         if mission and mission is not self._queue[0]:
             with (
                 suppress(QualiaError, sqlite3.Error),
-                closing(MissionBook(self._run.home.missions, self._run.id)) as book,
+                closing(MissionStore(self._run.home.missions, self._run.id)) as book,
             ):
                 others = [entry for entry in book.open_ones() if entry.id != mission.id]
                 self._queue = mission, [Mission(**dict(entry)) for entry in others]

@@ -27,7 +27,7 @@ def clock_ms() -> float:
     return time.monotonic() * 1000
 
 
-class Wheel:
+class Teleop:
     """Repeats the newest command until it expires, and then sends a zero. Lives in one loop."""
 
     def __init__(self, send: Callable[[Velocity], None], repeat_s: float) -> None:

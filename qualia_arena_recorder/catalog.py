@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from qualia_arena_recorder.receipts import Receipt, Seal
 from qualia_arena_recorder.segment import Channel
 from qualia_braid.events import Event, EvidenceSealed, Quarantined
-from qualia_core.errors import DamagedError
+from qualia_core.errors import CorruptFileError
 from qualia_core.state.home import Home
 from qualia_core.storage.database import open_database
 
@@ -61,7 +61,7 @@ Report = Callable[[Event, str], object]
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogEntry:
     receipt: Receipt
     path: Path
     expiry_signature: str | None
@@ -73,7 +73,7 @@ class Entry:
         try:
             return self.receipt.seal
         except ValidationError as error:
-            raise DamagedError(self.catalog_path, f"the row of {self.path.name}") from error
+            raise CorruptFileError(self.catalog_path, f"the row of {self.path.name}") from error
 
 
 class Catalog:
@@ -94,7 +94,7 @@ class Catalog:
             *(receipt.body, receipt.signature),
         )
 
-    def entries(self, condition: str = "1", *values: object, limit: int = -1) -> list[Entry]:
+    def entries(self, condition: str = "1", *values: object, limit: int = -1) -> list[CatalogEntry]:
         """In the order of sealing, which holds whatever the date was."""
         rows = self._database.execute(
             "SELECT run_id, name, body, signature, expiry_signature, "
@@ -103,7 +103,7 @@ class Catalog:
             (*values, limit),
         )
         return [
-            Entry(
+            CatalogEntry(
                 Receipt(body=body, signature=signature),
                 self._home.evidence / run_id / name,
                 expiry,
@@ -113,10 +113,10 @@ class Catalog:
             for run_id, name, body, signature, expiry, pins in rows
         ]
 
-    def newest(self) -> Entry | None:
+    def newest(self) -> CatalogEntry | None:
         return next(iter(self.entries("sequence = (SELECT max(sequence) FROM segments)")), None)
 
-    def oldest_unpinned(self) -> Entry | None:
+    def oldest_unpinned(self) -> CatalogEntry | None:
         return next(iter(self.entries(_EXPIRABLE, limit=1)), None)
 
     def kept_files(self) -> dict[str, Path]:
@@ -146,13 +146,13 @@ class Catalog:
                 (Channel.model_validate_json(c), n) for c, n in self._from_receipts(query, run_id)
             ]
         except ValidationError as error:
-            raise DamagedError(self._home.catalog, f"a row of {run_id}") from error
+            raise CorruptFileError(self._home.catalog, f"a row of {run_id}") from error
 
     def _from_receipts(self, query: str, run_id: str) -> list[Any]:
         """SQLite adds them up, without the GIL: a long run has thousands."""
         broken = f"SELECT 1 FROM segments WHERE run_id = ? AND {KEPT} AND NOT json_valid(body)"
         if self._database.execute(broken, (run_id,)).fetchall():
-            raise DamagedError(self._home.catalog, f"a row of {run_id}")
+            raise CorruptFileError(self._home.catalog, f"a row of {run_id}")
         return self._database.execute(query, (run_id,)).fetchall()
 
     def names(self, run_id: str) -> list[str]:
@@ -163,7 +163,7 @@ class Catalog:
         )
         return [name for (name,) in self._database.execute(query, {"run": f"{run_id}_*"})]
 
-    def expire(self, entry: Entry, signature: str) -> None:
+    def expire(self, entry: CatalogEntry, signature: str) -> None:
         statement = "UPDATE segments SET expiry_signature = ? WHERE name = ?"
         self._change(statement, signature, entry.path.name)
 

@@ -7,11 +7,11 @@ from qualia_arena_recorder.segment import Channel, Message
 STATIC_TRANSFORMS_KEPT = 100
 
 
-class Latch:
+class LatchedTopics:
     def __init__(self) -> None:
         self._messages: dict[Channel, list[Message]] = {}
 
-    def see(self, message: Message) -> None:
+    def update(self, message: Message) -> None:
         if not (channel := message.channel).latched:
             return
         # Each publisher of static transforms latches its own; elsewhere the newest says it all.

@@ -18,7 +18,7 @@ from std_msgs.msg import String
 from qualia_arena_recorder.recorder import Incident, Recorder
 from qualia_arena_recorder.schemas import schema_of
 from qualia_arena_recorder.segment import Channel, Message
-from qualia_arena_recorder.store import Vault
+from qualia_arena_recorder.store import EvidenceStore
 from qualia_braid.strand import Strand
 from qualia_core import __version__
 from qualia_core.errors import QualiaError
@@ -40,9 +40,9 @@ class RecorderNode(StackNode):
         super().__init__(name, run)
         self._strand = Strand(run.home.outbox(name), run.settings.agent.address, run.has_agent)
         restarted = run.evidence_folder.exists()
-        self._vault = Vault(run.home)
+        self._vault = EvidenceStore(run.home)
         self._recorder = Recorder(
-            self._vault, run.id, self.settings.evidence, self._strand.report, self.say
+            self._vault, run.id, self.settings.evidence, self._strand.report, self.log_info
         )
         self._channels: dict[tuple[str, str], tuple[Channel, str]] = {}
         # Stamps run on by the steady clock, so they keep their order if the date steps.
@@ -52,10 +52,10 @@ class RecorderNode(StackNode):
         self._dropped, self._dropped_s = 0, -math.inf
 
         watchers = {
-            topics.MAP: self._see_map,
-            topics.MISSION: self._see_mission,
-            topics.DRIVE_STATUS: self._see_drive,
-            topics.LOGS: self._see_log,
+            topics.MAP: self._on_map,
+            topics.MISSION: self._on_mission,
+            topics.DRIVE_STATUS: self._on_drive,
+            topics.LOGS: self._on_log,
         }
         for topic in topics.TOPICS:
             deep = topic if topic is topics.MAP else replace(topic, depth=DDS_BACKLOG)
@@ -76,19 +76,19 @@ class RecorderNode(StackNode):
         self.every(MAP_PERIOD_S, self._record_map)
         self.every(0.5, self._look_for_listed_topics)
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         if failure := self._recorder.failure:
             raise failure
         if (dropped := self._recorder.dropped) > self._dropped:
             self._dropped, self._dropped_s = dropped, time.monotonic()
         recently = time.monotonic() - self._dropped_s < RECENT_S
-        troubles = [
-            self._recorder.trouble,
+        problems = [
+            self._recorder.problem,
             f"{dropped:,} messages dropped" if recently else "",
-            self._strand.trouble,
+            self._strand.problem,
             *(f"not recording {name}: {why}" for name, why in self._unfound.items() if why),
         ]
-        return "; ".join(filter(None, troubles))
+        return "; ".join(filter(None, problems))
 
     def finish(self) -> None:
         self._record_map()
@@ -99,7 +99,7 @@ class RecorderNode(StackNode):
             raise failure
         if dropped := self._recorder.dropped:
             self.warn(f"{dropped:,} messages were dropped")
-        self.say(self._recorder.trouble or f"evidence sealed in {self.run.evidence_folder}")
+        self.log_info(self._recorder.problem or f"evidence sealed in {self.run.evidence_folder}")
 
     def _now_ns(self) -> int:
         return self._epoch_ns + time.monotonic_ns()
@@ -112,7 +112,7 @@ class RecorderNode(StackNode):
             self._channels[key] = channel, schema_of(topic.type_name)
         self._recorder.offer(Message(*self._channels[key], self._now_ns(), cdr))
 
-    def _see_map(self, cdr: bytes) -> None:
+    def _on_map(self, cdr: bytes) -> None:
         self._unrecorded_map = cdr
         if (topics.MAP.name, topics.MAP.type_name) not in self._channels:
             self._record_map()
@@ -122,7 +122,7 @@ class RecorderNode(StackNode):
             self._record(topics.MAP, self._unrecorded_map)
             self._unrecorded_map = None
 
-    def _see_mission(self, cdr: bytes) -> None:
+    def _on_mission(self, cdr: bytes) -> None:
         self._record(topics.MISSION, cdr)
         mission = _decoded(topics.MISSION, cdr)
         if mission.status == "failed":
@@ -131,13 +131,13 @@ class RecorderNode(StackNode):
             self._record_map()
             self._recorder.rotate()
 
-    def _see_drive(self, cdr: bytes) -> None:
+    def _on_drive(self, cdr: bytes) -> None:
         self._record(topics.DRIVE_STATUS, cdr)
         before, self._holding_for = self._holding_for, _decoded(topics.DRIVE_STATUS, cdr).reason
         if self._holding_for in ("stopped", "hazard") and self._holding_for != before:
             self._recorder.pin(Incident(self._now_ns(), self._holding_for))
 
-    def _see_log(self, cdr: bytes) -> None:
+    def _on_log(self, cdr: bytes) -> None:
         """`/rosout` is shared, and another namespace's lines are another robot's."""
         ours = self.ros.get_namespace().strip("/").replace("/", ".")
         logger = _decoded(topics.LOGS, cdr).name

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from pydantic import BaseModel
 
 from qualia_arena_recorder.segment import Contents
-from qualia_core.errors import DamagedError
+from qualia_core.errors import CorruptFileError
 from qualia_core.storage.files import write_atomically
 
 PEM = serialization.Encoding.PEM
@@ -54,7 +54,7 @@ class Keys:
     def sign(self, text: str) -> str:
         return self._private.sign(text.encode()).hex()
 
-    def vouch_for(self, text: str, signature: str) -> bool:
+    def verify_signature(self, text: str, signature: str) -> bool:
         for path in self._folder.glob("*.pub"):
             try:
                 key = serialization.load_pem_public_key(path.read_bytes())
@@ -79,7 +79,7 @@ class Keys:
         except ValueError:
             key = None
         if not isinstance(key, Ed25519PrivateKey):
-            raise DamagedError(path, "it is no Ed25519 key")
+            raise CorruptFileError(path, "it is no Ed25519 key")
         public = key.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
         path = self._folder / f"{hashlib.sha256(public).hexdigest()[:16]}.pub"
         if not path.exists() or path.read_bytes() != public:

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from qualia_arena_recorder.catalog import Report
-from qualia_arena_recorder.latched_topics import Latch
+from qualia_arena_recorder.latched_topics import LatchedTopics
 from qualia_arena_recorder.segment import Message, Segment
-from qualia_arena_recorder.store import MB, Vault
+from qualia_arena_recorder.store import MB, EvidenceStore
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.settings.schema import Evidence
+from qualia_core.settings.schema import EvidenceSettings
 
 BACKLOG_BYTES = 96 * MB
 OVERHEAD_BYTES = 200  # of a message in the backlog
@@ -33,19 +33,19 @@ class Rotate:
 class Recorder:
     def __init__(
         self,
-        vault: Vault,
+        vault: EvidenceStore,
         run_id: str,
-        limits: Evidence,
+        limits: EvidenceSettings,
         report: Report,
-        say: Callable[[str], None],
+        log_info: Callable[[str], None],
     ) -> None:
         self._vault, self._run_id, self._limits = vault, run_id, limits
-        self._report, self._say = report, say
+        self._report, self._say = report, log_info
         self._backlog: deque[Message | Rotate] = deque()
         self._incidents: deque[Incident] = deque()
         # Each count has one writing thread, so none needs a lock.
         self._offered_bytes = self._taken_bytes = self._overflowed = self._discarded = 0
-        self._latch = Latch()
+        self._latch = LatchedTopics()
         self._segment: Segment | None = None
         self._flushed_s = self._kept_up_s = -UPKEEP_S
         self._awake_s = time.monotonic()
@@ -62,7 +62,7 @@ class Recorder:
         return self._overflowed + self._discarded
 
     @property
-    def trouble(self) -> str:
+    def problem(self) -> str:
         """Why nothing is being recorded, or why old evidence is not being kept."""
         if (stuck_s := time.monotonic() - self._awake_s) > STUCK_S:
             return f"not recording: the disk has not answered for {stuck_s:.0f} s"
@@ -116,7 +116,7 @@ class Recorder:
     def _keep_up(self) -> None:
         vault = self._vault
         self._enter_incidents()
-        self._crowding = vault.make_room(self._limits)
+        self._crowding = vault.enforce_retention(self._limits)
         if vault.is_below_floor(self._limits):
             self._seal()
             self._halt = self._crowding
@@ -144,7 +144,7 @@ class Recorder:
                 written = True
         finally:
             self._discarded += not written
-            self._latch.see(message)
+            self._latch.update(message)
 
     def _segment_for(self, message: Message) -> Segment:
         if (segment := self._segment) and (

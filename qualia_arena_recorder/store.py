@@ -5,12 +5,12 @@ import shutil
 from contextlib import closing, suppress
 from pathlib import Path
 
-from qualia_arena_recorder.catalog import KEPT, Catalog, Entry
+from qualia_arena_recorder.catalog import KEPT, Catalog, CatalogEntry
 from qualia_arena_recorder.metadata import write_metadata
 from qualia_arena_recorder.receipts import Keys, Receipt, Seal, receipt_path
 from qualia_arena_recorder.segment import PARTIAL, Segment, has_writer, messages_in, sha256_of
-from qualia_core.errors import DamagedError
-from qualia_core.settings.schema import Evidence
+from qualia_core.errors import CorruptFileError
+from qualia_core.settings.schema import EvidenceSettings
 from qualia_core.state.home import Home
 from qualia_core.storage.files import read_model, rename_durably, write_model
 from qualia_core.storage.locks import taking_turns
@@ -20,12 +20,12 @@ RESERVE_BYTES = 1 * MB
 QUARANTINED_KEPT = 8  # originals, once they have been salvaged
 
 
-def expiry_of(entry: Entry) -> str:
+def expiry_of(entry: CatalogEntry) -> str:
     """What is signed when retention removes a segment, so that `verify` can tell it from theft."""
     return f"expired {entry.receipt.digest}"
 
 
-class Vault:
+class EvidenceStore:
     """Any process may open one. A lock on the evidence folder puts their changes in order."""
 
     def __init__(self, home: Home) -> None:
@@ -67,7 +67,7 @@ class Vault:
             self._tidy()
         return notes
 
-    def make_room(self, limits: Evidence) -> str:
+    def enforce_retention(self, limits: EvidenceSettings) -> str:
         """Expire the oldest unpinned segments until the limits hold. If they cannot, say which."""
         reserve = self.home.path / "reserve"  # on a full disk, this lets the catalog be written
         with taking_turns(self.home.evidence):
@@ -92,13 +92,13 @@ class Vault:
         full = self._is_over_quota(limits)
         return f"pinned evidence fills the quota of {limits.quota_mb:g} MB" if full else ""
 
-    def is_below_floor(self, limits: Evidence) -> bool:
+    def is_below_floor(self, limits: EvidenceSettings) -> bool:
         return self._short_of_floor(limits) > 0
 
-    def _short_of_floor(self, limits: Evidence) -> float:
+    def _short_of_floor(self, limits: EvidenceSettings) -> float:
         return limits.min_free_mb * MB - shutil.disk_usage(self.home.evidence).free
 
-    def _is_over_quota(self, limits: Evidence) -> bool:
+    def _is_over_quota(self, limits: EvidenceSettings) -> bool:
         return self.catalog.kept_bytes() > limits.quota_mb * MB
 
     def _seal(self, segment: Segment, path: Path, *, salvaged: bool) -> None:
@@ -127,9 +127,9 @@ class Vault:
         found = []
         for path in self.home.evidence.glob("*/*.receipt.json"):
             if path.name.removesuffix(".receipt.json") not in known:
-                with suppress(DamagedError):
+                with suppress(CorruptFileError):
                     receipt = read_model(path, Receipt)
-                    if self.keys.vouch_for(receipt.body, receipt.signature):
+                    if self.keys.verify_signature(receipt.body, receipt.signature):
                         found.append(receipt)
         entered = []
         for receipt in sorted(found, key=lambda receipt: receipt.seal.sequence):
@@ -163,7 +163,7 @@ class Vault:
         """Finish removals, and bring each folder's metadata into line with the catalog."""
         for folder in filter(Path.is_dir, self.home.evidence.iterdir()):
             for entry in self.catalog.entries(f"name GLOB ? AND NOT {KEPT}", f"{folder.name}_*"):
-                if self.keys.vouch_for(expiry_of(entry), entry.expiry_signature or ""):
+                if self.keys.verify_signature(expiry_of(entry), entry.expiry_signature or ""):
                     _remove(entry)
             self._describe(folder)
 
@@ -176,7 +176,7 @@ class Vault:
                 folder.rmdir()
 
 
-def _remove(entry: Entry) -> None:
+def _remove(entry: CatalogEntry) -> None:
     entry.path.unlink(missing_ok=True)
     receipt_path(entry.path).unlink(missing_ok=True)
 

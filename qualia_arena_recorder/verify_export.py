@@ -6,22 +6,25 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from qualia_arena_recorder.catalog import KEPT, Entry
-from qualia_arena_recorder.latched_topics import Latch
+from qualia_arena_recorder.catalog import KEPT, CatalogEntry
+from qualia_arena_recorder.latched_topics import LatchedTopics
 from qualia_arena_recorder.segment import PARTIAL, Message, Segment, messages_in, sha256_of
-from qualia_arena_recorder.store import Vault, expiry_of
+from qualia_arena_recorder.store import EvidenceStore, expiry_of
 from qualia_core.errors import QualiaError
 from qualia_core.storage.files import rename_durably
 
 
-def flaws(vault: Vault) -> Iterator[str]:
+def verify_evidence(vault: EvidenceStore) -> Iterator[str]:
     """Name every segment that was changed, cut, removed or slipped in."""
     files = sorted(vault.home.evidence.glob("*/*.mcap"))
     entries = vault.catalog.entries()
     sequence, digest = 0, ""
     for entry in entries:
         receipt, name = entry.receipt, entry.path.name
-        if not vault.keys.vouch_for(receipt.body, receipt.signature) or receipt.seal.name != name:
+        if (
+            not vault.keys.verify_signature(receipt.body, receipt.signature)
+            or receipt.seal.name != name
+        ):
             yield f"{name}: its receipt was not signed by this robot"
             sequence, digest = sequence + 1, ""
             continue
@@ -35,9 +38,11 @@ def flaws(vault: Vault) -> Iterator[str]:
         yield f"{path.name}: not in the catalog"
 
 
-def _flaw_of(vault: Vault, entry: Entry) -> str:
+def _flaw_of(vault: EvidenceStore, entry: CatalogEntry) -> str:
     seal = entry.seal
-    if entry.expiry_signature and vault.keys.vouch_for(expiry_of(entry), entry.expiry_signature):
+    if entry.expiry_signature and vault.keys.verify_signature(
+        expiry_of(entry), entry.expiry_signature
+    ):
         return ""
     if not entry.path.exists():
         return "removed"
@@ -46,7 +51,7 @@ def _flaw_of(vault: Vault, entry: Entry) -> str:
     return "" if sha256_of(entry.path) == seal.sha256 else "changed"
 
 
-def export(vault: Vault, from_ns: int, to_ns: int, target: Path) -> int:
+def export(vault: EvidenceStore, from_ns: int, to_ns: int, target: Path) -> int:
     """Write one MCAP of a stretch of time, and return how many messages fall within it.
 
     It starts with the latched topics as they stood, and reaches into the segment being written.
@@ -74,10 +79,10 @@ def export(vault: Vault, from_ns: int, to_ns: int, target: Path) -> int:
 
 
 def _copy(messages: Iterator[Message], from_ns: int, to_ns: int, segment: Segment) -> int:
-    latch, count = Latch(), 0
+    latch, count = LatchedTopics(), 0
     for message in messages:
         if message.received_ns < from_ns:
-            latch.see(message)
+            latch.update(message)
         elif message.received_ns <= to_ns:
             for standing in () if count else latch:
                 segment.write(replace(standing, received_ns=from_ns))

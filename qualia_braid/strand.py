@@ -11,8 +11,8 @@ import msgpack
 
 from qualia_braid.endpoint import Endpoint
 from qualia_braid.events import Event
-from qualia_core.errors import DamagedError, QualiaError
-from qualia_core.state.corruption import set_aside
+from qualia_core.errors import CorruptFileError, QualiaError
+from qualia_core.state.corruption import move_corrupt_file
 from qualia_core.storage.files import write_atomically
 
 FORMAT_VERSION = 1
@@ -43,9 +43,9 @@ class Strand:
             path.unlink()
         self._dropped = 0
         for path in self._waiting:
-            with suppress(DamagedError):
+            with suppress(CorruptFileError):
                 _read_letter(path)  # refuses a newer outbox now, not later in the thread
-        self.trouble = ""
+        self.problem = ""
         """Why events are waiting, if they are."""
         self._closed = False
         threading.Thread(target=self._deliver, name="strand", daemon=True).start()
@@ -79,13 +79,13 @@ class Strand:
         with httpx.Client(**self._agent.options(), timeout=5) as client:
             while path := self._next():
                 try:
-                    self.trouble = self._post(client, path)
+                    self.problem = self._post(client, path)
                 except FileNotFoundError:
-                    self.trouble = ""
+                    self.problem = ""
                 except OSError as error:
-                    self.trouble = f"events are waiting: {error}"
+                    self.problem = f"events are waiting: {error}"
                 with self._changed:
-                    if self.trouble:
+                    if self.problem:
                         self._changed.wait(retry_s)
                         retry_s = min(2 * retry_s, LAST_RETRY_S)
                     else:
@@ -107,8 +107,8 @@ class Strand:
         except httpx.HTTPError:
             dropped = f", and {self._dropped:,} were dropped" if self._dropped else ""
             return f"events are waiting{dropped}: the agent is away"
-        except DamagedError as error:
-            set_aside(error)
+        except CorruptFileError as error:
+            move_corrupt_file(error)
             return ""
         if status == httpx.codes.OK:
             path.unlink()
@@ -126,4 +126,4 @@ def _read_letter(path: Path) -> tuple[str, object]:
             raise QualiaError(f"{path} is from a newer Qualia: upgrade, or use another home")
         return letter["key"], letter["event"]
     except (ValueError, KeyError, TypeError) as error:
-        raise DamagedError(path, "it is no event") from error
+        raise CorruptFileError(path, "it is no event") from error

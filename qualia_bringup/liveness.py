@@ -8,7 +8,7 @@ POLL_S = 0.1
 FROZEN_S, HUNG_S = 4.0, 60.0
 
 
-class Vigil:
+class LivenessMonitor:
     """Over one process of a node. Ask it every `POLL_S`."""
 
     def __init__(self, run: Run, node: str) -> None:
@@ -21,7 +21,7 @@ class Vigil:
 
         Counting polls, not seconds, spares the nodes when the whole stack was suspended.
         """
-        pulse = self._run.pulse_of(self._node)
+        pulse = self._run.heartbeat_of(self._node)
         if pulse != self._pulse:
             self._pulse, self._quiet_polls, self._idle_polls = pulse, 0, 0
             return False

@@ -15,25 +15,29 @@ def main(name: str, run_folder: str) -> None:
     from pkgutil import resolve_name
 
     from qualia_bringup.node_table import NODES
-    from qualia_core.errors import DamagedError, QualiaError
+    from qualia_core.errors import CorruptFileError, QualiaError
     from qualia_core.state import flags
-    from qualia_core.state.corruption import set_aside
+    from qualia_core.state.corruption import move_corrupt_file
     from qualia_core.state.run import Run
     from qualia_ros.topic_monitor import DeafError
 
     try:
         run = Run.load(Path(run_folder))
         try:
-            with run.present(name) as show_pulse:
-                from qualia_ros.spin import live
+            with run.present(name) as heartbeat:
+                from qualia_ros.spin import spin_node
 
-                live(resolve_name(NODES[name].entry), name, run, NODES[name].outlives, show_pulse)
-        except DamagedError as error:
+                spin_node(
+                    resolve_name(NODES[name].entry), name, run, NODES[name].outlives, heartbeat
+                )
+        except CorruptFileError as error:
             if error.path in (run.site_path, run.graph_path):  # zones are gone, or have shifted
                 why = f"{error.path.name} was damaged, so zones may be missing or misplaced"
                 flags.stop(run.home, why)
-                raise QualiaError(f"{set_aside(error)}, and the robot is stopped") from error
-            raise QualiaError(set_aside(error)) from error
+                raise QualiaError(
+                    f"{move_corrupt_file(error)}, and the robot is stopped"
+                ) from error
+            raise QualiaError(move_corrupt_file(error)) from error
         except DeafError as error:
             if name in run.nodes:
                 raise

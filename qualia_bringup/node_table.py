@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from qualia_core.errors import QualiaError
-from qualia_core.state.run import Source
+from qualia_core.state.run import RobotSource
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ NODES = {
 }
 
 
-def choose_nodes(source: Source, only: str, without: str) -> tuple[str, ...]:
+def choose_nodes(source: RobotSource, only: str, without: str) -> tuple[str, ...]:
     """Apply `--only` and `--without`, which are lists with commas."""
     available = [name for name in NODES if name == source or name not in _STAND_INS]
     kept, dropped = (names.replace(",", " ").split() for names in (only, without))
@@ -53,14 +53,14 @@ def choose_nodes(source: Source, only: str, without: str) -> tuple[str, ...]:
 class Backoff:
     """The wait before a dead node is restarted. It doubles while the node keeps dying young."""
 
-    FIRST_S, LONGEST_S, HEALTHY_S, HOPELESS_DEATHS = 0.25, 4.0, 15.0, 5
+    FIRST_S, MAX_S, HEALTHY_S, HOPELESS_DEATHS = 0.25, 4.0, 15.0, 5
 
     def __init__(self) -> None:
         self._deaths = 0
 
     def after_death(self, lived_s: float) -> float:
         self._deaths = 1 if lived_s > self.HEALTHY_S else self._deaths + 1
-        return min(self.FIRST_S * 2.0 ** min(self._deaths - 1, 16), self.LONGEST_S)
+        return min(self.FIRST_S * 2.0 ** min(self._deaths - 1, 16), self.MAX_S)
 
     @property
     def hopeless(self) -> bool:

@@ -14,7 +14,7 @@ from qualia_braid.belief.arena import ARENA_SIZE
 from qualia_braid.endpoint import Endpoint
 from qualia_bringup.dds_domain import isolated, private_domain
 from qualia_bringup.node_table import choose_nodes
-from qualia_core.errors import DamagedError, QualiaError
+from qualia_core.errors import CorruptFileError, QualiaError
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.logs import open_log
 from qualia_core.mapfiles import load_map, save_map
@@ -22,7 +22,7 @@ from qualia_core.settings import Settings, load_settings
 from qualia_core.settings.profiles import robot_profiles
 from qualia_core.state import flags
 from qualia_core.state.home import SCOPES, Home
-from qualia_core.state.run import Run, Source
+from qualia_core.state.run import RobotSource, Run
 from qualia_core.state.saved_maps import SavedMaps
 from qualia_core.state.site import Site
 from qualia_core.state.site_edits import site_of
@@ -58,7 +58,7 @@ class Request:
     parameters: Mapping[str, object] = field(default_factory=dict)
     """Settings by dotted key, from `--ros-args`."""
 
-    def source(self) -> Source:
+    def source(self) -> RobotSource:
         if self.sim and self.play:
             raise QualiaError("give --sim or --play, not both")
         if self.plan and not self.sim:
@@ -98,7 +98,7 @@ class Stack:
         with suppress(QualiaError, OSError):  # the node will say so, and be tried again
             try:
                 Run.load(self.run.folder)
-            except (DamagedError, FileNotFoundError):
+            except (CorruptFileError, FileNotFoundError):
                 self.run.save()
         return node_command(self.run, node)
 
@@ -107,15 +107,17 @@ def node_command(run: Run, node: str) -> list[str]:
     return [sys.executable, "-m", "qualia_bringup.node_main", node, str(run.folder)]
 
 
-def node_environment(run: Run, say: Callable[[str], None]) -> dict[str, str]:
-    environment = _NODE_DEFAULTS | {"ROS_LOG_DIR": str(run.folder / "logs")} | ros_environment(say)
+def node_environment(run: Run, log_info: Callable[[str], None]) -> dict[str, str]:
+    environment = (
+        _NODE_DEFAULTS | {"ROS_LOG_DIR": str(run.folder / "logs")} | ros_environment(log_info)
+    )
     if run.source == "robot":
         return environment | {"ROS_DOMAIN_ID": str(run.ros_domain)}
     return isolated(environment, run.ros_domain)
 
 
 @contextmanager
-def entered(request: Request, say: Callable[[str], None]) -> Iterator[Stack]:
+def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stack]:
     """Check the request, and hold the home, the shared memory and the ROS domain for one run."""
     run = _plan_run(request)
     given = _read_given_map(run.home, run.map_path) if run.map_path else None
@@ -123,11 +125,11 @@ def entered(request: Request, say: Callable[[str], None]) -> Iterator[Stack]:
         held.enter_context(run.home.locked(run.id))
         run.home.await_orphans(STOP_TIMEOUT_S)
         if "agent" in run.nodes:
-            try_surfaces(run)
+            check_ports(run)
         if run.source != "robot":
             domain = held.enter_context(private_domain(str(run.home.path)))
             run = run.model_copy(update={"ros_domain": domain})
-        environment = node_environment(run, say)
+        environment = node_environment(run, log_info)
         held.enter_context(owned_region(run.shm_name, ARENA_SIZE))
         run.save()
         if given:
@@ -137,25 +139,25 @@ def entered(request: Request, say: Callable[[str], None]) -> Iterator[Stack]:
         for scope in SCOPES:
             run.home.token(scope)
         run.home.forget_old_runs(run.id, run.settings.evidence.runs_kept)
-        say(f"run {run.id} in {run.home.path}, ROS domain {run.ros_domain}")
+        log_info(f"run {run.id} in {run.home.path}, ROS domain {run.ros_domain}")
         if run.map_path:
-            say(f"the map is {run.map_path}")
+            log_info(f"the map is {run.map_path}")
         if "agent" in run.nodes:
-            announce_page(run, say)
+            announce_page(run, log_info)
         if run.source == "robot" and "drive" in run.nodes:
             if not (robot := run.settings.robot).size_given:
-                say(
+                log_info(
                     f"warning: no size was given, so the robot is taken for a disc of "
                     f"{robot.radius_m:g} m radius that may drive at {robot.max_speed_mps:g} m/s. "
                     f"Set robot.radius_m or robot.footprint, or name the robot with --robot "
                     f"(robot:= under ros2 launch): {', '.join(robot_profiles())}"
                 )
             then = " lets it move" if given else ", then `qualia mission resume`, starts exploring"
-            say(f"disarmed: `qualia arm`{then}")
+            log_info(f"disarmed: `qualia arm`{then}")
         if "drive" in run.nodes and (stop := flags.stop_of(run.home)):
-            say(f"the robot is stopped, until `qualia arm` ({stop})")
+            log_info(f"the robot is stopped, until `qualia arm` ({stop})")
         if "drive" in run.nodes and "belief" not in run.nodes:
-            say("warning: without belief, nothing stops the base if drive dies")
+            log_info("warning: without belief, nothing stops the base if drive dies")
         yield Stack(run, environment)
 
 
@@ -165,7 +167,7 @@ _NODE_DEFAULTS = {
 }
 
 
-def try_surfaces(run: Run) -> None:
+def check_ports(run: Run) -> None:
     agent = run.settings.agent
     with listen(agent.port):
         if network := agent.network_address:
@@ -185,16 +187,16 @@ def endpoints_of(run: Run, token: str = "") -> list[Endpoint]:
     return endpoints
 
 
-def announce_page(run: Run, say: Callable[[str], None]) -> None:
+def announce_page(run: Run, log_info: Callable[[str], None]) -> None:
     """A token goes only to a terminal, and never by `say`, which may be writing a log file."""
     for endpoint in endpoints_of(run):
         pin = endpoint.fingerprint and f" (certificate SHA-256 {endpoint.fingerprint})"
-        say(f"the operator page is at {endpoint.address}/{pin}")
+        log_info(f"the operator page is at {endpoint.address}/{pin}")
     if sys.stderr.isatty():
         for endpoint in endpoints_of(run, run.home.token("admin")):
             print(f"qualia: to command the robot too, open {endpoint.link}", file=sys.stderr)
     else:
-        say("`qualia link` prints a link that can also command the robot")
+        log_info("`qualia link` prints a link that can also command the robot")
 
 
 def _read_given_map(home: Home, path: Path) -> tuple[Grid, Site]:

@@ -5,7 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable
 
-from qualia_bringup.liveness import POLL_S, Vigil
+from qualia_bringup.liveness import POLL_S, LivenessMonitor
 from qualia_bringup.node_table import Backoff
 from qualia_bringup.stack import STOP_TIMEOUT_S, Stack
 
@@ -22,7 +22,7 @@ class _Child:
     def start(self) -> None:
         self._started_s = time.monotonic()
         self._restart_s: float | None = None
-        self._vigil = Vigil(self._stack.run, self.name)
+        self._vigil = LivenessMonitor(self._stack.run, self.name)
         self.process = subprocess.Popen(
             self._stack.command(self.name),
             env=self._stack.environment,
@@ -30,7 +30,7 @@ class _Child:
             start_new_session=True,  # so that a terminal's Ctrl-C reaches only us
         )
 
-    def keep_alive(self, say: Callable[[str], None]) -> None:
+    def keep_alive(self, log_info: Callable[[str], None]) -> None:
         now_s = time.monotonic()
         if self._restart_s is not None:
             if now_s >= self._restart_s:
@@ -38,14 +38,14 @@ class _Child:
         elif (code := self.process.poll()) is not None:
             wait_s = self.backoff.after_death(now_s - self._started_s)
             self._restart_s = now_s + wait_s
-            say(f"{self.name} {_fate(code)}; restarting it in {wait_s:g} s")
+            log_info(f"{self.name} {_fate(code)}; restarting it in {wait_s:g} s")
         elif self._vigil.is_frozen(self.process.pid):
-            say(f"{self.name} is frozen")
+            log_info(f"{self.name} is frozen")
             self.process.kill()
             self.process.wait()
 
 
-def supervise(stack: Stack, until_done: bool, say: Callable[[str], None]) -> bool:
+def supervise(stack: Stack, until_done: bool, log_info: Callable[[str], None]) -> bool:
     """Keep the nodes running until a signal comes or the work is done. True if all went well."""
     signals: list[int] = []
     for number in STOP_SIGNALS:
@@ -57,24 +57,24 @@ def supervise(stack: Stack, until_done: bool, say: Callable[[str], None]) -> boo
         outcome = None
         while not signals:
             for child in children:
-                child.keep_alive(say)
+                child.keep_alive(log_info)
             if until_done and (hopeless := [c.name for c in children if c.backoff.hopeless]):
-                say(f"giving up: {hopeless[0]} keeps dying")
+                log_info(f"giving up: {hopeless[0]} keeps dying")
                 succeeded = False
                 break
             if not outcome and (outcome := stack.run.outcome()):
                 if until_done:
                     succeeded = outcome.succeeded
                     break
-                say(f"{outcome.summary}. The map is in {stack.run.map_folder}; Ctrl-C stops")
+                log_info(f"{outcome.summary}. The map is in {stack.run.map_folder}; Ctrl-C stops")
             time.sleep(POLL_S)
     finally:
         stack.run.announce_end()
-        succeeded &= _stop(children, say)
+        succeeded &= _stop(children, log_info)
     return succeeded
 
 
-def _stop(children: list[_Child], say: Callable[[str], None]) -> bool:
+def _stop(children: list[_Child], log_info: Callable[[str], None]) -> bool:
     """Signal all at once; the nodes keep their own order. Returns whether each saved its work."""
     running = [child for child in children if child.process.poll() is None]
     for child in running:
@@ -89,7 +89,7 @@ def _stop(children: list[_Child], say: Callable[[str], None]) -> bool:
             child.process.kill()
             code = child.process.wait()
         if code not in (0, -signal.SIGTERM):  # SIGTERM simply ends a node that is not up yet
-            say(f"{child.name} {_fate(code)} while stopping")
+            log_info(f"{child.name} {_fate(code)} while stopping")
             clean = False
     return clean
 

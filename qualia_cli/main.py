@@ -25,7 +25,7 @@ from qualia_cli.commands import (
     watch,
 )
 from qualia_cli.doctor.command import doctor
-from qualia_cli.options import tell
+from qualia_cli.options import print_error
 from qualia_core.errors import QualiaError
 
 Command = Callable[..., None]
@@ -98,5 +98,5 @@ def main() -> None:
     try:
         app(prog_name="qualia")
     except (QualiaError, OSError) as error:
-        tell(str(error))
+        print_error(str(error))
         sys.exit(1)

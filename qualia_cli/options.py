@@ -57,15 +57,17 @@ def find_home(given: Path | None, *, prefer_robot: bool = False) -> "Home":
         robot, simulation = used
         home = robot if prefer_robot and not home.live_run_id() else home
         if home == robot:
-            tell(
+            print_error(
                 f"using the real robot's home; for the simulation's, pass --home {simulation.path}"
             )
         else:
-            tell(f"using the simulation's home; for the real robot's, pass --home {robot.path}")
+            print_error(
+                f"using the simulation's home; for the real robot's, pass --home {robot.path}"
+            )
     return home
 
 
-def tell(text: str) -> None:
+def print_error(text: str) -> None:
     """One line on stderr."""
     with suppress(OSError):  # a closed terminal must not keep the stack from stopping properly
         typer.echo(f"qualia: {printable(text)}", err=True)

@@ -11,7 +11,7 @@ class HomeInUseError(QualiaError):
     """Another stack holds the home."""
 
 
-class DamagedError(QualiaError):
+class CorruptFileError(QualiaError):
     """One of Qualia's own stores cannot be read. A node that meets this sets the file aside."""
 
     def __init__(self, path: Path, why: str) -> None:

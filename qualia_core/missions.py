@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from qualia_core.geometry.polygons import Region
-from qualia_core.state.site import HOME, Coordinate, Mark, Name, Outline, Site, Strict
+from qualia_core.state.site import HOME, Coordinate, MapPose, Name, Outline, Site, Strict
 
 Kind = Literal["explore", "goto", "patrol", "return_home"]
 Open = Literal["queued", "running", "paused"]
@@ -38,10 +38,10 @@ class Waypoint(_Spot):
     def __str__(self) -> str:
         return self.place or f"({self.x:.2f}, {self.y:.2f})"
 
-    def on(self, site: Site) -> Mark | None:
+    def on(self, site: Site) -> MapPose | None:
         """Where it is now. None for a place that the site does not have."""
         if self.x is not None and self.y is not None:
-            return Mark(x=self.x, y=self.y, yaw=self.yaw)
+            return MapPose(x=self.x, y=self.y, yaw=self.yaw)
         mark = site.places.get(self.place or "")
         return mark.model_copy(update={"yaw": self.yaw}) if mark and self.yaw is not None else mark
 
@@ -52,7 +52,7 @@ def _spelled_out(waypoint: object) -> object:
     return {"place": waypoint} if isinstance(waypoint, str) else waypoint
 
 
-class Order(_Spot):
+class MissionRequest(_Spot):
     """The body of `POST /missions`."""
 
     kind: Kind
@@ -65,7 +65,7 @@ class Order(_Spot):
     timeout_s: float | None = Field(default=None, gt=0, strict=True)
 
     @model_validator(mode="after")
-    def _fits_its_kind(self) -> "Order":
+    def _fits_its_kind(self) -> "MissionRequest":
         given = self.model_dump(exclude_defaults=True).keys() - {"kind", "timeout_s"}
         if strays := given - _FIELDS_OF[self.kind]:
             raise ValueError(f"{self.kind} takes no {', '.join(sorted(strays))}")
@@ -87,7 +87,7 @@ class Order(_Spot):
         return Region([np.array(self.area)]) if self.area else None
 
 
-class Report(Strict):
+class MissionProgress(Strict):
     """How far `explore` has got. A mission goes on from its last report after any restart."""
 
     progress: float = 0.0
@@ -108,7 +108,7 @@ class Mission(BaseModel):
     elapsed_s: float = 0.0
     leg: int = 0
     skipped: int = 0
-    order: Order
+    order: MissionRequest
 
     @property
     def is_open(self) -> bool:

@@ -18,8 +18,8 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from qualia_core.state.run import Run
 from qualia_ros import convert, topics
 from qualia_ros.executor import Executor, RoundRobinExecutor
-from qualia_ros.health import HEARTBEAT_S, PATIENCE_S, Vitals
-from qualia_ros.topic_monitor import CHECK_S, Hearing, TrafficFiles
+from qualia_ros.health import HEARTBEAT_S, TIMEOUT_S, HealthTracker
+from qualia_ros.topic_monitor import CHECK_S, TopicMonitor, TrafficFiles
 from qualia_ros.topics import Delivery, Service, Topic, interface
 
 SLACK_S = 0.1
@@ -40,7 +40,7 @@ class _Timer:
 class Endpoints:
     """An rclpy node in the stack's namespace, with the topics and services of the table."""
 
-    def __init__(self, name: str, run: Run, hearing: Hearing, **options: object) -> None:
+    def __init__(self, name: str, run: Run, topic_monitor: TopicMonitor, **options: object) -> None:
         self.name = name
         self.run = run
         self.settings = run.settings
@@ -50,16 +50,16 @@ class Endpoints:
             cli_args=["--ros-args", *self._remappings()],
             **options,
         )
-        self.hearing = hearing
+        self.topic_monitor = topic_monitor
         self._subscribed: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
-        self._disk_trouble = "", 0.0
+        self._disk_problem = "", 0.0
 
     def publisher(self, topic: Topic) -> Any:
         publisher = self.ros.create_publisher(interface(topic.type_name), topic.name, _qos(topic))
         publish, label = publisher.publish, _label(topic)
 
         def count_and_publish(message: Any) -> None:
-            self.hearing.sent[label] += 1
+            self.topic_monitor.sent[label] += 1
             publish(message)
 
         publisher.publish = count_and_publish
@@ -74,10 +74,10 @@ class Endpoints:
         label = _label(topic)
 
         def take(message: Any) -> None:
-            self.hearing.received[label] += 1
+            self.topic_monitor.received[label] += 1
             began_s = time.monotonic()
-            self._despite_the_disk(callback, message)
-            self.hearing.busy_s += time.monotonic() - began_s
+            self._ignoring_disk_errors(callback, message)
+            self.topic_monitor.busy_s += time.monotonic() - began_s
 
         subscription = self.ros.create_subscription(
             interface(topic.type_name), topic.name, qos_profile=qos, callback=take, raw=raw
@@ -91,12 +91,12 @@ class Endpoints:
     def serve(self, service: Service, handler: Callable[[Any, Any], Any]) -> None:
         self.ros.create_service(interface(service.type_name), service.name, handler)
 
-    def _despite_the_disk(self, callback: Callable[..., object], *arguments: object) -> None:
+    def _ignoring_disk_errors(self, callback: Callable[..., object], *arguments: object) -> None:
         """A full or failing disk costs the callback that met it, but never the node."""
         try:
             callback(*arguments)
         except (OSError, sqlite3.OperationalError) as error:
-            self._disk_trouble = f"cannot write: {error}", time.monotonic()
+            self._disk_problem = f"cannot write: {error}", time.monotonic()
 
     def _remappings(self) -> list[str]:
         ros = self.settings.ros
@@ -115,8 +115,10 @@ class Endpoints:
 class SideNode(Endpoints):
     """A second node, with its own executor and thread: its callbacks wait behind no others."""
 
-    def __init__(self, name: str, run: Run, hearing: Hearing) -> None:
-        super().__init__(name, run, hearing, start_parameter_services=False, enable_rosout=False)
+    def __init__(self, name: str, run: Run, topic_monitor: TopicMonitor) -> None:
+        super().__init__(
+            name, run, topic_monitor, start_parameter_services=False, enable_rosout=False
+        )
         self.error: Exception | None = None
         """What a callback raised, which ended the thread."""
         self._executor = RoundRobinExecutor()
@@ -158,11 +160,11 @@ class StackNode(Endpoints):
         super().__init__(
             name,
             run,
-            Hearing(self._traffic.own()),
+            TopicMonitor(self._traffic.own()),
             start_parameter_services=self.has_parameters,
             parameter_overrides=[Parameter("use_sim_time", value=self._on_sim_time)],
         )
-        self.vitals = Vitals()
+        self.health_tracker = HealthTracker()
         self._executor = Executor()
         self._executor.add_node(self.ros)
         self._side_nodes: list[SideNode] = []
@@ -175,7 +177,7 @@ class StackNode(Endpoints):
     def warm_up() -> None:
         """Slow preparation, done before the node joins the graph."""
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         """Why this node is degraded, if it is."""
         return ""
 
@@ -193,7 +195,7 @@ class StackNode(Endpoints):
         """ROS time, for a message's header."""
         return int(self.ros.get_clock().now().nanoseconds)
 
-    def say(self, text: str) -> None:
+    def log_info(self, text: str) -> None:
         self.ros.get_logger().info(f"qualia-{self.name}: {text}")
 
     def warn(self, text: str) -> None:
@@ -204,7 +206,7 @@ class StackNode(Endpoints):
 
         Returns a function that cancels it.
         """
-        timer = _Timer(period_s, partial(self._despite_the_disk, callback), time.monotonic())
+        timer = _Timer(period_s, partial(self._ignoring_disk_errors, callback), time.monotonic())
         self._timers.append(timer)
         return partial(self._timers.remove, timer)
 
@@ -213,7 +215,7 @@ class StackNode(Endpoints):
 
         An error in one of its callbacks is raised on the main thread.
         """
-        self._side_nodes.append(SideNode(f"{self.name}_{suffix}", self.run, self.hearing))
+        self._side_nodes.append(SideNode(f"{self.name}_{suffix}", self.run, self.topic_monitor))
         return self._side_nodes[-1]
 
     def subscribe_to_either_twist(
@@ -295,17 +297,17 @@ class StackNode(Endpoints):
     def _check_hearing(self) -> None:
         subscribed = self.subscribed().union(*(side.subscribed() for side in self._side_nodes))
         others = self._traffic.others()
-        self._traffic.write(self.hearing.check(subscribed, others, time.monotonic_ns()))
+        self._traffic.write(self.topic_monitor.check(subscribed, others, time.monotonic_ns()))
 
     def _beat(self) -> None:
-        disk_trouble, at_s = self._disk_trouble
-        trouble = self.trouble() or (disk_trouble if time.monotonic() - at_s < PATIENCE_S else "")
+        disk_problem, at_s = self._disk_problem
+        problem = self.problem() or (disk_problem if time.monotonic() - at_s < TIMEOUT_S else "")
         if self._on_sim_time and not self.now_ns():
-            trouble = "use_sim_time is on, but nothing has come on /clock"
-        health = self.vitals.judge(trouble, time.monotonic_ns())
-        if deafness := self.hearing.problem():
+            problem = "use_sim_time is on, but nothing has come on /clock"
+        health = self.health_tracker.judge(problem, time.monotonic_ns())
+        if deafness := self.topic_monitor.problem():
             health.status, health.reason = "stalled", deafness
-        health.pid, health.rate_hz = os.getpid(), self.vitals.rate_hz(time.monotonic_ns())
+        health.pid, health.rate_hz = os.getpid(), self.health_tracker.rate_hz(time.monotonic_ns())
         self._diagnostics.publish(convert.diagnostics(self.name, health, self.stamp_ns()))
 
 

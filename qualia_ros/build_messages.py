@@ -43,18 +43,18 @@ def find_rclpy() -> Path:
     return Path(str(rclpy.origin)).parent
 
 
-def ros_environment(say: Callable[[str], None]) -> dict[str, str]:
+def ros_environment(log_info: Callable[[str], None]) -> dict[str, str]:
     """This process's environment, extended so that a child can import every message we use."""
     find_rclpy()
     environment = dict(os.environ)
     if (Path(sys.prefix) / "share" / "rclpy").is_dir():  # the wheels make the venv a ROS prefix
         environment = _prepend(environment, AMENT_PREFIX_PATH=Path(sys.prefix))
-    environment = with_messages(environment, "tf2_msgs", _RECIPE / "tf2_msgs", say)
-    return with_messages(environment, "qualia", _DEFINITIONS, say)
+    environment = with_messages(environment, "tf2_msgs", _RECIPE / "tf2_msgs", log_info)
+    return with_messages(environment, "qualia", _DEFINITIONS, log_info)
 
 
 def with_messages(
-    environment: dict[str, str], package: str, root: Path, say: Callable[[str], None]
+    environment: dict[str, str], package: str, root: Path, log_info: Callable[[str], None]
 ) -> dict[str, str]:
     """An environment that has a package: if it is not installed, as built from `root`."""
     installed = importlib.util.find_spec(package)
@@ -65,7 +65,7 @@ def with_messages(
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "built").exists():
-            say(f"building the {package} messages, once; this takes up to a minute")
+            log_info(f"building the {package} messages, once; this takes up to a minute")
             _build(package, sources, prefix, environment)
     return _prepend(
         environment,

@@ -13,7 +13,7 @@ from qualia_ros import convert, topics
 from qualia_ros.base_node import StackNode, twist_types
 
 
-class BaseCommands:
+class CmdVelPublisher:
     """Publishes `cmd_vel` as `Twist` or `TwistStamped`: a base ignores the other, silently.
 
     A base judges a stamp by the clock that stamps its odometry. Any thread may `send`.
@@ -32,13 +32,13 @@ class BaseCommands:
             self._advertise(f"geometry_msgs/msg/{node.settings.ros.cmd_vel_type}")
         node.every(0.25, self._match)
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         if self.connected:
             return ""
         name = self._node.ros.resolve_topic_name(topics.CMD_VEL.name)
         return f"nobody listens for {self._type_name or 'a velocity'} on {name}"
 
-    def see_odometry(self, odometry: Odometry) -> None:
+    def on_odometry(self, odometry: Odometry) -> None:
         self._frame = odometry.child_frame
         self._clock.add(odometry.stamp_ns, self._node.now_ns(), self._node.stamp_ns())
 

@@ -6,12 +6,12 @@ from qualia.msg import Mission as MissionMessage
 from qualia.msg import MissionOrder
 from qualia.msg import Waypoint as WaypointMessage
 
-from qualia_core.missions import Mission, Order, Waypoint
+from qualia_core.missions import Mission, MissionRequest, Waypoint
 
 _PLAIN_FIELDS = Mission.model_fields.keys() - {"order"}
 
 
-def order(value: Order) -> Any:
+def order(value: MissionRequest) -> Any:
     return MissionOrder(
         kind=value.kind,
         waypoints=[] if value.kind == "return_home" else list(map(_waypoint, value.route)),
@@ -22,15 +22,15 @@ def order(value: Order) -> Any:
     )
 
 
-def order_from(message: Any) -> Order:
+def order_from(message: Any) -> MissionRequest:
     """Raises pydantic's `ValidationError`, as the same order would over HTTP."""
     fields = {"kind": message.kind, "laps": message.laps, "on_blocked": message.on_blocked}
     fields["timeout_s"] = message.timeout_s or None
     fields["area"] = [list(message.area[i : i + 2]) for i in range(0, len(message.area), 2)] or None
     waypoints = list(map(_waypoint_fields, message.waypoints))
     if message.kind == "goto" and len(waypoints) == 1:
-        return Order.model_validate(fields | waypoints[0])
-    return Order.model_validate(fields | {"waypoints": waypoints})
+        return MissionRequest.model_validate(fields | waypoints[0])
+    return MissionRequest.model_validate(fields | {"waypoints": waypoints})
 
 
 def mission(value: Mission) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
-from qualia_core.state.flags import Switchboard
+from qualia_core.state.flags import ArmSwitch
 from qualia_core.storage.files import set_flag
 from qualia_ros import topics
 from qualia_ros.base_node import Endpoints, StackNode
@@ -20,7 +20,7 @@ SEVERAL_PUBLISHERS = (
 )
 
 
-class HazardFeed:
+class HazardSubscriber:
     """No one QoS both matches every publisher and loses nothing, so it has three subscriptions.
 
     The last word is also kept in the run's folder, for a node that was down when it was said.
@@ -55,7 +55,7 @@ class HazardFeed:
 
     def _hear(self, message: Any) -> None:
         self._from_latch = False
-        is_news = not self._heard or message.data != self._flagged
+        is_informative = not self._heard or message.data != self._flagged
         if message.data:
             self._settling.cancel()
         elif self._flagged and self._has_several_nodes():
@@ -63,13 +63,13 @@ class HazardFeed:
         self._heard, self._flagged = True, message.data
         if self._settling.is_canceled():
             self._on_hazard(message.data)
-            if is_news:
+            if is_informative:
                 set_flag(self._flag, raised=message.data)
 
     def _end_in_a_stop(self) -> None:
         self._settling.cancel()
         with suppress(OSError):  # the hazard then lasts until the next false
-            Switchboard(self._node.run).stop(SEVERAL_PUBLISHERS)
+            ArmSwitch(self._node.run).stop(SEVERAL_PUBLISHERS)
             self._on_hazard(False)
             set_flag(self._flag, raised=False)
 

@@ -9,7 +9,7 @@ from qualia_core.geometry.pose import NS_PER_S
 
 Status = Literal["ok", "degraded", "stalled", "down"]
 HEARTBEAT_S = 0.5
-PATIENCE_S = 3.0
+TIMEOUT_S = 3.0
 
 
 class NodeHealth(BaseModel):
@@ -20,10 +20,10 @@ class NodeHealth(BaseModel):
     """How often it has produced lately."""
 
 
-class Vitals:
+class HealthTracker:
     """Counts a node as stalled once it has had input and put out nothing for too long."""
 
-    def __init__(self, patience_s: float = PATIENCE_S) -> None:
+    def __init__(self, patience_s: float = TIMEOUT_S) -> None:
         self._patience_s = patience_s
         self._owing_since_ns: int | None = None
         self._outputs = 0
@@ -45,10 +45,10 @@ class Vitals:
             return None
         return round((self._outputs - before) * NS_PER_S / (now_ns - then_ns), 1)
 
-    def judge(self, trouble: str, now_ns: int) -> NodeHealth:
+    def judge(self, problem: str, now_ns: int) -> NodeHealth:
         if self._owing_since_ns is not None:
             owing_s = (now_ns - self._owing_since_ns) / NS_PER_S
             if owing_s > self._patience_s:
-                reason = trouble or f"has input, but no output for {owing_s:.0f} s"
+                reason = problem or f"has input, but no output for {owing_s:.0f} s"
                 return NodeHealth(status="stalled", reason=reason)
-        return NodeHealth(status="degraded" if trouble else "ok", reason=trouble)
+        return NodeHealth(status="degraded" if problem else "ok", reason=problem)

@@ -9,18 +9,20 @@ from qualia_braid.belief.pace import STALE_FACTOR, PaceGate, Result
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
 from qualia_ros.base_node import StackNode
-from qualia_ros.health import PATIENCE_S, Vitals
+from qualia_ros.health import TIMEOUT_S, HealthTracker
 
 HOLDING_POLL_S = 0.01
 
 
-class GatedNode(StackNode, ABC, Generic[Result]):
+class PacedNode(StackNode, ABC, Generic[Result]):
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         pace_ms = self.settings.belief.pace_ms
         clock = BeliefClock(Arena(attach(run.shm_name)), time.monotonic_ns())
         self.gate: PaceGate[Result] = PaceGate(name, clock, pace_ms, self.warn)
-        self.vitals = Vitals(PATIENCE_S + STALE_FACTOR * pace_ms / 1000)  # holding is no stall
+        self.health_tracker = HealthTracker(
+            TIMEOUT_S + STALE_FACTOR * pace_ms / 1000
+        )  # holding is no stall
 
     @abstractmethod
     def publish(self, result: Result) -> None:
@@ -40,4 +42,4 @@ class GatedNode(StackNode, ABC, Generic[Result]):
     def _release(self) -> None:
         if (result := self.gate.release(time.monotonic_ns())) is not None:
             self.publish(result)
-            self.vitals.produced()
+            self.health_tracker.produced()

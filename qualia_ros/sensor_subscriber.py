@@ -1,4 +1,4 @@
-"""Feeds a node's `Senses` from the robot's topics."""
+"""Feeds a node's `ScanOdomSynchronizer` from the robot's topics."""
 
 import math
 import time
@@ -12,7 +12,7 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from qualia_core.sensors.from_messages import odometry_from, scan_from, transforms_from
 from qualia_core.sensors.readings import Odometry, Reading
 from qualia_core.sensors.scans import Observation
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_ros import convert, topics
 from qualia_ros.base_node import StackNode
 
@@ -23,11 +23,11 @@ def _ignore(_: object) -> None:
     pass
 
 
-class SenseFeed:
+class SensorSubscriber:
     """Subscribes to `scan`, `odom` and `tf_static`, and to the busy `tf` only if it must.
 
     With `on_observation`, scans wait for their odometry. A node that cannot wait gives its own
-    `Senses`, and a function that feeds them `at_once`; it gets only the newest of a backlog.
+    synchronizer, and a function that feeds it `at_once`; it gets only the newest of a backlog.
     An `onlooker` owes no output, and no stand-in waits for it.
     """
 
@@ -37,94 +37,96 @@ class SenseFeed:
         *,
         on_observation: Callable[[Observation], None] = _ignore,
         on_odometry: Callable[[Odometry], None] = _ignore,
-        at_once: tuple[Senses, Callable[[Reading], None]] | None = None,
-        onlooker: bool = False,
+        at_once: tuple[ScanOdomSynchronizer, Callable[[Reading], None]] | None = None,
+        passive: bool = False,
     ) -> None:
-        self.senses, self._add = at_once or (
-            Senses(node.settings, with_odometry=node.run.has_odometry),
+        self.synchronizer, self._add = at_once or (
+            ScanOdomSynchronizer(node.settings, with_odometry=node.run.has_odometry),
             self._observe,
         )
         self._node = node
-        self._on_observation, self._on_odometry = on_observation, on_odometry
+        self._on_observation, self._odometry_callback = on_observation, on_odometry
         self._scan_s = -math.inf
         self._dropped: Counter[str] = Counter()
         self._dropping = "", -math.inf
         self._was_waiting = False
-        self._onlooker, is_awaited = onlooker, node.run.source != "robot" and not onlooker
+        self._onlooker, is_awaited = passive, node.run.source != "robot" and not passive
         self._taken = node.publisher(topics.SCAN_TAKEN) if is_awaited else None
         self._tf = self._follow_tf() if node.run.source == "player" else None
         odom = replace(topics.ODOM, depth=5) if at_once else topics.ODOM
         scan = replace(topics.SCAN, depth=1) if at_once else topics.SCAN
         self._subscriptions = (
-            node.subscribe(topics.TF_STATIC, lambda message: self._see_tf(message, static=True)),
-            node.subscribe(odom, self._see_odometry),
-            node.subscribe(scan, self._see_scan),
+            node.subscribe(topics.TF_STATIC, lambda message: self._on_tf(message, static=True)),
+            node.subscribe(odom, self._on_odometry),
+            node.subscribe(scan, self._on_scan),
         )
-        self._cancel_timer = node.every(0.5, self._tend)
+        self._cancel_timer = node.every(0.5, self._poll)
 
     def close(self) -> None:
         self._cancel_timer()
         for subscription in filter(None, (*self._subscriptions, self._tf)):
             self._node.ros.destroy_subscription(subscription)
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         if self._is_starved():
             return f"no scan on {self._node.ros.resolve_topic_name(topics.SCAN.name)}"
-        if self._was_waiting and self.senses.waiting_for:
-            return f"waiting for {self.senses.waiting_for}{self._mismatch()}"
-        if self.senses.clocks_disagree:
-            return f"the base's clock is {self.senses.clock_skew_s:+.1f} s from the lidar's"
+        if self._was_waiting and self.synchronizer.waiting_for:
+            return f"waiting for {self.synchronizer.waiting_for}{self._mismatch()}"
+        if self.synchronizer.clocks_disagree:
+            return f"the base's clock is {self.synchronizer.clock_skew_s:+.1f} s from the lidar's"
         dropping, at_s = self._dropping
         return dropping if time.monotonic() - at_s < SILENCE_S else ""
 
     def flush(self) -> None:
-        for observation in self.senses.flush():
+        for observation in self.synchronizer.flush():
             self._on_observation(observation)
 
     def _is_starved(self) -> bool:
         return time.monotonic() - self._scan_s > SILENCE_S
 
     def _observe(self, reading: Reading) -> None:
-        for observation in self.senses.add(reading):
+        for observation in self.synchronizer.add(reading):
             self._on_observation(observation)
 
-    def _see_scan(self, message: Any) -> None:
+    def _on_scan(self, message: Any) -> None:
         self._scan_s = time.monotonic()
         if not self._onlooker:
-            self._node.vitals.took_input(time.monotonic_ns())
+            self._node.health_tracker.took_input(time.monotonic_ns())
         self._add(scan_from(message))
         if self._taken:
             message.header.frame_id = self._node.name
             self._taken.publish(message.header)
 
-    def _see_odometry(self, message: Any) -> None:
-        before = self.senses.odometry
+    def _on_odometry(self, message: Any) -> None:
+        before = self.synchronizer.odometry
         self._add(odometry_from(message))
-        if (odometry := self.senses.odometry) and odometry is not before:
-            self._on_odometry(odometry)
+        if (odometry := self.synchronizer.odometry) and odometry is not before:
+            self._odometry_callback(odometry)
 
-    def _see_tf(self, message: Any, static: bool = False) -> None:
+    def _on_tf(self, message: Any, static: bool = False) -> None:
         for edge in transforms_from(message, static):
             if edge.frame != self._node.settings.ros.map_frame:
                 self._add(edge)
 
     def _follow_tf(self) -> Any:
-        return self._node.subscribe(topics.TF, self._see_tf)
+        return self._node.subscribe(topics.TF, self._on_tf)
 
-    def _tend(self) -> None:
+    def _poll(self) -> None:
         self._look_further()
         self._count_dropped()
         self._ask_for_a_scan()
 
     def _count_dropped(self) -> None:
-        dropped = Counter({f"impossible {kind}": n for kind, n in self.senses.impossible.items()})
-        dropped.update({f"scans ({why})": n for why, n in self.senses.dropped.items()})
+        dropped = Counter(
+            {f"impossible {kind}": n for kind, n in self.synchronizer.impossible.items()}
+        )
+        dropped.update({f"scans ({why})": n for why, n in self.synchronizer.dropped.items()})
         for what in dropped - self._dropped:
             self._dropping = f"dropped {what}: {dropped[what]} so far", time.monotonic()
         self._dropped = dropped
 
     def _look_further(self) -> None:
-        waiting = self.senses.waiting_for is not None
+        waiting = self.synchronizer.waiting_for is not None
         if waiting and self._was_waiting and not self._tf:
             self._tf = self._follow_tf()
         self._was_waiting = waiting

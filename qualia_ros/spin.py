@@ -20,12 +20,12 @@ DRAIN_SPINS = 20
 TEARDOWN_S = 3
 
 
-def live(
+def spin_node(
     kind: type[StackNode],
     name: str,
     run: Run,
     outlives: Sequence[str],
-    show_pulse: Callable[[], None],
+    heartbeat: Callable[[], None],
 ) -> None:
     """Run a node until a signal comes or its launcher dies. Raises `DeafError` to be restarted.
 
@@ -49,20 +49,22 @@ def live(
             return os.getppid() != run.launcher_pid if launched else over.is_set()
 
         node = kind(name, run)
-        node.every(HEARTBEAT_S, show_pulse)
+        node.every(HEARTBEAT_S, heartbeat)
         node.every(HEARTBEAT_S, check_run)
         gc.freeze()  # so that no collection stops the node to walk through its libraries
         gc.enable()
         try:
-            while not (signals or node.hearing.wants_restart or abandoned()):
+            while not (signals or node.topic_monitor.wants_restart or abandoned()):
                 node.step()
         finally:
             node.halt()
         if abandoned():
             run.announce_end()
         if over.is_set():
-            node.say("the run has ended")
-        deafness = node.hearing.problem() if node.hearing.wants_restart and not signals else ""
+            node.log_info("the run has ended")
+        deafness = (
+            node.topic_monitor.problem() if node.topic_monitor.wants_restart and not signals else ""
+        )
         if outlives and not deafness:
             _linger(node, outlives)
         node.finish()

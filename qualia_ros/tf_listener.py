@@ -12,7 +12,7 @@ from qualia_ros import topics
 from qualia_ros.base_node import StackNode
 
 
-class LocalizationFeed:
+class TfListener:
     """Hears `map → odom`, and `odom → base` as tf has it. Pass it the node's odometry.
 
     `on_change` is called with each new `Localization`. The node that publishes `map → odom` needs
@@ -42,7 +42,7 @@ class LocalizationFeed:
         self.listener.on_odometry(odometry, self._node.now_ns())
         self._tell()
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         problem = self.listener.frames.problem
         return problem and f"{problem}: allowed for, but set ros.odom_topic to the one that agrees"
 

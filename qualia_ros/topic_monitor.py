@@ -20,7 +20,7 @@ CHECK_S = 1.0
 FRESH_S = 2.5
 REPORT_CHECKS, RESTART_CHECKS = 5, 10
 MAX_RESTARTS = 3
-BUSY_SHARE = 0.5
+BUSY_FRACTION = 0.5
 _REPORT_BYTES = 4096
 
 
@@ -38,7 +38,7 @@ class Traffic(BaseModel):
     """How often the node was restarted for each topic, since it last heard that."""
 
 
-class Hearing:
+class TopicMonitor:
     """One node's counts of messages, by topic, and what follows from them."""
 
     def __init__(self, earlier: Traffic) -> None:
@@ -57,7 +57,7 @@ class Hearing:
         """Call it every `CHECK_S`, and show the other nodes what it returns."""
         sent, received = self.sent.copy(), self.received.copy()
         fresh = [other for other in others if now_ns - other.at_ns < FRESH_S * NS_PER_S]
-        has_backlog, self.busy_s = self.busy_s > BUSY_SHARE * CHECK_S, 0.0
+        has_backlog, self.busy_s = self.busy_s > BUSY_FRACTION * CHECK_S, 0.0
         missed = {}
         for topic in subscribed:
             ours_too = topic in sent  # then what others receive may be our own messages

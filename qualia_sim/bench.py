@@ -12,13 +12,13 @@ from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.mapfiles import Trajectory, save_map, save_trajectory
 from qualia_core.sensors.scans import Observation
 from qualia_core.settings import Settings
-from qualia_runners.exploration.goal_selector import Chooser
-from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_runners.exploration.goal_selector import GoalSelector
+from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.missions.behaviors.base import Outcome
-from qualia_runners.missions.behaviors.explore import Explorer
+from qualia_runners.missions.behaviors.explore import Explore
 from qualia_runners.slam.slam import Slam
 from qualia_sim.closed_loop import ClosedLoop
-from qualia_sim.coverage import Findable
+from qualia_sim.coverage import VisibleArea
 from qualia_sim.world import TICK_NS, World
 
 MAP_PERIOD_NS = NS_PER_S
@@ -46,17 +46,17 @@ class Trial:
         world: World,
         settings: Settings,
         risk: BeliefRisk,
-        chooser: Chooser | None = None,
+        chooser: GoalSelector | None = None,
     ) -> None:
         self.world = world
-        self.findable = Findable(world.walls.plan, world.start, settings)
-        self.explorer = Explorer(settings, risk, chooser=chooser)
+        self.findable = VisibleArea(world.walls.plan, world.start, settings)
+        self.explorer = Explore(settings, risk, chooser=chooser)
         self.loop = ClosedLoop(world, settings)
         self.grid: Grid | None = None
         self.truth: Trajectory = []
         self.outcome: Outcome | None = None
         self._slam = Slam()
-        self._mapper = Mapper(settings.map.resolution_m)
+        self._mapper = OccupancyMapper(settings.map.resolution_m)
         self._start_ns, self._map_ns = world.now_ns, 0
         self._limit_s = LIMIT_S + LIMIT_S_PER_M2 * self.findable.area_m2
         self._clearances_m: list[tuple[float, float]] = []  # with the distance driven by then
@@ -109,7 +109,7 @@ class Trial:
         now_ns = self.world.now_ns
         estimate = self._slam.track(observation)
         if now_ns - self._map_ns >= MAP_PERIOD_NS and (grid := self._draw_map()):
-            self.explorer.see_map(grid)
+            self.explorer.on_map(grid)
             self._map_ns = now_ns
 
         now = self.loop.on_estimate(observation, estimate)

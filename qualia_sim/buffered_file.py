@@ -4,7 +4,7 @@ from contextlib import suppress
 from io import FileIO
 
 
-class Spool:
+class BufferedFile:
     def __init__(self, file: FileIO) -> None:
         self._file = file
         self._unsaved = bytearray()

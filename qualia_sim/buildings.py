@@ -67,8 +67,8 @@ class _Floor:
 
     def _row(self, row: Box, count: int, *, doors_north: bool) -> list[Box]:
         """Divide a strip into rooms, each with a door to the corridor and some to the next room."""
-        shares = np.cumsum([0, *self._random.uniform(1, 1.7, count)])
-        edges = row.left + (shares / shares[-1] * (row.right + WALL - row.left)).round()
+        fractions = np.cumsum([0, *self._random.uniform(1, 1.7, count)])
+        edges = row.left + (fractions / fractions[-1] * (row.right + WALL - row.left)).round()
         rooms = [Box(int(a), row.bottom, int(b) - WALL, row.top) for a, b in pairwise(edges)]
         for room in rooms:
             self._cells[room.cells] = FREE

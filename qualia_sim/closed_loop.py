@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.scans import Observation, Scan
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from qualia_runners.safety.drive_loop import DriveLoop
 from qualia_runners.safety.guard import Decision
@@ -24,10 +24,13 @@ class Present:
 class ClosedLoop:
     def __init__(self, world: World, settings: Settings) -> None:
         self._world = world
-        self._senses, self._drive = Senses(settings), DriveLoop(settings, self._obey)
+        self._synchronizer, self._drive = (
+            ScanOdomSynchronizer(settings),
+            DriveLoop(settings, self._obey),
+        )
         self.guard = self._drive.guard
         self.guard.armed = True
-        self._senses.add(world.mount)
+        self._synchronizer.add(world.mount)
         self._drive.on_reading(world.mount, world.now_ns, world.now_ns)
 
     @property
@@ -40,14 +43,14 @@ class ClosedLoop:
         self._drive.tick(world.now_ns)
         for reading in world.step():
             self._drive.on_reading(reading, world.now_ns, world.now_ns)
-            observations += self._senses.add(reading)
+            observations += self._synchronizer.add(reading)
         return observations
 
     def on_estimate(self, observation: Observation, estimate: Estimate) -> Present:
-        odometry, scan = self._senses.odometry, observation.scan
+        odometry, scan = self._synchronizer.odometry, observation.scan
         assert odometry
         assert observation.odom_from_base
-        self.guard.see_pose(
+        self.guard.on_pose(
             estimate.stamp_ns, estimate.map_from_base, self._world.now_ns, lost=estimate.lost
         )
         since_scan = observation.odom_from_base.inverse() @ odometry.pose

@@ -11,7 +11,7 @@ from qualia_sim.raycast import Walls
 DEFAULTS = Settings()
 
 
-class Findable:
+class VisibleArea:
     """The true free space that is visible from where the robot can reach from its start."""
 
     def __init__(self, plan: Grid, start: Pose2, settings: Settings = DEFAULTS) -> None:
@@ -29,4 +29,4 @@ class Findable:
 
 def coverage(plan: Grid, start: Pose2, grid: Grid, settings: Settings = DEFAULTS) -> float:
     """Judge one map, whose frame is the robot's start on the plan."""
-    return Findable(plan, start, settings).coverage(grid)
+    return VisibleArea(plan, start, settings).coverage(grid)

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2, Velocity
-from qualia_core.settings.robot import Hardships, Robot
+from qualia_core.settings.robot import Disturbances, Robot
 
 DEAD_BAND = Velocity(0.05, 0.2)
 LATENCY_NS = 200 * NS_PER_MS
@@ -13,8 +13,8 @@ SKID_TURN = 0.85  # the share of the wheels' turn that a skid-steered base reall
 SPIN_EVERY_S, SPIN_NS, SPIN_GRIP = 20, 600 * NS_PER_MS, 0.3
 
 
-class Base:
-    def __init__(self, robot: Robot, hardships: Hardships, random: np.random.Generator) -> None:
+class DiffDrive:
+    def __init__(self, robot: Robot, hardships: Disturbances, random: np.random.Generator) -> None:
         self._top_speed = Velocity(robot.max_speed_mps, robot.max_turn_radps)
         self._acceleration = robot.max_accel_mps2, robot.max_turn_accel_radps2
         self._hardships = hardships

@@ -30,7 +30,7 @@ class FaultyWorld(World):
 
     fault = "none"
 
-    def suffer(self, fault: str) -> None:
+    def inject(self, fault: str) -> None:
         """Each lasts until the next, except a kidnap, which is over at once."""
         self.fault = fault
         if fault == "kidnapped":

@@ -7,7 +7,7 @@ import numpy as np
 
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, wrap
 from qualia_core.sensors.readings import RawScan, Transform
-from qualia_core.settings.robot import Hardships
+from qualia_core.settings.robot import Disturbances
 from qualia_core.settings.simulation import SimLidar
 from qualia_sim.scene import Scene
 
@@ -16,7 +16,7 @@ class Lidar:
     def __init__(
         self,
         model: SimLidar,
-        hardships: Hardships,
+        hardships: Disturbances,
         noise: np.random.Generator,
         flaws: np.random.Generator,
     ) -> None:

@@ -15,16 +15,16 @@ from qualia_core.sensors.readings import Reading
 from qualia_core.state.run import Run
 from qualia_core.storage.files import write_atomically
 from qualia_ros import convert, topics
-from qualia_sim.buffered_file import Spool
+from qualia_sim.buffered_file import BufferedFile
 from qualia_sim.buildings import generate
 from qualia_sim.faults import COMMAND, FaultyWorld, ordered_faults
-from qualia_sim.source_node import StandIn
+from qualia_sim.source_node import SourceNode
 from qualia_sim.world import TICK_NS, warm_up
 
 _SILENCE = Velocity(math.nan, math.nan)
 
 
-class SimNode(StandIn):
+class SimNode(SourceNode):
     warm_up = staticmethod(warm_up)
 
     def __init__(self, name: str, run: Run) -> None:
@@ -35,7 +35,7 @@ class SimNode(StandIn):
         save_map(self._folder, plan)
         self._world = FaultyWorld.from_settings(plan, run.seed, self.settings)
         self._start_ns = self._world.now_ns
-        self._path = Spool((self._folder / "trajectory.tum").open("wb", buffering=0))
+        self._path = BufferedFile((self._folder / "trajectory.tum").open("wb", buffering=0))
         self._path.add(tum_line(self._world.now_ns, self._world.truth))
         self._command = _SILENCE
         self._faults, self._suffered = ordered_faults(run), 0
@@ -47,7 +47,7 @@ class SimNode(StandIn):
         commands.seek(0)
         for *command, faults in COMMAND.iter_unpack(commands.read()):
             self._tick(Velocity(*command), faults)
-        self._commands = Spool(commands)
+        self._commands = BufferedFile(commands)
 
         stamped = self.settings.ros.cmd_vel_type == "TwistStamped"
         type_name = topics.TWIST_STAMPED if stamped else topics.TWIST
@@ -75,7 +75,7 @@ class SimNode(StandIn):
         time_s = (world.now_ns - self._start_ns) / NS_PER_S
         score = {"distance_m": world.distance_m, "time_s": time_s, "collisions": world.collisions}
         write_atomically(self._folder / "score.json", json.dumps(score).encode())
-        self.say(
+        self.log_info(
             f"drove {world.distance_m:.1f} m in {time_s:.0f} s, with {world.collisions} collisions"
         )
 
@@ -87,7 +87,7 @@ class SimNode(StandIn):
 
     def _tick(self, command: Velocity, faults: int) -> list[Reading]:
         for fault in self._faults[self._suffered : faults]:
-            self._world.suffer(fault)
+            self._world.inject(fault)
         self._suffered = faults
         if all(map(math.isfinite, command)):
             self._world.command(command)

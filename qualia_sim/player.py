@@ -9,19 +9,19 @@ from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.logs import open_log
 from qualia_core.sensors.readings import RawScan, Reading, Transform
-from qualia_core.state.run import Outcome, Run
-from qualia_sim.source_node import StandIn
+from qualia_core.state.run import Run, RunOutcome
+from qualia_sim.source_node import SourceNode
 
-LONGEST_GAP_S = 5.0  # a longer silence, or a stepped clock, is not waited out
+MAX_GAP_S = 5.0  # a longer silence, or a stepped clock, is not waited out
 
 
-class PlayerNode(StandIn):
+class PlayerNode(SourceNode):
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run, {"belief": 0.5, "pose": 30.0})
         assert run.source_path
         self._log = open_log(run.source_path, ros=self.settings.ros)
         for note in self._log.notes:
-            self.say(note)
+            self.log_info(note)
         self._readings = self._log.readings()
         self._played_ns = self._scans = self._position = 0
         self._ended = False
@@ -65,14 +65,14 @@ class PlayerNode(StandIn):
         if self._next is None or isinstance(self._next, Transform):
             return
         gap_s = (self._next.stamp_ns - self._played_ns) / NS_PER_S
-        if 0 < gap_s <= LONGEST_GAP_S:
+        if 0 < gap_s <= MAX_GAP_S:
             self.let_pass(gap_s)
-        if not -LONGEST_GAP_S <= gap_s <= 0:
+        if not -MAX_GAP_S <= gap_s <= 0:
             self._played_ns = self._next.stamp_ns
 
     def _end(self, *, succeeded: bool, summary: str) -> None:
         self._ended = True
         for warning in self._log.warnings:
             self.warn(warning)
-        self.say(summary)
-        self.run.conclude(Outcome(succeeded=succeeded, summary=summary))
+        self.log_info(summary)
+        self.run.conclude(RunOutcome(succeeded=succeeded, summary=summary))

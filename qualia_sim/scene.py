@@ -6,7 +6,7 @@ import numpy as np
 
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_core.settings.robot import Hardships
+from qualia_core.settings.robot import Disturbances
 from qualia_sim.body import Body
 from qualia_sim.people import PERSON_RADIUS_M, People
 from qualia_sim.raycast import Walls, cast_at_discs
@@ -36,7 +36,7 @@ class Scene:
         """Whatever is in a box returns a beam only between two ranges. It still blocks the beam."""
         self._dark_patches = np.vstack((self._dark_patches, (*box, *returns_m)))
 
-    def darken_at_random(self, hardships: Hardships, random: np.random.Generator) -> None:
+    def darken_at_random(self, hardships: Disturbances, random: np.random.Generator) -> None:
         """Tile the plan with square patches, and darken the asked shares of them."""
         if not (hardships.dark_surfaces or hardships.vanishing_surfaces):
             return

@@ -14,7 +14,7 @@ START_TIMEOUT_S = 180.0  # a first start compiles every kernel
 SLACK_S = 0.05  # how much lost time may be made up by running above the speed limit
 
 
-class StandIn(StackNode):
+class SourceNode(StackNode):
     """`--speed` is a ceiling: the next scan waits until each reader has taken the last.
 
     `readers` says how long each may take. One that overruns is not waited for again until it is
@@ -36,7 +36,7 @@ class StandIn(StackNode):
         self._tf = self.publisher(topics.TF)
         self._tf_static = self.publisher(topics.TF_STATIC)
         self._clock = self.publisher(topics.CLOCK)
-        self.subscribe(topics.SCAN_TAKEN, self._see_taken)
+        self.subscribe(topics.SCAN_TAKEN, self._on_taken)
 
     def may_go_on(self, *, to_scan: bool) -> bool:
         """Whether the next reading is due. If not, this has waited a little."""
@@ -87,7 +87,7 @@ class StandIn(StackNode):
         overdue = time.monotonic() > self._born_s + START_TIMEOUT_S
         return (ready == self._patience_s.keys() and self.is_recorded()) or overdue
 
-    def _see_taken(self, header: Any) -> None:
+    def _on_taken(self, header: Any) -> None:
         if header.frame_id in self._patience_s:
             self._awaited.add(header.frame_id)
         if convert.stamp_ns(header.stamp) in (self._scan_stamp_ns, 0):  # 0 asks for a scan

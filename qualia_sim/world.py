@@ -9,10 +9,10 @@ from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2, Velocity
 from qualia_core.sensors.readings import Odometry, RawScan, Reading
 from qualia_core.settings import Settings
-from qualia_core.settings.robot import Hardships, Robot
+from qualia_core.settings.robot import Disturbances, Robot
 from qualia_core.settings.simulation import SimLidar
 from qualia_sim.body import Body
-from qualia_sim.diff_drive import Base
+from qualia_sim.diff_drive import DiffDrive
 from qualia_sim.doors import Doors
 from qualia_sim.lidar import Lidar
 from qualia_sim.link import MAX_LAG_S, Link
@@ -36,7 +36,7 @@ class World:
         self,
         plan: Grid,
         seed: int,
-        hardships: Hardships = DEFAULTS.sim,
+        hardships: Disturbances = DEFAULTS.sim,
         *,
         start: Pose2 | None = None,
         robot: Robot = DEFAULTS.robot,
@@ -56,7 +56,7 @@ class World:
         self.distance_m = 0.0
         self.collisions = 0
         self._touching = False
-        self._base = Base(robot, hardships, wheels)
+        self._base = DiffDrive(robot, hardships, wheels)
         self.lidar = Lidar(lidar, hardships, noise, flaws)
         self.mount = self.lidar.mount
         self.odometry_link, self.scan_link = Link(), Link()
@@ -133,8 +133,8 @@ class World:
         travel_m = math.hypot(step.x, step.y) + swing_m
         gap_m = self.scene.gap_m(self.body, pose, travel_m + 2 * RELEASE_M)
         if 0 < gap_m < travel_m:
-            for share in np.arange(CONTACT_STEP_M, travel_m, CONTACT_STEP_M) / travel_m:
-                between = self.truth @ Pose2(*(share * part for part in step))
+            for fraction in np.arange(CONTACT_STEP_M, travel_m, CONTACT_STEP_M) / travel_m:
+                between = self.truth @ Pose2(*(fraction * part for part in step))
                 if self.scene.gap_m(self.body, between, RELEASE_M) <= 0:
                     return 0.0
         return gap_m

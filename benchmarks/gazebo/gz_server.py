@@ -22,7 +22,7 @@ from gz.sim import TestFixture
 from gz.transport import Node
 
 STEPS_PER_TICK = 50  # of 1 ms each: one period of the odometry
-PATIENCE_S = 60
+TIMEOUT_S = 60
 
 
 def stamp_ns(message):
@@ -69,8 +69,8 @@ class Gazebo:
     def tick(self):
         self._fixture.server().run(True, STEPS_PER_TICK, False)
         return {
-            "odometry": self._odometry.get(timeout=PATIENCE_S),
-            "truth": self._truth.get(timeout=PATIENCE_S),
+            "odometry": self._odometry.get(timeout=TIMEOUT_S),
+            "truth": self._truth.get(timeout=TIMEOUT_S),
             "scans": self._drain(self._scans),
             "touched": sorted(set().union(*self._drain(self._contacts))),
         }

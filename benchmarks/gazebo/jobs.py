@@ -33,7 +33,7 @@ PLACES = {"study": (-5.9, 3.2), "hall": (-1.2, 0.6), "window": (-1.4, 4.3)}
 ZONE = np.array([(-3.9, 1.5), (-1.0, 1.5), (-1.0, 3.3), (-3.9, 3.8)])
 LAPS = 2
 
-LEAST_COVERAGE, ARRIVAL_M, MOST_POSE_ERROR_M = 0.98, 0.25, 0.3
+MIN_COVERAGE, ARRIVAL_M, MAX_POSE_ERROR_M = 0.98, 0.25, 0.3
 
 
 def require(condition, complaint):
@@ -100,7 +100,7 @@ def explore(folder, home, figures, *, door_open=False):
             figures |= driving_figures(track, house, track.map_origin)
             picture.draw(folder / "map.png", house, grid, track.map_origin, track.poses)
     require_sound_driving(record, track, track.map_origin)
-    require(coverage >= LEAST_COVERAGE, f"mapped under {LEAST_COVERAGE:.0%} of the floor")
+    require(coverage >= MIN_COVERAGE, f"mapped under {MIN_COVERAGE:.0%} of the floor")
 
 
 def open_door(folder, _home, figures):
@@ -176,4 +176,4 @@ def require_sound_driving(record, track, origin):
     require(not track.touched, "touched the house")
     require(record["status"] == "completed", "the mission did not complete")
     require(not track.times_lost, "the robot got lost")
-    require(track.pose_errors_m(origin).max() <= MOST_POSE_ERROR_M, "the pose went wrong")
+    require(track.pose_errors_m(origin).max() <= MAX_POSE_ERROR_M, "the pose went wrong")

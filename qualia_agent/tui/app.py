@@ -116,6 +116,6 @@ class Watch(App[None]):
         self._was_stopped = stopped
         self.set_class(self.size.width >= 110, "wide")
         self.set_class(self.size.height >= 34, "tall")
-        self.set_class(bool(self._feed.state.trouble), "away")
+        self.set_class(bool(self._feed.state.problem), "away")
         for panel in self.query(Panel):
             panel.repaint()

@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from qualia_agent.schemas import Happening, MapView, Pulse, Scene, Switches
+from qualia_agent.schemas import JournalEvent, MapView, Pulse, Scene, Switches
 from qualia_agent.tui.chart import Chart
 from qualia_braid.fold import BraidView
 from qualia_core.errors import QualiaError
@@ -28,14 +28,14 @@ class State:
     pulse: Pulse | None = None
     scene: Scene | None = None
     chart: Chart | None = None
-    events: deque[Happening] = field(default_factory=lambda: deque(maxlen=HISTORY))
+    events: deque[JournalEvent] = field(default_factory=lambda: deque(maxlen=HISTORY))
     energies: dict[str, deque[float | None]] = field(
         default_factory=lambda: defaultdict(lambda: deque(maxlen=HISTORY))
     )
     """Each layer's free energy, one entry a pulse."""
     heard_s: float = 0.0
     """When the last pulse came, on the steady clock."""
-    trouble: str = "connecting"
+    problem: str = "connecting"
     """Why this is not live. Empty while it is."""
 
 
@@ -51,7 +51,7 @@ class Feed:
                 async with await self._client() as http:
                     await self._attend(http)
             except _FAILURES as error:
-                self.state.trouble = _explain(error)
+                self.state.problem = _explain(error)
             await asyncio.sleep(self._period_s)
 
     async def stop_robot(self) -> None:
@@ -105,16 +105,16 @@ class Feed:
     def _take(self, kind: str, data: str) -> None:
         state = self.state
         if kind == "braid":
-            state.events.append(Happening.model_validate_json(data))
+            state.events.append(JournalEvent.model_validate_json(data))
         elif kind == "scene":
             state.scene = Scene.model_validate_json(data)
         elif kind == "pulse":
             state.pulse = Pulse.model_validate_json(data)
             for layer in state.pulse.layers:
-                if state.trouble and state.heard_s:
+                if state.problem and state.heard_s:
                     state.energies[layer.name].append(None)  # a gap shows the absence
                 state.energies[layer.name].append(layer.free_energy)
-            state.heard_s, state.trouble = time.monotonic(), ""
+            state.heard_s, state.problem = time.monotonic(), ""
 
 
 async def _messages(response: httpx.Response) -> AsyncIterator[tuple[str, str]]:

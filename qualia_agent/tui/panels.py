@@ -11,7 +11,7 @@ from datetime import datetime
 
 from rich.text import Text
 
-from qualia_agent.schemas import Drive, Happening, NodePulse
+from qualia_agent.schemas import Drive, JournalEvent, NodePulse
 from qualia_agent.tui.feed import State
 from qualia_agent.tui.palette import ACCENT, ALARM, BACKGROUND, BAD, GOOD, QUIET, RULE, TEXT, WARY
 from qualia_core.geometry.pose import NS_PER_S
@@ -46,7 +46,7 @@ def header(state: State, width: int, _height: int) -> list[Text]:
     title = _text((f" braid gen {generation} · belief lag: {lag_ms} ms", "bold"))
     if not pulse:
         link = _text(("○ waiting ", WARY))
-    elif state.trouble:
+    elif state.problem:
         age = _duration(time.monotonic() - state.heard_s)
         link = _text((f" AWAY · last heard {age} ago ", f"bold {BACKGROUND} on {WARY}"))
     else:
@@ -57,11 +57,11 @@ def header(state: State, width: int, _height: int) -> list[Text]:
 
 def robot(state: State, width: int, _height: int) -> list[Text]:
     if not (pulse := state.pulse):
-        lines = textwrap.wrap(f"Waiting: {printable(state.trouble)}", max(width, 1))
+        lines = textwrap.wrap(f"Waiting: {printable(state.problem)}", max(width, 1))
         return [_text((line, WARY)) for line in lines]
     first = _text(("Drive    ", "bold")) + _drive(pulse.drive)
-    if state.trouble:
-        first = _text(("Agent    ", "bold"), (f"{state.trouble}; trying again", WARY))
+    if state.problem:
+        first = _text(("Agent    ", "bold"), (f"{state.problem}; trying again", WARY))
     queued = (f"+{len(pulse.queue)} queued  " if pulse.queue else "", WARY)
     return [first, _text(("Mission  ", "bold"), queued) + _mission(pulse.mission, width - 9)]
 
@@ -100,13 +100,13 @@ def nodes(state: State, width: int, height: int) -> list[Text]:
     ordered = sorted(pulse.nodes.items(), key=lambda item: ranks.index(item[1].status))
     well = [(name, node) for name, node in ordered if node.status == "ok"]
     unwell = ordered[: len(ordered) - len(well)]
-    troubles = [line for item in unwell for line in _troubled(*item, width)]
-    if len(troubles) + bool(well) > room:
-        troubles = [_troubled(*item, 1000)[0] for item in unwell]
-    if len(troubles) + bool(well) > room:
+    problems = [line for item in unwell for line in _troubled(*item, width)]
+    if len(problems) + bool(well) > room:
+        problems = [_troubled(*item, 1000)[0] for item in unwell]
+    if len(problems) + bool(well) > room:
         more = f"  and {len(unwell) - room + 1} more; {len(well)} ok"
-        return [*lines, *troubles[: max(room - 1, 0)], _text((more, QUIET))]
-    return lines + troubles + _healthy(well, width, room - len(troubles))
+        return [*lines, *problems[: max(room - 1, 0)], _text((more, QUIET))]
+    return lines + problems + _healthy(well, width, room - len(problems))
 
 
 def chart(state: State, width: int, height: int) -> list[Text]:
@@ -209,7 +209,7 @@ def _cost(node: NodePulse) -> str:
     return f"{node.cpu_cores:6.0%} cpu{_size(node.memory_mb):>9}"
 
 
-def _happening(happening: Happening, run: str) -> Text:
+def _happening(happening: JournalEvent, run: str) -> Text:
     fields = dict(happening.event)
     tag = str(fields.pop("event", ""))
     if "sha256" in fields:

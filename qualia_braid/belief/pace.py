@@ -32,7 +32,7 @@ class PaceGate(Generic[Result]):
         self._warn = warn
         self._held: Result | None = None
         self._next_warning_ns = 0
-        self.trouble = ""
+        self.problem = ""
         """Why the last result was held, or went out stale, until belief is fresh again."""
 
     @property
@@ -44,21 +44,21 @@ class PaceGate(Generic[Result]):
 
     def release(self, now_ns: int) -> Result | None:
         """The result to publish now, if there is one and it may go."""
-        if self._held is None and not self.trouble:
+        if self._held is None and not self.problem:
             return None
         lag_ms = self._clock.age_ns(now_ns) // NS_PER_MS
         state = state_at(lag_ms, self._pace_ms)
         if state in ("off", "fresh"):
-            self.trouble = ""
+            self.problem = ""
         elif self._held is None:
             return None
         elif state == "holding":
-            self.trouble = f"belief pace: holding {self._name} at {lag_ms} ms"
+            self.problem = f"belief pace: holding {self._name} at {lag_ms} ms"
             return None
         else:
-            self.trouble = f"belief pace: stale, publishing {self._name} at {lag_ms} ms"
+            self.problem = f"belief pace: stale, publishing {self._name} at {lag_ms} ms"
             if now_ns >= self._next_warning_ns:
                 self._next_warning_ns = now_ns + WARNING_INTERVAL_NS
-                self._warn(self.trouble)
+                self._warn(self.problem)
         result, self._held = self._held, None
         return result

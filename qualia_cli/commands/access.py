@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from qualia_cli.options import HomeOption, find_home, tell
+from qualia_cli.options import HomeOption, find_home, print_error
 
 
 class ScopeName(str, Enum):
@@ -34,4 +34,4 @@ def link(
 def rotate(scope: ScopeName, home: HomeOption = None) -> None:
     """Replace a token. The old one stops working at once."""
     found = find_home(home, prefer_robot=True).existing()
-    tell(f"the new token is in {found.rotate_token(scope.value)}")
+    print_error(f"the new token is in {found.rotate_token(scope.value)}")

@@ -34,12 +34,12 @@ def explore(
     from qualia_braid.fly_prior.prior import BeliefRisk
     from qualia_core.mapfiles import load_map
     from qualia_core.settings import load_settings
-    from qualia_core.settings.robot import Hardships
+    from qualia_core.settings.robot import Disturbances
     from qualia_sim.bench import Trial
     from qualia_sim.buildings import generate
     from qualia_sim.world import World
 
-    hardships = Hardships.everything().model_dump(exclude_unset=True) if unkind else {}
+    hardships = Disturbances.everything().model_dump(exclude_unset=True) if unkind else {}
     settings = load_settings(config, {f"sim.{key}": on for key, on in hardships.items()}, robot)
     world = World.from_settings(load_map(plan) if plan else generate(seed), seed, settings)
     if out:

@@ -12,12 +12,12 @@ import numpy as np
 from scipy.ndimage import distance_transform_edt
 
 from qualia_cli.agent_client import AgentClient
-from qualia_cli.options import tell
+from qualia_cli.options import print_error
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.grid import FREE, Grid
 from qualia_core.mapfiles import load_map
-from qualia_core.missions import Mission, Order, Waypoint
-from qualia_core.state.flags import Switchboard
+from qualia_core.missions import Mission, MissionRequest, Waypoint
+from qualia_core.state.flags import ArmSwitch
 from qualia_core.state.home import Home
 from qualia_core.state.run import EXPLORE_FRONTIER, Run
 from qualia_jepa_runtime.registry.records import Overview
@@ -33,7 +33,7 @@ STOPS, ROOM_M = 4, 0.45
 NEEDED_NODES = {"agent", "mission_broker", "recorder", "registry"}
 
 
-def start_practice(home: Path | None) -> None:
+def start_demo_patrol(home: Path | None) -> None:
     threading.Thread(target=_practise_when_up, args=(home,), daemon=True).start()
 
 
@@ -47,13 +47,13 @@ def _practise_when_up(home: Path | None) -> None:
         try:
             _practise(AgentClient(home), run)
         except QualiaError as error:
-            tell(f"no more patrols: {error}")
+            print_error(f"no more patrols: {error}")
 
 
 def _practise(agent: AgentClient, run: Run) -> None:
     """An operator who cancels, stops or disarms, or rolls the model back, is not overruled."""
     random, wanted_s = np.random.default_rng(0), run.settings.learning.min_driving_s
-    switchboard = Switchboard(run)
+    switchboard = ArmSwitch(run)
     mission = _ended(agent, EXPLORE_FRONTIER)
     last_halt_ns = switchboard.read().last_halt_ns
     owed_s = wanted_s - USABLE * mission.elapsed_s
@@ -68,7 +68,7 @@ def _practise(agent: AgentClient, run: Run) -> None:
             if patrol["status"] == "queued":  # it must not lie in wait behind the operator's
                 agent.ask("POST", "missions", patrol["id"], "cancel")
                 raise QualiaError("the robot is not free")
-            tell(f"patrolling, for about {owed_s:.0f} s more of driving to learn from")
+            print_error(f"patrolling, for about {owed_s:.0f} s more of driving to learn from")
             mission = _ended(agent, patrol["id"])
             last_halt_ns = switchboard.read().last_halt_ns
             owed_s -= USABLE * mission.elapsed_s
@@ -88,11 +88,11 @@ def _once_idle(agent: AgentClient) -> list[Mission]:
     return _until(all_ended)
 
 
-def patrol_of(grid: Grid, random: np.random.Generator) -> Order:
+def patrol_of(grid: Grid, random: np.random.Generator) -> MissionRequest:
     room_m = distance_transform_edt(grid.cells == FREE) * grid.resolution_m
     spots = grid.centres(*np.nonzero(room_m >= min(ROOM_M, room_m.max())))
     stops = [Waypoint(x=x, y=y) for x, y in random.choice(spots, STOPS).tolist()]
-    return Order(kind="patrol", waypoints=stops)
+    return MissionRequest(kind="patrol", waypoints=stops)
 
 
 def _ended(agent: AgentClient, mission_id: str) -> Mission:

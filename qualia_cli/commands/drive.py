@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from qualia_cli.commands.mission import paused_note
-from qualia_cli.options import HomeOption, UrlOption, tell
+from qualia_cli.options import HomeOption, UrlOption, print_error
 from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
@@ -25,21 +25,21 @@ def arm(home: HomeOption = None, url: UrlOption = None) -> None:
 
     if url:
         _post(home, url, "arm")
-        tell(_WARNING)
+        print_error(_WARNING)
     else:
         run = Run.live(Home.find(home))
         if run.source == "player":
             raise QualiaError("a replay has no robot to arm")
-        switchboard = flags.Switchboard(run)
+        switchboard = flags.ArmSwitch(run)
         before = switchboard.read()
         if not before.armed:
-            tell(_WARNING)
+            print_error(_WARNING)
         switchboard.arm()
         if before.stop:
-            tell(f"released: it was {before.stop}")
-    tell("armed" if url else f"armed {_named(run)}")
+            print_error(f"released: it was {before.stop}")
+    print_error("armed" if url else f"armed {_named(run)}")
     if not url and (note := paused_note(run)):
-        tell(note)
+        print_error(note)
 
 
 def disarm(home: HomeOption = None, url: UrlOption = None) -> None:
@@ -51,8 +51,8 @@ def disarm(home: HomeOption = None, url: UrlOption = None) -> None:
     if url:
         _post(home, url, "disarm")
     else:
-        flags.Switchboard(Run.live(Home.find(home))).disarm()
-    tell("disarmed")
+        flags.ArmSwitch(Run.live(Home.find(home))).disarm()
+    print_error("disarmed")
 
 
 def stop(home: HomeOption = None, url: UrlOption = None) -> None:
@@ -65,9 +65,9 @@ def stop(home: HomeOption = None, url: UrlOption = None) -> None:
             warning = _post(home, url, "stop").get("warning")
         except (QualiaError, OSError) as error:
             raise QualiaError(f"NOTHING WAS STOPPED: {error}") from error
-        tell(f"stopped; warning: {warning}" if warning else "stopped")
+        print_error(f"stopped; warning: {warning}" if warning else "stopped")
     else:
-        stop_here(home, tell)
+        stop_here(home, print_error)
 
 
 def _post(home: Path | None, url: str, route: str) -> Any:
@@ -128,7 +128,7 @@ def dial(
     run = Run.live(Home.find(home))
     if scale is not None:
         try:
-            flags.turn_dial(run, scale)
+            flags.set_coupling_scale(run, scale)
         except ValueError as error:
             raise QualiaError(str(error)) from error
-    typer.echo(f"{flags.dial(run):g}")
+    typer.echo(f"{flags.coupling_scale(run):g}")

@@ -12,11 +12,11 @@ import typer
 
 from qualia_cli.options import HomeOption, JsonOption, find_home
 from qualia_cli.terminal import say
-from qualia_core.errors import DamagedError, QualiaError
+from qualia_core.errors import CorruptFileError, QualiaError
 
 if TYPE_CHECKING:
-    from qualia_arena_recorder.catalog import Entry
-    from qualia_arena_recorder.store import Vault
+    from qualia_arena_recorder.catalog import CatalogEntry
+    from qualia_arena_recorder.store import EvidenceStore
 
 Which = Annotated[
     str,
@@ -53,10 +53,10 @@ def show(which: Which, as_json: JsonOption = False, home: HomeOption = None) -> 
 
 def verify(home: HomeOption = None) -> None:
     """Check each segment against its receipt. Exits 1 if any was changed, cut or removed."""
-    from qualia_arena_recorder.verify_export import flaws
+    from qualia_arena_recorder.verify_export import verify_evidence
 
     with _vault(home) as vault:
-        found, entries = list(flaws(vault)), vault.catalog.entries()
+        found, entries = list(verify_evidence(vault)), vault.catalog.entries()
     for flaw in found:
         say(flaw)
     if found:
@@ -114,27 +114,27 @@ def export(
 
 def recover(home: HomeOption = None) -> None:
     """Quarantine and salvage what a crash left. The recorder also does this when it starts."""
-    from qualia_core.state.corruption import set_aside
+    from qualia_core.state.corruption import move_corrupt_file
 
     try:
         opened = _vault(home)
-    except DamagedError as error:
-        say(set_aside(error))
+    except CorruptFileError as error:
+        say(move_corrupt_file(error))
         opened = _vault(home)
     with opened as vault:
         for note in vault.recover() or ["nothing needed recovering"]:
             say(note)
 
 
-def _vault(home: Path | None) -> "closing[Vault]":
-    from qualia_arena_recorder.store import Vault
+def _vault(home: Path | None) -> "closing[EvidenceStore]":
+    from qualia_arena_recorder.store import EvidenceStore
 
     if not (found := find_home(home)).evidence.is_dir():
         raise QualiaError(f"there is no evidence in {found.path}")
-    return closing(Vault(found))
+    return closing(EvidenceStore(found))
 
 
-def _find(vault: "Vault", which: str) -> "list[Entry]":
+def _find(vault: "EvidenceStore", which: str) -> "list[CatalogEntry]":
     name = Path(which).name.removesuffix(".mcap")
     condition = "name = ? OR run_id = ? OR instr(sha256, ?) = 1"
     hash_start = name if len(name) >= 8 else None
@@ -174,12 +174,12 @@ def _date(unix_s: float) -> str:
     return f"{datetime.fromtimestamp(unix_s):%Y-%m-%d %H:%M:%S}"
 
 
-def _record(entry: "Entry") -> dict[str, object]:
+def _record(entry: "CatalogEntry") -> dict[str, object]:
     extra = {"path": str(entry.path), "pins": entry.pins, "expired": bool(entry.expiry_signature)}
     return entry.seal.model_dump(mode="json") | extra
 
 
-def _line(entry: "Entry") -> str:
+def _line(entry: "CatalogEntry") -> str:
     seal = entry.seal
     remarks = ["salvaged"] * seal.salvaged + ["expired"] * bool(entry.expiry_signature)
     remarks += [f"pinned ({', '.join(entry.pins)})"] * bool(entry.pins)

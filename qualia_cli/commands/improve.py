@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption, HomeOption, RobotOption, find_home, tell
+from qualia_cli.options import ConfigOption, HomeOption, RobotOption, find_home, print_error
 from qualia_cli.progress import progress_bar
 from qualia_cli.terminal import say, warn
 from qualia_core.errors import QualiaError
@@ -19,7 +19,7 @@ from qualia_core.errors import QualiaError
 if TYPE_CHECKING:
     from qualia_jepa_runtime.registry.paths import ModelFolder
     from qualia_jepa_runtime.registry.records import Round
-    from qualia_jepa_runtime.training.pipeline import Chain
+    from qualia_jepa_runtime.training.pipeline import TrainingPipeline
 
 MoreLogs = Annotated[list[Path] | None, typer.Argument(metavar="LOG", help="More logs for --from.")]
 
@@ -57,11 +57,11 @@ def running_chain(
     config: Path | None,
     logs: list[Path] | None,
     more_logs: list[Path] | None,
-) -> Iterator[Chain]:
+) -> Iterator[TrainingPipeline]:
     """At the lowest priority, showing progress. `--from A B` leaves B among `more_logs`."""
     from qualia_core.settings import load_settings
     from qualia_core.state.run import Run
-    from qualia_jepa_runtime.training.pipeline import open_chain
+    from qualia_jepa_runtime.training.pipeline import open_pipeline
     from qualia_jepa_runtime.training.scheduler import LOWEST_PRIORITY
 
     if more_logs and not logs:
@@ -73,13 +73,13 @@ def running_chain(
     stages: set[str] = set()
     with progress_bar() as show:
 
-        def progress(stage: str, share: float) -> None:
-            show(stage, share)
+        def progress(stage: str, fraction: float) -> None:
+            show(stage, fraction)
             if stage not in stages and not sys.stderr.isatty():
-                tell(stage.lower())
+                print_error(stage.lower())
             stages.add(stage)
 
-        with open_chain(found, settings, progress, warn) as chain:
+        with open_pipeline(found, settings, progress, warn) as chain:
             chain.take_logs([*(logs or ()), *(more_logs or ())])
             yield chain
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import HomeOption, find_home, tell
+from qualia_cli.options import HomeOption, find_home, print_error
 from qualia_cli.terminal import say
 from qualia_core.errors import QualiaError
 
@@ -56,7 +56,7 @@ def list_(home: HomeOption = None) -> None:
         saved = datetime.fromtimestamp(path.stat().st_mtime)
         say(f"{name:{max(map(len, names))}}  {saved:%Y-%m-%d %H:%M}  {size}")
     if not names:
-        tell(f"there are no saved maps in {maps.path}")
+        print_error(f"there are no saved maps in {maps.path}")
 
 
 def show(name: Name, home: HomeOption = None) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from qualia_cli.options import HomeOption, JsonOption, UrlOption, numbers, tell
+from qualia_cli.options import HomeOption, JsonOption, UrlOption, numbers, print_error
 from qualia_cli.terminal import say
 from qualia_core.errors import QualiaError
 
@@ -161,19 +161,19 @@ def cancel(
     say(json.dumps(record) if as_json else _line(record))
     with suppress(QualiaError):  # the stack may have ended with its last mission
         for other in _standing(agent.ask("GET", "missions")):
-            tell(f"still open: {_line(other)}")
+            print_error(f"still open: {_line(other)}")
 
 
 def paused_note(run: "Run") -> str:
     """Which mission waits for a resume, if one does. It needs no node to answer."""
     import sqlite3
 
-    from qualia_runners.missions.store import MissionBook
+    from qualia_runners.missions.store import MissionStore
 
     if run.home.missions.exists():
         with (
             suppress(QualiaError, sqlite3.Error),
-            closing(MissionBook(run.home.missions, run.id)) as book,
+            closing(MissionStore(run.home.missions, run.id)) as book,
         ):
             standing = (e for e in book.open_ones() if e.run_id == run.id and not e.stopping)
             if (first := next(standing, None)) and first.status == "paused":
@@ -245,9 +245,9 @@ def _tell_what_it_met(agent: "AgentClient", record: Any, before: set[str]) -> No
         return
     for other in agent.ask("GET", "missions"):
         if other["id"] in before - {record["id"]}:
-            tell(f"{'ahead of it' if _standing([other]) else 'ended'}: {_line(other)}")
+            print_error(f"{'ahead of it' if _standing([other]) else 'ended'}: {_line(other)}")
     if not _may_move(agent):
-        tell(
+        print_error(
             f"the robot will not move until `qualia arm`; after {ARMING_S:g} s, "
             "it needs `qualia mission resume` too"
         )
@@ -265,7 +265,7 @@ def _may_move(agent: "AgentClient") -> bool:
     from qualia_core.state import flags
 
     if agent.run:
-        return flags.Switchboard(agent.run).read().may_move
+        return flags.ArmSwitch(agent.run).read().may_move
     drive = agent.ask("GET", "pulse")["drive"]
     return bool(drive["armed"] and not drive["stopped"])
 
@@ -274,7 +274,7 @@ def _followed(agent: "AgentClient", record: Any) -> Any:
     told = None
     while record["status"] not in EXIT_STATUS:
         if told != (told := (record["status"], record["reason"], record["leg"])):
-            tell(_line(record))
+            print_error(_line(record))
         time.sleep(POLL_S)
         record = _from_book(agent.run, record) if agent.run else _from_agent(agent, record)
     return record
@@ -283,10 +283,10 @@ def _followed(agent: "AgentClient", record: Any) -> Any:
 def _from_book(run: "Run", record: Any) -> Any:
     """The broker's own file outlasts any restart, and the stack too."""
     from qualia_core.missions import Mission
-    from qualia_runners.missions.store import MissionBook
+    from qualia_runners.missions.store import MissionStore
 
     running = run.home.live_run_id() == run.id
-    with closing(MissionBook(run.home.missions, run.id)) as book:
+    with closing(MissionStore(run.home.missions, run.id)) as book:
         record = book.find(record["id"]).model_dump(mode="json", include=set(Mission.model_fields))
     if not running and record["status"] not in EXIT_STATUS:
         record |= {"status": "interrupted", "reason": "the stack has died"}

@@ -54,16 +54,16 @@ def show(
 ) -> None:
     """Show a model's manifest, and its gates in each round."""
     with _registry(home) as registry:
-        dossier = registry.dossier(name or str(registry.pointer().generation))
+        details = registry.details(name or str(registry.pointer().generation))
     if as_json:
-        typer.echo(dossier.model_dump_json(indent=2))
+        typer.echo(details.model_dump_json(indent=2))
         return
-    if dossier.generation:
-        say(_describe(dossier.generation))
-    say(f"file: {registry.folder.candidate_file(dossier.candidate)}")
-    if manifest := dossier.manifest:
+    if details.generation:
+        say(_describe(details.generation))
+    say(f"file: {registry.folder.candidate_file(details.candidate)}")
+    if manifest := details.manifest:
         say(f"learned from {manifest.driving_s:.0f} s of driving in {len(manifest.evidence)} files")
-    for entry in dossier.rounds:
+    for entry in details.rounds:
         print_round(entry, registry.folder)
 
 

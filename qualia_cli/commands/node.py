@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from qualia_cli.commands.up import Extend, Map, Play, start, unwind_on_signals
-from qualia_cli.options import HomeOption, RobotOption, tell
+from qualia_cli.options import HomeOption, RobotOption, print_error
 from qualia_core.errors import HomeInUseError, QualiaError
 
 if TYPE_CHECKING:
@@ -63,14 +63,14 @@ def node(
             if not (run := Run.load(found.run_folder(run_id))).is_ending():
                 _join(run, request)
         elif not told:
-            tell(f"waiting for the stack in {found.path} to start")
+            print_error(f"waiting for the stack in {found.path} to start")
             told = True
         time.sleep(0.1)
 
 
 def _join(run: "Run", request: "Request") -> NoReturn:
     """Become the node: as with any `ros2 run`, whoever started it may restart it."""
-    from qualia_bringup.stack import announce_page, node_command, node_environment, try_surfaces
+    from qualia_bringup.stack import announce_page, check_ports, node_command, node_environment
 
     name, where = request.only, f"the stack in {run.home.path}"
     if name in run.nodes or run.pid_of(name):
@@ -81,11 +81,11 @@ def _join(run: "Run", request: "Request") -> NoReturn:
         raise QualiaError(f"--play, --map and --extend are for the first node, and {where} is up")
     if differing := _differences(run, request):
         raise QualiaError(f"a run's nodes share their settings, and {where} has {differing}")
-    environment = node_environment(run, tell)
-    tell(f"{name} joins run {run.id} in {run.home.path}, ROS domain {run.ros_domain}")
+    environment = node_environment(run, print_error)
+    print_error(f"{name} joins run {run.id} in {run.home.path}, ROS domain {run.ros_domain}")
     if name == "agent":
-        try_surfaces(run)
-        announce_page(run, tell)
+        check_ports(run)
+        announce_page(run, print_error)
     command = node_command(run, name)
     os.execve(command[0], command, environment)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from qualia_cli.commands.mission import corners, spot
-from qualia_cli.options import HomeOption, JsonOption, UrlOption, tell
+from qualia_cli.options import HomeOption, JsonOption, UrlOption, print_error
 from qualia_cli.terminal import say
 from qualia_core.errors import QualiaError
 
@@ -103,9 +103,9 @@ def _edit(
     is_taken = method == "PUT" and name.strip() in agent.ask("GET", "site")[kind]
     site = agent.ask(method, "site", kind, name, body=json.dumps(body, separators=(",", ":")))
     if is_taken:
-        tell(f"replaced the {kind[:-1]} {name.strip()!r}")
+        print_error(f"replaced the {kind[:-1]} {name.strip()!r}")
     for warning in site.get("warnings", ()):
-        tell(f"warning: {warning}")
+        print_error(f"warning: {warning}")
     return site
 
 

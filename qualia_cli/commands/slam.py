@@ -83,44 +83,46 @@ def slam(
 
 
 def map_log(log: Log, settings: Settings, report: Report = lambda *_: None) -> Mapped:
-    from qualia_core.sensors.synchronizer import Senses
-    from qualia_runners.mapping.occupancy_mapper import Mapper
+    from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
+    from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
     from qualia_runners.slam.slam import Slam
 
     report("Mapping", 0.0)
-    senses, tracker = Senses(settings, with_odometry=log.has_odometry), Slam()
+    synchronizer, tracker = ScanOdomSynchronizer(settings, with_odometry=log.has_odometry), Slam()
     lost = 0
-    for observation in senses.observe(log.readings()):
+    for observation in synchronizer.observe(log.readings()):
         lost += tracker.track(observation).lost
         report("Mapping", log.progress)
 
     report("Mapping", 1.0)
     report("Refining", None)
     trajectory = tracker.finish()
-    mapper = Mapper(settings.map.resolution_m)
+    mapper = OccupancyMapper(settings.map.resolution_m)
     if update := tracker.take_update():
         mapper.apply(update)
     if (grid := mapper.grid()) is None:
-        why = _account_of(senses.dropped) if senses.dropped else "no beam hit anything"
+        why = _account_of(synchronizer.dropped) if synchronizer.dropped else "no beam hit anything"
         raise QualiaError(f"there is nothing to map: {why}")
 
     warnings = []
-    if senses.clocks_disagree:
-        skew = f"{senses.clock_skew_s:+.1f} s"
+    if synchronizer.clocks_disagree:
+        skew = f"{synchronizer.clock_skew_s:+.1f} s"
         warnings.append(f"odometry's clock is {skew} from the lidar's: allowed for")
-    elif abs(senses.clock_skew_s) > NOTABLE_SKEW_S:
-        skew = f"{senses.clock_skew_s:+.1f} s"
+    elif abs(synchronizer.clock_skew_s) > NOTABLE_SKEW_S:
+        skew = f"{synchronizer.clock_skew_s:+.1f} s"
         warnings.append(f"odometry is stamped {skew} from the scans it came with: taken as a delay")
     warnings += [
         f"impossible values were dropped: {count} of {kind}"
-        for kind, count in senses.impossible.items()
+        for kind, count in synchronizer.impossible.items()
     ]
     if lost > len(trajectory) // 10 + 1:
         warnings.append(f"{lost} scans matched nothing: check the lidar's mount and the odometry")
     if mapper.clipped:
         warnings.append("the map reached its size limit: raise map.resolution_m to see all of it")
-    dropped = dict(senses.dropped)
-    return Mapped(grid, trajectory, dropped, tracker.loops_closed, senses.sweep_order, warnings)
+    dropped = dict(synchronizer.dropped)
+    return Mapped(
+        grid, trajectory, dropped, tracker.loops_closed, synchronizer.sweep_order, warnings
+    )
 
 
 def _account_of(dropped: dict[str, int]) -> str:

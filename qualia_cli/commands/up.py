@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption, HomeOption, RobotOption, tell
+from qualia_cli.options import ConfigOption, HomeOption, RobotOption, print_error
 
 if TYPE_CHECKING:
     from qualia_bringup.stack import Request
@@ -74,11 +74,11 @@ def unwind_on_signals() -> None:
 
 
 def start(request: "Request") -> None:
-    from qualia_bringup.stack import entered
+    from qualia_bringup.stack import open_run
     from qualia_bringup.supervisor import supervise
 
-    with entered(request, tell) as stack:
-        if not supervise(stack, request.until_done, tell):
+    with open_run(request, print_error) as stack:
+        if not supervise(stack, request.until_done, print_error):
             raise typer.Exit(1)
 
 
@@ -101,10 +101,10 @@ def demo(
     """Explore a generated building with a simulated robot."""
     flags = dict(locals())
     if not until_done:
-        from qualia_cli.commands.demo_patrol import start_practice
+        from qualia_cli.commands.demo_patrol import start_demo_patrol
         from qualia_core.state.home import Home
 
-        start_practice(Home.for_run(home, simulated=True).path)
+        start_demo_patrol(Home.for_run(home, simulated=True).path)
     up(**flags, sim=True)
 
 

@@ -3,19 +3,21 @@
 import numpy as np
 
 from qualia_cli.doctor.findings import SCAN, Finding
-from qualia_cli.doctor.observations import Heard
+from qualia_cli.doctor.observations import Observations
 from qualia_core.geometry.pose import Floats, wrap
-from qualia_core.sensors.no_return import Mask, MissFilter, beam_step
-from qualia_core.sensors.scan_filter import ScanCleaner
-from qualia_core.sensors.tf_tree import Mount
+from qualia_core.sensors.no_return import Mask, NoReturnFilter, beam_step
+from qualia_core.sensors.scan_filter import ScanFilter
+from qualia_core.sensors.tf_tree import SensorExtrinsics
 from qualia_core.settings import Settings
 
 SCANS = 30
 BLIND_DEG = 20  # the guard sees across a narrower gap
 
 
-def judge_misses(heard: Heard, settings: Settings, name: str, mount: Mount) -> Finding | None:
-    cleaner, misses, last = ScanCleaner(settings), MissFilter(), heard.scans[-1].reading
+def judge_misses(
+    heard: Observations, settings: Settings, name: str, mount: SensorExtrinsics
+) -> Finding | None:
+    cleaner, misses, last = ScanFilter(settings), NoReturnFilter(), heard.scans[-1].reading
     for arrival in heard.scans[-SCANS:]:
         if not cleaner.fault(arrival.reading, mount):
             cleaned = cleaner.clean(arrival.reading, mount)

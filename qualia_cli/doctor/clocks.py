@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from qualia_cli.doctor.findings import CLOCKS, Finding
-from qualia_cli.doctor.observations import Arrival, Heard
+from qualia_cli.doctor.observations import Arrival, Observations
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.sensors.deskew import Deskewer
 from qualia_core.sensors.latency import MAX_ASSUMED_DELAY_S
@@ -16,7 +16,7 @@ SLOWING_S = 0.3
 _SYNCHRONISE = "run chrony on each of the robot's computers, with one as the others' server"
 
 
-def judge_clocks(heard: Heard, settings: Settings) -> Finding:
+def judge_clocks(heard: Observations, settings: Settings) -> Finding:
     simulated = settings.ros.use_sim_time
     if simulated and heard.clock_ns is None:
         return CLOCKS.failed(
@@ -42,7 +42,7 @@ def judge_clocks(heard: Heard, settings: Settings) -> Finding:
     return CLOCKS.ok(summary)
 
 
-def _cure(heard: Heard, settings: Settings) -> str:
+def _cure(heard: Observations, settings: Settings) -> str:
     for name, arrivals in (("lidar", heard.scans), ("base", heard.odometry)):
         if arrivals and not arrivals[-1].reading.stamp_ns:
             return f"have the {name}'s driver fill in header.stamp, which is zero"
@@ -57,7 +57,7 @@ def _cure(heard: Heard, settings: Settings) -> str:
     return "simulated and wall time are mixed: give every node the same use_sim_time"
 
 
-def _leads_s(heard: Heard, settings: Settings, simulated: bool) -> dict[str, float]:
+def _leads_s(heard: Observations, settings: Settings, simulated: bool) -> dict[str, float]:
     """How far each sensor's clock runs ahead of ours. A scan is sent as its sweep ends."""
     sweep_ns = Deskewer(settings.lidar).span_ns(heard.scans[-1].reading)[1] if heard.scans else 0
     leads_s = {

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from qualia_cli.doctor.findings import BASE, HAZARD, WRITERS, Finding
-from qualia_cli.doctor.observations import End, Heard, full_name
+from qualia_cli.doctor.observations import Endpoint, Observations, full_name
 from qualia_core.settings.schema import Ros
 from qualia_ros import topics
 
@@ -11,7 +11,7 @@ _TWISTS = (topics.TWIST, topics.TWIST_STAMPED)
 _CREATE3_TOPICS = ("hazard_detection", "dock_status")  # Jazzy passes on only the second by default
 
 
-def judge_base(heard: Heard, ros: Ros) -> Finding:
+def judge_base(heard: Observations, ros: Ros) -> Finding:
     name = full_name(ros, ros.cmd_vel_topic)
     obeying = [
         end
@@ -56,7 +56,7 @@ def judge_base(heard: Heard, ros: Ros) -> Finding:
     return BASE.ok(summary)
 
 
-def judge_writers(heard: Heard, ros: Ros, running: Collection[str]) -> Finding:
+def judge_writers(heard: Observations, ros: Ros, running: Collection[str]) -> Finding:
     name = full_name(ros, ros.cmd_vel_topic)
     ours = {full_name(ros, node) for node in running}
     others = [end for end in heard.writers(name) if end.node not in ours]
@@ -69,7 +69,7 @@ def judge_writers(heard: Heard, ros: Ros, running: Collection[str]) -> Finding:
     return WRITERS.ok(f"nobody {'but the stack ' if running else ''}writes {name}")
 
 
-def judge_hazard(heard: Heard, ros: Ros) -> Finding:
+def judge_hazard(heard: Observations, ros: Ros) -> Finding:
     name = full_name(ros, ros.hazard_topic)
     writers = heard.writers(name)
     if heeded := [end for end in writers if end.type_name == topics.HAZARD.type_name]:
@@ -88,5 +88,5 @@ def judge_hazard(heard: Heard, ros: Ros) -> Finding:
     return HAZARD.skipped(summary)
 
 
-def _listed(ends: Iterable[End]) -> str:
+def _listed(ends: Iterable[Endpoint]) -> str:
     return " and ".join(sorted({f"{end.node} ({end.kind})" for end in ends}))

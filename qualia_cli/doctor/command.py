@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption, HomeOption, JsonOption, RobotOption, tell
+from qualia_cli.options import ConfigOption, HomeOption, JsonOption, RobotOption, print_error
 from qualia_core.text import printable
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def doctor(
     from qualia_core.state.home import Home
 
     found = Home.running(home) or Home.for_run(home, simulated=False)
-    findings = examine(found, robot, config, turn=turn, say=tell)
+    findings = examine(found, robot, config, turn=turn, say=print_error)
     passed = all(finding.status != "failed" for finding in findings)
     if as_json:
         report = {"passed": passed, "findings": [finding.model_dump() for finding in findings]}

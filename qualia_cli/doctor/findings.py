@@ -14,7 +14,7 @@ class Finding(BaseModel):
     fix: str = ""
 
     @property
-    def is_trouble(self) -> bool:
+    def is_problem(self) -> bool:
         return self.status in ("warning", "failed")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from qualia_braid.belief.arena import ARENA_SIZE
 from qualia_cli.doctor.findings import DISK, MODEL, NODES, SHM, Finding
 from qualia_core.errors import QualiaError
-from qualia_core.settings.schema import Evidence
+from qualia_core.settings.schema import EvidenceSettings
 from qualia_core.state.flags import Stop, stop_of
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
@@ -48,7 +48,7 @@ def _largest(folder: Path) -> str:
     return f". Its largest file is {name}, of {sizes[name] / MB:,.1f} MB" if name else ""
 
 
-def judge_disk(home: Home, evidence: Evidence) -> Finding:
+def judge_disk(home: Home, evidence: EvidenceSettings) -> Finding:
     folder = next(path for path in (home.path, *home.path.parents) if os.path.lexists(path))
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         return DISK.failed(

@@ -14,7 +14,7 @@ Sensed = TypeVar("Sensed", RawScan, Odometry)
 
 
 @dataclass(frozen=True)
-class End:
+class Endpoint:
     """A publisher or a subscription. Names are in full."""
 
     topic: str
@@ -43,7 +43,7 @@ class Arrival(Generic[Sensed]):
 
 
 @dataclass
-class Heard:
+class Observations:
     scans: list[Arrival[RawScan]] = field(default_factory=list)
     odometry: list[Arrival[Odometry]] = field(default_factory=list)
     tree: TransformTree = field(default_factory=TransformTree)
@@ -55,10 +55,10 @@ class Heard:
     """When the listening ended, on the steady clock."""
     health: dict[str, NodeHealth] = field(default_factory=dict)
     nodes: list[str] = field(default_factory=list)
-    publishers: list[End] = field(default_factory=list)
-    subscriptions: list[End] = field(default_factory=list)
+    publishers: list[Endpoint] = field(default_factory=list)
+    subscriptions: list[Endpoint] = field(default_factory=list)
 
-    def writers(self, topic: str) -> list[End]:
+    def writers(self, topic: str) -> list[Endpoint]:
         return [end for end in self.publishers if end.topic == topic]
 
 

@@ -8,21 +8,21 @@ from qualia_cli.doctor.clocks import judge_clocks
 from qualia_cli.doctor.cmd_vel import judge_base, judge_hazard, judge_writers
 from qualia_cli.doctor.findings import BASE, HAZARD, ODOMETRY, ROS, WRITERS, Finding
 from qualia_cli.doctor.host import judge_nodes
-from qualia_cli.doctor.observations import Heard
+from qualia_cli.doctor.observations import Observations
 from qualia_cli.doctor.sensors import judge_odometry, judge_scan, judge_tf
 from qualia_core.settings import Settings
 from qualia_core.state.run import Run
 
-SHORTEST_S, LONGEST_S = 3.0, 6.0  # DDS can take 2.3 s to introduce a newcomer
+MIN_S, MAX_S = 3.0, 6.0  # DDS can take 2.3 s to introduce a newcomer
 TURN_S = 30.0
 
 
-class Visit(BaseModel):
+class ProbeRequest(BaseModel):
     settings: Settings
     run: Run | None = None
     turn: bool = False
 
-    def judge(self, heard: Heard) -> list[Finding]:
+    def judge(self, heard: Observations) -> list[Finding]:
         settings, run = self.settings, self.run
         findings = [
             _judge_graph(heard),
@@ -42,7 +42,7 @@ class Visit(BaseModel):
         return findings + judge_nodes(run, heard.health)
 
 
-def _judge_graph(heard: Heard) -> Finding:
+def _judge_graph(heard: Observations) -> Finding:
     domain = f"ROS domain {os.environ.get('ROS_DOMAIN_ID') or 0}"
     if count := len(heard.nodes):
         return ROS.ok(f"{domain} has {count} node{'s' * (count > 1)}")

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from qualia_cli.doctor.findings import CHECKS, ROBOT_CHECKS, ROS, Finding
 from qualia_cli.doctor.host import judge_disk, judge_model, judge_nodes, judge_shm
-from qualia_cli.doctor.robot_checks import LONGEST_S, TURN_S, Visit
+from qualia_cli.doctor.robot_checks import MAX_S, TURN_S, ProbeRequest
 from qualia_core.errors import QualiaError
 from qualia_core.settings import load_settings
 from qualia_core.state.home import Home
@@ -51,7 +51,7 @@ def examine(
     try:
         if shm.status == "failed":  # one more participant could bring a running robot down
             raise _UnheardError(ROS.skipped("DDS crashes without room in /dev/shm"))
-        findings += _probe(Visit(settings=settings, run=run, turn=turn), say)
+        findings += _probe(ProbeRequest(settings=settings, run=run, turn=turn), say)
     except _UnheardError as error:
         unheard = [check.skipped("it needs ROS") for check in ROBOT_CHECKS if check is not ROS]
         findings += [error.finding, *unheard, *judge_nodes(run, None)]
@@ -59,14 +59,14 @@ def examine(
     return sorted(findings, key=lambda finding: order.index(finding.check))
 
 
-def _probe(visit: Visit, say: Callable[[str], None]) -> list[Finding]:
+def _probe(visit: ProbeRequest, say: Callable[[str], None]) -> list[Finding]:
     try:
         environment = ros_environment(say)
     except QualiaError as error:
         raise _UnheardError(ROS.failed("rclpy or its messages are missing", str(error))) from error
     if visit.run:
         environment = _joining(visit.run, environment)
-    limit_s = START_S + LONGEST_S + (COMPILE_S + TURN_S if visit.turn else 0)
+    limit_s = START_S + MAX_S + (COMPILE_S + TURN_S if visit.turn else 0)
     fix = "check that `ros2 topic list` works in this shell, with its RMW and DDS settings"
     prompt = os.dup(2)
     try:

@@ -9,42 +9,42 @@ import numpy as np
 
 from qualia_cli.doctor.beams import judge_misses
 from qualia_cli.doctor.findings import ODOMETRY, SCAN, TF, Check, Finding
-from qualia_cli.doctor.observations import Arrival, Heard, full_name
+from qualia_cli.doctor.observations import Arrival, Observations, full_name
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.sensors.latency import LONGEST_PERIOD_S, MAX_GROWTH_S, Latency
-from qualia_core.sensors.plausibility import Screen
-from qualia_core.sensors.scan_filter import ScanCleaner
-from qualia_core.sensors.tf_tree import Mount
+from qualia_core.sensors.latency import MAX_GROWTH_S, MAX_PERIOD_S, Latency
+from qualia_core.sensors.plausibility import PlausibilityFilter
+from qualia_core.sensors.scan_filter import ScanFilter
+from qualia_core.sensors.tf_tree import SensorExtrinsics
 from qualia_core.settings import Settings
 from qualia_ros import topics
 
-SLOWEST_HZ = 1 / LONGEST_PERIOD_S
+SLOWEST_HZ = 1 / MAX_PERIOD_S
 CEASED_S = 2.0
 GAPS = 3  # fewer may be the doctor's own start
 
 
-def judge_scan(heard: Heard, settings: Settings) -> Finding:
+def judge_scan(heard: Observations, settings: Settings) -> Finding:
     name = full_name(settings.ros, settings.ros.scan_topic)
     if not heard.scans:
         return _silence(SCAN, heard, name, topics.SCAN.type_name, "lidar", "ros.scan_topic")
-    raw, cleaner = heard.scans[-1].reading, ScanCleaner(settings)
-    if fault := cleaner.fault(raw, Mount()):
+    raw, cleaner = heard.scans[-1].reading, ScanFilter(settings)
+    if fault := cleaner.fault(raw, SensorExtrinsics()):
         return SCAN.failed(f"the scans on {name} have {fault}", "check the lidar driver's settings")
     flow = _flow(SCAN, heard, name, heard.scans, f"{len(raw.ranges)} beams", settings)
     mount = heard.tree.mount(_base_frame(heard), raw.frame)
     if mount is None or cleaner.fault(raw, mount):  # which is the tf check's to report
-        mount = Mount()
+        mount = SensorExtrinsics()
     misses = judge_misses(heard, settings, name, mount)
     return misses if misses and flow.status != "failed" else flow
 
 
-def _base_frame(heard: Heard) -> str:
+def _base_frame(heard: Observations) -> str:
     if heard.odometry:
         return heard.odometry[-1].reading.child_frame
     return heard.tree.base_above(heard.scans[-1].reading.frame) or "base_link"
 
 
-def judge_odometry(heard: Heard, settings: Settings) -> Finding:
+def judge_odometry(heard: Observations, settings: Settings) -> Finding:
     name = full_name(settings.ros, settings.ros.odom_topic)
     if not heard.odometry:
         return _silence(ODOMETRY, heard, name, topics.ODOM.type_name, "base", "ros.odom_topic")
@@ -54,7 +54,7 @@ def judge_odometry(heard: Heard, settings: Settings) -> Finding:
             f"the pose on {name} is not a number",
             "check the wheel radius and separation in the base's driver, and restart it",
         )
-    screen = Screen()
+    screen = PlausibilityFilter()
     for arrival in heard.odometry:
         screen.odometry(arrival.reading)
     if (dropped := screen.dropped.total()) > len(heard.odometry) / 2:
@@ -67,7 +67,7 @@ def judge_odometry(heard: Heard, settings: Settings) -> Finding:
     return _flow(ODOMETRY, heard, name, heard.odometry, frames, settings)
 
 
-def judge_tf(heard: Heard, settings: Settings) -> Finding:
+def judge_tf(heard: Observations, settings: Settings) -> Finding:
     if not heard.scans:
         return TF.skipped("no scan names the lidar's frame")
     raw, base = heard.scans[-1].reading, _base_frame(heard)
@@ -77,8 +77,8 @@ def judge_tf(heard: Heard, settings: Settings) -> Finding:
         return TF.failed(
             f"no transform {base} → {raw.frame}", _tf_fix(heard, settings, base, raw.frame)
         )
-    cleaner = ScanCleaner(settings)
-    if not cleaner.fault(raw, Mount()) and (tilt := cleaner.fault(raw, mount)):
+    cleaner = ScanFilter(settings)
+    if not cleaner.fault(raw, SensorExtrinsics()) and (tilt := cleaner.fault(raw, mount)):
         return TF.failed(
             f"by {base} → {raw.frame}, {tilt}",
             "correct that transform, which is in metres and radians",
@@ -88,7 +88,7 @@ def judge_tf(heard: Heard, settings: Settings) -> Finding:
     return TF.ok(f"{base} → {raw.frame}: {mount}")
 
 
-def _two_odometries(heard: Heard, settings: Settings) -> Finding:
+def _two_odometries(heard: Observations, settings: Settings) -> Finding:
     name, (x, y, yaw) = full_name(settings.ros, settings.ros.odom_topic), heard.frames.gap
     others = {end.topic for end in heard.publishers if end.type_name == topics.ODOM.type_name}
     return TF.warning(
@@ -100,7 +100,7 @@ def _two_odometries(heard: Heard, settings: Settings) -> Finding:
 
 
 def _silence(
-    check: Check, heard: Heard, name: str, type_name: str, device: str, setting: str
+    check: Check, heard: Observations, name: str, type_name: str, device: str, setting: str
 ) -> Finding:
     writers = heard.writers(name)
     right = [end for end in writers if end.type_name == type_name]
@@ -127,7 +127,7 @@ def _silence(
 
 def _flow(
     check: Check,
-    heard: Heard,
+    heard: Observations,
     name: str,
     arrivals: Sequence[Arrival[Any]],
     content: str,
@@ -186,7 +186,7 @@ def _rate_hz(arrivals: Sequence[Arrival[Any]], simulated: bool) -> float:
     return (len(times_ns) - 1) * NS_PER_S / span_ns if span_ns else 0.0
 
 
-def _tf_fix(heard: Heard, settings: Settings, base: str, lidar: str) -> str:
+def _tf_fix(heard: Observations, settings: Settings, base: str, lidar: str) -> str:
     static, moving = (full_name(settings.ros, t.name) for t in (topics.TF_STATIC, topics.TF))
     for end in (*heard.writers(static), *heard.writers(moving)):
         if not end.reliable or (end.topic == static and not end.latched):
@@ -196,7 +196,7 @@ def _tf_fix(heard: Heard, settings: Settings, base: str, lidar: str) -> str:
         return f"the robot publishes /tf_static, not {static}: set ros.global_tf: true"
     if heard.impossible:
         return f"correct the numbers in {', '.join(sorted(heard.impossible))}, which are impossible"
-    top = heard.tree.lineage(lidar)[-1]  # a frame can have only one parent
+    top = heard.tree.ancestors(lidar)[-1]  # a frame can have only one parent
     command = [
         *("ros2", "run", "tf2_ros", "static_transform_publisher"),
         *("--x", "0", "--y", "0", "--yaw", "0", "--frame-id", base, "--child-frame-id", top),

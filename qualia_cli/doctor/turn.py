@@ -6,13 +6,13 @@ from qualia_cli.doctor.findings import TURN, Finding
 from qualia_core.geometry.pose import Pose2, wrap
 from qualia_core.sensors.readings import Reading
 from qualia_core.sensors.scans import Observation
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from qualia_runners.scan_matching.scan_odometry import Tracker
+from qualia_runners.scan_matching.scan_odometry import ScanOdometry
 
-ENOUGH_DEG, LEAST_DEG, STILL_DEG = 180, 60, 10
+ENOUGH_DEG, MIN_DEG, STILL_DEG = 180, 60, 10
 GOOD_ERROR, BAD_ERROR = 0.1, 0.25
-LEAST_MATCHED = 0.8
+MIN_MATCHED = 0.8
 ON_THE_SPOT_M = 0.25  # the widest turning radius, allowing for a base frame that is off the axle
 _AGAIN = "run it again near some walls, and turn the robot left by half a turn, slowly"
 
@@ -24,8 +24,8 @@ class Turn:
     def __init__(self, settings: Settings) -> None:
         # Deskewing would bend the scans by the very odometry that is on trial.
         lidar = settings.lidar.model_copy(update={"sweep": "instant"})
-        self._senses = Senses(settings.model_copy(update={"lidar": lidar}))
-        self._tracker = Tracker()
+        self._synchronizer = ScanOdomSynchronizer(settings.model_copy(update={"lidar": lidar}))
+        self._tracker = ScanOdometry()
         self._yaws: tuple[float, float] | None = None
         self._scans = self._matched = 0
         self._seen_deg = self._said_deg = self._driven_m = 0.0
@@ -36,7 +36,7 @@ class Turn:
         return abs(self._seen_deg) >= ENOUGH_DEG
 
     def add(self, reading: Reading) -> None:
-        for observation in self._senses.add(reading):
+        for observation in self._synchronizer.add(reading):
             fix = self._tracker.track(Observation(observation.scan, None))
             self._scans += 1
             if not fix.matched or fix.jumped or observation.odom_from_base is None:
@@ -53,18 +53,18 @@ class Turn:
     def judge(self) -> Finding:
         seen, said = self._seen_deg, self._said_deg
         both = f"the scans turned {_worded(seen)} and odometry {_worded(said)}"
-        if self._matched <= LEAST_MATCHED * self._scans:
+        if self._matched <= MIN_MATCHED * self._scans:
             matched = f"only {self._matched} of {self._scans} scans could be matched"
             return TURN.warning(f"not tested: {matched}", _AGAIN)
         turned = math.radians(max(abs(seen), abs(said)))
-        if turned >= math.radians(LEAST_DEG) and self._driven_m > ON_THE_SPOT_M * turned:
+        if turned >= math.radians(MIN_DEG) and self._driven_m > ON_THE_SPOT_M * turned:
             return TURN.failed(
                 f"the robot drove {self._driven_m:.1f} m to turn {math.degrees(turned):.0f}°, a "
                 f"radius of {self._driven_m / turned:.2f} m: it did not turn on the spot",
                 "run it again with no forward speed. If the base cannot turn on the spot, as with "
                 "Ackermann steering, Qualia cannot drive it",
             )
-        if max(abs(seen), abs(said)) < LEAST_DEG:
+        if max(abs(seen), abs(said)) < MIN_DEG:
             return TURN.warning(f"not tested: {both}, which is too little", _AGAIN)
         if abs(said) < STILL_DEG:
             return TURN.failed(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import Pose2, Velocity, yaw_of
-from qualia_core.logs.bag_index import MAP_FRAME, Edge, Survey, beside, named, preferred
+from qualia_core.logs.bag_index import MAP_FRAME, BagIndex, Edge, beside, named, preferred
 from qualia_core.logs.base import NO_ODOMETRY, Log
 from qualia_core.logs.containers import Record, read_records
 from qualia_core.logs.decoding import decode, type_of
@@ -26,7 +26,7 @@ class BagLog(Log):
     ) -> None:
         super().__init__()
         self._files = files
-        self._survey = survey = Survey.of(self._records())
+        self._survey = survey = BagIndex.of(self._records())
         if not survey.scans:
             others = ", ".join(sorted(survey.counts)[:20]) or "none"
             why = "".join(f"; {warning}" for warning in self.warnings)
@@ -112,9 +112,9 @@ class BagLog(Log):
 
     def _find_odometry_edge(self) -> Edge | None:
         """The edge under a frame called odom, or else the lowest that carries the lidar about."""
-        lineage = self._tree.lineage(self._lidar_frame)
+        ancestors = self._tree.ancestors(self._lidar_frame)
         moving = [e for e in self._edges if e.changes and e.transform.frame != MAP_FRAME]
-        above = [e for frame in lineage for e in moving if e.transform.child_frame == frame]
+        above = [e for frame in ancestors for e in moving if e.transform.child_frame == frame]
         for edge in above:
             if "odom" in edge.transform.frame:
                 return edge
@@ -140,7 +140,7 @@ class BagLog(Log):
             self.notes.append(f"{lidar} is mounted on {base} {tree.mount(base, lidar)}")
             return fixed, [e for e in body if e.changes and e.transform in route[0] + route[1]]
 
-        top = TransformTree(fixed).lineage(lidar)[-1]
+        top = TransformTree(fixed).ancestors(lidar)[-1]
         if odometry:
             self.warn(f"no transform {base} → {top}: taking {top} to be central, facing ahead")
         stamp_ns = self._survey.scans[self._scan_topic].stamp_ns

@@ -22,7 +22,7 @@ class Edge:
     changes: bool = False
     travels: bool = False
 
-    def see(self, later: Transform) -> None:
+    def update(self, later: Transform) -> None:
         first = self.transform
         if later.static:
             self.transform = later
@@ -32,7 +32,7 @@ class Edge:
 
 
 @dataclass
-class Survey:
+class BagIndex:
     """What a bag holds. `scans` and `odometry` keep each topic's first message."""
 
     scans: dict[str, RawScan] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Survey:
     counts: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, records: Iterable[Record]) -> "Survey":
+    def of(cls, records: Iterable[Record]) -> "BagIndex":
         survey = cls()
         for place, record in enumerate(records):
             name, kind = record.topic.name, type_of(record.topic)
@@ -62,7 +62,7 @@ class Survey:
             elif isinstance(reading, Odometry):
                 self.odometry[topic] = reading
             elif edge := self.edges.get(key := (topic, reading.frame, reading.child_frame)):
-                edge.see(reading)
+                edge.update(reading)
             else:
                 self.edges[key] = Edge(reading, topic)
 

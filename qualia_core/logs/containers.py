@@ -43,14 +43,14 @@ _DAMAGE = (
 )
 
 
-class Topic(NamedTuple):
+class BagTopic(NamedTuple):
     name: str
     message_type: str
     encoding: str
 
 
 class Record(NamedTuple):
-    topic: Topic
+    topic: BagTopic
     logged_ns: int
     data: bytes
 
@@ -87,7 +87,7 @@ def _sqlite(path: Path) -> Iterator[Record]:
     with closing(sqlite3.connect(uri, uri=True)) as database:
         database.execute("PRAGMA writable_schema = ON")  # or SQLite refuses a cut file outright
         listed = database.execute("SELECT id, name, type, serialization_format FROM topics")
-        topics = {number: Topic(*map(str, fields)) for number, *fields in listed}
+        topics = {number: BagTopic(*map(str, fields)) for number, *fields in listed}
         rows: Iterator[tuple[int, int, bytes]]
         if is_cut(path) and not journalled:
             rows = salvage(path)
@@ -101,7 +101,7 @@ def _sqlite(path: Path) -> Iterator[Record]:
 
 def _mcap(path: Path) -> Iterator[Record]:
     types: dict[int, str] = {}
-    topics: dict[int, Topic] = {}
+    topics: dict[int, BagTopic] = {}
     with path.open("rb") as file:
         file.seek(len(MCAP))
         for opcode, body in _mcap_records(file):
@@ -114,7 +114,7 @@ def _mcap(path: Path) -> Iterator[Record]:
             elif opcode == Opcode.CHANNEL:
                 channel = Channel.read(ReadDataStream(io.BytesIO(body)))
                 message_type = types.get(channel.schema_id, "")
-                topics[channel.id] = Topic(channel.topic, message_type, channel.message_encoding)
+                topics[channel.id] = BagTopic(channel.topic, message_type, channel.message_encoding)
             elif opcode == Opcode.FOOTER:
                 return
     raise EOFError
@@ -138,7 +138,7 @@ def _mcap_records(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
 
 
 def _ros1(path: Path) -> Iterator[Record]:
-    topics: dict[int, Topic] = {}
+    topics: dict[int, BagTopic] = {}
     indexed = False
     with path.open("rb") as file:
         file.seek(len(ROS1))
@@ -148,7 +148,7 @@ def _ros1(path: Path) -> Iterator[Record]:
                 yield Record(topics[header.get_uint32("conn")], header.get_time("time"), body)
             elif operation == RecordType.CONNECTION:
                 described = Header.read(io.BytesIO(struct.pack("<I", len(body)) + body))
-                topic = Topic(header.get_string("topic"), described.get_string("type"), "ros1")
+                topic = BagTopic(header.get_string("topic"), described.get_string("type"), "ros1")
                 topics[header.get_uint32("conn")] = topic
             elif operation == RecordType.BAGHEADER and header.get("encryptor"):
                 raise QualiaError(f"{path} is encrypted: run `rosbag decrypt` on it first")

@@ -8,7 +8,7 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from qualia_core.logs.containers import Record, Topic
+from qualia_core.logs.containers import BagTopic, Record
 from qualia_core.sensors.from_messages import odometry_from, scan_from, transforms_from
 from qualia_core.sensors.readings import Reading
 
@@ -21,7 +21,7 @@ _TYPES = {
 }
 
 
-def type_of(topic: Topic) -> str | None:
+def type_of(topic: BagTopic) -> str | None:
     """SCAN, ODOMETRY or TF, or None for a topic that is of no use here."""
     return _TYPES.get(topic.message_type) if topic.encoding in ("cdr", "ros1") else None
 

@@ -82,11 +82,11 @@ class Deskewer:
         if (order == "reversed") != sweep.mirrored:
             taken_s = taken_s[::-1]
         start_ns, end_ns = self.span_ns(sweep.raw)
-        share = taken_s * NS_PER_S / (end_ns - start_ns)
+        fraction = taken_s * NS_PER_S / (end_ns - start_ns)
 
         # On an arc, the chord to any point leaves at half of the turn made by then.
-        turn = share * motion.yaw
-        chord_m = share * math.hypot(motion.x, motion.y)
+        turn = fraction * motion.yaw
+        chord_m = fraction * math.hypot(motion.x, motion.y)
         heading = math.atan2(motion.y, motion.x) + (turn - motion.yaw) / 2
         shift = chord_m * np.exp(1j * heading) + complex(*scan.origin) * (np.exp(1j * turn) - 1)
 

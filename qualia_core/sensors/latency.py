@@ -9,13 +9,13 @@ from qualia_core.geometry.pose import NS_PER_S
 MAX_ASSUMED_DELAY_S = 1.0
 """The most of a steady offset between stamp and arrival that is taken to be a delay."""
 MAX_GROWTH_S = 0.4
-SHORTEST_TIMEOUT_S = 0.3
-LONGEST_PERIOD_S = 0.5
+MIN_TIMEOUT_S = 0.3
+MAX_PERIOD_S = 0.5
 TIMEOUT_PERIODS = 2.2  # one message may be lost
 DRIFT = 0.0005  # between two clocks, in seconds a second
 STEP_BACK_S = 0.1
 IN_SYNC_S = 0.1
-LONGEST_DELAY_S = 10  # any more at once, and the sender's clock has been set
+MAX_DELAY_S = 10  # any more at once, and the sender's clock has been set
 
 
 class Latency:
@@ -43,7 +43,7 @@ class Latency:
         age_s = (ros_ns - stamp_ns) / NS_PER_S
         baseline_ns = offset_ns if self.baseline_ns is None else self.baseline_ns
         inherited_ns, self._inherited_ns = self._inherited_ns, None
-        if inherited_ns is not None and offset_ns - inherited_ns < LONGEST_DELAY_S * NS_PER_S:
+        if inherited_ns is not None and offset_ns - inherited_ns < MAX_DELAY_S * NS_PER_S:
             baseline_ns = min(baseline_ns, inherited_ns)
         if self.arrived_ns is not None:
             elapsed_ns, step_ns = now_ns - self.arrived_ns, stamp_ns - self._stamp_ns
@@ -52,7 +52,7 @@ class Latency:
                 baseline_ns = offset_ns - round(self.growth_s * NS_PER_S)
             self._periods_s.append((step_ns if step_ns > 0 else elapsed_ns) / NS_PER_S)
             if len(self._periods_s) > 2:
-                self.period_s = min(median(self._periods_s), LONGEST_PERIOD_S)
+                self.period_s = min(median(self._periods_s), MAX_PERIOD_S)
         self.baseline_ns = min(baseline_ns, offset_ns)
         self.growth_s = (offset_ns - self.baseline_ns) / NS_PER_S
         self._age_s = age_s
@@ -63,7 +63,7 @@ class Latency:
         with_ros_time = age_s - self._age_s < -step_s / 2 or (
             self._age_s < -IN_SYNC_S and abs(age_s) < 3 * IN_SYNC_S
         )
-        return step_s < -STEP_BACK_S and (with_ros_time or step_s < -LONGEST_DELAY_S)
+        return step_s < -STEP_BACK_S and (with_ros_time or step_s < -MAX_DELAY_S)
 
     def inherit(self, baseline_ns: int) -> None:
         """Go on from an earlier process's baseline, so that a restart hides no delay."""
@@ -81,7 +81,7 @@ class Latency:
 
     @property
     def timeout_s(self) -> float:
-        return max(SHORTEST_TIMEOUT_S, TIMEOUT_PERIODS * self.period_s)
+        return max(MIN_TIMEOUT_S, TIMEOUT_PERIODS * self.period_s)
 
     @property
     def is_late(self) -> bool:

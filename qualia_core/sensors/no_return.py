@@ -20,7 +20,7 @@ Indices = NDArray[np.intp]
 Sighting = tuple[Scan, Mask, Pose2]  # a scan, its solid returns, and its pose in odometry
 
 UNTRIED, WORKING, VANISHED = 0, 1, 2  # the states of each degree of bearing
-FEWEST_RETURNS = 5
+MIN_RETURNS = 5
 DROPOUT = math.radians(5.5)  # a narrower run of misses, between near surfaces, is no opening
 AHEAD = math.radians(45)
 DOORWAY = math.radians(60)
@@ -35,7 +35,7 @@ SLIVER_M = 0.4
 EDGE = math.radians(10)  # how far a turn can smear a surface's edge
 
 
-class MissFilter:
+class NoReturnFilter:
     def __init__(self) -> None:
         self._states = np.full(360, UNTRIED)
         self._recent: deque[Sighting] = deque(maxlen=32)
@@ -48,7 +48,7 @@ class MissFilter:
         solid, missed = _solid(scan.ranges), np.isinf(scan.ranges)
         degrees = np.rint(np.degrees(scan.bearings)).astype(np.intp) % 360
         self._states[degrees[solid]] = WORKING
-        empty = int(np.count_nonzero(solid)) < FEWEST_RETURNS
+        empty = int(np.count_nonzero(solid)) < MIN_RETURNS
         self._farthest_m = scan.ranges[solid].max(initial=self._farthest_m)
         self._covered = empty and (self._covered or self._is_cut_off(scan, odom_from_base))
         if odom_from_base and self._near_surface_m(scan, solid, scan.ranges[solid]) > WALL_M:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2, yaw_of
-from qualia_core.sensors.odometry_buffer import OdometryTrail
-from qualia_core.sensors.odometry_jumps import is_leap
+from qualia_core.sensors.odometry_buffer import OdometryBuffer
+from qualia_core.sensors.odometry_jumps import is_jump
 from qualia_core.sensors.plausibility import is_possible
 from qualia_core.sensors.readings import Odometry, Transform
 
@@ -44,7 +44,7 @@ class OdomFrames:
         self.comparisons = 0
         self._map_frame = map_frame
         self._edges: dict[str, _Edge] = {}
-        self._trail = OdometryTrail()
+        self._trail = OdometryBuffer()
         self._poses: deque[Pose2] = deque(maxlen=20)
         self._sample: tuple[int, Pose2] | None = None
         self._offsets: deque[tuple[int, Pose2]] = deque(maxlen=40)
@@ -122,8 +122,8 @@ class OdomFrames:
             self.differ, self._contrary = differ, 0
 
 
-def _is_small(gap: Pose2, share: float) -> bool:
-    return math.hypot(gap.x, gap.y) < share * APART_M and abs(gap.yaw) < share * APART_RAD
+def _is_small(gap: Pose2, fraction: float) -> bool:
+    return math.hypot(gap.x, gap.y) < fraction * APART_M and abs(gap.yaw) < fraction * APART_RAD
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class LocalizationListener:
         return waited or self.frames.comparisons > 0
 
     def on_odometry(self, odometry: Odometry, now_ns: int) -> None:
-        if (before := self.frames.latest) and is_leap(
+        if (before := self.frames.latest) and is_jump(
             before.pose, odometry.pose, odometry.stamp_ns - before.stamp_ns
         ):
             self._leapt_ns = now_ns
@@ -193,7 +193,7 @@ class TfSchedule:
     """
 
     LOOK_NS, REST_NS = 3 * NS_PER_S, 60 * NS_PER_S
-    FIRST_STRETCH, LONGEST_STRETCH = 0.5, 8.0  # metres plus radians
+    FIRST_STRETCH, MAX_STRETCH = 0.5, 8.0  # metres plus radians
 
     def __init__(self, frames: OdomFrames, now_ns: int) -> None:
         self._frames = frames
@@ -215,6 +215,6 @@ class TfSchedule:
                 self._listening, self._since_ns, self._moved = False, now_ns, 0.0
         elif self._moved > self._stretch or waited_ns > self.REST_NS:
             if self._moved > self._stretch:
-                self._stretch = min(2 * self._stretch, self.LONGEST_STRETCH)
+                self._stretch = min(2 * self._stretch, self.MAX_STRETCH)
             self._listening, self._since_ns, self._comparisons = True, now_ns, frames.comparisons
         return self._listening

@@ -3,14 +3,14 @@
 from collections import deque
 
 from qualia_core.geometry.pose import NS_PER_S, Pose2, wrap
-from qualia_core.sensors.odometry_jumps import is_leap
+from qualia_core.sensors.odometry_jumps import is_jump
 from qualia_core.sensors.readings import Odometry
 
 MAX_READINGS = 4096
 MAX_GAP_NS = 10 * NS_PER_S  # any longer, and the clock has stepped
 
 
-class OdometryTrail:
+class OdometryBuffer:
     """Kept in arrival order and never sorted, because stamps repeat and clocks step back."""
 
     def __init__(self) -> None:
@@ -22,7 +22,7 @@ class OdometryTrail:
 
     def add(self, odometry: Odometry) -> None:
         """A leap starts the trail afresh: no scan may be placed or deskewed across it."""
-        if (last := self.latest) and is_leap(
+        if (last := self.latest) and is_jump(
             last.pose, odometry.pose, odometry.stamp_ns - last.stamp_ns
         ):
             self._readings.clear()
@@ -67,9 +67,9 @@ class OdometryTrail:
             readings.popleft()
 
 
-def _blend(before: Pose2, after: Pose2, share: float) -> Pose2:
+def _blend(before: Pose2, after: Pose2, fraction: float) -> Pose2:
     return Pose2(
-        before.x + share * (after.x - before.x),
-        before.y + share * (after.y - before.y),
-        wrap(before.yaw + share * wrap(after.yaw - before.yaw)),
+        before.x + fraction * (after.x - before.x),
+        before.y + fraction * (after.y - before.y),
+        wrap(before.yaw + fraction * wrap(after.yaw - before.yaw)),
     )

@@ -5,13 +5,13 @@ import math
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 
 FASTEST_MPS, SLACK_M = 3.0, 0.5
-LONGEST_STEP_M = 30.0
+MAX_STEP_M = 30.0
 RESTARTED, UNLIKELY_STEP = 0.3, 0.3  # metres plus radians
 
 
-def is_leap(before: Pose2, after: Pose2, elapsed_ns: int | None) -> bool:
+def is_jump(before: Pose2, after: Pose2, elapsed_ns: int | None) -> bool:
     """A step too long for its time, or a long one that ends where a rebooted base begins."""
-    reach_m = LONGEST_STEP_M
+    reach_m = MAX_STEP_M
     if elapsed_ns is not None and elapsed_ns > 0:
         reach_m = min(reach_m, SLACK_M + FASTEST_MPS * elapsed_ns / NS_PER_S)
     step = before.inverse() @ after

@@ -1,4 +1,4 @@
-"""Values that no robot can produce. `Senses` drops and counts them, so no core ever meets one."""
+"""Values that no robot can produce. They are dropped and counted, so no core ever meets one."""
 
 import math
 from collections import Counter
@@ -16,7 +16,7 @@ def is_possible(edge: Transform) -> bool:
     return math.hypot(*edge.translation) < MAX_DISTANCE_M and 0 < math.hypot(*edge.rotation) < 1e3
 
 
-class Screen:
+class PlausibilityFilter:
     def __init__(self) -> None:
         self.dropped: Counter[str] = Counter()
         self._accepted: Odometry | None = None

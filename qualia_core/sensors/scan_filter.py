@@ -10,7 +10,7 @@ from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats
 from qualia_core.sensors.readings import RawScan
 from qualia_core.sensors.scans import Scan
-from qualia_core.sensors.tf_tree import Mount
+from qualia_core.sensors.tf_tree import SensorExtrinsics
 from qualia_core.settings import Settings
 
 MAX_RANGE_M = 200.0
@@ -30,12 +30,12 @@ class _Fan:
     """Each beam's length on the floor per metre of range, or NaN in a blind sector."""
 
 
-class ScanCleaner:
+class ScanFilter:
     def __init__(self, settings: Settings) -> None:
         self._lidar = settings.lidar
         self._footprint = Footprint(settings.robot)
 
-    def fault(self, raw: RawScan, mount: Mount) -> str | None:
+    def fault(self, raw: RawScan, mount: SensorExtrinsics) -> str | None:
         """Why a scan is of no use, if it is not."""
         if not 0 < len(raw.ranges) <= MAX_BEAMS:
             return f"no beams, or more than {MAX_BEAMS:,}"
@@ -49,7 +49,7 @@ class ScanCleaner:
             return f"the lidar is tilted by more than {MAX_TILT_DEG}°"
         return None
 
-    def clean(self, raw: RawScan, mount: Mount) -> Scan:
+    def clean(self, raw: RawScan, mount: SensorExtrinsics) -> Scan:
         """Every driver's code for no return becomes +inf, for `MissFilter` to judge."""
         blind_deg = self._lidar.blind_sectors_deg
         fan = _fan(mount, raw.angle_min, raw.angle_increment, len(raw.ranges), blind_deg)
@@ -78,13 +78,15 @@ class ScanCleaner:
         )
 
 
-def mirrored(step: float, mount: Mount) -> bool:
+def mirrored(step: float, mount: SensorExtrinsics) -> bool:
     """Whether beams that are `step` apart run clockwise, seen from above."""
     return step * mount.uprightness < 0
 
 
 @lru_cache(maxsize=32)
-def _fan(mount: Mount, first: float, step: float, beams: int, blind_deg: tuple[float, ...]) -> _Fan:
+def _fan(
+    mount: SensorExtrinsics, first: float, step: float, beams: int, blind_deg: tuple[float, ...]
+) -> _Fan:
     order = slice(None, None, -1 if mirrored(step, mount) else 1)
     angles = (first + step * np.arange(beams))[order]
     shadows = np.cos(angles) * complex(*mount.x_axis) + np.sin(angles) * complex(*mount.y_axis)

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.sensors.deskew import Deskewer, Sweep
-from qualia_core.sensors.no_return import MissFilter
-from qualia_core.sensors.odometry_buffer import OdometryTrail
-from qualia_core.sensors.plausibility import Screen
+from qualia_core.sensors.no_return import NoReturnFilter
+from qualia_core.sensors.odometry_buffer import OdometryBuffer
+from qualia_core.sensors.plausibility import PlausibilityFilter
 from qualia_core.sensors.readings import Odometry, RawScan, Reading
-from qualia_core.sensors.scan_filter import ScanCleaner, mirrored
+from qualia_core.sensors.scan_filter import ScanFilter, mirrored
 from qualia_core.sensors.scans import Observation
-from qualia_core.sensors.tf_tree import Mount, TransformTree
+from qualia_core.sensors.tf_tree import SensorExtrinsics, TransformTree
 from qualia_core.settings import Settings
 
 MAX_HELD_SCANS = 300
@@ -35,15 +35,15 @@ class _Held:
     """The last odometry to arrive between the scan before and this one."""
 
 
-class Senses:
+class ScanOdomSynchronizer:
     def __init__(self, settings: Settings, *, with_odometry: bool = True) -> None:
         self._with_odometry = with_odometry
-        self._cleaner = ScanCleaner(settings)
-        self._misses = MissFilter()
-        self._screen = Screen()
+        self._cleaner = ScanFilter(settings)
+        self._misses = NoReturnFilter()
+        self._screen = PlausibilityFilter()
         self._deskewer = Deskewer(settings.lidar)
         self._tree = TransformTree()
-        self._trail = OdometryTrail()
+        self._trail = OdometryBuffer()
         self._held: deque[_Held] = deque()
         self._heard: Odometry | None = None
         self._lidar_frame: str | None = None
@@ -162,7 +162,7 @@ class Senses:
                 observations.append(self._observe(held.raw, mount, pose))
         return observations
 
-    def _observe(self, raw: RawScan, mount: Mount, pose: Pose2 | None) -> Observation:
+    def _observe(self, raw: RawScan, mount: SensorExtrinsics, pose: Pose2 | None) -> Observation:
         scan = self._misses.judge(self._cleaner.clean(raw, mount), pose)
         if pose is not None:
             stamp_ns = raw.stamp_ns + self._clock_offset_ns
@@ -175,9 +175,9 @@ class Senses:
             self._trail.forget_all_but(stamp_ns, end_ns - start_ns)
         return Observation(scan, pose)
 
-    def _mount(self, lidar_frame: str) -> Mount | None:
+    def _mount(self, lidar_frame: str) -> SensorExtrinsics | None:
         mount = self._tree.mount(self.base_frame, lidar_frame)
-        return mount if self._with_odometry else mount or Mount()
+        return mount if self._with_odometry else mount or SensorExtrinsics()
 
     def _pose_of(self, held: _Held) -> Pose2 | None:
         if not self._with_odometry:

@@ -19,7 +19,7 @@ _Placement = tuple[tuple[float, float, float], tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
-class Mount:
+class SensorExtrinsics:
     """A sensor seen from above the base: its place, and the shadows of its x and y axes."""
 
     origin: tuple[float, float] = (0.0, 0.0)
@@ -53,7 +53,7 @@ class TransformTree:
         if is_possible(edge):
             self._edges[edge.child_frame] = edge
 
-    def lineage(self, frame: str) -> list[str]:
+    def ancestors(self, frame: str) -> list[str]:
         """The frame, its parent, and so on up to the root."""
         frames = [frame]
         while (edge := self._edges.get(frames[-1])) and edge.frame not in frames:
@@ -62,11 +62,11 @@ class TransformTree:
 
     def base_above(self, frame: str) -> str | None:
         """The nearest frame that REP 105 calls a base, for when no odometry names one."""
-        return next((f for f in self.lineage(frame) if f.rpartition("/")[2] in BASE_FRAMES), None)
+        return next((f for f in self.ancestors(frame) if f.rpartition("/")[2] in BASE_FRAMES), None)
 
     def route(self, base: str, sensor: str) -> tuple[list[Transform], list[Transform]] | None:
         """The edges that lead up from each of two frames to where they meet, if they do."""
-        above_base, above_sensor = self.lineage(base), self.lineage(sensor)
+        above_base, above_sensor = self.ancestors(base), self.ancestors(sensor)
         for height, frame in enumerate(above_sensor):
             if frame in above_base:
                 return (
@@ -75,17 +75,19 @@ class TransformTree:
                 )
         return None
 
-    def mount(self, base: str, sensor: str) -> Mount | None:
+    def mount(self, base: str, sensor: str) -> SensorExtrinsics | None:
         if (route := self.route(base, sensor)) is None:
             return None
         return _mount(*(tuple((e.translation, e.rotation) for e in edges) for edges in route))
 
 
 @lru_cache(maxsize=8)
-def _mount(above_base: tuple[_Placement, ...], above_sensor: tuple[_Placement, ...]) -> Mount:
+def _mount(
+    above_base: tuple[_Placement, ...], above_sensor: tuple[_Placement, ...]
+) -> SensorExtrinsics:
     base_from_sensor = np.linalg.solve(_chained(above_base), _chained(above_sensor))
     x_axis, y_axis, _, origin = map(tuple, base_from_sensor[:2].T.tolist())
-    return Mount(origin, x_axis, y_axis)
+    return SensorExtrinsics(origin, x_axis, y_axis)
 
 
 def _chained(placements: tuple[_Placement, ...]) -> Floats:

@@ -38,7 +38,7 @@ class Robot(Section):
         return numbers
 
 
-class Hardships(Section):
+class Disturbances(Section):
     """What the simulator does to make life hard."""
 
     people: bool = False
@@ -69,6 +69,6 @@ class Hardships(Section):
     """How many seconds the lag gains each second, until it is 10 s."""
 
     @classmethod
-    def everything(cls) -> "Hardships":
+    def everything(cls) -> "Disturbances":
         switches = [name for name, field in cls.model_fields.items() if field.annotation is bool]
         return cls(**dict.fromkeys(switches, True))

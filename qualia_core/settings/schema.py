@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from qualia_core.errors import QualiaError
 from qualia_core.settings.learning import Learning
 from qualia_core.settings.lidar import Lidar
-from qualia_core.settings.robot import Hardships, Robot
+from qualia_core.settings.robot import Disturbances, Robot
 from qualia_core.settings.section import Section
 from qualia_core.settings.simulation import SimLidar
 
@@ -37,7 +37,7 @@ class Map(Section):
     resolution_m: float = Field(default=0.05, ge=0.02, le=0.2)
 
 
-class Belief(Section):
+class BeliefSettings(Section):
     pace_ms: int = Field(default=250, ge=0, le=60_000)
 
 
@@ -114,7 +114,7 @@ class Battery(Section):
     low_voltage: float = Field(default=0.0, ge=0)
 
 
-class Evidence(Section):
+class EvidenceSettings(Section):
     segment_s: float = Field(default=60, ge=1, le=3600)
     segment_mb: float = Field(default=64, ge=0.1, le=2000)
     quota_mb: float = Field(default=4000, gt=0)
@@ -128,11 +128,11 @@ class Settings(Section):
     lidar: Lidar = Lidar()
     ros: Ros = Ros()
     map: Map = Map()
-    belief: Belief = Belief()
+    belief: BeliefSettings = BeliefSettings()
     fly: Fly = Fly()
     agent: Agent = Agent()
     battery: Battery = Battery()
-    evidence: Evidence = Evidence()
+    evidence: EvidenceSettings = EvidenceSettings()
     learning: Learning = Learning()
-    sim: Hardships = Hardships()
+    sim: Disturbances = Disturbances()
     sim_lidar: SimLidar = SimLidar()

@@ -3,13 +3,13 @@
 from itertools import count
 from pathlib import Path
 
-from qualia_core.errors import DamagedError
+from qualia_core.errors import CorruptFileError
 from qualia_core.state.home import Home
 
 MARK = ".damaged-"
 
 
-def set_aside(error: DamagedError) -> str:
+def move_corrupt_file(error: CorruptFileError) -> str:
     """Rename the file, with SQLite's companions to it. Returns a line that says so."""
     path = error.path
     names = (path.with_name(f"{path.name}{MARK}{number}") for number in count(1))
@@ -20,7 +20,7 @@ def set_aside(error: DamagedError) -> str:
     return f"{error}; it is set aside as {aside.name}"
 
 
-def set_aside_in(home: Home, run_id: str) -> list[str]:
+def move_corrupt_file_in(home: Home, run_id: str) -> list[str]:
     """What has been set aside in a home and not yet removed, by paths within it."""
     folders = ("", "outbox/*/", "keys/", "models/", f"runs/{run_id}/", f"maps/{run_id}/")
     found = (path for folder in folders for path in home.path.glob(f"{folder}*{MARK}*[0-9]"))

@@ -32,7 +32,7 @@ class Stop(BaseModel):
         return f"stopped at {self.stopped_at.astimezone():%Y-%m-%d %H:%M:%S}: {self.reason}"
 
 
-class SwitchState(NamedTuple):
+class ArmState(NamedTuple):
     armed: bool
     stop: Stop | None
     last_halt_ns: int
@@ -43,7 +43,7 @@ class SwitchState(NamedTuple):
         return self.armed and not self.stop
 
 
-class Switchboard:
+class ArmSwitch:
     """A run's stop and arming. Each is latched in shared memory first, and stored after."""
 
     def __init__(self, run: Run) -> None:
@@ -54,7 +54,7 @@ class Switchboard:
         except (QualiaError, OSError):  # only the files can reach the other processes
             self._latches, self._is_shared = Latches(), False
 
-    def read(self) -> SwitchState:
+    def read(self) -> ArmState:
         """Never raises: a disk that cannot be read counts as a stop."""
         latches = self._latches
         armed = (
@@ -63,7 +63,7 @@ class Switchboard:
             and (self._run.source == "sim" or os.access(self._armed, os.F_OK))
         )
         stop = self._latched_stop() or _stored_stop(self._run.home)
-        return SwitchState(armed, stop, max(latches.stop.set_ns, latches.disarm.set_ns))
+        return ArmState(armed, stop, max(latches.stop.set_ns, latches.disarm.set_ns))
 
     def latch_stop(self, reason: str = BY_OPERATOR) -> None:
         """Stop the robot for the rest of this run. It does not touch the disk, and cannot fail."""
@@ -157,9 +157,9 @@ def _store(home: Home, stop: Stop) -> Stop:
     return stop
 
 
-def _live_switchboard(home: Home) -> Switchboard | None:
+def _live_switchboard(home: Home) -> ArmSwitch | None:
     with suppress(QualiaError, OSError):
-        return Switchboard(Run.live(home))
+        return ArmSwitch(Run.live(home))
     return None
 
 
@@ -180,7 +180,7 @@ def stop_of(home: Home) -> Stop | None:
     return switchboard.read().stop if switchboard else _stored_stop(home)
 
 
-def ask_to_improve(run: Run) -> None:
+def request_training(run: Run) -> None:
     """Have the registry train when the robot next rests, even if it would not by itself."""
     write_atomically(run.improve_request, str(time.monotonic_ns()).encode())
 
@@ -192,7 +192,7 @@ class _Dial(BaseModel):
     run_id: str
 
 
-def dial(run: Run) -> float:
+def coupling_scale(run: Run) -> float:
     """The fly prior's coupling scale now.
 
     A turn of the dial lasts for its run or, with adaptation on, until the setting is changed.
@@ -205,8 +205,8 @@ def dial(run: Run) -> float:
     return fly.coupling_scale
 
 
-def turn_dial(run: Run, scale: float) -> None:
-    dial(run)  # refuses a newer file before it is overwritten
+def set_coupling_scale(run: Run, scale: float) -> None:
+    coupling_scale(run)  # refuses a newer file before it is overwritten
     configured = run.settings.fly.coupling_scale
     turned = _Dial(scale=clamp_coupling_scale(scale), configured_scale=configured, run_id=run.id)
     write_model(run.home.path / "dial.json", turned)

@@ -18,12 +18,12 @@ from qualia_core.state.site import SITE_FILE
 from qualia_core.storage.files import read_model, write_model
 from qualia_core.storage.locks import holder_of, holding
 
-Source = Literal["robot", "sim", "player"]
+RobotSource = Literal["robot", "sim", "player"]
 EXPLORE_FRONTIER = "explore-frontier"
 """The mission that a run opens by itself."""
 
 
-class Outcome(BaseModel):
+class RunOutcome(BaseModel):
     """How the log, or the exploration, ended. `--until-done` waits for this."""
 
     succeeded: bool
@@ -38,7 +38,7 @@ class Run(BaseModel):
     home: Home
     settings: Settings
     nodes: tuple[str, ...]
-    source: Source
+    source: RobotSource
     source_path: Path | None
     """The floor plan or the log. A simulation without one generates its building."""
     map_path: Path | None = None
@@ -129,16 +129,16 @@ class Run(BaseModel):
         label = holder_of(self.folder / f"{node}.pid")
         return int(label.split()[0]) if label else None
 
-    def pulse_of(self, node: str) -> str:
+    def heartbeat_of(self, node: str) -> str:
         """Changes whenever the node shows that it is awake. Empty until it first does."""
         return (holder_of(self.folder / f"{node}.pid") or "").partition(" ")[2]
 
-    def conclude(self, outcome: Outcome) -> None:
+    def conclude(self, outcome: RunOutcome) -> None:
         write_model(self.folder / "outcome.json", outcome)
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> RunOutcome | None:
         path = self.folder / "outcome.json"
-        return read_model(path, Outcome) if path.exists() else None
+        return read_model(path, RunOutcome) if path.exists() else None
 
     def announce_end(self) -> None:
         """Tell a node that is signalled that all the others are stopping too."""

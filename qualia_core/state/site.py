@@ -51,7 +51,7 @@ class Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Mark(Strict):
+class MapPose(Strict):
     """A spot in the map. It is tied to the nearest keyframe, and moves when that does."""
 
     x: Coordinate
@@ -60,7 +60,7 @@ class Mark(Strict):
     tie: tuple[int, float, float, float] | None = None
     """The keyframe's number, and its pose when the spot was where it now says."""
 
-    def follow(self, keyframe_poses: Floats) -> "Mark":
+    def follow(self, keyframe_poses: Floats) -> "MapPose":
         if self.tie is None or self.tie[0] >= len(keyframe_poses):
             nearest = int(np.hypot(*(keyframe_poses[:, :2] - (self.x, self.y)).T).argmin())
             return self.model_copy(update={"tie": (nearest, *keyframe_poses[nearest].tolist())})
@@ -69,11 +69,11 @@ class Mark(Strict):
         x, y, yaw = now @ was.inverse() @ Pose2(self.x, self.y, self.yaw or 0.0)
         if abs(x - self.x) + abs(y - self.y) + abs(now.yaw - was.yaw) < 0.005:
             return self
-        return Mark(x=x, y=y, yaw=None if self.yaw is None else yaw, tie=(number, *now))
+        return MapPose(x=x, y=y, yaw=None if self.yaw is None else yaw, tie=(number, *now))
 
 
 class Zone(Strict):
-    rings: list[Annotated[list[Mark], Field(min_length=3)]] = Field(min_length=1)
+    rings: list[Annotated[list[MapPose], Field(min_length=3)]] = Field(min_length=1)
 
     @property
     def region(self) -> Region:
@@ -84,7 +84,7 @@ class Site(Strict):
     """Home is the place called `home`."""
 
     version: Literal[1] = 1
-    places: dict[Name, Mark] = Field(default={}, max_length=MAX_NAMES)
+    places: dict[Name, MapPose] = Field(default={}, max_length=MAX_NAMES)
     zones: dict[Name, Zone] = Field(default={}, max_length=MAX_NAMES)
 
     @model_validator(mode="after")
@@ -101,7 +101,7 @@ class Site(Strict):
         return read_model(path, cls) if path.exists() else cls()
 
     @property
-    def home(self) -> Mark | None:
+    def home(self) -> MapPose | None:
         return self.places.get(HOME)
 
     def zone_at(self, x: float, y: float) -> str | None:
@@ -115,7 +115,7 @@ class Site(Strict):
         """The same spots, tied to nothing: for use with another pose graph."""
         return self._with(lambda mark: mark.model_copy(update={"tie": None}))
 
-    def _with(self, change: Callable[[Mark], Mark]) -> "Site":
+    def _with(self, change: Callable[[MapPose], MapPose]) -> "Site":
         places = {name: change(mark) for name, mark in self.places.items()}
         zones = {
             name: Zone(rings=[list(map(change, ring)) for ring in zone.rings])

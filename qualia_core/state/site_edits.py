@@ -17,7 +17,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
 from qualia_core.state.saved_maps import site_beside
-from qualia_core.state.site import SITE_FILE, Mark, Name, Site, Strict, Zone
+from qualia_core.state.site import SITE_FILE, MapPose, Name, Site, Strict, Zone
 from qualia_core.storage.files import explain, read_model, write_model
 from qualia_core.storage.locks import taking_turns
 
@@ -26,7 +26,7 @@ class SiteEdits(Strict):
     """What was set, by name. Null stands for a removal."""
 
     version: Literal[1] = 1
-    places: dict[Name, Mark | None] = Field(default={})
+    places: dict[Name, MapPose | None] = Field(default={})
     zones: dict[Name, Zone | None] = Field(default={})
 
     @classmethod

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from qualia_core.errors import DamagedError, QualiaError
+from qualia_core.errors import CorruptFileError, QualiaError
 from qualia_core.storage.files import rename_durably
 from qualia_core.storage.locks import taking_turns
 
@@ -32,7 +32,7 @@ class _Connection(sqlite3.Connection):
             yield
         except sqlite3.DatabaseError as error:
             if type(error) is sqlite3.DatabaseError:  # its subclasses are for everything else
-                raise DamagedError(self.path, str(error)) from error
+                raise CorruptFileError(self.path, str(error)) from error
             raise
 
 
@@ -85,9 +85,9 @@ def _prepare(database: _Connection, migrations: Sequence[str], *, check: bool) -
             f"{len(migrations)}: upgrade Qualia, or use another home"
         )
     if not version():
-        raise DamagedError(database.path, "it is empty")
+        raise CorruptFileError(database.path, "it is empty")
     if check and (finding := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-        raise DamagedError(database.path, " ".join(finding.split()))
+        raise CorruptFileError(database.path, " ".join(finding.split()))
     database.execute("PRAGMA synchronous = FULL")
     if version() < len(migrations):
         with taking_turns(database.path.parent):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from qualia_core.errors import DamagedError, QualiaError
+from qualia_core.errors import CorruptFileError, QualiaError
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -57,7 +57,7 @@ def read_model(path: Path, model: type[Model]) -> Model:
             raise QualiaError(
                 f"{path} is from a newer Qualia: upgrade, or use another home"
             ) from error
-        raise DamagedError(path, explain(error)) from error
+        raise CorruptFileError(path, explain(error)) from error
 
 
 def write_model(path: Path, model: BaseModel) -> None:

@@ -8,7 +8,7 @@ from qualia_jepa_runtime.model.network import CHANNELS, FREEDOM
 
 WINDOW_STEPS = 300
 LIMIT = 3.0
-MOST_FORGIVEN = 3.5  # or recalibration would explain away a model that has stopped working
+MAX_FORGIVEN = 3.5  # or recalibration would explain away a model that has stopped working
 
 
 class Drift:
@@ -37,7 +37,7 @@ class Drift:
                 f"(the limit is {LIMIT:g}), while geometry says that all is well"
             )
             return
-        shift = min(self.level, MOST_FORGIVEN) * normal.misfit_spread
+        shift = min(self.level, MAX_FORGIVEN) * normal.misfit_spread
         self.recalibrated = True
         self.calibration = normal.model_copy(
             update={

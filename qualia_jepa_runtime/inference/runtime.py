@@ -12,10 +12,10 @@ from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import Floats
 from qualia_core.sensors.scans import Observation
 from qualia_jepa_runtime.inference.drift import Drift
-from qualia_jepa_runtime.model.fault_detector import Monitor, probe
+from qualia_jepa_runtime.model.fault_detector import FaultDetector, probe
 from qualia_jepa_runtime.model.features import Array, Frame
 from qualia_jepa_runtime.model.network import CHANNELS, Network
-from qualia_jepa_runtime.model.scan_match_check import WELL, Witness
+from qualia_jepa_runtime.model.scan_match_check import WELL, ScanMatchCheck
 from qualia_jepa_runtime.model.scores import Scores
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.records import Pointer
@@ -35,7 +35,7 @@ class Tick:
 
 
 @dataclass(frozen=True)
-class Complaint:
+class RollbackRequest:
     """A generation that should be rolled back."""
 
     generation: int
@@ -54,13 +54,13 @@ class Runtime:
         folder: ModelFolder,
         arena: Arena,
         report: Callable[[Event, str], None],
-        say: Callable[[str], None],
+        log_info: Callable[[str], None],
     ) -> None:
-        self.witness = Witness()
+        self.witness = ScanMatchCheck()
         self.served = Pointer()
-        self.complaint: Complaint | None = None
-        self._folder, self._arena, self._report, self._say = folder, arena, report, say
-        self._monitor = Monitor()
+        self.complaint: RollbackRequest | None = None
+        self._folder, self._arena, self._report, self._say = folder, arena, report, log_info
+        self._monitor = FaultDetector()
         self._model: _Model | None = None
 
     def follow(self, pointer: Pointer) -> None:
@@ -83,7 +83,7 @@ class Runtime:
         """`now_ns` is on the steady clock."""
         frame, model, generation = Frame.of(observation), self._model, self.served.generation
         if observation.odom_from_base:
-            self.witness.see_odometry(frame.stamp_ns, observation.odom_from_base)
+            self.witness.on_odometry(frame.stamp_ns, observation.odom_from_base)
         geometry = self.witness.verdict(frame.stamp_ns)
         if not (model and observation.odom_from_base):
             self._monitor.pass_by(frame)
@@ -120,7 +120,7 @@ class Runtime:
             self._complain(self.served.generation, drift.failure)
 
     def _complain(self, generation: int, reason: str) -> None:
-        self.complaint = Complaint(generation, reason)
+        self.complaint = RollbackRequest(generation, reason)
         self._say(f"asking to roll back generation {generation}: {reason}")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_jepa_runtime.model.checkpoint import Calibration
-from qualia_jepa_runtime.model.features import BINS, Frame, History, Steps, is_driving
+from qualia_jepa_runtime.model.features import BINS, Frame, FrameHistory, Steps, is_driving
 from qualia_jepa_runtime.model.network import Network
 from qualia_jepa_runtime.model.scores import Scores, score
 
@@ -17,18 +17,18 @@ KIDNAPPED_NS = 2 * NS_PER_S  # a kidnap is over at once, but its alarm must last
 
 
 @dataclass(frozen=True)
-class Sighting:
+class StepResult:
     scores: Scores
     driving: bool
 
 
-class Monitor:
+class FaultDetector:
     """Its frames belong to no model, so a new one can take over between any two of them."""
 
     def __init__(self) -> None:
         self.alarm = ""
         """One of `FAULTS`, or empty."""
-        self._history = History()
+        self._history = FrameHistory()
         self._held_back = self._strange = 0
         self._kidnapped_ns: int | None = None
 
@@ -37,7 +37,7 @@ class Monitor:
         self._history.append(frame)
         self.alarm, self._held_back, self._strange = "", 0, 0
 
-    def watch(self, frame: Frame, network: Network, normal: Calibration) -> Sighting | None:
+    def watch(self, frame: Frame, network: Network, normal: Calibration) -> StepResult | None:
         """None if there is no recent frame to predict this one from."""
         if not (start := self._history.start_for(frame)):
             held = self._kidnap_holds(frame)
@@ -66,7 +66,7 @@ class Monitor:
             self.alarm = "stuck" if scores.stuck[0] > scores.slipping[0] else "slipping"
         else:
             self.alarm = ""
-        return Sighting(scores, driving)
+        return StepResult(scores, driving)
 
     def _kidnap_holds(self, frame: Frame) -> bool:
         since_ns = self._kidnapped_ns

@@ -15,19 +15,19 @@ Array = NDArray[np.float32]
 BINS = 128
 RANGE_M = (0.1, 12.0)
 STEP_NS = 180 * NS_PER_MS  # two scans of a 10 Hz lidar, whatever its jitter
-LONGEST_STEP_NS = 1500 * NS_PER_MS
+MAX_STEP_NS = 1500 * NS_PER_MS
 SHORTEST, LONGEST = 0.04, 1.0  # by `length_of`: less is standing still, and more is a jump
 LEVER_M = 0.5
 
 
-def view_of(scan: Scan) -> Array:
+def range_features(scan: Scan) -> Array:
     """Log-ranges round the lidar, anticlockwise from ahead. NaN where it has no beams."""
     said = ~np.isnan(scan.ranges)
     logs = np.log(scan.ranges[said].clip(*RANGE_M))
     # Sharing each beam between two bins keeps motions that are smaller than a bin.
-    below, share = np.divmod(scan.bearings[said] * (BINS / math.tau) - 0.5, 1)
+    below, fraction = np.divmod(scan.bearings[said] * (BINS / math.tau) - 0.5, 1)
     bins = np.concatenate((below, below + 1)).astype(int) % BINS
-    weights = np.concatenate((1 - share, share))
+    weights = np.concatenate((1 - fraction, fraction))
     weights[np.tile(np.isinf(scan.ranges[said]), 2)] *= 0.01  # beside hits, it is a dropout
     total = np.bincount(bins, weights, BINS)
     sums = np.bincount(bins, weights * np.tile(logs, 2), BINS)
@@ -53,13 +53,13 @@ class Frame:
     @classmethod
     def of(cls, observation: Observation) -> "Frame":
         scan, base = observation.scan, observation.odom_from_base or Pose2()
-        return cls(scan.stamp_ns, view_of(scan), base @ Pose2(*scan.origin))
+        return cls(scan.stamp_ns, range_features(scan), base @ Pose2(*scan.origin))
 
     def action_to(self, later: "Frame") -> Pose2:
         return self.odom_from_lidar.inverse() @ later.odom_from_lidar
 
 
-class History(deque[Frame]):
+class FrameHistory(deque[Frame]):
     """Recent frames in arrival order, which holds when stamps step back."""
 
     def __init__(self) -> None:
@@ -69,7 +69,7 @@ class History(deque[Frame]):
         """Where the step to a frame starts: one step ago or, for a creeping robot, further."""
         still = None
         for earlier in reversed(self):
-            if (age_ns := abs(frame.stamp_ns - earlier.stamp_ns)) > LONGEST_STEP_NS:
+            if (age_ns := abs(frame.stamp_ns - earlier.stamp_ns)) > MAX_STEP_NS:
                 break
             if age_ns >= STEP_NS:
                 if (length := length_of(earlier.action_to(frame))) >= SHORTEST:

@@ -11,7 +11,7 @@ SPAN_NS = 500 * NS_PER_MS
 STALE_NS = 2 * NS_PER_S
 
 
-def share_made_good(odometry: Pose2, matched: Pose2) -> float:
+def fraction_made_good(odometry: Pose2, matched: Pose2) -> float:
     """How much of the motion that odometry claims was really made."""
     along = (
         odometry.x * matched.x + odometry.y * matched.y + LEVER_M**2 * odometry.yaw * matched.yaw
@@ -24,11 +24,11 @@ def verdict_on(odometry: Pose2, matched: Pose2) -> str:
         return "kidnapped"
     if not is_driving(odometry):
         return WELL
-    share = share_made_good(odometry, matched)
-    return "stuck" if share < 0.25 else "slipping" if share < 0.7 else WELL
+    fraction = fraction_made_good(odometry, matched)
+    return "stuck" if fraction < 0.25 else "slipping" if fraction < 0.7 else WELL
 
 
-class Witness:
+class ScanMatchCheck:
     """Follows the `pose` node. Its poses are paired by stamp, since they come at their own pace."""
 
     def __init__(self) -> None:
@@ -36,10 +36,10 @@ class Witness:
         self._odometry: deque[tuple[int, Pose2]] = deque(maxlen=100)
         self._matched: deque[tuple[int, Pose2]] = deque(maxlen=100)
 
-    def see_odometry(self, stamp_ns: int, odom_from_base: Pose2) -> None:
+    def on_odometry(self, stamp_ns: int, odom_from_base: Pose2) -> None:
         self._odometry.append((stamp_ns, odom_from_base))
 
-    def see_pose(self, stamp_ns: int, map_from_base: Pose2) -> None:
+    def on_pose(self, stamp_ns: int, map_from_base: Pose2) -> None:
         self._matched.append((stamp_ns, map_from_base))
 
     def verdict(self, now_ns: int) -> str:

@@ -17,7 +17,7 @@ from qualia_core.sensors.from_messages import odometry_from
 from qualia_core.state.run import Run
 from qualia_jepa_runtime.registry.pins import newest_seal
 from qualia_jepa_runtime.registry.registry import Registry
-from qualia_jepa_runtime.training.scheduler import NO_TORCH, Schedule, can_train
+from qualia_jepa_runtime.training.scheduler import NO_TORCH, TrainingScheduler, can_train
 from qualia_ros import topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.topics import Service
@@ -27,26 +27,26 @@ class RegistryNode(StackNode):
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         self._registry = registry = Registry(run.home)
-        self._schedule = Schedule(
+        self._schedule = TrainingScheduler(
             [sys.executable, "-m", "qualia_jepa_runtime.training.worker", str(run.folder)],
             self.settings.learning.deadline_s,
-            self.say,
+            self.log_info,
             time.monotonic_ns(),
         )
         self._trains = self.settings.learning.automatic and can_train()
-        self._trouble = ""
+        self._problem = ""
         self._missions: set[str] = set()
         if not can_train():
-            self.say(NO_TORCH)
-        self.subscribe(topics.ODOM, self._see_odometry)
-        self.subscribe(topics.MISSION, self._see_mission)
-        self.every(0.5, self._tend)
+            self.log_info(NO_TORCH)
+        self.subscribe(topics.ODOM, self._on_odometry)
+        self.subscribe(topics.MISSION, self._on_mission)
+        self.every(0.5, self._poll)
         self.every(30.0, registry.keep_evidence)  # the catalog may have been rebuilt
 
         self._offer(topics.LIST_MODELS, lambda _: registry.overview())
-        self._offer(topics.SHOW_MODEL, lambda asked: registry.dossier(asked.name))
+        self._offer(topics.SHOW_MODEL, lambda asked: registry.details(asked.name))
         self._offer(
-            topics.IMPORT_MODEL, lambda asked: registry.dossier(registry.submit(bytes(asked.file)))
+            topics.IMPORT_MODEL, lambda asked: registry.details(registry.submit(bytes(asked.file)))
         )
         self._offer(
             topics.APPROVE_MODEL,
@@ -57,8 +57,8 @@ class RegistryNode(StackNode):
             lambda asked: registry.roll_back(asked.generation, asked.reason, time.time_ns()),
         )
 
-    def trouble(self) -> str:
-        return self._trouble
+    def problem(self) -> str:
+        return self._problem
 
     def halt(self) -> None:
         self._schedule.stop()
@@ -76,26 +76,26 @@ class RegistryNode(StackNode):
 
         self.serve(service, handle)
 
-    def _see_odometry(self, message: Any) -> None:
-        self._schedule.see_odometry(odometry_from(message), time.monotonic_ns())
+    def _on_odometry(self, message: Any) -> None:
+        self._schedule.on_odometry(odometry_from(message), time.monotonic_ns())
 
-    def _see_mission(self, mission: Any) -> None:
+    def _on_mission(self, mission: Any) -> None:
         self._missions.discard(mission.id)
         if mission.status == "running":
             self._missions.add(mission.id)
         self._schedule.on_mission = bool(self._missions)
-        self._schedule.tend(time.monotonic_ns())
+        self._schedule.poll(time.monotonic_ns())
 
-    def _tend(self) -> None:
+    def _poll(self) -> None:
         try:
-            self._registry.mend_pointer()
+            self._registry.sync_pointer()
             self._schedule.chain_is_busy = self._registry.is_improving()
-            self._schedule.see_waiting(self._registry.waiting())
+            self._schedule.on_waiting(self._registry.waiting())
             with suppress(FileNotFoundError):
-                self._schedule.see_request(self.run.improve_request.read_text())
+                self._schedule.on_request(self.run.improve_request.read_text())
             if self._trains and (seal := newest_seal(self.run.home)):
-                self._schedule.see_seal(seal.sha256)
-            self._trouble = ""
+                self._schedule.on_seal(seal.sha256)
+            self._problem = ""
         except (QualiaError, OSError) as error:
-            self._trouble = str(error)
-        self._schedule.tend(time.monotonic_ns())
+            self._problem = str(error)
+        self._schedule.poll(time.monotonic_ns())

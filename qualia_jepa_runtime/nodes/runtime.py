@@ -22,7 +22,7 @@ from qualia_jepa_runtime.inference.runtime import Runtime
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_ros import convert, topics
 from qualia_ros.base_node import StackNode
-from qualia_ros.sensor_subscriber import SenseFeed
+from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_ros.topics import Topic
 
 SCAN_BACKLOG = 100
@@ -34,14 +34,14 @@ class RuntimeNode(StackNode):
         self._folder = ModelFolder(run.home)
         self._strand = Strand(run.home.outbox(name), run.settings.agent.address, run.has_agent)
         arena = Arena(attach(run.shm_name))
-        self._runtime = Runtime(self._folder, arena, self._strand.report, self.say)
+        self._runtime = Runtime(self._folder, arena, self._strand.report, self.log_info)
         self._ticks = self.publisher(topics.MODEL_TICK)
         self._alarms = self.publisher(topics.MODEL_ALARM)
         self._roll_back = self.caller(topics.ROLL_BACK_MODEL)
-        self._alarm = self._pointer_trouble = ""
-        self._feed = SenseFeed(self, on_observation=self._tick)
-        self.subscribe(topics.POSE, self._see_pose)
-        self.subscribe(topics.LOST, self._see_lost)
+        self._alarm = self._pointer_problem = ""
+        self._feed = SensorSubscriber(self, on_observation=self._tick)
+        self.subscribe(topics.POSE, self._on_pose)
+        self.subscribe(topics.LOST, self._on_lost)
         self.every(0.25, self._follow_pointer)
 
     def subscribe(self, topic: Topic, callback: Callable[[Any], object], raw: bool = False) -> Any:
@@ -49,10 +49,10 @@ class RuntimeNode(StackNode):
         deep = replace(topic, depth=SCAN_BACKLOG) if topic is topics.SCAN else topic
         return super().subscribe(deep, callback, raw)
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         complaint = self._runtime.complaint
         waiting = complaint and f"generation {complaint.generation}: {complaint.reason}"
-        return waiting or self._pointer_trouble or self._feed.trouble() or self._strand.trouble
+        return waiting or self._pointer_problem or self._feed.problem() or self._strand.problem
 
     def finish(self) -> None:
         self._strand.close()
@@ -60,17 +60,17 @@ class RuntimeNode(StackNode):
     def _follow_pointer(self) -> None:
         try:
             self._runtime.follow(self._folder.pointer())
-            self._pointer_trouble = ""
+            self._pointer_problem = ""
         except QualiaError as error:
-            self._pointer_trouble = str(error)
+            self._pointer_problem = str(error)
         if complaint := self._runtime.complaint:
             self._roll_back(**asdict(complaint))
 
-    def _see_pose(self, message: Any) -> None:
+    def _on_pose(self, message: Any) -> None:
         pose = convert.pose_from(message.pose.pose)
-        self._runtime.witness.see_pose(convert.stamp_ns(message.header.stamp), pose)
+        self._runtime.witness.on_pose(convert.stamp_ns(message.header.stamp), pose)
 
-    def _see_lost(self, message: Any) -> None:
+    def _on_lost(self, message: Any) -> None:
         self._runtime.witness.lost = message.data
 
     def _tick(self, observation: Observation) -> None:
@@ -84,4 +84,4 @@ class RuntimeNode(StackNode):
             acts = "; its alarm acts" if tick.approved else ""
             self.warn(f"the model says {tick.alarm}, and the scan matcher {tick.geometry}{acts}")
         self._alarm = tick.alarm
-        self.vitals.produced()
+        self.health_tracker.produced()

@@ -84,7 +84,7 @@ class Overview(BaseModel):
     """What the registry last said of its learning."""
 
 
-class Dossier(BaseModel):
+class ModelDetails(BaseModel):
     """All that is known of one candidate."""
 
     candidate: str

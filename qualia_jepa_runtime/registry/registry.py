@@ -18,7 +18,14 @@ from qualia_core.storage.locks import holder_of, holding
 from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.pins import keep_for_the_model
-from qualia_jepa_runtime.registry.records import Dossier, Gate, Generation, Overview, Pointer, Round
+from qualia_jepa_runtime.registry.records import (
+    Gate,
+    Generation,
+    ModelDetails,
+    Overview,
+    Pointer,
+    Round,
+)
 
 ROUNDS_LISTED = 20
 MAX_NAME, MAX_REASON = 64, 500
@@ -78,7 +85,7 @@ class Registry:
     def __init__(self, home: Home) -> None:
         self.folder = ModelFolder(home)
         self.database = open_database(self.folder.path / "registry.sqlite", MIGRATIONS, check=True)
-        self.mend_pointer()
+        self.sync_pointer()
 
     def close(self) -> None:
         self.database.close()
@@ -122,7 +129,7 @@ class Registry:
             self.database.execute("UPDATE candidates SET waiting = 0 WHERE sha256 = ?", [candidate])
             if entry.generation:
                 self._move(now_ns, incumbent, entry.generation, promoted=candidate)
-        self.mend_pointer()
+        self.sync_pointer()
         return entry
 
     def roll_back(self, generation: int, reason: str, now_ns: int) -> Pointer:
@@ -137,7 +144,7 @@ class Registry:
             earlier = self.generations()[: generation - 1]
             good = max((g.generation for g in earlier if g.rolled_back is None), default=0)
             self._move(now_ns, generation, good, rolled_back=reason)
-        return self.mend_pointer()
+        return self.sync_pointer()
 
     def approve(self, generation: int, operator: str, now_ns: int) -> Generation:
         """Let a generation's alarms act, on a named person's word."""
@@ -151,7 +158,7 @@ class Registry:
             self.database.execute(
                 "INSERT INTO approvals VALUES (?, ?, ?)", (generation, now_ns, operator)
             )
-        self.mend_pointer()
+        self.sync_pointer()
         return self._generation(generation)
 
     def pointer(self) -> Pointer:
@@ -168,7 +175,7 @@ class Registry:
             rolled_back=rolled_back,
         )
 
-    def mend_pointer(self) -> Pointer:
+    def sync_pointer(self) -> Pointer:
         """Bring the pointer's file into line with the database."""
         try:
             if (written := self.folder.pointer()) == self.pointer():
@@ -230,7 +237,7 @@ class Registry:
             last_word=self.folder.last_word(),
         )
 
-    def dossier(self, name: str) -> Dossier:
+    def details(self, name: str) -> ModelDetails:
         """`name` is a generation, or at least 8 digits from the start of a candidate's SHA-256."""
         if name.isdecimal() and len(name) < 8:
             name = self._generation(int(name)).candidate
@@ -241,7 +248,7 @@ class Registry:
         (sha256,), manifest = found[0], None
         with suppress(QualiaError):
             manifest = self.folder.candidate(sha256).manifest
-        return Dossier(
+        return ModelDetails(
             candidate=sha256,
             generation=next((g for g in self.generations() if g.candidate == sha256), None),
             manifest=manifest,

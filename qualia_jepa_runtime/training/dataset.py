@@ -10,19 +10,19 @@ from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.sensors.scans import Observation
 from qualia_jepa_runtime.model.features import (
     BINS,
-    LONGEST_STEP_NS,
+    MAX_STEP_NS,
     Array,
     Frame,
-    History,
+    FrameHistory,
     Steps,
     is_driving,
 )
 from qualia_jepa_runtime.model.scan_match_check import WELL, verdict_on
-from qualia_runners.scan_matching.scan_odometry import Tracker
+from qualia_runners.scan_matching.scan_odometry import ScanOdometry
 
 STRETCH_NS = 5 * NS_PER_S
 HELD_OUT_EVERY = 5
-MOST_STEPS = 6000  # of one log
+MAX_STEPS = 6000  # of one log
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Dataset:
 
 def extract(observations: Iterable[Observation]) -> Dataset:
     """Steps on which the scan matcher agrees with odometry: slip must not be learned as normal."""
-    tracker, history = Tracker(), History()
+    tracker, history = ScanOdometry(), FrameHistory()
     matched: dict[Frame, Pose2] = {}
     rows: list[tuple[Array, Pose2, Array, int, float]] = []
     stride, found = 1, 0
@@ -71,11 +71,11 @@ def extract(observations: Iterable[Observation]) -> Dataset:
             stretch = frame.stamp_ns // STRETCH_NS
             is_sound = verdict_on(action, matched[start].inverse() @ matched[frame]) == WELL
             if is_sound and start.stamp_ns // STRETCH_NS == stretch:
-                since_ns = min(max(frame.stamp_ns - history[-1].stamp_ns, 0), LONGEST_STEP_NS)
+                since_ns = min(max(frame.stamp_ns - history[-1].stamp_ns, 0), MAX_STEP_NS)
                 if found % stride == 0:
                     rows.append((start.view, action, frame.view, stretch, since_ns / NS_PER_S))
                 found += 1
-            if len(rows) > MOST_STEPS:  # a long log is thinned evenly
+            if len(rows) > MAX_STEPS:  # a long log is thinned evenly
                 rows, stride = rows[::2], 2 * stride
         history.append(frame)
     before, actions, after, stretches, durations_s = ([row[i] for row in rows] for i in range(5))

@@ -11,7 +11,7 @@ from qualia_jepa_runtime.model.features import Array, Steps
 from qualia_jepa_runtime.model.network import CHANNELS, Forecast, Latent, Network, over_cells
 from qualia_jepa_runtime.model.scores import FAULTS, Scores, score
 
-MOST_STEPS = 800
+MAX_STEPS = 800
 RIVALS = (-4, -3, -2, -1, 1, 2, 3, 4, 5)  # the steps just before and after
 WIDE_SPACING = 4  # real odometry is often half a step out, which no model can know
 SPREAD = (0.1, 0.15)  # of the misfit: a few odd held-out stretches must not numb the drift
@@ -21,7 +21,7 @@ Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True, eq=False)
-class Exam:
+class Evaluation:
     rows: Rows
     """The steps that were set. They depend on the data alone, so two models' exams pair up."""
     normal: Scores
@@ -55,9 +55,9 @@ class Exam:
         )
 
 
-def examine(network: Network, held_out: Steps) -> Exam:
+def evaluate(network: Network, held_out: Steps) -> Evaluation:
     count = len(held_out)
-    rows = np.linspace(0, count - 1, min(count, MOST_STEPS)).astype(np.intp)
+    rows = np.linspace(0, count - 1, min(count, MAX_STEPS)).astype(np.intp)
     steps = held_out[rows]
     normal = score(network, steps)
     faulty = {f: getattr(score(network, made), f) for f, made in with_faults(steps).items()}
@@ -88,7 +88,7 @@ def examine(network: Network, held_out: Steps) -> Exam:
     cells = now.mean[now.seen[..., 0] > 0].reshape(-1, CHANNELS)
     deviation = float(np.sqrt(cells.var(axis=0, dtype=np.float64).mean()))
     wide, rank = float(retrieved(WIDE_SPACING).mean()), _effective_rank(now.mean)
-    return Exam(rows, normal, faulty, retrieved(1), wide, ratios, deviation, rank)
+    return Evaluation(rows, normal, faulty, retrieved(1), wide, ratios, deviation, rank)
 
 
 def with_faults(steps: Steps) -> dict[str, Steps]:
@@ -119,5 +119,5 @@ def _effective_rank(latents: Array) -> float:
     if not np.isfinite(flat).all():
         return 0.0
     singular = np.linalg.svd(flat - flat.mean(0), compute_uv=False)
-    shares = singular[singular > 0] / singular.sum()
-    return float(np.exp(-(shares * np.log(shares)).sum()))
+    fractions = singular[singular > 0] / singular.sum()
+    return float(np.exp(-(fractions * np.log(fractions)).sum()))

@@ -21,11 +21,11 @@ from qualia_jepa_runtime.registry.pins import keep_for_training
 from qualia_jepa_runtime.registry.records import Round
 from qualia_jepa_runtime.registry.registry import Registry
 from qualia_jepa_runtime.training.dataset import HELD_OUT_EVERY, STRETCH_NS, Dataset
-from qualia_jepa_runtime.training.evaluate import examine
+from qualia_jepa_runtime.training.evaluate import evaluate
 from qualia_jepa_runtime.training.plot import save_plot
 from qualia_jepa_runtime.training.promotion_gates import has_enough_held_out, judge
 from qualia_jepa_runtime.training.scheduler import NO_TORCH, can_train
-from qualia_jepa_runtime.training.sources import Evidence, Progress
+from qualia_jepa_runtime.training.sources import Progress, TrainingSources
 
 
 class TooLittleEvidenceError(QualiaError):
@@ -36,7 +36,7 @@ class TooLittleEvidenceError(QualiaError):
         )
 
 
-class Chain:
+class TrainingPipeline:
     def __init__(
         self,
         registry: Registry,
@@ -46,7 +46,7 @@ class Chain:
     ) -> None:
         self.registry = registry
         self._learning = settings.learning
-        self._evidence = Evidence(registry, settings, warn)
+        self._evidence = TrainingSources(registry, settings, warn)
         self._progress = progress
 
     def take_logs(self, logs: Sequence[Path]) -> None:
@@ -89,10 +89,10 @@ class Chain:
     def _fit(self, dataset: Dataset, cited: Sequence[str]) -> Candidate:
         deadline_s = time.monotonic() + self._learning.deadline_s
 
-        def progress(share: float) -> None:
+        def progress(fraction: float) -> None:
             if time.monotonic() > deadline_s:
-                raise QualiaError(f"training ran past learning.deadline_s, at {share:.0%}")
-            self._progress("Training", share)
+                raise QualiaError(f"training ran past learning.deadline_s, at {fraction:.0%}")
+            self._progress("Training", fraction)
 
         progress(0.0)
         from qualia_jepa_runtime.training.train import (
@@ -109,14 +109,14 @@ class Chain:
             driving_s=dataset.driving_s,
             iterations=iterations,
             seed=seed,
-            calibration=examine(Network(weights), dataset.steps[dataset.held_out]).calibration(),
+            calibration=evaluate(Network(weights), dataset.steps[dataset.held_out]).calibration(),
         )
         return Candidate(manifest, weights)
 
 
 @contextmanager
-def open_chain(
+def open_pipeline(
     home: Home, settings: Settings, progress: Progress, warn: Callable[[str], None]
-) -> Iterator[Chain]:
+) -> Iterator[TrainingPipeline]:
     with closing(Registry(home)) as registry, registry.improving():
-        yield Chain(registry, settings, progress, warn)
+        yield TrainingPipeline(registry, settings, progress, warn)

@@ -9,14 +9,14 @@ from PIL import Image, ImageDraw, ImageFont
 from qualia_core.storage.files import write_atomically
 from qualia_jepa_runtime.model.scores import FAULTS
 from qualia_jepa_runtime.registry.records import Round
-from qualia_jepa_runtime.training.evaluate import Exam
+from qualia_jepa_runtime.training.evaluate import Evaluation
 
 BARS, BAR_PX, MARGIN_PX = 48, 6, 24
 TOP_PX, FLOOR_PX = 96, 280
 NORMAL, FAULTY, INK = (40, 110, 190, 170), (220, 90, 40, 170), (30, 30, 30)
 
 
-def save_plot(path: Path, exam: Exam, entry: Round) -> None:
+def save_plot(path: Path, exam: Evaluation, entry: Round) -> None:
     panel_px = BARS * BAR_PX + MARGIN_PX
     image = Image.new("RGB", (len(FAULTS) * panel_px + MARGIN_PX, FLOOR_PX + 56), "white")
     draw, font = ImageDraw.Draw(image, "RGBA"), ImageFont.load_default(14)
@@ -33,9 +33,9 @@ def save_plot(path: Path, exam: Exam, entry: Round) -> None:
         low, high = map(float, np.quantile(both, (0.002, 0.998)))
         high = max(high, low + 1)
         counts = [np.histogram(side.clip(low, high), BARS, (low, high))[0] for side in both]
-        for colour, shares in zip((NORMAL, FAULTY), counts / np.max(counts), strict=True):
-            for bar in map(int, np.flatnonzero(shares)):
-                x, top = left + bar * BAR_PX, FLOOR_PX - shares[bar] * (FLOOR_PX - TOP_PX)
+        for colour, fractions in zip((NORMAL, FAULTY), counts / np.max(counts), strict=True):
+            for bar in map(int, np.flatnonzero(fractions)):
+                x, top = left + bar * BAR_PX, FLOOR_PX - fractions[bar] * (FLOOR_PX - TOP_PX)
                 draw.rectangle((x, top, x + BAR_PX - 1, FLOOR_PX), colour)
         draw.line((left, FLOOR_PX, right, FLOOR_PX), INK)
         draw.text((left, TOP_PX - 26), f"{fault}: AUROC {exam.auroc(fault):.3f}", INK, font)

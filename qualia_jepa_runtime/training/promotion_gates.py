@@ -15,16 +15,16 @@ from qualia_jepa_runtime.model.scores import FAULTS
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.records import Gate, Pointer
 from qualia_jepa_runtime.training.dataset import Dataset
-from qualia_jepa_runtime.training.evaluate import Exam, Rows, examine
+from qualia_jepa_runtime.training.evaluate import Evaluation, Rows, evaluate
 
-FEWEST_STEPS, FEWEST_STRETCHES = 50, 2
+MIN_STEPS, MIN_STRETCHES = 50, 2
 TICK_BUDGET_MS = 10.0
 DEVIATION = (0.5, 1.5)
-LEAST_RANK = 8.0
+MIN_RANK = 8.0
 ERROR_RATIOS = {"copy-last": 0.5, "shuffled actions": 0.5, "turning alone": 0.9}
-LEAST_RETRIEVAL = 0.85
-LEAST_AUROC = 0.95
-MOST_FALSE = 0.05
+MIN_RETRIEVAL = 0.85
+MIN_AUROC = 0.95
+MAX_FALSE = 0.05
 RESAMPLES, CONFIDENCE = 400, 0.95
 MARGIN = 0.02  # a loss that is surely smaller than this counts as no worse
 
@@ -32,13 +32,13 @@ MARGIN = 0.02  # a loss that is surely smaller than this counts as no worse
 @dataclass(frozen=True)
 class Judgement:
     gates: list[Gate]
-    exam: Exam | None
+    exam: Evaluation | None
     """None if the candidate was refused before it could be examined."""
 
 
 def has_enough_held_out(dataset: Dataset) -> bool:
     stretches = dataset.stretch[dataset.held_out]
-    return len(stretches) >= FEWEST_STEPS and len(set(stretches)) >= FEWEST_STRETCHES
+    return len(stretches) >= MIN_STEPS and len(set(stretches)) >= MIN_STRETCHES
 
 
 def judge(
@@ -74,7 +74,7 @@ def judge(
         return veto("held-out driving", "there is too little here to judge by: drive some more")
     held_out = dataset.steps[dataset.held_out]
     with np.errstate(all="ignore"):  # a wild model fails its gates, and needs no warnings besides
-        exam = examine(network, held_out)
+        exam = evaluate(network, held_out)
     gates += _quality(exam, candidate.manifest.calibration)
 
     if incumbent.generation and all(gate.passed for gate in gates):
@@ -84,11 +84,11 @@ def judge(
             gates.append(Gate(name="incumbent", passed=True, detail=f"it does not load: {error}"))
         else:
             stretches = dataset.stretch[dataset.held_out][exam.rows]
-            gates += compare(exam, examine(rival, held_out), stretches)
+            gates += compare(exam, evaluate(rival, held_out), stretches)
     return Judgement(gates, exam)
 
 
-def compare(ours: Exam, theirs: Exam, stretches: NDArray[np.int64]) -> list[Gate]:
+def compare(ours: Evaluation, theirs: Evaluation, stretches: NDArray[np.int64]) -> list[Gate]:
     """A paired bootstrap. It draws whole stretches, since neighbouring steps are nearly one."""
 
     def gains(rows: Rows) -> tuple[float, float]:
@@ -107,21 +107,21 @@ def compare(ours: Exam, theirs: Exam, stretches: NDArray[np.int64]) -> list[Gate
     ]
 
 
-def _quality(exam: Exam, calibration: Calibration) -> Iterator[Gate]:
+def _quality(exam: Evaluation, calibration: Calibration) -> Iterator[Gate]:
     low, high = DEVIATION
     deviation = exam.latent_deviation
     yield _gate(
         "collapse: latent deviation", deviation, low <= deviation <= high, f"{low} to {high}"
     )
-    yield _at_least("collapse: effective rank", exam.effective_rank, LEAST_RANK)
+    yield _at_least("collapse: effective rank", exam.effective_rank, MIN_RANK)
     for baseline, most in ERROR_RATIOS.items():
         yield _at_most(f"error ÷ {baseline}", exam.error_ratios[baseline], most)
-    yield _at_least("retrieval, 1 of 10", exam.wide_retrieval, LEAST_RETRIEVAL)
+    yield _at_least("retrieval, 1 of 10", exam.wide_retrieval, MIN_RETRIEVAL)
     for fault in FAULTS:
-        yield _at_least(f"AUROC, {fault}", exam.auroc(fault), LEAST_AUROC)
+        yield _at_least(f"AUROC, {fault}", exam.auroc(fault), MIN_AUROC)
     held_back = exam.normal.held_back > calibration.held_back_above
     strange = exam.normal.kidnapped > calibration.kidnapped_above
-    yield _at_most("normal steps that look faulty", float(np.mean(held_back | strange)), MOST_FALSE)
+    yield _at_most("normal steps that look faulty", float(np.mean(held_back | strange)), MAX_FALSE)
 
 
 def _tick_ms(network: Network) -> float:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 from qualia_core.geometry.pose import NS_PER_S, Pose2
-from qualia_core.sensors.plausibility import Screen
+from qualia_core.sensors.plausibility import PlausibilityFilter
 from qualia_core.sensors.readings import Odometry
 from qualia_jepa_runtime.model.features import is_driving
 
@@ -19,19 +19,23 @@ def can_train() -> bool:
     return importlib.util.find_spec("torch") is not None
 
 
-class Schedule:
+class TrainingScheduler:
     """Times are on the steady clock."""
 
     def __init__(
-        self, command: Sequence[str], deadline_s: float, say: Callable[[str], None], now_ns: int
+        self,
+        command: Sequence[str],
+        deadline_s: float,
+        log_info: Callable[[str], None],
+        now_ns: int,
     ) -> None:
         self.on_mission = False
         self.chain_is_busy = False
         """As it is during an operator's own `qualia improve`."""
-        self._command, self._deadline_s, self._say = command, deadline_s, say
+        self._command, self._deadline_s, self._say = command, deadline_s, log_info
         self._child: subprocess.Popen[bytes] | None = None
         self._started_ns = self._moved_ns = now_ns
-        self._screen = Screen()
+        self._screen = PlausibilityFilter()
         self._pose: Pose2 | None = None
         self._newest_seal = self._request = ""
         self._waiting: set[str] = set()
@@ -43,29 +47,29 @@ class Schedule:
     def is_running(self) -> bool:
         return self._child is not None
 
-    def see_odometry(self, odometry: Odometry, now_ns: int) -> None:
+    def on_odometry(self, odometry: Odometry, now_ns: int) -> None:
         if not self._screen.odometry(odometry):
             return
         pose = odometry.pose
         if self._pose is None or is_driving(self._pose.inverse() @ pose):
             self._pose, self._moved_ns, self._has_driven = pose, now_ns, True
 
-    def see_seal(self, sha256: str) -> None:
+    def on_seal(self, sha256: str) -> None:
         """Take the newest segment. A parked robot seals them too, but has nothing new to learn."""
         if sha256 != self._newest_seal:
             self._work += self._has_driven
             self._newest_seal, self._has_driven = sha256, False
 
-    def see_request(self, request: str) -> None:
+    def on_request(self, request: str) -> None:
         """An operator's wish to train. Each has a text of its own; none is empty."""
         self._work += request not in ("", self._request)
         self._request = request
 
-    def see_waiting(self, candidates: Sequence[str]) -> None:
+    def on_waiting(self, candidates: Sequence[str]) -> None:
         self._work += bool(set(candidates) - self._waiting) and not self._child
         self._waiting = self._waiting & set(candidates) if self._child else set(candidates)
 
-    def tend(self, now_ns: int) -> None:
+    def poll(self, now_ns: int) -> None:
         if not self._child:
             at_rest = not self.on_mission and now_ns - self._moved_ns >= REST_NS
             if at_rest and not self.chain_is_busy and self._work > self._work_done:

@@ -16,7 +16,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.logs import Log, open_log
 from qualia_core.logs.formats import bag_parts
 from qualia_core.sensors.scans import Observation
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from qualia_core.storage.files import write_atomically
 from qualia_jepa_runtime.registry.pins import keep_for_training, sealed_files
@@ -24,7 +24,7 @@ from qualia_jepa_runtime.registry.registry import Registry
 from qualia_jepa_runtime.training.dataset import Dataset, extract
 
 CACHE_VERSION = 1
-MOST_SOURCES = 40
+MAX_SOURCES = 40
 READING_SETTINGS: dict[str, Any] = {
     "robot": {"radius_m", "footprint"},
     "lidar": True,
@@ -43,7 +43,7 @@ class Source:
     files: dict[str, Path]
 
 
-class Evidence:
+class TrainingSources:
     def __init__(self, registry: Registry, settings: Settings, warn: Callable[[str], None]) -> None:
         self._registry = registry
         self._database = registry.database
@@ -100,8 +100,8 @@ class Evidence:
         """The newest driving and a spread of the older, with the hashes that it came from."""
         known = self._surveyed()
         sources = [s for s in self.sources() if known.get(self._key(s)) and s.log.exists()]
-        if len(sources) > MOST_SOURCES:
-            half = MOST_SOURCES // 2
+        if len(sources) > MAX_SOURCES:
+            half = MAX_SOURCES // 2
             older = np.linspace(0, len(sources) - half - 1, half).astype(int)
             sources = [sources[i] for i in older] + sources[-half:]
         keep_for_training(self._registry.folder.home, [sha for s in sources for sha in s.files])
@@ -151,15 +151,15 @@ class Evidence:
 
     def _extract(self, log: Log, progress: Callable[[float], None]) -> Dataset:
         def observations() -> Iterator[Observation]:
-            for observation in Senses(self._settings).observe(log.readings()):
+            for observation in ScanOdomSynchronizer(self._settings).observe(log.readings()):
                 progress(log.progress)
                 yield observation
 
         return extract(observations() if log.has_odometry else ())
 
 
-def _part_of(progress: Progress, done: int, total: int, share: float) -> None:
-    progress("Reading evidence", (done + share) / total)
+def _part_of(progress: Progress, done: int, total: int, fraction: float) -> None:
+    progress("Reading evidence", (done + fraction) / total)
 
 
 def _flaw(sha256: str, file: Path) -> str:

@@ -34,15 +34,15 @@ def main(run_folder: str) -> None:
 
 def _improve(registry: Registry, settings: Settings, *, asked: bool) -> None:
     from qualia_jepa_runtime.training.pipeline import (  # slow, so not till now
-        Chain,
         TooLittleEvidenceError,
+        TrainingPipeline,
     )
 
     def report(text: str) -> None:
         _say(text)
         write_atomically(registry.folder.last_word_file, text.encode())
 
-    def progress(stage: str, _share: float) -> None:
+    def progress(stage: str, _fraction: float) -> None:
         if stage == "Training" and stage not in told:
             told.add(stage)
             report("training a model")
@@ -51,7 +51,7 @@ def _improve(registry: Registry, settings: Settings, *, asked: bool) -> None:
         report(f"candidate {sha256[:12]} {chain.judge(sha256).verdict}")
 
     told: set[str] = set()
-    chain = Chain(registry, settings, progress, _say)
+    chain = TrainingPipeline(registry, settings, progress, _say)
     for sha256 in registry.waiting():
         judge(sha256)
     if can_train() and (asked or settings.learning.automatic):

@@ -25,7 +25,7 @@ SENSOR_NOISE = {
 }
 
 
-class Believer:
+class BeliefUpdater:
     """Commits as each input arrives, and waits for none. Times are on the steady clock."""
 
     def __init__(self, arena: Arena) -> None:
@@ -36,7 +36,7 @@ class Believer:
         self._path: Floats | None = None
         self._left_m: float | None = None
 
-    def see_scan(self, observation: Observation, now_ns: int) -> None:
+    def on_scan(self, observation: Observation, now_ns: int) -> None:
         """The scan against the last one moved by odometry; the nearest hit; the lidar's period."""
         scan = observation.scan
         seen = _nearest_by_sector(scan.hits)
@@ -51,14 +51,14 @@ class Believer:
         self._commit(Layer.SCAN, seen, expected, now_ns)
         self._recent.append(observation)
 
-    def see_odometry(self, odometry: Odometry, now_ns: int) -> None:
+    def on_odometry(self, odometry: Odometry, now_ns: int) -> None:
         """The body's velocity against the last command."""
         decision = self._arena.newest_row()
         self._commit(
             Layer.MOTION, odometry.velocity, decision.velocity if decision else None, now_ns
         )
 
-    def see_pose(self, stamp_ns: int, map_from_base: Pose2, now_ns: int) -> None:
+    def on_pose(self, stamp_ns: int, map_from_base: Pose2, now_ns: int) -> None:
         """The matcher's step against odometry's; the way left against the way driven."""
         odom_from_base = next(
             (o.odom_from_base for o in reversed(self._recent) if o.scan.stamp_ns == stamp_ns), None
@@ -76,10 +76,10 @@ class Believer:
             self._commit(Layer.PROGRESS, left_m, expected_m, now_ns)
             self._left_m = left_m
 
-    def see_plan(self, path: Floats) -> None:
+    def on_plan(self, path: Floats) -> None:
         self._path, self._left_m = path if len(path) else None, None
 
-    def see_map(self, grid: Grid, now_ns: int) -> None:
+    def on_map(self, grid: Grid, now_ns: int) -> None:
         """The free area."""
         area_m2 = np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2
         self._commit(Layer.COVERAGE, area_m2, None, now_ns)

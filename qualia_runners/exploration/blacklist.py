@@ -7,8 +7,8 @@ import numpy as np
 
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_runners.exploration.goal_selector import Goal, History
-from qualia_runners.exploration.information_gain import Sight
+from qualia_runners.exploration.goal_selector import Goal, GoalHistory
+from qualia_runners.exploration.information_gain import InformationGain
 from qualia_runners.navigation.planners.dijkstra import no_points
 
 TRAIL_M = 0.5
@@ -16,7 +16,7 @@ SAME_PLACE_M = 1.5
 
 
 @dataclass(frozen=True)
-class SetAside:
+class FailedGoal:
     """A goal that failed. It gets one more try when nothing else is left."""
 
     x: float
@@ -33,9 +33,9 @@ class _Dropped:
     failures: int = 0
 
 
-class Logbook:
+class GoalBlacklist:
     def __init__(self) -> None:
-        self.set_aside: tuple[SetAside, ...] = ()
+        self.set_aside: tuple[FailedGoal, ...] = ()
         self._pose, self._pose_sigma_m = Pose2(), 0.0
         self._trail = no_points()
         self._dropped: list[_Dropped] = []
@@ -64,7 +64,7 @@ class Logbook:
     def fail(self, goal: Goal, reason: str, grid: Grid) -> None:
         again = any(math.dist(goal.point, (old.x, old.y)) < SAME_PLACE_M for old in self.set_aside)
         self._dropped.append(_Dropped(goal.point, _frontier_from(goal, grid), 1 + again))
-        self.set_aside += (SetAside(float(goal.point[0]), float(goal.point[1]), reason),)
+        self.set_aside += (FailedGoal(float(goal.point[0]), float(goal.point[1]), reason),)
         self._failed_from.append(self._pose)
 
     def allow_retries(self) -> None:
@@ -73,13 +73,13 @@ class Logbook:
     def failures_here(self) -> int:
         return sum(pose.distance_m(self._pose) < TRAIL_M for pose in self._failed_from)
 
-    def history(self, current: Goal | None = None, *, with_failures: bool = True) -> History:
+    def history(self, current: Goal | None = None, *, with_failures: bool = True) -> GoalHistory:
         dropped = [each for each in self._dropped if with_failures or not each.failures]
         retired = np.vstack([no_points(), *(each.frontier for each in dropped)])
         spent = np.vstack([no_points(), *(each.point for each in dropped)])
-        return History(self._trail, retired, spent, self._pose_sigma_m, current)
+        return GoalHistory(self._trail, retired, spent, self._pose_sigma_m, current)
 
 
 def _frontier_from(goal: Goal, grid: Grid) -> Floats:
-    views = Sight.around(goal.point, grid, no_points()).from_points(goal.point[None])
+    views = InformationGain.around(goal.point, grid, no_points()).from_points(goal.point[None])
     return views.frontier[views.unseen_m2 > 0]

@@ -16,7 +16,7 @@ class Goal:
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class GoalHistory:
     """What the mission knows beyond the map. Points are (n, 2), in the map."""
 
     trail: Floats
@@ -28,11 +28,11 @@ class History:
     current: Goal | None
 
 
-class Chooser(Protocol):
-    def choose(self, planner: Planner, history: History) -> Goal | None:
+class GoalSelector(Protocol):
+    def choose(self, planner: Planner, history: GoalHistory) -> Goal | None:
         """The next goal, among the planner's reachable points. May run on the worker thread."""
 
-    def is_done(self, goal: Goal, grid: Grid, history: History) -> bool:
+    def is_done(self, goal: Goal, grid: Grid, history: GoalHistory) -> bool:
         """Whether a new map already shows what a goal was chosen for."""
 
     def is_due(self, driven_m: float, elapsed_s: float) -> bool:

@@ -31,7 +31,7 @@ class Views:
     """The share of each viewpoint's rays that reach a mapped obstacle, to fix the pose by."""
 
 
-class Sight:
+class InformationGain:
     """Rays stop a cell short of obstacles, which closes the holes in a wall seen at a slant.
 
     They also stop at `retired` points: frontiers that were visited and gave nothing.
@@ -43,7 +43,7 @@ class Sight:
         paint(self._opaque, grid, retired, RETIRED_RADIUS_M, True)
 
     @classmethod
-    def around(cls, point: Floats, grid: Grid, retired: Floats) -> "Sight":
+    def around(cls, point: Floats, grid: Grid, retired: Floats) -> "InformationGain":
         """Sight over only that part of a map, of any resolution, which one viewpoint needs."""
         rows, columns = np.maximum(grid.index(np.array([point - RANGE_M, point + RANGE_M])), 0)
         left, bottom = np.array([columns[0], rows[0]]) * grid.resolution_m + grid.origin

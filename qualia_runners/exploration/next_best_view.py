@@ -9,10 +9,10 @@ from scipy.spatial import KDTree
 
 from qualia_core.geometry.grid import FREE, Grid
 from qualia_core.geometry.pose import Floats
-from qualia_runners.exploration.goal_selector import Goal, History
-from qualia_runners.exploration.information_gain import Sight, Views
+from qualia_runners.exploration.goal_selector import Goal, GoalHistory
+from qualia_runners.exploration.information_gain import InformationGain, Views
 from qualia_runners.exploration.tour import tour_costs
-from qualia_runners.exploration.utility import screen_value
+from qualia_runners.exploration.utility import utility
 from qualia_runners.navigation.costmap import MARGIN_M
 from qualia_runners.navigation.planners.dijkstra import Planner
 
@@ -20,7 +20,7 @@ SPACING_M = 0.6  # between viewpoints
 NEAR_FRONTIER = 3  # spacings
 PATCH_M = 0.6  # a frontier is shared out among the stops in patches of this size
 SPENT_RADIUS_M = 0.5
-WORTHWHILE_SHARE, WORTHWHILE_M2 = 0.002, (0.04, 0.2)  # of the floor so far, within these bounds
+WORTHWHILE_FRACTION, WORTHWHILE_M2 = 0.002, (0.04, 0.2)  # of the floor so far, within these bounds
 SHORTLIST = 12
 FULL_NEED = 3.0  # the score of a need that is wholly felt and wholly met
 NOVEL_M = 3.0  # from the trail
@@ -29,17 +29,17 @@ NEARBY_M = 4.0
 WEIGHT_POWER, LENGTH_WEIGHT = 1.0, 0.25
 TURN_M_PER_RAD = 0.3
 COMMITMENT_M = 1.5  # what another first stop must save
-DONE_SHARE = 0.25
+DONE_FRACTION = 0.25
 RETHINK_M = 2.0
 
 
-class Funnel:
+class NextBestViewSelector:
     def __init__(self) -> None:
         self.scores = np.empty((3, 0))
         """The last screen's scores (unseen area, pose, novelty), a column for each viewpoint."""
 
-    def choose(self, planner: Planner, history: History) -> Goal | None:
-        sight = Sight(planner.costmap.grid, history.retired)
+    def choose(self, planner: Planner, history: GoalHistory) -> Goal | None:
+        sight = InformationGain(planner.costmap.grid, history.retired)
         points, costs_m = _viewpoints(planner, sight, history)
         views = sight.from_points(points)
         novelty = planner.request.belief_risk.semantic_novelty
@@ -66,10 +66,10 @@ class Funnel:
         best = stops[tours.argmin()]
         return Goal(points[best], float(views.unseen_m2[best].sum()))
 
-    def is_done(self, goal: Goal, grid: Grid, history: History) -> bool:
-        sight = Sight.around(goal.point, grid, history.retired)
+    def is_done(self, goal: Goal, grid: Grid, history: GoalHistory) -> bool:
+        sight = InformationGain.around(goal.point, grid, history.retired)
         unseen_m2 = float(sight.from_points(goal.point[None]).unseen_m2.sum())
-        return unseen_m2 < max(DONE_SHARE * goal.unseen_m2, 0.7 * _worthwhile_m2(grid))
+        return unseen_m2 < max(DONE_FRACTION * goal.unseen_m2, 0.7 * _worthwhile_m2(grid))
 
     def is_due(self, driven_m: float, elapsed_s: float) -> bool:
         return driven_m > RETHINK_M
@@ -91,7 +91,7 @@ class Funnel:
                 break
             area = np.log1p(unseen_m2 / least_m2 / (1 + costs_m / NEARBY_M) ** 2)
             scores = np.vstack((area, other_needs))
-            best = int((screen_value(scores) * worthwhile).argmax())
+            best = int((utility(scores) * worthwhile).argmax())
             if not stops:
                 self.scores = scores[:, worthwhile]
                 best = 0 if committed and worthwhile[0] else best
@@ -101,9 +101,9 @@ class Funnel:
         return stops, np.array(credits_m2)
 
 
-def best_view(planner: Planner, history: History) -> Goal:
+def best_view(planner: Planner, history: GoalHistory) -> Goal:
     """The reachable viewpoint that would reveal the most, however far off it is."""
-    sight = Sight(planner.costmap.grid, history.retired)
+    sight = InformationGain(planner.costmap.grid, history.retired)
     points, _ = _viewpoints(planner, sight, history)
     if not len(points):
         return Goal(np.array(planner.request.start[:2]), 0.0)
@@ -113,10 +113,12 @@ def best_view(planner: Planner, history: History) -> Goal:
 
 def _worthwhile_m2(grid: Grid) -> float:
     floor_m2 = np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2
-    return float(np.clip(WORTHWHILE_SHARE * floor_m2, *WORTHWHILE_M2))
+    return float(np.clip(WORTHWHILE_FRACTION * floor_m2, *WORTHWHILE_M2))
 
 
-def _viewpoints(planner: Planner, sight: Sight, history: History) -> tuple[Floats, Floats]:
+def _viewpoints(
+    planner: Planner, sight: InformationGain, history: GoalHistory
+) -> tuple[Floats, Floats]:
     """The current goal, then each block's roomiest point near a frontier.
 
     There must be room to turn, and walls in sight.

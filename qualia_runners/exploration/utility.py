@@ -5,7 +5,7 @@ import numpy as np
 from qualia_core.geometry.pose import Floats
 
 
-def screen_value(scores: Floats) -> Floats:
+def utility(scores: Floats) -> Floats:
     """The mean of each column's scores × exp(the log-mean-exp of those scores about that mean).
 
     The second factor is 1 for even scores and grows with their spread. So, of two candidates with

@@ -8,8 +8,8 @@ import numpy as np
 
 from qualia_core.geometry.grid import FREE
 from qualia_core.geometry.pose import Pose2, wrap
-from qualia_runners.localization.reference_map import BLOCK_M, Atlas, Tally
-from qualia_runners.localization.scan_window import Sightings
+from qualia_runners.localization.reference_map import BLOCK_M, MatchScore, ReferenceMap
+from qualia_runners.localization.scan_window import AggregatedCloud
 from qualia_runners.scan_matching.correlative import Window, search
 from qualia_runners.scan_matching.icp import Match
 
@@ -19,17 +19,17 @@ ROUGH_POINTS, POLISHED = 150, 24
 SAME_PLACE = 0.3
 
 # Counts are of patches of surface, each 10 cm long.
-FEWEST_FITS = 60
-LEAST_FIRMNESS = 4.0
+MIN_FITS = 60
+MIN_SUPPORT = 4.0
 LEAD = 12.0
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class PoseHypothesis:
     match: Match
-    tally: Tally
+    tally: MatchScore
 
-    def beats(self, rival: "Candidate") -> bool:
+    def beats(self, rival: "PoseHypothesis") -> bool:
         """A place that fits imperfectly may be one more look-alike, so it must lead by more."""
         own = self.tally.misfit
         return rival.tally.misfit > own + LEAD + min(2 * own, 0.2 * self.tally.total)
@@ -38,8 +38,8 @@ class Candidate:
         """Small rooms are alike in any building, so the less is seen the better it must fit."""
         tally = self.tally
         allowed = min(0.4, tally.fit / 1000) * tally.fit
-        firm = self.match.firmness >= LEAST_FIRMNESS
-        return firm and tally.fit >= FEWEST_FITS and tally.misfit <= allowed
+        firm = self.match.firmness >= MIN_SUPPORT
+        return firm and tally.fit >= MIN_FITS and tally.misfit <= allowed
 
 
 def apart(a: Pose2, b: Pose2) -> float:
@@ -47,30 +47,32 @@ def apart(a: Pose2, b: Pose2) -> float:
     return a.distance_m(b) + abs(wrap(a.yaw - b.yaw))
 
 
-def settled(atlas: Atlas, seen: Sightings, guess: Pose2) -> Candidate:
+def refine(atlas: ReferenceMap, seen: AggregatedCloud, guess: Pose2) -> PoseHypothesis:
     match = atlas.surfels(guess).match(seen.cloud, guess)
-    return Candidate(match, atlas.tally(seen, match.pose))
+    return PoseHypothesis(match, atlas.tally(seen, match.pose))
 
 
-def near(atlas: Atlas, seen: Sightings, guess: Pose2, window: Window) -> list[Candidate]:
+def local_search(
+    atlas: ReferenceMap, seen: AggregatedCloud, guess: Pose2, window: Window
+) -> list[PoseHypothesis]:
     """The guess itself, settled, and then the other places in a window around it."""
     peaks = search(seen.cloud, atlas.surfels(guess).cloud, guess, window, PEAKS // 3)
-    return [settled(atlas, seen, pose) for pose in (guess, *peaks)]
+    return [refine(atlas, seen, pose) for pose in (guess, *peaks)]
 
 
-def anywhere(atlas: Atlas, seen: Sightings) -> list[Candidate]:
+def search_everywhere(atlas: ReferenceMap, seen: AggregatedCloud) -> list[PoseHypothesis]:
     """Distinct places, the best first."""
     some = slice(None, None, 1 + len(seen.cloud) // ROUGH_POINTS)
-    few = Sightings(seen.cloud[some].copy(), seen.lidars[some].copy(), seen.flat[some].copy())
+    few = AggregatedCloud(seen.cloud[some].copy(), seen.lidars[some].copy(), seen.flat[some].copy())
     rough = [
-        settled(atlas, few, peak)
+        refine(atlas, few, peak)
         for centre, window in _windows(atlas)
         for peak in search(seen.cloud, atlas.surfels(centre).cloud, centre, window, PEAKS)
     ]
-    return _best_apart([settled(atlas, seen, found.match.pose) for found in _best_apart(rough)])
+    return _best_apart([refine(atlas, seen, found.match.pose) for found in _best_apart(rough)])
 
 
-def the_only(candidates: Sequence[Candidate]) -> Candidate | None:
+def unique_best(candidates: Sequence[PoseHypothesis]) -> PoseHypothesis | None:
     """The best of the places that `anywhere` found, if there is no doubt about it."""
     if not candidates or not candidates[0].is_convincing():
         return None
@@ -78,8 +80,8 @@ def the_only(candidates: Sequence[Candidate]) -> Candidate | None:
     return best if all(map(best.beats, rivals)) else None
 
 
-def _best_apart(candidates: list[Candidate]) -> list[Candidate]:
-    kept: list[Candidate] = []
+def _best_apart(candidates: list[PoseHypothesis]) -> list[PoseHypothesis]:
+    kept: list[PoseHypothesis] = []
     for found in sorted(candidates, key=lambda found: found.tally.misfit):
         if all(apart(found.match.pose, other.match.pose) > SAME_PLACE for other in kept):
             kept.append(found)
@@ -88,7 +90,7 @@ def _best_apart(candidates: list[Candidate]) -> list[Candidate]:
     return kept
 
 
-def _windows(atlas: Atlas) -> Iterator[tuple[Pose2, Window]]:
+def _windows(atlas: ReferenceMap) -> Iterator[tuple[Pose2, Window]]:
     """The floor of each block of the map, at each sector of headings."""
     grid = atlas.grid
     side = math.ceil(BLOCK_M / grid.resolution_m)

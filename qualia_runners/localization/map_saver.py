@@ -15,8 +15,8 @@ from qualia_core.state.saved_maps import SavedMaps
 from qualia_core.state.site import SITE_FILE, Site
 from qualia_core.state.site_edits import saving_as
 from qualia_core.storage.files import write_model
-from qualia_runners.localization.pose_log import Breadcrumbs
-from qualia_runners.localization.virtual_scans import without_imagined
+from qualia_runners.localization.pose_log import PoseLog
+from qualia_runners.localization.virtual_scans import without_virtual_keyframes
 from qualia_runners.mapping.prior_map import mapper_of
 from qualia_runners.slam.slam import Slam
 
@@ -36,7 +36,7 @@ class Snapshot:
 def snapshot_of(run: Run) -> Snapshot:
     site = Site.load(run.site_path)  # first, so that the graph has every keyframe that it names
     if run.map_path and not run.extend:
-        return Snapshot(load_map(run.given_map), Breadcrumbs(run.folder).trajectory(), site)
+        return Snapshot(load_map(run.given_map), PoseLog(run.folder).trajectory(), site)
     with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
         copy = Path(scratch, "graph.sqlite")
         if run.graph_path.exists():
@@ -44,7 +44,7 @@ def snapshot_of(run: Run) -> Snapshot:
         with closing(Slam(copy)) as slam:
             trajectory, graph = slam.finish(), slam.whole_graph()
     mapper = mapper_of(run)
-    mapper.apply(without_imagined(graph))
+    mapper.apply(without_virtual_keyframes(graph))
     if (grid := mapper.grid()) is None:
         raise QualiaError(f"run {run.id} has mapped nothing, so there is nothing to save")
     return Snapshot(grid, trajectory, site.follow(graph.poses))

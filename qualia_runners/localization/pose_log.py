@@ -15,7 +15,7 @@ CRUMB = np.dtype([("stamp_ns", "<i8"), ("map_from_base", "<f8", 3), ("map_from_o
 _NOWHERE = Pose2(math.nan, math.nan, math.nan)
 
 
-class Breadcrumbs:
+class PoseLog:
     def __init__(self, run_folder: Path) -> None:
         self._path = run_folder / "breadcrumbs.bin"
 

@@ -11,7 +11,7 @@ from scipy import ndimage
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Pose2
 from qualia_core.jit import kernel
-from qualia_runners.localization.scan_window import Sightings
+from qualia_runners.localization.scan_window import AggregatedCloud
 from qualia_runners.scan_matching.icp import SURFEL_M, Surfels
 from qualia_runners.scan_matching.point_cloud import Cloud
 
@@ -24,7 +24,7 @@ FIT, THROUGH, SOLID, LOOSE, UNMAPPED = range(5)
 
 
 @dataclass(frozen=True)
-class Tally:
+class MatchScore:
     """What the map says of the points that were seen from some pose."""
 
     fit: int
@@ -54,7 +54,7 @@ class Tally:
         return self.through + 0.7 * self.solid + 0.4 * (self.loose + self.unmapped)
 
 
-class Atlas:
+class ReferenceMap:
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
         self._faces = _faces(grid)
@@ -66,12 +66,12 @@ class Atlas:
         (left, bottom), size = self.grid.origin, BLOCK_M
         return self._block((near.x - left) // size, (near.y - bottom) // size)
 
-    def tally(self, seen: Sightings, pose: Pose2) -> Tally:
+    def tally(self, seen: AggregatedCloud, pose: Pose2) -> MatchScore:
         (left, bottom), counts = self.grid.origin, np.zeros(5, np.int64)
         place = float(pose.x - left), float(pose.y - bottom), float(pose.yaw)
         terrain = self.grid.cells, self._clearance, float(self.grid.resolution_m)
         _tally(*terrain, seen.cloud, seen.lidars, seen.flat, place, counts)
-        return Tally(*counts.tolist())
+        return MatchScore(*counts.tolist())
 
     def _surfels_of_block(self, column: float, row: float) -> Surfels:
         left, bottom = self.grid.origin

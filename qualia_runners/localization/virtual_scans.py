@@ -13,7 +13,7 @@ from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
 from qualia_runners.localization.reference_map import clearance_of
 from qualia_runners.mapping.keyframes import GraphUpdate
-from qualia_runners.scan_matching.covariance import Uncertain
+from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.point_cloud import cloud_of
 from qualia_runners.slam.pose_graph import PoseGraph
 
@@ -26,14 +26,14 @@ RIGID = np.diag([1e-5, 1e-5, 1e-6]) ** 2
 _BLANK = Scan(IMAGINED_NS, (0.0, 0.0), np.empty(0), np.empty(0), 0.0)
 
 
-def imagine(grid: Grid, graph: PoseGraph) -> None:
+def add_virtual_keyframes(grid: Grid, graph: PoseGraph) -> None:
     """Fill an empty graph with what a lidar would see from all over a grid, joined rigidly."""
     spots = _viewpoints(grid)
     for x, y in spots.tolist():
         column, row = ((np.array([x, y]) - grid.origin) / grid.resolution_m).tolist()
         cells = _ranges(grid.cells, column, row, BEARINGS, RANGE_M / grid.resolution_m)
         scan = Scan(IMAGINED_NS, (0.0, 0.0), BEARINGS, cells * grid.resolution_m, RANGE_M)
-        graph.add_keyframe(scan, cloud_of(scan), Uncertain.exactly(Pose2(x, y)))
+        graph.add_keyframe(scan, cloud_of(scan), PoseWithCovariance.exactly(Pose2(x, y)))
     pairs = KDTree(spots).query_pairs(1.5 * SPACING_M)
     for later in range(1, len(spots)):  # so that floors with a gap between them hang together
         pairs.add((int(np.hypot(*(spots[:later] - spots[later]).T).argmin()), later))
@@ -42,7 +42,7 @@ def imagine(grid: Grid, graph: PoseGraph) -> None:
         graph.add_edge((ends, graph.poses[ends[1]] - graph.poses[ends[0]], information, RIGID, 0))
 
 
-def without_imagined(update: GraphUpdate) -> GraphUpdate:
+def without_virtual_keyframes(update: GraphUpdate) -> GraphUpdate:
     """With nothing to draw for the imagined keyframes: the old map itself is better."""
     scans = (_BLANK if scan.stamp_ns == IMAGINED_NS else scan for scan in update.scans)
     return replace(update, scans=tuple(scans))

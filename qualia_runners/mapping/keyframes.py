@@ -32,7 +32,7 @@ class GraphUpdate:
     poses: Floats
 
 
-class Courier:
+class GraphDiffer:
     """Remembers what one reader has been told of the graph, so as to tell it only the rest."""
 
     def __init__(self) -> None:

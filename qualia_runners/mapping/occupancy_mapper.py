@@ -23,7 +23,7 @@ Box = tuple[int, int, int, int]
 NOWHERE = (0, 0, 0, 0)
 
 
-class Mapper:
+class OccupancyMapper:
     """Evidence is clamped, so the newest scans decide a cell and the order of drawing matters.
 
     A keyframe that moves therefore cannot be rubbed out: its tiles are wiped and drawn again.
@@ -195,13 +195,13 @@ class Mapper:
         presumed = proven = placed(outlines.presumed, *base, cell_m)
         if outlines.proven is not outlines.presumed:
             proven = placed(outlines.proven, *base, cell_m)
-        rasterize.stop_guesses(self._evidence, presumed, lidar.x / cell_m, lidar.y / cell_m)
+        rasterize.clip_no_return_beams(self._evidence, presumed, lidar.x / cell_m, lidar.y / cell_m)
         return presumed, proven, (lidar.x / cell_m, lidar.y / cell_m, outlines.dense_m / cell_m)
 
 
 def warm_up() -> None:
     """Compile or load every kernel, so that the first keyframe does not wait for it."""
-    mapper = Mapper(0.1)
+    mapper = OccupancyMapper(0.1)
     scan = Scan(0, (0.0, 0.0), np.linspace(-1, 1, 90), np.ones(90), 1.0)
     mapper.apply(GraphUpdate(0, (scan,), 0, np.zeros((1, 3))))
     mapper.grid()

@@ -5,14 +5,14 @@ from numpy.typing import NDArray
 
 from qualia_core.geometry.grid import UNKNOWN
 from qualia_core.jit import kernel
-from qualia_runners.mapping.rasterize import PRESUMED, Evidence, Table, is_suspect
+from qualia_runners.mapping.rasterize import PRESUMED, LogOdds, Table, is_suspect
 
 CHINK = 2  # cells either side: floor does not go on through so narrow a gap in a wall
 OPEN, TAKEN, STOOD_ON = 1, 2, 3
 
 
 @kernel
-def erase_phantoms(cells: NDArray[np.int8], evidence: Evidence, stood_on: Table) -> None:
+def erase_phantoms(cells: NDArray[np.int8], evidence: LogOdds, stood_on: Table) -> None:
     """Flood each patch of presumed floor. One that meets no proven floor becomes unknown.
 
     `stood_on` holds the (row, column) of each keyframe, which proves its cell.
@@ -54,7 +54,7 @@ def _is_proven(evidence: int) -> bool:
 
 
 @kernel
-def _is_roomy(evidence: Evidence, row: int, column: int) -> bool:
+def _is_roomy(evidence: LogOdds, row: int, column: int) -> bool:
     height, width = evidence.shape
     for near_row in range(max(row - CHINK, 0), min(row + CHINK + 1, height)):
         for near in range(max(column - CHINK, 0), min(column + CHINK + 1, width)):

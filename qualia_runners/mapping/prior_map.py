@@ -9,11 +9,11 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.mapfiles import load_map
 from qualia_core.state.run import Run
 from qualia_runners.mapping.keyframes import GraphUpdate
-from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.mapping.rasterize import LEAST, MOST, TILE
 
 
-class Overlay(Mapper):
+class PriorMapMapper(OccupancyMapper):
     """The old cells start out as sure as any can be, so it takes several scans to change one.
 
     The canvas is laid out from the old map's corner, which keeps those cells exactly in place.
@@ -51,7 +51,7 @@ class Overlay(Mapper):
             self._evidence[y : y + TILE, x : x + TILE] = old
 
 
-def mapper_of(run: Run) -> Mapper:
+def mapper_of(run: Run) -> OccupancyMapper:
     if run.map_path:
-        return Overlay(load_map(run.given_map))
-    return Mapper(run.settings.map.resolution_m)
+        return PriorMapMapper(load_map(run.given_map))
+    return OccupancyMapper(run.settings.map.resolution_m)

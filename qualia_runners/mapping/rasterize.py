@@ -9,7 +9,7 @@ from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
 from qualia_runners.mapping.scan_polygon import GUESS, LONE, WALL
 
-Evidence = NDArray[np.int8]
+LogOdds = NDArray[np.int8]
 Table = NDArray[np.int64]
 Circle = tuple[float, float, float]
 
@@ -27,11 +27,11 @@ SUSPECT = -2
 """A lone hit may be speckle. It leaves a free cell's evidence even, until misses have worn that
 off, and only a second hit in that time makes the cell occupied."""
 TILE = 32
-MOST_CHANGES = 2000
+MAX_CHANGES = 2000
 
 
 @kernel
-def stop_guesses(evidence: Evidence, corners: Floats, x: float, y: float) -> None:
+def clip_no_return_beams(evidence: LogOdds, corners: Floats, x: float, y: float) -> None:
     """End each beam from (x, y) that met nothing at the first firm cell that it crosses."""
     rows, columns = evidence.shape
     for index in range(len(corners)):
@@ -61,7 +61,7 @@ def bounds(corners: Floats) -> tuple[int, int, int, int]:
 
 
 @kernel
-def struck(corners: Floats) -> NDArray[np.int64]:
+def hit_cells(corners: Floats) -> NDArray[np.int64]:
     """(row, column, whether lone) of each hit, and of the surfaces between. Cells may repeat."""
     cells = np.empty((len(corners) * 64, 3), np.int64)  # the longest join, in the finest grid
     count = 0
@@ -118,14 +118,14 @@ def spans(corners: Floats) -> NDArray[np.int64]:
 
 @kernel
 def draw(
-    evidence: Evidence,
+    evidence: LogOdds,
     tiles: NDArray[np.bool_],
     presumed: Floats,
     proven: Floats,
     dense: Circle,
 ) -> None:
     """Add a scan's placed outlines to the chosen tiles. It misses nothing within `dense`."""
-    hits = struck(presumed)
+    hits = hit_cells(presumed)
     before = np.empty(len(hits), np.int64)
     for index in range(len(hits)):
         before[index] = evidence[hits[index, 0], hits[index, 1]]
@@ -155,7 +155,7 @@ def draw(
 
 @kernel
 def _draw_presumed(
-    evidence: Evidence, tiles: NDArray[np.bool_], presumed: Table, proven: Table, dense: Circle
+    evidence: LogOdds, tiles: NDArray[np.bool_], presumed: Table, proven: Table, dense: Circle
 ) -> None:
     """Where no beam proved it, floor is only just free, and nothing firm is worn away."""
     drawn = 0
@@ -197,17 +197,17 @@ def is_suspect(evidence: int) -> bool:
 
 
 @kernel
-def compare(evidence: Evidence, corners: Floats, dense: Circle) -> tuple[int, NDArray[np.int64]]:
+def compare(evidence: LogOdds, corners: Floats, dense: Circle) -> tuple[int, NDArray[np.int64]]:
     """How many unseen cells a placed outline covers, and the (row, column)s that it contradicts."""
     left, bottom, right, top = bounds(corners)
-    hits, free = struck(corners), spans(corners)
+    hits, free = hit_cells(corners), spans(corners)
     clear = np.full((top - bottom + 4, right - left + 4), 0, np.uint8)  # free, and not by a hit
     left, bottom = left - 2, bottom - 2
     for index in range(len(free)):
         for column in range(free[index, 1], free[index, 2]):
             clear[free[index, 0] - bottom, column - left] = 1
 
-    changed = np.empty((MOST_CHANGES, 2), np.int64)
+    changed = np.empty((MAX_CHANGES, 2), np.int64)
     count = unseen = 0
     for index in range(len(hits)):
         row, column = hits[index, 0], hits[index, 1]
@@ -216,7 +216,7 @@ def compare(evidence: Evidence, corners: Floats, dense: Circle) -> tuple[int, ND
             for near_column in range(column - 1, column + 2):
                 clear[near_row - bottom, near_column - left] = 0
                 occupied_nearby |= evidence[near_row, near_column] > 0
-        if not occupied_nearby and count < MOST_CHANGES:
+        if not occupied_nearby and count < MAX_CHANGES:
             changed[count, 0], changed[count, 1] = row, column
             count += 1
 
@@ -231,14 +231,14 @@ def compare(evidence: Evidence, corners: Floats, dense: Circle) -> tuple[int, ND
             passed = clear[y - 1, x] & clear[y + 1, x] & clear[y, x - 1] & clear[y, x + 1]
             near = (column + 0.5 - dense[0]) ** 2 + (row + 0.5 - dense[1]) ** 2 < dense[2] ** 2
             gone = evidence[row, column] > 0 and (near or _in_a_wall(evidence, row, column))
-            if passed and gone and count < MOST_CHANGES:
+            if passed and gone and count < MAX_CHANGES:
                 changed[count, 0], changed[count, 1] = row, column
                 count += 1
     return unseen, changed[:count]
 
 
 @kernel
-def _in_a_wall(evidence: Evidence, row: int, column: int) -> bool:
+def _in_a_wall(evidence: LogOdds, row: int, column: int) -> bool:
     """Whether a cell lies between two occupied ones, as no cell of a table leg does."""
     for up, right in ((0, 1), (1, 0), (1, 1), (1, -1)):
         if evidence[row + up, column + right] > 0 and evidence[row - up, column - right] > 0:

@@ -24,7 +24,7 @@ WALL = 4  # a hit that a surface joins to the corner before it
 THINNEST_M = 0.04  # where beams are further apart than this, they can pass a table leg by
 FACE_M = 0.06  # anything narrower has no direction to speak of
 NOISE_M = 0.012
-LONGEST_JOIN_M = 0.5
+MAX_JOIN_M = 0.5
 WIDEST_WEDGE = math.radians(4)
 STANDS_OUT_M = 0.1
 
@@ -134,9 +134,9 @@ def _joined(ends: Floats, count: int, this: int) -> bool:
     dx, dy = ends[last, 2] * ends[last, 0] - x, ends[last, 2] * ends[last, 1] - y
     gap = math.sqrt(dx * dx + dy * dy)
     spacing = math.sqrt(max(gap**2 - (ends[this, 2] - ends[last, 2]) ** 2, 0.0))  # across the beams
-    if gap < min(max(2 * spacing, 0.1), LONGEST_JOIN_M / 2):
+    if gap < min(max(2 * spacing, 0.1), MAX_JOIN_M / 2):
         return True
-    if gap > LONGEST_JOIN_M:
+    if gap > MAX_JOIN_M:
         return False
     for third in ((this - 2) % count, (this + 1) % count):
         ex, ey = ends[third, 2] * ends[third, 0] - x, ends[third, 2] * ends[third, 1] - y

@@ -12,17 +12,17 @@ LOW_READINGS = 3  # a voltage sags under load
 LOST_S = 10.0  # how long the robot may take to find itself again, and carry on
 SILENT_S = 30.0  # longer than `pose` takes to restart
 CARRIED_M = 1.0
-RECOVERED_SHARE, RECOVERED_VOLTAGE_RATIO = 0.05, 1.03
+RECOVERED_FRACTION, RECOVERED_VOLTAGE_RATIO = 0.05, 1.03
 
 
-class RestWatch:
+class RestMonitor:
     """Judges by the pose as well as the velocity, since some bases leave the velocity at zero."""
 
     def __init__(self) -> None:
         self._since: tuple[Pose2, int] | None = None
         self.at_rest = False
 
-    def see(self, odometry: Odometry, now_ns: int) -> None:
+    def update(self, odometry: Odometry, now_ns: int) -> None:
         pose, since_ns = self._since or (odometry.pose, now_ns)
         moved, (linear, angular) = pose.inverse() @ odometry.pose, odometry.velocity
         still = math.hypot(moved.x, moved.y) < STILL_M and abs(moved.yaw) < STILL_RAD
@@ -31,7 +31,7 @@ class RestWatch:
         self.at_rest = still and now_ns - since_ns >= STILL_NS
 
 
-class PoseWatch:
+class PoseMonitor:
     """Tells a few bad scans from a robot that is lost, or has been carried off.
 
     On a saved map the robot waits while it has no pose. While mapping, it drives on.
@@ -61,14 +61,14 @@ class PoseWatch:
         """Count silence from now, as after a pose."""
         self._silent_s = 0.0
 
-    def see_flag(self, *, lost: bool) -> None:
+    def on_flag(self, *, lost: bool) -> None:
         self._is_flagged = lost
         if lost and self._unsure_s is None:
             self._unsure_s = 0.0
         elif not lost and self._last is None:  # else the next pose must show where it was found
             self._unsure_s = None
 
-    def see_pose(self, pose: Pose2) -> None:
+    def on_pose(self, pose: Pose2) -> None:
         self.expect_poses()
         if not self._is_flagged:
             if self.is_relocalising and self._last:
@@ -85,14 +85,14 @@ class PoseWatch:
         return was_carried or self._is_silent or (self._unsure_s or 0) >= LOST_S
 
 
-class BatteryWatch:
+class BatteryMonitor:
     def __init__(self, settings: Battery, *, is_low: bool = False) -> None:
         self._settings = settings
         self._low_readings = LOW_READINGS * is_low
         self._greatest = 0.0
         self.is_low = is_low
 
-    def see(self, percentage: float, voltage: float) -> None:
+    def update(self, percentage: float, voltage: float) -> None:
         """Either may be NaN. The charge should be 0–1, but some drivers send 0–100, or always 0."""
         settings = self._settings
         if settings.low_voltage:
@@ -103,6 +103,6 @@ class BatteryWatch:
             if not self._greatest:
                 return
             level = percentage / 100 if self._greatest > 1.05 else percentage
-            low, recovered = settings.low_charge, settings.low_charge + RECOVERED_SHARE
+            low, recovered = settings.low_charge, settings.low_charge + RECOVERED_FRACTION
         self._low_readings = self._low_readings + 1 if level < low else 0
         self.is_low = self._low_readings >= LOW_READINGS or (self.is_low and not level >= recovered)

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 from qualia_braid.events import Event
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.missions import Ended, Order, Report
+from qualia_core.missions import Ended, MissionProgress, MissionRequest
 from qualia_core.refusals import CONFLICT, INVALID, RefusedError
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.state.site import Site
-from qualia_runners.missions.store import Entry, MissionBook
+from qualia_runners.missions.store import MissionStore, StoredMission
 
 MAX_OPEN = 100
 LOCALISING_S = 60.0  # how long a mission waits for the robot to find itself
@@ -40,15 +40,15 @@ class Conditions:
     steady_ns: int = 0
 
 
-class Broker:
+class MissionQueue:
     """Each change is stored in one transaction and reported after, so a crash loses nothing."""
 
     def __init__(
-        self, book: MissionBook, report: Callable[[Event, str], None], conditions: Conditions
+        self, book: MissionStore, report: Callable[[Event, str], None], conditions: Conditions
     ) -> None:
         self._book, self._report = book, report
-        self.on_change: Callable[[Entry], None] = lambda _: None
-        self.rule_out: Callable[[Order], str] = lambda _: ""
+        self.on_change: Callable[[StoredMission], None] = lambda _: None
+        self.rule_out: Callable[[MissionRequest], str] = lambda _: ""
         """Why the map makes an order impossible, if it does."""
         self._conditions = conditions
         self._waited_s = 0.0
@@ -59,8 +59,13 @@ class Broker:
         self._commit(*(_ended(entry, "interrupted", "its run ended first") for entry in leftovers))
 
     def submit(
-        self, order: Order, site: Site, key: str | None = None, *, interactive: bool = False
-    ) -> Entry:
+        self,
+        order: MissionRequest,
+        site: Site,
+        key: str | None = None,
+        *,
+        interactive: bool = False,
+    ) -> StoredMission:
         """Queue an operator's mission.
 
         An `interactive` one comes from a click, on the page or in RViz. A repeat of it adds
@@ -103,7 +108,7 @@ class Broker:
         with suppress(RefusedError):
             self._book.find(EXPLORE_FRONTIER)
             return
-        entry = _with(self._entry(Order(kind="explore")), id=EXPLORE_FRONTIER)
+        entry = _with(self._entry(MissionRequest(kind="explore")), id=EXPLORE_FRONTIER)
         if earlier := self._book.recent(1):
             entry = _ended(entry, "interrupted", f"pre-empted by {earlier[0].id}")
         elif self.battery_low:
@@ -120,7 +125,7 @@ class Broker:
         dropped = (self._stopped(entry, "interrupted", LOW_BATTERY) for entry in standing)
         self._commit(*dropped, self._trip_home(attempt=1))
 
-    def control(self, mission_id: str, action: str, reason: str = "") -> Entry:
+    def control(self, mission_id: str, action: str, reason: str = "") -> StoredMission:
         """Show, pause, resume or cancel. Asking twice is asking once."""
         entry = self._book.find(mission_id)
         if action not in ("show", "pause", "resume", "cancel"):
@@ -141,7 +146,7 @@ class Broker:
             self._commit(_with(entry, status="queued", reason="", ordered_ns=now_ns))
         return self._book.find(mission_id)
 
-    def hear(self, mission_id: str, report: Report) -> None:
+    def on_report(self, mission_id: str, report: MissionProgress) -> None:
         """Take `explore`'s report. One that is late or repeated changes nothing."""
         if not self.queue or (entry := self.queue[0]).id != mission_id or entry.stopping:
             return
@@ -183,8 +188,10 @@ class Broker:
             *(_ended(entry, "interrupted", "the stack was stopped") for entry in self.queue)
         )
 
-    def _entry(self, order: Order, prefix: str = "", key: str | None = None) -> Entry:
-        return Entry(
+    def _entry(
+        self, order: MissionRequest, prefix: str = "", key: str | None = None
+    ) -> StoredMission:
+        return StoredMission(
             id=f"{prefix or order.kind}-{secrets.token_hex(5)}",
             kind=order.kind,
             status="queued",
@@ -195,34 +202,34 @@ class Broker:
             last_halt_ns=self._conditions.last_halt_ns,
         )
 
-    def _trip_home(self, attempt: int) -> Entry:
-        trip = _with(self._entry(Order(kind="return_home")), attempt=attempt)
+    def _trip_home(self, attempt: int) -> StoredMission:
+        trip = _with(self._entry(MissionRequest(kind="return_home")), attempt=attempt)
         is_held = any(entry.status == "paused" for entry in _standing(self.queue)[:1])
         return _paused(trip, LOW_BATTERY) if is_held or not self._conditions.armed else trip
 
-    def _retries(self, failed: Entry) -> list[Entry]:
+    def _retries(self, failed: StoredMission) -> list[StoredMission]:
         """The next trip home is queued at once, so that an operator can see it and stop it."""
         is_last_way_home = failed.kind == "return_home" and len(_standing(self.queue)) == 1
         if self.battery_low and is_last_way_home and failed.attempt < HOME_ATTEMPTS:
             return [self._trip_home(failed.attempt + 1)]
         return []
 
-    def _give_up(self, entry: Entry, status: Ended, reason: str) -> None:
+    def _give_up(self, entry: StoredMission, status: Ended, reason: str) -> None:
         self._commit(self._stopped(entry, status, reason), *self._retries(entry))
 
-    def _stopped(self, entry: Entry, status: Ended, reason: str) -> Entry:
+    def _stopped(self, entry: StoredMission, status: Ended, reason: str) -> StoredMission:
         """A mission that may have set the robot moving ends only once the robot is at rest."""
         if entry.id != self.queue[0].id or (entry.status == "queued" and not entry.elapsed_s):
             return _ended(entry, status, reason)
         return _with(entry, stopping=True, ends_as=status, reason=reason)
 
-    def _is_halted(self, entry: Entry) -> bool:
+    def _is_halted(self, entry: StoredMission) -> bool:
         """Whether a stop or a disarm has come since it was ordered, though it may be over."""
         now = self._conditions
         is_missed = now.last_halt_ns not in (0, entry.last_halt_ns)
         return is_missed or (entry.status == "running" and not now.armed)
 
-    def _held(self, first: Entry) -> Entry:
+    def _held(self, first: StoredMission) -> StoredMission:
         """The mission whose turn it is, paused if nobody has just asked for it to move."""
         now, before = self._conditions, _standing(self.queue)
         if first.status == "paused":
@@ -235,7 +242,7 @@ class Broker:
             return _paused(first, f"{before[0].id} ended while it was paused")
         return first
 
-    def _started(self, head: Entry) -> Entry:
+    def _started(self, head: StoredMission) -> StoredMission:
         """Running, or else queued with what it waits for."""
         now = self._conditions
         if not now.armed:
@@ -253,7 +260,7 @@ class Broker:
             return _with(head, status="running", reason="")
         return _with(head, status="queued", reason=reason)
 
-    def _scheduled(self, entries: list[Entry]) -> list[Entry]:
+    def _scheduled(self, entries: list[StoredMission]) -> list[StoredMission]:
         """The open missions that are not stopping, each with the status that it should now have."""
         if not (standing := _standing(entries)):
             return []
@@ -268,7 +275,7 @@ class Broker:
             return [_with(entry, last_halt_ns=last_halt_ns) for entry in (held, *others)]
         return [held, *others]
 
-    def _commit(self, *changed: Entry) -> None:
+    def _commit(self, *changed: StoredMission) -> None:
         before = {entry.id: entry for entry in self.queue}
         after = before | {entry.id: entry for entry in changed}
         head = next((entry for entry in after.values() if entry.is_open), None)
@@ -289,26 +296,26 @@ class Broker:
             self.on_change(entry)
 
 
-def _standing(entries: Iterable[Entry]) -> list[Entry]:
+def _standing(entries: Iterable[StoredMission]) -> list[StoredMission]:
     return [entry for entry in entries if entry.is_open and not entry.stopping]
 
 
-def _gist(entry: Entry | None) -> object:
+def _gist(entry: StoredMission | None) -> object:
     if entry is None:
         return None
     whole_s = int(entry.elapsed_s)
     return entry.status, entry.reason, entry.ends_as, entry.leg, entry.last_halt_ns, whole_s
 
 
-def _with(entry: Entry, **changes: object) -> Entry:
+def _with(entry: StoredMission, **changes: object) -> StoredMission:
     return entry.model_copy(update=changes)
 
 
-def _paused(entry: Entry, reason: str) -> Entry:
+def _paused(entry: StoredMission, reason: str) -> StoredMission:
     return _with(entry, status="paused", reason=reason)
 
 
-def _ended(entry: Entry, status: Ended, reason: str) -> Entry:
+def _ended(entry: StoredMission, status: Ended, reason: str) -> StoredMission:
     progress = 1.0 if status == "completed" else entry.progress
     return _with(
         entry, status=status, reason=reason, progress=progress, stopping=False, ends_as=None

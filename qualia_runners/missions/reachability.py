@@ -8,16 +8,18 @@ import numpy as np
 
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_core.missions import Order, Waypoint
+from qualia_core.missions import MissionRequest, Waypoint
 from qualia_core.state.site import Site
 
 MARGIN_M, GOAL_TOLERANCE_M, ONTO_FLOOR_M = 0.07, 0.3, 0.4  # as the planner has them
 SLACK_M = 0.04  # the planner's lattice steps over a pinch this much too tight
 SPECK_M = 0.1  # and over this much of the unknown
-MOST_CELLS = 2_000_000  # in a larger map, only the goal's surroundings are looked at
+MAX_CELLS = 2_000_000  # in a larger map, only the goal's surroundings are looked at
 
 
-def rule_out(order: Order, grid: Grid, site: Site, robot: Pose2 | None, half_width_m: float) -> str:
+def rule_out(
+    order: MissionRequest, grid: Grid, site: Site, robot: Pose2 | None, half_width_m: float
+) -> str:
     """Why the order would fail before the robot had moved. Empty if it might not."""
     if area := order.region:
         is_mapped = (grid.cells[area.mask(grid)] == FREE).any()
@@ -27,7 +29,7 @@ def rule_out(order: Order, grid: Grid, site: Site, robot: Pose2 | None, half_wid
     for waypoint in needed:
         if (goal := _point_of(waypoint, site)) is None:
             return ""
-        if grid.cells.size > MOST_CELLS:
+        if grid.cells.size > MAX_CELLS:
             floor = _Floor(_around(grid, goal), site, None, half_width_m)
         floor = floor or _Floor(grid, site, robot, half_width_m)
         if floor.reaches(goal):

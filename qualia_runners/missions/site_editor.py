@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.refusals import CONFLICT, INVALID, NOT_FOUND, RefusedError
-from qualia_core.state.site import HOME, Coordinate, Mark, Outline, Site, Strict, Zone
+from qualia_core.state.site import HOME, Coordinate, MapPose, Outline, Site, Strict, Zone
 from qualia_core.state.site_edits import SiteEdits
 from qualia_core.storage.files import explain, write_model
 
@@ -32,7 +32,7 @@ class ZoneBody(Strict):
     """Holes in it, or further parts of it."""
 
 
-class SiteKeeper:
+class SiteEditor:
     def __init__(
         self, path: Path, write_through: Callable[[SiteEdits], list[str]] = lambda _: []
     ) -> None:
@@ -45,7 +45,7 @@ class SiteKeeper:
     def settle(self, pose: Pose2) -> None:
         """Make a pose home, if the map has none."""
         if not self.site.home:
-            self._replace("places", HOME, Mark(**pose._asdict()))
+            self._replace("places", HOME, MapPose(**pose._asdict()))
 
     def follow(self, keyframe_poses: Floats) -> None:
         self._keyframe_poses = keyframe_poses
@@ -63,7 +63,8 @@ class SiteKeeper:
             else:
                 body = ZoneBody.model_validate_json(json)
                 rings = [
-                    [Mark(x=x, y=y) for x, y in ring] for ring in (body.polygon, *body.more_rings)
+                    [MapPose(x=x, y=y) for x, y in ring]
+                    for ring in (body.polygon, *body.more_rings)
                 ]
                 zone, home = Zone(rings=rings), self.site.home
                 if home and zone.region.contains(home.x, home.y):
@@ -91,11 +92,11 @@ class SiteKeeper:
             warnings.append(f"the zone {name!r} covers {covered}, where the robot cannot go now")
         return warnings
 
-    def _place(self, body: PlaceBody) -> Mark:
+    def _place(self, body: PlaceBody) -> MapPose:
         if body.x is not None and body.y is not None:
-            mark = Mark(x=body.x, y=body.y, yaw=body.yaw)
+            mark = MapPose(x=body.x, y=body.y, yaw=body.yaw)
         elif self.robot:
-            mark = Mark(**self.robot._asdict())
+            mark = MapPose(**self.robot._asdict())
         else:
             raise RefusedError(CONFLICT, "the robot does not know where it is: give x and y")
         if zone := self.site.zone_at(mark.x, mark.y):
@@ -110,7 +111,7 @@ class SiteKeeper:
             raise RefusedError(CONFLICT, "home can be moved, but not removed")
         self._keep(self.site.model_copy(update={kind: kept}))
 
-    def _replace(self, kind: str, name: str, value: Mark | Zone) -> None:
+    def _replace(self, kind: str, name: str, value: MapPose | Zone) -> None:
         self._keep(
             Site.model_validate(dict(self.site) | {kind: getattr(self.site, kind) | {name: value}})
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from qualia_braid.events import Event, MissionClosed, MissionOpened
-from qualia_core.errors import DamagedError
+from qualia_core.errors import CorruptFileError
 from qualia_core.missions import Ended, Mission
 from qualia_core.refusals import NOT_FOUND, RefusedError
 from qualia_core.state.run import EXPLORE_FRONTIER
@@ -37,7 +37,7 @@ def event_key(run_id: str, mission_id: str, what: str) -> str:
     return f"mission/{run_id}/{mission_id}/{what}"
 
 
-class Entry(Mission):
+class StoredMission(Mission):
     """A mission, with what only the broker needs to know of it."""
 
     run_id: str
@@ -50,7 +50,7 @@ class Entry(Mission):
     attempt: int = 1
 
 
-class MissionBook:
+class MissionStore:
     def __init__(self, path: Path, run_id: str, *, owner: bool = False) -> None:
         self._database = open_database(path, MIGRATIONS, check=owner)
         self._path, self.run_id = path, run_id
@@ -62,7 +62,7 @@ class MissionBook:
                     (MISSIONS_KEPT,),
                 )
 
-    def find(self, mission_id: str) -> Entry:
+    def find(self, mission_id: str) -> StoredMission:
         for entry in self._select("id = ?", mission_id, newest=1):
             # Every run has an explore-frontier of its own. Other ids are never used twice.
             if entry.run_id == self.run_id or mission_id != EXPLORE_FRONTIER:
@@ -74,17 +74,17 @@ class MissionBook:
         entries = self._select("id = ? AND run_id = ?", mission_id, self.run_id)
         return entries[0].status if entries else "interrupted"
 
-    def with_key(self, key: str) -> Entry | None:
+    def with_key(self, key: str) -> StoredMission | None:
         return next(iter(self._select("key = ?", key)), None)
 
-    def open_ones(self) -> list[Entry]:
+    def open_ones(self) -> list[StoredMission]:
         return self._select("is_open")
 
-    def recent(self, count: int) -> list[Entry]:
+    def recent(self, count: int) -> list[StoredMission]:
         """This run's newest missions, oldest first."""
         return self._select("run_id = ?", self.run_id, newest=count)
 
-    def write(self, entries: Iterable[Entry]) -> None:
+    def write(self, entries: Iterable[StoredMission]) -> None:
         """Store all of them or none."""
         with self._database:
             self._database.executemany(
@@ -109,10 +109,10 @@ class MissionBook:
     def close(self) -> None:
         self._database.close()
 
-    def _select(self, condition: str, *values: str, newest: int = -1) -> list[Entry]:
+    def _select(self, condition: str, *values: str, newest: int = -1) -> list[StoredMission]:
         query = f"SELECT record FROM missions WHERE {condition} ORDER BY sequence DESC LIMIT ?"
         rows = self._database.execute(query, (*values, newest)).fetchall()
         try:
-            return [Entry.model_validate_json(record) for (record,) in reversed(rows)]
+            return [StoredMission.model_validate_json(record) for (record,) in reversed(rows)]
         except ValidationError as error:
-            raise DamagedError(self._path, explain(error)) from error
+            raise CorruptFileError(self._path, explain(error)) from error

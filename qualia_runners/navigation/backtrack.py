@@ -8,7 +8,7 @@ import numpy as np
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.settings.robot import Robot
-from qualia_runners.navigation.controllers.pure_pursuit import Follower
+from qualia_runners.navigation.controllers.pure_pursuit import PurePursuitController
 from qualia_runners.navigation.planners.dijkstra import no_points
 
 SPACING_M, LENGTH_M = 0.05, 15.0
@@ -17,7 +17,7 @@ BEYOND_M = 0.5  # straight back from the start of the track
 SPEED_MPS = 0.15
 
 
-class Track:
+class DrivenPath:
     """The poses through which the robot last drove forwards, oldest first."""
 
     def __init__(self) -> None:
@@ -34,15 +34,15 @@ class Track:
             poses.append(pose)
 
 
-class Retreat:
+class Backtrack:
     """Pure pursuit along a track, by a robot that is thought of as turned about."""
 
-    def __init__(self, track: Track, robot: Robot) -> None:
+    def __init__(self, track: DrivenPath, robot: Robot) -> None:
         self.yaw = track.poses[-1].yaw
         """The heading with which the robot came."""
         poses = [*reversed(track.poses), track.poses[0] @ Pose2(-BEYOND_M)]
         slow = robot.model_copy(update={"max_speed_mps": min(SPEED_MPS, robot.max_speed_mps)})
-        self._follower = Follower(np.array(poses)[:, :2], slow, Footprint(robot))
+        self._follower = PurePursuitController(np.array(poses)[:, :2], slow, Footprint(robot))
 
     def steer(self, map_from_base: Pose2, velocity: Velocity) -> Velocity | None:
         """None at the end of the track."""

@@ -17,11 +17,15 @@ from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings.robot import Robot
-from qualia_runners.navigation.backtrack import Retreat, Track
-from qualia_runners.navigation.controllers.pure_pursuit import CRAWL, Follower, turn_on_the_spot
+from qualia_runners.navigation.backtrack import Backtrack, DrivenPath
+from qualia_runners.navigation.controllers.pure_pursuit import (
+    CRAWL,
+    PurePursuitController,
+    turn_on_the_spot,
+)
 from qualia_runners.navigation.costmap import MARGIN_M
 from qualia_runners.navigation.layers.landmarks import Landmarks
-from qualia_runners.navigation.layers.obstacles import Obstacles, mapped_room_m
+from qualia_runners.navigation.layers.obstacles import ObstacleLayer, mapped_room_m
 from qualia_runners.navigation.planners.dijkstra import Planner, PlanRequest, no_points
 from qualia_runners.navigation.planners.smoother import lengths_m
 from qualia_runners.navigation.worker import Worker
@@ -33,7 +37,7 @@ REST = Velocity()
 ARRIVED_M = 0.1
 STAND_OFF_M = 0.35  # from where the path is cut
 REPLAN_S = 0.5
-PATIENCE_S = 4.0  # for whatever cuts the path to move on
+TIMEOUT_S = 4.0  # for whatever cuts the path to move on
 DETOUR_M = 3.0  # a shorter one is taken without waiting
 PROGRESS_M, PROGRESS_RAD = 0.15, 0.2
 PUSHING_S = 4.5
@@ -43,13 +47,13 @@ ALARM_S = 0.5
 BLOCKED, STUCK, WANDERING = "the way is blocked", "stuck", "the way keeps changing"
 
 
-class _Progress:
+class ProgressChecker:
     """Notices a robot that stays in one spot: soon if it does not do as asked, later if it does."""
 
     def __init__(self, pose: Pose2, now_s: float, turning_s: float) -> None:
         self._anchor, self._moved_s, self._pushing_since_s = pose, now_s, now_s
         self._yaw = pose.yaw
-        self._limit_s = turning_s + PATIENCE_S
+        self._limit_s = turning_s + TIMEOUT_S
 
     def has_stalled(self, pose: Pose2, now_s: float, request: Velocity) -> bool:
         if self._anchor.distance_m(pose) > PROGRESS_M:
@@ -66,7 +70,7 @@ class Navigator:
         self.grid = Grid(np.empty((0, 0), np.int8), 0.05, (0.0, 0.0))
         self.walls: Grid | None = None
         """The map without the zones that `grid` shows as walls, if there are any."""
-        self.obstacles = Obstacles()
+        self.obstacles = ObstacleLayer()
         self._lidar_range_m = math.inf
         self.pose = Pose2()
         self.now_s = self.driven_m = 0.0
@@ -77,8 +81,8 @@ class Navigator:
         self._footprint = Footprint(robot)
         self._worker = worker
         self._velocity = REST
-        self._track = Track()
-        self._follower: Follower | None = None
+        self._track = DrivenPath()
+        self._follower: PurePursuitController | None = None
         # Long enough to turn about at the pace that a wary guard allows.
         self._turning_s = 3 + 3 * math.pi / robot.max_turn_radps
 
@@ -109,7 +113,7 @@ class Navigator:
         self._track.add(map_from_base)
         if scan:
             self._lidar_range_m = scan.range_max_m
-            self.obstacles.see(scan, map_from_base, self.grid, now_ns)
+            self.obstacles.update(scan, map_from_base, self.grid, now_ns)
 
     def alarm(self) -> None:
         """A world model says that the robot is held back. That can start a recovery, no more."""
@@ -125,7 +129,9 @@ class Navigator:
 
     def take(self, path: Floats | None) -> None:
         """Follow this path from now on."""
-        self._follower = None if path is None else Follower(path, self._robot, self._footprint)
+        self._follower = (
+            None if path is None else PurePursuitController(path, self._robot, self._footprint)
+        )
 
     def go_to(self, goal: Floats) -> Moves[str]:
         """Drive to a goal, by the path already taken if there is one. Stuck, it recovers once."""
@@ -148,7 +154,7 @@ class Navigator:
             angle -= wrap(self.pose.yaw - yaw)
 
     def _drive(self, goal: Floats, *, may_recover: bool = False) -> Moves[str]:
-        progress = _Progress(self.pose, self.now_s, self._turning_s)
+        progress = ProgressChecker(self.pose, self.now_s, self._turning_s)
         limit_m = math.inf
         clear_s, replan_s = self.now_s, -math.inf
         replanning: Future[Floats | None] | None = None
@@ -165,7 +171,7 @@ class Navigator:
                 replanning, replan_s = self._plan(goal), self.now_s + REPLAN_S
             if replanning and replanning.done():
                 path, replanning = replanning.result(), None
-                out_of_patience = self.now_s - clear_s > PATIENCE_S
+                out_of_patience = self.now_s - clear_s > TIMEOUT_S
                 if path is None and out_of_patience:
                     return BLOCKED
                 if path is not None and (out_of_patience or self._is_short(path)):
@@ -189,7 +195,7 @@ class Navigator:
         self._follower.track(self.pose)
         return self._follower.clear_for_m(self.obstacles.hits)
 
-    def _arrived(self, follower: Follower) -> bool:
+    def _arrived(self, follower: PurePursuitController) -> bool:
         ahead_m, aside_m, _ = self.pose.inverse() @ Pose2(*follower.path[-1])
         near = math.hypot(ahead_m, aside_m) < ARRIVED_M and follower.remaining_m < 3 * ARRIVED_M
         return near and (self.may_turn_about or ahead_m < max(abs(aside_m), ARRIVED_M / 3))
@@ -229,9 +235,9 @@ class Navigator:
 
     def _back_out(self) -> Moves[None]:
         """Reverse the way that the robot came, until it can turn about or is held."""
-        retreat = Retreat(self._track, self._robot)
+        retreat = Backtrack(self._track, self._robot)
         yield from self.turn(wrap(retreat.yaw - self.pose.yaw))
-        progress = _Progress(self.pose, self.now_s, self._turning_s)
+        progress = ProgressChecker(self.pose, self.now_s, self._turning_s)
         while not self.may_turn_about and (request := retreat.steer(self.pose, self._velocity)):
             if progress.has_stalled(self.pose, self.now_s, request):
                 return

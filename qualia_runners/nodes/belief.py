@@ -18,60 +18,62 @@ from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
 from qualia_ros import convert, topics
 from qualia_ros.base_node import StackNode
-from qualia_ros.cmd_vel import BaseCommands
-from qualia_ros.hazard_subscriber import HazardFeed
-from qualia_ros.sensor_subscriber import SenseFeed
-from qualia_runners.belief.layers import Believer
-from qualia_runners.safety.watchdog import PERIOD_S, Backstop
+from qualia_ros.cmd_vel import CmdVelPublisher
+from qualia_ros.hazard_subscriber import HazardSubscriber
+from qualia_ros.sensor_subscriber import SensorSubscriber
+from qualia_runners.belief.layers import BeliefUpdater
+from qualia_runners.safety.watchdog import PERIOD_S, CmdVelWatchdog
 
 
 class BeliefNode(StackNode):
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         arena = Arena(attach(run.shm_name))
-        self._believer = Believer(arena)
-        self._base: BaseCommands | None = None
-        self._feed = SenseFeed(self, on_observation=self._see_scan, on_odometry=self._see_odometry)
-        self.subscribe(topics.POSE, self._see_pose)
-        self.subscribe(topics.PLAN, self._see_plan)
-        self.subscribe(topics.MAP, self._see_map)
+        self._believer = BeliefUpdater(arena)
+        self._base: CmdVelPublisher | None = None
+        self._feed = SensorSubscriber(
+            self, on_observation=self._on_scan, on_odometry=self._on_odometry
+        )
+        self.subscribe(topics.POSE, self._on_pose)
+        self.subscribe(topics.PLAN, self._on_plan)
+        self.subscribe(topics.MAP, self._on_map)
         self._summaries = self.publisher(topics.BELIEF)
         self.every(1.0, lambda: self._summarise(arena))
-        self._backstop = Backstop(arena, lambda: run.pid_of("drive"))
+        self._backstop = CmdVelWatchdog(arena, lambda: run.pid_of("drive"))
         self._stop_looking = self.every(0.25, self._look_for_drive)
 
-    def trouble(self) -> str:
-        return self._feed.trouble()
+    def problem(self) -> str:
+        return self._feed.problem()
 
     def _look_for_drive(self) -> None:
         """It may join later. A stack without it leaves `cmd_vel` alone."""
         if self.run.has("drive"):
             self._stop_looking()
-            self._base = BaseCommands(self)
-            HazardFeed(self)  # for a `drive` that is down when a hazard is reported
+            self._base = CmdVelPublisher(self)
+            HazardSubscriber(self)  # for a `drive` that is down when a hazard is reported
             self.every(PERIOD_S, self._watch_drive)
 
-    def _see_odometry(self, odometry: Odometry) -> None:
-        self._believer.see_odometry(odometry, time.monotonic_ns())
+    def _on_odometry(self, odometry: Odometry) -> None:
+        self._believer.on_odometry(odometry, time.monotonic_ns())
         if self._base:
-            self._base.see_odometry(odometry)
+            self._base.on_odometry(odometry)
 
-    def _see_scan(self, observation: Observation) -> None:
-        self._believer.see_scan(observation, time.monotonic_ns())
-        self.vitals.produced()
+    def _on_scan(self, observation: Observation) -> None:
+        self._believer.on_scan(observation, time.monotonic_ns())
+        self.health_tracker.produced()
 
-    def _see_pose(self, message: Any) -> None:
+    def _on_pose(self, message: Any) -> None:
         stamp_ns, pose = (
             convert.stamp_ns(message.header.stamp),
             convert.pose_from(message.pose.pose),
         )
-        self._believer.see_pose(stamp_ns, pose, time.monotonic_ns())
+        self._believer.on_pose(stamp_ns, pose, time.monotonic_ns())
 
-    def _see_plan(self, message: Any) -> None:
-        self._believer.see_plan(convert.points_from(message))
+    def _on_plan(self, message: Any) -> None:
+        self._believer.on_plan(convert.points_from(message))
 
-    def _see_map(self, message: Any) -> None:
-        self._believer.see_map(convert.grid_from(message), time.monotonic_ns())
+    def _on_map(self, message: Any) -> None:
+        self._believer.on_map(convert.grid_from(message), time.monotonic_ns())
 
     def _summarise(self, arena: Arena) -> None:
         summary = BeliefSummary(stamp=convert.stamp(self.stamp_ns()))

@@ -16,18 +16,18 @@ from qualia.msg import DriveStatus
 from qualia_braid.belief.arena import Arena, BeliefClock
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Velocity
 from qualia_core.sensors.readings import Odometry, RawScan, Reading
-from qualia_core.state.flags import Switchboard
+from qualia_core.state.flags import ArmSwitch
 from qualia_core.state.run import Run
 from qualia_core.state.site import SiteWatcher
 from qualia_core.storage.shared_memory import attach
 from qualia_ros import convert, topics
 from qualia_ros.base_node import StackNode
-from qualia_ros.cmd_vel import BaseCommands
-from qualia_ros.hazard_subscriber import HazardFeed
-from qualia_ros.sensor_subscriber import SenseFeed
-from qualia_ros.tf_listener import LocalizationFeed
+from qualia_ros.cmd_vel import CmdVelPublisher
+from qualia_ros.hazard_subscriber import HazardSubscriber
+from qualia_ros.sensor_subscriber import SensorSubscriber
+from qualia_ros.tf_listener import TfListener
 from qualia_runners.safety import restart_state
-from qualia_runners.safety.command_output import Output
+from qualia_runners.safety.command_output import CommandOutput
 from qualia_runners.safety.drive_loop import PERIOD_NS, DriveLoop
 from qualia_runners.safety.guard import Decision
 from qualia_runners.safety.keep_out import KeepOut
@@ -46,12 +46,12 @@ class DriveNode(StackNode):
         super().__init__(name, run)
         self._arena = Arena(attach(run.shm_name))
         self._belief = BeliefClock(self._arena, time.monotonic_ns())
-        self._switches = Switchboard(run)
+        self._switches = ArmSwitch(run)
         self._last_halt_ns = self._switches.read().last_halt_ns
         self._loop = DriveLoop(self.settings, self._carry_out)
         self._guard = guard = self._loop.guard
-        self._base = BaseCommands(self)
-        self._output = Output(self._arena, self._base, time.monotonic_ns)
+        self._base = CmdVelPublisher(self)
+        self._output = CommandOutput(self._arena, self._base, time.monotonic_ns)
         self._hold = MissionHold()
         self._statuses = self.publisher(topics.DRIVE_STATUS)
         self._control_mission = self.caller(topics.CONTROL_MISSION)
@@ -63,31 +63,31 @@ class DriveNode(StackNode):
 
         urgent = self.side_node("stop")
         urgent.serve(topics.STOP, self._stop)
-        self._hazards = HazardFeed(self, self._see_hazard, urgent)
-        self._localization = None if "pose" in run.nodes else LocalizationFeed(self)
-        self._feed = SenseFeed(
-            self, on_odometry=self._see_odometry, at_once=(self._loop.senses, self._see_reading)
+        self._hazards = HazardSubscriber(self, self._on_hazard, urgent)
+        self._localization = None if "pose" in run.nodes else TfListener(self)
+        self._feed = SensorSubscriber(
+            self, on_odometry=self._on_odometry, at_once=(self._loop.synchronizer, self._on_reading)
         )
-        self.subscribe(topics.CMD_VEL_REQUEST, self._see_request)
-        self.subscribe_to_either_twist(topics.TELEOP, lambda _, message: self._see_teleop(message))
-        self.subscribe(topics.OPERATOR, self._see_operator)
+        self.subscribe(topics.CMD_VEL_REQUEST, self._on_request)
+        self.subscribe_to_either_twist(topics.TELEOP, lambda _, message: self._on_teleop(message))
+        self.subscribe(topics.OPERATOR, self._on_operator)
         self.subscribe(topics.MODEL_ALARM, lambda alarm: guard.alarm(alarm.data, self.now_ns()))
-        self.subscribe(replace(topics.POSE, depth=1), self._see_pose)
-        self.subscribe(topics.LOST, self._see_lost)
-        self.subscribe(topics.MISSION, self._see_mission)
+        self.subscribe(replace(topics.POSE, depth=1), self._on_pose)
+        self.subscribe(topics.LOST, self._on_lost)
+        self.subscribe(topics.MISSION, self._on_mission)
         self.serve(topics.ARM, self._arm)
 
         # Many zones take long to read, and the guard must not wait for that.
         self._site, self._reader = SiteWatcher(run.site_path), ThreadPoolExecutor(1)
         self._reading: Future[None] = self._reader.submit(self._read_zones)
         self._reading.result()
-        self.every(0.25, self._tend)
+        self.every(0.25, self._poll)
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         if self.run.source == "player":
             return ""
         reason = "" if (reason := self._reason()) in ORDINARY_REASONS else reason
-        return self._feed.trouble() or self._base.trouble() or reason
+        return self._feed.problem() or self._base.problem() or reason
 
     def step(self) -> None:
         """Ticks follow the control clock, and go on in real time if a simulated one is slower."""
@@ -106,11 +106,11 @@ class DriveNode(StackNode):
 
     def _tick(self) -> None:
         self._ticked_ns, guard = time.monotonic_ns(), self._guard
-        self._despite_the_disk(self._hazards.read_flag)
+        self._ignoring_disk_errors(self._hazards.read_flag)
         self._output.catch_up()
         self._read_switches()
         if self._localization and (heard := self._localization.listener.latest(self.now_ns())):
-            guard.see_localization(heard.map_from_odom, heard.heard_ns or self.now_ns())
+            guard.on_localization(heard.map_from_odom, heard.heard_ns or self.now_ns())
         guard.has_base = self._base.connected or self._base.is_forced
         if self._output.moving:
             guard.resend_zeros()
@@ -119,7 +119,7 @@ class DriveNode(StackNode):
         if guard.fault and guard.armed:  # latched, so that a restart cannot lift it
             self.warn(guard.fault)
             self._latch_stop(guard.fault)
-        self.vitals.produced()
+        self.health_tracker.produced()
 
     def _read_switches(self) -> None:
         guard = self._guard
@@ -130,16 +130,16 @@ class DriveNode(StackNode):
             guard.request(Velocity(), self.now_ns())
         guard.stopped, guard.armed = bool(switches.stop), switches.may_move
 
-    def _see_reading(self, reading: Reading) -> None:
+    def _on_reading(self, reading: Reading) -> None:
         if now_ns := self.now_ns():  # zero until `/clock` has come
             self._loop.on_reading(reading, now_ns, self.stamp_ns())
         elif not isinstance(reading, RawScan | Odometry):
-            self._loop.senses.add(reading)
+            self._loop.synchronizer.add(reading)
         if isinstance(reading, RawScan):
             restart_state.store(self._guard.surroundings, self._arena)
 
-    def _see_odometry(self, odometry: Odometry) -> None:
-        self._base.see_odometry(odometry)
+    def _on_odometry(self, odometry: Odometry) -> None:
+        self._base.on_odometry(odometry)
         if self._localization:
             self._localization.on_odometry(odometry)
         if not self._has_odometry:
@@ -148,23 +148,23 @@ class DriveNode(StackNode):
             if "pose" in self.run.nodes:
                 self._guard.expect_pose(self.now_ns())
 
-    def _see_hazard(self, active: bool) -> None:
+    def _on_hazard(self, active: bool) -> None:
         """Only its onset sends zero, so that an operator can back off while it lasts."""
         onset, self._hazard = active and not self._hazard, active
         tell = self._output.halt if onset else self._output.defer
         tell(lambda: self._guard.hazard(active, self.now_ns()))
 
-    def _see_request(self, message: Any) -> None:
+    def _on_request(self, message: Any) -> None:
         wish = Velocity() if self._hold.held else self._velocity_from(message)
         self._guard.request(wish, self.now_ns())
 
-    def _see_teleop(self, message: Any) -> None:
+    def _on_teleop(self, message: Any) -> None:
         wish = self._velocity_from(message)
         if wish != Velocity() or self._page_wish == Velocity():  # an idle gamepad gives way
             self._guard.teleop(wish, self.now_ns())
             self._page_wish = Velocity()
 
-    def _see_operator(self, message: Any) -> None:
+    def _on_operator(self, message: Any) -> None:
         self._page_wish = self._velocity_from(message)
         self._guard.teleop(self._page_wish, self.now_ns())
 
@@ -175,20 +175,20 @@ class DriveNode(StackNode):
             self._sideways_s = time.monotonic()
         return convert.velocity_from(message)
 
-    def _see_pose(self, message: Any) -> None:
-        stamp_ns = convert.stamp_ns(message.header.stamp) + self._loop.senses.clock_offset_ns
+    def _on_pose(self, message: Any) -> None:
+        stamp_ns = convert.stamp_ns(message.header.stamp) + self._loop.synchronizer.clock_offset_ns
         pose = convert.pose_from(message.pose.pose)
-        self._guard.see_pose(stamp_ns, pose, self.now_ns(), lost=self._lost)
+        self._guard.on_pose(stamp_ns, pose, self.now_ns(), lost=self._lost)
 
-    def _see_lost(self, message: Any) -> None:
+    def _on_lost(self, message: Any) -> None:
         self._lost = message.data
-        self._guard.see_lost(self.now_ns(), lost=self._lost)
+        self._guard.on_lost(self.now_ns(), lost=self._lost)
 
-    def _see_mission(self, mission: Any) -> None:
+    def _on_mission(self, mission: Any) -> None:
         self._read_switches()  # the halt that a pause answers must be seen before it
         if mission.status != "queued":  # as a running one is while the robot is lost
             running = mission.status == "running" and not mission.stopping
-            self._hold.see_mission(mission.id, running=running)
+            self._hold.on_mission(mission.id, running=running)
 
     def _arm(self, _request: Any, response: Any) -> Any:
         if self.run.source == "player":
@@ -220,7 +220,7 @@ class DriveNode(StackNode):
         if self._site.refresh():
             self._guard.keep_out = KeepOut(self._site.site)
 
-    def _tend(self) -> None:
+    def _poll(self) -> None:
         if self._hold.taken_over:
             self._control_mission(
                 id=self._hold.running, action="pause", reason="an operator took the wheel"

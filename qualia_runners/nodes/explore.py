@@ -21,12 +21,12 @@ from qualia_core.state.run import EXPLORE_FRONTIER, Run
 from qualia_core.state.site import SiteWatcher
 from qualia_ros import convert, convert_missions, topics
 from qualia_ros.base_node import StackNode
-from qualia_ros.sensor_subscriber import SenseFeed
-from qualia_ros.tf_listener import LocalizationFeed
+from qualia_ros.sensor_subscriber import SensorSubscriber
+from qualia_ros.tf_listener import TfListener
 from qualia_runners.missions.behaviors.base import Step
 from qualia_runners.missions.behaviors.explore import warm_up
-from qualia_runners.missions.executor import Pilot
-from qualia_runners.nodes.fly_prior_parameter import Caution
+from qualia_runners.missions.executor import MissionExecutor
+from qualia_runners.nodes.fly_prior_parameter import FlyPriorParameter
 
 STALE_NS = 3 * NS_PER_S  # of `map → odom`
 
@@ -40,13 +40,13 @@ class ExploreNode(StackNode):
         self._requests = self.publisher(topics.CMD_VEL_REQUEST)
         self._plans = self.publisher(topics.PLAN)
         self._reports = self.publisher(topics.MISSION_REPORT)
-        self._caution = Caution(self)
+        self._caution = FlyPriorParameter(self)
         self._site = SiteWatcher(run.site_path)
-        self._switchboard = flags.Switchboard(run)
+        self._switchboard = flags.ArmSwitch(run)
         self._must_open_frontier = not run.map_path
         self._mission: Mission | None = None
         """The one that has the robot, while it is running."""
-        self._pilot: Pilot | None = None
+        self._pilot: MissionExecutor | None = None
         self._driving = False
         self._grid: Grid | None = None
         held_ns = STALE_FACTOR * run.settings.belief.pace_ms * NS_PER_MS  # by the pace gate
@@ -57,19 +57,19 @@ class ExploreNode(StackNode):
 
         self._localization = None
         if run.source == "player":  # a recorded robot goes where it went
-            self._feed = SenseFeed(self, on_observation=self._steer)
+            self._feed = SensorSubscriber(self, on_observation=self._steer)
         else:
-            self._localization = LocalizationFeed(self)
-            self._feed = SenseFeed(
+            self._localization = TfListener(self)
+            self._feed = SensorSubscriber(
                 self, on_observation=self._steer, on_odometry=self._localization.on_odometry
             )
-            self.subscribe(topics.POSE, self._see_pose)
-            self.subscribe(topics.MAP, self._see_map)
-            self.subscribe(topics.MISSION, self._see_mission)
-            self.subscribe(topics.MODEL_ALARM, self._see_alarm)
+            self.subscribe(topics.POSE, self._on_pose)
+            self.subscribe(topics.MAP, self._on_map)
+            self.subscribe(topics.MISSION, self._on_mission)
+            self.subscribe(topics.MODEL_ALARM, self._on_alarm)
             self.every(0.5, self._tell_broker)
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         if not (localization := self._localization):
             return ""
         frames, heard = localization.listener.frames, localization.listener.latest(self.now_ns())
@@ -81,8 +81,8 @@ class ExploreNode(StackNode):
             f"a new {edge}: the last is stale": self._map_from_odom() is None,
         }
         waiting = next((f"waiting for {what}" for what, absent in awaited.items() if absent), "")
-        unnamed = "" if "pose" in self.run.nodes else localization.trouble()
-        return self._feed.trouble() or waiting or unnamed
+        unnamed = "" if "pose" in self.run.nodes else localization.problem()
+        return self._feed.problem() or waiting or unnamed
 
     def halt(self) -> None:
         self._rest()
@@ -91,20 +91,20 @@ class ExploreNode(StackNode):
         feed = self._localization
         return feed.listener.fresh(self.now_ns(), self._timeout_ns) if feed else None
 
-    def _see_pose(self, message: Any) -> None:
+    def _on_pose(self, message: Any) -> None:
         self._pose_sigma_m = math.sqrt(np.trace(convert.covariance_from(message)[:2, :2]))
 
-    def _see_map(self, message: Any) -> None:
+    def _on_map(self, message: Any) -> None:
         if message.data:
             self._grid = convert.grid_from(message)
             if self._pilot:
-                self._pilot.see_map(self._grid)
+                self._pilot.on_map(self._grid)
 
-    def _see_alarm(self, alarm: Any) -> None:
+    def _on_alarm(self, alarm: Any) -> None:
         if self._pilot and alarm.data != "kidnapped":  # finding itself again is `pose`'s job
             self._pilot.activity.alarm()
 
-    def _see_mission(self, message: Any) -> None:
+    def _on_mission(self, message: Any) -> None:
         mission = convert_missions.mission_from(message)
         self._must_open_frontier = False
         if mission.is_driving:
@@ -125,24 +125,26 @@ class ExploreNode(StackNode):
         elif self._must_open_frontier:
             self._reports.publish(MissionReport(id=EXPLORE_FRONTIER))
 
-    def _ready_pilot(self) -> Pilot | None:
+    def _ready_pilot(self) -> MissionExecutor | None:
         """The running mission's pilot, with the newest site and caution, if it may drive."""
         if not (self._mission and self._grid and self._switchboard.read().may_move):
             return None
         site_changed = self._site.refresh()
         if not self._pilot or self._pilot.mission_id != self._mission.id:
-            self._pilot = Pilot(self.settings, self._caution.risk, self._mission, background=True)
-            self._pilot.see_site(self._site.site)
-            self._pilot.see_map(self._grid)
+            self._pilot = MissionExecutor(
+                self.settings, self._caution.risk, self._mission, background=True
+            )
+            self._pilot.on_site(self._site.site)
+            self._pilot.on_map(self._grid)
             self._goals_set_aside = 0
         elif site_changed:
-            self._pilot.see_site(self._site.site)
+            self._pilot.on_site(self._site.site)
         self._pilot.activity.risk = self._caution.risk
         return None if self._pilot.report.outcome else self._pilot
 
     def _steer(self, observation: Observation) -> None:
-        self.vitals.produced()  # standing still for a reason is no stall
-        pilot, odometry = self._ready_pilot(), self._feed.senses.odometry
+        self.health_tracker.produced()  # standing still for a reason is no stall
+        pilot, odometry = self._ready_pilot(), self._feed.synchronizer.odometry
         if not (pilot and odometry and (map_from_odom := self._map_from_odom())):
             self._rest()
             return

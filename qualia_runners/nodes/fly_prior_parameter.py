@@ -18,7 +18,7 @@ from qualia_ros.base_node import StackNode
 DIAL_PARAMETER = "fly.coupling_scale"
 
 
-class Caution:
+class FlyPriorParameter:
     def __init__(self, node: StackNode) -> None:
         self.risk = BeliefRisk()
         self._node, self._scale = node, math.nan
@@ -28,30 +28,32 @@ class Caution:
             self._prior = choose_prior(node.settings.fly)
         except QualiaError as error:
             node.warn(f"going on without a fly prior: {error}")
-        node.ros.declare_parameter(DIAL_PARAMETER, float(flags.dial(node.run)))
+        node.ros.declare_parameter(DIAL_PARAMETER, float(flags.coupling_scale(node.run)))
         node.ros.add_on_set_parameters_callback(self._set_parameters)
         self._follow_dial()
         node.every(0.5, self._follow_dial)
 
     def adapt(self, *, failed: bool) -> None:
         if (fly := self._node.settings.fly).adapt:
-            scale = adapted(flags.dial(self._node.run), failed=failed, resting=fly.coupling_scale)
-            flags.turn_dial(self._node.run, scale)
+            scale = adapted(
+                flags.coupling_scale(self._node.run), failed=failed, resting=fly.coupling_scale
+            )
+            flags.set_coupling_scale(self._node.run, scale)
 
     def _set_parameters(self, parameters: list[Any]) -> Any:
         try:
             for parameter in parameters:
                 if parameter.name == DIAL_PARAMETER:
-                    flags.turn_dial(self._node.run, parameter.value)
+                    flags.set_coupling_scale(self._node.run, parameter.value)
         except ValueError as error:
             return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)
 
     def _follow_dial(self) -> None:
-        if (scale := flags.dial(self._node.run)) == self._scale:
+        if (scale := flags.coupling_scale(self._node.run)) == self._scale:
             return
         self._scale = scale
         self.risk = self._prior.risk(scale) if self._prior else BeliefRisk()
         self._risks.publish(BeliefRiskMessage(**asdict(self.risk), coupling_scale=float(scale)))
         weights = " ".join(f"{name}={weight:.6f}" for name, weight in asdict(self.risk).items())
-        self._node.say(f"fly prior: risk {weights}" if self._prior else "fly prior: off")
+        self._node.log_info(f"fly prior: risk {weights}" if self._prior else "fly prior: off")

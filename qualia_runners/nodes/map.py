@@ -14,7 +14,7 @@ from qualia_core.geometry.grid import FREE, MAX_CELLS, Grid
 from qualia_core.mapfiles import save_map
 from qualia_core.state.run import Run
 from qualia_ros import convert, topics
-from qualia_ros.paced_node import GatedNode
+from qualia_ros.paced_node import PacedNode
 from qualia_runners.mapping.occupancy_mapper import warm_up
 from qualia_runners.mapping.prior_map import mapper_of
 from qualia_runners.nodes import convert_keyframes
@@ -23,7 +23,7 @@ DRAW_S = 0.5  # of simulated time
 SAVE_S = 10.0
 
 
-class MapNode(GatedNode[Grid]):
+class MapNode(PacedNode[Grid]):
     warm_up = staticmethod(warm_up)
 
     def __init__(self, name: str, run: Run) -> None:
@@ -39,12 +39,12 @@ class MapNode(GatedNode[Grid]):
         self.every(1.0, self._ask_if_missing)
         self.every(SAVE_S, self._save)
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         if self._missing:
             return "waiting for earlier keyframes from pose"
         if self._mapper.clipped:
             return f"the map has reached its limit of {MAX_CELLS:,} cells"
-        return self.gate.trouble
+        return self.gate.problem
 
     def publish(self, result: Grid) -> None:
         frame = self.settings.ros.map_frame
@@ -54,10 +54,10 @@ class MapNode(GatedNode[Grid]):
         self._draw()
         self._save()
         if self._stamp_ns:
-            self.say(f"map saved in {self.run.map_folder}")
+            self.log_info(f"map saved in {self.run.map_folder}")
 
     def _take(self, message: Any) -> None:
-        self.vitals.took_input(time.monotonic_ns())
+        self.health_tracker.took_input(time.monotonic_ns())
         update = convert_keyframes.graph_update_from(message)
         self._missing = not self._mapper.apply(update)
         if not self._missing:
@@ -83,4 +83,6 @@ class MapNode(GatedNode[Grid]):
         link.unlink(missing_ok=True)
         link.symlink_to(self.run.id)
         link.replace(link.with_name("latest"))
-        self.say(f"{np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2:.0f} m² mapped")
+        self.log_info(
+            f"{np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2:.0f} m² mapped"
+        )

@@ -21,24 +21,24 @@ from std_msgs.msg import String
 from qualia_braid.strand import Strand
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_S, Pose2
-from qualia_core.missions import Order, Report
+from qualia_core.missions import MissionProgress, MissionRequest
 from qualia_core.refusals import CONFLICT, INVALID, TOO_LATE, UNAVAILABLE, RefusedError
 from qualia_core.sensors.from_messages import odometry_from
 from qualia_core.state import flags
-from qualia_core.state.run import EXPLORE_FRONTIER, Outcome, Run
+from qualia_core.state.run import EXPLORE_FRONTIER, Run, RunOutcome
 from qualia_core.state.site import Site
 from qualia_core.state.site_edits import write_through
 from qualia_core.storage.files import explain, set_flag
 from qualia_ros import convert, convert_missions, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.topics import Service, interface
-from qualia_runners.missions.monitors import SILENT_S, BatteryWatch, PoseWatch, RestWatch
-from qualia_runners.missions.queue import Broker, Conditions
+from qualia_runners.missions.monitors import SILENT_S, BatteryMonitor, PoseMonitor, RestMonitor
+from qualia_runners.missions.queue import Conditions, MissionQueue
 from qualia_runners.missions.reachability import rule_out
-from qualia_runners.missions.site_editor import SiteKeeper
-from qualia_runners.missions.store import Entry, MissionBook
+from qualia_runners.missions.site_editor import SiteEditor
+from qualia_runners.missions.store import MissionStore, StoredMission
 
-TICK_S, LONGEST_TICK_S = 0.1, 5.0
+TICK_S, MAX_TICK_S = 0.1, 5.0
 AT_HOME_M = 0.3
 
 
@@ -49,13 +49,13 @@ class BrokerNode(StackNode):
         super().__init__(name, run)
         self._missions = self.publisher(topics.MISSION)
         self._strand = Strand(run.home.outbox(name), run.settings.agent.address, run.has_agent)
-        self._book = MissionBook(run.home.missions, run.id, owner=True)
-        self._keeper = SiteKeeper(run.site_path, partial(write_through, run))
-        self._switchboard = flags.Switchboard(run)
+        self._book = MissionStore(run.home.missions, run.id, owner=True)
+        self._keeper = SiteEditor(run.site_path, partial(write_through, run))
+        self._switchboard = flags.ArmSwitch(run)
         self._raw_map: bytes | None = None
         self._low_flag = run.folder / "battery_low"
-        self._battery = BatteryWatch(self.settings.battery, is_low=self._low_flag.exists())
-        self._rest: tuple[str, RestWatch, Any] | None = None
+        self._battery = BatteryMonitor(self.settings.battery, is_low=self._low_flag.exists())
+        self._rest: tuple[str, RestMonitor, Any] | None = None
         self._ticked_ns = 0
         self._said: dict[str, str] = {}
 
@@ -64,7 +64,7 @@ class BrokerNode(StackNode):
         under_way = any(
             entry.status == "running" for entry in self._book.open_ones() if entry.run_id == run.id
         )
-        self._poses = PoseWatch(
+        self._poses = PoseMonitor(
             on_saved_map=run.map_path is not None,
             is_found=under_way or not (own_pose and run.map_path),
             # Another SLAM may publish a pose only when the robot has moved.
@@ -74,7 +74,7 @@ class BrokerNode(StackNode):
             self._poses.expect_poses()
         if own_pose and not run.map_path:
             self._keeper.settle(Pose2())
-        self._broker = Broker(self._book, self._strand.report, self._conditions(0))
+        self._broker = MissionQueue(self._book, self._strand.report, self._conditions(0))
         self._broker.rule_out = self._rule_out
         self._broker.battery_low = self._battery.is_low
         self._broker.on_change = self._announce
@@ -83,12 +83,12 @@ class BrokerNode(StackNode):
             self._announce(entry)
 
         self.subscribe(topics.MISSION_REPORT, self._hear)
-        self.subscribe(topics.GOAL_POSE, self._see_goal)
-        self.subscribe(topics.POSE, self._see_pose)
-        self.subscribe(topics.LOST, self._see_lost)
+        self.subscribe(topics.GOAL_POSE, self._on_goal)
+        self.subscribe(topics.POSE, self._on_pose)
+        self.subscribe(topics.LOST, self._on_lost)
         self.subscribe(topics.MAP, partial(setattr, self, "_raw_map"), raw=True)
-        self.subscribe(topics.KEYFRAME_POSES, self._see_keyframes)
-        self.subscribe(topics.BATTERY, self._see_battery)
+        self.subscribe(topics.KEYFRAME_POSES, self._on_keyframes)
+        self.subscribe(topics.BATTERY, self._on_battery)
         self._serve(topics.SUBMIT_MISSION, self._submit)
         self._serve(topics.CONTROL_MISSION, self._control)
         self._serve(topics.EDIT_SITE, self._edit)
@@ -97,8 +97,8 @@ class BrokerNode(StackNode):
         self._shown_site: Site | None = None
         self.every(1.0, self._show_site)
 
-    def trouble(self) -> str:
-        return self._strand.trouble or ("the battery is low" if self._battery.is_low else "")
+    def problem(self) -> str:
+        return self._strand.problem or ("the battery is low" if self._battery.is_low else "")
 
     def finish(self) -> None:
         if self.run.is_ending():  # restarted alone, the broker resumes instead
@@ -138,13 +138,15 @@ class BrokerNode(StackNode):
         for warning in response.warnings:
             self.warn(warning)
 
-    def _queue(self, order: Order, key: str | None = None, *, interactive: bool = True) -> Entry:
+    def _queue(
+        self, order: MissionRequest, key: str | None = None, *, interactive: bool = True
+    ) -> StoredMission:
         if self.run.source == "player":
             raise RefusedError(CONFLICT, "a replay takes no missions")
         self._tick()
         return self._broker.submit(order, self._keeper.site, key, interactive=interactive)
 
-    def _rule_out(self, order: Order) -> str:
+    def _rule_out(self, order: MissionRequest) -> str:
         if self._raw_map is None:
             return ""
         message = deserialize_message(self._raw_map, interface(topics.MAP.type_name))
@@ -153,12 +155,12 @@ class BrokerNode(StackNode):
         grid, half_width_m = convert.grid_from(message), Footprint(self.settings.robot).half_width_m
         return rule_out(order, grid, self._keeper.site, self._keeper.robot, half_width_m)
 
-    def _see_goal(self, message: Any) -> None:
+    def _on_goal(self, message: Any) -> None:
         frame = self.settings.ros.map_frame
         try:
             if message.header.frame_id.lstrip("/") not in (frame, ""):
                 raise RefusedError(INVALID, f"it must be in the {frame} frame")
-            self._queue(Order(kind="goto", **convert.pose_from(message.pose)._asdict()))
+            self._queue(MissionRequest(kind="goto", **convert.pose_from(message.pose)._asdict()))
         except ValidationError as error:
             self.warn(f"goal_pose refused: {explain(error)}")
         except RefusedError as error:
@@ -169,25 +171,27 @@ class BrokerNode(StackNode):
         if message.id == EXPLORE_FRONTIER:  # `explore` opens it by reporting on it
             # Arming alone never sends a real robot off.
             self._broker.open_frontier(paused=self.run.source == "robot")
-        report = Report(**{name: getattr(message, name) for name in Report.model_fields})
-        self._broker.hear(message.id, report)
+        report = MissionProgress(
+            **{name: getattr(message, name) for name in MissionProgress.model_fields}
+        )
+        self._broker.on_report(message.id, report)
 
-    def _see_pose(self, message: Any) -> None:
-        self._poses.see_pose(convert.pose_from(message.pose.pose))
+    def _on_pose(self, message: Any) -> None:
+        self._poses.on_pose(convert.pose_from(message.pose.pose))
         self._keeper.robot = self._poses.pose
         if self._keeper.robot:
             self._keeper.settle(self._keeper.robot)
 
-    def _see_lost(self, message: Any) -> None:
-        self._poses.see_flag(lost=message.data)
+    def _on_lost(self, message: Any) -> None:
+        self._poses.on_flag(lost=message.data)
         self._tick()
 
-    def _see_keyframes(self, message: Any) -> None:
+    def _on_keyframes(self, message: Any) -> None:
         self._keeper.follow(np.array(message.poses).reshape(-1, 3))
 
-    def _see_battery(self, message: Any) -> None:
+    def _on_battery(self, message: Any) -> None:
         was_low = self._battery.is_low
-        self._battery.see(message.percentage, message.voltage)
+        self._battery.update(message.percentage, message.voltage)
         self._broker.battery_low = self._battery.is_low
         if self._battery.is_low and not was_low and self.run.source != "player":
             self._tick()
@@ -202,7 +206,7 @@ class BrokerNode(StackNode):
     def _tick(self) -> None:
         now_ns, before_ns = self.now_ns(), self._ticked_ns
         self._ticked_ns = now_ns
-        elapsed_s = min(max(now_ns - before_ns, 0) / NS_PER_S, LONGEST_TICK_S) if before_ns else 0
+        elapsed_s = min(max(now_ns - before_ns, 0) / NS_PER_S, MAX_TICK_S) if before_ns else 0
         self._broker.tick(elapsed_s, self._conditions(elapsed_s, at_rest=self._is_at_rest()))
         self._keeper.robot = self._poses.pose
 
@@ -229,21 +233,21 @@ class BrokerNode(StackNode):
             self.ros.destroy_subscription(self._rest[2])
             self._rest = None
         if stopping and not self._rest:
-            watch = RestWatch()
+            watch = RestMonitor()
             listening = self.subscribe(
-                topics.ODOM, lambda m: watch.see(odometry_from(m), self.now_ns())
+                topics.ODOM, lambda m: watch.update(odometry_from(m), self.now_ns())
             )
             self._rest = stopping, watch, listening
         return bool(self._rest and self._rest[1].at_rest)
 
-    def _announce(self, entry: Entry) -> None:
+    def _announce(self, entry: StoredMission) -> None:
         """Publish a change. The last word on the topic is always the mission that has the robot."""
         self._missions.publish(convert_missions.mission(entry))
         for head in self._broker.queue[:1]:
             if head.id != entry.id:
                 self._missions.publish(convert_missions.mission(head))
         if not entry.stopping and self._said.get(entry.id) != str(entry):
-            self.say(str(entry))
+            self.log_info(str(entry))
         self._said[entry.id] = str(entry)
         if not entry.is_open:
             del self._said[entry.id]
@@ -251,4 +255,4 @@ class BrokerNode(StackNode):
             with suppress(RefusedError):
                 frontier = self._book.find(EXPLORE_FRONTIER)
                 succeeded = frontier.status == "completed"
-                self.run.conclude(Outcome(succeeded=succeeded, summary=str(frontier)))
+                self.run.conclude(RunOutcome(succeeded=succeeded, summary=str(frontier)))

@@ -17,13 +17,13 @@ from qualia_core.sensors.readings import Transform
 from qualia_core.sensors.scans import Observation
 from qualia_core.state.run import Run
 from qualia_ros import convert, topics
-from qualia_ros.paced_node import GatedNode
-from qualia_ros.sensor_subscriber import SenseFeed
-from qualia_ros.tf_listener import LocalizationFeed
-from qualia_runners.localization.continue_mapping import Extender
-from qualia_runners.localization.localizer import Localiser
+from qualia_ros.paced_node import PacedNode
+from qualia_ros.sensor_subscriber import SensorSubscriber
+from qualia_ros.tf_listener import TfListener
+from qualia_runners.localization.continue_mapping import ContinuedSlam
+from qualia_runners.localization.localizer import Localizer
 from qualia_runners.localization.localizer import warm_up as warm_up_localiser
-from qualia_runners.localization.pose_log import Breadcrumbs
+from qualia_runners.localization.pose_log import PoseLog
 from qualia_runners.mapping.keyframes import GraphUpdate
 from qualia_runners.nodes import convert_keyframes
 from qualia_runners.slam.slam import Estimate, Slam, warm_up
@@ -31,15 +31,15 @@ from qualia_runners.slam.slam import Estimate, Slam, warm_up
 TF_LEAD_NS = 200 * NS_PER_MS  # as in AMCL, so that a lookup at the present need not extrapolate
 
 
-class PoseNode(GatedNode[Estimate]):
+class PoseNode(PacedNode[Estimate]):
     warm_up = staticmethod(warm_up)
 
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
-        self._breadcrumbs = Breadcrumbs(run.folder)
+        self._breadcrumbs = PoseLog(run.folder)
         self._core = core = self._choose_core()
         self._slam = core if isinstance(core, Slam) else None
-        self._locator = core if isinstance(core, Localiser | Extender) else None
+        self._locator = core if isinstance(core, Localizer | ContinuedSlam) else None
         self._poses = self.publisher(topics.POSE)
         self._tf = self.publisher(topics.TF)
         self._keyframes = self.publisher(topics.KEYFRAMES)
@@ -47,8 +47,8 @@ class PoseNode(GatedNode[Estimate]):
         self._every_pose = np.empty((0, 3))
         self._lost_flags = self.publisher(topics.LOST)
         self._lost: bool | None = None
-        self._tf_check = LocalizationFeed(self, only_checking=True)
-        self._feed = SenseFeed(
+        self._tf_check = TfListener(self, only_checking=True)
+        self._feed = SensorSubscriber(
             self, on_observation=self._track, on_odometry=self._tf_check.on_odometry
         )
         self.subscribe(topics.INITIAL_POSE, self._take_hint)
@@ -58,15 +58,15 @@ class PoseNode(GatedNode[Estimate]):
         if self._locator and not self._breadcrumbs.map_from_odom():
             self._flag(lost=True)
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         lost = self._why_lost() if self._lost else ""
-        unsaved = self._slam.trouble if self._slam else ""
+        unsaved = self._slam.problem if self._slam else ""
         return (
-            self._feed.trouble() or lost or unsaved or self.gate.trouble or self._tf_check.trouble()
+            self._feed.problem() or lost or unsaved or self.gate.problem or self._tf_check.problem()
         )
 
     def publish(self, result: Estimate) -> None:
-        frame, senses = self.settings.ros.map_frame, self._feed.senses
+        frame, synchronizer = self.settings.ros.map_frame, self._feed.synchronizer
         self._poses.publish(
             convert.pose_with_covariance(
                 result.stamp_ns, frame, result.map_from_base, result.covariance
@@ -79,7 +79,7 @@ class PoseNode(GatedNode[Estimate]):
             child = frames.tf_frame
             pose = result.map_from_odom @ frames.tf_from_topic(result.stamp_ns).inverse()
         else:
-            child, pose = senses.base_frame, result.map_from_base
+            child, pose = synchronizer.base_frame, result.map_from_base
         edge = Transform.planar(result.stamp_ns + TF_LEAD_NS, frame, child, pose)
         self._tf.publish(convert.transforms([edge]))
 
@@ -91,18 +91,18 @@ class PoseNode(GatedNode[Estimate]):
                 self._send(self._slam.take_update() if self._slam else None)
                 save_trajectory(self.run.map_folder / "trajectory.tum", trajectory)
                 loops = f" and closed {self._slam.loops_closed} loops" if self._slam else ""
-                self.say(f"placed {len(trajectory)} scans{loops}")
+                self.log_info(f"placed {len(trajectory)} scans{loops}")
         self._core.close()
 
-    def _choose_core(self) -> Slam | Localiser:
+    def _choose_core(self) -> Slam | Localizer:
         run = self.run
         if not run.map_path:
             return Slam(run.graph_path, background=True)
         warm_up_localiser()
         grid, map_from_odom = load_map(run.given_map), self._breadcrumbs.map_from_odom()
         if run.extend:
-            return Extender(grid, map_from_odom, run.graph_path, background=True)
-        return Localiser(grid, map_from_odom, background=True)
+            return ContinuedSlam(grid, map_from_odom, run.graph_path, background=True)
+        return Localizer(grid, map_from_odom, background=True)
 
     def _track(self, observation: Observation) -> None:
         estimate = self._core.track(observation)
@@ -119,7 +119,7 @@ class PoseNode(GatedNode[Estimate]):
                 self.warn(f"found at ({x:.2f}, {y:.2f}), facing {math.degrees(yaw):.0f}°")
             self._flag(lost=bool(estimate.lost))
         if self._locator and estimate.lost:
-            self.vitals.produced()  # keeping quiet for a reason is no stall
+            self.health_tracker.produced()  # keeping quiet for a reason is no stall
         else:
             self.offer(estimate)
         if self._slam:
@@ -143,7 +143,7 @@ class PoseNode(GatedNode[Estimate]):
         elif not sum(map(abs, pose)) < 1e6:
             self.warn(f"initialpose refused: {tuple(pose)} is no place")
         else:
-            self._locator.suggest(pose)
+            self._locator.set_initial_pose(pose)
 
     def _send(self, update: GraphUpdate | None) -> None:
         if update and len(update.poses):

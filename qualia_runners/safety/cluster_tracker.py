@@ -32,7 +32,7 @@ class Track:
     """How often it was found again by nearness alone. Once may be another thing altogether."""
 
 
-class Movers:
+class ClusterTracker:
     def __init__(self) -> None:
         self._tracks: dict[int, Track] = {}
         self._last_id = 0

@@ -12,14 +12,14 @@ from qualia_core.settings.robot import Robot
 from qualia_runners.safety.motion_prediction import State
 
 MARGIN_M = 0.04
-LEAST_MARGIN_M = 0.01
+MIN_MARGIN_M = 0.01
 STEP_M = 0.02  # between the poses at which an arc is checked
 MAX_STEPS = 200
 BLIND_GAP = math.radians(20)  # a narrower gap between beams is a post or a dropout
 TRAVEL_CONE = math.radians(40)  # either side of the direction of travel
 
 
-class CollisionCheck:
+class CollisionChecker:
     """For one decision. The points are in the frame of the newest odometry's pose.
 
     A robot that is already inside the margin may do whatever brings it no nearer.
@@ -33,23 +33,25 @@ class CollisionCheck:
         self._margins_m = np.full(len(points), MARGIN_M)
         close = np.flatnonzero(np.abs(self._spots) < footprint.reach_m + MARGIN_M)
         if len(close) and (gaps_m := footprint.gap_m(*points[close].T)).min() < MARGIN_M:
-            self._margins_m[:] = max(gaps_m.min(), LEAST_MARGIN_M)
+            self._margins_m[:] = max(gaps_m.min(), MIN_MARGIN_M)
             self._margins_m[close] = np.minimum(self._margins_m[close], gaps_m)
 
-    def share(self, velocity: Velocity, states: list[State]) -> float:
+    def fraction(self, velocity: Velocity, states: list[State]) -> float:
         """The largest k ≤ 1 at which k × velocity is safe from each of the states."""
-        share = 1.0
+        fraction = 1.0
         for pose, actual in states:
-            share = min(share, self._stoppable_share(pose, velocity))
+            fraction = min(fraction, self._stoppable_fraction(pose, velocity))
             # The base is still on its old arc, which a new one may curve away from too late.
-            if share and actual.linear_mps * velocity.linear_mps > 0 and actual != velocity:
-                allowed = self._stoppable_share(pose, actual)
+            if fraction and actual.linear_mps * velocity.linear_mps > 0 and actual != velocity:
+                allowed = self._stoppable_fraction(pose, actual)
                 if allowed < 1:
-                    share = min(share, allowed * actual.linear_mps / velocity.linear_mps)
-            if not share:
+                    fraction = min(fraction, allowed * actual.linear_mps / velocity.linear_mps)
+            if not fraction:
                 return 0.0
-        shares = (share * part for part in (1, 2 / 3, 1 / 3))
-        return next((k for k in shares if self._brakes_clear(k * np.array(velocity), states)), 0.0)
+        fractions = (fraction * part for part in (1, 2 / 3, 1 / 3))
+        return next(
+            (k for k in fractions if self._brakes_clear(k * np.array(velocity), states)), 0.0
+        )
 
     def _brakes_clear(self, command: Floats, states: list[State]) -> bool:
         """Whether one command, and then zero, keeps half the margin on a base that leaves its arc.
@@ -71,7 +73,7 @@ class CollisionCheck:
         places = starts[..., :2] @ (1, 1j) + strides.cumsum(axis=1)
         return self._first_too_near(places.ravel(), yaws.ravel(), margin=0.5) is None
 
-    def _stoppable_share(self, start: Pose2, velocity: Velocity) -> float:
+    def _stoppable_fraction(self, start: Pose2, velocity: Velocity) -> float:
         linear, angular = velocity
         reaction_s = self._reaction_s
         linear_s = abs(linear) / self._robot.max_accel_mps2

@@ -18,7 +18,7 @@ class Base(Protocol):
     def send(self, velocity: Velocity) -> None: ...
 
 
-class Output:
+class CommandOutput:
     """`halt` and `defer` may be called from another thread, while a decision is being made."""
 
     def __init__(self, arena: Arena, base: Base, steady_ns: Callable[[], int]) -> None:

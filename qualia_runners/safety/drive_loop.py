@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Velocity
 from qualia_core.sensors.readings import RawScan, Reading
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from qualia_runners.safety.guard import Decision, Guard
 
 PERIOD_NS = 50 * NS_PER_MS
-LONGEST_GAP_NS = 200 * NS_PER_MS
+MAX_GAP_NS = 200 * NS_PER_MS
 RECENT_TICKS = 10  # these may take twice their time
 CHECK_GAP_NS = 20 * NS_PER_MS  # a scan this soon before a tick is left to it
 
@@ -20,7 +20,7 @@ class DriveLoop:
 
     def __init__(self, settings: Settings, carry_out: Callable[[Decision], None]) -> None:
         self.guard = Guard(settings)
-        self.senses = Senses(settings)
+        self.synchronizer = ScanOdomSynchronizer(settings)
         self.decision = Decision(None, "", teleop=False)
         self.belief_lag_ms = 0.0
         self.due_ns = 0
@@ -30,14 +30,14 @@ class DriveLoop:
 
     def on_reading(self, reading: Reading, now_ns: int, ros_ns: int) -> None:
         if isinstance(reading, RawScan):
-            if observation := self.senses.latest(reading):
-                self.guard.see_scan(observation, now_ns, ros_ns)
+            if observation := self.synchronizer.latest(reading):
+                self.guard.on_scan(observation, now_ns, ros_ns)
                 self._check(now_ns)
             return
-        before = self.senses.odometry
-        self.senses.add(reading)
-        if (odometry := self.senses.odometry) and odometry is not before:
-            self.guard.see_odometry(odometry, now_ns, ros_ns)
+        before = self.synchronizer.odometry
+        self.synchronizer.add(reading)
+        if (odometry := self.synchronizer.odometry) and odometry is not before:
+            self.guard.on_odometry(odometry, now_ns, ros_ns)
 
     def tick(self, now_ns: int) -> None:
         if self._is_behind(now_ns):
@@ -60,4 +60,4 @@ class DriveLoop:
         gap_ns = now_ns - ticks_ns[-2] if len(ticks_ns) > 1 else 0
         if self._simulated:  # such a clock comes in jumps
             return gap_ns > self.guard.surroundings.scans.timeout_s * NS_PER_S
-        return gap_ns > LONGEST_GAP_NS or now_ns - ticks_ns[0] > 2 * RECENT_TICKS * PERIOD_NS
+        return gap_ns > MAX_GAP_NS or now_ns - ticks_ns[0] > 2 * RECENT_TICKS * PERIOD_NS

@@ -16,7 +16,7 @@ from qualia_core.settings import Settings
 from qualia_core.state.site import Site
 from qualia_runners.safety.keep_out import KeepOut
 from qualia_runners.safety.motion_consistency import OdometryCheck
-from qualia_runners.safety.perception import SLOWEST, Surroundings
+from qualia_runners.safety.perception import SLOWEST, Perception
 
 REST = Velocity()
 NEVER_NS = -(2**62)
@@ -44,7 +44,7 @@ class Guard:
     def __init__(self, settings: Settings) -> None:
         self._robot = settings.robot
         self._pace_ms = settings.belief.pace_ms
-        self.surroundings = Surroundings(settings)
+        self.surroundings = Perception(settings)
         self._odometry_check = OdometryCheck()
         self._armed = False
         self.stopped = False
@@ -110,14 +110,14 @@ class Guard:
         """The base may not have heard the zeros so far, so they do not count towards silence."""
         self._zeros = 0
 
-    def see_scan(self, observation: Observation, now_ns: int, ros_ns: int) -> None:
-        self.surroundings.see_scan(observation, now_ns, ros_ns)
+    def on_scan(self, observation: Observation, now_ns: int, ros_ns: int) -> None:
+        self.surroundings.on_scan(observation, now_ns, ros_ns)
 
-    def see_odometry(self, odometry: Odometry, now_ns: int, ros_ns: int) -> None:
+    def on_odometry(self, odometry: Odometry, now_ns: int, ros_ns: int) -> None:
         surroundings = self.surroundings
         last, stream = surroundings.newest, surroundings.odometry
         elapsed_s, was_fresh = stream.silence_s(now_ns), not stream.is_stale(now_ns)
-        if not surroundings.see_odometry(odometry, now_ns, ros_ns):
+        if not surroundings.on_odometry(odometry, now_ns, ros_ns):
             self._matched = self._map_from_odom = None
         # Once our last command has run its course, whatever moves the base is someone else's.
         elif last and was_fresh and now_ns - self._drove_ns <= COASTING_NS:
@@ -129,12 +129,12 @@ class Guard:
         """From now, a pose that is not renewed in time counts as lost."""
         self._pose_stale_ns = now_ns + POSE_STALE_NS
 
-    def see_lost(self, now_ns: int, *, lost: bool) -> None:
+    def on_lost(self, now_ns: int, *, lost: bool) -> None:
         self._lost_since_ns = min(self._lost_since_ns, now_ns) if lost else math.inf
 
-    def see_pose(self, stamp_ns: int, map_from_base: Pose2, now_ns: int, *, lost: bool) -> None:
+    def on_pose(self, stamp_ns: int, map_from_base: Pose2, now_ns: int, *, lost: bool) -> None:
         """The scan matcher's view. The guard works without it, but then cannot notice skid."""
-        self.see_lost(now_ns, lost=lost)
+        self.on_lost(now_ns, lost=lost)
         before, odom_from_base = self._matched, self.surroundings.odometry_at(stamp_ns)
         self._matched = (map_from_base, odom_from_base) if odom_from_base and not lost else None
         self.expect_pose(now_ns)
@@ -148,8 +148,8 @@ class Guard:
             )
             self._odometry_check.against_scans(matched, measured, now_ns)
 
-    def see_localization(self, map_from_odom: Pose2 | None, renewed_ns: int) -> None:
-        """Another SLAM's view, in place of `see_pose`."""
+    def on_localization(self, map_from_odom: Pose2 | None, renewed_ns: int) -> None:
+        """Another SLAM's view, in place of `on_pose`."""
         self._map_from_odom = map_from_odom
         self.expect_pose(renewed_ns)
 
@@ -162,16 +162,16 @@ class Guard:
             timeout_ns = self.surroundings.scans.timeout_s * NS_PER_S
             wish, fresh = self._request, now_ns - self._request_ns <= timeout_ns
         wanted = wish != REST and fresh
-        fence, zone_trouble = self._fence(now_ns) if wanted else (np.empty((0, 2)), "")
-        velocity, reason = REST, self._halt(now_ns, teleop, zone_trouble)
+        fence, zone_problem = self._fence(now_ns) if wanted else (np.empty((0, 2)), "")
+        velocity, reason = REST, self._halt(now_ns, teleop, zone_problem)
         if not reason and wish != REST:
             if not wanted:
                 reason = "the request is stale"
             elif not all(map(math.isfinite, wish)):
                 reason = "the request is not a number"
             else:
-                share, reason = self._caution(now_ns, belief_lag_ms, zone_trouble)
-                aim = self._limited(wish, share, now_ns) if steer else self._sent
+                fraction, reason = self._caution(now_ns, belief_lag_ms, zone_problem)
+                aim = self._limited(wish, fraction, now_ns) if steer else self._sent
                 velocity, danger = self.surroundings.safe_part(
                     aim, fence, now_ns, may_back_out=not teleop
                 )
@@ -186,7 +186,7 @@ class Guard:
         silent = self._silent(now_ns, idle=not (self.stopped or (wanted and self._armed)))
         return Decision(None if silent else velocity, reason, teleop)
 
-    def _halt(self, now_ns: int, teleop: bool, zone_trouble: str) -> str:
+    def _halt(self, now_ns: int, teleop: bool, zone_problem: str) -> str:
         """Why the robot may not move at all."""
         scans, odometry = self.surroundings.scans, self.surroundings.odometry
         scan, doubt = self.surroundings.scan, self._odometry_check.doubt(now_ns)
@@ -207,7 +207,7 @@ class Guard:
         unless_by_hand = (
             (empty, "no wall is in the lidar's range"),
             (doubt, doubt),
-            (zone_trouble, zone_trouble),
+            (zone_problem, zone_problem),
             (self._lost_ns(now_ns) > LOST_NS, "lost"),
         )
         applying = halts if teleop else halts + unless_by_hand
@@ -230,12 +230,12 @@ class Guard:
             return fence, "lost among keep-out zones"
         return fence, "inside a keep-out zone" if inside else ""
 
-    def _caution(self, now_ns: int, belief_lag_ms: float, zone_trouble: str) -> tuple[float, str]:
+    def _caution(self, now_ns: int, belief_lag_ms: float, zone_problem: str) -> tuple[float, str]:
         """The share of the speed limits that may be used, and why it is not all."""
         if now_ns < self._hazard_until_ns:
             return SLOWEST, "slowed: hazard"
-        if zone_trouble:
-            return SLOWEST, f"slowed: {zone_trouble}"
+        if zone_problem:
+            return SLOWEST, f"slowed: {zone_problem}"
         if self.surroundings.scan and self.surroundings.scan.empty:
             return SLOWEST, "slowed: no wall is in the lidar's range"
         if self._lost_ns(now_ns) >= 0:
@@ -246,10 +246,12 @@ class Guard:
             return max(self._pace_ms / belief_lag_ms, SLOWEST), "slowed: belief is late"
         return 1.0, ""
 
-    def _limited(self, wish: Velocity, share: float, now_ns: int) -> Velocity:
+    def _limited(self, wish: Velocity, fraction: float, now_ns: int) -> Velocity:
         """Within the speed and acceleration limits. Both parts shrink alike, to keep the curve."""
         robot, sent = self._robot, self._sent
-        linear, angular = _within(wish, share * robot.max_speed_mps, share * robot.max_turn_radps)
+        linear, angular = _within(
+            wish, fraction * robot.max_speed_mps, fraction * robot.max_turn_radps
+        )
         elapsed_s = min(max(now_ns - self._steered_ns, 0) / NS_PER_S, 0.1)
         change = _within(
             Velocity(linear - sent.linear_mps, angular - sent.angular_radps),
@@ -269,5 +271,5 @@ class Guard:
 
 def _within(velocity: Velocity, linear_limit: float, angular_limit: float) -> Velocity:
     pairs = zip(velocity, (linear_limit, angular_limit), strict=True)
-    share = min((limit / abs(part) for part, limit in pairs if abs(part) > limit), default=1.0)
-    return Velocity(velocity.linear_mps * share, velocity.angular_radps * share)
+    fraction = min((limit / abs(part) for part, limit in pairs if abs(part) > limit), default=1.0)
+    return Velocity(velocity.linear_mps * fraction, velocity.angular_radps * fraction)

@@ -7,7 +7,7 @@ class MissionHold:
         """The id of the mission that has the robot."""
         self.held = self.taken_over = False
 
-    def see_mission(self, mission_id: str, *, running: bool) -> None:
+    def on_mission(self, mission_id: str, *, running: bool) -> None:
         if (mission_id == self.running) != running:
             self.running = mission_id if running else ""
             self.held = self.taken_over = False

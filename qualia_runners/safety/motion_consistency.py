@@ -12,7 +12,7 @@ CANNOT_SPIN = "odometry shows no turn on the spot (Qualia cannot drive a car-lik
 SLIPS = "odometry and scan matching disagree"
 
 
-class Agreement:
+class MotionConsistency:
     """Compares the two each time that either has claimed a span of travel, or of turn.
 
     Counting by motion, not by time, catches a dead band at any speed. One bad span is a wheel
@@ -45,7 +45,9 @@ class OdometryCheck:
     """Pauses the robot when two accounts keep disagreeing; faults if they still do on the retry."""
 
     def __init__(self) -> None:
-        self._agreements = {reason: Agreement() for reason in (DISOBEYS, CANNOT_SPIN, SLIPS)}
+        self._agreements = {
+            reason: MotionConsistency() for reason in (DISOBEYS, CANNOT_SPIN, SLIPS)
+        }
         self._doubt, self._doubt_until_ns = "", 0
         self.fault = ""
 

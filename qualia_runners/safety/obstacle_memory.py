@@ -14,7 +14,7 @@ from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_runners.safety import obstacle_clearing
-from qualia_runners.safety.cluster_tracker import Movers
+from qualia_runners.safety.cluster_tracker import ClusterTracker
 from qualia_runners.safety.heading_error import heading_error
 from qualia_runners.safety.obstacle_points import (
     CONFIRMED,
@@ -41,7 +41,7 @@ NEWEST_SCAN = 0.3  # its weight in a point's steadiness
 class ObstacleMemory:
     def __init__(self, footprint: Footprint, radius_m: float) -> None:
         self._footprint, self._radius_m = footprint, radius_m
-        self._movers = Movers()
+        self._movers = ClusterTracker()
         self._points: Points = np.empty(0, POINT)
         self._hits: Floats = np.empty((0, 2))
         self._pose = self._rest_pose = Pose2()
@@ -70,9 +70,11 @@ class ObstacleMemory:
         """Odometry has been reset, and the robot has stayed where it was."""
         self._move_points(new_from_old)
         self.obstacles, self._pose = new_from_old.apply(self.obstacles), new_from_old @ self._pose
-        self._hits, self._movers = new_from_old.apply(self._hits), Movers()
+        self._hits, self._movers = new_from_old.apply(self._hits), ClusterTracker()
 
-    def see(self, scan: Scan, pose: Pose2, twist: Velocity, period_s: float, now_ns: int) -> None:
+    def update(
+        self, scan: Scan, pose: Pose2, twist: Velocity, period_s: float, now_ns: int
+    ) -> None:
         now_s, lidar = now_ns / NS_PER_S, complex(*(pose @ Pose2(*scan.origin))[:2])
         degrees = np.rint(np.degrees(scan.bearings)).astype(np.intp) % 360
         neighbours = _neighbours(scan)

@@ -11,7 +11,7 @@ from qualia_core.sensors.latency import Latency
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_core.settings import Settings
-from qualia_runners.safety.collision_checker import CollisionCheck, blind_ways
+from qualia_runners.safety.collision_checker import CollisionChecker, blind_ways
 from qualia_runners.safety.motion_prediction import Predictor
 from qualia_runners.safety.obstacle_memory import ObstacleMemory
 
@@ -23,7 +23,7 @@ BACKING_MPS, BACKING_M, TRACK_M, TRACK_S = 0.15, 0.2, 0.15, 60.0
 ROOM_TO_TURN_M = 0.25
 
 
-class Surroundings:
+class Perception:
     def __init__(self, settings: Settings) -> None:
         self._robot = robot = settings.robot
         self._footprint = Footprint(robot)
@@ -44,7 +44,7 @@ class Surroundings:
     def newest(self) -> Odometry | None:
         return self._readings[-1] if self._readings else None
 
-    def see_odometry(self, odometry: Odometry, now_ns: int, ros_ns: int) -> bool:
+    def on_odometry(self, odometry: Odometry, now_ns: int, ros_ns: int) -> bool:
         """Returns whether it carries on from the last reading, as it does unless it was reset."""
         last, robot = self.newest, self._robot
         continuous = True
@@ -69,7 +69,7 @@ class Surroundings:
             self._track.append((now_ns / NS_PER_S, odometry.pose))
         return continuous
 
-    def see_scan(self, observation: Observation, now_ns: int, ros_ns: int) -> None:
+    def on_scan(self, observation: Observation, now_ns: int, ros_ns: int) -> None:
         if not (newest := self.newest):
             return
         self.scan, pose = observation.scan, observation.odom_from_base or newest.pose
@@ -77,7 +77,7 @@ class Surroundings:
         self._blind = blind_ways(self.scan)
         if not self._is_recent(pose):
             pose = newest.pose
-        self.memory.see(self.scan, pose, newest.velocity, self.scans.period_s, now_ns)
+        self.memory.update(self.scan, pose, newest.velocity, self.scans.period_s, now_ns)
         # Stamps that are far apart may be a late scan or two clocks, so the hits count both ways.
         behind_s = (newest.stamp_ns - self.scan.stamp_ns) / NS_PER_S - self.scans.period_s
         self._if_skewed = newest.pose.apply(self.scan.hits[: None if behind_s > SKEW_S else 0])
@@ -101,21 +101,21 @@ class Surroundings:
         reaction_s = TICK_S + max(scans.period_s, 0.1) + max(scans.delay_s - odometry.delay_s, 0)
         sight_m = min(self.scan.range_max_m, self.radius_m) - self._footprint.reach_m
         points = np.vstack((seen, fence))
-        check = CollisionCheck(self._robot, self._footprint, points, reaction_s, sight_m)
+        check = CollisionChecker(self._robot, self._footprint, points, reaction_s, sight_m)
         states = self.commands.states(
             newest.velocity, odometry.silence_s(now_ns), odometry.delay_s, now_ns
         )
         blind = velocity.linear_mps and self._blind[int(velocity.linear_mps < 0)]
         if blind and not (may_back_out and self._is_backing_out(velocity, points, now_ns)):
-            share, reason = 0.0, "the lidar is blind that way"
+            fraction, reason = 0.0, "the lidar is blind that way"
         else:
-            share = check.share(velocity, states)
-            reason = "obstacle" if share < 1 else ""
+            fraction = check.fraction(velocity, states)
+            reason = "obstacle" if fraction < 1 else ""
         turn = Velocity(0.0, velocity.angular_radps)
-        may_turn = share < SLOWEST and turn not in (velocity, Velocity())
-        if may_turn and (turn_share := check.share(turn, states)) > share:
-            velocity, share = turn, turn_share
-        return Velocity(velocity.linear_mps * share, velocity.angular_radps * share), reason
+        may_turn = fraction < SLOWEST and turn not in (velocity, Velocity())
+        if may_turn and (turn_fraction := check.fraction(turn, states)) > fraction:
+            velocity, fraction = turn, turn_fraction
+        return Velocity(velocity.linear_mps * fraction, velocity.angular_radps * fraction), reason
 
     def _is_recent(self, pose: Pose2) -> bool:
         """False for a pose from before odometry was reset."""

@@ -6,14 +6,14 @@ import numpy as np
 
 from qualia_braid.belief.arena import HANDOVER_SIZE, Arena
 from qualia_core.geometry.pose import Pose2
-from qualia_runners.safety.perception import Surroundings
+from qualia_runners.safety.perception import Perception
 
 _HEADER = struct.Struct("<qqddd")  # the scan's and odometry's baselines, and the pose
 _POINTS = (HANDOVER_SIZE - _HEADER.size) // 16
 COASTING_M = 2.0  # a robot that is found further away has had its odometry reset
 
 
-def store(surroundings: Surroundings, arena: Arena) -> None:
+def store(surroundings: Perception, arena: Arena) -> None:
     baselines = surroundings.scans.baseline_ns, surroundings.odometry.baseline_ns
     if surroundings.newest and None not in baselines:
         points = np.full((_POINTS, 2), np.nan)
@@ -23,7 +23,7 @@ def store(surroundings: Surroundings, arena: Arena) -> None:
         arena.handover.append(payload.ljust(HANDOVER_SIZE, b"\0"))
 
 
-def restore(surroundings: Surroundings, arena: Arena) -> None:
+def restore(surroundings: Perception, arena: Arena) -> None:
     """Call it once there is odometry, and before the first scan."""
     if (payload := arena.handover.newest()) and surroundings.newest:
         scans_ns, odometry_ns, *pose = _HEADER.unpack_from(payload)

@@ -10,7 +10,7 @@ SILENCE_NS = 250 * NS_PER_MS
 ZEROS = 5
 
 
-class Backstop:
+class CmdVelWatchdog:
     """Watches the ledger, where `drive` enters each command before it sends it."""
 
     def __init__(self, arena: Arena, drive_lives: Callable[[], object] = lambda: False) -> None:

@@ -12,7 +12,7 @@ from qualia_runners.scan_matching.point_cloud import Cloud
 
 CELL_M = 0.2
 BLUR_M = 0.2
-MOST_POINTS = 200
+MAX_POINTS = 200
 FACINGS = 8  # a point scores only on a surface that faces its way
 DISTINCT_M = 0.6
 
@@ -39,9 +39,9 @@ def search(cloud: Cloud, surfels: Cloud, guess: Pose2, window: Window, count: in
     """Up to `count` distinct poses that lay `cloud` on `surfels`, the best first."""
     if not len(cloud) or not len(surfels):
         return []
-    picks = np.searchsorted(np.cumsum(balance(cloud)), (np.arange(MOST_POINTS) + 0.5) / MOST_POINTS)
+    picks = np.searchsorted(np.cumsum(balance(cloud)), (np.arange(MAX_POINTS) + 0.5) / MAX_POINTS)
     sample = cloud[picks]
-    reach_m = max(float(np.sort(np.hypot(sample[:, 0], sample[:, 1]))[MOST_POINTS * 4 // 5]), 2)
+    reach_m = max(float(np.sort(np.hypot(sample[:, 0], sample[:, 1]))[MAX_POINTS * 4 // 5]), 2)
     turns = math.ceil(min(window.yaw, math.pi) * reach_m / (1.5 * CELL_M))
     yaws = guess.yaw + np.linspace(-1, 1, 2 * turns + 1) * min(window.yaw, math.pi)
     half_x, half_y = math.ceil(window.x_m / CELL_M), math.ceil(window.y_m / CELL_M)

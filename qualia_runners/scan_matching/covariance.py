@@ -18,7 +18,7 @@ def adjoint(a_from_b: Pose2) -> Floats:
 
 
 @kernel
-def loosened(information: Floats, floor: Floats) -> Floats:
+def add_noise_floor(information: Floats, floor: Floats) -> Floats:
     """Information with `floor` added to its covariance, for the errors that all points share.
 
     That is (I + information × floor)⁻¹ × information, which holds if either is singular.
@@ -44,31 +44,31 @@ def loosened(information: Floats, floor: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Uncertain:
+class PoseWithCovariance:
     pose: Pose2
     covariance: Floats
     """Of a small (x, y, yaw) step from `pose`, in its own frame."""
 
     @classmethod
-    def exactly(cls, pose: Pose2) -> Uncertain:
+    def exactly(cls, pose: Pose2) -> PoseWithCovariance:
         return cls(pose, np.zeros((3, 3)))
 
-    def __matmul__(self, other: Uncertain) -> Uncertain:
+    def __matmul__(self, other: PoseWithCovariance) -> PoseWithCovariance:
         carry = adjoint(other.pose.inverse())
         covariance = carry.dot(self.covariance).dot(carry.T) + other.covariance
-        return Uncertain(self.pose @ other.pose, covariance)
+        return PoseWithCovariance(self.pose @ other.pose, covariance)
 
     def narrowed(self, information: Floats) -> Floats:
         """The covariance after a measurement. Either it or `information` may be singular."""
-        return loosened(self.covariance, information)  # the same formula, by duality
+        return add_noise_floor(self.covariance, information)  # the same formula, by duality
 
-    def fused(self, measured: Pose2, information: Floats) -> Uncertain:
+    def fused(self, measured: Pose2, information: Floats) -> PoseWithCovariance:
         """The Kalman update."""
         covariance = self.narrowed(information)
         # Taken about the measurement: it is the precise one when the two are far apart.
         offset = np.array(measured.inverse() @ self.pose)
         left_over = offset - covariance @ (information @ offset)
-        return Uncertain(measured @ Pose2(*left_over.tolist()), covariance)
+        return PoseWithCovariance(measured @ Pose2(*left_over.tolist()), covariance)
 
     def sigmas_to(self, pose: Pose2) -> float:
         """The Mahalanobis distance."""

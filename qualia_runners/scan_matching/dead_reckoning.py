@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_runners.scan_matching.covariance import Uncertain
+from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.slam.loop_closure import REACH_M
 from qualia_runners.slam.pose_graph import PoseGraph
 
@@ -23,12 +23,16 @@ def _variance_m2(covariance: Floats) -> float:
     return float(covariance[0, 0] + covariance[1, 1])
 
 
-def _is_blind(step: Uncertain) -> bool:
+def _is_blind(step: PoseWithCovariance) -> bool:
     return bool(step.covariance[2, 2] > BLIND_RAD**2)
 
 
-def _after(covariance: Floats, step: Uncertain) -> Floats:
-    return (Uncertain(Pose2(), covariance) @ step).covariance if _is_blind(step) else covariance
+def _after(covariance: Floats, step: PoseWithCovariance) -> Floats:
+    return (
+        (PoseWithCovariance(Pose2(), covariance) @ step).covariance
+        if _is_blind(step)
+        else covariance
+    )
 
 
 class DeadReckoning:
@@ -42,7 +46,7 @@ class DeadReckoning:
     def is_lost(self) -> bool:
         return _variance_m2(self._covariance) > WIDEST_SIGMA_M**2
 
-    def move(self, step: Uncertain) -> None:
+    def move(self, step: PoseWithCovariance) -> None:
         """From one view to the next."""
         self._covariance = _after(self._covariance, step)
         firm = _variance_m2(step.covariance) < FIRM_M**2
@@ -68,7 +72,7 @@ class DeadReckoning:
     def reset(self) -> None:
         self._covariance = np.zeros((3, 3))
 
-    def resume(self, anchor: int, here: Uncertain) -> None:
+    def resume(self, anchor: int, here: PoseWithCovariance) -> None:
         """Work it out again from a stored graph's edges."""
         known = self._of_keyframes = [np.zeros((3, 3))] * len(self._graph)
         for (old, new), pose, _, covariance, is_tie in self._graph.edges:
@@ -77,7 +81,7 @@ class DeadReckoning:
                 self.tie(old, covariance)
                 known[new] = self._covariance
             else:
-                known[new] = _after(known[old], Uncertain(Pose2(*pose), covariance))
+                known[new] = _after(known[old], PoseWithCovariance(Pose2(*pose), covariance))
         self._covariance = _after(known[anchor], here)
 
     def _is_unsure(self, keyframe: int) -> bool:

@@ -16,7 +16,7 @@ BEHIND_M = 0.1
 WIDEST_GAP = 16  # bins between two beams that still vouch for the space between them
 
 
-class Sight:
+class FreeSpace:
     def __init__(self, scan: Scan) -> None:
         self._base_from_lidar = Pose2(*scan.origin)
         self._depths = _depths(*beams_of(scan), float(scan.clear_range_m))

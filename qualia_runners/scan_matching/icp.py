@@ -17,7 +17,7 @@ PAIR_COS = math.cos(math.radians(45))
 POINT_SIGMA_M = 0.03
 WIDEST_KERNEL_M = 0.2
 FITS_M = 0.08
-FEWEST_POINTS = 1.5  # a direction that fewer points face is left to the prior
+MIN_POINTS = 1.5  # a direction that fewer points face is left to the prior
 FIRM_POINTS = 12.0  # more than face one way on a person
 ITERATIONS = 20
 
@@ -34,7 +34,7 @@ class Match:
     """Of (x, y, yaw) in the matched cloud's own frame. Zero along a bare corridor."""
     fits: NDArray[np.bool_]
     """Which points lie on a surfel."""
-    share: float
+    fraction: float
     firmness: float
     """How many points face the way that the fewest do. Zero if that was left to the prior."""
 
@@ -52,15 +52,15 @@ class Surfels:
         guess: Pose2,
         prior: float = NO_PRIOR,
         *,
-        fewest_points: float = FEWEST_POINTS,
+        fewest_points: float = MIN_POINTS,
     ) -> Match:
         """Lay `cloud` on the surfels, held to `guess` as if by `prior` points each way."""
         information, fits = np.empty((3, 3)), np.empty(len(cloud), np.bool_)
         start = float(guess.x), float(guess.y), float(guess.yaw)
-        x, y, yaw, share, firmness = _align(
+        x, y, yaw, fraction, firmness = _align(
             cloud, self._index, start, prior / POINT_SIGMA_M**2, fewest_points, information, fits
         )
-        return Match(Pose2(x, y, yaw), information, fits, share, firmness)
+        return Match(Pose2(x, y, yaw), information, fits, fraction, firmness)
 
 
 @kernel

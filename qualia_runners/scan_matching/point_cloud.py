@@ -26,12 +26,12 @@ def cloud_of(scan: Scan) -> Cloud:
     return _with_normals(_thinned(bearings, ranges), float(scan.origin[0]), float(scan.origin[1]))
 
 
-def carried(cloud: Cloud, pose: Pose2) -> Cloud:
+def transform(cloud: Cloud, pose: Pose2) -> Cloud:
     """A cloud in the frame that its `pose` is given in."""
-    return gathered([cloud], np.array([pose], np.float64))
+    return concatenate([cloud], np.array([pose], np.float64))
 
 
-def gathered(clouds: Sequence[Cloud], poses: Floats) -> Cloud:
+def concatenate(clouds: Sequence[Cloud], poses: Floats) -> Cloud:
     """Clouds, each at its (x, y, yaw), as one."""
     points = np.concatenate(clouds)
     _carry(points, np.array([len(cloud) for cloud in clouds]), poses)

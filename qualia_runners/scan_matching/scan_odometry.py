@@ -10,28 +10,28 @@ import numpy as np
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_runners.scan_matching.correlative import Window, search
-from qualia_runners.scan_matching.covariance import Uncertain
+from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.icp import FIRM_POINTS, Match
 from qualia_runners.scan_matching.local_map import LocalMap
 from qualia_runners.scan_matching.point_cloud import Cloud, cloud_of
-from qualia_runners.scan_matching.wheel_odometry import Wheels
+from qualia_runners.scan_matching.wheel_odometry import WheelOdometry
 
 VIEW_EVERY_M, VIEW_EVERY_RAD = 0.4, 0.35
-FEWEST_POINTS = 10
-GOOD_SHARE, POOR_SHARE = 0.6, 0.1
+MIN_POINTS = 10
+GOOD_FRACTION, POOR_FRACTION = 0.6, 0.1
 SOME_CONFLICT, MUCH_CONFLICT = 0.1, 0.4
 RECOVERY = Window(1.2, 1.2, math.pi)
 LOST_AFTER = 3  # scans in a row without a match
 RECKONING_M = 20.0  # how far the wheels alone are trusted across open floor
 FORGET_M = 4.0  # unmatched. An older local map would match its own keyframes, and hide the drift
-PATIENCE = 5  # scans in a row that fit nowhere, before the local map is given up
+TIMEOUT = 5  # scans in a row that fit nowhere, before the local map is given up
 PRIOR = 2.0  # points. More lets a glitch in the odometry drag the match along
 MATCH_FLOOR = np.diag([0.004, 0.004, 0.001]) ** 2
 UNKNOWN_JUMP = np.diag([3.0, 3.0, 1.0]) ** 2
 
 
 @dataclass(frozen=True, eq=False)
-class Fix:
+class TrackingResult:
     """Where one scan was taken."""
 
     cloud: Cloud
@@ -48,12 +48,12 @@ class Fix:
     """Whether it began a new local map, because nothing fitted the old one."""
 
 
-class Tracker:
+class ScanOdometry:
     def __init__(self) -> None:
         self.local_map: LocalMap | None = None
-        self._wheels = Wheels()
+        self._wheels = WheelOdometry()
         self._pose = self._view_pose = self._motion = Pose2()
-        self._usual_share = GOOD_SHARE
+        self._usual_fraction = GOOD_FRACTION
         self._misses = self._misfits = 0
         self._reckoned_m = 0.0  # driven since the last match
         self._blind_m = 0.0  # driven since a view last had anything to fix it along the way
@@ -63,14 +63,14 @@ class Tracker:
     ) -> None:
         """Carry on among earlier views from `pose`, where odometry read `odom_from_base`."""
         self._pose = self._view_pose = pose
-        self._wheels = Wheels(odom_from_base)
+        self._wheels = WheelOdometry(odom_from_base)
         for view in views:
             self._add_view(*view)
 
-    def track(self, observation: Observation) -> Fix:
+    def track(self, observation: Observation) -> TrackingResult:
         scan, cloud = observation.scan, cloud_of(observation.scan)
         step = self._wheels.step(observation)
-        usable = len(cloud) >= FEWEST_POINTS
+        usable = len(cloud) >= MIN_POINTS
         match, misfit = None, False
         if usable and self.local_map:
             match, misfit = self._match(self.local_map, scan, cloud, step)
@@ -92,18 +92,20 @@ class Tracker:
         lost = self._misses >= LOST_AFTER and not (step and self._in_the_open(scan, cloud))
         if self._reckoned_m > FORGET_M:
             self.local_map = None
-        jumped = self._misfits >= PATIENCE
+        jumped = self._misfits >= TIMEOUT
         if jumped:
             self.local_map, self._misfits, misfit = None, 0, False
             covariance = covariance + UNKNOWN_JUMP
         moved = driven_m > VIEW_EVERY_M or turned > VIEW_EVERY_RAD
-        changed = match.share < GOOD_SHARE if match else usable
+        changed = match.fraction < GOOD_FRACTION if match else usable
         is_view = (moved or changed) and not misfit
         if is_view:
             self._blind_m = 0.0 if match and match.firmness else self._blind_m + driven_m
             self._view_pose = pose
             self._add_view(scan, cloud, pose)
-        return Fix(cloud, pose, covariance, not self._misses, lost, misfit, is_view, jumped)
+        return TrackingResult(
+            cloud, pose, covariance, not self._misses, lost, misfit, is_view, jumped
+        )
 
     def _match(
         self, local: LocalMap, scan: Scan, cloud: Cloud, step: Pose2 | None
@@ -121,23 +123,25 @@ class Tracker:
 
         def better(held: Match, rival: Match) -> Match:
             oddness = min(_apart(rival.pose, guess), _apart(rival.pose, coasted))
-            if rival.share < held.share + 0.05 + 0.3 * oddness:
+            if rival.fraction < held.fraction + 0.05 + 0.3 * oddness:
                 return held
-            to_beat = conflict(held.pose) if held.share > POOR_SHARE else 1.0
-            return rival if conflict(rival.pose) < min(to_beat, rival.share / 2) else held
+            to_beat = conflict(held.pose) if held.fraction > POOR_FRACTION else 1.0
+            return rival if conflict(rival.pose) < min(to_beat, rival.fraction / 2) else held
 
         if _apart(best.pose, coasted) > 0.1:
             best = better(best, surfels.match(cloud, coasted, PRIOR))
-        if best.share < max(GOOD_SHARE, 0.8 * self._usual_share):
-            suspects = [best.pose] if best.share > POOR_SHARE else [guess, coasted]
-            if max(map(conflict, suspects)) > max(SOME_CONFLICT, 0.7 * best.share if step else 0):
+        if best.fraction < max(GOOD_FRACTION, 0.8 * self._usual_fraction):
+            suspects = [best.pose] if best.fraction > POOR_FRACTION else [guess, coasted]
+            if max(map(conflict, suspects)) > max(
+                SOME_CONFLICT, 0.7 * best.fraction if step else 0
+            ):
                 for found in search(cloud, surfels.cloud, self._pose, RECOVERY, 3):
                     best = better(best, surfels.match(cloud, found))
-            if best.share < POOR_SHARE:
+            if best.fraction < POOR_FRACTION:
                 return None, conflict(guess) > SOME_CONFLICT
-            if conflict(best.pose) > max(MUCH_CONFLICT, best.share):
+            if conflict(best.pose) > max(MUCH_CONFLICT, best.fraction):
                 return None, True
-        self._usual_share += 0.3 * (best.share - self._usual_share)
+        self._usual_fraction += 0.3 * (best.fraction - self._usual_fraction)
         return best, False
 
     def _along_corridor(
@@ -149,7 +153,7 @@ class Tracker:
         """
         settled = local.settled().match(cloud, guess, PRIOR)
         agrees = settled.pose.distance_m(guess) < tolerance_m
-        if agrees and settled.share > 0.7 * match.share:
+        if agrees and settled.fraction > 0.7 * match.fraction:
             return settled
         return local.surfels.match(cloud, guess, PRIOR, fewest_points=math.inf)
 
@@ -173,11 +177,13 @@ class Tracker:
         wheels = np.array([[along, 0, 0], [0, along, 0], [0, 0, yaw]])
         if match is None:
             return wheels if has_wheels else wheels + np.eye(3) * (0.1 * self._misses) ** 2
-        covariance: Floats = Uncertain(Pose2(), wheels).narrowed(match.information) + MATCH_FLOOR
+        covariance: Floats = (
+            PoseWithCovariance(Pose2(), wheels).narrowed(match.information) + MATCH_FLOOR
+        )
         return covariance
 
     def _add_view(self, scan: Scan, cloud: Cloud, pose: Pose2) -> None:
-        if len(cloud) < FEWEST_POINTS:
+        if len(cloud) < MIN_POINTS:
             return
         if self.local_map:
             self.local_map.add(scan, cloud, pose)

@@ -3,14 +3,14 @@
 import math
 
 from qualia_core.geometry.pose import Pose2
-from qualia_core.sensors.odometry_jumps import is_leap
+from qualia_core.sensors.odometry_jumps import is_jump
 from qualia_core.sensors.scans import Observation
 
 MEMORY_M = 100.0
 GLITCH_M = 0.1
 
 
-class Wheels:
+class WheelOdometry:
     def __init__(self, odom_from_base: Pose2 | None = None) -> None:
         self._odom_from_base = odom_from_base
         self._stamp_ns: int | None = None
@@ -45,7 +45,7 @@ class Wheels:
             self._odom_from_base = None
             return None
         self._odom_from_base = odom_from_base
-        if before is None or is_leap(before, odom_from_base, elapsed_ns):
+        if before is None or is_jump(before, odom_from_base, elapsed_ns):
             return None
         x, y, yaw = before.inverse() @ odom_from_base
         return Pose2(x * self.scale, y * self.scale, yaw)

@@ -7,16 +7,16 @@ import numpy as np
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Observation
-from qualia_runners.scan_matching.covariance import Uncertain
+from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.dead_reckoning import DeadReckoning
 from qualia_runners.scan_matching.local_map import VIEWS
-from qualia_runners.scan_matching.scan_odometry import UNKNOWN_JUMP, Fix
-from qualia_runners.slam.keyframe_selection import Novelty
-from qualia_runners.slam.loop_closure import LOOP_HOPS, LoopFinder, Tie
-from qualia_runners.slam.loop_verification import Surroundings
-from qualia_runners.slam.optimizer import relax
+from qualia_runners.scan_matching.scan_odometry import UNKNOWN_JUMP, TrackingResult
+from qualia_runners.slam.keyframe_selection import KeyframeSelector
+from qualia_runners.slam.loop_closure import LOOP_HOPS, LoopCloser, LoopConstraint
+from qualia_runners.slam.loop_verification import LoopQuery
+from qualia_runners.slam.optimizer import optimize
 from qualia_runners.slam.pose_graph import PoseGraph
-from qualia_runners.slam.trajectory import Trail
+from qualia_runners.slam.trajectory import AnchoredTrajectory
 
 STRAIN_M = 0.03  # a tie that moves the base less than this waits for the last pass
 CROWDED = 7  # keyframes within a metre: two passes
@@ -26,39 +26,39 @@ ADRIFT_VIEWS = 15  # how long to look for the old map after a jump, before mappi
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class KeyframeCandidate:
     """A scan that joined the local map, or one taken at a glance while the robot lingers."""
 
     observation: Observation
-    fix: Fix
-    motion: Uncertain
+    fix: TrackingResult
+    motion: PoseWithCovariance
     """From the view before."""
-    surroundings: Surroundings | None
+    surroundings: LoopQuery | None
     steps: list[tuple[int, Pose2]]
     """The stamp and tracked pose of each scan since the view before, this one last."""
 
 
-class Survey:
+class SlamBackend:
     """The newest view lies at `here`, seen from the keyframe `anchor`."""
 
     def __init__(self) -> None:
         self.graph = PoseGraph()
-        self.trail = Trail()
+        self.trail = AnchoredTrajectory()
         self.anchor = 0
-        self.here = Uncertain.exactly(Pose2())
+        self.here = PoseWithCovariance.exactly(Pose2())
         self.odom_from_view: Pose2 | None = None
         self.loops_closed = 0
         self.adrift_views = 0
         self.reckoning = DeadReckoning(self.graph)
-        self._finder = LoopFinder(self.graph)
-        self._novelty = Novelty(self.graph)
+        self._finder = LoopCloser(self.graph)
+        self._novelty = KeyframeSelector(self.graph)
         self._asked_at = -LINGERING_STEPS
         self._recent: deque[int | None] = deque(maxlen=VIEWS)  # what the tracker still holds
 
-    def map_from_view(self) -> Uncertain:
+    def map_from_view(self) -> PoseWithCovariance:
         return self.graph.uncertain(self.anchor) @ self.here
 
-    def add(self, view: View) -> None:
+    def add(self, view: KeyframeCandidate) -> None:
         count = len(self.graph)
         if count:
             self._follow(view)
@@ -75,7 +75,7 @@ class Survey:
         loose = bool(self.here.covariance[2, 2] >= UNKNOWN_JUMP[2, 2])
         self.trail.add(view.steps, self.anchor, anchor_from_track, loose=loose)
 
-    def _follow(self, view: View) -> None:
+    def _follow(self, view: KeyframeCandidate) -> None:
         fix = view.fix
         self.here @= view.motion
         if fix.jumped:
@@ -105,7 +105,7 @@ class Survey:
         elif not fix.misfit and self._is_news(view, self.map_from_view().pose):
             self._add_keyframe(view, [])
 
-    def _adds_nothing(self, tie: Tie, recent: list[int]) -> bool:
+    def _adds_nothing(self, tie: LoopConstraint, recent: list[int]) -> bool:
         """Whether the graph knew the tie already, or has had enough tries at this place."""
         if tie.hops > LOOP_HOPS:
             return False
@@ -114,46 +114,46 @@ class Survey:
             or len(self.graph.within(self.graph.pose(tie.keyframe), 1.0, recent)[0]) >= CROWDED
         )
 
-    def _is_news(self, view: View, pose: Pose2) -> bool:
+    def _is_news(self, view: KeyframeCandidate, pose: Pose2) -> bool:
         """A robot that lingers asks only now and then, to give passers-by time to pass."""
         steps = len(self.trail.steps.all)
         if _shift_m(view.motion.pose) < LINGERING_M and steps - self._asked_at < LINGERING_STEPS:
             return False
         self._asked_at = steps
-        return self._novelty.is_news(view.observation.scan, pose)
+        return self._novelty.is_informative(view.observation.scan, pose)
 
-    def _add_keyframe(self, view: View, ties: list[Tie]) -> None:
+    def _add_keyframe(self, view: KeyframeCandidate, ties: list[LoopConstraint]) -> None:
         graph, here = self.graph, self.here
         tracked = self.map_from_view()
         placed = graph.uncertain(ties[-1].keyframe) @ ties[-1].fused if ties else tracked
         surest = min(tracked.covariance, placed.covariance, key=np.trace)
         new = graph.add_keyframe(
-            view.observation.scan, view.fix.cloud, Uncertain(placed.pose, surest)
+            view.observation.scan, view.fix.cloud, PoseWithCovariance(placed.pose, surest)
         )
         graph.add_edge(
             ((self.anchor, new), here.pose, np.linalg.inv(here.covariance), here.covariance, 0)
         )
         for tie in ties:
             self._add_tie(new, tie)
-        self.anchor, self.here = new, Uncertain.exactly(Pose2())
+        self.anchor, self.here = new, PoseWithCovariance.exactly(Pose2())
 
         if ties and _strained(tracked.pose, placed.pose):
             self._relax_around(new, ties[-1].hops)
         graph.sweep(new)
         if ties and ties[-1].hops > LOOP_HOPS:
             self.loops_closed += 1
-            self._zip_up(new, ties[-1].keyframe)
+            self._add_backward_constraints(new, ties[-1].keyframe)
 
-    def _add_tie(self, keyframe: int, tie: Tie) -> None:
+    def _add_tie(self, keyframe: int, tie: LoopConstraint) -> None:
         ends = tie.keyframe, keyframe
         self.graph.add_edge((ends, tie.measured, tie.information, tie.fused.covariance, 1))
 
     def _relax_around(self, keyframe: int, hops: int) -> None:
         """A loop of this many edges lies within as many of its end. The rest can wait."""
         graph = self.graph
-        relax(graph.poses, graph.edges, graph.around(keyframe, max(LOOP_HOPS, hops), len(graph)))
+        optimize(graph.poses, graph.edges, graph.around(keyframe, max(LOOP_HOPS, hops), len(graph)))
 
-    def _zip_up(self, new: int, old: int) -> None:
+    def _add_backward_constraints(self, new: int, old: int) -> None:
         """Tie the stretch that was driven over old ground before the loop could be trusted."""
         graph, last_tied = self.graph, new
         for keyframe in range(new - 1, old, -1):

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qualia_core.errors import DamagedError
+from qualia_core.errors import CorruptFileError
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Scan
 from qualia_core.storage.database import open_database
-from qualia_runners.mapping.keyframes import Courier
-from qualia_runners.scan_matching.covariance import Uncertain
+from qualia_runners.mapping.keyframes import GraphDiffer
+from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.point_cloud import cloud_of
-from qualia_runners.slam.backend import Survey
+from qualia_runners.slam.backend import SlamBackend
 from qualia_runners.slam.pose_graph import EDGE
 from qualia_runners.slam.trajectory import PIN, STEP
 
@@ -35,19 +35,19 @@ MIGRATIONS = [
 ]
 
 
-class Store:
+class GraphStore:
     """Fills an empty survey with what `path` holds, and from then on saves what it gains."""
 
-    def __init__(self, path: Path, survey: Survey) -> None:
+    def __init__(self, path: Path, survey: SlamBackend) -> None:
         self._path, self._survey = path, survey
-        self.trouble = ""
+        self.problem = ""
         self._database = open_database(path, MIGRATIONS, check=True)
         try:
             self._load()
         except (sqlite3.Error, ValueError, TypeError, IndexError) as error:
             self.close()
-            raise DamagedError(path, str(error)) from error
-        self._courier = Courier()
+            raise CorruptFileError(path, str(error)) from error
+        self._courier = GraphDiffer()
         self._courier.update(survey.graph.scans, survey.graph.poses)
         self._saved = [len(rows) for rows in self._growing()]
 
@@ -61,9 +61,9 @@ class Store:
             with self._database:
                 self._write(courier)
         except sqlite3.Error as error:
-            self.trouble = f"cannot save the pose graph to {self._path}: {error}"
+            self.problem = f"cannot save the pose graph to {self._path}: {error}"
         else:
-            self._courier, self.trouble = courier, ""
+            self._courier, self.problem = courier, ""
             self._saved = [len(rows) for rows in self._growing()]
 
     def close(self) -> None:
@@ -72,7 +72,7 @@ class Store:
     def _growing(self) -> list[NDArray[np.void]]:
         return [self._survey.graph.edges, self._survey.trail.steps.all, self._survey.trail.pins.all]
 
-    def _write(self, courier: Courier) -> None:
+    def _write(self, courier: GraphDiffer) -> None:
         survey, execute = self._survey, self._database.execute
         if update := courier.update(survey.graph.scans, survey.graph.poses):
             for number, scan in enumerate(update.scans, update.first_scan):
@@ -96,7 +96,7 @@ class Store:
         for row in execute("SELECT * FROM keyframes JOIN poses USING (id) ORDER BY id"):
             _, stamp_ns, x, y, clear_range_m, bearings, ranges, covariance, *pose = row
             scan = Scan(stamp_ns, (x, y), _floats(bearings), _floats(ranges), clear_range_m)
-            place = Uncertain(Pose2(*pose), _floats(covariance).reshape(3, 3))
+            place = PoseWithCovariance(Pose2(*pose), _floats(covariance).reshape(3, 3))
             survey.graph.sweep(survey.graph.add_keyframe(scan, cloud_of(scan), place))
         for edges, steps, pins in execute("SELECT edges, steps, pins FROM additions ORDER BY id"):
             for edge in np.frombuffer(edges, EDGE):
@@ -105,7 +105,7 @@ class Store:
             survey.trail.pins.extend(np.frombuffer(pins, PIN))
         for _, anchor, pose, covariance, odometry, *counts in execute("SELECT * FROM newest"):
             survey.anchor, (survey.loops_closed, survey.adrift_views) = anchor, counts
-            survey.here = Uncertain(
+            survey.here = PoseWithCovariance(
                 Pose2(*_floats(pose).tolist()), _floats(covariance).reshape(3, 3)
             )
             survey.odom_from_view = Pose2(*_floats(odometry).tolist()) if odometry else None

@@ -2,8 +2,8 @@
 
 from qualia_core.geometry.pose import Pose2, wrap
 from qualia_core.sensors.scans import Scan
-from qualia_runners.mapping.keyframes import Courier
-from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_runners.mapping.keyframes import GraphDiffer
+from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.slam.pose_graph import PoseGraph
 
 CELL_M = 0.1
@@ -13,15 +13,15 @@ PARKED = 0.05  # metres plus radians since the last scan asked about
 CHANGED_CELLS = 2
 
 
-class Novelty:
+class KeyframeSelector:
     def __init__(self, graph: PoseGraph) -> None:
         self._graph = graph
-        self._mapper = Mapper(CELL_M, slack_cells=1.0)
-        self._courier = Courier()
+        self._mapper = OccupancyMapper(CELL_M, slack_cells=1.0)
+        self._courier = GraphDiffer()
         self._last_pose: Pose2 | None = None
         self._changed: set[tuple[int, int]] = set()
 
-    def is_news(self, scan: Scan, pose: Pose2) -> bool:
+    def is_informative(self, scan: Scan, pose: Pose2) -> bool:
         """True for unseen space, and for a change that the last scan asked about saw as well.
 
         A door that has opened stays open from one view to the next. A passer-by moves on.

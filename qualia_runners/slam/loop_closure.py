@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_runners.scan_matching.covariance import Uncertain, loosened
+from qualia_runners.scan_matching.covariance import PoseWithCovariance, add_noise_floor
 from qualia_runners.scan_matching.icp import FIRM_POINTS, Match
 from qualia_runners.scan_matching.point_cloud import Cloud
 from qualia_runners.slam.loop_verification import (
     SIGMAS,
     WIDEST_WINDOW_M,
-    Surroundings,
-    recognise,
-    surest_witness,
+    LoopQuery,
+    best_supporting_keyframe,
+    verify_loop,
 )
 from qualia_runners.slam.pose_graph import Ids, PoseGraph
 
@@ -24,21 +24,21 @@ CONTEXT_M = 8.0
 ICP_BASIN_M = 0.3
 LOOP_HOPS = 30  # a tie across more edges than this closes a loop
 SUBMAP, LARGEST_SUBMAP = 21, 150
-TIE_SHARE = 0.55
+TIE_FRACTION = 0.55
 SEARCH_EVERY = 3  # views
 MATCH_FLOOR = np.diag([0.01, 0.01, 0.002]) ** 2
 SEARCH_FLOOR = np.diag([0.03, 0.03, 0.005]) ** 2
 
 
 @dataclass(frozen=True, eq=False)
-class Tie:
+class LoopConstraint:
     """The newest view, matched to the surfaces around an old keyframe."""
 
     keyframe: int
     measured: Pose2
     """Seen from the keyframe."""
     information: Floats
-    fused: Uncertain
+    fused: PoseWithCovariance
     """The match, joined with where the graph expected the view to be."""
     hops: int
     expected: bool
@@ -57,7 +57,7 @@ class _Candidates:
     hops: Ids
 
 
-class LoopFinder:
+class LoopCloser:
     def __init__(self, graph: PoseGraph) -> None:
         self._graph = graph
         self._views_to_search = 0
@@ -66,11 +66,11 @@ class LoopFinder:
     def ties(
         self,
         anchor: int,
-        here: Uncertain,
+        here: PoseWithCovariance,
         cloud: Cloud,
-        surroundings: Surroundings,
+        surroundings: LoopQuery,
         recent: Collection[int],
-    ) -> list[Tie]:
+    ) -> list[LoopConstraint]:
         """Ties for a view at `here` from `anchor`: one close by in the graph, then one far off."""
         self._views_to_search -= 1
         searching = self._views_to_search <= 0
@@ -99,16 +99,16 @@ class LoopFinder:
             ties[slot] = self._searched(old, picks[slot], surroundings) or ties[slot]
         return [tie for tie in ties if tie]
 
-    def tie_across(self, keyframe: int, first_on_this_side: int) -> Tie | None:
+    def tie_across(self, keyframe: int, first_on_this_side: int) -> LoopConstraint | None:
         """A tie from a keyframe just short of a closed loop to the older ones on its far side."""
         newer = range(first_on_this_side, len(self._graph))
-        old = self._candidates(keyframe, Uncertain.exactly(Pose2()), REACH_M, newer)
+        old = self._candidates(keyframe, PoseWithCovariance.exactly(Pose2()), REACH_M, newer)
         if not len(old.keyframes):
             return None
         return self._matched(old, int(old.gaps_m.argmin()), self._graph.clouds[keyframe], newer)
 
     def _candidates(
-        self, anchor: int, here: Uncertain, radius_m: float, recent: Collection[int]
+        self, anchor: int, here: PoseWithCovariance, radius_m: float, recent: Collection[int]
     ) -> _Candidates:
         graph = self._graph
         base = graph.pose(anchor) @ here.pose
@@ -119,7 +119,7 @@ class LoopFinder:
 
     def _matched(
         self, old: _Candidates, pick: int, cloud: Cloud, recent: Collection[int]
-    ) -> Tie | None:
+    ) -> LoopConstraint | None:
         """ICP from where the graph says, heeded only in the directions where that is close."""
         variances, axes = np.linalg.eigh(old.doubts[pick, :2, :2])
         beyond_basin = SIGMAS**2 * variances > ICP_BASIN_M**2
@@ -133,9 +133,11 @@ class LoopFinder:
         surprising = match.pose.distance_m(old.base) > 0.02 + 2 * old.sigmas_m[pick]
         if surprising and match.firmness < FIRM_POINTS:
             match = surfels.match(cloud, old.base, fewest_points=math.inf)
-        return self._tie(old, pick, match, floor) if match.share >= TIE_SHARE else None
+        return self._tie(old, pick, match, floor) if match.fraction >= TIE_FRACTION else None
 
-    def _searched(self, old: _Candidates, pick: int, surroundings: Surroundings) -> Tie | None:
+    def _searched(
+        self, old: _Candidates, pick: int, surroundings: LoopQuery
+    ) -> LoopConstraint | None:
         """Search all that the doubt allows, and believe an answer when it comes twice running."""
         reach_m = SIGMAS * old.sigmas_m[pick] + CONTEXT_M
         # Keyframes that the base is much surer of lie on its own side of the loop.
@@ -143,8 +145,8 @@ class LoopFinder:
         if old.hops[pick] > LOOP_HOPS and old.sigmas_m[pick] < 1:  # too sure to tell by doubt alone
             across = across[old.hops[across] > LOOP_HOPS]
         across = across[:: 1 + len(across) // LARGEST_SUBMAP]
-        guess = Uncertain(old.base, old.doubts[pick])
-        match = recognise(self._graph, old.keyframes[across], surroundings, guess)
+        guess = PoseWithCovariance(old.base, old.doubts[pick])
+        match = verify_loop(self._graph, old.keyframes[across], surroundings, guess)
 
         map_from_track, self._unconfirmed = self._unconfirmed, None
         if match is None:
@@ -155,14 +157,19 @@ class LoopFinder:
         ):
             self._unconfirmed = match.pose @ surroundings.pose.inverse()
             return None
-        witness = surest_witness(self._graph, old.keyframes[across], surroundings, match.pose)
+        witness = best_supporting_keyframe(
+            self._graph, old.keyframes[across], surroundings, match.pose
+        )
         return self._tie(old, int(across[witness]), match, SEARCH_FLOOR)
 
-    def _tie(self, old: _Candidates, pick: int, match: Match, floor: Floats) -> Tie:
+    def _tie(self, old: _Candidates, pick: int, match: Match, floor: Floats) -> LoopConstraint:
         keyframe = int(old.keyframes[pick])
         keyframe_from_map = self._graph.pose(keyframe).inverse()
-        measured, information = keyframe_from_map @ match.pose, loosened(match.information, floor)
-        expected = Uncertain(keyframe_from_map @ old.base, old.doubts[pick])
+        measured, information = (
+            keyframe_from_map @ match.pose,
+            add_noise_floor(match.information, floor),
+        )
+        expected = PoseWithCovariance(keyframe_from_map @ old.base, old.doubts[pick])
         fused = expected.fused(measured, information)
         sure = bool(SIGMAS * old.sigmas_m[pick] < ICP_BASIN_M)
-        return Tie(keyframe, measured, information, fused, int(old.hops[pick]), sure)
+        return LoopConstraint(keyframe, measured, information, fused, int(old.hops[pick]), sure)

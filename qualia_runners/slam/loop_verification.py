@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Pose2
 from qualia_runners.scan_matching.correlative import Window, balance, search
-from qualia_runners.scan_matching.covariance import Uncertain
-from qualia_runners.scan_matching.free_space import Sight
+from qualia_runners.scan_matching.covariance import PoseWithCovariance
+from qualia_runners.scan_matching.free_space import FreeSpace
 from qualia_runners.scan_matching.icp import FIRM_POINTS, Match, Surfels
-from qualia_runners.scan_matching.point_cloud import Cloud, carried
+from qualia_runners.scan_matching.point_cloud import Cloud, transform
 from qualia_runners.slam.pose_graph import Ids, PoseGraph
 
 SIGMAS = 4.0
@@ -21,39 +21,39 @@ WIDEST_WINDOW_M = 20.0
 SLACK = np.diag([0.25, 0.25, 0.025]) ** 2  # for what the graph's covariances leave out
 HYPOTHESES = 8
 WITNESSES = 24
-LEAST_FIT = 0.25
-LEAST_FIT_ANY_WAY_ROUND = 0.7  # turned to suit, the corner of any room fits that of another
-LEAST_FIRMNESS = 4.0
-MOST_CONFLICT = 0.15
+MIN_FIT = 0.25
+MIN_FIT_ANY_HEADING = 0.7  # turned to suit, the corner of any room fits that of another
+MIN_SUPPORT = 4.0
+MAX_CONFLICT = 0.15
 RIVAL_CONFLICT = 0.1  # passers-by account for this much
 SAME_PLACE_M = 0.3
 
 
 @dataclass(frozen=True, eq=False)
-class Surroundings:
+class LoopQuery:
     """The tracker's local map, in its own frame, and the base's pose in it."""
 
     surfels: Cloud
-    sights: tuple[tuple[Sight, Pose2], ...]
+    sights: tuple[tuple[FreeSpace, Pose2], ...]
     pose: Pose2
 
 
-def recognise(
-    graph: PoseGraph, keyframes: Ids, surroundings: Surroundings, guess: Uncertain
+def verify_loop(
+    graph: PoseGraph, keyframes: Ids, surroundings: LoopQuery, guess: PoseWithCovariance
 ) -> Match | None:
     """The base's pose in the map, if one pose that `guess` allows is clearly the only one."""
-    guess = Uncertain(guess.pose, guess.covariance + SLACK)
+    guess = PoseWithCovariance(guess.pose, guess.covariance + SLACK)
     x_m, y_m, yaw = (SIGMAS * np.sqrt(np.diag(guess.in_parent_axes()))).tolist()
-    trial = _Trial(graph, keyframes, surroundings)
+    trial = _LoopVerifier(graph, keyframes, surroundings)
 
     def allowed(pose: Pose2) -> bool:
         return guess.sigmas_to(pose) < SIGMAS
 
     found = [match for match in trial.matches(guess.pose, x_m, y_m, yaw) if allowed(match.pose)]
-    least_fit = LEAST_FIT if yaw < math.pi / 2 else LEAST_FIT_ANY_WAY_ROUND
-    firm = [m for m in found if m.firmness >= LEAST_FIRMNESS and trial.fit(m) >= least_fit]
+    least_fit = MIN_FIT if yaw < math.pi / 2 else MIN_FIT_ANY_HEADING
+    firm = [m for m in found if m.firmness >= MIN_SUPPORT and trial.fit(m) >= least_fit]
     best = max(firm, key=lambda match: trial.fit(match) - trial.conflict(match), default=None)
-    if best is None or trial.conflict(best) > MOST_CONFLICT:
+    if best is None or trial.conflict(best) > MAX_CONFLICT:
         return None
     if any(trial.rivals(match, best) for match in found):
         return None
@@ -68,14 +68,14 @@ def recognise(
     return best
 
 
-def surest_witness(
-    graph: PoseGraph, keyframes: Ids, surroundings: Surroundings, pose: Pose2
+def best_supporting_keyframe(
+    graph: PoseGraph, keyframes: Ids, surroundings: LoopQuery, pose: Pose2
 ) -> int:
     """Which of `keyframes` is near `pose` and itself saw what fixes it.
 
     The nearest may have seen only bare walls, and lie wrongly along them.
     """
-    surfels = Surfels(carried(surroundings.surfels, pose @ surroundings.pose.inverse()), pose)
+    surfels = Surfels(transform(surroundings.surfels, pose @ surroundings.pose.inverse()), pose)
     gaps_m = np.hypot(*(graph.poses[keyframes, :2] - (pose.x, pose.y)).T)
 
     def support(index: int) -> float:
@@ -87,14 +87,14 @@ def surest_witness(
     return int(max(np.argsort(gaps_m)[: 2 * WITNESSES], key=support))
 
 
-class _Trial:
+class _LoopVerifier:
     """Weighs the poses at which the surroundings could lie among some keyframes."""
 
-    def __init__(self, graph: PoseGraph, keyframes: Ids, surroundings: Surroundings) -> None:
+    def __init__(self, graph: PoseGraph, keyframes: Ids, surroundings: LoopQuery) -> None:
         self._graph, self._keyframes, self._surroundings = graph, keyframes, surroundings
         self._old = graph.surfels(keyframes)
         moving = _seen_through(surroundings.sights[::-2], surroundings.surfels, Pose2())
-        self._cloud = carried(surroundings.surfels[~moving], surroundings.pose.inverse())
+        self._cloud = transform(surroundings.surfels[~moving], surroundings.pose.inverse())
         self._weights = balance(self._cloud)
         self._conflicts: dict[Match, float] = {}
 
@@ -132,13 +132,13 @@ class _Trial:
         return self._old.cloud[~_seen_through(self._old_sights, self._old.cloud, Pose2())]
 
     @cached_property
-    def _old_sights(self) -> list[tuple[Sight, Pose2]]:
+    def _old_sights(self) -> list[tuple[FreeSpace, Pose2]]:
         witnesses = self._keyframes[:: math.ceil(len(self._keyframes) / WITNESSES)].tolist()
-        return [(Sight(self._graph.scans[k]), self._graph.pose(k)) for k in witnesses]
+        return [(FreeSpace(self._graph.scans[k]), self._graph.pose(k)) for k in witnesses]
 
 
 def _seen_through(
-    sights: Iterable[tuple[Sight, Pose2]], cloud: Cloud, frame_from_cloud: Pose2
+    sights: Iterable[tuple[FreeSpace, Pose2]], cloud: Cloud, frame_from_cloud: Pose2
 ) -> NDArray[np.bool_]:
     """The points that two or more sights went past. One may just have missed something thin."""
     counts = np.zeros(len(cloud), np.int8)

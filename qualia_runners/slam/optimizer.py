@@ -17,7 +17,7 @@ SETTLED_RAD = 1e-3
 ITERATIONS = 12
 
 
-def relax(poses: Floats, edges: NDArray[np.void], free: Ids) -> None:
+def optimize(poses: Floats, edges: NDArray[np.void], free: Ids) -> None:
     """Move the `free` poses to where the edges agree best. The first pose holds the frame."""
     free = free[free > 0]
     if not len(free):

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
-from qualia_runners.scan_matching.covariance import Uncertain
-from qualia_runners.scan_matching.free_space import Sight
+from qualia_runners.scan_matching.covariance import PoseWithCovariance
+from qualia_runners.scan_matching.free_space import FreeSpace
 from qualia_runners.scan_matching.icp import Surfels
-from qualia_runners.scan_matching.point_cloud import Cloud, gathered
+from qualia_runners.scan_matching.point_cloud import Cloud, concatenate
 
 Ids = NDArray[np.int64]
 
@@ -54,7 +54,7 @@ class PoseGraph:
         self.scans: list[Scan] = []
         self.clouds: list[Cloud] = []
         self._covariances: list[Floats] = []
-        self._swept: deque[tuple[int, Sight]] = deque(maxlen=SWEPT_BY)
+        self._swept: deque[tuple[int, FreeSpace]] = deque(maxlen=SWEPT_BY)
         self._poses = Rows((np.float64, 3))
         self._edges = Rows(EDGE)
         # Each keyframe's edges, as a linked list of half edges: 2 × the edge + which end.
@@ -75,11 +75,11 @@ class PoseGraph:
     def pose(self, keyframe: int) -> Pose2:
         return Pose2(*self.poses[keyframe].tolist())
 
-    def uncertain(self, keyframe: int) -> Uncertain:
+    def uncertain(self, keyframe: int) -> PoseWithCovariance:
         """A keyframe's pose, as unsure of the first keyframe as it was when it was made."""
-        return Uncertain(self.pose(keyframe), self._covariances[keyframe])
+        return PoseWithCovariance(self.pose(keyframe), self._covariances[keyframe])
 
-    def add_keyframe(self, scan: Scan, cloud: Cloud, place: Uncertain) -> int:
+    def add_keyframe(self, scan: Scan, cloud: Cloud, place: PoseWithCovariance) -> int:
         self.scans.append(scan)
         self.clouds.append(cloud)
         self._covariances.append(place.covariance)
@@ -96,7 +96,7 @@ class PoseGraph:
 
     def sweep(self, keyframe: int) -> None:
         """Rid a keyframe, and the few before it, of passers-by: what the others saw through."""
-        pose, sight = self.pose(keyframe), Sight(self.scans[keyframe])
+        pose, sight = self.pose(keyframe), FreeSpace(self.scans[keyframe])
         for other, other_sight in self._swept:
             other_from_own = self.pose(other).inverse() @ pose
             self._drop(keyframe, other_sight.sees_through(self.clouds[keyframe], other_from_own))
@@ -109,7 +109,7 @@ class PoseGraph:
 
     def surfels(self, keyframes: Ids) -> Surfels:
         """The surfaces that some keyframes saw, centred on the first of them."""
-        points = gathered([self.clouds[k] for k in keyframes.tolist()], self.poses[keyframes])
+        points = concatenate([self.clouds[k] for k in keyframes.tolist()], self.poses[keyframes])
         return Surfels(points, self.pose(keyframes[0]))
 
     def within(self, place: Pose2, radius_m: float, without: Iterable[int]) -> tuple[Ids, Floats]:
@@ -126,7 +126,9 @@ class PoseGraph:
         links = self._first_half.all, self._next_half.all
         return _breadth_first(self.edges, links, shut, start, hops, most)
 
-    def doubts(self, anchor: int, anchor_from_base: Uncertain, wanted: Ids) -> tuple[Floats, Ids]:
+    def doubts(
+        self, anchor: int, anchor_from_base: PoseWithCovariance, wanted: Ids
+    ) -> tuple[Floats, Ids]:
         """How unsure the base is of each wanted keyframe, and over how many edges.
 
         The covariance is summed along the surest path, and is in the base's frame.

@@ -15,14 +15,14 @@ import numpy as np
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.mapfiles import Trajectory
 from qualia_core.sensors.scans import Observation, Scan
-from qualia_runners.mapping.keyframes import Courier, GraphUpdate
-from qualia_runners.scan_matching.covariance import Uncertain
+from qualia_runners.mapping.keyframes import GraphDiffer, GraphUpdate
+from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.local_map import VIEWS
-from qualia_runners.scan_matching.scan_odometry import Fix, Tracker
-from qualia_runners.slam.backend import Survey, View
+from qualia_runners.scan_matching.scan_odometry import ScanOdometry, TrackingResult
+from qualia_runners.slam.backend import KeyframeCandidate, SlamBackend
 from qualia_runners.slam.final_optimization import refine
-from qualia_runners.slam.graph_store import Store
-from qualia_runners.slam.loop_verification import Surroundings
+from qualia_runners.slam.graph_store import GraphStore
+from qualia_runners.slam.loop_verification import LoopQuery
 
 GLANCE_EVERY = 15  # scans, when the robot lingers and so makes no views
 GLANCE_COVARIANCE = np.eye(3) * 1e-10
@@ -44,7 +44,7 @@ class Estimate:
 class _Progress:
     """The survey after some view, as the tracking thread may read it."""
 
-    map_from_view: Uncertain
+    map_from_view: PoseWithCovariance
     poses: Floats
     adrift: bool = False
     unsure: bool = False
@@ -53,16 +53,16 @@ class _Progress:
 
 class Slam:
     def __init__(self, store: Path | None = None, *, background: bool = False) -> None:
-        self._tracker = Tracker()
-        self._survey = Survey()
-        self._store = Store(store, self._survey) if store else None
+        self._tracker = ScanOdometry()
+        self._survey = SlamBackend()
+        self._store = GraphStore(store, self._survey) if store else None
         self._worker = ThreadPoolExecutor(1, "survey") if background else None
-        self._pending: deque[tuple[View, Future[_Progress]]] = deque()
-        self._progress = _Progress(Uncertain.exactly(Pose2()), np.empty((0, 3)))
-        self._courier = Courier()
+        self._pending: deque[tuple[KeyframeCandidate, Future[_Progress]]] = deque()
+        self._progress = _Progress(PoseWithCovariance.exactly(Pose2()), np.empty((0, 3)))
+        self._courier = GraphDiffer()
         self._delivered: _Progress | None = None
         self._steps: list[tuple[int, Pose2]] = []
-        self._newest: tuple[Observation, Fix] | None = None
+        self._newest: tuple[Observation, TrackingResult] | None = None
         if self._survey.graph:
             self._resume()
         self._map_from_view = self._progress.map_from_view
@@ -73,9 +73,9 @@ class Slam:
         return self._survey.loops_closed
 
     @property
-    def trouble(self) -> str:
+    def problem(self) -> str:
         """Why the graph is not being saved, or empty."""
-        return self._store.trouble if self._store else ""
+        return self._store.problem if self._store else ""
 
     @property
     def why_lost(self) -> str:
@@ -94,7 +94,7 @@ class Slam:
 
         since_view = self._track_from_view.inverse() @ fix.track_from_base
         doubt = GLANCE_COVARIANCE if fix.is_view else fix.covariance
-        base = self._map_from_view @ Uncertain(since_view, doubt)
+        base = self._map_from_view @ PoseWithCovariance(since_view, doubt)
         odom_from_base = observation.odom_from_base
         if odom_from_base is None or not math.isfinite(sum(odom_from_base)):
             odom_from_base = Pose2()
@@ -113,7 +113,7 @@ class Slam:
 
     def whole_graph(self) -> GraphUpdate:
         """Every keyframe. Later updates follow on from this one."""
-        self._courier, self._delivered = Courier(), None
+        self._courier, self._delivered = GraphDiffer(), None
         return self.take_update() or GraphUpdate(0, (), 0, np.empty((0, 3)))
 
     def finish(self) -> Trajectory:
@@ -141,13 +141,13 @@ class Slam:
         views = [(graph.scans[k], graph.clouds[k], graph.pose(k)) for k in nearest_last]
         self._tracker.resume(views, self._progress.map_from_view.pose, survey.odom_from_view)
 
-    def _hand_over(self, observation: Observation, fix: Fix) -> None:
+    def _hand_over(self, observation: Observation, fix: TrackingResult) -> None:
         pose, local = fix.track_from_base, self._tracker.local_map
         # A glance adds no doubt: the next view's covariance covers the way from the last one.
         doubt = fix.covariance if fix.is_view else GLANCE_COVARIANCE
-        motion = Uncertain(self._track_from_view.inverse() @ pose, doubt)
-        around = Surroundings(local.surfels.cloud, tuple(local.sights), pose) if local else None
-        view = View(observation, fix, motion, around, self._steps)
+        motion = PoseWithCovariance(self._track_from_view.inverse() @ pose, doubt)
+        around = LoopQuery(local.surfels.cloud, tuple(local.sights), pose) if local else None
+        view = KeyframeCandidate(observation, fix, motion, around, self._steps)
         self._track_from_view, self._steps = pose, []
         if self._worker:
             self._pending.append((view, self._worker.submit(self._surveyed, view)))
@@ -155,7 +155,7 @@ class Slam:
         else:
             self._take(self._surveyed(view))
 
-    def _surveyed(self, view: View) -> _Progress:
+    def _surveyed(self, view: KeyframeCandidate) -> _Progress:
         self._survey.add(view)
         return self._saved_progress()
 

@@ -12,7 +12,7 @@ PIN = np.dtype(
 )
 
 
-class Trail:
+class AnchoredTrajectory:
     """Every scan is a step in the tracker's frame, and every view pins that frame to a keyframe."""
 
     def __init__(self) -> None:

@@ -3,17 +3,17 @@
 from functools import reduce
 
 from qualia_braid.fold import BraidState, observe
-from qualia_core.missions import Order
-from qualia_core.state.site import Mark, Site, Zone
+from qualia_core.missions import MissionRequest
+from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.missions.queue import (
-    Broker,
     Conditions,
+    MissionQueue,
 )
-from qualia_runners.missions.store import MissionBook
+from qualia_runners.missions.store import MissionStore
 
-STAIRS = Zone(rings=[[Mark(x=x, y=y) for x, y in ((4, 4), (6, 4), (6, 6), (4, 6))]])
-SITE = Site(places={"home": Mark(x=0, y=0), "desk": Mark(x=1, y=2)}, zones={"stairs": STAIRS})
-GOTO = Order(kind="goto", place="desk")
+STAIRS = Zone(rings=[[MapPose(x=x, y=y) for x, y in ((4, 4), (6, 4), (6, 6), (4, 6))]])
+SITE = Site(places={"home": MapPose(x=0, y=0), "desk": MapPose(x=1, y=2)}, zones={"stairs": STAIRS})
+GOTO = MissionRequest(kind="goto", place="desk")
 AT_EASE, AT_REST = Conditions(), Conditions(at_rest=True)
 
 
@@ -32,8 +32,8 @@ class Rig:
     def start(self, run_id, conditions=AT_EASE):
         if self.book:
             self.book.close()
-        self.book = MissionBook(self.path, run_id)
-        self.broker = Broker(self.book, self._report, conditions)
+        self.book = MissionStore(self.path, run_id)
+        self.broker = MissionQueue(self.book, self._report, conditions)
 
     def _report(self, event, key):
         if self.reports_to_cut == 0:

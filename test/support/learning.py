@@ -12,16 +12,16 @@ import numpy as np
 from benchmarks.bags import Messages, usual_topic
 from qualia_arena_recorder.recorder import Recorder
 from qualia_arena_recorder.segment import Channel, Message
-from qualia_arena_recorder.store import Vault
+from qualia_arena_recorder.store import EvidenceStore
 from qualia_core.geometry.pose import Pose2, Velocity
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from qualia_core.settings.learning import Learning
-from qualia_core.settings.robot import Hardships
-from qualia_core.settings.schema import Evidence
+from qualia_core.settings.robot import Disturbances
+from qualia_core.settings.schema import EvidenceSettings
 from qualia_core.state.home import Home
 from qualia_jepa_runtime.registry.registry import Registry
-from qualia_jepa_runtime.training.pipeline import open_chain
+from qualia_jepa_runtime.training.pipeline import open_pipeline
 from qualia_sim.buildings import generate
 from qualia_sim.faults import FaultyWorld
 
@@ -32,9 +32,9 @@ class Wanderer:
     """Weaves along, and turns on the spot when something is ahead."""
 
     def __init__(self, seed, **hardships):
-        self.world = FaultyWorld(generate(seed), seed, Hardships(**hardships))
-        self._senses = Senses(SETTINGS)
-        self._senses.add(self.world.mount)
+        self.world = FaultyWorld(generate(seed), seed, Disturbances(**hardships))
+        self._synchronizer = ScanOdomSynchronizer(SETTINGS)
+        self._synchronizer.add(self.world.mount)
 
     def readings(self, duration_s):
         world = self.world
@@ -46,14 +46,14 @@ class Wanderer:
 
     def observations(self, duration_s):
         for reading in self.readings(duration_s):
-            yield from self._senses.add(reading)
+            yield from self._synchronizer.add(reading)
 
 
 def record(home, duration_s, seed=0):
     """Seal a drive in a home, in segments of 30 s."""
     wanderer, messages, run_id = Wanderer(seed), Messages(), f"run-{seed}"
-    with closing(Vault(home)) as vault:
-        recorder = Recorder(vault, run_id, Evidence(segment_s=30), lambda *_: None, print)
+    with closing(EvidenceStore(home)) as vault:
+        recorder = Recorder(vault, run_id, EvidenceSettings(segment_s=30), lambda *_: None, print)
         for reading in (wanderer.world.mount, *wanderer.readings(duration_s)):
             topic, (type_name, cdr) = usual_topic(reading), messages.serialised(reading)
             channel = Channel(topic=topic, type_name=type_name, latched=topic == "/tf_static")
@@ -63,7 +63,7 @@ def record(home, duration_s, seed=0):
 
 
 def chain_in(home, settings=SETTINGS, warn=print):
-    return open_chain(home, settings, lambda *_: None, warn)
+    return open_pipeline(home, settings, lambda *_: None, warn)
 
 
 @cache

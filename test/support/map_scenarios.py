@@ -8,7 +8,7 @@ import numpy as np
 from qualia_core.geometry.grid import FREE, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import load_map, save_map
-from qualia_core.state.site import SITE_FILE, Mark, Site
+from qualia_core.state.site import SITE_FILE, MapPose, Site
 from qualia_core.state.site_edits import site_of
 from qualia_core.storage.files import write_model
 from qualia_sim.buildings import generate
@@ -31,7 +31,7 @@ def twin_buildings(folder):
     hole = (gaps_m > 0.2) & (gaps_m < 0.35)
     plan.cells[rows[hole], columns[hole]] = UNKNOWN
     save_map(folder / "twins", Grid(np.tile(plan.cells, 2), 0.05, plan.origin))
-    write_model(folder / "twins" / SITE_FILE, Site(places={"dock": Mark(x=1, y=9)}))
+    write_model(folder / "twins" / SITE_FILE, Site(places={"dock": MapPose(x=1, y=9)}))
     return folder / "twins"
 
 

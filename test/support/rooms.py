@@ -5,7 +5,7 @@ import numpy as np
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.settings import Settings
-from qualia_core.settings.robot import Hardships
+from qualia_core.settings.robot import Disturbances
 from qualia_runners.safety.drive_loop import DriveLoop
 from qualia_sim.world import World
 
@@ -33,7 +33,7 @@ class GuardedRobot:
     def __init__(self, plan, start, settings=None, seed=0, **hardships):
         self.settings = settings or Settings()
         if hardships:
-            self.settings = self.settings.model_copy(update={"sim": Hardships(**hardships)})
+            self.settings = self.settings.model_copy(update={"sim": Disturbances(**hardships)})
         self.world = World.from_settings(plan, seed, self.settings, start and Pose2(*start))
         self._truths = {}
         self.restart()
@@ -62,7 +62,7 @@ class GuardedRobot:
             if odometry := guard.surroundings.newest:
                 self.velocity, self.scan = odometry.velocity, guard.surroundings.scan
                 if self.localised:
-                    guard.see_pose(
+                    guard.on_pose(
                         odometry.stamp_ns, self._truth_at(odometry), world.now_ns, lost=self.lost
                     )
         return self.decision

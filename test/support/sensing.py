@@ -1,20 +1,20 @@
-"""Feeds readings to `Senses`."""
+"""Feeds readings to `ScanOdomSynchronizer`."""
 
 import numpy as np
 
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from support.lidar_room import mount, odometry
 
 LD19 = {"stamp_offset_s": -0.1, "sweep": "reversed", "blind_sectors_deg": (135, 225)}
 
 
-def feed(senses, *readings):
-    return [observation for reading in readings for observation in senses.add(reading)]
+def feed(synchronizer, *readings):
+    return [observation for reading in readings for observation in synchronizer.add(reading)]
 
 
 def observe(*readings, **sections):
-    return feed(Senses(Settings(**sections)), *readings)
+    return feed(ScanOdomSynchronizer(Settings(**sections)), *readings)
 
 
 def cleaned(raw, placed=None, **sections):

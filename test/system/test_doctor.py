@@ -39,8 +39,8 @@ def examined(tmp_path_factory, ros):
     def findings_of(ailment, failing):
         done, robot_said = visits[ailment].result()
         report = json.loads(done.stdout)
-        troubles = [f for f in report["findings"] if f["status"] in ("warning", "failed")]
-        assert [(f["check"], f["status"]) for f in troubles] == [(c, "failed") for c in failing]
+        problems = [f for f in report["findings"] if f["status"] in ("warning", "failed")]
+        assert [(f["check"], f["status"]) for f in problems] == [(c, "failed") for c in failing]
         assert (done.returncode, report["passed"]) == ((1, False) if failing else (0, True))
         assert robot_said == [{"ready": True}]
         assert not (folder / "home").exists()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from typer.testing import CliRunner
 
-from qualia_bringup.stack import Request, entered
+from qualia_bringup.stack import Request, open_run
 from qualia_cli.main import app
 from qualia_core.errors import QualiaError
 from qualia_core.mapfiles import save_map
@@ -30,7 +30,7 @@ def robot(request, tmp_path, monkeypatch, ros):
 @contextmanager
 def running(**flags):
     """A run that holds its home, with no node started."""
-    with entered(Request(only="drive", **flags), print) as stack:
+    with open_run(Request(only="drive", **flags), print) as stack:
         yield stack.run
 
 
@@ -51,9 +51,9 @@ def test_a_simulation_neither_releases_the_real_stop_nor_writes_in_its_home(robo
     before = files_of(robot)
     with running(**flags) as run:
         qualia("stop")
-        assert not flags.Switchboard(run).read().may_move
+        assert not flags.ArmSwitch(run).read().may_move
         armed = qualia("arm")
-        assert flags.Switchboard(run).read().may_move
+        assert flags.ArmSwitch(run).read().may_move
     assert flags.stop_of(robot)
     assert files_of(robot) == before
     assert "armed the simulated robot" in armed
@@ -75,14 +75,14 @@ def test_with_both_running_stop_stops_both_and_nothing_else_guesses(robot):
             with pytest.raises(QualiaError, match="two stacks are running") as refusal:
                 qualia(*words.split())
             assert f"--home {simulated.home.path}" in str(refusal.value)
-        assert not flags.Switchboard(real).read().armed
+        assert not flags.ArmSwitch(real).read().armed
         assert "armed the real robot" in qualia("arm", "--home", robot.path)
 
         qualia("stop")
-        assert not flags.Switchboard(real).read().may_move
-        assert not flags.Switchboard(simulated).read().may_move
+        assert not flags.ArmSwitch(real).read().may_move
+        assert not flags.ArmSwitch(simulated).read().may_move
         assert "released: it was stopped at" in qualia("arm", "--home", simulated.home.path)
-        assert not flags.Switchboard(real).read().may_move
+        assert not flags.ArmSwitch(real).read().may_move
 
 
 def test_a_disk_that_refuses_one_stop_does_not_spare_the_other_stack(robot, monkeypatch):
@@ -95,7 +95,7 @@ def test_a_disk_that_refuses_one_stop_does_not_spare_the_other_stack(robot, monk
     with running(), running(sim=True) as simulated:
         with pytest.raises(QualiaError, match="ONE STACK WAS NOT STOPPED"):
             qualia("stop")
-        assert not flags.Switchboard(simulated).read().may_move
+        assert not flags.ArmSwitch(simulated).read().may_move
 
 
 def test_with_none_running_stop_says_so_and_holds_for_the_next(robot):

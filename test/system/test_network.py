@@ -144,7 +144,11 @@ def test_a_cut_link_stops_the_robot_and_the_mission_goes_on_once_it_is_back(tmp_
         stack.environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "SUBNET"  # which is only the cable
         with RemoteSim(robot, stack.up(), tmp_path / "robot") as sim:
             stack.command("arm")
-            until(lambda: stack.run.pulse_of("agent") and journal_of(stack), "the mission", START_S)
+            until(
+                lambda: stack.run.heartbeat_of("agent") and journal_of(stack),
+                "the mission",
+                START_S,
+            )
             stack.command("mission", "resume")
             sim.drives_for(TICKS_A_SECOND)
 

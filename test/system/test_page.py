@@ -107,19 +107,19 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     until(lambda: painted_floor_m2(page) > at_first_m2 + 10, "the painted map to grow")
     page.close()
 
-    onlooker = visit(admin=False)
-    press(onlooker, "Explore")
-    expect(onlooker.get_by_role("dialog")).to_contain_text("qualia link")
+    passive = visit(admin=False)
+    press(passive, "Explore")
+    expect(passive.get_by_role("dialog")).to_contain_text("qualia link")
     until(lambda: is_moving(stack), "the robot to move")
-    press(onlooker, "STOP")  # with the question still open
-    expect(onlooker.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · An operator"))
+    press(passive, "STOP")  # with the question still open
+    expect(passive.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · An operator"))
     until(lambda: drive(stack)["reason"] == "stopped" and not is_moving(stack), "the robot to stop")
 
-    answer(onlooker, "Link or token", f"{stack.http.base_url}/#token={stack.home.token('admin')}")
-    press(onlooker, "Arm")
-    expect(onlooker.locator("#status")).to_contain_text("Paused")
+    answer(passive, "Link or token", f"{stack.http.base_url}/#token={stack.home.token('admin')}")
+    press(passive, "Arm")
+    expect(passive.locator("#status")).to_contain_text("Paused")
     assert not is_moving(stack)
-    press(onlooker, "Resume")
+    press(passive, "Resume")
     until(lambda: is_moving(stack), "the robot to go on")
 
 

@@ -10,7 +10,7 @@ from qualia_agent.http.auth import ADMIN, READ, allows
 from qualia_agent.http.bodies import body_of, takes
 from qualia_agent.schemas import Switched
 from qualia_agent.status import switches_of
-from qualia_agent.teleop import DriveCommand, Wheel, clock_ms
+from qualia_agent.teleop import DriveCommand, Teleop, clock_ms
 from qualia_core.refusals import CONFLICT, RefusedError
 from qualia_core.state import flags
 from qualia_core.state.home import SCOPES, Scope
@@ -30,9 +30,9 @@ class Dial(Strict):
     scale: float
 
 
-def control_routes(run: Run, wheel: Wheel) -> APIRouter:
+def control_routes(run: Run, wheel: Teleop) -> APIRouter:
     router = APIRouter(tags=["controls"])
-    switchboard, stopped_ms = flags.Switchboard(run), -math.inf
+    switchboard, stopped_ms = flags.ArmSwitch(run), -math.inf
 
     def need_a_robot() -> None:
         if run.source == "player":
@@ -83,12 +83,12 @@ def control_routes(run: Run, wheel: Wheel) -> APIRouter:
 
     @router.get("/dial", dependencies=READ)
     def get_dial() -> Dial:
-        return Dial(scale=flags.dial(run))
+        return Dial(scale=flags.coupling_scale(run))
 
     @router.put("/dial", dependencies=ADMIN, openapi_extra=takes(Dial))
     async def turn_dial(request: Request) -> Dial:
         """The fly prior's coupling scale, clamped to 0.25-4."""
-        flags.turn_dial(run, (await body_of(request, Dial)).scale)
+        flags.set_coupling_scale(run, (await body_of(request, Dial)).scale)
         return get_dial()
 
     return router

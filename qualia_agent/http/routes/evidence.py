@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from qualia_agent.http.auth import READ
 from qualia_agent.schemas import EvidenceView, SegmentView
-from qualia_arena_recorder.catalog import Catalog, Entry
+from qualia_arena_recorder.catalog import Catalog, CatalogEntry
 from qualia_core.state.run import Run
 
 LISTED = 100
@@ -31,6 +31,6 @@ def evidence_routes(run: Run) -> APIRouter:
     return router
 
 
-def _view(entry: Entry) -> SegmentView:
+def _view(entry: CatalogEntry) -> SegmentView:
     seal = entry.seal.model_dump(include=set(SegmentView.model_fields))
     return SegmentView(**seal, pins=entry.pins, expired=entry.expiry_signature is not None)

@@ -10,9 +10,9 @@ from starlette.types import Receive, Scope, Send
 from qualia_agent.http.auth import READ
 from qualia_agent.http.sse import TICK_S, Frames, follow
 from qualia_agent.journal import Journal
-from qualia_agent.scene import Scenery
+from qualia_agent.scene import SceneCache
 from qualia_agent.schemas import Pulse, Scene
-from qualia_agent.status import PulseTaker
+from qualia_agent.status import StatusCollector
 from qualia_core.refusals import TOO_MANY, RefusedError
 
 MAX_STREAMS = 64
@@ -31,7 +31,7 @@ class _Stream(StreamingResponse):
 
 
 def live_routes(
-    journal: Journal, pulse: PulseTaker, scenery: Scenery, watch: Callable[[], None]
+    journal: Journal, pulse: StatusCollector, scenery: SceneCache, watch: Callable[[], None]
 ) -> APIRouter:
     """`watch` is called while anybody is looking."""
     router = APIRouter(tags=["live"], dependencies=READ)

@@ -11,7 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.bodies import body_of, takes
-from qualia_agent.scene import Scenery
+from qualia_agent.scene import SceneCache
 from qualia_agent.schemas import MapView
 from qualia_core.errors import QualiaError
 from qualia_core.mapfiles import map_files
@@ -33,7 +33,7 @@ class _Zip(Response):
     media_type = "application/zip"
 
 
-def map_routes(run: Run, scenery: Scenery) -> APIRouter:
+def map_routes(run: Run, scenery: SceneCache) -> APIRouter:
     router, maps, one_at_a_time = APIRouter(tags=["maps"]), SavedMaps(run.home), asyncio.Lock()
 
     @router.get("/map", dependencies=READ, response_model=MapView)

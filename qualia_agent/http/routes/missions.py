@@ -9,11 +9,11 @@ from fastapi.concurrency import run_in_threadpool
 from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.bodies import body_of, takes
 from qualia_agent.http.routes.braid import IdempotencyKey
-from qualia_core.missions import Mission, Order
+from qualia_core.missions import Mission, MissionRequest
 from qualia_core.state.run import Run
 from qualia_core.state.site import Name, Site
 from qualia_runners.missions.site_editor import PlaceBody, ZoneBody
-from qualia_runners.missions.store import MissionBook
+from qualia_runners.missions.store import MissionStore
 
 LISTED = 200
 
@@ -22,26 +22,28 @@ class SiteWithWarnings(Site):
     warnings: list[str]
 
 
-class BrokerLine(Protocol):
+class BrokerClient(Protocol):
     """Each call blocks for the broker's answer, and raises its refusal."""
 
-    def submit(self, order: Order, key: str, *, interactive: bool) -> Mission: ...
+    def submit(self, order: MissionRequest, key: str, *, interactive: bool) -> Mission: ...
     def control(self, mission_id: str, action: str) -> Mission: ...
     def edit(self, kind: str, name: str, json: str) -> list[str]: ...
 
 
-def mission_routes(run: Run, broker: BrokerLine) -> APIRouter:
+def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
     router = APIRouter(tags=["missions"])
 
-    def book() -> "closing[MissionBook]":
-        return closing(MissionBook(run.home.missions, run.id))
+    def book() -> "closing[MissionStore]":
+        return closing(MissionStore(run.home.missions, run.id))
 
-    @router.post("/missions", status_code=202, dependencies=ADMIN, openapi_extra=takes(Order))
+    @router.post(
+        "/missions", status_code=202, dependencies=ADMIN, openapi_extra=takes(MissionRequest)
+    )
     async def submit_mission(
         request: Request, idempotency_key: IdempotencyKey = "", interactive: bool = False
     ) -> Mission:
         """With `interactive`, a repeat adds nothing, and a goto replaces the last such goto."""
-        order = await body_of(request, Order)
+        order = await body_of(request, MissionRequest)
         return await run_in_threadpool(
             broker.submit, order, idempotency_key, interactive=interactive
         )

@@ -17,7 +17,7 @@ from qualia_core.state import flags
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
 from qualia_core.storage.files import Model
-from qualia_jepa_runtime.registry.records import Dossier, Generation, Overview, Pointer
+from qualia_jepa_runtime.registry.records import Generation, ModelDetails, Overview, Pointer
 from qualia_jepa_runtime.registry.registry import ModelRefusedError, Registry, UnknownModelError
 from qualia_jepa_runtime.training.scheduler import NO_TORCH, can_train
 
@@ -45,8 +45,8 @@ def model_routes(run: Run) -> APIRouter:
         return await answer(Registry.overview)
 
     @router.get("/{name}", dependencies=READ)
-    async def show_model(name: str) -> Dossier:
-        return await answer(lambda registry: registry.dossier(name))
+    async def show_model(name: str) -> ModelDetails:
+        return await answer(lambda registry: registry.details(name))
 
     @router.post(
         "",
@@ -54,10 +54,10 @@ def model_routes(run: Run) -> APIRouter:
         dependencies=ADMIN,
         openapi_extra={"requestBody": {"required": True, "content": _FILE}},
     )
-    async def import_model(request: Request) -> Dossier:
+    async def import_model(request: Request) -> ModelDetails:
         """The body is the candidate's file. It is judged when the robot is next at rest."""
         data = await bytes_of(request)
-        return await answer(lambda registry: registry.dossier(registry.submit(data)))
+        return await answer(lambda registry: registry.details(registry.submit(data)))
 
     @router.post("/improve", status_code=202, dependencies=ADMIN)
     async def improve() -> Overview:
@@ -66,7 +66,7 @@ def model_routes(run: Run) -> APIRouter:
             raise RefusedError(CONFLICT, "this stack runs without its registry")
         if not can_train():
             raise RefusedError(CONFLICT, NO_TORCH)
-        flags.ask_to_improve(run)
+        flags.request_training(run)
         return await answer(Registry.overview)
 
     @router.post("/{generation}/approve", dependencies=ADMIN, openapi_extra=takes(Approval))

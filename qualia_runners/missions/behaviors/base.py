@@ -13,11 +13,11 @@ from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
-from qualia_runners.exploration.blacklist import Logbook, SetAside
+from qualia_runners.exploration.blacklist import FailedGoal, GoalBlacklist
 from qualia_runners.navigation.navigator import REST, Moves, Navigator, Result
 from qualia_runners.navigation.worker import Worker
 
-LONGEST_STEP_NS = NS_PER_S // 2  # the mission's clock stands still through a longer gap
+MAX_STEP_NS = NS_PER_S // 2  # the mission's clock stands still through a longer gap
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,18 @@ class Step:
     path: Floats | None
     """The same object until it changes."""
     outcome: Outcome | None
-    set_aside: tuple[SetAside, ...]
+    set_aside: tuple[FailedGoal, ...]
     """Every failed goal so far, oldest first."""
 
 
-class Activity(ABC):
+class Behavior(ABC):
     """With `background`, plans are made on a worker thread while the robot drives on."""
 
     def __init__(self, settings: Settings, risk: BeliefRisk, *, background: bool = False) -> None:
         self.risk = risk
         self._worker = Worker(background=background)
         self._navigator = Navigator(settings.robot, risk, self._worker)
-        self._logbook = Logbook()
+        self._logbook = GoalBlacklist()
         self._mission = self._moves()
         self._outcome: Outcome | None = None
         self._clock_ns = self._last_ns = 0
@@ -54,7 +54,7 @@ class Activity(ABC):
     def _moves(self) -> Moves[Outcome]:
         """The mission, from wherever it has got to."""
 
-    def see_map(self, grid: Grid, walls: Grid | None = None) -> None:
+    def on_map(self, grid: Grid, walls: Grid | None = None) -> None:
         """If zones have been drawn into `grid`, `walls` is the map without them."""
         self._navigator.grid, self._navigator.walls = grid, walls
         self._maps += 1
@@ -81,7 +81,7 @@ class Activity(ABC):
         pose_sigma_m: float = 0.0,
     ) -> Step:
         """Call once a scan. `velocity` is what odometry measures."""
-        self._clock_ns += min(max(now_ns - self._last_ns, 0), LONGEST_STEP_NS)
+        self._clock_ns += min(max(now_ns - self._last_ns, 0), MAX_STEP_NS)
         self._last_ns, self._scan = now_ns, scan
         self._navigator.risk = self.risk
         self._navigator.observe(self._clock_ns, map_from_base, velocity, scan)

@@ -12,10 +12,10 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
-from qualia_runners.exploration.goal_selector import Chooser, Goal, History
+from qualia_runners.exploration.goal_selector import Goal, GoalHistory, GoalSelector
 from qualia_runners.exploration.information_gain import unmapped_m2
-from qualia_runners.exploration.next_best_view import Funnel, best_view
-from qualia_runners.missions.behaviors.base import Activity, Outcome, awaited
+from qualia_runners.exploration.next_best_view import NextBestViewSelector, best_view
+from qualia_runners.missions.behaviors.base import Behavior, Outcome, awaited
 from qualia_runners.navigation.layers.obstacles import BENEFIT_OF_DOUBT_NS
 from qualia_runners.navigation.navigator import REST, WANDERING, Moves
 from qualia_runners.navigation.planners.dijkstra import Planner, PlanRequest
@@ -35,17 +35,17 @@ Choice = tuple[Goal | None, Floats | None]
 """A goal and the path to it."""
 
 
-class Explorer(Activity):
+class Explore(Behavior):
     def __init__(
         self,
         settings: Settings,
         risk: BeliefRisk,
         *,
         background: bool = False,
-        chooser: Chooser | None = None,
+        chooser: GoalSelector | None = None,
     ) -> None:
         super().__init__(settings, risk, background=background)
-        self._chooser = chooser or Funnel()
+        self._chooser = chooser or NextBestViewSelector()
         self._settled_m = self._longest_path_m = 0.0
 
     def _moves(self) -> Moves[Outcome]:
@@ -158,7 +158,7 @@ class Explorer(Activity):
         self._navigator.take(None)
         return self._adopt((yield from awaited(self._decide(None))))
 
-    def _out_of_reach(self, history: History) -> Moves[Goal]:
+    def _out_of_reach(self, history: GoalHistory) -> Moves[Goal]:
         """The best that could be seen if everything that may move were out of the way."""
         request = self._navigator.request(hopeful=True)
         return awaited(self._worker.submit(lambda: best_view(Planner(request), history)))
@@ -181,7 +181,7 @@ class Explorer(Activity):
         self._settled_m, self._longest_path_m = self._navigator.driven_m, 0.0
 
 
-def decide(chooser: Chooser, request: PlanRequest, history: History) -> Choice:
+def decide(chooser: GoalSelector, request: PlanRequest, history: GoalHistory) -> Choice:
     """One whole goal decision: the costmap, the search, the choice and the path to it."""
     planner = Planner(request)
     goal = chooser.choose(planner, history)
@@ -192,7 +192,7 @@ def warm_up() -> None:
     """Compile or load every kernel, by taking a step in a small room with one side open."""
     cells = np.full((60, 60), FREE, np.int8)
     cells[0], cells[50:] = OCCUPIED, UNKNOWN
-    explorer = Explorer(Settings(), BeliefRisk(0.5, 0.5))
-    explorer.see_map(Grid(cells, 0.05, (-1.0, -1.0)))
+    explorer = Explore(Settings(), BeliefRisk(0.5, 0.5))
+    explorer.on_map(Grid(cells, 0.05, (-1.0, -1.0)))
     scan = Scan(0, (0.0, 0.0), np.array([0.0, 0.1]), np.ones(2), 3.0, 0.1, 3.0)
     explorer.step(0, Pose2(), REST, scan)

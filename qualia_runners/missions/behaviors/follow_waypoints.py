@@ -9,21 +9,21 @@ from qualia_core.geometry.grid import FREE, OCCUPIED
 from qualia_core.geometry.pose import Floats, wrap
 from qualia_core.missions import Mission, Waypoint
 from qualia_core.settings import Settings
-from qualia_core.state.site import Mark, Site
-from qualia_runners.missions.behaviors.base import Activity, Outcome, awaited
+from qualia_core.state.site import MapPose, Site
+from qualia_runners.missions.behaviors.base import Behavior, Outcome, awaited
 from qualia_runners.navigation.navigator import BLOCKED, REST, STUCK, WANDERING, Moves
 from qualia_runners.navigation.planners.dijkstra import Planner
 from qualia_runners.navigation.planners.smoother import lengths_m
 
 NEAR_ENOUGH_M = 0.11
-PATIENCE_S = 30.0  # for a person to step off the goal, or a door to open
+TIMEOUT_S = 30.0  # for a person to step off the goal, or a door to open
 RETRY_S = 1.0
 FACING_RAD = 0.3
 OCCUPIED_GOAL = "something is standing on it"
 MAY_PASS = (BLOCKED, STUCK, WANDERING, OCCUPIED_GOAL)
 
 
-class Errand(Activity):
+class FollowWaypoints(Behavior):
     def __init__(
         self, settings: Settings, risk: BeliefRisk, mission: Mission, *, background: bool = False
     ) -> None:
@@ -31,14 +31,14 @@ class Errand(Activity):
         self.leg, self.skipped = mission.leg, mission.skipped
         self._order, self._route = mission.order, mission.order.route
         self._legs = len(self._route) * mission.order.laps
-        self._leg_m = self._share_done = 0.0
+        self._leg_m = self._fraction_done = 0.0
         self._remark = ""
         self._skipped_in_a_row = 0
         super().__init__(settings, risk, background=background)
 
     @property
     def progress(self) -> float:
-        return min((self.leg + self._share_done) / self._legs, 1.0)
+        return min((self.leg + self._fraction_done) / self._legs, 1.0)
 
     def _moves(self) -> Moves[Outcome]:
         patrol, on_blocked = self._order.kind == "patrol", self._order.on_blocked
@@ -54,7 +54,7 @@ class Errand(Activity):
             if failure:
                 self.skipped += 1
                 self._remark = f"; the last was {waypoint}: {failure}"
-            self.leg, self._leg_m, self._share_done = self.leg + 1, 0.0, 0.0
+            self.leg, self._leg_m, self._fraction_done = self.leg + 1, 0.0, 0.0
         if not patrol:
             return Outcome("completed", f"arrived at {self._route[0]}{self._remark}")
         skipped = f", and skipped {self.skipped}{self._remark}" if self.skipped else ""
@@ -82,13 +82,13 @@ class Errand(Activity):
                 ) > 0.05 and self._order.kind != "patrol":
                     self._remark = f", as near as the robot fits ({short_m:.2f} m)"
                 return ""
-            deadline_s = min(deadline_s, navigator.now_s + PATIENCE_S)
+            deadline_s = min(deadline_s, navigator.now_s + TIMEOUT_S)
             if failure not in ("", BLOCKED) or navigator.now_s > deadline_s:
                 return failure or OCCUPIED_GOAL
             yield from self._wait(RETRY_S)
         return "the place has been removed"
 
-    def _drive(self, waypoint: Waypoint, mark: Mark) -> Moves[str | None]:
+    def _drive(self, waypoint: Waypoint, mark: MapPose) -> Moves[str | None]:
         """One trip. None if the waypoint moved meanwhile, as a place does when a loop closes."""
         navigator, site = self._navigator, self.site
         trip = navigator.go_to(np.array([mark.x, mark.y]))
@@ -98,7 +98,7 @@ class Errand(Activity):
                 now = waypoint.on(site)
                 if not now or math.hypot(now.x - mark.x, now.y - mark.y) > 0.03:
                     return None
-            self._share_done = max(self._share_done, 1 - navigator.remaining_m / self._leg_m)
+            self._fraction_done = max(self._fraction_done, 1 - navigator.remaining_m / self._leg_m)
             try:
                 yield next(trip)
             except StopIteration as end:

@@ -18,7 +18,7 @@ WATCH_POINTS = 25
 CUT_MARGIN_M = 0.03
 
 
-class Follower:
+class PurePursuitController:
     def __init__(self, path: Floats, robot: Robot, footprint: Footprint) -> None:
         self.path = path
         self._robot = robot

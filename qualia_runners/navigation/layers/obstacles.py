@@ -24,7 +24,7 @@ CAPACITY = 4096
 FRESH, LASTING, GONE = 0, 1, 2
 
 
-class Obstacles:
+class ObstacleLayer:
     """A point is gone once a beam passes through it, and is presumed gone after 30 s out of sight.
 
     That is how a door gets tried again. If it is then found still there, it lasts until it is
@@ -50,7 +50,7 @@ class Obstacles:
         self.hits = np.empty((0, 2))
         """The near part of the newest scan, in the map, and the points that it cannot see."""
 
-    def see(self, scan: Scan, map_from_base: Pose2, grid: Grid, now_ns: int) -> None:
+    def update(self, scan: Scan, map_from_base: Pose2, grid: Grid, now_ns: int) -> None:
         self._now_ns = now_ns
         hits = self._speckle.hits(scan, map_from_base, RANGE_M)
         lidar = map_from_base @ Pose2(*scan.origin)

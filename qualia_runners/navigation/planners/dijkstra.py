@@ -10,7 +10,7 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_runners.navigation.costmap import Costmap, at_planning_scale, paint
 from qualia_runners.navigation.layers.landmarks import Landmarks
-from qualia_runners.navigation.planners.lattice import Roadmap
+from qualia_runners.navigation.planners.lattice import Lattice
 from qualia_runners.navigation.planners.smoother import line_cost_m, smooth
 
 SPACING_M, TOUR_SPACING_M = 0.1, 0.3
@@ -57,7 +57,7 @@ class Planner:
         )
         if request.landmarks and (far := request.landmarks.out_of_range(grid)) is not None:
             self.costmap.avoid_drift(far)
-        self._roadmap = Roadmap(self.costmap, SPACING_M, self.costmap.needed_m - 0.02)
+        self._roadmap = Lattice(self.costmap, SPACING_M, self.costmap.needed_m - 0.02)
 
         # A robot that is too near a wall may still leave, by any line that is not through one.
         near = self._roadmap.nodes_near(self._start, ONTO_LATTICE_M + half_width_m)
@@ -91,7 +91,7 @@ class Planner:
 
     def costs_between(self, points: Floats) -> Floats:
         """The cost from each reachable point to each other, found on a coarser lattice."""
-        coarse = Roadmap(self.costmap, TOUR_SPACING_M, 0.6 * self.costmap.needed_m)
+        coarse = Lattice(self.costmap, TOUR_SPACING_M, 0.6 * self.costmap.needed_m)
         nodes = coarse.nodes_at(points)
         own_m = self._costs_m[self._roadmap.nodes_at(points)]
         # The way past the robot stands in wherever the coarse lattice has missed a narrow one.

@@ -18,7 +18,7 @@ Table = NDArray[np.int32]
 BUCKETS = 4096  # one cell of cost each: more than the dearest edge or seed
 
 
-class Roadmap:
+class Lattice:
     """An edge joins neighbouring blocks if its middle has `edge_clearance_m`."""
 
     def __init__(self, costmap: Costmap, spacing_m: float, edge_clearance_m: float) -> None:

@@ -9,7 +9,7 @@ from qualia_core.jit import kernel
 from qualia_runners.navigation.costmap import Costmap, Field
 
 SPACING_M = 0.1
-LONGEST_SHORTCUT = 80  # lattice nodes
+MAX_SHORTCUT = 80  # lattice nodes
 RELAXATIONS = 40
 
 
@@ -55,8 +55,8 @@ def _line_cost(a: Floats, b: Floats, cost: Field, clearance_m: Field, needed_m: 
     steps = int(length) + 1
     total = 0.0
     for step in range(steps):
-        share = (step + 0.5) / steps
-        x, y = a[0] + share * (b[0] - a[0]), a[1] + share * (b[1] - a[1])
+        fraction = (step + 0.5) / steps
+        x, y = a[0] + fraction * (b[0] - a[0]), a[1] + fraction * (b[1] - a[1])
         if _sample(clearance_m, x, y) < needed_m:
             return math.inf
         total += _sample(cost, x, y)
@@ -69,7 +69,7 @@ def _shortcut(points: Floats, cost: Field, clearance_m: Field, needed_m: float) 
     count, anchor = 1, 0
     while anchor < len(points) - 1:
         along, best = 0.0, anchor + 1
-        for end in range(anchor + 1, min(anchor + LONGEST_SHORTCUT, len(points))):
+        for end in range(anchor + 1, min(anchor + MAX_SHORTCUT, len(points))):
             along += _line_cost(points[end - 1], points[end], cost, clearance_m, 0.0)
             if _line_cost(points[anchor], points[end], cost, clearance_m, needed_m) < along + 1e-3:
                 best = end

@@ -68,13 +68,13 @@ def main(slam=False):
         if ticks % 2:
             scans.publish(convert.laser_scan(replace(room.scan(0, truth), stamp_ns=stamp_ns)))
 
-    def hear(message):
+    def on_report(message):
         for edge in transforms_from(message, False):
             if edge.frame == "map" and not slam:
                 map_from_odom = Pose2(*edge.translation[:2], yaw_of(*edge.rotation))
                 say(error_m=(map_from_odom @ EKF_FROM_ROOM @ truth).distance_m(truth))
 
-    node.create_subscription(TFMessage, "tf", hear, 10)
+    node.create_subscription(TFMessage, "tf", on_report, 10)
     node.create_subscription(
         Twist, "cmd_vel_request", lambda m: say(velocity=convert.velocity_from(m)), 10
     )

@@ -26,7 +26,7 @@ from tf2_msgs.msg import TFMessage
 from qualia_core.geometry.grid import UNKNOWN
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.readings import Transform
-from qualia_core.settings.robot import Hardships
+from qualia_core.settings.robot import Disturbances
 from qualia_core.settings.simulation import SimLidar
 from qualia_ros import convert, topics
 from qualia_sim.buildings import generate
@@ -44,7 +44,7 @@ class Robot:
             self._plan = floor(60, 1.5)
             lidar = SimLidar(range_min_m=0.12, range_max_m=3.5, rate_hz=5, miss="zero")
             placing = {"start": Pose2(10, 0.75), "lidar": lidar}
-        self._world = World(self._plan, 1, Hardships(holds_command=True), **placing)
+        self._world = World(self._plan, 1, Disturbances(holds_command=True), **placing)
         self._seen = np.full_like(self._plan.cells, UNKNOWN)
 
         publisher, sensor = node.create_publisher, qos_profile_sensor_data

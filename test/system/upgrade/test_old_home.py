@@ -25,7 +25,7 @@ from qualia_core.state.site import Site
 from qualia_jepa_runtime.model.fault_detector import BINS, Steps, score
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_runners.localization.map_saver import snapshot_of
-from qualia_runners.missions.store import MissionBook
+from qualia_runners.missions.store import MissionStore
 from qualia_runners.slam.slam import Slam
 from support.live_stack import LiveStack
 from support.scenarios import journal_of
@@ -82,7 +82,7 @@ def test_a_run_keeps_its_settings_missions_map_and_site(home, run_id):
         run.settings.model_dump(mode="json"),
         json.loads(stored(f"runs/{run_id}/run.json"))["settings"],
     )
-    with closing(MissionBook(home.missions, run_id, owner=True)) as book:
+    with closing(MissionStore(home.missions, run_id, owner=True)) as book:
         assert_holds([entry.model_dump(mode="json") for entry in book.recent(99)], was["missions"])
     if "keyframes" in was:
         with closing(Slam(run.graph_path)) as slam:
@@ -154,8 +154,8 @@ def test_the_model_is_served_approved_and_answers_as_it_did(home, qualia):
 def test_the_switches_and_secrets_are_kept(home):
     run = run_in(home, KILLED)
     assert flags.stop_of(home)
-    assert not flags.Switchboard(run).read().armed
-    assert flags.dial(run) == json.loads(stored("dial.json"))["scale"] != 1
+    assert not flags.ArmSwitch(run).read().armed
+    assert flags.coupling_scale(run) == json.loads(stored("dial.json"))["scale"] != 1
     assert run_in(home, EXPLORED).outcome().succeeded
     assert certificate_of(home, run.settings.agent).fingerprint == WAS["certificate_sha256"]
     for scope in SCOPES:

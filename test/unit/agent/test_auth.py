@@ -10,7 +10,7 @@ from qualia_agent import journal as journal_module
 from qualia_agent.http.tls import certificate_of
 from qualia_agent.journal import Journal
 from qualia_agent.scene import frontiers_of
-from qualia_agent.teleop import LIFE_MS, DriveCommand, Wheel, clock_ms
+from qualia_agent.teleop import LIFE_MS, DriveCommand, Teleop, clock_ms
 from qualia_braid.endpoint import Endpoint
 from qualia_braid.events import MalformedEventError, MissionClosed, MissionOpened, parse_event
 from qualia_core.errors import QualiaError
@@ -44,7 +44,7 @@ def test_the_wheel_drops_an_overtaken_command_and_ends_with_a_zero():
             if velocity == Velocity():
                 stopped.set()
 
-        wheel = Wheel(send, repeat_s=0.05)
+        wheel = Teleop(send, repeat_s=0.05)
         wheel.take(DriveCommand(linear_mps=0.2, angular_radps=0, sent_ms=sent_ms))
         with pytest.raises(RefusedError):
             wheel.take(DriveCommand(linear_mps=0.5, angular_radps=0, sent_ms=sent_ms - 1))

@@ -21,14 +21,14 @@ from qualia_braid import strand as strand_module
 from qualia_braid.belief.arena import BeliefClock
 from qualia_braid.events import MissionClosed, MissionOpened, PromotionAccepted, PromotionRolledBack
 from qualia_braid.strand import Strand
-from qualia_core.errors import DamagedError, QualiaError
-from qualia_core.state.corruption import set_aside, set_aside_in
+from qualia_core.errors import CorruptFileError, QualiaError
+from qualia_core.state.corruption import move_corrupt_file, move_corrupt_file_in
 from qualia_core.storage.files import write_model
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.records import Pointer
-from qualia_ros.health import NodeHealth, Vitals
-from qualia_runners.missions.queue import Broker, Conditions
-from qualia_runners.missions.store import MissionBook
+from qualia_ros.health import HealthTracker, NodeHealth
+from qualia_runners.missions.queue import Conditions, MissionQueue
+from qualia_runners.missions.store import MissionStore
 from support.waiting import free_port, until
 
 S = 1_000_000_000
@@ -101,8 +101,8 @@ def test_a_braid_that_lost_its_journal_or_its_broker_comes_to_agree_again(run):
                 step()
         return journal.state
 
-    with closing(MissionBook(run.home.missions, run.id)) as book:
-        Broker(book, lambda *_: None, Conditions()).open_frontier(paused=False)
+    with closing(MissionStore(run.home.missions, run.id)) as book:
+        MissionQueue(book, lambda *_: None, Conditions()).open_frontier(paused=False)
     pointer_file = ModelFolder(run.home).pointer_file
     pointer_file.parent.mkdir()
     write_model(pointer_file, Pointer(generation=4, move="4/1"))
@@ -112,14 +112,14 @@ def test_a_braid_that_lost_its_journal_or_its_broker_comes_to_agree_again(run):
         assert (state.generation, len(state.open_mission_ids)) == (4, 2)
 
         run.home.missions.write_bytes(b"\xff" * 5000)
-        with pytest.raises(DamagedError) as damage:
-            MissionBook(run.home.missions, run.id)
-        assert "missions.sqlite.damaged-1" in set_aside(damage.value)
-        MissionBook(run.home.missions, run.id).close()
+        with pytest.raises(CorruptFileError) as damage:
+            MissionStore(run.home.missions, run.id)
+        assert "missions.sqlite.damaged-1" in move_corrupt_file(damage.value)
+        MissionStore(run.home.missions, run.id).close()
         pointer_file.unlink()
         state = reconcile(journal)
     assert (state.generation, state.open_mission_ids) == (0, {"someone else's"})
-    assert set_aside_in(run.home, run.id) == ["missions.sqlite.damaged-1"]
+    assert move_corrupt_file_in(run.home, run.id) == ["missions.sqlite.damaged-1"]
 
 
 def test_an_outbox_is_bounded_and_a_damaged_letter_holds_up_nothing(tmp_path, monkeypatch):
@@ -128,7 +128,7 @@ def test_an_outbox_is_bounded_and_a_damaged_letter_holds_up_nothing(tmp_path, mo
     strand = Strand(tmp_path / "outbox", f"http://127.0.0.1:{port}")
     for number in range(9):
         strand.report(MissionOpened(mission_id=str(number)))
-    until(lambda: "5 were dropped" in strand.trouble, "the loss to be shown")
+    until(lambda: "5 were dropped" in strand.problem, "the loss to be shown")
     max((tmp_path / "outbox").iterdir()).write_bytes(b"\0\0")
     with closing(Journal(tmp_path / "j", "run", folded.append)) as journal, serving(journal, port):
         strand.close(timeout_s=60)
@@ -151,7 +151,7 @@ def test_events_outlast_an_absent_agent_and_a_restart_and_arrive_once_in_order(t
     strand = Strand(tmp_path / "outbox", f"http://127.0.0.1:{port}")
     for event in sent[:-1]:
         strand.report(event, key=event.mission_id)
-    assert "away" in until(lambda: strand.trouble, "a failed post")
+    assert "away" in until(lambda: strand.problem, "a failed post")
     strand.close(timeout_s=0)
 
     strand = Strand(tmp_path / "outbox", f"http://127.0.0.1:{port}")
@@ -174,7 +174,7 @@ def test_a_strand_retries_while_the_journal_cannot_be_written(tmp_path):
         with closing(sqlite3.connect(tmp_path / "j")) as rival:
             rival.execute("BEGIN IMMEDIATE")
             strand.report(MissionClosed(mission_id="a", outcome="completed"))
-            until(lambda: "503" in strand.trouble, "a failed dispatch")
+            until(lambda: "503" in strand.problem, "a failed dispatch")
             assert httpx.get(f"http://127.0.0.1:{port}/braid").json()["open_missions"] == 1
         strand.close(timeout_s=60)
         assert not journal.state.open_mission_ids
@@ -187,14 +187,16 @@ def test_a_newer_outbox_is_refused(tmp_path):
 
 
 def test_a_node_with_input_and_no_output_is_stalled_and_one_without_input_is_not():
-    vitals = Vitals(patience_s=3)
-    assert vitals.judge("", 100 * S).status == "ok"
+    health_tracker = HealthTracker(patience_s=3)
+    assert health_tracker.judge("", 100 * S).status == "ok"
     for at_s in range(100, 105):
-        vitals.took_input(at_s * S)
-    assert vitals.judge("holding", 102 * S) == NodeHealth(status="degraded", reason="holding")
-    assert vitals.judge("", 104 * S).status == "stalled"
-    vitals.produced()
-    assert vitals.judge("", 200 * S).status == "ok"
+        health_tracker.took_input(at_s * S)
+    assert health_tracker.judge("holding", 102 * S) == NodeHealth(
+        status="degraded", reason="holding"
+    )
+    assert health_tracker.judge("", 104 * S).status == "stalled"
+    health_tracker.produced()
+    assert health_tracker.judge("", 200 * S).status == "ok"
 
 
 def test_health_follows_a_node_through_its_life(run, arena):
@@ -206,6 +208,6 @@ def test_health_follows_a_node_through_its_life(run, arena):
     assert pose_at(0).status == "down"
     with run.present("pose"):
         assert (pose_at(0).status, pose_at(0).reason) == ("degraded", "starting")
-        board.hear("pose", NodeHealth(status="ok", pid=pose_at(0).pid), 0)
+        board.on_report("pose", NodeHealth(status="ok", pid=pose_at(0).pid), 0)
         assert [pose_at(S).status, pose_at(5 * S).status] == ["ok", "stalled"]
     assert pose_at(S) == NodeHealth(status="down", reason="not running")

@@ -21,9 +21,9 @@ from qualia_agent.http.routes.maps import map_routes
 from qualia_agent.http.server import Server
 from qualia_agent.http.tls import certificate_of
 from qualia_agent.journal import Journal
-from qualia_agent.scene import Scenery
-from qualia_agent.status import PulseTaker
-from qualia_agent.teleop import Wheel
+from qualia_agent.scene import SceneCache
+from qualia_agent.status import StatusCollector
+from qualia_agent.teleop import Teleop
 from qualia_agent.tui.app import Panel, Watch
 from qualia_agent.tui.feed import Feed
 from qualia_agent.tui.panels import sparkline
@@ -32,13 +32,13 @@ from qualia_braid.endpoint import Endpoint
 from qualia_braid.events import MissionOpened, PromotionAccepted
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import NS_PER_MS, Pose2, Velocity
-from qualia_core.missions import Mission, Order
+from qualia_core.missions import Mission, MissionRequest
 from qualia_core.settings import load_settings
 from qualia_core.state import flags
 from qualia_core.state.site import Site
 from qualia_ros.health import NodeHealth
-from qualia_runners.missions.queue import Broker, Conditions
-from qualia_runners.missions.store import MissionBook
+from qualia_runners.missions.queue import Conditions, MissionQueue
+from qualia_runners.missions.store import MissionStore
 from support.live_stack import QUALIA
 from support.waiting import free_port, until
 
@@ -52,10 +52,10 @@ class Agent:
         self.awake.set()
         self.journal = Journal(run.home.journal, run.id)
         self.board = HealthBoard(run, BeliefClock(arena, time.monotonic_ns()))
-        self.pulse, self.scenery = PulseTaker(run, arena, self.board), Scenery(run.settings)
+        self.pulse, self.scenery = StatusCollector(run, arena, self.board), SceneCache(run.settings)
         routers = (
             braid_routes(self.journal, self.board),
-            control_routes(run, Wheel(print, 1)),
+            control_routes(run, Teleop(print, 1)),
             live.live_routes(self.journal, self.pulse, self.scenery, self._look),
             map_routes(run, self.scenery),
         )
@@ -123,12 +123,12 @@ def local(run):
 def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, run):
     now_ns, cells = time.monotonic_ns(), np.full((80, 120), OCCUPIED, np.int8)
     cells[1:-1, 1:-1] = FREE
-    agent.scenery.see_map(lambda: Grid(cells, 0.05, (0.0, 0.0)))
+    agent.scenery.on_map(lambda: Grid(cells, 0.05, (0.0, 0.0)))
     agent.scenery.poses.append((0, Pose2(1, 3, np.pi / 2)))
     agent.arena.commit(Layer.SCAN, Belief(now_ns, *np.ones((4, 1)), free_energy=1.25))
     agent.arena.append_row(LedgerRow(now_ns - 42 * NS_PER_MS, now_ns, Velocity()))
     agent.report(PromotionAccepted(generation=3))
-    order = Order(kind="goto", place="dock")
+    order = MissionRequest(kind="goto", place="dock")
     agent.pulse.mission = Mission(id="m", kind="goto", status="running", progress=0.4, order=order)
     fingerprint = certificate_of(run.home, run.settings.agent).fingerprint
     remote = Endpoint(f"https://{run.settings.agent.listen}", run.home.token("read"), fingerprint)
@@ -141,7 +141,7 @@ def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, r
             await viewer.press("s")
             await viewer.sees("STOPPED", "an operator stopped it", "stop latched")
             assert flags.stop_of(run.home)
-            flags.Switchboard(run).arm()
+            flags.ArmSwitch(run).arm()
             assert "stop latched" not in await viewer.sees("armed")
             for size in ((1, 1), (30, 9), (200, 60)):
                 await viewer.resize(*size)
@@ -152,7 +152,9 @@ def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, r
 
 def test_the_missions_that_wait_are_counted_until_they_have_gone(agent, run):
     async def watch(broker):
-        first, *waiting = (broker.submit(Order(kind="goto", x=x, y=0), Site()) for x in range(3))
+        first, *waiting = (
+            broker.submit(MissionRequest(kind="goto", x=x, y=0), Site()) for x in range(3)
+        )
         agent.pulse.mission = first
         async with watching(local(run)) as viewer:
             await viewer.sees("+2 queued")
@@ -161,16 +163,16 @@ def test_the_missions_that_wait_are_counted_until_they_have_gone(agent, run):
             agent.pulse.mission = broker.control(first.id, "pause")
             assert "queued" not in await viewer.sees("paused")
 
-    with closing(MissionBook(run.home.missions, run.id)) as book:
-        asyncio.run(watch(Broker(book, lambda *_: None, Conditions())))
+    with closing(MissionStore(run.home.missions, run.id)) as book:
+        asyncio.run(watch(MissionQueue(book, lambda *_: None, Conditions())))
 
 
 def test_escape_sequences_and_markup_in_names_stay_text(agent, run):
     agent.report(MissionOpened(mission_id=HOSTILE))
-    order = Order(kind="goto", place="[bold red]dock")
+    order = MissionRequest(kind="goto", place="[bold red]dock")
     agent.pulse.mission = Mission(id="m", kind="goto", status="failed", reason=HOSTILE, order=order)
     health = NodeHealth(status="degraded", reason=HOSTILE, pid=os.getpid())
-    agent.board.hear("pose", health, time.monotonic_ns() + 10**12)
+    agent.board.on_report("pose", health, time.monotonic_ns() + 10**12)
 
     async def watch():
         async with watching(local(run), (200, 40)) as viewer:

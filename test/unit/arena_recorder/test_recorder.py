@@ -19,11 +19,11 @@ from qualia_arena_recorder import store as vault_module
 from qualia_arena_recorder.catalog import Catalog
 from qualia_arena_recorder.recorder import Incident, Recorder
 from qualia_arena_recorder.segment import Channel, Message, Segment
-from qualia_arena_recorder.store import MB, Vault
-from qualia_arena_recorder.verify_export import flaws
+from qualia_arena_recorder.store import MB, EvidenceStore
+from qualia_arena_recorder.verify_export import verify_evidence
 from qualia_cli.main import app
 from qualia_core.errors import QualiaError
-from qualia_core.settings.schema import Evidence
+from qualia_core.settings.schema import EvidenceSettings
 from qualia_core.state.home import Home
 from support.waiting import until
 
@@ -31,7 +31,7 @@ S = 1_000_000_000
 EPOCH_S = 1_800_000_000
 STRING = "std_msgs/msg/String"
 TYPES = get_typestore(Stores.ROS2_JAZZY)
-LIMITS = Evidence(segment_s=10, min_free_mb=0)
+LIMITS = EvidenceSettings(segment_s=10, min_free_mb=0)
 
 
 class PowerCutError(Exception):
@@ -60,7 +60,7 @@ def texts_of_bag(folder):
 
 @pytest.fixture
 def vault(tmp_path):
-    with closing(Vault(Home(tmp_path / "home"))) as vault:
+    with closing(EvidenceStore(Home(tmp_path / "home"))) as vault:
         yield vault
 
 
@@ -99,7 +99,7 @@ def test_segments_rotate_stand_alone_and_are_reported_by_their_hash(vault, segme
     assert [event.sha256 for event in reported.values()] == hashes
     assert texts(segments[2]) == ["new", *map(str, range(20, 30))]
     assert len(texts_of_bag(segments[0].parent)) == 100 + 11
-    assert not list(flaws(vault))
+    assert not list(verify_evidence(vault))
 
 
 def test_a_segment_is_also_sealed_by_size_and_when_told(vault, start):
@@ -143,14 +143,16 @@ def test_a_segment_cut_at_any_byte_yields_every_whole_chunk_before_the_cut(tmp_p
 
 
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(share=st.floats(0, 1), zeros=st.sampled_from([0, 1, 4096]))
-def test_a_cut_segment_is_salvaged_into_a_sealed_and_indexed_one(vault, unfinished, share, zeros):
+@given(fraction=st.floats(0, 1), zeros=st.sampled_from([0, 1, 4096]))
+def test_a_cut_segment_is_salvaged_into_a_sealed_and_indexed_one(
+    vault, unfinished, fraction, zeros
+):
     data, ends = unfinished
-    cut = round(share * len(data))
+    cut = round(fraction * len(data))
     run_id = f"run{len(vault.catalog.quarantined(salvaged=True))}"
     salvaged = leave_behind(vault, data[:cut] + bytes(zeros), run_id)
     assert salvaged == [str(number) for number in range(3 * sum(end <= cut for end in ends))]
-    assert not list(flaws(vault))
+    assert not list(verify_evidence(vault))
     assert len(list(vault.home.quarantine.iterdir())) <= vault_module.QUARANTINED_KEPT
 
 
@@ -211,7 +213,7 @@ def test_a_crash_at_any_step_of_sealing_and_then_of_recovery_is_repaired(vault, 
     events = []
     vault.catalog.report_seals(lambda event, key: events.append(event))
     assert texts_of_bag(vault.home.evidence / "run") == ["before", "during", "after"]
-    assert (len(events), list(flaws(vault))) == (3, [])
+    assert (len(events), list(verify_evidence(vault))) == (3, [])
 
 
 def test_verify_names_what_was_changed_cut_removed_forged_or_slipped_in(vault, segments):
@@ -252,21 +254,21 @@ def test_the_oldest_unpinned_segments_expire_and_are_remembered(vault, segments)
     qualia(vault, "pin", segments[0].name)
     vault.catalog.pin_around("run", (EPOCH_S + 25) * S, (EPOCH_S + 35) * S, "hazard")
     size_mb = segments[5].stat().st_size / MB
-    assert not vault.make_room(LIMITS.model_copy(update={"quota_mb": 5.5 * size_mb}))
+    assert not vault.enforce_retention(LIMITS.model_copy(update={"quota_mb": 5.5 * size_mb}))
     assert [number for number, path in enumerate(segments) if path.exists()] == [0, 2, 3, 8, 9]
     assert len(texts_of_bag(segments[0].parent)) == 5 * 11 + 1
     assert "5 have expired" in qualia(vault, "verify").output
     assert json.loads(qualia(vault, "show", "run_1", "--json").output)[0]["expired"]
 
     tight = LIMITS.model_copy(update={"quota_mb": size_mb})
-    assert "pinned" in vault.make_room(tight)
+    assert "pinned" in vault.enforce_retention(tight)
     qualia(vault, "pin", "run", "--remove")
-    vault.make_room(tight)
+    vault.enforce_retention(tight)
     assert [path for path in segments if path.exists()] == segments[-1:]
 
 
 def test_a_floor_that_cannot_be_reached_costs_no_evidence(vault, segments):
-    assert "free" in vault.make_room(LIMITS.model_copy(update={"min_free_mb": 1e12}))
+    assert "free" in vault.enforce_retention(LIMITS.model_copy(update={"min_free_mb": 1e12}))
     assert all(path.exists() for path in segments)
 
 
@@ -306,7 +308,7 @@ def test_a_slow_disk_blocks_nobody_and_what_is_dropped_is_counted(vault, start, 
 
 def test_below_the_floor_nothing_is_recorded_and_the_recorder_says_why(vault, start):
     recorder = start(LIMITS.model_copy(update={"min_free_mb": 1e12}))
-    assert "not recording: the disk has under" in until(lambda: recorder.trouble, "a reason")
+    assert "not recording: the disk has under" in until(lambda: recorder.problem, "a reason")
     recorder.offer(message("lost", 0))
     recorder.close()
     assert (recorder.dropped, vault.catalog.entries()) == (1, [])

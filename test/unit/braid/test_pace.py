@@ -26,14 +26,14 @@ def test_a_result_passes_once_while_belief_is_fresh(arena, gate):
     gate.offer("a")
     assert gate.release(1199 * MS) == "a"
     assert gate.release(1199 * MS) is None
-    assert not gate.trouble
+    assert not gate.problem
 
 
 def test_a_tick_300_ms_old_under_a_pace_of_200_is_released_at_1600(arena, gate, warnings):
     commit(arena, 1000)
     gate.offer("a")
     assert [gate.release((1000 + lag) * MS) for lag in (300, 1599)] == [None, None]
-    assert "holding" in gate.trouble
+    assert "holding" in gate.problem
     assert gate.release(2600 * MS) == "a"
     assert warnings == ["belief pace: stale, publishing pose at 1600 ms"]
 
@@ -64,6 +64,6 @@ def test_a_pace_of_zero_turns_the_gate_off(arena, warnings):
 def test_trouble_ends_with_fresh_belief_though_nothing_more_is_offered(arena, gate, warnings):
     gate.offer("a parked robot's only map")
     assert gate.release(2000 * MS)
-    assert (gate.release(9000 * MS), "stale" in gate.trouble) == (None, True)
+    assert (gate.release(9000 * MS), "stale" in gate.problem) == (None, True)
     commit(arena, 9000)
-    assert (gate.release(9001 * MS), gate.trouble, len(warnings)) == (None, "", 1)
+    assert (gate.release(9001 * MS), gate.problem, len(warnings)) == (None, "", 1)

@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 from qualia_cli.doctor.host import judge_disk, judge_model, judge_nodes
-from qualia_cli.doctor.observations import Arrival, End, Heard
-from qualia_cli.doctor.robot_checks import Visit
+from qualia_cli.doctor.observations import Arrival, Endpoint, Observations
+from qualia_cli.doctor.robot_checks import ProbeRequest
 from qualia_cli.doctor.turn import Turn
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.sensors.odom_frames import OdomFrames
 from qualia_core.sensors.readings import Transform
 from qualia_core.sensors.tf_tree import TransformTree
 from qualia_core.settings import Settings, load_settings
-from qualia_core.settings.schema import Evidence
+from qualia_core.settings.schema import EvidenceSettings
 from qualia_core.state import flags
 from qualia_core.state.home import Home
 from qualia_jepa_runtime.model.checkpoint import Calibration, Candidate, Manifest
@@ -28,12 +28,12 @@ from qualia_ros.health import NodeHealth
 from support import lidar_room as room
 from support.learning import promote
 
-LIDAR = End("/scan", "/lidar", topics.SCAN.type_name)
-WHEELS = End("/odom", "/base", topics.ODOM.type_name)
-BASE = End("/cmd_vel", "/base", topics.TWIST)
-STATIC = End("/tf_static", "/urdf", topics.TF.type_name, latched=True)
+LIDAR = Endpoint("/scan", "/lidar", topics.SCAN.type_name)
+WHEELS = Endpoint("/odom", "/base", topics.ODOM.type_name)
+BASE = Endpoint("/cmd_vel", "/base", topics.TWIST)
+STATIC = Endpoint("/tf_static", "/urdf", topics.TF.type_name, latched=True)
 TURTLEBOT3 = replace(BASE, node="/turtlebot3_node")
-DOCK = End("/dock_status", "/create3_repub", "irobot_create_msgs/msg/DockStatus")
+DOCK = Endpoint("/dock_status", "/create3_repub", "irobot_create_msgs/msg/DockStatus")
 ON_EDGE = replace(room.mount(), rotation=(1, 0, 0, 1))
 
 
@@ -42,8 +42,8 @@ def arrivals(make, *, period_s=0.1, for_s=3, **changes):
     return [Arrival(replace(make(s), **changes), room.ns(s), room.ns(s)) for s in times_s]
 
 
-def troubles(flags=None, **changes):
-    healthy = Heard(
+def problems(flags=None, **changes):
+    healthy = Observations(
         scans=arrivals(room.scan),
         odometry=arrivals(room.odometry),
         tree=TransformTree([room.mount()]),
@@ -52,8 +52,10 @@ def troubles(flags=None, **changes):
         publishers=[LIDAR, WHEELS, STATIC],
         subscriptions=[BASE],
     )
-    findings = Visit(settings=load_settings(flags=flags or {})).judge(replace(healthy, **changes))
-    return [f"{f.status} {f.check}: {f.summary}; {f.fix}" for f in findings if f.is_trouble]
+    findings = ProbeRequest(settings=load_settings(flags=flags or {})).judge(
+        replace(healthy, **changes)
+    )
+    return [f"{f.status} {f.check}: {f.summary}; {f.fix}" for f in findings if f.is_problem]
 
 
 CASES = {
@@ -132,24 +134,24 @@ CASES = {
 
 
 def test_a_healthy_robot_has_no_trouble():
-    assert troubles() == []
-    assert troubles(publishers=[LIDAR, WHEELS, replace(BASE, node="/qualia_deadman")]) == []
-    assert troubles(subscriptions=[TURTLEBOT3, replace(BASE, node="/qualia_deadman")]) == []
-    relay = End("/hazard", "/create3_hazards", topics.HAZARD.type_name)
-    assert troubles(publishers=[LIDAR, WHEELS, DOCK, relay]) == []
-    assert troubles(publishers=[LIDAR, WHEELS, replace(DOCK, topic="/other/dock_status")]) == []
+    assert problems() == []
+    assert problems(publishers=[LIDAR, WHEELS, replace(BASE, node="/qualia_deadman")]) == []
+    assert problems(subscriptions=[TURTLEBOT3, replace(BASE, node="/qualia_deadman")]) == []
+    relay = Endpoint("/hazard", "/create3_hazards", topics.HAZARD.type_name)
+    assert problems(publishers=[LIDAR, WHEELS, DOCK, relay]) == []
+    assert problems(publishers=[LIDAR, WHEELS, replace(DOCK, topic="/other/dock_status")]) == []
 
 
 @pytest.mark.parametrize("miss", [0, math.nan, math.inf])
 def test_a_slow_short_lidar_is_no_trouble_whatever_it_sends_for_a_miss(miss):
     ranges = np.where(room.scan().ranges < 3.5, room.scan().ranges, miss)
-    assert troubles(scans=arrivals(room.scan, period_s=0.2, ranges=ranges, range_max_m=3.5)) == []
+    assert problems(scans=arrivals(room.scan, period_s=0.2, ranges=ranges, range_max_m=3.5)) == []
 
 
 @pytest.mark.parametrize("expected", CASES)
 def test_each_fault_gets_its_own_finding_and_no_other(expected):
-    [trouble] = troubles(**CASES[expected])
-    assert re.match(expected, trouble)
+    [problem] = problems(**CASES[expected])
+    assert re.match(expected, problem)
 
 
 def test_stamps_that_follow_a_simulator_ask_for_use_sim_time():
@@ -157,9 +159,9 @@ def test_stamps_that_follow_a_simulator_ask_for_use_sim_time():
         return [replace(a, unix_ns=2 * a.unix_ns, clock_ns=a.unix_ns) for a in arrivals(make)]
 
     heard = {"scans": simulated(room.scan), "odometry": simulated(room.odometry)}
-    [trouble] = troubles(**heard, clock_ns=NS_PER_S)
-    assert "set ros.use_sim_time: true" in trouble
-    assert troubles({"ros.use_sim_time": True}, **heard, clock_ns=NS_PER_S) == []
+    [problem] = problems(**heard, clock_ns=NS_PER_S)
+    assert "set ros.use_sim_time: true" in problem
+    assert problems({"ros.use_sim_time": True}, **heard, clock_ns=NS_PER_S) == []
 
 
 @pytest.mark.parametrize(
@@ -202,8 +204,8 @@ def test_a_topic_that_disagrees_with_tf_is_named_with_the_ekfs_own():
     frames.on_odometry(room.odometry(0, Pose2(1, 0, 0)))
     frames.on_transform(Transform.planar(room.ns(0), "odom", "base_link", Pose2(1, 0.4, 0.35)))
     filtered = replace(WHEELS, topic="/odom/filtered", node="/ekf")
-    [trouble] = troubles(frames=frames, publishers=[LIDAR, WHEELS, STATIC, filtered])
-    assert re.match(r"warning tf: .*disagrees .* by 0.40 m and 20°.*: /odom/filtered$", trouble)
+    [problem] = problems(frames=frames, publishers=[LIDAR, WHEELS, STATIC, filtered])
+    assert re.match(r"warning tf: .*disagrees .* by 0.40 m and 20°.*: /odom/filtered$", problem)
 
 
 def untrained_model():
@@ -227,10 +229,10 @@ def test_the_active_model_is_loaded_and_asked(tmp_path):
 
 def test_the_disk_is_judged_by_the_recorders_floor(tmp_path):
     home = Home(tmp_path / "not" / "yet")
-    assert judge_disk(home, Evidence(min_free_mb=1, segment_mb=1)).status == "ok"
-    assert "nothing is recorded" in judge_disk(home, Evidence(min_free_mb=1e12)).summary
+    assert judge_disk(home, EvidenceSettings(min_free_mb=1, segment_mb=1)).status == "ok"
+    assert "nothing is recorded" in judge_disk(home, EvidenceSettings(min_free_mb=1e12)).summary
     (tmp_path / "not").touch()
-    assert "not a folder" in judge_disk(home, Evidence()).summary
+    assert "not a folder" in judge_disk(home, EvidenceSettings()).summary
 
 
 def test_nodes_are_judged_by_their_reports_and_their_silence(run):

@@ -5,14 +5,14 @@ import pytest
 from typer.testing import CliRunner
 
 from benchmarks.wandering import Wanderer
-from qualia_bringup.stack import Request, entered
+from qualia_bringup.stack import Request, open_run
 from qualia_cli.main import app
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.grid import FREE
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.mapfiles import load_map, load_trajectory, save_map
 from qualia_core.state.saved_maps import SavedMaps
-from qualia_core.state.site import Mark, Site, Zone
+from qualia_core.state.site import MapPose, Site, Zone
 from qualia_core.state.site_edits import SiteEdits, write_through
 from qualia_core.storage.files import write_model
 from qualia_runners.localization.map_saver import Snapshot
@@ -21,8 +21,8 @@ from qualia_sim.world import World
 from support.rooms import floor
 
 PLAN = floor(9, 3, (2, 0, 3, 1), (4, 0, 4.2, 1.2), (4, 2.2, 4.2, 3))
-STAIRS = Zone(rings=[[Mark(x=1, y=0), Mark(x=2, y=0), Mark(x=2, y=1)]])
-SITE = Site(places={"küche [b]": Mark(x=0.5, y=0.25, yaw=1.5708)}, zones={"stairs": STAIRS})
+STAIRS = Zone(rings=[[MapPose(x=1, y=0), MapPose(x=2, y=0), MapPose(x=2, y=1)]])
+SITE = Site(places={"küche [b]": MapPose(x=0.5, y=0.25, yaw=1.5708)}, zones={"stairs": STAIRS})
 
 
 @pytest.fixture
@@ -115,9 +115,9 @@ def test_a_run_on_a_map_starts_with_its_site_and_saves_its_grid(given, run, qual
     folder = run.home.saved_maps / "office"
     Snapshot(PLAN, [], SITE).save(folder)
     request = Request(saved_map=given.format(folder), home=run.home.path, only="map")
-    with entered(request, print) as stack:
+    with open_run(request, print) as stack:
         assert Site.load(stack.run.site_path) == SITE
-        write_model(stack.run.site_path, changed := Site(places={"dock": Mark(x=1, y=2)}))
+        write_model(stack.run.site_path, changed := Site(places={"dock": MapPose(x=1, y=2)}))
         save_map(folder, floor(1, 1))
         (stack.run.map_folder.parent / "latest").symlink_to(stack.run.id)
     qualia("save", "copy")
@@ -130,9 +130,9 @@ def test_a_run_on_a_map_starts_with_its_site_and_saves_its_grid(given, run, qual
 def test_a_zone_drawn_on_a_map_outside_the_home_is_there_at_the_next_start(tmp_path, ros):
     save_map(tmp_path / "depot", PLAN)
     request = Request(saved_map=str(tmp_path / "depot"), home=tmp_path / "home", only="map")
-    with entered(request, print) as stack:
+    with open_run(request, print) as stack:
         write_through(stack.run, SiteEdits(zones={"stairs": STAIRS}))
-    with entered(request, print) as stack:
+    with open_run(request, print) as stack:
         assert Site.load(stack.run.site_path).zones == {"stairs": STAIRS}
 
 
@@ -153,7 +153,7 @@ def test_a_map_that_cannot_be_used_is_refused_before_anything_starts(flags, name
     (run.home.saved_maps / "newer/site.json").write_text('{"version": 2}')
     with (
         pytest.raises(QualiaError, match=named),
-        entered(Request(home=run.home.path, **flags), print),
+        open_run(Request(home=run.home.path, **flags), print),
     ):
         pass
     assert list(run.folder.parent.iterdir()) == [run.folder]

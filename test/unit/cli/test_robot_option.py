@@ -1,7 +1,7 @@
 import pytest
 import typer
 
-from qualia_bringup.stack import Request, entered
+from qualia_bringup.stack import Request, open_run
 from qualia_cli.main import app
 from qualia_core.errors import QualiaError
 from qualia_core.settings import load_settings
@@ -40,5 +40,5 @@ def test_a_run_takes_the_profile_and_then_the_settings_file(tmp_path):
 )
 def test_a_real_run_with_no_size_says_what_it_assumes(tmp_path, ros, flags, warned):
     said = []
-    with entered(Request(home=tmp_path, only="drive", **flags), said.append):
+    with open_run(Request(home=tmp_path, only="drive", **flags), said.append):
         assert any("a disc of 0.2 m radius" in line for line in said) == warned

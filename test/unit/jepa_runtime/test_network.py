@@ -7,10 +7,10 @@ import torch
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Scan
-from qualia_jepa_runtime.model.features import BINS, Frame, History, view_of
+from qualia_jepa_runtime.model.features import BINS, Frame, FrameHistory, range_features
 from qualia_jepa_runtime.model.network import SHAPES, Network
 from qualia_jepa_runtime.training.dataset import STRETCH_NS, extract
-from qualia_jepa_runtime.training.evaluate import auroc, examine
+from qualia_jepa_runtime.training.evaluate import auroc, evaluate
 from support.learning import Wanderer, candidate
 
 
@@ -25,15 +25,15 @@ def test_the_network_has_under_a_million_parameters():
 
 @pytest.mark.parametrize(("beams", "first"), [(200, -math.pi), (1440, 0.0), (455, 2.0)])
 def test_any_lidar_gives_the_same_view_of_a_room(beams, first):
-    usual = view_of(room_scan(np.radians(np.arange(-180.0, 180.0))))
-    other = view_of(room_scan(first + np.linspace(0, math.tau, beams, endpoint=False)))
+    usual = range_features(room_scan(np.radians(np.arange(-180.0, 180.0))))
+    other = range_features(room_scan(first + np.linspace(0, math.tau, beams, endpoint=False)))
     assert np.abs(other - usual).max() < 0.02
 
 
 def test_a_half_circle_lidar_leaves_the_rear_unknown_and_lone_dropouts_are_filled():
     scan = room_scan(np.radians(np.arange(-90.0, 90.0)))
     scan.ranges[::7], scan.ranges[3::7] = np.nan, np.inf
-    view = view_of(scan)
+    view = range_features(scan)
     assert np.nanmax(view) < math.log(3.8)
     assert np.isnan(view[BINS // 4 + 1 : -BINS // 4 - 1]).all()
     assert np.isfinite(np.roll(view, BINS // 4)[: BINS // 2]).all()
@@ -41,7 +41,7 @@ def test_a_half_circle_lidar_leaves_the_rear_unknown_and_lone_dropouts_are_fille
 
 def test_a_creeping_robot_is_predicted_from_further_back():
     def start_s(speed_mps):
-        history, view = History(), np.zeros(BINS, np.float32)
+        history, view = FrameHistory(), np.zeros(BINS, np.float32)
         history.extend(Frame(i * 10**8, view, Pose2(speed_mps * i / 10)) for i in range(21))
         return history.start_for(history.pop()).stamp_ns / 1e9
 
@@ -66,7 +66,7 @@ def test_the_model_holds_in_an_unseen_building_with_people(half_blind):
     if half_blind:
         for observation in observations:
             observation.scan.ranges[np.cos(observation.scan.bearings) < 0] = np.nan
-    exam = examine(candidate().network(), extract(observations).steps)
+    exam = evaluate(candidate().network(), extract(observations).steps)
     assert exam.error_ratios["copy-last"] < 0.5
     assert exam.error_ratios["shuffled actions"] < 0.5
     assert min(map(exam.auroc, exam.faulty)) > 0.95
@@ -75,7 +75,7 @@ def test_the_model_holds_in_an_unseen_building_with_people(half_blind):
 def test_slip_and_standing_still_are_left_out_of_a_dataset():
     wanderer = Wanderer(1)
     observations = list(wanderer.observations(9))
-    wanderer.world.suffer("slipping")
+    wanderer.world.inject("slipping")
     observations += wanderer.observations(5)
     last = observations[-1]
     for later_s in np.arange(10, 13, 0.1):

@@ -42,7 +42,7 @@ def test_a_sound_candidate_is_promoted_with_its_figures_and_a_plot(home):
     assert {gate.name: gate.figure for gate in entry.gates}["error ÷ copy-last"] < 0.5
     with chain_in(home) as chain, Image.open(chain.registry.folder.plot_file(1)) as plot:
         assert chain.registry.folder.pointer().candidate == entry.candidate
-        assert chain.registry.dossier("1").rounds == [entry]
+        assert chain.registry.details("1").rounds == [entry]
         assert len(plot.getcolors(10**6)) > 4
 
 
@@ -191,7 +191,7 @@ def test_a_copy_of_the_evidence_keeps_its_hashes_on_a_workstation_and_counts_onc
     for where in (Home(tmp_path / "workstation"), home):
         with chain_in(where) as chain:
             chain.take_logs([copy])
-            found = sources.Evidence(chain.registry, SETTINGS, print)
+            found = sources.TrainingSources(chain.registry, SETTINGS, print)
             found.survey(lambda *_: None)
             dataset, cited = found.gather(lambda *_: None)
         assert set(cited) >= set(candidate().manifest.evidence)
@@ -199,9 +199,9 @@ def test_a_copy_of_the_evidence_keeps_its_hashes_on_a_workstation_and_counts_onc
 
 
 def test_a_long_history_gives_the_newest_evidence_and_the_oldest(home, monkeypatch):
-    monkeypatch.setattr(sources, "MOST_SOURCES", 2)
+    monkeypatch.setattr(sources, "MAX_SOURCES", 2)
     with chain_in(home) as chain:
-        _, cited = sources.Evidence(chain.registry, SETTINGS, print).gather(lambda *_: None)
+        _, cited = sources.TrainingSources(chain.registry, SETTINGS, print).gather(lambda *_: None)
     every = candidate().manifest.evidence
     assert cited == [every[0], every[-1]]
     assert len(list(home.path.glob("models/datasets/*"))) == 2

@@ -80,7 +80,7 @@ def test_history_is_append_only(home, registry, statement):
 def test_a_damaged_pointer_is_mended_and_a_newer_one_is_left_alone(home, registry):
     promote(home, b"1")
     registry.folder.pointer_file.write_bytes(b"\0\xff")
-    assert registry.mend_pointer().generation == registry.folder.pointer().generation == 1
+    assert registry.sync_pointer().generation == registry.folder.pointer().generation == 1
     registry.folder.pointer_file.write_text('{"version": 2}')
     with pytest.raises(QualiaError, match="newer"):
         Registry(home)

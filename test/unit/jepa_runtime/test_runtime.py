@@ -31,7 +31,7 @@ class Rig:
         ticks = []
         for observation in self.wanderer.observations(duration_s):
             if matcher:
-                self.runtime.witness.see_pose(observation.scan.stamp_ns, self.wanderer.world.truth)
+                self.runtime.witness.on_pose(observation.scan.stamp_ns, self.wanderer.world.truth)
             ticks.append(self.runtime.tick(observation, observation.scan.stamp_ns))
         return ticks
 
@@ -82,10 +82,10 @@ def test_a_model_that_does_not_load_leaves_the_old_one_serving_and_is_rolled_bac
 @pytest.mark.parametrize("fault", ["stuck", "slipping", "kidnapped"])
 def test_each_fault_raises_its_alarm_beside_geometrys_and_then_clears(served, fault):
     assert not any(tick.alarm for tick in served.drive(10))
-    served.wanderer.world.suffer(fault)
+    served.wanderer.world.inject(fault)
     ticks = served.drive(2)
     assert (fault, fault, False) in {(t.alarm, t.geometry, t.approved) for t in ticks}
-    served.wanderer.world.suffer("none")
+    served.wanderer.world.inject("none")
     assert not served.drive(2)[-1].alarm
 
 
@@ -107,7 +107,7 @@ def test_approval_reaches_the_ticks_without_another_promotion(served):
 def test_lasting_surprise_is_recalibrated_once_and_then_rolled_back(served):
     served.drive(35)
     assert served.said == ["serving generation 1"]
-    served.wanderer.world.suffer("loose")
+    served.wanderer.world.inject("loose")
     served.drive(100)
     assert sum(line.endswith("recalibrated") for line in served.said) == 1
     served.grant_the_rollback()
@@ -116,7 +116,7 @@ def test_lasting_surprise_is_recalibrated_once_and_then_rolled_back(served):
 
 
 def test_surprise_is_no_drift_unless_geometry_says_that_all_is_well(served):
-    served.wanderer.world.suffer("loose")
+    served.wanderer.world.inject("loose")
     served.drive(70, matcher=False)
     assert served.said == ["serving generation 1"]
 

@@ -1,27 +1,33 @@
 from qualia_agent.health import HealthBoard
 from qualia_braid.belief.arena import BeliefClock
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_ros.topic_monitor import MAX_RESTARTS, RESTART_CHECKS, Hearing, Traffic, TrafficFiles
+from qualia_ros.topic_monitor import (
+    MAX_RESTARTS,
+    RESTART_CHECKS,
+    TopicMonitor,
+    Traffic,
+    TrafficFiles,
+)
 
 
-def live(hearing, seconds, *, hears=0, sends=0, busy_s=0.0, **other):
+def live(topic_monitor, seconds, *, hears=0, sends=0, busy_s=0.0, **other):
     """Until it wants a restart, beside another node whose traffic is `other`."""
     for second in range(100, 100 + seconds):
-        hearing.received["scan"] += hears(second) if callable(hears) else hears
+        topic_monitor.received["scan"] += hears(second) if callable(hears) else hears
         if sends:
-            hearing.sent["scan"] += sends
-        hearing.busy_s = busy_s
+            topic_monitor.sent["scan"] += sends
+        topic_monitor.busy_s = busy_s
         now_ns = second * NS_PER_S
-        traffic = hearing.check({"scan"}, [Traffic(**{"at_ns": now_ns} | other)], now_ns)
-        if hearing.wants_restart:
+        traffic = topic_monitor.check({"scan"}, [Traffic(**{"at_ns": now_ns} | other)], now_ns)
+        if topic_monitor.wants_restart:
             break
     return traffic
 
 
 def is_found_deaf(**conditions):
-    live(hearing := Hearing(Traffic()), 60, **conditions)
-    assert hearing.wants_restart == hearing.problem().startswith("deaf to scan")
-    return hearing.wants_restart
+    live(topic_monitor := TopicMonitor(Traffic()), 60, **conditions)
+    assert topic_monitor.wants_restart == topic_monitor.problem().startswith("deaf to scan")
+    return topic_monitor.wants_restart
 
 
 def test_a_node_is_deaf_only_to_what_flows_for_others():
@@ -40,24 +46,24 @@ def test_a_nodes_own_messages_prove_nothing_either_way():
 
 
 def test_a_latched_message_that_restarted_peers_get_now_and_then_is_no_flow():
-    hearing = Hearing(Traffic())
+    topic_monitor = TopicMonitor(Traffic())
     for _ in range(3 * RESTART_CHECKS):
-        live(hearing, 1, received=["scan"])
-        live(hearing, 2)
-    assert not hearing.wants_restart
+        live(topic_monitor, 1, received=["scan"])
+        live(topic_monitor, 2)
+    assert not topic_monitor.wants_restart
 
 
 def test_restarts_that_do_not_help_end_until_the_topic_is_heard_again(tmp_path):
     files, restarts = TrafficFiles(tmp_path, "drive"), []
     for _ in range(MAX_RESTARTS + 1):
-        files.write(live(hearing := Hearing(files.own()), 60, sent=["scan"]))
-        restarts.append(hearing.wants_restart)
+        files.write(live(topic_monitor := TopicMonitor(files.own()), 60, sent=["scan"]))
+        restarts.append(topic_monitor.wants_restart)
     assert restarts == [True] * MAX_RESTARTS + [False]
-    assert "restarts did not help" in hearing.problem()
-    live(hearing, 1, sent=["scan"], hears=1)
-    assert not hearing.problem()
-    live(hearing, 60, sent=["scan"])
-    assert hearing.wants_restart
+    assert "restarts did not help" in topic_monitor.problem()
+    live(topic_monitor, 1, sent=["scan"], hears=1)
+    assert not topic_monitor.problem()
+    live(topic_monitor, 60, sent=["scan"])
+    assert topic_monitor.wants_restart
 
 
 def test_a_node_that_runs_and_is_never_heard_does_not_stay_starting(run, arena):
@@ -66,7 +72,7 @@ def test_a_node_that_runs_and_is_never_heard_does_not_stay_starting(run, arena):
     def status(at_s):
         return board.read(at_s * NS_PER_S).nodes["pose"].status
 
-    with run.present("pose") as show_pulse:
+    with run.present("pose") as heartbeat:
         assert [status(0), status(100)] == ["degraded", "degraded"]  # it may be compiling
-        show_pulse()
+        heartbeat()
         assert [status(101), status(120)] == ["degraded", "stalled"]

@@ -5,7 +5,7 @@ from scipy import ndimage
 from qualia_core.geometry.grid import FREE, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2
 from qualia_sim.buildings import generate
-from qualia_sim.coverage import Findable, coverage
+from qualia_sim.coverage import VisibleArea, coverage
 from qualia_sim.raycast import Walls, largest_region
 from support.rooms import cells_of, floor, two_rooms
 
@@ -39,6 +39,6 @@ def test_coverage_is_judged_in_the_frame_of_the_start():
 
 def test_floor_counts_if_it_can_be_seen_though_not_reached():
     plan, start = floor(6, 2, (4, 0, 4.1, 2)), Pose2(1, 1, 0)
-    assert Findable(plan, start).area_m2 == pytest.approx(8)
+    assert VisibleArea(plan, start).area_m2 == pytest.approx(8)
     plan.cells[cells_of(plan, (4, 0.9, 4.1, 1.1))] = FREE
-    assert 10 < Findable(plan, start).area_m2 < 11.8
+    assert 10 < VisibleArea(plan, start).area_m2 < 11.8

@@ -5,10 +5,10 @@ import pytest
 
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.sensors.readings import Odometry, RawScan
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings, load_settings
 from qualia_core.settings.profiles import robot_profiles
-from qualia_sim.coverage import Findable
+from qualia_sim.coverage import VisibleArea
 from qualia_sim.world import World
 from support.rooms import floor, two_rooms
 
@@ -70,7 +70,7 @@ def test_a_walls_corner_touches_the_side_of_a_polygon():
 def test_a_polygon_can_reach_through_a_door_that_is_narrower_than_its_length():
     def area_m2(robot):
         settings = Settings.model_validate({"robot": robot, "sim_lidar": {"range_max_m": 1}})
-        return Findable(two_rooms(0.45), Pose2(1, 1, 0), settings).area_m2
+        return VisibleArea(two_rooms(0.45), Pose2(1, 1, 0), settings).area_m2
 
     assert area_m2(BOX) > 31
     assert area_m2({"radius_m": 0.33}) < 17
@@ -139,12 +139,12 @@ def test_a_profiles_sweep_is_bent_by_a_turn_and_the_stack_straightens_it(robot):
     settings = load_settings(robot=robot)
     lidar = settings.sim_lidar
     world = World.from_settings(floor(4, 3), 0, settings, Pose2(1.5, 1.2, 0))
-    senses, truth, observations = Senses(settings), {}, []
-    senses.add(world.mount)
+    synchronizer, truth, observations = ScanOdomSynchronizer(settings), {}, []
+    synchronizer.add(world.mount)
     for tick in range(160):
         world.command(Velocity(0, 1 if tick % 80 > 20 else -1))
         for reading in world.step():
-            observations += senses.add(reading)
+            observations += synchronizer.add(reading)
         truth[world.now_ns] = world.truth.yaw
     assert len(observations) == pytest.approx(8 * lidar.rate_hz, abs=1)
 
@@ -157,6 +157,6 @@ def test_a_profiles_sweep_is_bent_by_a_turn_and_the_stack_straightens_it(robot):
     if robot.startswith("turtlebot"):
         raw = next(each for each in run(world, 0.2, Velocity(0, 1)) if isinstance(each, RawScan))
         truth[world.now_ns] = world.truth.yaw
-        without_odometry = Senses(settings, with_odometry=False)
+        without_odometry = ScanOdomSynchronizer(settings, with_odometry=False)
         without_odometry.add(world.mount)
         assert error_m(without_odometry.add(raw)[0].scan) > 0.05

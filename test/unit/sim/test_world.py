@@ -7,7 +7,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.geometry.grid import FREE, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.readings import Odometry, RawScan
-from qualia_core.settings.robot import Hardships
+from qualia_core.settings.robot import Disturbances
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
 from support.rooms import floor, two_rooms
@@ -16,7 +16,7 @@ AHEAD = Velocity(0.5, 0)
 
 
 def world_in(plan, start=(1, 1, 0), **hardships):
-    return World(plan, 0, Hardships(**hardships), start=Pose2(*start))
+    return World(plan, 0, Disturbances(**hardships), start=Pose2(*start))
 
 
 def run(world, seconds, velocity=None):
@@ -30,7 +30,7 @@ def run(world, seconds, velocity=None):
 
 def test_a_seed_repeats_exactly_and_another_differs():
     def ranges(seed):
-        world = World(generate(0), seed, Hardships.everything())
+        world = World(generate(0), seed, Disturbances.everything())
         return run(world, 3, Velocity(0.2, 0.5))[-1].ranges
 
     np.testing.assert_array_equal(ranges(1), ranges(1))
@@ -129,7 +129,7 @@ def test_people_walk_in_view_of_the_lidar_and_never_into_the_robot():
 
 def test_a_door_shuts_as_the_robot_comes_up_and_opens_again():
     worlds = (
-        World(two_rooms(), seed, Hardships(closing_doors=True), start=Pose2(1, 2.85, 0))
+        World(two_rooms(), seed, Disturbances(closing_doors=True), start=Pose2(1, 2.85, 0))
         for seed in range(9)
     )
     world = next(world for world in worlds if world.doors.doors)

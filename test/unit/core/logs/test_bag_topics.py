@@ -12,7 +12,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import Pose2
 from qualia_core.logs import open_log
 from qualia_core.sensors.readings import Odometry, Transform
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from support.lidar_room import drive, mount, ns, odometry, off_the_walls_m, path, scan
 
@@ -28,7 +28,9 @@ def opened(tmp_path_factory):
 
 
 def observed(log):
-    return list(Senses(Settings(), with_odometry=log.has_odometry).observe(log.readings()))
+    return list(
+        ScanOdomSynchronizer(Settings(), with_odometry=log.has_odometry).observe(log.readings())
+    )
 
 
 def tf(seconds, frame, child, pose):

@@ -9,7 +9,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import Pose2
 from qualia_core.logs import open_log
 from qualia_core.sensors.readings import Odometry, RawScan
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from qualia_core.settings.schema import Ros
 
@@ -38,7 +38,9 @@ def opened(tmp_path):
 
 
 def observed(log):
-    return list(Senses(Settings(), with_odometry=log.has_odometry).observe(log.readings()))
+    return list(
+        ScanOdomSynchronizer(Settings(), with_odometry=log.has_odometry).observe(log.readings())
+    )
 
 
 def test_a_scan_comes_after_its_mount_and_its_own_odometry(opened):

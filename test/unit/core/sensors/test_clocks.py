@@ -5,7 +5,7 @@ import pytest
 
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.sensors.readings import Odometry, RawScan
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from support.lidar_room import mount, ns, odometry, scan
 from support.sensing import feed, observe
@@ -43,18 +43,25 @@ def test_a_step_of_the_clock_loses_and_misplaces_no_scan(step_s, when_s):
 
 @pytest.mark.parametrize("skew_s", [-86_400, -5, 5, 3600])
 def test_a_base_on_another_clock_is_followed_and_the_skew_shown(skew_s):
-    senses = Senses(Settings())
+    synchronizer = ScanOdomSynchronizer(Settings())
     times_s, readings = live(12, odometry_clock=lambda s: s + skew_s)
-    assert [s.odom_from_base.x for s in feed(senses, *readings)] == pytest.approx(times_s, abs=0.04)
-    assert (senses.clock_skew_s, senses.clocks_disagree) == (pytest.approx(skew_s, abs=0.04), True)
+    assert [s.odom_from_base.x for s in feed(synchronizer, *readings)] == pytest.approx(
+        times_s, abs=0.04
+    )
+    assert (synchronizer.clock_skew_s, synchronizer.clocks_disagree) == (
+        pytest.approx(skew_s, abs=0.04),
+        True,
+    )
 
 
 @pytest.mark.parametrize("skews_s", [(3600, 0), (0, 3600), (0, -20), (-20, 0)])
 def test_the_bases_clock_may_be_set_while_it_drives(skews_s):
-    senses = Senses(Settings())
+    synchronizer = ScanOdomSynchronizer(Settings())
     times_s, readings = live(14, odometry_clock=lambda s: s + skews_s[int(s > 5)])
-    assert [s.odom_from_base.x for s in feed(senses, *readings)] == pytest.approx(times_s, abs=0.04)
-    assert senses.clocks_disagree == bool(skews_s[1])
+    assert [s.odom_from_base.x for s in feed(synchronizer, *readings)] == pytest.approx(
+        times_s, abs=0.04
+    )
+    assert synchronizer.clocks_disagree == bool(skews_s[1])
 
 
 def test_late_odometry_is_not_taken_for_another_clock():
@@ -74,5 +81,5 @@ def test_a_backlog_is_not_taken_for_another_clock():
 
 def test_a_lidar_that_never_stamps_is_paired_by_arrival():
     times_s, readings = live(4, scan_clock=lambda _: -ns(0) / NS_PER_S)
-    seen = Senses(Settings()).observe(readings)
+    seen = ScanOdomSynchronizer(Settings()).observe(readings)
     assert [s.odom_from_base.x for s in seen] == pytest.approx(times_s, abs=0.04)

@@ -6,7 +6,7 @@ import pytest
 
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.readings import RawScan
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from support.lidar_room import cast, mount, ns, odometry, off_the_walls_m, path, scan
 from support.sensing import LD19, blind_deg, feed, observe
@@ -78,16 +78,16 @@ def weave(taken_s, range_noise_m=0.0):
     [("forward", SWEEP_S), ("reversed", SWEEP_S[::-1]), ("instant", 0 * SWEEP_S)],
 )
 def test_the_order_of_the_sweep_is_learned(order, taken_s, range_noise_m):
-    senses = Senses(Settings())
-    seen = feed(senses, *weave(taken_s, range_noise_m))
-    assert senses.sweep_order == order
+    synchronizer = ScanOdomSynchronizer(Settings())
+    seen = feed(synchronizer, *weave(taken_s, range_noise_m))
+    assert synchronizer.sweep_order == order
     assert np.percentile(list(map(off_the_walls_m, seen)), 80) < 0.02 + 3 * range_noise_m
 
 
 def test_an_order_that_is_set_is_kept():
-    senses = Senses(Settings(lidar={"sweep": "forward"}))
-    seen = feed(senses, *weave(SWEEP_S[::-1]))
-    assert senses.sweep_order == "forward"
+    synchronizer = ScanOdomSynchronizer(Settings(lidar={"sweep": "forward"}))
+    seen = feed(synchronizer, *weave(SWEEP_S[::-1]))
+    assert synchronizer.sweep_order == "forward"
     assert max(map(off_the_walls_m, seen)) > 0.3
 
 

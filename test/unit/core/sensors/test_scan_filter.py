@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.readings import Transform
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from support.lidar_room import cast, mount, odometry, off_the_walls_m, scan
 from support.sensing import blind_deg, cleaned, feed, observe
@@ -66,11 +66,11 @@ def test_the_range_cleared_is_settable_and_within_the_lidars_reach():
     ],
 )
 def test_a_malformed_scan_is_dropped_with_its_reason(fault, reason):
-    senses = Senses(Settings())
-    assert len(feed(senses, mount(), odometry(), replace(scan(), **fault), scan())) == 1
-    [(why, count)] = senses.dropped.items()
+    synchronizer = ScanOdomSynchronizer(Settings())
+    assert len(feed(synchronizer, mount(), odometry(), replace(scan(), **fault), scan())) == 1
+    [(why, count)] = synchronizer.dropped.items()
     assert (reason in why, count) == (True, 1)
-    assert senses.latest(replace(scan(), **fault)) is None
+    assert synchronizer.latest(replace(scan(), **fault)) is None
 
 
 # Mounts
@@ -90,21 +90,21 @@ def test_any_mount_puts_hits_on_the_walls(roll_deg, pitch_deg, yaw_deg):
 
 
 def test_a_lidar_on_edge_is_refused():
-    senses = Senses(Settings())
-    assert not feed(senses, replace(mount(), rotation=(1, 0, 0, 1)), odometry(), scan())
-    assert senses.dropped == {"the lidar is tilted by more than 30°": 1}
+    synchronizer = ScanOdomSynchronizer(Settings())
+    assert not feed(synchronizer, replace(mount(), rotation=(1, 0, 0, 1)), odometry(), scan())
+    assert synchronizer.dropped == {"the lidar is tilted by more than 30°": 1}
 
 
 def test_the_base_is_the_frame_that_odometry_names():
-    senses = Senses(Settings())
+    synchronizer = ScanOdomSynchronizer(Settings())
     [seen] = feed(
-        senses,
+        synchronizer,
         mount(Pose2(0.1), "base_footprint", "base_link"),
         mount(Pose2(0.2)),
         replace(odometry(child="base_footprint"), frame="wheels"),
         scan(0, Pose2(0.3)),
     )
-    assert (senses.odometry.frame, senses.base_frame) == ("wheels", "base_footprint")
+    assert (synchronizer.odometry.frame, synchronizer.base_frame) == ("wheels", "base_footprint")
     assert off_the_walls_m(seen) < 1e-4
 
 

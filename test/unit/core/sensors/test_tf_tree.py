@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.readings import Transform
-from qualia_core.sensors.tf_tree import Mount, TransformTree
+from qualia_core.sensors.tf_tree import SensorExtrinsics, TransformTree
 from support.lidar_room import mount
 
 
@@ -37,7 +37,7 @@ def test_the_route_may_go_up_the_tree_and_down_again():
 
 
 def test_a_frame_is_mounted_on_itself():
-    assert TransformTree().mount("base_link", "base_link") == Mount()
+    assert TransformTree().mount("base_link", "base_link") == SensorExtrinsics()
 
 
 def test_the_latest_value_wins_even_with_a_new_parent():
@@ -49,7 +49,7 @@ def test_a_moving_edge_does_not_unseat_a_static_one():
     stray = replace(mount(Pose2(9), "odom", "base_link"), static=False)
     tree = tree_of(mount(parent="base_footprint"), mount(Pose2(), "base_footprint", "base_link"))
     tree.add(stray)
-    assert tree.mount("base_link", "laser") == Mount()
+    assert tree.mount("base_link", "laser") == SensorExtrinsics()
 
 
 def test_unconnected_frames_and_cycles_give_no_mount():
@@ -71,4 +71,7 @@ def test_a_rounded_quaternion_does_not_scale_the_scan():
     ],
 )
 def test_a_meaningless_edge_is_ignored(fault):
-    assert tree_of(mount(), replace(mount(), **fault)).mount("base_link", "laser") == Mount()
+    assert (
+        tree_of(mount(), replace(mount(), **fault)).mount("base_link", "laser")
+        == SensorExtrinsics()
+    )

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("live")  # a new region sweeps /dev/shm
 
 ON_A_FULL_DISK = """
 import contextlib, itertools, pathlib, shutil, subprocess, sys
-from qualia_core import controls
+from qualia_core.state import flags
 from qualia_core.state.run import Run
 
 run = Run.load(pathlib.Path(sys.argv[1]))
@@ -40,7 +40,7 @@ def live(run):
     run = run.model_copy(update={"shm_name": f"qualia-test-{uuid.uuid4().hex}"})
     run.save()
     with owned_region(run.shm_name, ARENA_SIZE), run.home.locked(run.id):
-        flags.Switchboard(run).arm()
+        flags.ArmSwitch(run).arm()
         yield run
 
 
@@ -54,12 +54,12 @@ def test_the_switches_hold_the_robot_when_no_file_can_be_made(live, source, swit
     said = subprocess.check_output(command, text=True)
     assert said.endswith("False\n")
     assert ("could not be stored" in said) == (switch == "stop")
-    assert not flags.Switchboard(live).read().may_move  # though we never saw that disk
+    assert not flags.ArmSwitch(live).read().may_move  # though we never saw that disk
 
 
 def test_a_stop_holds_before_it_is_stored_and_keeps_its_first_reason_until_the_next_arming(live):
     before = datetime.now(timezone.utc).replace(microsecond=0)
-    drive = flags.Switchboard(live)
+    drive = flags.ArmSwitch(live)
     drive.latch_stop("the base does not follow — " + "é" * 999)
     assert not (live.home.path / "stopped").exists()
     first = flags.stop_of(live.home)
@@ -70,9 +70,9 @@ def test_a_stop_holds_before_it_is_stored_and_keeps_its_first_reason_until_the_n
     flags.stop(live.home)
     assert drive.read().stop == first
     after_a_reboot = live.model_copy(update={"shm_name": "gone"})
-    assert flags.Switchboard(after_a_reboot).read().stop == first
+    assert flags.ArmSwitch(after_a_reboot).read().stop == first
 
-    flags.Switchboard(live).arm()
+    flags.ArmSwitch(live).arm()
     assert drive.read().may_move
     flags.stop(live.home)
     assert drive.read().stop.reason == flags.BY_OPERATOR
@@ -83,18 +83,18 @@ def test_a_stop_file_stops_the_robot_whatever_it_holds(live, content):
     (live.home.path / "stopped").write_bytes(content)
     os.utime(live.home.path / "stopped", (1e9, 1e9))
     assert flags.stop_of(live.home).stopped_at.timestamp() == 1e9
-    assert not flags.Switchboard(live).read().may_move
-    flags.Switchboard(live).arm()
-    assert flags.Switchboard(live).read().may_move
+    assert not flags.ArmSwitch(live).read().may_move
+    flags.ArmSwitch(live).arm()
+    assert flags.ArmSwitch(live).read().may_move
 
 
 def test_a_stop_or_a_disarm_shows_even_after_an_arming(live):
-    broker = flags.Switchboard(live)
+    broker = flags.ArmSwitch(live)
     seen = [broker.read().last_halt_ns]
     for halt in (broker.stop, broker.disarm, broker.stop, broker.stop):
         halt()
         seen.append(broker.read().last_halt_ns)
-        flags.Switchboard(live).arm()
+        flags.ArmSwitch(live).arm()
         assert broker.read() == (True, None, seen[-1])
     assert len(set(seen)) == 5
 
@@ -110,6 +110,6 @@ def test_an_arming_does_not_release_a_stop_that_came_while_it_waited_for_the_dis
 
     with monkeypatch.context() as patch:
         patch.setattr(type(live.folder), "unlink", slowly)
-        flags.Switchboard(live).arm()
-    assert not flags.Switchboard(live).read().may_move
+        flags.ArmSwitch(live).arm()
+    assert not flags.ArmSwitch(live).read().may_move
     assert (live.home.path / "stopped").exists()

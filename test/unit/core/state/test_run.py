@@ -97,12 +97,12 @@ def test_simulations_get_domains_of_their_own_and_never_the_robots(monkeypatch):
 def test_a_stop_outlasts_the_run_and_arming_does_not(run):
     next_run = run.model_copy(update={"id": "next"})
     next_run.save()
-    flags.Switchboard(run).arm()
+    flags.ArmSwitch(run).arm()
     flags.stop(run.home)
-    assert flags.Switchboard(run).read().armed
-    assert not flags.Switchboard(next_run).read().armed
+    assert flags.ArmSwitch(run).read().armed
+    assert not flags.ArmSwitch(next_run).read().armed
     assert flags.stop_of(next_run.home)
-    flags.Switchboard(next_run).arm()
+    flags.ArmSwitch(next_run).arm()
     assert not flags.stop_of(next_run.home)
 
 
@@ -110,8 +110,8 @@ def test_a_home_that_has_become_read_only_stops_the_robot(run):
     private = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
         pytest.skip("needs unshare, with permission to make a mount namespace")
-    flags.Switchboard(run).arm()
-    assert flags.Switchboard(run).read().may_move
+    flags.ArmSwitch(run).arm()
+    assert flags.ArmSwitch(run).read().may_move
     code = (
         "import sys, pathlib; from qualia_core.state import flags, run;"
         "ours = run.Run.load(pathlib.Path(sys.argv[1]));"
@@ -126,11 +126,11 @@ def test_the_dial_outlasts_a_run_only_with_adaptation_and_an_unchanged_setting(r
     def next_run(**fly):
         return run.model_copy(update={"id": "next", "settings": Settings(fly=fly)})
 
-    flags.turn_dial(run, 9)
-    assert flags.dial(run) == 4
-    assert flags.dial(next_run()) == 1
-    assert flags.dial(next_run(adapt=True)) == 4
-    assert flags.dial(next_run(adapt=True, coupling_scale=2)) == 2
+    flags.set_coupling_scale(run, 9)
+    assert flags.coupling_scale(run) == 4
+    assert flags.coupling_scale(next_run()) == 1
+    assert flags.coupling_scale(next_run(adapt=True)) == 4
+    assert flags.coupling_scale(next_run(adapt=True, coupling_scale=2)) == 2
 
 
 def test_old_runs_are_forgotten_in_the_order_they_ran_but_never_the_latest_map(run):

@@ -11,14 +11,14 @@ from qualia_core.geometry.polygons import outline_of
 from qualia_core.geometry.pose import Pose2
 from qualia_core.refusals import RefusedError
 from qualia_core.state.site import Site, SiteWatcher
-from qualia_runners.missions.site_editor import SiteKeeper
+from qualia_runners.missions.site_editor import SiteEditor
 
 SQUARE = '{"polygon": [[9, 1], [11, 1], [11, 3], [9, 3]]}'
 
 
 @pytest.fixture
 def keeper(tmp_path):
-    return SiteKeeper(tmp_path / "site.json")
+    return SiteEditor(tmp_path / "site.json")
 
 
 def test_places_and_zones_move_with_their_keyframes_when_a_loop_closes(keeper, tmp_path):
@@ -27,7 +27,7 @@ def test_places_and_zones_move_with_their_keyframes_when_a_loop_closes(keeper, t
     keeper.edit("places", "café 2", '{"x": 11, "y": 0, "yaw": 0}')
     keeper.edit("zones", "stairs", SQUARE)
 
-    restarted = SiteKeeper(tmp_path / "site.json")
+    restarted = SiteEditor(tmp_path / "site.json")
     restarted.follow(np.array([[0, 0, 0], [10, 5, math.pi / 2], [11, 0, 0]]))
     watcher = SiteWatcher(tmp_path / "site.json")
     assert [watcher.refresh(), watcher.refresh()] == [True, False]

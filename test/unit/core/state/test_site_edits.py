@@ -7,13 +7,13 @@ import pytest
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import save_map
-from qualia_core.state.site import Mark, Site, Zone
+from qualia_core.state.site import MapPose, Site, Zone
 from qualia_core.state.site_edits import saving_as, site_of, write_through
 from qualia_core.storage.files import write_model
-from qualia_runners.missions.site_editor import SiteKeeper
+from qualia_runners.missions.site_editor import SiteEditor
 from qualia_sim.buildings import generate
 
-SITE = Site(places={"home": Mark(x=0, y=0), "desk": Mark(x=10, y=2)})
+SITE = Site(places={"home": MapPose(x=0, y=0), "desk": MapPose(x=10, y=2)})
 
 
 def square(x, y):
@@ -31,7 +31,7 @@ def keeper_on(run, map_yaml):
     run = run.model_copy(update={"map_path": map_yaml})
     run.map_folder.mkdir(parents=True, exist_ok=True)
     write_model(run.site_path, site_of(run.home, map_yaml) if map_yaml else SITE)
-    return SiteKeeper(run.site_path, partial(write_through, run))
+    return SiteEditor(run.site_path, partial(write_through, run))
 
 
 def test_edits_go_into_a_saved_map_untied_from_the_runs_keyframes(run):
@@ -62,14 +62,14 @@ def test_a_map_outside_the_home_is_left_alone_and_the_home_keeps_its_edits(run, 
 def test_what_its_owner_adds_to_an_outside_map_later_is_not_hidden(run, tmp_path):
     outside = a_map(tmp_path / "depot")
     keeper_on(run, outside).edit("places", "desk", "")
-    a_map(outside.parent, Site(places=SITE.places | {"dock": Mark(x=1, y=1)}))
+    a_map(outside.parent, Site(places=SITE.places | {"dock": MapPose(x=1, y=1)}))
     assert list(site_of(run.home, outside).places) == ["home", "dock"]
 
 
 @pytest.mark.parametrize("was_on_the_map", [False, True])
 def test_a_removed_zone_does_not_hide_a_new_one_of_its_name(run, tmp_path, was_on_the_map):
     def with_stairs(x):
-        corners = [Mark(x=x, y=5), Mark(x=x + 1, y=5), Mark(x=x, y=6)]
+        corners = [MapPose(x=x, y=5), MapPose(x=x + 1, y=5), MapPose(x=x, y=6)]
         return Site(places=SITE.places, zones={"stairs": Zone(rings=[corners])})
 
     outside = a_map(tmp_path / "depot", with_stairs(5) if was_on_the_map else SITE)

@@ -6,8 +6,8 @@ from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation, Scan
-from qualia_runners.belief.layers import Believer
-from qualia_runners.safety.watchdog import SILENCE_NS, ZEROS, Backstop
+from qualia_runners.belief.layers import BeliefUpdater
+from qualia_runners.safety.watchdog import SILENCE_NS, ZEROS, CmdVelWatchdog
 
 BEARINGS = np.radians(np.arange(-180.0, 180.0))
 
@@ -24,17 +24,17 @@ def written(arena):
 
 
 def test_a_layer_with_nothing_to_say_stays_unwritten(arena):
-    believer = Believer(arena)
-    believer.see_scan(in_a_room(0, 0, 0), 1)
+    believer = BeliefUpdater(arena)
+    believer.on_scan(in_a_room(0, 0, 0), 1)
     assert written(arena) == {Layer.SCAN, Layer.CLEARANCE}
     assert arena.read(Layer.CLEARANCE).mean == pytest.approx([2])
 
-    believer.see_scan(in_a_room(1, 0.1, 0.1), 2)
-    believer.see_odometry(Odometry(0, "odom", "base", Pose2(), Velocity()), 3)
-    believer.see_plan(np.array([[0.0, 0], [1, 0], [2, 0]]))
-    believer.see_pose(0, Pose2(), 4)
-    believer.see_pose(10**8, Pose2(0.12), 5)
-    believer.see_map(Grid(np.zeros((10, 20), np.int8), 0.5, (0, 0)), 6)
+    believer.on_scan(in_a_room(1, 0.1, 0.1), 2)
+    believer.on_odometry(Odometry(0, "odom", "base", Pose2(), Velocity()), 3)
+    believer.on_plan(np.array([[0.0, 0], [1, 0], [2, 0]]))
+    believer.on_pose(0, Pose2(), 4)
+    believer.on_pose(10**8, Pose2(0.12), 5)
+    believer.on_map(Grid(np.zeros((10, 20), np.int8), 0.5, (0, 0)), 6)
     assert written(arena) == set(Layer) - {Layer.LATENT}
     assert arena.read(Layer.POSE).residual == pytest.approx([0.02, 0, 0])
     assert arena.read(Layer.COVERAGE).mean == pytest.approx([50])
@@ -42,25 +42,25 @@ def test_a_layer_with_nothing_to_say_stays_unwritten(arena):
 
 
 def test_a_scan_that_odometry_does_not_explain_raises_free_energy(arena):
-    believer = Believer(arena)
+    believer = BeliefUpdater(arena)
     for tick in range(60):
-        believer.see_scan(in_a_room(tick, tick * 0.02, tick * 0.02), tick)
+        believer.on_scan(in_a_room(tick, tick * 0.02, tick * 0.02), tick)
     calm = arena.read(Layer.SCAN).free_energy
-    believer.see_scan(in_a_room(60, 0.5, 1.2), 60)
+    believer.on_scan(in_a_room(60, 0.5, 1.2), 60)
     assert arena.read(Layer.SCAN).free_energy > calm + 5
 
 
 def test_motion_is_held_against_the_last_command(arena):
     arena.append_row(LedgerRow(0, 0, Velocity(0.5, 0)))
-    Believer(arena).see_odometry(Odometry(0, "odom", "base", Pose2(), Velocity(0.1, 0)), 1)
+    BeliefUpdater(arena).on_odometry(Odometry(0, "odom", "base", Pose2(), Velocity(0.1, 0)), 1)
     assert arena.read(Layer.MOTION).residual == pytest.approx([-0.4, 0])
 
 
 def test_an_empty_scan_commits_finite_numbers_with_no_precision(arena):
-    believer = Believer(arena)
+    believer = BeliefUpdater(arena)
     for tick in range(2):
         scan = Scan(tick, (0, 0), BEARINGS, np.full(360, np.nan), 3)
-        believer.see_scan(Observation(scan, None), 1)
+        believer.on_scan(Observation(scan, None), 1)
     belief = arena.read(Layer.SCAN)
     assert np.isfinite([belief.mean, belief.residual]).all()
     assert not belief.precision.any()
@@ -68,7 +68,7 @@ def test_an_empty_scan_commits_finite_numbers_with_no_precision(arena):
 
 def test_the_backstop_outlasts_a_frozen_drive_that_could_still_deliver_its_command(arena):
     pids = [1234]
-    backstop = Backstop(arena, lambda: pids)
+    backstop = CmdVelWatchdog(arena, lambda: pids)
     arena.append_row(LedgerRow(0, 0, Velocity(0.3, 0)))
     assert all(backstop.must_stop(SILENCE_NS) for _ in range(20))
     pids.clear()
@@ -76,7 +76,7 @@ def test_the_backstop_outlasts_a_frozen_drive_that_could_still_deliver_its_comma
 
 
 def test_the_backstop_sends_a_few_zeros_only_when_drive_goes_silent_while_moving(arena):
-    backstop = Backstop(arena)
+    backstop = CmdVelWatchdog(arena)
     assert not backstop.must_stop(10 * SILENCE_NS)
     arena.append_row(LedgerRow(0, 0, Velocity()))
     assert not backstop.must_stop(10 * SILENCE_NS)

@@ -10,18 +10,18 @@ from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2
 from qualia_core.settings.robot import Robot
-from qualia_runners.exploration.goal_selector import History
-from qualia_runners.exploration.next_best_view import Funnel
+from qualia_runners.exploration.goal_selector import GoalHistory
+from qualia_runners.exploration.next_best_view import NextBestViewSelector
 from qualia_runners.exploration.tour import tour_costs
-from qualia_runners.exploration.utility import screen_value
+from qualia_runners.exploration.utility import utility
 from qualia_runners.navigation.planners.dijkstra import Planner, PlanRequest, no_points
 from support.rooms import cells_of, floor
 
 
 def choose(grid, start, novelty=0, **history):
     request = PlanRequest(grid, Pose2(*start), Footprint(Robot()), BeliefRisk(0, novelty))
-    blank = History(np.array([start[:2]]), no_points(), no_points(), 0.0, None)
-    return Funnel().choose(Planner(request), replace(blank, **history))
+    blank = GoalHistory(np.array([start[:2]]), no_points(), no_points(), 0.0, None)
+    return NextBestViewSelector().choose(Planner(request), replace(blank, **history))
 
 
 def unseen(grid, *boxes):
@@ -36,7 +36,7 @@ def corridor():
 
 
 def test_of_two_with_the_same_mean_the_one_that_meets_one_need_strongly_wins():
-    even, strong = screen_value(np.array([[1, 3], [1, 0], [1, 0]]))
+    even, strong = utility(np.array([[1, 3], [1, 0], [1, 0]]))
     assert even == 1
     assert strong == pytest.approx((np.exp(2) + 2 * np.exp(-1)) / 3)
 
@@ -93,10 +93,10 @@ def test_it_commits_to_a_goal_until_another_is_clearly_better():
 
 def test_a_goal_is_done_once_the_map_shows_what_it_was_for():
     grid = corridor()
-    goal, history = choose(grid, (11, 1, 0)), History(*[no_points()] * 3, 0.0, None)
-    assert not Funnel().is_done(goal, grid, history)
+    goal, history = choose(grid, (11, 1, 0)), GoalHistory(*[no_points()] * 3, 0.0, None)
+    assert not NextBestViewSelector().is_done(goal, grid, history)
     grid.cells[cells_of(grid, (15, 0, 20, 2))] = FREE
-    assert Funnel().is_done(goal, grid, history)
+    assert NextBestViewSelector().is_done(goal, grid, history)
 
 
 def test_semantic_novelty_draws_it_away_from_its_own_trail():

@@ -8,9 +8,9 @@ from benchmarks.drives import SPARSE, corridors, drive, path_through
 from benchmarks.wandering import Crowd, Wanderer, carry_off, resampled
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN
 from qualia_core.geometry.pose import Pose2, Velocity
-from qualia_runners.localization.continue_mapping import Extender
+from qualia_runners.localization.continue_mapping import ContinuedSlam
 from qualia_runners.mapping.keyframes import GraphUpdate
-from qualia_runners.mapping.prior_map import Overlay
+from qualia_runners.mapping.prior_map import PriorMapMapper
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
 from support.rooms import cells_of, floor
@@ -28,7 +28,7 @@ def only(plan, box):
 
 
 def drawn(extender, old):
-    overlay = Overlay(old)
+    overlay = PriorMapMapper(old)
     assert overlay.apply(extender.whole_graph())
     return overlay.grid()
 
@@ -38,8 +38,10 @@ def centres_of(grid, value):
 
 
 def extending(old, *arguments, **options):
-    robot = Wanderer(World(PLAN, 0, start=Pose2(3, 2.5, 0)), Extender(old, *arguments), **options)
-    robot.localiser.suggest(robot.truth)
+    robot = Wanderer(
+        World(PLAN, 0, start=Pose2(3, 2.5, 0)), ContinuedSlam(old, *arguments), **options
+    )
+    robot.localiser.set_initial_pose(robot.truth)
     robot.stand(5)
     return robot
 
@@ -62,9 +64,9 @@ def test_a_long_way_round_is_closed_against_the_old_map_which_does_not_move():
     x, y = route[0]
     old = only(walls.plan, (x - 2, y - 2, x + 12, y + 8))
     trip = drive(walls, path_through(route, SPARSE), SPARSE, seed=1)
-    extender = Extender(old)
+    extender = ContinuedSlam(old)
     before = extender.whole_graph().poses
-    extender.suggest(trip.truth[0])
+    extender.set_initial_pose(trip.truth[0])
     estimates = [extender.track(observation) for observation in trip.observations]
     trajectory = dict(extender.finish())
 
@@ -76,7 +78,7 @@ def test_a_long_way_round_is_closed_against_the_old_map_which_does_not_move():
 
 
 def test_nothing_is_mapped_until_the_robot_is_found():
-    robot = Wanderer(World(generate(2), 0), Extender(OFFICE))
+    robot = Wanderer(World(generate(2), 0), ContinuedSlam(OFFICE))
     assert not robot.stand(20).placed_m
     assert np.array_equal(
         drawn(robot.localiser, OFFICE).at(centres_of(OFFICE, FREE)),
@@ -87,7 +89,7 @@ def test_nothing_is_mapped_until_the_robot_is_found():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_kidnap_does_not_spoil_the_map(seed):
-    robot = Wanderer(World(OFFICE, seed), Extender(OFFICE))
+    robot = Wanderer(World(OFFICE, seed), ContinuedSlam(OFFICE))
     assert robot.stand(10).placed_m
     robot.go(20)
     carry_off(robot.world, seed)
@@ -106,7 +108,7 @@ def test_neither_a_crowd_nor_a_restart_on_new_floor_loses_the_robot(tmp_path):
     robot.localiser.close()
     keyframes = len(robot.localiser.whole_graph().poses)
 
-    again = Extender(WEST_END, robot.estimate.map_from_odom, tmp_path / "graph.sqlite")
+    again = ContinuedSlam(WEST_END, robot.estimate.map_from_odom, tmp_path / "graph.sqlite")
     with closing(again) as robot.localiser:
         assert len(again.whole_graph().poses) == keyframes
         assert np.max(robot.go(70, EASTWARD).errors_m) < 0.08
@@ -116,7 +118,7 @@ def test_neither_a_crowd_nor_a_restart_on_new_floor_loses_the_robot(tmp_path):
 def test_the_old_cells_come_back_where_a_keyframe_moves_off():
     world = World(floor(2, 2), 0, start=Pose2(1, 1, 0))
     scan = Wanderer(world, None).observe(Velocity()).scan
-    overlay, floor_cells = Overlay(WEST_END), centres_of(WEST_END, FREE)
+    overlay, floor_cells = PriorMapMapper(WEST_END), centres_of(WEST_END, FREE)
     overlay.apply(GraphUpdate(0, (scan,) * 3, 0, np.tile([4.0, 2.5, 0.0], (3, 1))))
     assert (overlay.grid().at(floor_cells) == OCCUPIED).any()
     overlay.apply(GraphUpdate(3, (), 0, np.tile([-9.0, -7.0, 0.0], (3, 1))))

@@ -10,28 +10,28 @@ from benchmarks.wandering import Crowd, Wanderer, carry_off, furnished, resample
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.scans import Observation
-from qualia_core.settings.robot import Hardships
+from qualia_core.settings.robot import Disturbances
 from qualia_runners.localization import global_search
-from qualia_runners.localization.continue_mapping import Extender
-from qualia_runners.localization.localizer import Localiser
-from qualia_runners.localization.pose_log import Breadcrumbs
+from qualia_runners.localization.continue_mapping import ContinuedSlam
+from qualia_runners.localization.localizer import Localizer
+from qualia_runners.localization.pose_log import PoseLog
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
 from support.rooms import floor
 from support.waiting import until
 
 OFFICE = generate(1)
-BUSY = Hardships(people=True, closing_doors=True)
+BUSY = Disturbances(people=True, closing_doors=True)
 HALL = floor(9, 6, (2, 1, 3, 1.6), (6, 4.4, 7, 5))  # the same when turned half round
 IN_THE_HALL = Pose2(4.5, 3.0, 0.3)
 
 
 def woken(plan, seed=0, hardships=BUSY, *, grid=None, start=None, **options):
-    return Wanderer(World(plan, seed, hardships, start=start), Localiser(grid or plan), **options)
+    return Wanderer(World(plan, seed, hardships, start=start), Localizer(grid or plan), **options)
 
 
 def told_where(robot):
-    robot.localiser.suggest(robot.truth)
+    robot.localiser.set_initial_pose(robot.truth)
     assert robot.stand(2).placed_m
     return robot
 
@@ -79,7 +79,7 @@ def test_a_symmetric_hall_is_never_guessed_at(start):
 
 def test_one_of_identical_rooms_is_told_only_from_outside_it():
     walls, _ = twin_rooms(rooms=4, approach_m=6)
-    robot = woken(walls.plan, hardships=Hardships(), start=Pose2(10, 4, -math.pi / 2))
+    robot = woken(walls.plan, hardships=Disturbances(), start=Pose2(10, 4, -math.pi / 2))
     assert not robot.stand(20).placed_m
     robot.go(100, Velocity(0.4, 0))
     robot.go(16, Velocity(0, -1))
@@ -95,18 +95,18 @@ def test_the_wrong_building_is_not_recognised(seed):
 
 def test_a_rough_hint_settles_an_ambiguity_and_a_wrong_one_changes_nothing():
     robot = woken(HALL, start=IN_THE_HALL)
-    robot.localiser.suggest(IN_THE_HALL @ Pose2(0.8, -0.6, 0.5))
+    robot.localiser.set_initial_pose(IN_THE_HALL @ Pose2(0.8, -0.6, 0.5))
     assert robot.stand(3).errors_m[-1] < 0.03
     assert not robot.localiser.take_refusal()
 
-    robot.localiser.suggest(Pose2(1.0, 3.0, 1.8))
+    robot.localiser.set_initial_pose(Pose2(1.0, 3.0, 1.8))
     assert np.max(robot.stand(25).errors_m) < 0.03
     assert robot.localiser.take_refusal()
 
 
 def test_a_hint_in_a_bare_corridor_leaves_the_doubt_along_it():
-    robot = woken(building([(0, 0, 60, 2)]).plan, hardships=Hardships(), start=Pose2(30, 1, 0))
-    robot.localiser.suggest(Pose2(30.2, 1.3, 0.1))
+    robot = woken(building([(0, 0, 60, 2)]).plan, hardships=Disturbances(), start=Pose2(30, 1, 0))
+    robot.localiser.set_initial_pose(Pose2(30.2, 1.3, 0.1))
     robot.stand(10)
     x, y, _ = robot.estimate.map_from_base
     sigma_x, sigma_y, _ = np.sqrt(np.diag(robot.estimate.covariance))
@@ -159,13 +159,13 @@ def test_scans_alone_will_do_when_odometry_fails(odometry):
 
 
 def test_a_restart_carries_on_in_an_ambiguous_place_unless_it_was_lost(tmp_path):
-    robot, crumbs = told_where(woken(HALL, start=IN_THE_HALL)), Breadcrumbs(tmp_path)
+    robot, crumbs = told_where(woken(HALL, start=IN_THE_HALL)), PoseLog(tmp_path)
     assert crumbs.map_from_odom() is None
     robot.go(20)
     crumbs.drop(robot.estimate)
     for _ in range(30):
         robot.observe(Velocity(0.2, 0.8))
-    robot.localiser = Localiser(HALL, Breadcrumbs(tmp_path).map_from_odom())
+    robot.localiser = Localizer(HALL, PoseLog(tmp_path).map_from_odom())
     assert np.max(robot.go(30).errors_m) < 0.05
 
     crumbs.drop(replace(robot.estimate, lost=True))
@@ -174,9 +174,9 @@ def test_a_restart_carries_on_in_an_ambiguous_place_unless_it_was_lost(tmp_path)
 
 
 def test_scans_are_taken_while_a_search_runs_and_its_answer_is_brought_up_to_date(monkeypatch):
-    may_answer, anywhere = threading.Event(), global_search.anywhere
+    may_answer, anywhere = threading.Event(), global_search.search_everywhere
     monkeypatch.setattr(global_search, "anywhere", lambda *a: may_answer.wait(60) and anywhere(*a))
-    robot = Wanderer(World(OFFICE, 0), Localiser(OFFICE, background=True))
+    robot = Wanderer(World(OFFICE, 0), Localizer(OFFICE, background=True))
     assert not robot.stand(1).placed_m + robot.go(40).placed_m
     may_answer.set()
     assert until(lambda: robot.stand(1).placed_m, "the search")[0] < 0.05
@@ -186,17 +186,17 @@ def test_scans_are_taken_while_a_search_runs_and_its_answer_is_brought_up_to_dat
 NEARLY_SYMMETRIC = floor(9, 6, (2, 1, 3, 1.6), (6, 4.4, 7, 5), (0, 2.6, 0.3, 3.4))
 
 
-@pytest.mark.parametrize("kind", [Localiser, Extender])
+@pytest.mark.parametrize("kind", [Localizer, ContinuedSlam])
 @pytest.mark.parametrize("plan", [HALL, NEARLY_SYMMETRIC], ids=["as well", "nearly as well"])
 def test_a_stale_hint_does_not_override_a_fix_that_fits(plan, kind):
     start, turned_round = Pose2(3.75, 3.0, 0.3), Pose2(5.25, 3.0, 0.3 - math.pi)
     robot = told_where(Wanderer(World(plan, 0, start=start), kind(plan)))
     robot.stand(10)
-    robot.localiser.suggest(turned_round)
+    robot.localiser.set_initial_pose(turned_round)
     assert np.max(robot.stand(25).errors_m) < 0.05
     assert robot.localiser.take_refusal()
 
-    robot.localiser.suggest(start @ Pose2(0.3, 0.2, 0.1))
+    robot.localiser.set_initial_pose(start @ Pose2(0.3, 0.2, 0.1))
     assert np.max(robot.stand(25).errors_m) < 0.05
     assert not robot.localiser.take_refusal()
 
@@ -206,8 +206,8 @@ def test_a_hint_that_fits_better_corrects_a_wrong_fix_at_once(monkeypatch):
         global_search, "anywhere", lambda *_: []
     )  # a search may take long in a large map
     plan = floor(9, 6, (2, 1, 3, 1.6), (6, 4.4, 7, 5), (0, 2, 0.5, 4))
-    robot = woken(plan, hardships=Hardships(), start=Pose2(3.75, 3.0, 0.3))
-    robot.localiser.suggest(Pose2(5.25, 3.0, 0.3 - math.pi))
+    robot = woken(plan, hardships=Disturbances(), start=Pose2(3.75, 3.0, 0.3))
+    robot.localiser.set_initial_pose(Pose2(5.25, 3.0, 0.3 - math.pi))
     assert robot.stand(5).errors_m[-1] > 1
-    robot.localiser.suggest(robot.truth)
+    robot.localiser.set_initial_pose(robot.truth)
     assert robot.stand(1).errors_m[-1] < 0.05

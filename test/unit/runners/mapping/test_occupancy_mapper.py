@@ -10,7 +10,7 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Scan
 from qualia_runners.mapping.keyframes import GraphUpdate
-from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from support.floors import BRISK, LAP, laps, standing
 
 ASKEW = Pose2(0.313, -0.271, 0.4)  # so that no wall runs along the map's cells
@@ -23,7 +23,7 @@ def keyframes_of(run, frame=ASKEW):
 
 
 def drawn(update, resolution_m=0.05):
-    mapper = Mapper(resolution_m)
+    mapper = OccupancyMapper(resolution_m)
     assert mapper.apply(update)
     return mapper.grid()
 
@@ -38,7 +38,7 @@ def patch(left, bottom, right, top):
 
 
 def test_there_is_no_grid_until_something_is_known():
-    assert Mapper(0.05).grid() is None
+    assert OccupancyMapper(0.05).grid() is None
     assert drawn(from_origin(np.full(360, np.nan))) is None
     assert (
         drawn(GraphUpdate(0, (Scan(0, (0, 0), np.empty(0), np.empty(0), 3),), 0, np.zeros((1, 3))))
@@ -88,7 +88,7 @@ def test_people_who_walked_by_vanish():
         crowded.observations[0].scan.ranges, empty.observations[0].scan.ranges
     )
     floor = np.concatenate([patch(0.6, 0.5, 11.4, 2.3), patch(0.6, 5.7, 11.4, 7.4)])
-    mapper = Mapper(0.05)
+    mapper = OccupancyMapper(0.05)
     first = keyframes_of(crowded)
     mapper.apply(first)
     assert (mapper.grid().at(floor) != FREE).mean() < 0.003
@@ -111,7 +111,7 @@ def test_beams_that_a_known_wall_drops_clear_nothing_behind_it():
 
 
 def test_keyframes_that_move_are_redrawn_as_if_they_had_always_been_there():
-    right, mapper = keyframes_of(laps(1)), Mapper(0.05)
+    right, mapper = keyframes_of(laps(1)), OccupancyMapper(0.05)
     drifted = right.poses.copy()
     drifted[60:] += 3.0, -4.0, 0.2
     mapper.apply(replace(right, poses=drifted))
@@ -123,7 +123,7 @@ def test_keyframes_that_move_are_redrawn_as_if_they_had_always_been_there():
 
 
 def test_a_nudge_redraws_nothing():
-    update, mapper = keyframes_of(laps(1)), Mapper(0.05)
+    update, mapper = keyframes_of(laps(1)), OccupancyMapper(0.05)
     mapper.apply(update)
     before = mapper.grid()
     assert mapper.apply(GraphUpdate(len(update.poses), (), 0, update.poses + 0.001))
@@ -131,7 +131,7 @@ def test_a_nudge_redraws_nothing():
 
 
 def test_an_update_after_a_missed_one_is_refused_and_changes_nothing():
-    update, mapper = keyframes_of(laps(1)), Mapper(0.05)
+    update, mapper = keyframes_of(laps(1)), OccupancyMapper(0.05)
     mapper.apply(GraphUpdate(0, update.scans[:5], 0, update.poses[:5]))
     before = mapper.grid()
     assert not mapper.apply(GraphUpdate(6, update.scans[6:], 0, update.poses + 1))
@@ -140,7 +140,7 @@ def test_an_update_after_a_missed_one_is_refused_and_changes_nothing():
 
 @pytest.mark.parametrize("x", [2e5, 1e300, math.inf, math.nan])
 def test_a_wild_pose_is_left_out(x):
-    update, mapper = from_origin(np.ones(360), np.ones(360)), Mapper(0.05)
+    update, mapper = from_origin(np.ones(360), np.ones(360)), OccupancyMapper(0.05)
     update.poses[1, :2] = x
     mapper.apply(update)
     assert mapper.grid().cells.size < 50 * 50

@@ -9,8 +9,8 @@ from qualia_core.geometry.grid import UNKNOWN, Grid
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.settings import Settings
 from qualia_runners.exploration.goal_selector import Goal
-from qualia_runners.exploration.next_best_view import Funnel
-from qualia_runners.missions.behaviors.explore import Explorer
+from qualia_runners.exploration.next_best_view import NextBestViewSelector
+from qualia_runners.missions.behaviors.explore import Explore
 from qualia_sim.bench import Trial
 from qualia_sim.world import World
 from support.rooms import GuardedRobot, cells_of, floor, two_rooms
@@ -47,7 +47,7 @@ def on_a_fixed_map(explorer, robot, grid, *, republished=True):
     """Steps to the end of the mission, on a map that never learns anything."""
     for scans in range(6000):
         if scans == 0 or (republished and scans % 10 == 0):
-            explorer.see_map(grid)
+            explorer.on_map(grid)
         step = explorer.step(robot.world.now_ns, robot.world.truth, robot.velocity, robot.scan)
         if step.outcome:
             return step
@@ -98,27 +98,27 @@ def test_floor_beyond_a_slit_does_not_keep_it_from_completing():
 
 def test_a_frontier_that_never_gives_way_is_retired():
     robot = GuardedRobot(floor(6, 3), (1, 1, 0))
-    step = on_a_fixed_map(Explorer(Settings(), RISK), robot, half_seen(), republished=False)
+    step = on_a_fixed_map(Explore(Settings(), RISK), robot, half_seen(), republished=False)
     assert step.outcome.status == "completed"
     assert 3 < robot.world.distance_m < 15
 
 
 def test_a_map_that_has_stopped_coming_is_not_explored():
     robot = GuardedRobot(floor(10, 3), (1, 1, 0))
-    step = on_a_fixed_map(Explorer(Settings(), RISK), robot, half_seen(), republished=False)
+    step = on_a_fixed_map(Explore(Settings(), RISK), robot, half_seen(), republished=False)
     assert step.outcome.status == "failed"
 
 
 def test_an_empty_map_is_not_explored():
     empty = Grid(np.full((50, 50), UNKNOWN, np.int8), 0.05, (0, 0))
-    step = on_a_fixed_map(Explorer(Settings(), RISK), GuardedRobot(floor(3, 3), (1, 1, 0)), empty)
+    step = on_a_fixed_map(Explore(Settings(), RISK), GuardedRobot(floor(3, 3), (1, 1, 0)), empty)
     assert (step.outcome.status, step.outcome.reason) == ("failed", "the map is empty")
 
 
 def test_a_robot_that_cannot_move_records_its_failed_goals_and_gives_up():
     robot = GuardedRobot(floor(10, 3), (1, 1, 0))
     robot.guard.hazard(True, 0)
-    step = on_a_fixed_map(Explorer(Settings(), RISK), robot, half_seen())
+    step = on_a_fixed_map(Explore(Settings(), RISK), robot, half_seen())
     assert step.outcome.status == "failed"
     assert {goal.reason for goal in step.set_aside} == {"stuck"}
     assert 2 <= len(step.set_aside) <= 4
@@ -128,7 +128,7 @@ def test_a_robot_that_cannot_move_records_its_failed_goals_and_gives_up():
 def test_shuttling_between_goals_is_noticed_whether_or_not_they_repeat(apart_m, reasons):
     offsets_m = count(0, apart_m)
 
-    class Fickle(Funnel):
+    class Fickle(NextBestViewSelector):
         def choose(self, planner, history):
             if len(history.spent):
                 return None
@@ -142,20 +142,20 @@ def test_shuttling_between_goals_is_noticed_whether_or_not_they_repeat(apart_m, 
             return driven_m > 2
 
     robot = GuardedRobot(floor(10, 20), (4, 1.5, 0))
-    step = on_a_fixed_map(Explorer(Settings(), RISK, chooser=Fickle()), robot, floor(10, 20))
+    step = on_a_fixed_map(Explore(Settings(), RISK, chooser=Fickle()), robot, floor(10, 20))
     assert step.outcome.status == "completed"
     assert [goal.reason for goal in step.set_aside[:1]] == reasons
 
 
 def test_without_a_map_it_stands_still_and_does_not_finish():
-    explorer = Explorer(Settings(), RISK)
+    explorer = Explore(Settings(), RISK)
     steps = [explorer.step(i * NS_PER_S, Pose2(), Velocity(), None) for i in range(200)]
     assert {(step.velocity, step.outcome) for step in steps} == {(Velocity(), None)}
 
 
 def test_no_timeout_runs_through_a_pause_and_it_plans_afresh_from_where_it_is():
-    explorer = Explorer(Settings(), RISK)
-    explorer.see_map(half_seen())
+    explorer = Explore(Settings(), RISK)
+    explorer.on_map(half_seen())
     first, second = (explorer.step(i, Pose2(1, 1), Velocity(), None) for i in range(2))
     assert second.path is first.path
     explorer.resume(3600 * NS_PER_S)
@@ -168,7 +168,7 @@ def test_no_timeout_runs_through_a_pause_and_it_plans_afresh_from_where_it_is():
 def test_a_decision_on_the_worker_never_interrupts_control():
     answered, release = threading.Event(), threading.Event()
 
-    class Slow(Funnel):
+    class Slow(NextBestViewSelector):
         def choose(self, planner, history):
             if history.current:
                 answered.set()
@@ -178,8 +178,8 @@ def test_a_decision_on_the_worker_never_interrupts_control():
         def is_due(self, *_):
             return True
 
-    explorer = Explorer(Settings(), RISK, background=True, chooser=Slow())
-    explorer.see_map(half_seen())
+    explorer = Explore(Settings(), RISK, background=True, chooser=Slow())
+    explorer.on_map(half_seen())
     while not answered.wait(0.01):
         explorer.step(0, Pose2(1, 1.5), Velocity(), None)
     try:

@@ -6,30 +6,30 @@ import pytest
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.grid import UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2, Velocity, wrap
-from qualia_core.missions import Mission, Order
-from qualia_core.state.site import Mark, Site, Zone
-from qualia_runners.missions.executor import Pilot
+from qualia_core.missions import Mission, MissionRequest
+from qualia_core.state.site import MapPose, Site, Zone
+from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.safety.keep_out import KeepOut
 from support.rooms import GuardedRobot, cells_of, floor, two_rooms
 
 
 def box(left, bottom, right, top):
     corners = (left, bottom), (right, bottom), (right, top), (left, top)
-    return Zone(rings=[[Mark(x=x, y=y) for x, y in corners]])
+    return Zone(rings=[[MapPose(x=x, y=y) for x, y in corners]])
 
 
 class Trip:
     def __init__(self, plan, site=None, grid=None, leg=0, **order):
         self.robot = GuardedRobot(plan, (1, 1, 0))
-        order = Order(**order)
+        order = MissionRequest(**order)
         mission = Mission(id="m", kind=order.kind, status="running", order=order, leg=leg)
-        self.pilot = Pilot(self.robot.settings, BeliefRisk(), mission)
-        self.see(site or Site())
-        self.pilot.see_map(grid or plan)
+        self.pilot = MissionExecutor(self.robot.settings, BeliefRisk(), mission)
+        self.update(site or Site())
+        self.pilot.on_map(grid or plan)
         self.path, self.progress = [], []
 
-    def see(self, site):
-        self.pilot.see_site(site)
+    def update(self, site):
+        self.pilot.on_site(site)
         self.robot.guard.keep_out = KeepOut(site)
 
     def go(self, scans=2000):
@@ -83,15 +83,15 @@ def test_an_impossible_goal_fails_at_once_and_says_why(goal, site, why):
 def test_a_zone_drawn_across_the_path_is_driven_round():
     trip, stairs = Trip(floor(8, 4), kind="goto", x=7, y=1), box(3, -1, 4, 2.5)
     trip.go(scans=15)
-    trip.see(Site(zones={"stairs": stairs}))
+    trip.update(Site(zones={"stairs": stairs}))
     assert trip.go().outcome == "completed"
     assert trip.gap_m(stairs) > 0
 
 
 def test_the_robot_follows_a_place_that_moves_under_way():
-    trip = Trip(floor(6, 4), Site(places={"home": Mark(x=5, y=1)}), kind="return_home")
+    trip = Trip(floor(6, 4), Site(places={"home": MapPose(x=5, y=1)}), kind="return_home")
     trip.go(scans=20)
-    trip.see(Site(places={"home": Mark(x=5, y=3)}))
+    trip.update(Site(places={"home": MapPose(x=5, y=3)}))
     assert trip.go().outcome == "completed"
     assert (trip.passed(5, 3), trip.passed(5, 1)) == (True, False)
 

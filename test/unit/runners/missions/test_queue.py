@@ -4,9 +4,9 @@ import pytest
 from pydantic import ValidationError
 
 from qualia_core.geometry.pose import NS_PER_S, Pose2
-from qualia_core.missions import Order, Report
+from qualia_core.missions import MissionProgress, MissionRequest
 from qualia_core.refusals import RefusedError
-from qualia_runners.missions.monitors import LOST_S, SILENT_S, PoseWatch
+from qualia_runners.missions.monitors import LOST_S, SILENT_S, PoseMonitor
 from qualia_runners.missions.queue import (
     ARMING_S,
     HOME_ATTEMPTS,
@@ -17,7 +17,7 @@ from qualia_runners.missions.queue import (
 )
 from support.broker_rig import AT_REST, GOTO, Rig
 
-ELSEWHERE = Order(kind="goto", x=3, y=1)
+ELSEWHERE = MissionRequest(kind="goto", x=3, y=1)
 
 
 @pytest.fixture
@@ -28,9 +28,9 @@ def rig(tmp_path):
 def test_missions_run_one_at_a_time_in_order_and_an_ended_one_never_again(rig):
     first, second = rig.submit(key="k"), rig.submit()
     assert rig.statuses() == ["running", "queued"]
-    rig.broker.hear(second, Report(outcome="completed"))
-    rig.broker.hear(first, Report(outcome="failed", reason="blocked"))
-    rig.broker.hear(first, Report(outcome="completed"))
+    rig.broker.on_report(second, MissionProgress(outcome="completed"))
+    rig.broker.on_report(first, MissionProgress(outcome="failed", reason="blocked"))
+    rig.broker.on_report(first, MissionProgress(outcome="completed"))
     assert rig.submit(key="k") == first
     with pytest.raises(RefusedError, match="is failed"):
         rig.broker.control(first, "resume")
@@ -43,7 +43,7 @@ def test_a_cancel_is_done_only_once_the_robot_is_at_rest(rig):
     assert not rig.broker.control(first, "cancel").is_driving
     rig.start("one")
     rig.broker.tick(60, Conditions())
-    rig.broker.hear(first, Report(outcome="completed"))
+    rig.broker.on_report(first, MissionProgress(outcome="completed"))
     assert rig.statuses() == ["running", "cancelled", "queued"]
     rig.broker.tick(0, AT_REST)
     assert rig.statuses() == ["cancelled", "cancelled", "running"]
@@ -64,7 +64,7 @@ def test_a_robot_that_starts_on_a_low_battery_does_not_explore(rig):
 
 
 def test_the_timeout_does_not_run_while_paused_or_disarmed_and_survives_a_restart(rig):
-    mission = rig.submit(Order(kind="return_home", timeout_s=10))
+    mission = rig.submit(MissionRequest(kind="return_home", timeout_s=10))
     rig.broker.tick(6, AT_REST)
     rig.broker.tick(100, Conditions(armed=False, at_rest=True))
     rig.broker.control(mission, "pause")
@@ -79,9 +79,9 @@ def test_the_timeout_does_not_run_while_paused_or_disarmed_and_survives_a_restar
 
 
 def test_a_patrol_keeps_its_place_through_a_restart_and_a_new_run_interrupts_it(rig):
-    mission = rig.submit(Order(kind="patrol", waypoints=["desk", [0, 1]], laps=3))
-    rig.broker.hear(mission, Report(leg=3, progress=0.5))
-    rig.broker.hear(mission, Report(leg=1))
+    mission = rig.submit(MissionRequest(kind="patrol", waypoints=["desk", [0, 1]], laps=3))
+    rig.broker.on_report(mission, MissionProgress(leg=3, progress=0.5))
+    rig.broker.on_report(mission, MissionProgress(leg=1))
     rig.start("one")
     assert [(entry.status, entry.leg) for entry in rig.broker.queue] == [("running", 3)]
     rig.start("two")
@@ -143,7 +143,7 @@ def test_a_stop_pauses_the_mission_and_only_a_resume_carries_on(rig, how):
 
     rig.broker.control(first, "resume")
     rig.start("one", armed_again)
-    rig.broker.hear(first, Report(outcome="completed"))
+    rig.broker.on_report(first, MissionProgress(outcome="completed"))
     assert rig.statuses() == ["completed", "running"]
 
 
@@ -189,7 +189,11 @@ def test_a_simulation_that_starts_stopped_does_not_explore_when_it_is_armed(rig)
 
 
 def test_a_repeated_click_adds_nothing(rig):
-    for order in (GOTO, Order(kind="return_home"), Order(kind="patrol", waypoints=["desk"])):
+    for order in (
+        GOTO,
+        MissionRequest(kind="return_home"),
+        MissionRequest(kind="patrol", waypoints=["desk"]),
+    ):
         assert rig.submit(order, interactive=True) == rig.submit(order, interactive=True)
     assert rig.statuses() == ["running", "queued", "queued"]
 
@@ -207,17 +211,17 @@ def test_a_goal_that_the_map_rules_out_fails_and_displaces_nothing(rig):
 
 
 class Located:
-    """A broker that takes its conditions from a `PoseWatch`, as its node does."""
+    """A broker that takes its conditions from a `PoseMonitor`, as its node does."""
 
     def __init__(self, rig, *, on_saved_map=True):
-        self.rig, self.watch = rig, PoseWatch(on_saved_map=on_saved_map, is_found=True)
+        self.rig, self.watch = rig, PoseMonitor(on_saved_map=on_saved_map, is_found=True)
         self.run(0.1, Pose2())
 
     def run(self, duration_s, pose=None, *, lost=False):
-        self.watch.see_flag(lost=lost)
+        self.watch.on_flag(lost=lost)
         for _ in range(round(duration_s * 10)):
             if pose:
-                self.watch.see_pose(pose)
+                self.watch.on_pose(pose)
             is_lost = self.watch.is_lost_after(0.1)
             now = Conditions(lost=is_lost, at_rest=True, relocalising=self.watch.is_relocalising)
             self.rig.broker.tick(0.1, now)
@@ -264,7 +268,9 @@ def test_the_trip_home_is_tried_again_but_not_for_ever(rig, homing):
     assert homing.run(RETRY_S + 1, Pose2()) == ["interrupted", "running"]
     for _ in range(HOME_ATTEMPTS - 1):
         assert rig.broker.queue[0].is_driving
-        rig.broker.hear(rig.broker.queue[0].id, Report(outcome="failed", reason="blocked"))
+        rig.broker.on_report(
+            rig.broker.queue[0].id, MissionProgress(outcome="failed", reason="blocked")
+        )
         rig.start("one")
         rig.broker.battery_low = True
         homing.run(RETRY_S + 1, Pose2())
@@ -275,7 +281,7 @@ def test_the_trip_home_is_tried_again_but_not_for_ever(rig, homing):
 @pytest.mark.parametrize("failures", [0, 1])
 def test_the_trip_home_never_overrules_the_operator(rig, homing, action, failures):
     for _ in range(failures):
-        rig.broker.hear(rig.broker.queue[0].id, Report(outcome="failed"))
+        rig.broker.on_report(rig.broker.queue[0].id, MissionProgress(outcome="failed"))
     if action == "stop":
         rig.broker.tick(0, Conditions(last_halt_ns=7))
     else:
@@ -303,7 +309,7 @@ def test_the_trip_home_never_overrules_the_operator(rig, homing, action, failure
 )
 def test_a_bad_order_is_refused_when_submitted(rig, order, named):
     with pytest.raises((ValidationError, RefusedError), match=named):
-        rig.submit(Order.model_validate_json(order))
+        rig.submit(MissionRequest.model_validate_json(order))
     assert not rig.events
 
 

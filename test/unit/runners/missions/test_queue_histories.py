@@ -7,7 +7,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qualia_core.missions import Order, Report
+from qualia_core.missions import MissionProgress, MissionRequest
 from qualia_core.refusals import RefusedError
 from qualia_runners.missions.queue import (
     Conditions,
@@ -34,11 +34,11 @@ def obey(rig, command, known):
 
     match command:
         case "submit", key, goal:
-            rig.submit(Order(kind="goto", x=1, y=1, timeout_s=5), key, interactive=goal)
+            rig.submit(MissionRequest(kind="goto", x=1, y=1, timeout_s=5), key, interactive=goal)
         case "control", number, action:
             rig.broker.control(pick(number), action)
         case "hear", number, outcome:
-            rig.broker.hear(pick(number), Report(outcome=outcome))
+            rig.broker.on_report(pick(number), MissionProgress(outcome=outcome))
         case "tick", elapsed_s, conditions:
             rig.broker.tick(elapsed_s, conditions)
         case "frontier", paused:

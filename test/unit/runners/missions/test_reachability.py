@@ -5,9 +5,9 @@ from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2
-from qualia_core.missions import Order
+from qualia_core.missions import MissionRequest
 from qualia_core.settings.robot import Robot
-from qualia_core.state.site import Mark, Site, Zone
+from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.missions import reachability
 from qualia_runners.missions.reachability import rule_out
 from qualia_runners.navigation.planners.dijkstra import Planner, PlanRequest
@@ -25,12 +25,12 @@ def two_rooms(door_m):
 
 
 def why(order, door_m=1.0, site=None):
-    return rule_out(Order(**order), two_rooms(door_m), site or Site(), ROBOT, 0.15)
+    return rule_out(MissionRequest(**order), two_rooms(door_m), site or Site(), ROBOT, 0.15)
 
 
 def test_a_wall_the_unknown_a_narrow_door_and_a_zone_across_the_way_rule_a_goal_out():
     beyond = {"kind": "goto", "x": 6, "y": 2}
-    across = Zone(rings=[[Mark(x=x, y=y) for x, y in ((3, -1), (3.2, -1), (3.2, 5), (3, 5))]])
+    across = Zone(rings=[[MapPose(x=x, y=y) for x, y in ((3, -1), (3.2, -1), (3.2, 5), (3, 5))]])
     assert why(beyond) == ""
     assert "wide enough" in why(beyond, door_m=0.25)
     assert "wide enough" in why(beyond, site=Site(zones={"z": across}))
@@ -48,7 +48,7 @@ def test_a_patrol_is_ruled_out_only_if_it_could_not_begin():
 
 
 def test_in_a_large_map_only_the_goals_surroundings_count(monkeypatch):
-    monkeypatch.setattr(reachability, "MOST_CELLS", 100)
+    monkeypatch.setattr(reachability, "MAX_CELLS", 100)
     assert why({"kind": "goto", "x": 6, "y": 2}, door_m=0.25) == ""
     assert why({"kind": "goto", "x": 0.5, "y": 3.5})
     assert why({"kind": "goto", "x": 500, "y": -500})
@@ -67,7 +67,7 @@ def test_it_agrees_with_the_planner(seed):
     planner = next(p for p in planners if len(p.reachable()[0]) > 1000)
     refused = 0
     for x, y in random.uniform(floor.min(axis=0) - 1, floor.max(axis=0) + 1, (60, 2)).tolist():
-        path, order = planner.path_to(np.array([x, y])), Order(kind="goto", x=x, y=y)
+        path, order = planner.path_to(np.array([x, y])), MissionRequest(kind="goto", x=x, y=y)
         if rule_out(order, grid, Site(), planner.request.start, footprint.half_width_m):
             refused += 1
             assert path is None or np.abs(path[-1] - (x, y)).max() > reachability.GOAL_TOLERANCE_M

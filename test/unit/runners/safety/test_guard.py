@@ -38,9 +38,9 @@ class Rig:
         self.reasons = [decision.reason for decision in decisions]
         return decisions[-1]
 
-    def see(self):
+    def update(self):
         scan = Scan(self.now_ns, (0.0, 0.0), self.bearings, self.ranges, 3.0)
-        self.guard.see_scan(Observation(scan, self.odometry), self.now_ns, self.now_ns)
+        self.guard.on_scan(Observation(scan, self.odometry), self.now_ns, self.now_ns)
 
     def _tick(self, request, teleop, cut):
         self.now_ns += 50 * NS_PER_MS
@@ -49,13 +49,13 @@ class Rig:
         self.matched @= self.ground(self.velocity).over(0.05)
         if cut != "odometry":
             stamp_ns = now_ns + self.skew_ns
-            guard.see_odometry(
+            guard.on_odometry(
                 Odometry(stamp_ns, "", "", self.odometry, self.velocity), now_ns, now_ns
             )
         if cut != "scan":
-            self.see()
+            self.update()
         if cut != "pose":
-            guard.see_pose(now_ns + self.skew_ns, self.matched, now_ns, lost=self.lost)
+            guard.on_pose(now_ns + self.skew_ns, self.matched, now_ns, lost=self.lost)
         if request is not None and cut != "request":
             guard.request(request, now_ns)
         if teleop is not None:
@@ -299,7 +299,7 @@ def test_a_check_between_requests_keeps_the_velocity_until_a_scan_shows_danger()
     faster = rig.run(0.05, AHEAD).velocity
     assert faster.linear_mps == pytest.approx(sent.linear_mps + 0.05), "it lost no acceleration"
     rig.ranges = wall_ahead(0.27)
-    rig.see()
+    rig.update()
     decision = rig.guard.decide(rig.now_ns, 0, steer=False)
     assert decision.velocity.linear_mps < faster.linear_mps / 2
     assert decision.reason == "obstacle"

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from qualia_core.geometry.pose import Velocity
-from qualia_core.settings.robot import Hardships
-from qualia_core.state.site import Mark, Site, Zone
+from qualia_core.settings.robot import Disturbances
+from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.safety.keep_out import KeepOut
 from qualia_sim.buildings import generate
 from support.rooms import GuardedRobot, floor
@@ -18,7 +18,9 @@ def test_flat_out_at_a_wall_it_stops_just_short(latency):
     assert robot.world.clearance_m(robot.world.truth) < 0.1
 
 
-@pytest.mark.parametrize("hardships", [Hardships(), Hardships.everything()], ids=["kind", "unkind"])
+@pytest.mark.parametrize(
+    "hardships", [Disturbances(), Disturbances.everything()], ids=["kind", "unkind"]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_reckless_driver_hits_nothing(seed, hardships):
     robot = GuardedRobot(generate(seed), None, seed=seed, **dict(hardships))
@@ -42,7 +44,7 @@ def test_wheels_that_spin_against_something_unseen_are_stopped():
 
 def box(left, bottom, right, top):
     corners = (left, bottom), (right, bottom), (right, top), (left, top)
-    return Zone(rings=[[Mark(x=x, y=y) for x, y in corners]])
+    return Zone(rings=[[MapPose(x=x, y=y) for x, y in corners]])
 
 
 @pytest.mark.parametrize(

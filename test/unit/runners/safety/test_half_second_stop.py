@@ -9,9 +9,9 @@ from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2, Velocity
 from qualia_core.sensors.readings import Odometry, RawScan
 from qualia_core.settings import Settings
 from qualia_runners.safety import restart_state
-from qualia_runners.safety.command_output import Output
+from qualia_runners.safety.command_output import CommandOutput
 from qualia_runners.safety.drive_loop import DriveLoop
-from qualia_runners.safety.watchdog import PERIOD_S, Backstop
+from qualia_runners.safety.watchdog import PERIOD_S, CmdVelWatchdog
 from qualia_sim.world import TICK_NS, World
 from support.rooms import floor
 
@@ -50,13 +50,13 @@ class Stack:
     def start_drive(self, wait_ns=DISCOVERY_NS):
         self.failed.discard("drive dies")
         self._link = Link(self, wait_ns)
-        self.output = Output(self.arena, self._link, lambda: self.now_ns)
+        self.output = CommandOutput(self.arena, self._link, lambda: self.now_ns)
         self.loop = DriveLoop(self.settings, lambda decision: self.output.send(decision.velocity))
         self.loop.guard.armed = True
         self.loop.on_reading(self.world.mount, 0, 0)
 
     def start_backstop(self, wait_ns=DISCOVERY_NS):
-        self._backstop = Backstop(self.arena, lambda: "drive dies" not in self.failed)
+        self._backstop = CmdVelWatchdog(self.arena, lambda: "drive dies" not in self.failed)
         self._backstop_link = Link(self, wait_ns)
 
     def run(self, seconds):
@@ -79,7 +79,7 @@ class Stack:
     def _drive(self):
         loop, now_ns = self.loop, self.now_ns
         while self._queued:
-            had_odometry = loop.senses.odometry
+            had_odometry = loop.synchronizer.odometry
             loop.on_reading(reading := self._queued.pop(0), now_ns, now_ns)
             if not had_odometry:
                 restart_state.restore(loop.guard.surroundings, self.arena)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Observation, Scan
-from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.slam.slam import Slam
 
 RANGES = st.sampled_from([math.nan, math.inf, 1e-9, 39.999, 1e30]) | st.floats(0.01, 45)
@@ -28,7 +28,7 @@ def observations(draw):
 @settings(max_examples=20)
 @given(st.lists(observations(), max_size=8))
 def test_nonsense_gets_a_finite_pose_for_every_scan_and_a_map(runs):
-    slam, mapper = Slam(), Mapper(0.1)
+    slam, mapper = Slam(), OccupancyMapper(0.1)
     for observation in (observation for run in runs for observation in run):
         estimate = slam.track(observation)
         assert np.isfinite([*estimate.map_from_base, *estimate.map_from_odom]).all()

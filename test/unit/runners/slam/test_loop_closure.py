@@ -8,13 +8,13 @@ from benchmarks.loops import judge, mapped
 from benchmarks.relations import score
 from qualia_core.geometry.pose import Pose2
 from qualia_core.logs import open_log
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from qualia_runners.scan_matching.covariance import Uncertain
+from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.local_map import LocalMap
 from qualia_runners.scan_matching.point_cloud import cloud_of
-from qualia_runners.slam.loop_verification import Surroundings, recognise
-from qualia_runners.slam.optimizer import relax
+from qualia_runners.slam.loop_verification import LoopQuery, verify_loop
+from qualia_runners.slam.optimizer import optimize
 from qualia_runners.slam.pose_graph import EDGE, PoseGraph
 from qualia_runners.slam.slam import Slam
 from support.floors import tracked
@@ -60,13 +60,15 @@ def recognised(mapped_rooms, true_room, sigma_m, extras=()):
     walls, graph = building(rooms, [*desks, *extras]), PoseGraph()
     places = [Pose2(4 * x + 2, y, 0) for x in mapped_rooms for y in (0.9, 1.1, 1.3)]
     for place, seen in zip(places, drive(walls, places, ALL_ROUND, 1).observations, strict=True):
-        graph.add_keyframe(seen.scan, cloud_of(seen.scan), Uncertain.exactly(place))
+        graph.add_keyframe(seen.scan, cloud_of(seen.scan), PoseWithCovariance.exactly(place))
     truth = Pose2(4 * true_room + 2.2, 1.2, 0.3)
     scan = drive(walls, [truth], ALL_ROUND, 2).observations[0].scan
     local = LocalMap(scan, cloud_of(scan), Pose2())
-    around = Surroundings(local.surfels.cloud, tuple(local.sights) * 3, Pose2())
-    guess = Uncertain(truth @ Pose2(0.5, 0.2, 0.05), np.diag([sigma_m, sigma_m, 0.05]) ** 2)
-    match = recognise(graph, np.arange(len(graph)), around, guess)
+    around = LoopQuery(local.surfels.cloud, tuple(local.sights) * 3, Pose2())
+    guess = PoseWithCovariance(
+        truth @ Pose2(0.5, 0.2, 0.05), np.diag([sigma_m, sigma_m, 0.05]) ** 2
+    )
+    match = verify_loop(graph, np.arange(len(graph)), around, guess)
     return match and match.pose.distance_m(truth)
 
 
@@ -96,7 +98,7 @@ def test_the_solver_spreads_a_loops_error_and_shrugs_off_a_wrong_edge():
     edges = [((k, (k + 1) % 20), step, sure, 0, 0) for k in range(20)]
     edges.append(((3, 12), Pose2(), sure / 100, 0, 1))
     poses = np.array(truth) + np.linspace(0, 1, 20)[:, None] * (1.0, -2.0, 0.5)
-    relax(poses, np.array(edges, EDGE), np.arange(20))
+    optimize(poses, np.array(edges, EDGE), np.arange(20))
     assert poses[:, :2] == pytest.approx(np.array(truth)[:, :2], abs=0.01)
 
 
@@ -110,7 +112,9 @@ def test_the_solver_spreads_a_loops_error_and_shrugs_off_a_wrong_edge():
 )
 def test_the_reference_logs_keep_their_accuracy(data, log, relations, metres, degrees):
     slam = Slam()
-    observations = Senses(Settings()).observe(open_log(data / "logs" / log).readings())
+    observations = ScanOdomSynchronizer(Settings()).observe(
+        open_log(data / "logs" / log).readings()
+    )
     assert not any(slam.track(observation).lost for observation in observations)
     error = score(slam.finish(), data / f"logs/{relations}.relations")
     assert error.metres <= metres

@@ -10,8 +10,8 @@ import pytest
 
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import Pose2
-from qualia_runners.mapping.occupancy_mapper import Mapper
-from qualia_runners.slam.backend import Survey
+from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
+from qualia_runners.slam.backend import SlamBackend
 from qualia_runners.slam.slam import GLANCE_EVERY, Slam
 from support import ROOT
 from support.floors import errors_m, finished, laps, tracked
@@ -87,10 +87,10 @@ def test_a_disk_that_fills_for_a_while_stops_nothing_and_loses_nothing(store):
         tracked(slam, run.observations[:30])
         slam._store._database.execute("PRAGMA max_page_count = 1")
         tracked(slam, run.observations[30:60])
-        assert "disk is full" in slam.trouble
+        assert "disk is full" in slam.problem
         slam._store._database.execute("PRAGMA max_page_count = 1000000")
         tracked(slam, run.observations[60:])
-        assert not slam.trouble
+        assert not slam.problem
     with closing(Slam(store)) as slam:
         assert errors_m(run.truth, finished(slam)).max() < 0.03
 
@@ -143,8 +143,8 @@ def test_the_worker_thread_builds_the_same_graph():
 
 
 def test_a_busy_survey_does_not_hold_up_the_pose(monkeypatch):
-    run, free, add = laps(1), threading.Event(), Survey.add
-    monkeypatch.setattr(Survey, "add", lambda *arguments: free.wait(30) and add(*arguments))
+    run, free, add = laps(1), threading.Event(), SlamBackend.add
+    monkeypatch.setattr(SlamBackend, "add", lambda *arguments: free.wait(30) and add(*arguments))
     with closing(Slam(background=True)) as slam:
         poses = tracked(slam, run.observations)
         assert slam.take_update() is None
@@ -154,7 +154,7 @@ def test_a_busy_survey_does_not_hold_up_the_pose(monkeypatch):
 
 
 def test_a_restarted_mapper_asks_for_the_whole_graph_and_follows_on_from_it():
-    slam, mapper, observations = Slam(), Mapper(0.05), laps(1).observations
+    slam, mapper, observations = Slam(), OccupancyMapper(0.05), laps(1).observations
     tracked(slam, observations[:30])
     slam.take_update()
     tracked(slam, observations[30:60])

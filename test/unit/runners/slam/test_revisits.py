@@ -8,7 +8,7 @@ import pytest
 from benchmarks.drives import drive, path_through
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN
 from qualia_core.geometry.pose import Pose2
-from qualia_runners.mapping.occupancy_mapper import Mapper
+from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.slam.slam import Slam
 from support.floors import BRISK, DOOR, LAP, errors_m, finished, hall, laps, standing, tracked
 
@@ -17,7 +17,7 @@ BEYOND_THE_DOOR = np.array([[14.0, 1.0]])
 
 
 def cells_at(slam, start, points):
-    mapper = Mapper(0.05)
+    mapper = OccupancyMapper(0.05)
     mapper.apply(slam.whole_graph())
     return set(mapper.grid().at(start.inverse().apply(points)).tolist())
 

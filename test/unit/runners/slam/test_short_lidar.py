@@ -10,10 +10,10 @@ import pytest
 from benchmarks.drives import Rig, building, drive, path_through
 from qualia_core.geometry.pose import Pose2, Velocity, wrap
 from qualia_core.sensors.readings import Odometry
-from qualia_core.sensors.synchronizer import Senses
+from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import load_settings
-from qualia_runners.localization.continue_mapping import Extender
-from qualia_runners.localization.localizer import Localiser
+from qualia_runners.localization.continue_mapping import ContinuedSlam
+from qualia_runners.localization.localizer import Localizer
 from qualia_runners.slam.slam import Slam
 from qualia_sim.world import World
 from support.floors import errors_m
@@ -86,10 +86,10 @@ def test_a_restart_in_the_open_is_still_lost(tmp_path):
 
 def test_extending_a_map_into_the_open_is_lost_too_and_found_back_indoors():
     _, run = outing([(27, 2), (4, 2), (2, 1.5), (4, 1)], YARD)
-    extender = Extender(building([ROOM], FURNITURE).plan)
-    extender.suggest(run.truth[0])
+    extender = ContinuedSlam(building([ROOM], FURNITURE).plan)
+    extender.set_initial_pose(run.truth[0])
     estimates = [extender.track(observation) for observation in run.observations[:-15]]
-    extender.suggest(run.truth[-15] @ Pose2(0.3, 0.3, 0.2))
+    extender.set_initial_pose(run.truth[-15] @ Pose2(0.3, 0.3, 0.2))
     estimates += [extender.track(observation) for observation in run.observations[-15:]]
     furthest = int(np.argmax([truth.x for truth in run.truth]))
     assert (estimates[20].lost, estimates[furthest].lost, estimates[-1].lost) == (
@@ -102,11 +102,15 @@ def test_extending_a_map_into_the_open_is_lost_too_and_found_back_indoors():
 
 def simulated(plan, start, route, reboot_at=None):
     """Each observation with the true pose. The base may reboot, and count from zero again."""
-    world, senses, zero = World.from_settings(plan, 1, BURGER, start), Senses(BURGER), Pose2()
-    senses.add(world.mount)
+    world, synchronizer, zero = (
+        World.from_settings(plan, 1, BURGER, start),
+        ScanOdomSynchronizer(BURGER),
+        Pose2(),
+    )
+    synchronizer.add(world.mount)
     for _ in range(10):
         for reading in world.step():
-            yield from ((observation, world.truth) for observation in senses.add(reading))
+            yield from ((observation, world.truth) for observation in synchronizer.add(reading))
     for goal in route:
         while (gap := world.truth.inverse() @ Pose2(*goal)).distance_m(Pose2()) > 0.1:
             bearing = wrap(math.atan2(gap.y, gap.x))
@@ -116,7 +120,7 @@ def simulated(plan, start, route, reboot_at=None):
                     if reboot_at and world.distance_m > reboot_at:
                         zero, reboot_at = reading.pose.inverse(), None
                     reading = replace(reading, pose=zero @ reading.pose)
-                yield from ((observation, world.truth) for observation in senses.add(reading))
+                yield from ((observation, world.truth) for observation in synchronizer.add(reading))
 
 
 def worst_error_m(core, plan, start, route, **options):
@@ -133,7 +137,7 @@ def worst_error_m(core, plan, start, route, **options):
 @pytest.mark.parametrize("saved_map", [False, True])
 def test_a_burger_is_followed_round_a_room(saved_map):
     plan = building([ROOM], FURNITURE).plan
-    core = Localiser(plan) if saved_map else Slam()
+    core = Localizer(plan) if saved_map else Slam()
     assert worst_error_m(core, plan, Pose2(1, 1.5, 0), [*INDOORS[1:], INDOORS[0]]) < 0.08
 
 
@@ -143,7 +147,7 @@ def test_a_base_that_reboots_to_zero_in_a_bare_corridor_does_not_move_the_robot(
     saved_map, reboot_at
 ):
     plan, start = building([(-10, -1, 20, 1)]).plan, Pose2()
-    core = Localiser(plan) if saved_map else Slam()
+    core = Localizer(plan) if saved_map else Slam()
     if saved_map:
-        core.suggest(start)
+        core.set_initial_pose(start)
     assert worst_error_m(core, plan, start, [(reboot_at + 1, 0)], reboot_at=reboot_at) < 0.25
