@@ -5,9 +5,9 @@ import time
 import uuid
 from typing import Any
 
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.missions import Mission, MissionRequest
-from qualia_core.refusals import TOO_LATE, UNAVAILABLE, RefusedError
 from qualia_ros import convert_missions, topics
 from qualia_ros.base_node import StackNode
 
@@ -51,14 +51,13 @@ class RosBrokerClient:
             call = client.call_async(client.srv_type.Request(**fields, expires_ns=expires_ns))
             call.add_done_callback(lambda _, answered=answered: answered.set())
             if answered.wait(ATTEMPT_S):
-                if (answer := call.result()).error == TOO_LATE:
-                    continue
-                if answer.error:
-                    raise RefusedError(answer.code, answer.error)
-                return answer
+                if not (answer := call.result()).error:
+                    return answer
+                if (code := convert_missions.error_from(answer.code)) is not ErrorCode.EXPIRED:
+                    raise RefusedError(code, answer.error)
             client.remove_pending_request(call)
             if self.is_closed:
                 break
         raise RefusedError(
-            UNAVAILABLE, "the mission broker does not answer; `qualia stop` needs none"
+            ErrorCode.UNAVAILABLE, "the mission broker does not answer; `qualia stop` needs none"
         )

@@ -12,8 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from qualia_agent.schemas import JournalEvent
 from qualia_braid.events import Event, MalformedEventError, parse_event
 from qualia_braid.fold import BraidState, observe
-from qualia_core.errors import CorruptFileError, QualiaError
-from qualia_core.refusals import CONFLICT, RefusedError
+from qualia_core.errors import CorruptFileError, ErrorCode, QualiaError, RefusedError
 from qualia_core.storage.database import open_database
 
 MIGRATIONS = (
@@ -69,7 +68,9 @@ class Journal:
                 with self._database:
                     sequence = self._append(event, now_ns, key, state)
                     if sequence and posted and len(state.open_mission_ids) > most:
-                        raise RefusedError(CONFLICT, f"{most:,} missions are open: close one first")
+                        raise RefusedError(
+                            ErrorCode.CONFLICT, f"{most:,} missions are open: close one first"
+                        )
             except (sqlite3.Error, CorruptFileError) as error:
                 self.problem = f"cannot write the journal: {error}"
                 self.damage = error if isinstance(error, CorruptFileError) else self.damage
@@ -122,7 +123,7 @@ class Journal:
         """Returns the event's sequence number, or 0 if it is a repeat."""
         execute = self._database.execute
         row = execute(
-            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?) ON ErrorCode.CONFLICT DO NOTHING",
             (state.session_id, now_ns, key, event.model_dump_json()),
         )
         if row.rowcount and row.lastrowid and row.lastrowid % SNAPSHOT_EVERY == 0:

@@ -10,11 +10,11 @@ from collections.abc import Callable
 import numpy as np
 
 from qualia_agent.schemas import MapView, Point, Pose, Scene
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.mapfiles import encode_picture
-from qualia_core.refusals import NOT_FOUND, RefusedError
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 
@@ -104,7 +104,7 @@ def frontiers_of(grid: Grid) -> Floats:
 
 def _some(map_: _Revision | None) -> _Revision:
     if map_ is None:
-        raise RefusedError(NOT_FOUND, "there is no map yet")
+        raise RefusedError(ErrorCode.NOT_FOUND, "there is no map yet")
     return map_
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from pydantic import Field
 
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import Velocity
-from qualia_core.refusals import CONFLICT, RefusedError
 from qualia_core.state.site import Strict
 
 LIFE_MS = 300
@@ -38,12 +38,16 @@ class Teleop:
     def take(self, command: DriveCommand) -> None:
         age_ms = clock_ms() - command.sent_ms
         if age_ms < -EARLY_MS:
-            raise RefusedError(CONFLICT, "sent_ms is in the future: take it from GET /drive")
+            raise RefusedError(
+                ErrorCode.CONFLICT, "sent_ms is in the future: take it from GET /drive"
+            )
         if age_ms > LIFE_MS:
-            raise RefusedError(CONFLICT, f"the command is over {LIFE_MS} ms old, and was dropped")
+            raise RefusedError(
+                ErrorCode.CONFLICT, f"the command is over {LIFE_MS} ms old, and was dropped"
+            )
         velocity = Velocity(command.linear_mps, command.angular_radps)
         if command.sent_ms < self._sent_ms and velocity != Velocity():
-            raise RefusedError(CONFLICT, "a later command has overtaken this one")
+            raise RefusedError(ErrorCode.CONFLICT, "a later command has overtaken this one")
         self._sent_ms = max(command.sent_ms, self._sent_ms)
         if self._timer:
             self._timer.cancel()

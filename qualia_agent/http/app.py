@@ -15,8 +15,7 @@ from starlette.requests import ClientDisconnect
 from qualia_agent.http.bodies import within_limit
 from qualia_braid.events import MalformedEventError
 from qualia_core import __version__
-from qualia_core.errors import QualiaError
-from qualia_core.refusals import INVALID, NOT_FOUND, UNAVAILABLE, RefusedError
+from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state.home import Home
 
 PAGE = Path(__file__).parents[1] / "page"
@@ -29,11 +28,20 @@ _PAGE_HEADERS = {
 _STATUS_OF = {
     MalformedEventError: 400,
     ClientDisconnect: 400,
-    RequestValidationError: INVALID,
-    QualiaError: UNAVAILABLE,
-    OSError: UNAVAILABLE,
-    sqlite3.Error: UNAVAILABLE,
+    RequestValidationError: 422,
+    QualiaError: 503,
+    OSError: 503,
+    sqlite3.Error: 503,
     Exception: 500,
+}
+_STATUS_OF_CODE = {
+    ErrorCode.NOT_FOUND: 404,
+    ErrorCode.CONFLICT: 409,
+    ErrorCode.TOO_LARGE: 413,
+    ErrorCode.INVALID: 422,
+    ErrorCode.TOO_MANY: 429,
+    ErrorCode.EXPIRED: 503,
+    ErrorCode.UNAVAILABLE: 503,
 }
 
 
@@ -80,7 +88,7 @@ def create_app(home: Home, routers: Iterable[APIRouter]) -> FastAPI:
     @app.get("/page/{name}", include_in_schema=False)
     async def page_file(name: str) -> FileResponse:
         if name not in (path.name for path in PAGE.glob("*.*")):
-            raise RefusedError(NOT_FOUND, "the page has no such file")
+            raise RefusedError(ErrorCode.NOT_FOUND, "the page has no such file")
         return FileResponse(PAGE / name, headers=_PAGE_HEADERS)
 
     return app
@@ -90,7 +98,7 @@ async def _explain(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RefusedError):
-        return JSONResponse({"error": str(error)}, error.code)
+        return JSONResponse({"error": str(error)}, _STATUS_OF_CODE[error.code])
     if isinstance(error, RequestValidationError):
         text = "; ".join(f"{p['loc'][1]}: {p['msg']}" for p in error.errors())
     else:

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
-from qualia_core.refusals import INVALID, TOO_LARGE, RefusedError
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.storage.files import Model, explain
 from qualia_jepa_runtime.model.checkpoint import MAX_BYTES as MAX_MODEL_BYTES
 
@@ -15,7 +15,7 @@ MAX_BODY_BYTES = 64 * 1024
 def _check_size(request: Request, size: int) -> None:
     is_import = (request.method, request.scope["path"]) == ("POST", "/models")
     if size > (limit := MAX_MODEL_BYTES if is_import else MAX_BODY_BYTES):
-        raise RefusedError(TOO_LARGE, f"the body is over {limit >> 10:,} KiB")
+        raise RefusedError(ErrorCode.TOO_LARGE, f"the body is over {limit >> 10:,} KiB")
 
 
 async def within_limit(request: Request) -> None:
@@ -35,7 +35,7 @@ async def body_of(request: Request, model: type[Model]) -> Model:
     try:
         return model.model_validate_json(await bytes_of(request) or b"{}")
     except ValidationError as error:
-        raise RefusedError(INVALID, explain(error)) from error
+        raise RefusedError(ErrorCode.INVALID, explain(error)) from error
 
 
 def takes(*models: type[BaseModel]) -> dict[str, Any]:

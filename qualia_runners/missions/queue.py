@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from qualia_braid.events import Event
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.missions import Ended, MissionProgress, MissionRequest
-from qualia_core.refusals import CONFLICT, INVALID, RefusedError
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.state.site import Site
 from qualia_runners.missions.store import MissionStore, StoredMission
@@ -76,11 +76,17 @@ class MissionQueue:
         for waypoint in order.route:
             if (mark := waypoint.on(site)) is None:
                 known = ", ".join(site.places) or "none"
-                raise RefusedError(INVALID, f"there is no place {waypoint.place!r}; known: {known}")
+                raise RefusedError(
+                    ErrorCode.INVALID, f"there is no place {waypoint.place!r}; known: {known}"
+                )
             if zone := site.zone_at(mark.x, mark.y):
-                raise RefusedError(INVALID, f"{waypoint} is inside the keep-out zone {zone!r}")
+                raise RefusedError(
+                    ErrorCode.INVALID, f"{waypoint} is inside the keep-out zone {zone!r}"
+                )
         if self.battery_low and order.kind != "return_home":
-            raise RefusedError(CONFLICT, "the battery is low: only return_home is accepted")
+            raise RefusedError(
+                ErrorCode.CONFLICT, "the battery is low: only return_home is accepted"
+            )
         standing = _standing(self.queue)
         is_held = bool(standing) and standing[0].status == "paused"
         twins = [entry for entry in standing if entry.order == order and entry.status != "paused"]
@@ -96,7 +102,7 @@ class MissionQueue:
             elif is_held or entry.id == EXPLORE_FRONTIER:
                 displaced.append(self._stopped(entry, "interrupted", f"pre-empted by {new.id}"))
         if len(self.queue) - len(displaced) >= MAX_OPEN:
-            raise RefusedError(CONFLICT, f"the queue is full, at {MAX_OPEN} missions")
+            raise RefusedError(ErrorCode.CONFLICT, f"the queue is full, at {MAX_OPEN} missions")
         if displaced and (why := self.rule_out(order)):
             self._commit(_ended(new, "failed", why))
         else:
@@ -129,13 +135,15 @@ class MissionQueue:
         """Show, pause, resume or cancel. Asking twice is asking once."""
         entry = self._book.find(mission_id)
         if action not in ("show", "pause", "resume", "cancel"):
-            raise RefusedError(INVALID, f"{action!r} is not show, pause, resume or cancel")
+            raise RefusedError(
+                ErrorCode.INVALID, f"{action!r} is not show, pause, resume or cancel"
+            )
         if action == "show" or (
             action == "cancel" and "cancelled" in (entry.status, entry.ends_as)
         ):
             return entry
         if not entry.is_open or entry.stopping:
-            raise RefusedError(CONFLICT, f"{entry.id} is {entry.ends_as or entry.status}")
+            raise RefusedError(ErrorCode.CONFLICT, f"{entry.id} is {entry.ends_as or entry.status}")
         entry = next(queued for queued in self.queue if queued.id == mission_id)
         if action == "cancel":
             self._commit(self._stopped(entry, "cancelled", reason or "cancelled by the operator"))

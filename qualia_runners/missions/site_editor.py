@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import Field, ValidationError, model_validator
 
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_core.refusals import CONFLICT, INVALID, NOT_FOUND, RefusedError
 from qualia_core.state.site import HOME, Coordinate, MapPose, Outline, Site, Strict, Zone
 from qualia_core.state.site_edits import SiteEdits
 from qualia_core.storage.files import explain, write_model
@@ -54,7 +54,7 @@ class SiteEditor:
     def edit(self, kind: str, name: str, json: str) -> list[str]:
         """Set one of the `places` or `zones` or, given no JSON, remove it. Returns warnings."""
         if kind not in ("places", "zones"):
-            raise RefusedError(INVALID, f"{kind!r} is neither places nor zones")
+            raise RefusedError(ErrorCode.INVALID, f"{kind!r} is neither places nor zones")
         try:
             if not json:
                 self._remove(kind, name.strip())
@@ -68,10 +68,12 @@ class SiteEditor:
                 ]
                 zone, home = Zone(rings=rings), self.site.home
                 if home and zone.region.contains(home.x, home.y):
-                    raise RefusedError(CONFLICT, "that zone would cover home: move home first")
+                    raise RefusedError(
+                        ErrorCode.CONFLICT, "that zone would cover home: move home first"
+                    )
                 self._replace(kind, name, zone)
         except ValidationError as error:
-            raise RefusedError(INVALID, explain(error)) from error
+            raise RefusedError(ErrorCode.INVALID, explain(error)) from error
         name = name.strip()
         edits = SiteEdits.model_validate(
             {kind: {name: getattr(self.site.released(), kind).get(name)}}
@@ -98,17 +100,19 @@ class SiteEditor:
         elif self.robot:
             mark = MapPose(**self.robot._asdict())
         else:
-            raise RefusedError(CONFLICT, "the robot does not know where it is: give x and y")
+            raise RefusedError(
+                ErrorCode.CONFLICT, "the robot does not know where it is: give x and y"
+            )
         if zone := self.site.zone_at(mark.x, mark.y):
-            raise RefusedError(INVALID, f"that is inside the keep-out zone {zone!r}")
+            raise RefusedError(ErrorCode.INVALID, f"that is inside the keep-out zone {zone!r}")
         return mark
 
     def _remove(self, kind: str, name: str) -> None:
         kept = dict(getattr(self.site, kind))
         if kept.pop(name, None) is None:
-            raise RefusedError(NOT_FOUND, f"there is no {kind[:-1]} {name!r}")
+            raise RefusedError(ErrorCode.NOT_FOUND, f"there is no {kind[:-1]} {name!r}")
         if (kind, name) == ("places", HOME):
-            raise RefusedError(CONFLICT, "home can be moved, but not removed")
+            raise RefusedError(ErrorCode.CONFLICT, "home can be moved, but not removed")
         self._keep(self.site.model_copy(update={kind: kept}))
 
     def _replace(self, kind: str, name: str, value: MapPose | Zone) -> None:

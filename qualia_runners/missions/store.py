@@ -7,9 +7,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from qualia_braid.events import Event, MissionClosed, MissionOpened
-from qualia_core.errors import CorruptFileError
+from qualia_core.errors import CorruptFileError, ErrorCode, RefusedError
 from qualia_core.missions import Ended, Mission
-from qualia_core.refusals import NOT_FOUND, RefusedError
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.storage.database import open_database
 from qualia_core.storage.files import explain
@@ -67,7 +66,7 @@ class MissionStore:
             # Every run has an explore-frontier of its own. Other ids are never used twice.
             if entry.run_id == self.run_id or mission_id != EXPLORE_FRONTIER:
                 return entry
-        raise RefusedError(NOT_FOUND, f"there is no mission {mission_id!r}")
+        raise RefusedError(ErrorCode.NOT_FOUND, f"there is no mission {mission_id!r}")
 
     def outcome_of(self, mission_id: str) -> str:
         """A mission that the book has lost was interrupted."""

@@ -19,10 +19,10 @@ from rclpy.serialization import deserialize_message
 from std_msgs.msg import String
 
 from qualia_braid.strand import Strand
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.missions import MissionProgress, MissionRequest
-from qualia_core.refusals import CONFLICT, INVALID, TOO_LATE, UNAVAILABLE, RefusedError
 from qualia_core.sensors.from_messages import odometry_from
 from qualia_core.state import flags
 from qualia_core.state.run import EXPLORE_FRONTIER, Run, RunOutcome
@@ -110,15 +110,16 @@ class BrokerNode(StackNode):
         def answer(request: Any, response: Any) -> Any:
             try:
                 if 0 < request.expires_ns < time.monotonic_ns():
-                    raise RefusedError(UNAVAILABLE, TOO_LATE)
+                    raise RefusedError(ErrorCode.EXPIRED, "the request has expired")
                 handle(request, response)
-                response.code = 200
+                code, text = None, ""
             except ValidationError as error:
-                response.code, response.error = INVALID, explain(error)
+                code, text = ErrorCode.INVALID, explain(error)
             except RefusedError as error:
-                response.code, response.error = error.code, str(error)
+                code, text = error.code, str(error)
             except (OSError, sqlite3.OperationalError) as error:
-                response.code, response.error = UNAVAILABLE, f"cannot store that: {error}"
+                code, text = ErrorCode.UNAVAILABLE, f"cannot store that: {error}"
+            response.code, response.error = convert_missions.SERVICE_CODES[code], text
             return response
 
         self.serve(service, answer)
@@ -142,7 +143,7 @@ class BrokerNode(StackNode):
         self, order: MissionRequest, key: str | None = None, *, interactive: bool = True
     ) -> StoredMission:
         if self.run.source == "player":
-            raise RefusedError(CONFLICT, "a replay takes no missions")
+            raise RefusedError(ErrorCode.CONFLICT, "a replay takes no missions")
         self._tick()
         return self._broker.submit(order, self._keeper.site, key, interactive=interactive)
 
@@ -159,7 +160,7 @@ class BrokerNode(StackNode):
         frame = self.settings.ros.map_frame
         try:
             if message.header.frame_id.lstrip("/") not in (frame, ""):
-                raise RefusedError(INVALID, f"it must be in the {frame} frame")
+                raise RefusedError(ErrorCode.INVALID, f"it must be in the {frame} frame")
             self._queue(MissionRequest(kind="goto", **convert.pose_from(message.pose)._asdict()))
         except ValidationError as error:
             self.warn(f"goal_pose refused: {explain(error)}")

@@ -11,7 +11,7 @@ from qualia_agent.http.bodies import body_of, takes
 from qualia_agent.schemas import Switched
 from qualia_agent.status import switches_of
 from qualia_agent.teleop import DriveCommand, Teleop, clock_ms
-from qualia_core.refusals import CONFLICT, RefusedError
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.state import flags
 from qualia_core.state.home import SCOPES, Scope
 from qualia_core.state.run import Run
@@ -36,7 +36,7 @@ def control_routes(run: Run, wheel: Teleop) -> APIRouter:
 
     def need_a_robot() -> None:
         if run.source == "player":
-            raise RefusedError(CONFLICT, "a replay has no robot")
+            raise RefusedError(ErrorCode.CONFLICT, "a replay has no robot")
 
     @router.get("/access", dependencies=READ)
     async def get_access(request: Request) -> Access:
@@ -60,7 +60,9 @@ def control_routes(run: Run, wheel: Teleop) -> APIRouter:
         """Also releases the stop, unless one came after `sent_ms`, a time from `GET /drive`."""
         need_a_robot()
         if sent_ms is not None and sent_ms < stopped_ms:
-            raise RefusedError(CONFLICT, "a stop has overtaken this, so the robot stays stopped")
+            raise RefusedError(
+                ErrorCode.CONFLICT, "a stop has overtaken this, so the robot stays stopped"
+            )
         switchboard.arm()  # at once, so that it cannot overtake a later stop
         return switched()
 

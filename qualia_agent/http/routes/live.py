@@ -13,7 +13,7 @@ from qualia_agent.journal import Journal
 from qualia_agent.scene import SceneCache
 from qualia_agent.schemas import Pulse, Scene
 from qualia_agent.status import StatusCollector
-from qualia_core.refusals import TOO_MANY, RefusedError
+from qualia_core.errors import ErrorCode, RefusedError
 
 MAX_STREAMS = 64
 PULSE_S = 1.0
@@ -54,7 +54,7 @@ def live_routes(
         """Server-sent events: `braid`, resumed after `Last-Event-ID`, and what `also` names."""
         nonlocal streams
         if streams >= MAX_STREAMS:
-            raise RefusedError(TOO_MANY, f"{MAX_STREAMS} streams are open already")
+            raise RefusedError(ErrorCode.TOO_MANY, f"{MAX_STREAMS} streams are open already")
         stream = _Stream(
             follow(request, journal, last_event_id, {kind: frames[kind] for kind in also}),
             headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},

@@ -13,9 +13,8 @@ from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.bodies import body_of, takes
 from qualia_agent.scene import SceneCache
 from qualia_agent.schemas import MapView
-from qualia_core.errors import QualiaError
+from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.mapfiles import map_files
-from qualia_core.refusals import CONFLICT, INVALID, RefusedError
 from qualia_core.state.run import Run
 from qualia_core.state.saved_maps import NameTakenError, SavedMaps
 from qualia_core.state.site import SITE_FILE, Site, Strict
@@ -61,7 +60,9 @@ def map_routes(run: Run, scenery: SceneCache) -> APIRouter:
             try:
                 maps.check(saving.name, force=saving.force)
             except QualiaError as error:
-                code = CONFLICT if isinstance(error, NameTakenError) else INVALID
+                code = (
+                    ErrorCode.CONFLICT if isinstance(error, NameTakenError) else ErrorCode.INVALID
+                )
                 raise RefusedError(code, str(error)) from error
             await run_in_threadpool(_save, run, saving)
         return SavedMap(name=saving.name)
@@ -80,4 +81,6 @@ def _save(run: Run, saving: Saving) -> None:
     ]
     done = subprocess.run(command + ["force"] * saving.force, capture_output=True, text=True)
     if done.returncode:
-        raise RefusedError(CONFLICT, done.stderr.strip().rpartition("\n")[2] or "saving failed")
+        raise RefusedError(
+            ErrorCode.CONFLICT, done.stderr.strip().rpartition("\n")[2] or "saving failed"
+        )

@@ -11,8 +11,7 @@ from pydantic import BaseModel, Field
 
 from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.bodies import body_of, bytes_of, takes
-from qualia_core.errors import QualiaError
-from qualia_core.refusals import CONFLICT, NOT_FOUND, UNAVAILABLE, RefusedError
+from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state import flags
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
@@ -21,7 +20,10 @@ from qualia_jepa_runtime.registry.records import Generation, ModelDetails, Overv
 from qualia_jepa_runtime.registry.registry import ModelRefusedError, Registry, UnknownModelError
 from qualia_jepa_runtime.training.scheduler import NO_TORCH, can_train
 
-_STATUS_OF: dict[type, int] = {UnknownModelError: NOT_FOUND, ModelRefusedError: CONFLICT}
+_CODE_OF: dict[type, ErrorCode] = {
+    UnknownModelError: ErrorCode.NOT_FOUND,
+    ModelRefusedError: ErrorCode.CONFLICT,
+}
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 Number = Annotated[int, Path(ge=0, lt=2**63)]
 
@@ -63,9 +65,9 @@ def model_routes(run: Run) -> APIRouter:
     async def improve() -> Overview:
         """Train once the robot is at rest. `last_word` will say how that went."""
         if not run.has("registry"):
-            raise RefusedError(CONFLICT, "this stack runs without its registry")
+            raise RefusedError(ErrorCode.CONFLICT, "this stack runs without its registry")
         if not can_train():
-            raise RefusedError(CONFLICT, NO_TORCH)
+            raise RefusedError(ErrorCode.CONFLICT, NO_TORCH)
         flags.request_training(run)
         return await answer(Registry.overview)
 
@@ -87,4 +89,4 @@ def _in_registry(home: Home, act: Callable[[Registry], Model]) -> Model:
         with closing(Registry(home)) as registry:
             return act(registry)
     except (QualiaError, OSError) as error:
-        raise RefusedError(_STATUS_OF.get(type(error), UNAVAILABLE), str(error)) from error
+        raise RefusedError(_CODE_OF.get(type(error), ErrorCode.UNAVAILABLE), str(error)) from error

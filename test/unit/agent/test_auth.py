@@ -13,10 +13,9 @@ from qualia_agent.scene import frontiers_of
 from qualia_agent.teleop import LIFE_MS, DriveCommand, Teleop, clock_ms
 from qualia_braid.endpoint import Endpoint
 from qualia_braid.events import MalformedEventError, MissionClosed, MissionOpened, parse_event
-from qualia_core.errors import QualiaError
+from qualia_core.errors import QualiaError, RefusedError
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Velocity
-from qualia_core.refusals import RefusedError
 from qualia_core.settings import load_settings
 from qualia_core.settings.schema import Agent
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from qualia_core.errors import RefusedError
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.polygons import outline_of
 from qualia_core.geometry.pose import Pose2
-from qualia_core.refusals import RefusedError
 from qualia_core.state.site import Site, SiteWatcher
 from qualia_runners.missions.site_editor import SiteEditor
 

@@ -3,9 +3,9 @@
 import pytest
 from pydantic import ValidationError
 
+from qualia_core.errors import RefusedError
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.missions import MissionProgress, MissionRequest
-from qualia_core.refusals import RefusedError
 from qualia_runners.missions.monitors import LOST_S, SILENT_S, PoseMonitor
 from qualia_runners.missions.queue import (
     ARMING_S,

@@ -7,8 +7,8 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from qualia_core.errors import RefusedError
 from qualia_core.missions import MissionProgress, MissionRequest
-from qualia_core.refusals import RefusedError
 from qualia_runners.missions.queue import (
     Conditions,
 )
