@@ -6,8 +6,9 @@ from support import ROOT
 
 
 def table(page, heading):
-    """The rows under a heading, each as its cells."""
-    section = re.search(rf"(?s)# {heading}\n(.*?)(\n#|$)", (ROOT / "docs" / page).read_text())[1]
+    """The rows under a heading, each as its cells. `page` is a name that is unique in docs/."""
+    (path,) = ROOT.glob(f"docs/**/{page}")
+    section = re.search(rf"(?s)# {heading}\n(.*?)(\n#|$)", path.read_text())[1]
     rows = [line for line in section.splitlines() if line.startswith(("| `", "| | `"))]
     return [[cell.strip() for cell in re.split(r"(?<!\\)\|", row)[1:-1]] for row in rows]
 

@@ -15,8 +15,8 @@ from qualia_core.settings import Settings
 from qualia_ros import topics
 from support.manual import ROOT, quoted, table
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def commands(command, words=()):
@@ -74,7 +74,8 @@ def test_pip_installs_nothing_where_the_robots_own_python_would_load_it(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    readme = PAGES[0].read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_the_table_of_commands():
@@ -117,7 +118,7 @@ def test_the_tables_of_topics_and_services(heading, kind):
         for name in quoted(names):
             package, _, type_name = actual.pop(name).type_name.split("/")
             assert {type_name, f"{package}/{type_name}"} & set(quoted(types)), name
-    assert set(actual) <= set(code_in(ROOT / "docs/topics-and-settings.md"))
+    assert set(actual) <= set(code_in(ROOT / "docs/reference/topics-and-settings.md"))
 
 
 def test_the_reference_names_every_setting():
