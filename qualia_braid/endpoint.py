@@ -68,6 +68,13 @@ class Endpoint:
         return context
 
 
+def is_certificate_error(error: BaseException | None) -> bool:
+    """Whether a request failed because the agent's certificate was rejected."""
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 def _pinned(kind: Any, fingerprint: str) -> Any:
     """A kind of connection that fails its handshake with anyone else, before a token is sent."""
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import httpx
 
-from qualia_braid.endpoint import Endpoint
+from qualia_braid.endpoint import Endpoint, is_certificate_error
 from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
@@ -45,7 +45,7 @@ class AgentClient:
             if response.is_error:
                 raise QualiaError(answer["error"])
         except httpx.HTTPError as error:
-            if "certificate" in str(error):
+            if is_certificate_error(error):
                 raise QualiaError(
                     f"{agent} is not trusted ({error}): give --url the whole link that "
                     "`qualia link` prints on the robot"
