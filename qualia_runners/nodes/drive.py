@@ -32,11 +32,11 @@ from qualia_runners.safety.drive_loop import PERIOD_NS, DriveLoop
 from qualia_runners.safety.guard import Decision
 from qualia_runners.safety.keep_out import KeepOut
 from qualia_runners.safety.mission_hold import MissionHold
+from qualia_runners.safety.reasons import GuardReason
 
 STATUS_S, IDLE_STATUS_S = 0.09, 1.0
 SIDEWAYS_MPS, SIDEWAYS_S = 0.01, 2.0
-SIDEWAYS = "sideways motion is ignored: Qualia commands only linear.x and angular.z"
-ORDINARY_REASONS = ("", "obstacle", "disarmed")
+ORDINARY_REASONS = (None, GuardReason.OBSTACLE, GuardReason.DISARMED)
 
 
 class DriveNode(StackNode):
@@ -86,7 +86,7 @@ class DriveNode(StackNode):
     def problem(self) -> str:
         if self.run.source == "player":
             return ""
-        reason = "" if (reason := self._reason()) in ORDINARY_REASONS else reason
+        reason = "" if (reported := self._reported()).code in ORDINARY_REASONS else reported.reason
         return self._feed.problem() or self._base.problem() or reason
 
     def step(self) -> None:
@@ -101,7 +101,7 @@ class DriveNode(StackNode):
 
     def halt(self) -> None:
         if self._loop.decision.velocity is not None:
-            self._loop.decision = Decision(Velocity(), "shutting down", teleop=False)
+            self._loop.decision = Decision(Velocity(), GuardReason.SHUTTING_DOWN, teleop=False)
             self._carry_out(self._loop.decision)
 
     def _tick(self) -> None:
@@ -171,7 +171,7 @@ class DriveNode(StackNode):
     def _velocity_from(self, message: Any) -> Velocity:
         if abs(getattr(message, "twist", message).linear.y) > SIDEWAYS_MPS:
             if time.monotonic() - self._sideways_s > SIDEWAYS_S:
-                self.warn(SIDEWAYS)
+                self.warn(GuardReason.SIDEWAYS_IGNORED.value)
             self._sideways_s = time.monotonic()
         return convert.velocity_from(message)
 
@@ -229,16 +229,25 @@ class DriveNode(StackNode):
             self._reading = self._reader.submit(self._read_zones)
             done.result()
 
-    def _reason(self) -> str:
-        sideways = time.monotonic() - self._sideways_s < SIDEWAYS_S
-        return self._loop.decision.reason or (SIDEWAYS if sideways else "")
+    def _reported(self) -> Decision:
+        decision = self._loop.decision
+        if not decision.code and time.monotonic() - self._sideways_s < SIDEWAYS_S:
+            return replace(decision, code=GuardReason.SIDEWAYS_IGNORED)
+        return decision
 
     def _carry_out(self, decision: Decision) -> None:
         self._output.send(decision.velocity)
         if decision.teleop:
             self._hold.take_over()
         velocity = decision.velocity or Velocity()
-        gist = self._reason(), self._guard.armed, decision.teleop, velocity == Velocity()
+        reported = self._reported()
+        gist = (
+            reported.code,
+            reported.detail,
+            self._guard.armed,
+            decision.teleop,
+            velocity == Velocity(),
+        )
         period_s = IDLE_STATUS_S if decision.velocity is None else STATUS_S
         if gist != self._told or time.monotonic() - self._told_s > period_s:
             self._told, self._told_s = gist, time.monotonic()
@@ -246,7 +255,8 @@ class DriveNode(StackNode):
                 stamp=convert.stamp(self.stamp_ns()),
                 linear_mps=float(velocity.linear_mps),
                 angular_radps=float(velocity.angular_radps),
-                reason=self._reason(),
+                reason=reported.reason,
+                code=reported.code.name.lower() if reported.code else "",
                 armed=self._guard.armed,
                 teleop=decision.teleop,
             )

@@ -21,7 +21,7 @@ class DriveLoop:
     def __init__(self, settings: Settings, carry_out: Callable[[Decision], None]) -> None:
         self.guard = Guard(settings)
         self.synchronizer = ScanOdomSynchronizer(settings)
-        self.decision = Decision(None, "", teleop=False)
+        self.decision = Decision(None, None, teleop=False)
         self.belief_lag_ms = 0.0
         self.due_ns = 0
         self._carry_out = carry_out

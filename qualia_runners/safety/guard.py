@@ -17,6 +17,7 @@ from qualia_core.state.site import Site
 from qualia_runners.safety.keep_out import KeepOut
 from qualia_runners.safety.motion_consistency import OdometryCheck
 from qualia_runners.safety.perception import SLOWEST, Perception
+from qualia_runners.safety.reasons import SLOWED_BY_ZONES, GuardReason
 
 REST = Velocity()
 NEVER_NS = -(2**62)
@@ -35,9 +36,15 @@ ZEROS, ZEROS_NS = 3, 500 * NS_PER_MS  # the least that is sent before falling si
 class Decision:
     velocity: Velocity | None
     """None means stay silent, so that a gamepad or a docking routine can have the base."""
-    reason: str
-    """Why the guard is holding back; empty when it is not."""
+    code: GuardReason | None
+    """Why the guard is holding back, if it is."""
     teleop: bool
+    detail: str = ""
+
+    @property
+    def reason(self) -> str:
+        """For people only: code must test `code`."""
+        return self.code.value + self.detail if self.code else ""
 
 
 class Guard:
@@ -56,7 +63,7 @@ class Guard:
         self._drove_ns = self._behind_ns = NEVER_NS
         self._matched: tuple[Pose2, Pose2] | None = None  # the last pose: in the map, in odometry
         self._hazard_until_ns: float = NEVER_NS
-        self._danger = ""
+        self._danger: GuardReason | None = None
         self._alarm, self._alarm_ns = "", NEVER_NS
         self._lost_since_ns: float = math.inf
         self._pose_stale_ns: float = math.inf
@@ -79,7 +86,7 @@ class Guard:
     @property
     def fault(self) -> str:
         """Why the guard wants the stop latched, if it does."""
-        return self._odometry_check.fault
+        return fault.value if (fault := self._odometry_check.fault) else ""
 
     def request(self, velocity: Velocity, now_ns: int) -> None:
         self._request, self._request_ns = velocity, now_ns
@@ -162,13 +169,13 @@ class Guard:
             timeout_ns = self.surroundings.scans.timeout_s * NS_PER_S
             wish, fresh = self._request, now_ns - self._request_ns <= timeout_ns
         wanted = wish != REST and fresh
-        fence, zone_problem = self._fence(now_ns) if wanted else (np.empty((0, 2)), "")
+        fence, zone_problem = self._fence(now_ns) if wanted else (np.empty((0, 2)), None)
         velocity, reason = REST, self._halt(now_ns, teleop, zone_problem)
         if not reason and wish != REST:
             if not wanted:
-                reason = "the request is stale"
+                reason = GuardReason.REQUEST_STALE
             elif not all(map(math.isfinite, wish)):
-                reason = "the request is not a number"
+                reason = GuardReason.REQUEST_NOT_FINITE
             else:
                 fraction, reason = self._caution(now_ns, belief_lag_ms, zone_problem)
                 aim = self._limited(wish, fraction, now_ns) if steer else self._sent
@@ -184,67 +191,76 @@ class Guard:
         if velocity != REST:
             self._drove_ns = now_ns
         silent = self._silent(now_ns, idle=not (self.stopped or (wanted and self._armed)))
-        return Decision(None if silent else velocity, reason, teleop)
+        return Decision(None if silent else velocity, reason, teleop, self._detail(reason))
 
-    def _halt(self, now_ns: int, teleop: bool, zone_problem: str) -> str:
+    def _detail(self, code: GuardReason | None) -> str:
+        if code is GuardReason.SLOWED_MODEL_ALARM:
+            return f" {self._alarm}"
+        return ": stop, then arm again" if code and code is self._odometry_check.fault else ""
+
+    def _halt(
+        self, now_ns: int, teleop: bool, zone_problem: GuardReason | None
+    ) -> GuardReason | None:
         """Why the robot may not move at all."""
         scans, odometry = self.surroundings.scans, self.surroundings.odometry
         scan, doubt = self.surroundings.scan, self._odometry_check.doubt(now_ns)
         empty = bool(scan and scan.empty)
         backing_off = teleop and self._teleop.linear_mps <= 0
         halts = (
-            (self.stopped, "stopped"),
-            (not self._armed, "disarmed"),
-            (now_ns < self._hazard_until_ns and not backing_off, "hazard"),
-            (now_ns - self._behind_ns < BEHIND_NS, "the guard is behind"),
-            (not self.has_base, "no base listens"),
-            (odometry.is_stale(now_ns), "odometry is stale"),
-            (scans.is_stale(now_ns), "the scan is stale"),
-            (odometry.is_late, "odometry is late"),
-            (scans.is_late, "the scan is late"),
-            (empty and scan and not np.isinf(scan.ranges).any(), "the lidar sees nothing"),
+            (self.stopped, GuardReason.STOPPED),
+            (not self._armed, GuardReason.DISARMED),
+            (now_ns < self._hazard_until_ns and not backing_off, GuardReason.HAZARD),
+            (now_ns - self._behind_ns < BEHIND_NS, GuardReason.LOOP_OVERRUN),
+            (not self.has_base, GuardReason.NO_BASE),
+            (odometry.is_stale(now_ns), GuardReason.ODOM_STALE),
+            (scans.is_stale(now_ns), GuardReason.SCAN_STALE),
+            (odometry.is_late, GuardReason.ODOM_LATE),
+            (scans.is_late, GuardReason.SCAN_LATE),
+            (empty and scan and not np.isinf(scan.ranges).any(), GuardReason.SCAN_INVALID),
         )
         unless_by_hand = (
-            (empty, "no wall is in the lidar's range"),
+            (empty, GuardReason.NO_RETURNS),
             (doubt, doubt),
             (zone_problem, zone_problem),
-            (self._lost_ns(now_ns) > LOST_NS, "lost"),
+            (self._lost_ns(now_ns) > LOST_NS, GuardReason.LOST),
         )
         applying = halts if teleop else halts + unless_by_hand
-        return next((reason for applies, reason in applying if applies), "")
+        return next((reason for applies, reason in applying if applies), None)
 
     def _lost_ns(self, now_ns: int) -> float:
         """For how long; negative if the robot is not lost."""
         return now_ns - min(self._lost_since_ns, self._pose_stale_ns)
 
-    def _fence(self, now_ns: int) -> tuple[Floats, str]:
+    def _fence(self, now_ns: int) -> tuple[Floats, GuardReason | None]:
         """The zones' outlines in the base's frame, and why they cannot bind, if they cannot."""
         odometry = self.surroundings.newest
         if not self.keep_out:
-            return np.empty((0, 2)), ""
+            return np.empty((0, 2)), None
         if not (self._map_from_odom and odometry):
-            return np.empty((0, 2)), "the keep-out zones cannot be placed"
+            return np.empty((0, 2)), GuardReason.ZONES_UNPLACED
         map_from_base = self._map_from_odom @ odometry.pose
         fence, inside = self.keep_out.fence(map_from_base, self.surroundings.radius_m)
         if self._lost_ns(now_ns) >= 0:
-            return fence, "lost among keep-out zones"
-        return fence, "inside a keep-out zone" if inside else ""
+            return fence, GuardReason.LOST_AMONG_ZONES
+        return fence, GuardReason.INSIDE_ZONE if inside else None
 
-    def _caution(self, now_ns: int, belief_lag_ms: float, zone_problem: str) -> tuple[float, str]:
+    def _caution(
+        self, now_ns: int, belief_lag_ms: float, zone_problem: GuardReason | None
+    ) -> tuple[float, GuardReason | None]:
         """The share of the speed limits that may be used, and why it is not all."""
         if now_ns < self._hazard_until_ns:
-            return SLOWEST, "slowed: hazard"
+            return SLOWEST, GuardReason.SLOWED_HAZARD
         if zone_problem:
-            return SLOWEST, f"slowed: {zone_problem}"
+            return SLOWEST, SLOWED_BY_ZONES[zone_problem]
         if self.surroundings.scan and self.surroundings.scan.empty:
-            return SLOWEST, "slowed: no wall is in the lidar's range"
+            return SLOWEST, GuardReason.SLOWED_NO_RETURNS
         if self._lost_ns(now_ns) >= 0:
-            return SLOWEST, "slowed: lost"
+            return SLOWEST, GuardReason.SLOWED_LOST
         if now_ns - self._alarm_ns <= ALARM_NS:
-            return SLOWEST, f"slowed: the model says {self._alarm}"
+            return SLOWEST, GuardReason.SLOWED_MODEL_ALARM
         if 0 < self._pace_ms < belief_lag_ms:
-            return max(self._pace_ms / belief_lag_ms, SLOWEST), "slowed: belief is late"
-        return 1.0, ""
+            return max(self._pace_ms / belief_lag_ms, SLOWEST), GuardReason.SLOWED_BELIEF_LATE
+        return 1.0, None
 
     def _limited(self, wish: Velocity, fraction: float, now_ns: int) -> Velocity:
         """Within the speed and acceleration limits. Both parts shrink alike, to keep the curve."""

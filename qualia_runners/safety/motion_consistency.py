@@ -1,15 +1,15 @@
 """Checks that two accounts of the robot's motion agree, such as odometry and scan matching."""
 
+from collections import defaultdict
+
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
+from qualia_runners.safety.reasons import GuardReason
 
 SPANS = (0.4, 1.2)  # metres and radians
 TOLERANCE = 0.6
 PAUSE_STRIKES, HALT_STRIKES = 2, 4
 PAUSE_NS = 5 * NS_PER_S  # long enough that the retry is the navigator's recovery
 STEERING_RADPS = 0.3  # a base that drives well may still ignore a gentler correction than this
-DISOBEYS = "odometry does not follow the commands"
-CANNOT_SPIN = "odometry shows no turn on the spot (Qualia cannot drive a car-like base)"
-SLIPS = "odometry and scan matching disagree"
 
 
 class MotionConsistency:
@@ -45,17 +45,14 @@ class OdometryCheck:
     """Pauses the robot when two accounts keep disagreeing; faults if they still do on the retry."""
 
     def __init__(self) -> None:
-        self._agreements = {
-            reason: MotionConsistency() for reason in (DISOBEYS, CANNOT_SPIN, SLIPS)
-        }
-        self._doubt, self._doubt_until_ns = "", 0
-        self.fault = ""
+        self._agreements: dict[GuardReason, MotionConsistency] = defaultdict(MotionConsistency)
+        self._doubt: GuardReason | None = None
+        self._doubt_until_ns = 0
+        self.fault: GuardReason | None = None
 
-    def doubt(self, now_ns: int) -> str:
+    def doubt(self, now_ns: int) -> GuardReason | None:
         """Why no mission may drive now, if none may."""
-        if self.fault:
-            return f"{self.fault}: stop, then arm again"
-        return self._doubt if now_ns < self._doubt_until_ns else ""
+        return self.fault or (self._doubt if now_ns < self._doubt_until_ns else None)
 
     def against_command(
         self, sent: Velocity, elapsed_s: float, measured: Pose2, now_ns: int
@@ -64,14 +61,14 @@ class OdometryCheck:
         if sent.linear_mps and abs(sent.angular_radps) < STEERING_RADPS:
             commanded = commanded._replace(yaw=measured.yaw)
         if sent.angular_radps and not sent.linear_mps:
-            self._compare(CANNOT_SPIN, commanded, measured._replace(x=0.0), now_ns)
+            self._compare(GuardReason.CANNOT_SPIN, commanded, measured._replace(x=0.0), now_ns)
         else:
-            self._compare(DISOBEYS, commanded, measured, now_ns)
+            self._compare(GuardReason.ODOM_COMMAND_MISMATCH, commanded, measured, now_ns)
 
     def against_scans(self, matched: Pose2, measured: Pose2, now_ns: int) -> None:
-        self._compare(SLIPS, matched, measured, now_ns)
+        self._compare(GuardReason.ODOM_SCAN_MISMATCH, matched, measured, now_ns)
 
-    def _compare(self, reason: str, one: Pose2, other: Pose2, now_ns: int) -> None:
+    def _compare(self, reason: GuardReason, one: Pose2, other: Pose2, now_ns: int) -> None:
         agreement = self._agreements[reason]
         if agreement.add(one, other) and not self.fault:
             if agreement.strikes >= HALT_STRIKES:

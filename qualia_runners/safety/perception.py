@@ -14,6 +14,7 @@ from qualia_core.settings import Settings
 from qualia_runners.safety.collision_checker import CollisionChecker, blind_ways
 from qualia_runners.safety.motion_prediction import Predictor
 from qualia_runners.safety.obstacle_memory import ObstacleMemory
+from qualia_runners.safety.reasons import GuardReason
 
 SLOWEST = 0.3  # the share of the speed limits that is left when the guard is most wary
 TICK_S = 0.05
@@ -92,7 +93,7 @@ class Perception:
 
     def safe_part(
         self, velocity: Velocity, fence: Floats, now_ns: int, *, may_back_out: bool
-    ) -> tuple[Velocity, str]:
+    ) -> tuple[Velocity, GuardReason | None]:
         """As much of a velocity as leaves room to stop, or failing that its turn on the spot."""
         assert self.scan
         newest, scans, odometry = self._readings[-1], self.scans, self.odometry
@@ -106,11 +107,12 @@ class Perception:
             newest.velocity, odometry.silence_s(now_ns), odometry.delay_s, now_ns
         )
         blind = velocity.linear_mps and self._blind[int(velocity.linear_mps < 0)]
+        reason: GuardReason | None
         if blind and not (may_back_out and self._is_backing_out(velocity, points, now_ns)):
-            fraction, reason = 0.0, "the lidar is blind that way"
+            fraction, reason = 0.0, GuardReason.BLIND_DIRECTION
         else:
             fraction = check.fraction(velocity, states)
-            reason = "obstacle" if fraction < 1 else ""
+            reason = GuardReason.OBSTACLE if fraction < 1 else None
         turn = Velocity(0.0, velocity.angular_radps)
         may_turn = fraction < SLOWEST and turn not in (velocity, Velocity())
         if may_turn and (turn_fraction := check.fraction(turn, states)) > fraction:
