@@ -123,7 +123,7 @@ class Journal:
         """Returns the event's sequence number, or 0 if it is a repeat."""
         execute = self._database.execute
         row = execute(
-            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?) ON ErrorCode.CONFLICT DO NOTHING",
+            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
             (state.session_id, now_ns, key, event.model_dump_json()),
         )
         if row.rowcount and row.lastrowid and row.lastrowid % SNAPSHOT_EVERY == 0:
