@@ -1,7 +1,7 @@
 """The base of every group of settings."""
 
-from pydantic import BaseModel, ConfigDict
+from qualia_core.strict import Strict
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+class Section(Strict):
+    pass

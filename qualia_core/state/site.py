@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.storage.files import read_model
+from qualia_core.strict import Strict as Strict
 
 SITE_FILE = "site.json"
 HOME = "home"
@@ -45,10 +46,6 @@ def _length_m(ring: Floats) -> float:
 Outline = Annotated[
     list[tuple[Coordinate, Coordinate]], Field(min_length=3), AfterValidator(_encloses_something)
 ]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class MapPose(Strict):

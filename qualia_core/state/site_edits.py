@@ -17,9 +17,10 @@ from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
 from qualia_core.state.saved_maps import site_beside
-from qualia_core.state.site import SITE_FILE, MapPose, Name, Site, Strict, Zone
+from qualia_core.state.site import SITE_FILE, MapPose, Name, Site, Zone
 from qualia_core.storage.files import explain, read_model, write_model
 from qualia_core.storage.locks import taking_turns
+from qualia_core.strict import Strict
 
 
 class SiteEdits(Strict):
