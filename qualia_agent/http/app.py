@@ -3,20 +3,20 @@
 import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from qualia_agent.http.bodies import within_limit
+from qualia_agent.http.request_body import BodyMiddleware
 from qualia_braid.events import MalformedEventError
 from qualia_core import __version__
 from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state.home import Home
+from qualia_core.storage.files import explain
 
 PAGE = Path(__file__).parents[1] / "page"
 _PAGE_HEADERS = {
@@ -28,7 +28,6 @@ _PAGE_HEADERS = {
 _STATUS_OF = {
     MalformedEventError: 400,
     ClientDisconnect: 400,
-    RequestValidationError: 422,
     QualiaError: 503,
     OSError: 503,
     sqlite3.Error: 503,
@@ -49,35 +48,22 @@ class Refusal(BaseModel):
     error: str
 
 
-class _App(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        """With the definitions that `bodies.takes` left in its schemas, where they belong."""
-        description = super().openapi()
-        for operations in description["paths"].values():
-            for operation in operations.values():
-                for content in operation.get("requestBody", {}).get("content", {}).values():
-                    for schema in content["schema"].get("anyOf", [content["schema"]]):
-                        for name, definition in schema.pop("$defs", {}).items():
-                            description["components"]["schemas"].setdefault(name, definition)
-        return description
-
-
 def create_app(home: Home, routers: Iterable[APIRouter]) -> FastAPI:
-    app = _App(
+    app = FastAPI(
         title="Qualia",
         version=__version__,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        dependencies=[Depends(within_limit)],
         responses={
             "4XX": {"model": Refusal, "description": "The request is refused"},
             "5XX": {"model": Refusal, "description": "A node or a store is away"},
         },
     )
     app.state.home, app.state.is_closing = home, False
-    for kind in (HTTPException, RefusedError, *_STATUS_OF):
-        app.add_exception_handler(kind, _explain)
+    app.add_middleware(BodyMiddleware)
+    for kind in (HTTPException, RefusedError, RequestValidationError, *_STATUS_OF):
+        app.add_exception_handler(kind, _error_response)
     for router in routers:
         app.include_router(router)
 
@@ -94,15 +80,22 @@ def create_app(home: Home, routers: Iterable[APIRouter]) -> FastAPI:
     return app
 
 
-async def _explain(_: Request, error: Exception) -> JSONResponse:
+async def _error_response(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RefusedError):
         return JSONResponse({"error": str(error)}, _STATUS_OF_CODE[error.code])
     if isinstance(error, RequestValidationError):
-        text = "; ".join(f"{p['loc'][1]}: {p['msg']}" for p in error.errors())
-    else:
-        text = str(error)
-    return JSONResponse(
-        {"error": text}, next(code for kind, code in _STATUS_OF.items() if isinstance(error, kind))
-    )
+        return JSONResponse({"error": _describe(error)}, 422)
+    status = next(status for kind, status in _STATUS_OF.items() if isinstance(error, kind))
+    return JSONResponse({"error": str(error)}, status)
+
+
+def _describe(error: RequestValidationError) -> str:
+    """The invalid parameters or, if there are none, the invalid fields of the body."""
+    if parameters := [p for p in error.errors() if p["loc"][0] != "body"]:
+        return "; ".join(f"{p['loc'][1]}: {p['msg']}" for p in parameters)
+    for problem in error.errors():  # as pydantic itself reports it
+        problem["loc"] = problem["loc"][1:]
+        problem["type"] = problem["type"].replace("model_attributes_type", "model_type")
+    return explain(error)  # type: ignore[arg-type]  # it only needs `errors()`

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
 from qualia_agent.http.auth import ADMIN, READ, allows
-from qualia_agent.http.bodies import body_of, takes
+from qualia_agent.http.request_body import JsonBody
 from qualia_agent.schemas import Switched
 from qualia_agent.status import switches_of
 from qualia_agent.teleop import DriveCommand, Teleop, clock_ms
@@ -75,10 +75,9 @@ def control_routes(run: Run, wheel: Teleop) -> APIRouter:
     async def get_drive_clock() -> Clock:
         return Clock(clock_ms=clock_ms())
 
-    @router.post("/drive", dependencies=ADMIN, openapi_extra=takes(DriveCommand))
-    async def drive(request: Request) -> Clock:
+    @router.post("/drive", dependencies=ADMIN)
+    async def drive(command: JsonBody[DriveCommand]) -> Clock:
         """Drive through the guard, until 300 ms after the command was sent."""
-        command = await body_of(request, DriveCommand)
         need_a_robot()
         wheel.take(command)
         return Clock(clock_ms=clock_ms())
@@ -87,10 +86,10 @@ def control_routes(run: Run, wheel: Teleop) -> APIRouter:
     def get_dial() -> Dial:
         return Dial(scale=flags.coupling_scale(run))
 
-    @router.put("/dial", dependencies=ADMIN, openapi_extra=takes(Dial))
-    async def turn_dial(request: Request) -> Dial:
+    @router.put("/dial", dependencies=ADMIN)
+    async def turn_dial(body: JsonBody[Dial]) -> Dial:
         """The fly prior's coupling scale, clamped to 0.25-4."""
-        flags.set_coupling_scale(run, (await body_of(request, Dial)).scale)
+        flags.set_coupling_scale(run, body.scale)
         return get_dial()
 
     return router

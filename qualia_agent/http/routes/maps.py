@@ -6,11 +6,11 @@ import subprocess
 import sys
 import zipfile
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 
 from qualia_agent.http.auth import ADMIN, READ
-from qualia_agent.http.bodies import body_of, takes
+from qualia_agent.http.request_body import JsonBody
 from qualia_agent.scene import SceneCache
 from qualia_agent.schemas import MapView
 from qualia_core.errors import ErrorCode, QualiaError, RefusedError
@@ -53,9 +53,8 @@ def map_routes(run: Run, scenery: SceneCache) -> APIRouter:
     def list_maps() -> list[str]:
         return maps.names()
 
-    @router.post("/maps", status_code=201, dependencies=ADMIN, openapi_extra=takes(Saving))
-    async def save_map(request: Request) -> SavedMap:
-        saving = await body_of(request, Saving)
+    @router.post("/maps", status_code=201, dependencies=ADMIN)
+    async def save_map(saving: JsonBody[Saving]) -> SavedMap:
         async with one_at_a_time:
             try:
                 maps.check(saving.name, force=saving.force)

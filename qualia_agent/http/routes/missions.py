@@ -1,21 +1,25 @@
 """HTTP for missions, places and zones. Reads come from disk; changes go to the broker."""
 
 from contextlib import closing
-from typing import Literal, Protocol
+from typing import Annotated, Literal, Protocol
 
-from fastapi import APIRouter, Request
-from fastapi.concurrency import run_in_threadpool
+from fastapi import APIRouter, Body
+from pydantic import ValidationError
 
 from qualia_agent.http.auth import ADMIN, READ
-from qualia_agent.http.bodies import body_of, takes
+from qualia_agent.http.request_body import JsonBody, schema_of
 from qualia_agent.http.routes.braid import IdempotencyKey
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.missions import Mission, MissionRequest
 from qualia_core.state.run import Run
 from qualia_core.state.site import Name, Site
+from qualia_core.storage.files import explain
 from qualia_runners.missions.site_editor import PlaceBody, ZoneBody
 from qualia_runners.missions.store import MissionStore
 
-LISTED = 200
+MAX_LISTED = 200
+SiteKind = Literal["places", "zones"]
+PlaceOrZoneJson = Annotated[bytes, schema_of(PlaceBody | ZoneBody), Body()]
 
 
 class SiteWithWarnings(Site):
@@ -23,7 +27,7 @@ class SiteWithWarnings(Site):
 
 
 class BrokerClient(Protocol):
-    """Each call blocks for the broker's answer, and raises its refusal."""
+    """Each call blocks until the broker responds. Raises `RefusedError` if the broker refuses."""
 
     def submit(self, order: MissionRequest, key: str, *, interactive: bool) -> Mission: ...
     def control(self, mission_id: str, action: str) -> Mission: ...
@@ -33,30 +37,27 @@ class BrokerClient(Protocol):
 def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
     router = APIRouter(tags=["missions"])
 
-    def book() -> "closing[MissionStore]":
+    def open_store() -> "closing[MissionStore]":
         return closing(MissionStore(run.home.missions, run.id))
 
-    @router.post(
-        "/missions", status_code=202, dependencies=ADMIN, openapi_extra=takes(MissionRequest)
-    )
-    async def submit_mission(
-        request: Request, idempotency_key: IdempotencyKey = "", interactive: bool = False
+    @router.post("/missions", status_code=202, dependencies=ADMIN)
+    def submit_mission(
+        order: JsonBody[MissionRequest],
+        idempotency_key: IdempotencyKey = "",
+        interactive: bool = False,
     ) -> Mission:
-        """With `interactive`, a repeat adds nothing, and a goto replaces the last such goto."""
-        order = await body_of(request, MissionRequest)
-        return await run_in_threadpool(
-            broker.submit, order, idempotency_key, interactive=interactive
-        )
+        """With `interactive`, a duplicate is ignored, and a goto replaces the previous such one."""
+        return broker.submit(order, idempotency_key, interactive=interactive)
 
     @router.get("/missions", dependencies=READ)
     def list_missions() -> list[Mission]:
-        with book() as missions:
-            return list(missions.recent(LISTED))
+        with open_store() as store:
+            return list(store.recent(MAX_LISTED))
 
     @router.get("/missions/{mission_id}", dependencies=READ)
     def get_mission(mission_id: str) -> Mission:
-        with book() as missions:
-            return missions.find(mission_id)
+        with open_store() as store:
+            return store.find(mission_id)
 
     @router.post("/missions/{mission_id}/{action}", dependencies=ADMIN)
     def control_mission(mission_id: str, action: Literal["pause", "resume", "cancel"]) -> Mission:
@@ -66,22 +67,21 @@ def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
     def get_site() -> Site:
         return Site.load(run.site_path).released()
 
-    def edited(warnings: list[str]) -> Site:
+    def site_with(warnings: list[str]) -> Site:
         return SiteWithWarnings(**dict(get_site()), warnings=warnings) if warnings else get_site()
 
-    @router.put("/site/{kind}/{name}", dependencies=ADMIN, openapi_extra=takes(PlaceBody, ZoneBody))
-    async def set_place_or_zone(
-        kind: Literal["places", "zones"], name: Name, request: Request
+    @router.put("/site/{kind}/{name}", dependencies=ADMIN)
+    def set_place_or_zone(
+        kind: SiteKind, name: Name, body: PlaceOrZoneJson
     ) -> Site | SiteWithWarnings:
-        body = await body_of(request, PlaceBody if kind == "places" else ZoneBody)
-        warnings = await run_in_threadpool(broker.edit, kind, name, body.model_dump_json())
-        return edited(warnings)
+        try:
+            entry = (PlaceBody if kind == "places" else ZoneBody).model_validate_json(body)
+        except ValidationError as error:
+            raise RefusedError(ErrorCode.INVALID, explain(error)) from error
+        return site_with(broker.edit(kind, name, entry.model_dump_json()))
 
     @router.delete("/site/{kind}/{name}", dependencies=ADMIN)
-    def remove_place_or_zone(
-        kind: Literal["places", "zones"], name: Name
-    ) -> Site | SiteWithWarnings:
-        warnings = broker.edit(kind, name, "")
-        return edited(warnings)
+    def remove_place_or_zone(kind: SiteKind, name: Name) -> Site | SiteWithWarnings:
+        return site_with(broker.edit(kind, name, ""))
 
     return router

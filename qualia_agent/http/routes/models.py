@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from qualia_agent.http.auth import ADMIN, READ
-from qualia_agent.http.bodies import body_of, bytes_of, takes
+from qualia_agent.http.request_body import JsonBody
 from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state import flags
 from qualia_core.state.home import Home
@@ -58,7 +58,7 @@ def model_routes(run: Run) -> APIRouter:
     )
     async def import_model(request: Request) -> ModelDetails:
         """The body is the candidate's file. It is judged when the robot is next at rest."""
-        data = await bytes_of(request)
+        data = await request.body()  # not a parameter, which would be read before authentication
         return await answer(lambda registry: registry.details(registry.submit(data)))
 
     @router.post("/improve", status_code=202, dependencies=ADMIN)
@@ -71,15 +71,15 @@ def model_routes(run: Run) -> APIRouter:
         flags.request_training(run)
         return await answer(Registry.overview)
 
-    @router.post("/{generation}/approve", dependencies=ADMIN, openapi_extra=takes(Approval))
-    async def approve_model(generation: Number, request: Request) -> Generation:
-        by = (await body_of(request, Approval)).by
-        return await answer(lambda registry: registry.approve(generation, by, time.time_ns()))
+    @router.post("/{generation}/approve", dependencies=ADMIN)
+    async def approve_model(generation: Number, body: JsonBody[Approval]) -> Generation:
+        return await answer(lambda registry: registry.approve(generation, body.by, time.time_ns()))
 
-    @router.post("/{generation}/rollback", dependencies=ADMIN, openapi_extra=takes(Rollback))
-    async def roll_back_model(generation: Number, request: Request) -> Pointer:
-        reason = (await body_of(request, Rollback)).reason
-        return await answer(lambda registry: registry.roll_back(generation, reason, time.time_ns()))
+    @router.post("/{generation}/rollback", dependencies=ADMIN)
+    async def roll_back_model(generation: Number, body: JsonBody[Rollback]) -> Pointer:
+        return await answer(
+            lambda registry: registry.roll_back(generation, body.reason, time.time_ns())
+        )
 
     return router
 
