@@ -67,7 +67,9 @@ class Drive(Switches):
     """The switches, and the guard's last decision."""
 
     reason: str
-    """Why the guard is holding back; empty when it is not."""
+    """Why the guard limits the command; empty when it does not."""
+    code: str = ""
+    """The same for programs: `DriveStatus.code`, or `drive_down`."""
     teleop: bool
     linear_mps: float
     angular_radps: float

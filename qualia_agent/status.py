@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing, suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -13,7 +14,7 @@ from qualia_agent.schemas import Drive, Host, LayerPulse, NodePulse, Pace, Pulse
 from qualia_braid.belief.arena import Arena, BeliefClock, Layer
 from qualia_braid.belief.pace import state_at
 from qualia_core.errors import QualiaError
-from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Velocity
+from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S
 from qualia_core.missions import Mission
 from qualia_core.state import flags
 from qualia_core.state.run import Run
@@ -21,6 +22,16 @@ from qualia_ros.health import NodeHealth
 from qualia_runners.missions.store import MissionStore
 
 MB = 1e6
+
+
+class GuardOutput(NamedTuple):
+    """The fields of the latest `DriveStatus` that the operator sees."""
+
+    linear_mps: float = 0.0
+    angular_radps: float = 0.0
+    reason: str = ""
+    code: str = ""
+    teleop: bool = False
 
 
 def switches_of(switchboard: flags.ArmSwitch) -> Switches:
@@ -38,8 +49,7 @@ class StatusCollector:
         self._switchboard = flags.ArmSwitch(run)
         self.mission: Mission | None = None
         self._queue: tuple[Mission | None, list[Mission]] = None, []
-        self.decision = Velocity(), "", False
-        """The guard's last: what it sent, why it held back, and whether a person drove."""
+        self.guard_output = GuardOutput()
         psutil.cpu_percent()
 
     def take(self) -> Pulse:
@@ -101,14 +111,12 @@ class StatusCollector:
         )
 
     def _drive(self) -> Drive:
-        (velocity, reason, teleop), robot = self.decision, self._run.settings.robot
+        output, robot = self.guard_output, self._run.settings.robot
         if not self._run.pid_of("drive"):
-            velocity, reason, teleop = Velocity(), "drive is not running", False
+            output = GuardOutput(reason="drive is not running", code="drive_down")
         return Drive(
             **dict(switches_of(self._switchboard)),
-            **velocity._asdict(),
-            reason=reason,
-            teleop=teleop,
+            **output._asdict(),
             max_speed_mps=robot.max_speed_mps,
             max_turn_radps=robot.max_turn_radps,
         )

@@ -10,8 +10,8 @@ import numpy as np
 from rclpy.serialization import deserialize_message
 
 from qualia_agent.scene import SceneCache
-from qualia_agent.status import StatusCollector
-from qualia_core.geometry.pose import Pose2, Velocity
+from qualia_agent.status import GuardOutput, StatusCollector
+from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
 from qualia_ros import convert, convert_missions, topics
@@ -80,7 +80,7 @@ class Subscriptions:
             for subscription in self._busy:
                 node.ros.destroy_subscription(subscription)
             self._scenery.poses.clear()
-            self._pulse.decision = Velocity(), "", False
+            self._pulse.guard_output = GuardOutput()
 
     def _on_odometry(self, odometry: Odometry) -> None:
         if self._localization:
@@ -97,8 +97,7 @@ class Subscriptions:
         self._scenery.poses.append((stamp_ns, convert.pose_from(message.pose.pose)))
 
     def _on_decision(self, status: Any) -> None:
-        velocity = Velocity(status.linear_mps, status.angular_radps)
-        self._pulse.decision = velocity, status.reason, status.teleop
+        self._pulse.guard_output = GuardOutput(*(getattr(status, f) for f in GuardOutput._fields))
 
     def _on_mission(self, message: Any) -> None:
         self._pulse.mission = convert_missions.mission_from(message)

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import Velocity
-from qualia_core.state.site import Strict
+from qualia_core.strict import Strict
 
 LIFE_MS = 300
 EARLY_MS = 20  # a browser rounds its clock

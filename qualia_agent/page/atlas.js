@@ -66,7 +66,7 @@ byId("save-map").onclick = () =>
     verb: "Save",
     act: ({ name }) =>
       save(name, false).catch(async (error) => {
-        if (!/already a map/.test(error.message)) throw error;
+        if (error.status !== 409 || !(await send("GET", "maps")).includes(name)) throw error;
         ask({ title: `Replace the map “${name}”?`, verb: "Replace", act: () => save(name, true) });
       }),
   });

@@ -4,7 +4,7 @@ import { askAdmin, asAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
 import { keepFresh, takeSwitches } from "./feed.js";
 import { duration, fixed, sentence } from "./format.js";
-import { stopPresses, whyStopped } from "./header.js";
+import { guardReason, stopPresses, whyStopped } from "./header.js";
 import { missionRow, start } from "./missions.js";
 import { notify } from "./prompts.js";
 import { set, state, view } from "./store.js";
@@ -16,13 +16,12 @@ keepFresh("models", panel, byId("workbench"));
 
 const placeNames = () => Object.keys(state.site?.places ?? {});
 
-function guardWords(switches, { source, drive: { reason } }) {
+function guardWords(switches, { source, drive }) {
   const { armed, stopped } = switches;
   if (source === "player") return ["idle", "No robot", "This is a replay"];
   if (stopped) return ["bad", "Stopped", whyStopped(switches)];
   if (!armed) return ["warn", "Disarmed", "It will not move"];
-  if (["", "stopped", "disarmed"].includes(reason)) return ["good", "Armed", "Guard: all clear"];
-  return ["warn", "Armed", `Guard: ${reason}`];
+  return guardReason(drive) ? ["warn", "Armed", `Guard: ${drive.reason}`] : ["good", "Armed", "Guard: all clear"];
 }
 
 view(panel, ["pulse", "switches"], ({ pulse, switches }) => {

@@ -40,17 +40,19 @@ addEventListener("keydown", ({ key, target, repeat, ctrlKey, metaKey }) => {
 export const whyStopped = ({ stop_reason: reason, stopped_at: at }) =>
   `${moment(Date.parse(at) * 1e6)} · ${sentence(reason)}`;
 
+/** Why the guard limits the command, unless the arm state already shows it. */
+export const guardReason = ({ code, reason }) => (["", "stopped", "disarmed"].includes(code) ? "" : reason);
+
 function summary({ link, pulse, switches, mission }) {
   if (!pulse) return ["idle", link === "locked" ? "Locked" : "Connecting"];
-  const { reason, teleop } = pulse.drive;
-  const holding = !["", "stopped", "disarmed"].includes(reason) && sentence(reason);
+  const limit = sentence(guardReason(pulse.drive));
   if (switches?.stopped) return ["bad", "Stopped", whyStopped(switches)];
   if (pulse.source === "player") return ["good", "Replaying a log"];
   if (!switches?.armed) return ["warn", "Disarmed", "Arm it to move"];
-  if (teleop) return ["good", "Driven by hand", holding];
+  if (pulse.drive.teleop) return ["good", "Driven by hand", limit];
   if (!isOpen(mission)) return ["idle", "Idle", mission && `${titleOf(mission)}: ${mission.status}`];
   if (mission.status !== "running") return ["warn", sentence(mission.status), sentence(mission.reason)];
-  return ["good", DOINGS[mission.kind], holding || (mission.kind === "goto" && titleOf(mission))];
+  return ["good", DOINGS[mission.kind], limit || (mission.kind === "goto" && titleOf(mission))];
 }
 
 view(document.body, ["link", "pulse", "switches", "mission", "queue", "staleS"], ({ pulse, queue, staleS }) => {

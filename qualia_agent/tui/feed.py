@@ -12,6 +12,7 @@ import httpx
 
 from qualia_agent.schemas import JournalEvent, MapView, Pulse, Scene, Switches
 from qualia_agent.tui.chart import Chart
+from qualia_braid.endpoint import is_certificate_error
 from qualia_braid.fold import BraidView
 from qualia_core.errors import QualiaError
 
@@ -144,9 +145,10 @@ async def _checked(response: httpx.Response) -> httpx.Response:
 def _explain(error: Exception) -> str:
     if isinstance(error, httpx.TimeoutException):
         return "the agent does not answer"
+    if is_certificate_error(error):
+        return f"the agent is not trusted: {error}"
     if isinstance(error, httpx.HTTPError):
-        distrust = "certificate" in str(error)
-        return f"the agent is not trusted: {error}" if distrust else "the agent is out of reach"
+        return "the agent is out of reach"
     if isinstance(error, ValueError):
         return "what answers is not this version's agent"
     return str(error)

@@ -142,11 +142,17 @@ def junk(rng, words, depth=0):
     return {rng.choice(words): junk(rng, words, depth + 1) for _ in range(rng.randrange(4))}
 
 
+def with_referenced_schemas(stack, schema):
+    text, schemas = json.dumps(schema), stack.description["components"]["schemas"]
+    names = re.findall(r'"#/components/schemas/([^"]+)"', text)
+    return text + "".join(with_referenced_schemas(stack, schemas[name]) for name in names)
+
+
 def test_random_bodies_and_paths_bring_no_5xx(stack):
     rng, admin = random.Random(0), bearing(stack, "admin")
     parts = ["0", "-1", "9" * 30, "%00", "%ff", "%2e%2e", "é", "x" * 300, "%25", "%C2%B2", "zones"]
     for method, path, operation in operations(stack):
-        body = json.dumps(operation.get("requestBody", ""))
+        body = with_referenced_schemas(stack, operation.get("requestBody", ""))
         words = re.findall(r'"([a-z_]+)": \{', body) + re.findall(r'"([a-z_]+)"[],]', body) + ["x"]
         for number in range(40 if "requestBody" in operation or "{" in path else 2):
             content = json.dumps(junk(rng, words)) if number % 8 else rng.randbytes(99)
@@ -244,9 +250,9 @@ def test_a_held_command_drives_and_a_silent_or_late_one_does_not(stack):
     assert "future" in drive(60_000).json()["error"]
     until(lambda: drive() and turning(), "the robot to turn")
     until(lambda: not turning(), "the last command to expire")
-    for switch, reason in (("/disarm", "disarmed"), ("/stop", "stopped")):
+    for switch, code in (("/disarm", "disarmed"), ("/stop", "stopped")):
         stack.http.post(switch, headers=admin)
-        until(lambda r=reason: drive() and stack.get("/pulse")["drive"]["reason"] == r, reason)
+        until(lambda c=code: drive() and stack.get("/pulse")["drive"]["code"] == c, code)
         assert not turning()
 
 

@@ -113,7 +113,7 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     until(lambda: is_moving(stack), "the robot to move")
     press(passive, "STOP")  # with the question still open
     expect(passive.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · An operator"))
-    until(lambda: drive(stack)["reason"] == "stopped" and not is_moving(stack), "the robot to stop")
+    until(lambda: drive(stack)["code"] == "stopped" and not is_moving(stack), "the robot to stop")
 
     answer(passive, "Link or token", f"{stack.http.base_url}/#token={stack.home.token('admin')}")
     press(passive, "Arm")
@@ -264,6 +264,15 @@ def test_a_model_is_approved_and_rolled_back_and_the_dial_turns(stack, visit):
     with page.expect_download() as download:
         press(page, "Download the map")
     assert "map.yaml" in zipfile.ZipFile(download.value.path()).namelist()
+
+
+def test_saving_a_map_under_a_used_name_asks_first(stack, visit):
+    page = visit(expected=r"409 .*/maps$")
+    stack.http.post("/maps", json={"name": "lab"}, timeout=120).raise_for_status()
+    press(page, "Save")
+    page.get_by_role("dialog").get_by_label("Name").fill("lab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("Replace the map “lab”?")
 
 
 def test_a_phone_pinches_the_map_and_has_stop_in_view_in_every_part(stack, visit):

@@ -17,7 +17,8 @@ from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.mapfiles import map_files
 from qualia_core.state.run import Run
 from qualia_core.state.saved_maps import NameTakenError, SavedMaps
-from qualia_core.state.site import SITE_FILE, Site, Strict
+from qualia_core.state.site import SITE_FILE, Site
+from qualia_core.strict import Strict
 
 
 class SavedMap(Strict):
