@@ -1,1 +1,1 @@
-"""The HTTP surface, the event journal and the mission broker."""
+"""The agent: the braid's journal, the HTTP API, the operator page and the terminal UI."""

@@ -1,4 +1,4 @@
-"""The braid's memory: every event is on disk before it moves the state."""
+"""The braid's write-ahead log: every event is on disk before it changes the state."""
 
 import json
 import sqlite3
@@ -28,17 +28,17 @@ MIGRATIONS = (
     """,
 )
 SNAPSHOT_EVERY = 256
-EVENTS_KEPT = 100_000
+MAX_EVENTS = 100_000
 MAX_OPEN_MISSIONS = 1000
 _STATE = TypeAdapter(BraidState)
 
 
 class DispatchError(QualiaError):
-    """The event is not in the journal, and the state has not moved."""
+    """The event is not in the journal, and the state has not changed."""
 
 
 class Journal:
-    """Starts from its last snapshot, so a long history costs nothing."""
+    """Replays from the last snapshot, so start-up time does not grow with the history."""
 
     def __init__(
         self, path: Path, session_id: str, on_fold: Callable[[Event], None] = lambda _: None
@@ -47,9 +47,9 @@ class Journal:
         self._on_fold = on_fold
         self._lock = threading.Lock()
         self.problem = ""
-        self.damage: CorruptFileError | None = None
+        self.corruption: CorruptFileError | None = None
         try:
-            self.state = _in_session(self._replayed(), session_id)
+            self.state = _in_session(self._replay(), session_id)
             self.sequence = self._newest_sequence()
         except (ValidationError, MalformedEventError, sqlite3.DatabaseError) as error:
             raise CorruptFileError(path, "it cannot be replayed") from error
@@ -57,23 +57,23 @@ class Journal:
     def dispatch(
         self, event: Event, now_ns: int, key: str | None = None, *, posted: bool = False
     ) -> BraidState:
-        """Journal an event and fold it, unless its key has been seen before.
+        """Store an event and fold it, unless its idempotency key is already stored.
 
-        One that was `posted` may not take the open missions past their limit.
+        An event `posted` over HTTP may not raise the number of open missions above the limit.
         """
         with self._lock:
             state = observe(self.state, event, now_ns)
-            most = max(MAX_OPEN_MISSIONS, len(self.state.open_mission_ids))
+            limit = max(MAX_OPEN_MISSIONS, len(self.state.open_mission_ids))
             try:
                 with self._database:
                     sequence = self._append(event, now_ns, key, state)
-                    if sequence and posted and len(state.open_mission_ids) > most:
+                    if sequence and posted and len(state.open_mission_ids) > limit:
                         raise RefusedError(
-                            ErrorCode.CONFLICT, f"{most:,} missions are open: close one first"
+                            ErrorCode.CONFLICT, f"{limit:,} missions are open: close one first"
                         )
             except (sqlite3.Error, CorruptFileError) as error:
                 self.problem = f"cannot write the journal: {error}"
-                self.damage = error if isinstance(error, CorruptFileError) else self.damage
+                self.corruption = error if isinstance(error, CorruptFileError) else self.corruption
                 raise DispatchError(self.problem) from error
             self.problem = ""
             if sequence:
@@ -94,9 +94,9 @@ class Journal:
             for number, run, stamp_ns, body in rows
         ]
 
-    def has(self, key: str, *, or_longer: bool = False) -> bool:
-        """Whether an event has come with this key."""
-        last = key + "\U0010ffff" * or_longer
+    def has(self, key: str, *, as_prefix: bool = False) -> bool:
+        """Whether a stored event has this idempotency key."""
+        last = key + "\U0010ffff" * as_prefix
         with self._lock:
             query = "SELECT 1 FROM events WHERE key BETWEEN ? AND ? LIMIT 1"
             return bool(self._database.execute(query, (key, last)).fetchall())
@@ -108,7 +108,7 @@ class Journal:
     def _newest_sequence(self) -> int:
         return int(self._database.execute("SELECT max(sequence) FROM events").fetchone()[0] or 0)
 
-    def _replayed(self) -> BraidState:
+    def _replay(self) -> BraidState:
         execute = self._database.execute
         snapshot = execute("SELECT sequence, state FROM snapshot").fetchone()
         after, state = (
@@ -120,7 +120,7 @@ class Journal:
         return state
 
     def _append(self, event: Event, now_ns: int, key: str | None, state: BraidState) -> int:
-        """Returns the event's sequence number, or 0 if it is a repeat."""
+        """Returns the event's sequence number, or 0 if it is a duplicate."""
         execute = self._database.execute
         row = execute(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
@@ -130,12 +130,12 @@ class Journal:
             execute(
                 "REPLACE INTO snapshot VALUES (0, ?, ?)", (row.lastrowid, _STATE.dump_json(state))
             )
-            execute("DELETE FROM events WHERE sequence <= ?", (row.lastrowid - EVENTS_KEPT,))
+            execute("DELETE FROM events WHERE sequence <= ?", (row.lastrowid - MAX_EVENTS,))
         return row.rowcount and (row.lastrowid or 0)
 
 
 def _in_session(state: BraidState, session_id: str) -> BraidState:
-    """Missions belong to their run. Promotions and quarantines outlast it."""
+    """A new run clears the open missions, and keeps the promotions and quarantines."""
     if state.session_id == session_id:
         return state
     return replace(state, session_id=session_id, open_mission_ids=frozenset())

@@ -1,6 +1,6 @@
 """The `agent` node: owns the braid and serves HTTP.
 
-Reads `diagnostics`, quarantines from the evidence catalog, and the topics that an operator sees.
+Reads `diagnostics`, quarantines from the evidence catalog, and the topics shown to the operator.
 Writes `braid_events` and `cmd_vel_operator`. Calls the broker's services for the operator.
 """
 
@@ -39,31 +39,33 @@ from qualia_core.storage.shared_memory import attach
 from qualia_ros import convert, topics
 from qualia_ros.base_node import StackNode
 
-REPEAT_S = 0.1  # of simulated time, well within the guard's patience
+REPEAT_S = 0.1  # of simulated time, well within the guard's command timeout
 
 
 class AgentNode(StackNode):
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         self._events = self.publisher(topics.BRAID_EVENTS)
-        self._journal = Journal(run.home.journal, run.id, self._announce)
+        self._journal = Journal(run.home.journal, run.id, self._publish_event)
         arena = Arena(attach(run.shm_name))
-        self._board = HealthBoard(run, BeliefClock(arena, time.monotonic_ns()))
-        self.subscribe(topics.DIAGNOSTICS, self._hear)
+        self._health = HealthBoard(run, BeliefClock(arena, time.monotonic_ns()))
+        self.subscribe(topics.DIAGNOSTICS, self._on_diagnostics)
 
         for step in Reconciler(run, self._journal).steps():
             self.every(1.0, partial(self._reconcile, step))
 
         self._broker = RosBrokerClient(self)
-        pulse, scenery = StatusCollector(run, arena, self._board), SceneCache(self.settings)
-        lookout = Subscriptions(self, scenery, pulse)
+        status, scene_cache = StatusCollector(run, arena, self._health), SceneCache(self.settings)
+        subscriptions = Subscriptions(self, scene_cache, status)
         commands = self.publisher(topics.OPERATOR)
-        wheel = Teleop(lambda wish: commands.publish(convert.twist(wish)), REPEAT_S / run.speed)
+        teleop = Teleop(
+            lambda velocity: commands.publish(convert.twist(velocity)), REPEAT_S / run.speed
+        )
         routers = (
-            braid_routes(self._journal, self._board),
-            control_routes(run, wheel),
-            live_routes(self._journal, pulse, scenery, lookout.watch),
-            map_routes(run, scenery),
+            braid_routes(self._journal, self._health),
+            control_routes(run, teleop),
+            live_routes(self._journal, status, scene_cache, subscriptions.on_view),
+            map_routes(run, scene_cache),
             mission_routes(run, self._broker),
             model_routes(run),
             evidence_routes(run),
@@ -71,25 +73,25 @@ class AgentNode(StackNode):
         self._server = Server(create_app(run.home, routers), run)
 
     def problem(self) -> str:
-        if damage := self._journal.damage:
-            raise damage
-        aside = ", ".join(move_corrupt_file_in(self.run.home, self.run.id))
-        return self._journal.problem or (aside and f"set aside as damaged, until removed: {aside}")
+        if corruption := self._journal.corruption:
+            raise corruption
+        moved = ", ".join(move_corrupt_file_in(self.run.home, self.run.id))
+        return self._journal.problem or (moved and f"damaged files to inspect and remove: {moved}")
 
     def finish(self) -> None:
         self._broker.is_closed = True
         self._server.stop()
-        while self._server.is_serving:  # a request may still be waiting for the broker's answer
+        while self._server.is_serving:  # a request may still be waiting for the broker
             self.spin_once(0.02)
         self._journal.close()
 
     def _reconcile(self, step: Callable[[], None]) -> None:
-        with suppress(QualiaError, sqlite3.Error):  # the store's own node says what is wrong
+        with suppress(QualiaError, sqlite3.Error):  # the store's own node reports the problem
             step()
 
-    def _hear(self, message: Any) -> None:
+    def _on_diagnostics(self, message: Any) -> None:
         for node, health in convert.health_from(message):
-            self._board.on_report(node, health, time.monotonic_ns())
+            self._health.on_report(node, health, time.monotonic_ns())
 
-    def _announce(self, event: Event) -> None:
+    def _publish_event(self, event: Event) -> None:
         self._events.publish(String(data=event.model_dump_json()))

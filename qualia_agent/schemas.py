@@ -1,4 +1,4 @@
-"""What the agent shows its operator. Positions are in the map frame, in metres and radians."""
+"""The HTTP API's response models. Positions are in the map frame, in metres and radians."""
 
 from typing import Any, Literal
 
@@ -19,26 +19,26 @@ class JournalEvent(BaseModel):
     event: dict[str, Any]
 
 
-class LayerPulse(BaseModel):
-    """Both figures are null while the slot is unwritten."""
+class LayerStatus(BaseModel):
+    """Both values are null until the layer's slot is first written."""
 
     name: str
     free_energy: float | None
     age_s: float | None
 
 
-class Pace(BaseModel):
+class PaceStatus(BaseModel):
     state: Literal["off", "fresh", "holding", "stale"]
     pace_ms: int
     belief_age_ms: float
 
 
-class NodePulse(NodeHealth):
+class NodeStatus(NodeHealth):
     cpu_cores: float | None = None
     memory_mb: float | None = None
 
 
-class Host(BaseModel):
+class HostStatus(BaseModel):
     cores: int
     cpu_cores: float
     memory_used_mb: float
@@ -47,7 +47,7 @@ class Host(BaseModel):
     disk_total_mb: float
 
 
-class Switches(BaseModel):
+class ArmStatus(BaseModel):
     """The robot may move only while it is armed and not stopped."""
 
     armed: bool
@@ -57,14 +57,14 @@ class Switches(BaseModel):
     stopped_at: AwareDatetime | None = None
 
 
-class Switched(Switches):
-    """The answer to a switch. A field that would be null is left out."""
+class ArmResponse(ArmStatus):
+    """The response to stop, arm and disarm. A field that would be null is left out."""
 
     warning: str | None = None
 
 
-class Drive(Switches):
-    """The switches, and the guard's last decision."""
+class DriveView(ArmStatus):
+    """The arm state, and the guard's latest output."""
 
     reason: str
     """Why the guard limits the command; empty when it does not."""
@@ -78,20 +78,20 @@ class Drive(Switches):
 
 
 class Pulse(BaseModel):
-    """How the stack is, once a second."""
+    """The stack's status, sampled once a second."""
 
     stamp_ns: int
     source: Literal["robot", "sim", "player"]
     belief_lag_ms: float
-    pace: Pace
-    layers: list[LayerPulse]
-    nodes: dict[str, NodePulse]
-    host: Host
-    drive: Drive
+    pace: PaceStatus
+    layers: list[LayerStatus]
+    nodes: dict[str, NodeStatus]
+    host: HostStatus
+    drive: DriveView
     mission: Mission | None
-    """The one that has the robot or, with none open, the last."""
+    """The active mission or, if none is open, the latest."""
     queue: list[Mission] = []
-    """The open missions behind that one, in their order."""
+    """The open missions behind that one, in queue order."""
 
 
 class Pose(BaseModel):
@@ -100,8 +100,8 @@ class Pose(BaseModel):
     yaw: float
 
 
-class Scene(BaseModel):
-    """Where the robot is and what it sees, five times a second."""
+class SceneView(BaseModel):
+    """The robot's pose, scan and planned path, sampled five times a second."""
 
     robot: Pose | None
     lost: bool
@@ -116,7 +116,7 @@ class Scene(BaseModel):
 class MapView(BaseModel):
     revision: str
     origin: Point
-    """The picture's lower left corner."""
+    """The image's lower left corner."""
     resolution_m: float
     width: int
     height: int
@@ -124,7 +124,7 @@ class MapView(BaseModel):
     """Base64, grey as in map_server: 0 is occupied, 205 unknown and 254 free."""
     frontiers: list[Point]
     trail: list[Point]
-    """The way driven while this map was drawn."""
+    """The trajectory driven while this map was built."""
 
 
 class SegmentView(BaseModel):

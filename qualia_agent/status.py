@@ -1,4 +1,4 @@
-"""Takes the stack's pulse: belief, the nodes, the machine and the guard."""
+"""Collects the status for `GET /pulse`: belief, the nodes, the host and the guard."""
 
 import math
 import shutil
@@ -10,7 +10,15 @@ from typing import NamedTuple
 import psutil
 
 from qualia_agent.health import HealthBoard
-from qualia_agent.schemas import Drive, Host, LayerPulse, NodePulse, Pace, Pulse, Switches
+from qualia_agent.schemas import (
+    ArmStatus,
+    DriveView,
+    HostStatus,
+    LayerStatus,
+    NodeStatus,
+    PaceStatus,
+    Pulse,
+)
 from qualia_braid.belief.arena import Arena, BeliefClock, Layer
 from qualia_braid.belief.pace import state_at
 from qualia_core.errors import QualiaError
@@ -25,7 +33,7 @@ MB = 1e6
 
 
 class GuardOutput(NamedTuple):
-    """The fields of the latest `DriveStatus` that the operator sees."""
+    """The fields of the latest `DriveStatus` shown to the operator."""
 
     linear_mps: float = 0.0
     angular_radps: float = 0.0
@@ -34,74 +42,74 @@ class GuardOutput(NamedTuple):
     teleop: bool = False
 
 
-def switches_of(switchboard: flags.ArmSwitch) -> Switches:
-    armed, stop, _ = switchboard.read()
+def arm_status_of(arm_switch: flags.ArmSwitch) -> ArmStatus:
+    armed, stop, _ = arm_switch.read()
     if stop is None:
-        return Switches(armed=armed, stopped=False)
-    return Switches(armed=armed, stopped=True, stop_reason=stop.reason, stopped_at=stop.stopped_at)
+        return ArmStatus(armed=armed, stopped=False)
+    return ArmStatus(armed=armed, stopped=True, stop_reason=stop.reason, stopped_at=stop.stopped_at)
 
 
 class StatusCollector:
-    def __init__(self, run: Run, arena: Arena, board: HealthBoard) -> None:
-        self._run, self._arena, self._board = run, arena, board
+    def __init__(self, run: Run, arena: Arena, health_monitor: HealthBoard) -> None:
+        self._run, self._arena, self._health_monitor = run, arena, health_monitor
         self._clock = BeliefClock(arena, time.monotonic_ns())
         self._processes: dict[str, psutil.Process] = {}
-        self._switchboard = flags.ArmSwitch(run)
+        self._arm_switch = flags.ArmSwitch(run)
         self.mission: Mission | None = None
         self._queue: tuple[Mission | None, list[Mission]] = None, []
         self.guard_output = GuardOutput()
         psutil.cpu_percent()
 
-    def take(self) -> Pulse:
+    def collect(self) -> Pulse:
         now_ns, pace_ms = time.monotonic_ns(), self._run.settings.belief.pace_ms
-        health, age_ms = self._board.read(now_ns), self._clock.age_ns(now_ns) // NS_PER_MS
+        health, age_ms = self._health_monitor.read(now_ns), self._clock.age_ns(now_ns) // NS_PER_MS
         return Pulse(
             stamp_ns=time.time_ns(),
             source=self._run.source,
             belief_lag_ms=health.belief_lag_ms,
-            pace=Pace(state=state_at(age_ms, pace_ms), pace_ms=pace_ms, belief_age_ms=age_ms),
+            pace=PaceStatus(state=state_at(age_ms, pace_ms), pace_ms=pace_ms, belief_age_ms=age_ms),
             layers=[self._layer(layer, now_ns) for layer in Layer],
             nodes={name: self._node(name, node) for name, node in health.nodes.items()},
             host=self._host(),
             drive=self._drive(),
             mission=(mission := self.mission),
-            queue=self._behind(mission),
+            queue=self._queued_behind(mission),
         )
 
-    def _behind(self, mission: Mission | None) -> list[Mission]:
-        """From the book, since the topic may have moved on before we listened. Read on a change."""
+    def _queued_behind(self, mission: Mission | None) -> list[Mission]:
+        """Read from the store at each change, since the topic keeps only the latest messages."""
         if mission and mission is not self._queue[0]:
             with (
                 suppress(QualiaError, sqlite3.Error),
-                closing(MissionStore(self._run.home.missions, self._run.id)) as book,
+                closing(MissionStore(self._run.home.missions, self._run.id)) as store,
             ):
-                others = [entry for entry in book.open_ones() if entry.id != mission.id]
+                others = [entry for entry in store.open_ones() if entry.id != mission.id]
                 self._queue = mission, [Mission(**dict(entry)) for entry in others]
         return self._queue[1]
 
-    def _layer(self, layer: Layer, now_ns: int) -> LayerPulse:
+    def _layer(self, layer: Layer, now_ns: int) -> LayerStatus:
         name, belief = layer.name.lower(), self._arena.read(layer)
         if not (belief and math.isfinite(belief.free_energy)):
-            return LayerPulse(name=name, free_energy=None, age_s=None)
+            return LayerStatus(name=name, free_energy=None, age_s=None)
         age_s = max(now_ns - belief.stamp_ns, 0) / NS_PER_S
-        return LayerPulse(name=name, free_energy=belief.free_energy, age_s=age_s)
+        return LayerStatus(name=name, free_energy=belief.free_energy, age_s=age_s)
 
-    def _node(self, name: str, health: NodeHealth) -> NodePulse:
-        node, process = NodePulse(**dict(health)), self._processes.get(name)
+    def _node(self, name: str, health: NodeHealth) -> NodeStatus:
+        node, process = NodeStatus(**dict(health)), self._processes.get(name)
         with suppress(psutil.Error):
             if health.pid and process and process.pid == health.pid:
                 node.cpu_cores = process.cpu_percent() / 100
             elif health.pid:
                 process = self._processes[name] = psutil.Process(health.pid)
-                process.cpu_percent()  # each reading counts from the one before
+                process.cpu_percent()  # each reading covers the time since the last
             if health.pid and process:
                 node.memory_mb = process.memory_info().rss / MB
         return node
 
-    def _host(self) -> Host:
+    def _host(self) -> HostStatus:
         memory, disk = psutil.virtual_memory(), shutil.disk_usage(self._run.home.path)
         cores = psutil.cpu_count() or 1
-        return Host(
+        return HostStatus(
             cores=cores,
             cpu_cores=cores * psutil.cpu_percent() / 100,
             memory_used_mb=(memory.total - memory.available) / MB,
@@ -110,12 +118,12 @@ class StatusCollector:
             disk_total_mb=disk.total / MB,
         )
 
-    def _drive(self) -> Drive:
+    def _drive(self) -> DriveView:
         output, robot = self.guard_output, self._run.settings.robot
         if not self._run.pid_of("drive"):
             output = GuardOutput(reason="drive is not running", code="drive_down")
-        return Drive(
-            **dict(switches_of(self._switchboard)),
+        return DriveView(
+            **dict(arm_status_of(self._arm_switch)),
             **output._asdict(),
             max_speed_mps=robot.max_speed_mps,
             max_turn_radps=robot.max_turn_radps,

@@ -1,4 +1,4 @@
-"""Follows the topics that an operator sees. The busy ones are followed only while one watches."""
+"""Subscribes to the topics shown to the operator; to high-rate ones only while a client views."""
 
 import math
 import time
@@ -21,83 +21,87 @@ from qualia_ros.tf_listener import TfListener
 from qualia_ros.topics import Topic, interface
 
 Value = TypeVar("Value")
-ATTENTION_S = 10.0
+VIEWER_TIMEOUT_S = 10.0
 
 
 class Subscriptions:
-    def __init__(self, node: StackNode, scenery: SceneCache, pulse: StatusCollector) -> None:
-        self._node, self._scenery, self._pulse = node, scenery, pulse
-        self._watched_s = -math.inf
-        self._feed: SensorSubscriber | None = None
-        self._localization: TfListener | None = None
+    def __init__(self, node: StackNode, scene: SceneCache, status: StatusCollector) -> None:
+        self._node, self._scene, self._status = node, scene, status
+        self._viewed_s = -math.inf
+        self._sensors: SensorSubscriber | None = None
+        self._tf: TfListener | None = None
         self._map_from_odom: Pose2 | None = None
-        self._lazily(topics.MAP, convert.grid_from, scenery.on_map)
-        self._lazily(topics.PLAN, convert.points_from, lambda plan: setattr(scenery, "plan", plan))
-        if not node.run.map_path:  # a saved map's keyframes were never driven
-            self._lazily(
+        self._subscribe_lazily(topics.MAP, convert.grid_from, scene.on_map)
+        self._subscribe_lazily(
+            topics.PLAN, convert.points_from, lambda plan: setattr(scene, "plan", plan)
+        )
+        if not node.run.map_path:  # a saved map's keyframes were not driven in this run
+            self._subscribe_lazily(
                 topics.KEYFRAME_POSES,
                 lambda graph: np.reshape(graph.poses, (-1, 3))[:, :2],
-                lambda trail: setattr(scenery, "trail", trail),
+                lambda trail: setattr(scene, "trail", trail),
             )
-        node.subscribe(topics.LOST, lambda lost: setattr(scenery, "lost", lost.data))
+        node.subscribe(topics.LOST, lambda lost: setattr(scene, "lost", lost.data))
         node.subscribe(topics.MISSION, self._on_mission)
-        self._busy: list[Any] = []
-        node.every(0.25, self._attend)
+        self._high_rate: list[Any] = []
+        node.every(0.25, self._update_subscriptions)
 
-    def watch(self) -> None:
-        """Somebody is looking. Any thread may say so."""
-        self._watched_s = time.monotonic()
+    def on_view(self) -> None:
+        """Record that a client is viewing. Thread-safe."""
+        self._viewed_s = time.monotonic()
 
-    def _lazily(
+    def _subscribe_lazily(
         self,
         topic: Topic,
         decode: Callable[[Any], Value],
-        take: Callable[[Callable[[], Value]], None],
+        store: Callable[[Callable[[], Value]], None],
     ) -> None:
+        """Pass each message on as a function, which deserializes it when first called."""
+
         def update(data: bytes) -> None:
-            take(cache(lambda: decode(deserialize_message(data, interface(topic.type_name)))))
+            store(cache(lambda: decode(deserialize_message(data, interface(topic.type_name)))))
 
         self._node.subscribe(topic, update, raw=True)
 
-    def _attend(self) -> None:
-        node, is_watched = self._node, time.monotonic() - self._watched_s < ATTENTION_S
-        if is_watched and not self._feed:
-            self._feed = SensorSubscriber(
+    def _update_subscriptions(self) -> None:
+        node, is_viewed = self._node, time.monotonic() - self._viewed_s < VIEWER_TIMEOUT_S
+        if is_viewed and not self._sensors:
+            self._sensors = SensorSubscriber(
                 node, on_observation=self._on_scan, on_odometry=self._on_odometry, passive=True
             )
-            self._busy = [node.subscribe(topics.DRIVE_STATUS, self._on_decision)]
+            self._high_rate = [node.subscribe(topics.DRIVE_STATUS, self._on_drive_status)]
             if "pose" in node.run.nodes:
-                self._busy.append(node.subscribe(topics.POSE, self._on_pose))
+                self._high_rate.append(node.subscribe(topics.POSE, self._on_pose))
             else:
-                self._localization = TfListener(
+                self._tf = TfListener(
                     node, lambda latest: setattr(self, "_map_from_odom", latest.map_from_odom)
                 )
-        elif self._feed and not is_watched:
-            self._feed.close()
-            if self._localization:
-                self._localization.close()
-            self._feed = self._localization = None
-            for subscription in self._busy:
+        elif self._sensors and not is_viewed:
+            self._sensors.close()
+            if self._tf:
+                self._tf.close()
+            self._sensors = self._tf = None
+            for subscription in self._high_rate:
                 node.ros.destroy_subscription(subscription)
-            self._scenery.poses.clear()
-            self._pulse.guard_output = GuardOutput()
+            self._scene.poses.clear()
+            self._status.guard_output = GuardOutput()
 
     def _on_odometry(self, odometry: Odometry) -> None:
-        if self._localization:
-            self._localization.on_odometry(odometry)
+        if self._tf:
+            self._tf.on_odometry(odometry)
 
     def _on_scan(self, observation: Observation) -> None:
-        self._scenery.scans.append(observation.scan)
+        self._scene.scans.append(observation.scan)
         if self._map_from_odom and observation.odom_from_base:
             pose = self._map_from_odom @ observation.odom_from_base
-            self._scenery.poses.append((observation.scan.stamp_ns, pose))
+            self._scene.poses.append((observation.scan.stamp_ns, pose))
 
     def _on_pose(self, message: Any) -> None:
         stamp_ns = convert.stamp_ns(message.header.stamp)
-        self._scenery.poses.append((stamp_ns, convert.pose_from(message.pose.pose)))
+        self._scene.poses.append((stamp_ns, convert.pose_from(message.pose.pose)))
 
-    def _on_decision(self, status: Any) -> None:
-        self._pulse.guard_output = GuardOutput(*(getattr(status, f) for f in GuardOutput._fields))
+    def _on_drive_status(self, status: Any) -> None:
+        self._status.guard_output = GuardOutput(*(getattr(status, f) for f in GuardOutput._fields))
 
     def _on_mission(self, message: Any) -> None:
-        self._pulse.mission = convert_missions.mission_from(message)
+        self._status.mission = convert_missions.mission_from(message)

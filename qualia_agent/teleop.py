@@ -1,4 +1,4 @@
-"""Hold-to-drive. A command's life counts from when it was sent, so a bad link stops the robot."""
+"""Teleoperation. A command's timeout counts from its sending, so a bad link stops the robot."""
 
 import asyncio
 import math
@@ -11,8 +11,8 @@ from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import Velocity
 from qualia_core.strict import Strict
 
-LIFE_MS = 300
-EARLY_MS = 20  # a browser rounds its clock
+TIMEOUT_MS = 300
+MAX_EARLY_MS = 20  # a browser rounds its clock
 
 
 class DriveCommand(Strict):
@@ -28,34 +28,32 @@ def clock_ms() -> float:
 
 
 class Teleop:
-    """Repeats the newest command until it expires, and then sends a zero. Lives in one loop."""
+    """Repeats the newest command until it expires, then sends zero. Use from one asyncio loop."""
 
     def __init__(self, send: Callable[[Velocity], None], repeat_s: float) -> None:
         self._send, self._repeat_s = send, repeat_s
         self._sent_ms = -math.inf
         self._timer: asyncio.TimerHandle | None = None
 
-    def take(self, command: DriveCommand) -> None:
+    def on_command(self, command: DriveCommand) -> None:
         age_ms = clock_ms() - command.sent_ms
-        if age_ms < -EARLY_MS:
+        if age_ms < -MAX_EARLY_MS:
+            raise RefusedError(ErrorCode.CONFLICT, "sent_ms is in the future: see GET /drive")
+        if age_ms > TIMEOUT_MS:
             raise RefusedError(
-                ErrorCode.CONFLICT, "sent_ms is in the future: take it from GET /drive"
-            )
-        if age_ms > LIFE_MS:
-            raise RefusedError(
-                ErrorCode.CONFLICT, f"the command is over {LIFE_MS} ms old, and was dropped"
+                ErrorCode.CONFLICT, f"dropped: the command is over {TIMEOUT_MS} ms old"
             )
         velocity = Velocity(command.linear_mps, command.angular_radps)
         if command.sent_ms < self._sent_ms and velocity != Velocity():
-            raise RefusedError(ErrorCode.CONFLICT, "a later command has overtaken this one")
+            raise RefusedError(ErrorCode.CONFLICT, "a newer command has already arrived")
         self._sent_ms = max(command.sent_ms, self._sent_ms)
         if self._timer:
             self._timer.cancel()
-        self._hold(velocity)
+        self._repeat(velocity)
 
-    def _hold(self, velocity: Velocity) -> None:
-        left_s = (self._sent_ms + LIFE_MS - clock_ms()) / 1000
+    def _repeat(self, velocity: Velocity) -> None:
+        left_s = (self._sent_ms + TIMEOUT_MS - clock_ms()) / 1000
         self._send(velocity if left_s > 0 else Velocity())
         if left_s > 0:
             loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(min(left_s, self._repeat_s), self._hold, velocity)
+            self._timer = loop.call_later(min(left_s, self._repeat_s), self._repeat, velocity)

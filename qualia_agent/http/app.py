@@ -44,7 +44,7 @@ _STATUS_OF_CODE = {
 }
 
 
-class Refusal(BaseModel):
+class ErrorResponse(BaseModel):
     error: str
 
 
@@ -56,8 +56,8 @@ def create_app(home: Home, routers: Iterable[APIRouter]) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         responses={
-            "4XX": {"model": Refusal, "description": "The request is refused"},
-            "5XX": {"model": Refusal, "description": "A node or a store is away"},
+            "4XX": {"model": ErrorResponse, "description": "The request is refused"},
+            "5XX": {"model": ErrorResponse, "description": "A node or a store is unavailable"},
         },
     )
     app.state.home, app.state.is_closing = home, False

@@ -1,4 +1,4 @@
-"""Who may do what. Each scope includes those before it."""
+"""Authorization by bearer token. Each scope includes those before it."""
 
 import re
 import secrets
@@ -9,8 +9,8 @@ from fastapi.security import HTTPBearer, SecurityScopes
 
 from qualia_core.state.home import SCOPES, Home, Scope
 
-_THIS_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
-_FORWARDING = re.compile(r"forwarded|via|x-real-ip|x-forwarded-.*")
+_LOOPBACK_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
+_PROXY_HEADER = re.compile(r"forwarded|via|x-real-ip|x-forwarded-.*")
 _BEARER = HTTPBearer(
     scheme_name="token",
     description="From HOME/tokens/SCOPE. On loopback, only `admin` needs one.",
@@ -19,21 +19,21 @@ _BEARER = HTTPBearer(
 
 
 def is_local(request: Request) -> bool:
-    """Whether a program on this machine speaks for itself, and not for a proxy or a web site."""
+    """Whether a local program sent the request, and not through a proxy or from another site."""
     headers = request.headers
     host = headers.get("host", "")
     embedded = headers.get("sec-fetch-site", "same-origin") != "same-origin"
     return (
-        request.scope["scheme"] == "http"  # only the loopback surface is plain
-        and bool(_THIS_HOST.fullmatch(host))
+        request.scope["scheme"] == "http"  # only the loopback listener has no TLS
+        and bool(_LOOPBACK_HOST.fullmatch(host))
         and headers.get("origin", f"http://{host}") == f"http://{host}"
         and not (embedded and headers.get("sec-fetch-dest") != "document")
-        and not any(map(_FORWARDING.fullmatch, headers))
+        and not any(map(_PROXY_HEADER.fullmatch, headers))
     )
 
 
 def token_scope(request: Request) -> Scope | None:
-    """The files are read each time, so that a rotation holds at once."""
+    """The files are read each time, so that a rotation takes effect immediately."""
     home: Home = request.app.state.home
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
@@ -49,10 +49,10 @@ def allows(request: Request, needed: Scope) -> bool:
     return token_scope(request) in SCOPES[SCOPES.index(needed) :]
 
 
-async def _admit(
-    wanted: SecurityScopes, request: Request, _: Annotated[object, Depends(_BEARER)]
+async def _authorize(
+    required: SecurityScopes, request: Request, _: Annotated[object, Depends(_BEARER)]
 ) -> None:
-    needed = next(scope for scope in reversed(SCOPES) if scope in wanted.scopes)
+    needed = next(scope for scope in reversed(SCOPES) if scope in required.scopes)
     if allows(request, needed):
         return
     if held := token_scope(request):
@@ -60,5 +60,5 @@ async def _admit(
     raise HTTPException(401, f"this needs the {needed} token", {"WWW-Authenticate": "Bearer"})
 
 
-READ, PEER, ADMIN = ([Security(_admit, scopes=[scope])] for scope in SCOPES)
+READ, PEER, ADMIN = ([Security(_authorize, scopes=[scope])] for scope in SCOPES)
 """A route's `dependencies`."""

@@ -1,4 +1,4 @@
-"""The agent's ports. The launcher tries them first, so that a taken one stops the start."""
+"""Opens the agent's ports. The launcher tries them first, and does not start if one is in use."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""The TLS surface's certificate: the user's own, or one that is made once for a home."""
+"""The TLS certificate: the user's own, or a self-signed one that is generated once per home."""
 
 import hashlib
 import re
@@ -33,7 +33,7 @@ def certificate_of(home: Home, agent: Agent) -> Certificate:
     else:
         certificate = Certificate(home.path / "tls/certificate.pem", home.path / "tls/key.pem")
         if not certificate.path.exists():
-            _make(certificate)
+            _generate_self_signed(certificate)
     try:  # with a password, or OpenSSL would prompt for one
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate.path, certificate.key_path, password="")
@@ -45,14 +45,14 @@ def certificate_of(home: Home, agent: Agent) -> Certificate:
     return certificate
 
 
-def _make(certificate: Certificate) -> None:
+def _generate_self_signed(certificate: Certificate) -> None:
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
     key, host = ec.generate_private_key(ec.SECP256R1()), socket.gethostname().encode("idna")
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Qualia")])
-    # It is pinned, and the board may not know the date, so it is valid for all time.
+    # Clients pin it, and the robot's clock may be unset, so it is valid at any date.
     signed = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
         .not_valid_before(datetime(1970, 1, 1))

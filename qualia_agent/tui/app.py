@@ -1,4 +1,4 @@
-"""The screen. It only ever draws what the feed last heard, so no agent can hold it up."""
+"""The terminal UI. It draws only the feed's cached state, so a slow agent cannot block it."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,10 +12,10 @@ from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 
 from qualia_agent.tui import palette, panels
-from qualia_agent.tui.feed import Feed, State
+from qualia_agent.tui.feed import Feed, FeedState
 from qualia_core.errors import QualiaError
 
-Painter = Callable[[State, int, int], list[Text]]
+Painter = Callable[[FeedState, int, int], list[Text]]
 FRAME_S = 0.5
 _NO_NOTICE = "", palette.TEXT
 
@@ -35,7 +35,7 @@ class Panel(Widget):
         self.repaint()
 
     def repaint(self) -> None:
-        """Sends nothing unless it has changed, for the sake of slow links."""
+        """Redraws only on a change, to save bandwidth over SSH."""
         width, height = self.size
         lines = self._paint(self._feed.state, width, height)[:height] if width else []
         for line in lines:
@@ -46,7 +46,7 @@ class Panel(Widget):
 
 
 class Watch(App[None]):
-    """`latch` stops the robot without the agent, where that can be done."""
+    """`latch`, given on the robot itself, latches the stop without the agent."""
 
     TITLE = "qualia watch"
     ENABLE_COMMAND_PALETTE = False
@@ -60,15 +60,15 @@ class Watch(App[None]):
     #keys {{ dock: bottom; }}
     #robot {{ height: 2; padding: 0 1; }}
     #middle {{ height: 1fr; padding: 0 1; }}
-    #vitals {{ width: 42; margin-right: 2; }}
+    #sidebar {{ width: 42; margin-right: 2; }}
     #belief {{ height: 9; }}
-    #nodes, #chart {{ height: 1fr; width: 1fr; }}
+    #nodes, #live_map {{ height: 1fr; width: 1fr; }}
     #events {{ height: 4; padding: 0 1; }}
-    .wide #vitals {{ width: 40%; max-width: 72; margin-right: 3; }}
+    .wide #sidebar {{ width: 40%; max-width: 72; margin-right: 3; }}
     .tall #robot {{ height: 4; padding: 1 1; }}
     .tall #belief {{ height: 10; }}
     .tall #events {{ height: 20%; margin-top: 1; }}
-    .away #middle, .away #events {{ opacity: 55%; }}
+    .disconnected #middle, .disconnected #events {{ opacity: 55%; }}
     """
 
     def __init__(self, feed: Feed, latch: Callable[[], None] | None = None) -> None:
@@ -83,18 +83,18 @@ class Watch(App[None]):
         yield panel(panels.header)
         yield panel(panels.robot)
         with Horizontal(id="middle"):
-            yield Vertical(panel(panels.belief), panel(panels.nodes), id="vitals")
-            yield panel(panels.chart)
+            yield Vertical(panel(panels.belief), panel(panels.nodes), id="sidebar")
+            yield panel(panels.live_map)
         yield panel(panels.events)
         yield Panel(self._feed, lambda *_: [panels.keys(self._notice)], "keys")
 
     def on_mount(self) -> None:
-        self.run_worker(self._feed.follow())
+        self.run_worker(self._feed.run())
         self.set_interval(FRAME_S, self._repaint)
         self._repaint()
 
     def action_stop_robot(self) -> None:
-        self._notice = "stopping…", palette.WARY
+        self._notice = "stopping…", palette.WARN
         self.run_worker(self._stop_robot())
         self._repaint()
 
@@ -105,17 +105,19 @@ class Watch(App[None]):
             self._notice = f"STOP NOT CONFIRMED: {error}", f"bold {palette.BAD}"
             self.bell()
         else:
-            self._notice = f"stop latched at {datetime.now():%H:%M:%S}", palette.QUIET
+            self._notice = f"stop latched at {datetime.now():%H:%M:%S}", palette.DIM
         self._repaint()
 
     def _repaint(self) -> None:
         pulse = self._feed.state.pulse
         stopped = bool(pulse and pulse.drive.stopped)
-        if self._was_stopped and not stopped:  # armed again, so what we said of the stop is past
+        if (
+            self._was_stopped and not stopped
+        ):  # armed again, so the notice about the stop is out of date
             self._notice = _NO_NOTICE
         self._was_stopped = stopped
         self.set_class(self.size.width >= 110, "wide")
         self.set_class(self.size.height >= 34, "tall")
-        self.set_class(bool(self._feed.state.problem), "away")
+        self.set_class(bool(self._feed.state.problem), "disconnected")
         for panel in self.query(Panel):
             panel.repaint()

@@ -1,4 +1,4 @@
-"""Follows an agent, through its absences, and keeps the last of what it said."""
+"""The TUI's HTTP client. It keeps the latest state, and reconnects after any failure."""
 
 import asyncio
 import time
@@ -10,67 +10,69 @@ from typing import Any
 
 import httpx
 
-from qualia_agent.schemas import JournalEvent, MapView, Pulse, Scene, Switches
-from qualia_agent.tui.chart import Chart
+from qualia_agent.schemas import ArmStatus, JournalEvent, MapView, Pulse, SceneView
+from qualia_agent.tui.braille_map import BrailleMap
 from qualia_braid.endpoint import is_certificate_error
 from qualia_braid.fold import BraidView
 from qualia_core.errors import QualiaError
 
-Finder = Callable[[], dict[str, Any]]
-"""Gives an httpx client's options. It is asked at each attempt, since a new run may differ."""
+OptionsSource = Callable[[], dict[str, Any]]
+"""Returns an httpx client's options. Called at each attempt, since a new run may change them."""
 
-HISTORY = 300
+MAX_HISTORY = 300
 _FAILURES = (httpx.HTTPError, httpx.InvalidURL, QualiaError, OSError, ValueError)
 
 
 @dataclass
-class State:
+class FeedState:
     braid: BraidView | None = None
     pulse: Pulse | None = None
-    scene: Scene | None = None
-    chart: Chart | None = None
-    events: deque[JournalEvent] = field(default_factory=lambda: deque(maxlen=HISTORY))
+    scene: SceneView | None = None
+    braille_map: BrailleMap | None = None
+    events: deque[JournalEvent] = field(default_factory=lambda: deque(maxlen=MAX_HISTORY))
     energies: dict[str, deque[float | None]] = field(
-        default_factory=lambda: defaultdict(lambda: deque(maxlen=HISTORY))
+        default_factory=lambda: defaultdict(lambda: deque(maxlen=MAX_HISTORY))
     )
-    """Each layer's free energy, one entry a pulse."""
-    heard_s: float = 0.0
-    """When the last pulse came, on the steady clock."""
+    """Each layer's free energy, one entry per `pulse` event."""
+    received_s: float = 0.0
+    """When the last `pulse` event arrived, on the monotonic clock."""
     problem: str = "connecting"
     """Why this is not live. Empty while it is."""
 
 
 class Feed:
-    def __init__(self, find: Finder, *, patience_s: float = 3.0, period_s: float = 1.0) -> None:
-        self.state = State()
-        self._find, self._patience_s, self._period_s = find, patience_s, period_s
+    def __init__(
+        self, options: OptionsSource, *, timeout_s: float = 3.0, period_s: float = 1.0
+    ) -> None:
+        self.state = FeedState()
+        self._options, self._timeout_s, self._period_s = options, timeout_s, period_s
 
-    async def follow(self) -> None:
+    async def run(self) -> None:
         """Runs until it is cancelled."""
         while True:
             try:
                 async with await self._client() as http:
-                    await self._attend(http)
+                    await self._run_session(http)
             except _FAILURES as error:
-                self.state.problem = _explain(error)
+                self.state.problem = _describe(error)
             await asyncio.sleep(self._period_s)
 
     async def stop_robot(self) -> None:
-        """On a connection of its own, so that it waits behind nothing."""
+        """Uses its own connection, so that no other request can delay it."""
         try:
             async with await self._client() as http:
-                answer = await _checked(await http.post("stop"))
-            if not Switches.model_validate_json(answer.content).stopped:
+                response = await _raise_for_status(await http.post("stop"))
+            if not ArmStatus.model_validate_json(response.content).stopped:
                 raise QualiaError("the agent did not latch the stop")
         except _FAILURES as error:
-            raise QualiaError(_explain(error)) from error
+            raise QualiaError(_describe(error)) from error
 
     async def _client(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(**await asyncio.to_thread(self._find), timeout=self._patience_s)
+        return httpx.AsyncClient(**await asyncio.to_thread(self._options), timeout=self._timeout_s)
 
-    async def _attend(self, http: httpx.AsyncClient) -> None:
+    async def _run_session(self, http: httpx.AsyncClient) -> None:
         await self._read_braid(http)
-        tasks = [asyncio.create_task(job(http)) for job in (self._listen, self._poll)]
+        tasks = [asyncio.create_task(job(http)) for job in (self._read_stream, self._poll)]
         try:
             await next(asyncio.as_completed(tasks))
         finally:
@@ -79,43 +81,45 @@ class Feed:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _read_braid(self, http: httpx.AsyncClient) -> None:
-        braid = BraidView.model_validate_json((await _checked(await http.get("braid"))).content)
+        braid = BraidView.model_validate_json(
+            (await _raise_for_status(await http.get("braid"))).content
+        )
         if self.state.braid and self.state.braid.session_id != braid.session_id:
-            self.state = State()  # another run, and perhaps another journal
+            self.state = FeedState()  # another run, and perhaps another journal
         self.state.braid = braid
 
     async def _poll(self, http: httpx.AsyncClient) -> None:
         while True:
             await asyncio.sleep(self._period_s)
             await self._read_braid(http)
-            scene, chart = self.state.scene, self.state.chart
-            if scene and scene.map_revision not in ("", chart and chart.revision):
-                with suppress(*_FAILURES):  # the old map will do until the next try
+            scene, braille_map = self.state.scene, self.state.braille_map
+            if scene and scene.map_revision not in ("", braille_map and braille_map.revision):
+                with suppress(*_FAILURES):  # keep the old map until the next attempt
                     view = MapView.model_validate_json((await http.get("map")).content)
-                    self.state.chart = await asyncio.to_thread(Chart, view)
+                    self.state.braille_map = await asyncio.to_thread(BrailleMap, view)
 
-    async def _listen(self, http: httpx.AsyncClient) -> None:
+    async def _read_stream(self, http: httpx.AsyncClient) -> None:
         events = self.state.events
         resume = {"Last-Event-ID": str(events[-1].sequence)} if events else {}
         also = {"also": ["pulse", "scene"]}
         async with http.stream("GET", "events", params=also, headers=resume) as response:
-            async for kind, data in _messages(await _checked(response)):
-                self._take(kind, data)
+            async for kind, data in _messages(await _raise_for_status(response)):
+                self._on_message(kind, data)
         raise QualiaError("the agent closed the stream")
 
-    def _take(self, kind: str, data: str) -> None:
+    def _on_message(self, kind: str, data: str) -> None:
         state = self.state
         if kind == "braid":
             state.events.append(JournalEvent.model_validate_json(data))
         elif kind == "scene":
-            state.scene = Scene.model_validate_json(data)
+            state.scene = SceneView.model_validate_json(data)
         elif kind == "pulse":
             state.pulse = Pulse.model_validate_json(data)
             for layer in state.pulse.layers:
-                if state.problem and state.heard_s:
-                    state.energies[layer.name].append(None)  # a gap shows the absence
+                if state.problem and state.received_s:
+                    state.energies[layer.name].append(None)  # draw the outage as a gap
                 state.energies[layer.name].append(layer.free_energy)
-            state.heard_s, state.problem = time.monotonic(), ""
+            state.received_s, state.problem = time.monotonic(), ""
 
 
 async def _messages(response: httpx.Response) -> AsyncIterator[tuple[str, str]]:
@@ -132,23 +136,23 @@ async def _messages(response: httpx.Response) -> AsyncIterator[tuple[str, str]]:
                 fields = {}
 
 
-async def _checked(response: httpx.Response) -> httpx.Response:
+async def _raise_for_status(response: httpx.Response) -> httpx.Response:
     if response.is_success:
         return response
     await response.aread()
-    why = f"the agent answers {response.status_code}"
+    why = f"the agent returned HTTP {response.status_code}"
     with suppress(ValueError, KeyError, TypeError):
         why += f": {response.json()['error']}"
     raise QualiaError(why)
 
 
-def _explain(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     if isinstance(error, httpx.TimeoutException):
         return "the agent does not answer"
     if is_certificate_error(error):
         return f"the agent is not trusted: {error}"
     if isinstance(error, httpx.HTTPError):
-        return "the agent is out of reach"
+        return "cannot reach the agent"
     if isinstance(error, ValueError):
-        return "what answers is not this version's agent"
+        return "unexpected response: the server is not an agent of this version"
     return str(error)

@@ -1,4 +1,4 @@
-"""The HTTP API of a running simulated stack, on both of its surfaces."""
+"""The HTTP API of a running simulated stack, on both of its listeners."""
 
 import base64
 import io
@@ -49,7 +49,7 @@ def stack(tmp_path_factory, ros):
         yield stack
 
 
-def bearing(stack, scope):
+def bearer(stack, scope):
     return {"Authorization": f"Bearer {stack.home.token(scope)}"}
 
 
@@ -65,15 +65,15 @@ def filled(path):
 
 def status_of(client, method, path, **request):
     """Without reading a stream, which never ends."""
-    with client.stream(method, path, **request) as answer:
-        if answer.is_error:
-            assert list(json.loads(answer.read())) == ["error"], (method, path)
-        return answer.status_code
+    with client.stream(method, path, **request) as response:
+        if response.is_error:
+            assert list(json.loads(response.read())) == ["error"], (method, path)
+        return response.status_code
 
 
-def events(answer):
+def events(response):
     fields = {}
-    for line in answer.iter_lines():
+    for line in response.iter_lines():
         if line:
             fields |= [line.partition(": ")[::2]]
         else:
@@ -82,9 +82,9 @@ def events(answer):
             fields = {}
 
 
-def test_every_route_asks_for_its_scope_on_both_surfaces(stack):
+def test_every_route_asks_for_its_scope_on_both_listeners(stack):
     holders = {None: {}, "wrong": {"Authorization": "Bearer wrong"}}
-    holders |= {scope: bearing(stack, scope) for scope in SCOPES}
+    holders |= {scope: bearer(stack, scope) for scope in SCOPES}
     assert len(list(operations(stack))) > 25
     for method, path, operation in operations(stack):
         needed = "read" if method == "get" or path == "/stop" else "admin"
@@ -117,12 +117,12 @@ def test_every_route_asks_for_its_scope_on_both_surfaces(stack):
 def test_loopback_skips_nothing_for_a_proxy_or_another_site(stack, headers):
     assert stack.http.get("/braid", headers=headers).status_code == 401
     assert stack.http.post("/stop", headers=headers).status_code == 401
-    assert stack.http.get("/access", headers=headers | bearing(stack, "read")).json() == {
+    assert stack.http.get("/access", headers=headers | bearer(stack, "read")).json() == {
         "scope": "read"
     }
 
 
-def test_a_header_cannot_make_the_network_surface_local(stack):
+def test_a_header_cannot_make_the_network_listener_local(stack):
     headers = {"Host": "localhost", "X-Forwarded-Proto": "http"}
     assert stack.tls.get("/braid", headers=headers).status_code == 401
 
@@ -149,7 +149,7 @@ def with_referenced_schemas(stack, schema):
 
 
 def test_random_bodies_and_paths_bring_no_5xx(stack):
-    rng, admin = random.Random(0), bearing(stack, "admin")
+    rng, admin = random.Random(0), bearer(stack, "admin")
     parts = ["0", "-1", "9" * 30, "%00", "%ff", "%2e%2e", "é", "x" * 300, "%25", "%C2%B2", "zones"]
     for method, path, operation in operations(stack):
         body = with_referenced_schemas(stack, operation.get("requestBody", ""))
@@ -164,7 +164,7 @@ def test_random_bodies_and_paths_bring_no_5xx(stack):
 
 
 def test_a_large_body_gets_413_however_it_is_sent(stack):
-    admin, body = bearing(stack, "admin"), b" " * (64 * 1024 + 1)
+    admin, body = bearer(stack, "admin"), b" " * (64 * 1024 + 1)
     for method, path, operation in operations(stack):
         for content in (body, iter([body]))[: 1 + ("requestBody" in operation)]:
             status = status_of(stack.http, method, filled(path), content=content, headers=admin)
@@ -175,7 +175,9 @@ def test_the_description_refers_only_to_what_it_holds(stack):
     text = json.dumps(stack.description)
     named = set(re.findall(r'"\$ref": "#/components/schemas/([^"]+)"', text))
     assert (
-        {"Refusal", "Waypoint", "Pulse"} <= named <= set(stack.description["components"]["schemas"])
+        {"ErrorResponse", "Waypoint", "Pulse"}
+        <= named
+        <= set(stack.description["components"]["schemas"])
     )
     assert "$defs" not in text
     assert "HTTPValidationError" not in text
@@ -193,21 +195,21 @@ def test_the_stream_resumes_where_it_was_cut(stack):
     def post(tag):
         stack.http.post("/braid", json={"event": tag}).raise_for_status()
 
-    with stack.http.stream("GET", "/events") as answer:
+    with stack.http.stream("GET", "/events") as response:
         post("before")
-        last = next(e for e in events(answer) if e["data"]["event"]["event"] == "before")
+        last = next(e for e in events(response) if e["data"]["event"]["event"] == "before")
     tags = [f"missed {number}" for number in range(120)]
     for tag in tags:
         post(tag)
-    with stack.http.stream("GET", "/events", headers={"Last-Event-ID": last["id"]}) as answer:
-        heard = (e["data"]["event"]["event"] for e in events(answer))
-        ours = (tag for tag in heard if tag != "evidence_sealed")
+    with stack.http.stream("GET", "/events", headers={"Last-Event-ID": last["id"]}) as response:
+        received = (e["data"]["event"]["event"] for e in events(response))
+        ours = (tag for tag in received if tag != "evidence_sealed")
         assert [next(ours) for _ in tags] == tags
 
 
 def test_the_scene_lies_on_the_map_and_the_pulse_has_every_node(stack, tmp_path):
-    with stack.http.stream("GET", "/events?also=scene&also=pulse") as answer:
-        frames = events(answer)
+    with stack.http.stream("GET", "/events?also=scene&also=pulse") as response:
+        frames = events(response)
         scenes = (e["data"] for e in frames if e["event"] == "scene")
         scene = next(scene for scene in scenes if scene["scan"] and scene["map_revision"])
         pulses = (e["data"] for e in frames if e["event"] == "pulse")
@@ -228,14 +230,14 @@ def test_the_scene_lies_on_the_map_and_the_pulse_has_every_node(stack, tmp_path)
 
 def test_a_map_is_saved_once_unless_forced(stack):
     def save(**body):
-        return stack.http.post("/maps", json=body, headers=bearing(stack, "admin")).status_code
+        return stack.http.post("/maps", json=body, headers=bearer(stack, "admin")).status_code
 
     assert [save(name="lab"), save(name="lab"), save(name="../lab")] == [201, 409, 422]
     assert "lab" in stack.get("/maps")
 
 
-def test_a_held_command_drives_and_a_silent_or_late_one_does_not(stack):
-    admin = bearing(stack, "admin")
+def test_a_repeated_command_drives_and_an_expired_or_late_one_does_not(stack):
+    admin = bearer(stack, "admin")
 
     def drive(early_ms=0.0):
         sent_ms = stack.get("/drive")["clock_ms"] + early_ms
@@ -258,7 +260,7 @@ def test_a_held_command_drives_and_a_silent_or_late_one_does_not(stack):
 
 def test_an_arm_that_was_sent_before_a_stop_does_not_release_it(stack):
     def arm(sent_ms):
-        return stack.http.post("/arm", params={"sent_ms": sent_ms}, headers=bearing(stack, "admin"))
+        return stack.http.post("/arm", params={"sent_ms": sent_ms}, headers=bearer(stack, "admin"))
 
     before_ms = stack.get("/drive")["clock_ms"]
     stack.http.post("/stop")
@@ -281,7 +283,7 @@ def test_streams_and_idle_connections_are_bounded_and_stop_still_gets_through(st
             held.enter_context(socket.create_connection(address))
         assert httpx.post(stack.http.base_url.join("stop"), trust_env=False).json()["stopped"]
     with httpx.Client(base_url=stack.http.base_url, trust_env=False) as http:
-        until(lambda: status_of(http, "get", "/events") == 200, "the streams to be let go")
+        until(lambda: status_of(http, "get", "/events") == 200, "the streams to close")
 
 
 def test_a_remote_command_pins_the_certificate(stack):
@@ -305,13 +307,13 @@ def test_a_strand_on_another_machine_reports_with_the_peer_link(stack, tmp_path)
         assert journal.execute("SELECT 1 FROM events WHERE body LIKE '%afar%'").fetchall()
 
 
-def test_a_rotated_token_stops_working_at_once_and_ends_its_stream(stack):
-    old = bearing(stack, "read")
-    with stack.tls.stream("GET", "/events", headers=old) as answer:
+def test_a_rotated_token_stops_working_immediately_and_ends_its_stream(stack):
+    old = bearer(stack, "read")
+    with stack.tls.stream("GET", "/events", headers=old) as response:
         stack.command("token", "rotate", "read")
-        answer.read()
+        response.read()
     assert stack.tls.get("/braid", headers=old).status_code == 401
-    assert stack.tls.get("/braid", headers=bearing(stack, "read")).status_code == 200
+    assert stack.tls.get("/braid", headers=bearer(stack, "read")).status_code == 200
 
 
 def test_secrets_are_private_and_reach_no_log_or_evidence(stack):

@@ -17,7 +17,7 @@ _POSTABLE = tuple(kind for kind in Event.__subclasses__() if kind is not Quarant
 EventJson = Annotated[bytes, schema_of(Union[_POSTABLE]), Body()]  # noqa: UP007
 
 
-def braid_routes(journal: Journal, board: HealthBoard) -> APIRouter:
+def braid_routes(journal: Journal, health_monitor: HealthBoard) -> APIRouter:
     router = APIRouter(tags=["braid"])
 
     @router.get("/braid", dependencies=READ)
@@ -28,11 +28,11 @@ def braid_routes(journal: Journal, board: HealthBoard) -> APIRouter:
     def post_braid(body: EventJson, idempotency_key: IdempotencyKey = "") -> BraidView:
         event = parse_event(body)
         if isinstance(event, Quarantined):
-            raise HTTPException(400, "quarantined is recovery's own event, and cannot be posted")
+            raise HTTPException(400, "quarantined cannot be posted: only recovery emits it")
         return journal.dispatch(event, time.time_ns(), idempotency_key or None, posted=True).view()
 
     @router.get("/health", dependencies=READ)
     async def get_health() -> Health:
-        return board.read(time.monotonic_ns())
+        return health_monitor.read(time.monotonic_ns())
 
     return router

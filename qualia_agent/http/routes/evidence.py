@@ -1,4 +1,4 @@
-"""What the recorder has sealed."""
+"""The recorder's sealed segments."""
 
 from contextlib import closing
 
@@ -9,7 +9,8 @@ from qualia_agent.schemas import EvidenceView, SegmentView
 from qualia_arena_recorder.catalog import Catalog, CatalogEntry
 from qualia_core.state.run import Run
 
-LISTED = 100
+MAX_LISTED = 100
+_NEWEST = "sequence > (SELECT max(sequence) FROM segments) - ?"
 
 
 def evidence_routes(run: Run) -> APIRouter:
@@ -21,7 +22,7 @@ def evidence_routes(run: Run) -> APIRouter:
         if not run.home.catalog.exists():
             return EvidenceView(kept_bytes=0, quota_bytes=quota_bytes, segments=[])
         with closing(Catalog(run.home)) as catalog:
-            newest = catalog.entries("sequence > (SELECT max(sequence) FROM segments) - ?", LISTED)
+            newest = catalog.entries(_NEWEST, MAX_LISTED)
             return EvidenceView(
                 kept_bytes=catalog.kept_bytes(),
                 quota_bytes=quota_bytes,

@@ -1,4 +1,4 @@
-"""What changes by the moment: the pulse, the scene, and the event stream that carries them."""
+"""Live data: the status (`/pulse`), the scene, and the event stream that carries them."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal
@@ -8,10 +8,10 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from qualia_agent.http.auth import READ
-from qualia_agent.http.sse import TICK_S, Frames, follow
+from qualia_agent.http.sse import TICK_S, Frames, event_stream
 from qualia_agent.journal import Journal
 from qualia_agent.scene import SceneCache
-from qualia_agent.schemas import Pulse, Scene
+from qualia_agent.schemas import Pulse, SceneView
 from qualia_agent.status import StatusCollector
 from qualia_core.errors import ErrorCode, RefusedError
 
@@ -31,17 +31,17 @@ class _Stream(StreamingResponse):
 
 
 def live_routes(
-    journal: Journal, pulse: StatusCollector, scenery: SceneCache, watch: Callable[[], None]
+    journal: Journal, status: StatusCollector, scene_cache: SceneCache, on_view: Callable[[], None]
 ) -> APIRouter:
-    """`watch` is called while anybody is looking."""
+    """`on_view` is called for each new frame, and so only while a client is viewing."""
     router = APIRouter(tags=["live"], dependencies=READ)
     frames = {
-        "pulse": Frames(pulse.take, PULSE_S, watch),
-        "scene": Frames(scenery.scene, TICK_S, watch),
+        "pulse": Frames(status.collect, PULSE_S, on_view),
+        "scene": Frames(scene_cache.scene, TICK_S, on_view),
     }
     streams = 0
 
-    def leave() -> None:
+    def on_stream_end() -> None:
         nonlocal streams
         streams -= 1
 
@@ -56,19 +56,19 @@ def live_routes(
         if streams >= MAX_STREAMS:
             raise RefusedError(ErrorCode.TOO_MANY, f"{MAX_STREAMS} streams are open already")
         stream = _Stream(
-            follow(request, journal, last_event_id, {kind: frames[kind] for kind in also}),
+            event_stream(request, journal, last_event_id, {kind: frames[kind] for kind in also}),
             headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
         )
-        streams, stream.on_end = streams + 1, leave
+        streams, stream.on_end = streams + 1, on_stream_end
         return stream
 
     @router.get("/pulse", response_model=Pulse)
     async def get_pulse() -> Response:
         return Response(frames["pulse"].newest(), media_type="application/json")
 
-    @router.get("/scene", response_model=Scene)
+    @router.get("/scene", response_model=SceneView)
     async def get_scene() -> Response:
-        """The agent follows the robot only while it is watched, so the first may show none."""
+        """The agent subscribes to the pose on demand, so the first scene may have no robot."""
         return Response(frames["scene"].newest(), media_type="application/json")
 
     return router

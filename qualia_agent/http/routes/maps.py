@@ -25,7 +25,7 @@ class SavedMap(Strict):
     name: str
 
 
-class Saving(SavedMap):
+class SaveMapRequest(SavedMap):
     force: bool = False
 
 
@@ -33,19 +33,19 @@ class _Zip(Response):
     media_type = "application/zip"
 
 
-def map_routes(run: Run, scenery: SceneCache) -> APIRouter:
-    router, maps, one_at_a_time = APIRouter(tags=["maps"]), SavedMaps(run.home), asyncio.Lock()
+def map_routes(run: Run, scene_cache: SceneCache) -> APIRouter:
+    router, maps, save_lock = APIRouter(tags=["maps"]), SavedMaps(run.home), asyncio.Lock()
 
     @router.get("/map", dependencies=READ, response_model=MapView)
     def get_map() -> Response:
-        return Response(scenery.map_json(), media_type="application/json")
+        return Response(scene_cache.map_json(), media_type="application/json")
 
     @router.get("/map.zip", dependencies=READ, response_class=_Zip)
     def download_map() -> _Zip:
         """The map in map_server's format, with its places and zones."""
         site = Site.load(run.site_path).released().model_dump_json(indent=2).encode()
         with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, contents in (map_files(scenery.grid()) | {SITE_FILE: site}).items():
+            for name, contents in (map_files(scene_cache.grid()) | {SITE_FILE: site}).items():
                 archive.writestr(zipfile.ZipInfo(name), contents, zipfile.ZIP_DEFLATED)
         disposition = f'attachment; filename="map-{run.id}.zip"'
         return _Zip(data.getvalue(), headers={"Content-Disposition": disposition})
@@ -55,32 +55,25 @@ def map_routes(run: Run, scenery: SceneCache) -> APIRouter:
         return maps.names()
 
     @router.post("/maps", status_code=201, dependencies=ADMIN)
-    async def save_map(saving: JsonBody[Saving]) -> SavedMap:
-        async with one_at_a_time:
+    async def save_map(body: JsonBody[SaveMapRequest]) -> SavedMap:
+        async with save_lock:
             try:
-                maps.check(saving.name, force=saving.force)
+                maps.check(body.name, force=body.force)
+            except NameTakenError as error:
+                raise RefusedError(ErrorCode.CONFLICT, str(error)) from error
             except QualiaError as error:
-                code = (
-                    ErrorCode.CONFLICT if isinstance(error, NameTakenError) else ErrorCode.INVALID
-                )
-                raise RefusedError(code, str(error)) from error
-            await run_in_threadpool(_save, run, saving)
-        return SavedMap(name=saving.name)
+                raise RefusedError(ErrorCode.INVALID, str(error)) from error
+            await run_in_threadpool(_save, run, body)
+        return SavedMap(name=body.name)
 
     return router
 
 
-def _save(run: Run, saving: Saving) -> None:
-    """In a child, which spares the agent the memory of all of SLAM."""
-    command = [
-        sys.executable,
-        "-m",
-        "qualia_runners.localization.map_saver",
-        str(run.folder),
-        saving.name,
-    ]
-    done = subprocess.run(command + ["force"] * saving.force, capture_output=True, text=True)
+def _save(run: Run, body: SaveMapRequest) -> None:
+    """In a subprocess, so that the agent does not hold the SLAM code in memory."""
+    saver = "qualia_runners.localization.map_saver"
+    command = [sys.executable, "-m", saver, str(run.folder), body.name]
+    done = subprocess.run(command + ["force"] * body.force, capture_output=True, text=True)
     if done.returncode:
-        raise RefusedError(
-            ErrorCode.CONFLICT, done.stderr.strip().rpartition("\n")[2] or "saving failed"
-        )
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        raise RefusedError(ErrorCode.CONFLICT, last_line or "saving failed")

@@ -10,7 +10,7 @@ from qualia_agent import journal as journal_module
 from qualia_agent.http.tls import certificate_of
 from qualia_agent.journal import Journal
 from qualia_agent.scene import frontiers_of
-from qualia_agent.teleop import LIFE_MS, DriveCommand, Teleop, clock_ms
+from qualia_agent.teleop import TIMEOUT_MS, DriveCommand, Teleop, clock_ms
 from qualia_braid.endpoint import Endpoint
 from qualia_braid.events import MalformedEventError, MissionClosed, MissionOpened, parse_event
 from qualia_core.errors import QualiaError, RefusedError
@@ -34,7 +34,7 @@ def test_ids_and_the_open_set_are_bounded(tmp_path, monkeypatch):
     assert state.open_mission_ids == {"b", "c"}
 
 
-def test_the_wheel_drops_an_overtaken_command_and_ends_with_a_zero():
+def test_teleop_drops_an_out_of_order_command_and_ends_with_a_zero():
     async def drive():
         sent, stopped, sent_ms = [], asyncio.Event(), clock_ms()
 
@@ -43,16 +43,16 @@ def test_the_wheel_drops_an_overtaken_command_and_ends_with_a_zero():
             if velocity == Velocity():
                 stopped.set()
 
-        wheel = Teleop(send, repeat_s=0.05)
-        wheel.take(DriveCommand(linear_mps=0.2, angular_radps=0, sent_ms=sent_ms))
+        teleop = Teleop(send, repeat_s=0.05)
+        teleop.on_command(DriveCommand(linear_mps=0.2, angular_radps=0, sent_ms=sent_ms))
         with pytest.raises(RefusedError):
-            wheel.take(DriveCommand(linear_mps=0.5, angular_radps=0, sent_ms=sent_ms - 1))
+            teleop.on_command(DriveCommand(linear_mps=0.5, angular_radps=0, sent_ms=sent_ms - 1))
         await stopped.wait()
         return sent_ms, sent
 
     sent_ms, sent = asyncio.run(drive())
     assert {velocity for _, velocity in sent[:-1]} == {Velocity(0.2, 0)}
-    assert sent[-1][0] >= sent_ms + LIFE_MS
+    assert sent[-1][0] >= sent_ms + TIMEOUT_MS
 
 
 def test_a_certificate_is_made_once_and_a_users_own_is_checked(run, tmp_path):

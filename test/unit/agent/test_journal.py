@@ -16,7 +16,7 @@ from qualia_agent.http.app import create_app
 from qualia_agent.http.port import listen
 from qualia_agent.http.routes.braid import braid_routes
 from qualia_agent.journal import Journal
-from qualia_agent.reconciler import SETTLING_ROUNDS, Reconciler
+from qualia_agent.reconciler import MAX_MISMATCHES, Reconciler
 from qualia_braid import strand as strand_module
 from qualia_braid.belief.arena import BeliefClock
 from qualia_braid.events import MissionClosed, MissionOpened, PromotionAccepted, PromotionRolledBack
@@ -36,7 +36,7 @@ S = 1_000_000_000
 
 @contextmanager
 def serving(journal, port):
-    app = create_app(home=None, routers=[braid_routes(journal, board=None)])
+    app = create_app(home=None, routers=[braid_routes(journal, health_monitor=None)])
     server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
     thread = threading.Thread(target=server.run, args=([listen(port)],))
     thread.start()
@@ -61,7 +61,7 @@ def test_a_restart_replays_the_journal_and_a_new_run_keeps_only_the_generation(t
 
 def test_a_long_journal_starts_from_its_snapshot_and_stays_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(journal_module, "SNAPSHOT_EVERY", 8)
-    monkeypatch.setattr(journal_module, "EVENTS_KEPT", 10)
+    monkeypatch.setattr(journal_module, "MAX_EVENTS", 10)
     with closing(Journal(tmp_path / "j", "one")) as journal:
         journal.dispatch(PromotionAccepted(generation=3), 1)
         for number in range(50):
@@ -76,7 +76,7 @@ def test_a_long_journal_starts_from_its_snapshot_and_stays_bounded(tmp_path, mon
         assert (journal.state.generation, journal.state.open_mission_ids) == (3, set())
 
 
-def test_many_clients_resending_at_once_fold_each_event_once(tmp_path):
+def test_many_clients_resending_concurrently_fold_each_event_once(tmp_path):
     port, folded = free_port(), []
 
     def post(client):
@@ -93,16 +93,16 @@ def test_many_clients_resending_at_once_fold_each_event_once(tmp_path):
     assert sorted(int(event.event[1:]) for event in folded) == list(range(105))
 
 
-def test_a_braid_that_lost_its_journal_or_its_broker_comes_to_agree_again(run):
+def test_a_braid_that_lost_its_journal_or_its_broker_is_reconciled(run):
     def reconcile(journal):
         reconciler = Reconciler(run, journal)
         with run.present("jepa_runtime"):
-            for step in reconciler.steps() * (SETTLING_ROUNDS + 1):
+            for step in reconciler.steps() * (MAX_MISMATCHES + 1):
                 step()
         return journal.state
 
-    with closing(MissionStore(run.home.missions, run.id)) as book:
-        MissionQueue(book, lambda *_: None, Conditions()).open_frontier(paused=False)
+    with closing(MissionStore(run.home.missions, run.id)) as store:
+        MissionQueue(store, lambda *_: None, Conditions()).open_frontier(paused=False)
     pointer_file = ModelFolder(run.home).pointer_file
     pointer_file.parent.mkdir()
     write_model(pointer_file, Pointer(generation=4, move="4/1"))
@@ -112,9 +112,9 @@ def test_a_braid_that_lost_its_journal_or_its_broker_comes_to_agree_again(run):
         assert (state.generation, len(state.open_mission_ids)) == (4, 2)
 
         run.home.missions.write_bytes(b"\xff" * 5000)
-        with pytest.raises(CorruptFileError) as damage:
+        with pytest.raises(CorruptFileError) as corruption:
             MissionStore(run.home.missions, run.id)
-        assert "missions.sqlite.damaged-1" in move_corrupt_file(damage.value)
+        assert "missions.sqlite.damaged-1" in move_corrupt_file(corruption.value)
         MissionStore(run.home.missions, run.id).close()
         pointer_file.unlink()
         state = reconcile(journal)
@@ -122,7 +122,7 @@ def test_a_braid_that_lost_its_journal_or_its_broker_comes_to_agree_again(run):
     assert move_corrupt_file_in(run.home, run.id) == ["missions.sqlite.damaged-1"]
 
 
-def test_an_outbox_is_bounded_and_a_damaged_letter_holds_up_nothing(tmp_path, monkeypatch):
+def test_an_outbox_is_bounded_and_a_damaged_entry_blocks_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(strand_module, "MAX_WAITING", 4)
     port, folded = free_port(), []
     strand = Strand(tmp_path / "outbox", f"http://127.0.0.1:{port}")
@@ -145,7 +145,7 @@ def test_a_newer_journal_is_refused_untouched(tmp_path):
     assert (tmp_path / "j").read_bytes() == before
 
 
-def test_events_outlast_an_absent_agent_and_a_restart_and_arrive_once_in_order(tmp_path):
+def test_events_survive_an_unreachable_agent_and_a_restart_and_arrive_once_in_order(tmp_path):
     port, folded = free_port(), []
     sent = [MissionOpened(mission_id=str(n)) for n in range(12)]
     strand = Strand(tmp_path / "outbox", f"http://127.0.0.1:{port}")
@@ -171,8 +171,8 @@ def test_a_strand_retries_while_the_journal_cannot_be_written(tmp_path):
     with closing(Journal(tmp_path / "j", "run")) as journal, serving(journal, port):
         journal.dispatch(MissionOpened(mission_id="a"), 1)
         strand = Strand(tmp_path / "outbox", f"http://127.0.0.1:{port}")
-        with closing(sqlite3.connect(tmp_path / "j")) as rival:
-            rival.execute("BEGIN IMMEDIATE")
+        with closing(sqlite3.connect(tmp_path / "j")) as other_writer:
+            other_writer.execute("BEGIN IMMEDIATE")
             strand.report(MissionClosed(mission_id="a", outcome="completed"))
             until(lambda: "503" in strand.problem, "a failed dispatch")
             assert httpx.get(f"http://127.0.0.1:{port}/braid").json()["open_missions"] == 1
@@ -200,14 +200,14 @@ def test_a_node_with_input_and_no_output_is_stalled_and_one_without_input_is_not
 
 
 def test_health_follows_a_node_through_its_life(run, arena):
-    board = HealthBoard(run, BeliefClock(arena, 0))
+    monitor = HealthBoard(run, BeliefClock(arena, 0))
 
     def pose_at(now_ns):
-        return board.read(now_ns).nodes["pose"]
+        return monitor.read(now_ns).nodes["pose"]
 
     assert pose_at(0).status == "down"
     with run.present("pose"):
         assert (pose_at(0).status, pose_at(0).reason) == ("degraded", "starting")
-        board.on_report("pose", NodeHealth(status="ok", pid=pose_at(0).pid), 0)
+        monitor.on_report("pose", NodeHealth(status="ok", pid=pose_at(0).pid), 0)
         assert [pose_at(S).status, pose_at(5 * S).status] == ["ok", "stalled"]
     assert pose_at(S) == NodeHealth(status="down", reason="not running")

@@ -43,7 +43,7 @@ from support.live_stack import QUALIA
 from support.waiting import free_port, until
 
 HOSTILE = "\x1b]0;owned\x07\x9b2J\u2028[/][@click=app.quit]x"
-SPELLED = r"\x1b]0;owned\x07\x9b2J\u2028[/][@click=app.quit]x"
+ESCAPED = r"\x1b]0;owned\x07\x9b2J\u2028[/][@click=app.quit]x"
 
 
 class Agent:
@@ -51,17 +51,20 @@ class Agent:
         self.arena, self.awake, self.is_frozen = arena, threading.Event(), False
         self.awake.set()
         self.journal = Journal(run.home.journal, run.id)
-        self.board = HealthBoard(run, BeliefClock(arena, time.monotonic_ns()))
-        self.pulse, self.scenery = StatusCollector(run, arena, self.board), SceneCache(run.settings)
+        self.health = HealthBoard(run, BeliefClock(arena, time.monotonic_ns()))
+        self.status, self.scene_cache = (
+            StatusCollector(run, arena, self.health),
+            SceneCache(run.settings),
+        )
         routers = (
-            braid_routes(self.journal, self.board),
+            braid_routes(self.journal, self.health),
             control_routes(run, Teleop(print, 1)),
-            live.live_routes(self.journal, self.pulse, self.scenery, self._look),
-            map_routes(run, self.scenery),
+            live.live_routes(self.journal, self.status, self.scene_cache, self._on_view),
+            map_routes(run, self.scene_cache),
         )
         self._server = Server(create_app(run.home, routers), run)
 
-    def _look(self):
+    def _on_view(self):
         """This runs on the server's loop, so waiting here freezes all of it."""
         if not self.awake.is_set():
             self.is_frozen = True
@@ -101,7 +104,7 @@ class Viewer:
         panels = self._app.query(Panel)
         return "\n".join(p.render_line(y).text for p in panels for y in range(p.size.height))
 
-    async def sees(self, *phrases):
+    async def wait_for(self, *phrases):
         deadline_s = time.monotonic() + 60
         while missing := [phrase for phrase in phrases if phrase not in self.text()]:
             assert time.monotonic() < deadline_s, f"no {missing} in\n{self.text()}"
@@ -110,8 +113,8 @@ class Viewer:
 
 
 @asynccontextmanager
-async def watching(endpoint, size=(80, 24), patience_s=30):
-    feed = Feed(endpoint.options, patience_s=patience_s, period_s=0.1)
+async def watching(endpoint, size=(80, 24), timeout_s=30):
+    feed = Feed(endpoint.options, timeout_s=timeout_s, period_s=0.1)
     async with Watch(feed).run_test(size=size) as pilot:
         yield Viewer(pilot)
 
@@ -123,83 +126,87 @@ def local(run):
 def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, run):
     now_ns, cells = time.monotonic_ns(), np.full((80, 120), OCCUPIED, np.int8)
     cells[1:-1, 1:-1] = FREE
-    agent.scenery.on_map(lambda: Grid(cells, 0.05, (0.0, 0.0)))
-    agent.scenery.poses.append((0, Pose2(1, 3, np.pi / 2)))
+    agent.scene_cache.on_map(lambda: Grid(cells, 0.05, (0.0, 0.0)))
+    agent.scene_cache.poses.append((0, Pose2(1, 3, np.pi / 2)))
     agent.arena.commit(Layer.SCAN, Belief(now_ns, *np.ones((4, 1)), free_energy=1.25))
     agent.arena.append_row(LedgerRow(now_ns - 42 * NS_PER_MS, now_ns, Velocity()))
     agent.report(PromotionAccepted(generation=3))
     order = MissionRequest(kind="goto", place="dock")
-    agent.pulse.mission = Mission(id="m", kind="goto", status="running", progress=0.4, order=order)
+    agent.status.mission = Mission(id="m", kind="goto", status="running", progress=0.4, order=order)
     fingerprint = certificate_of(run.home, run.settings.agent).fingerprint
     remote = Endpoint(f"https://{run.settings.agent.listen}", run.home.token("read"), fingerprint)
 
     async def watch():
         async with watching(remote) as viewer:
-            text = await viewer.sees("braid gen 3 · belief lag: 42 ms", "6 × 4 m", "at 1.0, 3.0")
+            text = await viewer.wait_for(
+                "braid gen 3 · belief lag: 42 ms", "6 × 4 m", "at 1.0, 3.0"
+            )
             parts = ("▁    1.25", "pace gate", "pose down", "goto dock", "promotion_accepted", "↑")
             assert [p for p in (*parts, *(x.name.lower() for x in Layer)) if p not in text] == []
             await viewer.press("s")
-            await viewer.sees("STOPPED", "an operator stopped it", "stop latched")
+            await viewer.wait_for("STOPPED", "an operator stopped it", "stop latched")
             assert flags.stop_of(run.home)
             flags.ArmSwitch(run).arm()
-            assert "stop latched" not in await viewer.sees("armed")
+            assert "stop latched" not in await viewer.wait_for("armed")
             for size in ((1, 1), (30, 9), (200, 60)):
                 await viewer.resize(*size)
-            await viewer.sees(f"run {run.id}", "↑")
+            await viewer.wait_for(f"run {run.id}", "↑")
 
     asyncio.run(watch())
 
 
-def test_the_missions_that_wait_are_counted_until_they_have_gone(agent, run):
+def test_queued_missions_are_counted_until_they_end(agent, run):
     async def watch(broker):
         first, *waiting = (
             broker.submit(MissionRequest(kind="goto", x=x, y=0), Site()) for x in range(3)
         )
-        agent.pulse.mission = first
+        agent.status.mission = first
         async with watching(local(run)) as viewer:
-            await viewer.sees("+2 queued")
+            await viewer.wait_for("+2 queued")
             for entry in waiting:
                 broker.control(entry.id, "cancel")
-            agent.pulse.mission = broker.control(first.id, "pause")
-            assert "queued" not in await viewer.sees("paused")
+            agent.status.mission = broker.control(first.id, "pause")
+            assert "queued" not in await viewer.wait_for("paused")
 
-    with closing(MissionStore(run.home.missions, run.id)) as book:
-        asyncio.run(watch(MissionQueue(book, lambda *_: None, Conditions())))
+    with closing(MissionStore(run.home.missions, run.id)) as store:
+        asyncio.run(watch(MissionQueue(store, lambda *_: None, Conditions())))
 
 
 def test_escape_sequences_and_markup_in_names_stay_text(agent, run):
     agent.report(MissionOpened(mission_id=HOSTILE))
     order = MissionRequest(kind="goto", place="[bold red]dock")
-    agent.pulse.mission = Mission(id="m", kind="goto", status="failed", reason=HOSTILE, order=order)
+    agent.status.mission = Mission(
+        id="m", kind="goto", status="failed", reason=HOSTILE, order=order
+    )
     health = NodeHealth(status="degraded", reason=HOSTILE, pid=os.getpid())
-    agent.board.on_report("pose", health, time.monotonic_ns() + 10**12)
+    agent.health.on_report("pose", health, time.monotonic_ns() + 10**12)
 
     async def watch():
         async with watching(local(run), (200, 40)) as viewer:
-            return await viewer.sees("● live", "mission_opened", "goto [bold red]dock")
+            return await viewer.wait_for("● live", "mission_opened", "goto [bold red]dock")
 
     with run.present("pose"):
         text = asyncio.run(watch())
-    assert text.count(SPELLED) == 3
+    assert text.count(ESCAPED) == 3
     assert text.replace("\n", "").isprintable()
 
 
-def test_it_outlives_an_absent_a_frozen_and_a_restarted_agent(run, arena):
+def test_it_survives_an_unreachable_a_frozen_and_a_restarted_agent(run, arena):
     async def watch():
-        async with watching(local(run), patience_s=0.6) as viewer:
-            await viewer.sees("Waiting: the agent is out of reach")
+        async with watching(local(run), timeout_s=0.6) as viewer:
+            await viewer.wait_for("Waiting: cannot reach the agent")
             with closing(Agent(run, arena)) as agent:
                 agent.report(MissionOpened(mission_id="first"))
-                await viewer.sees("● live", "first")
+                await viewer.wait_for("● live", "first")
                 agent.awake.clear()
                 await asyncio.to_thread(until, lambda: agent.is_frozen, "the freeze")
-                await viewer.sees("AWAY · last heard", "does not answer", "first")
+                await viewer.wait_for("CONNECTION LOST · ", "does not answer", "first")
                 await viewer.press("s")
-                await viewer.sees("STOP NOT CONFIRMED")
-            await viewer.sees("AWAY", "out of reach", "first")
+                await viewer.wait_for("STOP NOT CONFIRMED")
+            await viewer.wait_for("CONNECTION LOST", "cannot reach", "first")
             with closing(Agent(run, arena)) as agent:
                 agent.report(MissionOpened(mission_id="second"))
-                assert (await viewer.sees("● live", "second")).count("first") == 1
+                assert (await viewer.wait_for("● live", "second")).count("first") == 1
 
     asyncio.run(watch())
 
@@ -210,7 +217,7 @@ def test_a_wrong_token_or_certificate_is_named(agent, run):
 
     async def watch(endpoint, words):
         async with watching(endpoint) as viewer:
-            assert "● live" not in await viewer.sees(words)
+            assert "● live" not in await viewer.wait_for(words)
 
     asyncio.run(watch(Endpoint(address, "wrong", fingerprint), "needs the read token"))
     asyncio.run(watch(Endpoint(address, run.home.token("read"), "0" * 64), "not trusted"))
@@ -229,7 +236,7 @@ def test_in_a_terminal_on_the_robot_stop_needs_no_agent(run):
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     with run.home.locked(run.id), subprocess.Popen(command, **streams) as watch:
         try:
-            until(lambda: shows(b"out of reach"), "the screen")
+            until(lambda: shows(b"cannot reach"), "the screen")
             os.write(ours, b"s")
             until(lambda: shows(b"stop latched"), "the stop")
             os.write(ours, b"q")
