@@ -8,10 +8,10 @@ import { keepFresh } from "./feed.js";
 import { fixed, position } from "./format.js";
 import { watchGestures } from "./gestures.js";
 import { briefRow, openMissions } from "./missions.js";
-import { paint } from "./paint.js";
-import { ask, notify } from "./prompts.js";
+import { paint } from "./map-drawing.js";
+import { ask, notify } from "./dialogs.js";
 import { state, view } from "./store.js";
-import { useTool } from "./tools.js";
+import { useTool } from "./map-tools.js";
 
 const canvas = byId("map");
 const context = canvas.getContext("2d");

@@ -1,9 +1,9 @@
 // How a control reaches the agent, and how its refusal reaches the operator.
 
-import { askForToken, checkAccess, isAdmin } from "./access.js";
+import { askForToken, checkAccess, isAdmin } from "./auth.js";
 import { call } from "./api.js";
 import { refreshAll } from "./feed.js";
-import { ask, notify } from "./prompts.js";
+import { ask, notify } from "./dialogs.js";
 
 export async function send(method, path, body, options = { patienceMs: 15_000 }) {
   try {

@@ -6,7 +6,7 @@ import { keepFresh, takeSwitches } from "./feed.js";
 import { duration, fixed, sentence } from "./format.js";
 import { guardReason, stopPresses, whyStopped } from "./header.js";
 import { missionRow, start } from "./missions.js";
-import { notify } from "./prompts.js";
+import { notify } from "./dialogs.js";
 import { set, state, view } from "./store.js";
 import { action, pairs, titled } from "./widgets.js";
 

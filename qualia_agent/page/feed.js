@@ -2,9 +2,9 @@
 
 import { call, pause } from "./api.js";
 import { isShown } from "./dom.js";
-import { pictureOf } from "./picture.js";
+import { pictureOf } from "./map-image.js";
 import { replace, set, state } from "./store.js";
-import { follow, rewind } from "./stream.js";
+import { follow, rewind } from "./sse.js";
 
 export const HISTORY = 120;
 const KEPT_EVENTS = 300;

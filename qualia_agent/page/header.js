@@ -5,9 +5,9 @@ import { byId, fill, h } from "./dom.js";
 import { takeSwitches } from "./feed.js";
 import { duration, moment, sentence } from "./format.js";
 import { isOpen, titleOf } from "./missions.js";
-import { notify } from "./prompts.js";
+import { notify } from "./dialogs.js";
 import { set, state, view } from "./store.js";
-import { letGo } from "./wheel.js";
+import { letGo } from "./teleop.js";
 
 const SOURCES = { sim: "Simulation", player: "Replay", robot: "Real robot" };
 const DOINGS = { explore: "Exploring", goto: "On its way", patrol: "Patrolling", return_home: "Returning home" };

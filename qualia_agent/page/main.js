@@ -1,6 +1,6 @@
 // Each part sets itself up as it is imported.
 
-import "./access.js";
+import "./auth.js";
 import "./double-press.js";
 import "./header.js";
 import "./tabs.js";

@@ -3,7 +3,7 @@
 import { asAdmin, send } from "./commands.js";
 import { h } from "./dom.js";
 import { duration, position, sentence } from "./format.js";
-import { notify } from "./prompts.js";
+import { notify } from "./dialogs.js";
 import { action, titled } from "./widgets.js";
 
 const TONES = { running: "good", paused: "warn", failed: "bad", completed: "good" };

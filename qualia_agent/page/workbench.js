@@ -6,7 +6,7 @@ import { keepFresh } from "./feed.js";
 import { duration, fixed, position, shortHash, size } from "./format.js";
 import { isOpen, missionRow } from "./missions.js";
 import { replace, set, state, view } from "./store.js";
-import { sitePath } from "./tools.js";
+import { sitePath } from "./map-tools.js";
 import { action, folded, gauge, listOr, titled } from "./widgets.js";
 
 const RECENT = 3;

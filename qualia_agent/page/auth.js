@@ -2,7 +2,7 @@
 
 import { call, keepToken } from "./api.js";
 import { byId, h } from "./dom.js";
-import { ask, notify } from "./prompts.js";
+import { ask, notify } from "./dialogs.js";
 import { set, state, view } from "./store.js";
 
 export const isAdmin = () => state.access?.scope === "admin";

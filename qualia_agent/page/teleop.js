@@ -1,9 +1,9 @@
 // Hold-to-drive. Each command is dated on the agent's clock, and dies 300 ms after it was sent.
 
-import { askForToken, checkAccess, isAdmin } from "./access.js";
+import { askForToken, checkAccess, isAdmin } from "./auth.js";
 import { call } from "./api.js";
 import { byId } from "./dom.js";
-import { notify } from "./prompts.js";
+import { notify } from "./dialogs.js";
 import { state } from "./store.js";
 
 const REPEAT_MS = 100;

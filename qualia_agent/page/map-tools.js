@@ -5,7 +5,7 @@ import { askAdmin, asAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
 import { position, sentence } from "./format.js";
 import { start } from "./missions.js";
-import { ask, dismiss, isAsking, notify } from "./prompts.js";
+import { ask, dismiss, isAsking, notify } from "./dialogs.js";
 import { set, state, view } from "./store.js";
 import { action } from "./widgets.js";
 
