@@ -1,37 +1,37 @@
-// Requests to the agent, with the token that this browser keeps.
+// Requests to the agent, with the token in this browser's local storage.
 
-const TOKEN = "qualia-token";
-const PATIENCE_MS = 5000;
+const TOKEN_KEY = "qualia-token";
+const TIMEOUT_MS = 5000;
 
-export class Refusal extends Error {
+export class HttpError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
   }
 
-  get wantsToken() {
+  get needsToken() {
     return this.status === 401 || this.status === 403;
   }
 }
 
-export const keepToken = (token) => localStorage.setItem(TOKEN, token);
+export const storeToken = (token) => localStorage.setItem(TOKEN_KEY, token);
 
 export async function request(method, path, options = {}) {
-  const { body, token = localStorage.getItem(TOKEN), patienceMs = PATIENCE_MS } = options;
-  const answer = await fetch(path, {
+  const { body, token = localStorage.getItem(TOKEN_KEY), timeoutMs = TIMEOUT_MS } = options;
+  const response = await fetch(path, {
     method,
     headers: { ...options.headers, ...(token && { Authorization: `Bearer ${token}` }) },
     body: body && JSON.stringify(body),
-    signal: options.signal ?? AbortSignal.timeout(patienceMs),
-    cache: "no-store", // or the browser would hold one window's request behind another's
+    signal: options.signal ?? AbortSignal.timeout(timeoutMs),
+    cache: "no-store", // otherwise the browser's cache serializes identical requests from several windows
   }).catch(() => {
     throw new Error("the agent did not answer");
   });
-  if (answer.ok) return answer;
-  const { error } = await answer.json().catch(() => ({ error: `HTTP ${answer.status}` }));
-  throw new Refusal(answer.status, error);
+  if (response.ok) return response;
+  const { error } = await response.json().catch(() => ({ error: `HTTP ${response.status}` }));
+  throw new HttpError(response.status, error);
 }
 
 export const call = async (method, path, options) => (await request(method, path, options)).json();
 
-export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));

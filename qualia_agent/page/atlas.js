@@ -1,10 +1,10 @@
 // The Atlas: the live map, its camera, and saving it.
 
 import { request } from "./api.js";
-import { adjust, aim, camera, rulerM, toMap, zoom } from "./camera.js";
+import { adjust, updateCamera, camera, rulerM, toMap, zoom } from "./camera.js";
 import { askAdmin, attempt, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
-import { keepFresh } from "./feed.js";
+import { autoRefresh } from "./feed.js";
 import { fixed, position } from "./format.js";
 import { watchGestures } from "./gestures.js";
 import { briefRow, openMissions } from "./missions.js";
@@ -16,7 +16,7 @@ import { useTool } from "./map-tools.js";
 const canvas = byId("map");
 const context = canvas.getContext("2d");
 
-keepFresh("site", document.body);
+autoRefresh("site", document.body);
 
 new ResizeObserver(([{ contentRect: { width, height } }]) => {
   if (width && height) adjust({ width, height });
@@ -26,7 +26,7 @@ view(canvas, ["map", "scene", "site", "mission", "draft", "camera"], ({ map, sce
   const [width, height] = [camera.width, camera.height].map((px) => Math.round(px * devicePixelRatio));
   if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
   context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-  aim(map?.known, scene?.robot);
+  updateCamera(map?.known, scene?.robot);
   paint(context, state);
 });
 
@@ -61,7 +61,7 @@ byId("follow").onclick = () => adjust({ mode: camera.mode === "follow" ? "free" 
 byId("save-map").onclick = () =>
   askAdmin({
     title: "Save the map",
-    text: ["It is kept on the robot, with its places and zones, for ", h("code", "qualia up --map"), "."],
+    text: ["It is stored on the robot, with its places and zones, for ", h("code", "qualia up --map"), "."],
     fields: { name: { label: "Name", maxlength: 60 } },
     verb: "Save",
     act: ({ name }) =>
@@ -72,15 +72,15 @@ byId("save-map").onclick = () =>
   });
 
 async function save(name, force) {
-  await send("POST", "maps", { name, force }, { patienceMs: 120_000 });
+  await send("POST", "maps", { name, force }, { timeoutMs: 120_000 });
   notify(`Saved the map as “${name}”`);
 }
 
-// A plain link could not carry the token.
+// A plain link cannot send the token.
 byId("download-map").onclick = () =>
   attempt(async () => {
-    const answer = await request("GET", "map.zip", { patienceMs: 60_000 });
-    const href = URL.createObjectURL(await answer.blob());
+    const response = await request("GET", "map.zip", { timeoutMs: 60_000 });
+    const href = URL.createObjectURL(await response.blob());
     h("a", { href, download: `map-${state.braid.session_id}.zip` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   });

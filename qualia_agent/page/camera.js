@@ -5,7 +5,7 @@ import { replace } from "./store.js";
 const [MIN_SCALE, MAX_SCALE, MAX_FITTED_SCALE] = [1, 400, 90];
 const MARGIN = 0.08;
 
-/** `scale` is pixels a metre. `mode` is "fit", "follow" or, once it has been moved, "free". */
+/** `scale` is in pixels per metre. `mode` is "fit", "follow" or, once it has been moved, "free". */
 export const camera = { x: 0, y: 0, scale: 40, width: 0, height: 0, mode: "fit" };
 
 export function adjust(change) {
@@ -36,12 +36,12 @@ export function zoom(factor, about = middle()) {
   if (camera.mode !== "follow") pan(about[0] - left, about[1] - top);
 }
 
-/** Keep up with the growing map, or with the robot. */
-export function aim(known, robot) {
+/** Fit the growing map, or centre on the robot, according to the mode. */
+export function updateCamera(known, robot) {
   if (camera.mode === "follow" && robot) Object.assign(camera, { x: robot.x, y: robot.y });
   if (camera.mode === "fit" && known) {
-    const whole = Math.min(camera.width / known.widthM, camera.height / known.heightM);
-    const scale = Math.min(Math.max(whole * (1 - 2 * MARGIN), MIN_SCALE), MAX_FITTED_SCALE);
+    const fitScale = Math.min(camera.width / known.widthM, camera.height / known.heightM);
+    const scale = Math.min(Math.max(fitScale * (1 - 2 * MARGIN), MIN_SCALE), MAX_FITTED_SCALE);
     Object.assign(camera, { x: known.x, y: known.y, scale });
   }
 }

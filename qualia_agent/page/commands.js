@@ -1,15 +1,15 @@
-// How a control reaches the agent, and how its refusal reaches the operator.
+// Sends the operator's commands to the agent, and shows their errors.
 
 import { askForToken, checkAccess, isAdmin } from "./auth.js";
 import { call } from "./api.js";
 import { refreshAll } from "./feed.js";
 import { ask, notify } from "./dialogs.js";
 
-export async function send(method, path, body, options = { patienceMs: 15_000 }) {
+export async function send(method, path, body, options = { timeoutMs: 15_000 }) {
   try {
     return await call(method, path, { body, ...options });
   } catch (error) {
-    if (error.wantsToken) checkAccess(); // it has been rotated
+    if (error.needsToken) checkAccess(); // the token has been rotated
     throw error;
   } finally {
     if (method !== "GET") refreshAll();

@@ -1,10 +1,10 @@
-// The Console: arming, the guard's word, starting missions, and improving now.
+// The Console: arming, the guard's status, starting missions, and requesting training.
 
 import { askAdmin, asAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
-import { keepFresh, takeSwitches } from "./feed.js";
+import { autoRefresh, onArmResponse } from "./feed.js";
 import { duration, fixed, sentence } from "./format.js";
-import { guardReason, stopPresses, whyStopped } from "./header.js";
+import { guardReason, stopPresses, stopDetails } from "./header.js";
 import { missionRow, start } from "./missions.js";
 import { notify } from "./dialogs.js";
 import { set, state, view } from "./store.js";
@@ -12,42 +12,42 @@ import { action, pairs, titled } from "./widgets.js";
 
 const panel = byId("console");
 
-keepFresh("models", panel, byId("workbench"));
+autoRefresh("models", panel, byId("workbench"));
 
 const placeNames = () => Object.keys(state.site?.places ?? {});
 
-function guardWords(switches, { source, drive }) {
-  const { armed, stopped } = switches;
+function guardStatus(armState, { source, drive }) {
+  const { armed, stopped } = armState;
   if (source === "player") return ["idle", "No robot", "This is a replay"];
-  if (stopped) return ["bad", "Stopped", whyStopped(switches)];
-  if (!armed) return ["warn", "Disarmed", "It will not move"];
+  if (stopped) return ["bad", "Stopped", stopDetails(armState)];
+  if (!armed) return ["warn", "Disarmed", "The robot will not move"];
   return guardReason(drive) ? ["warn", "Armed", `Guard: ${drive.reason}`] : ["good", "Armed", "Guard: all clear"];
 }
 
-view(panel, ["pulse", "switches"], ({ pulse, switches }) => {
-  if (!pulse || !switches) return;
-  const [tone, word, why] = guardWords(switches, pulse);
-  const mayMove = switches.armed && !switches.stopped;
+view(panel, ["pulse", "armState"], ({ pulse, armState }) => {
+  if (!pulse || !armState) return;
+  const [tone, label, detail] = guardStatus(armState, pulse);
+  const mayMove = armState.armed && !armState.stopped;
   const hasRobot = pulse.source !== "player";
-  fill(byId("guard"), h(`strong.toned.${tone}`, word), h("small", why));
+  fill(byId("guard"), h(`strong.toned.${tone}`, label), h("small", detail));
   byId("arm").disabled = mayMove || !hasRobot;
   byId("arm").classList.toggle("primary", !byId("arm").disabled);
-  byId("disarm").disabled = !switches.armed;
+  byId("disarm").disabled = !armState.armed;
   for (const button of byId("pad").children) button.disabled = !hasRobot;
   const { linear_mps: speed, angular_radps: turn } = pulse.drive;
   fill(byId("velocity"), pairs({ Speed: `${fixed(speed, 2)} m/s`, Turn: `${fixed(turn, 2)} rad/s` }));
 });
 
-/** It is dated, so that on a bad link it cannot undo a STOP that was pressed after it. */
+/** The request has a timestamp, so that on a slow link it cannot undo a later STOP. */
 async function arm() {
   const before = stopPresses;
-  notify(""); // it may say that the robot must be armed
+  notify(""); // clear any "arm the robot first" notice
   const { clock_ms: sentMs } = await send("GET", "drive");
-  if (stopPresses === before) takeSwitches(await send("POST", `arm?sent_ms=${sentMs}`));
+  if (stopPresses === before) onArmResponse(await send("POST", `arm?sent_ms=${sentMs}`));
 }
 
 byId("arm").onclick = () => asAdmin(arm);
-byId("disarm").onclick = () => asAdmin(async () => takeSwitches(await send("POST", "disarm")));
+byId("disarm").onclick = () => asAdmin(async () => onArmResponse(await send("POST", "disarm")));
 
 view(panel, ["mission", "queue"], ({ mission, queue = [] }) => {
   fill(byId("current"), mission ? [mission, ...queue].map(missionRow) : h("li.faint", "No mission yet"));
@@ -90,14 +90,14 @@ byId("patrol").onclick = () => {
 view(panel, ["models"], ({ models }) => {
   if (!models) return;
   const serving = models.generation ? `Generation ${models.generation}` : "No model yet";
-  const doing = models.improving ? "Improving…" : `${duration(models.new_driving_s)} of new driving`;
-  fill(byId("learning"), titled(serving, doing));
-  fill(byId("last-word"), sentence(models.last_word));
+  const activity = models.improving ? "Training…" : `${duration(models.new_driving_s)} of new driving data`;
+  fill(byId("learning"), titled(serving, activity));
+  fill(byId("last-label"), sentence(models.last_word));
   byId("improve").disabled = models.improving;
 });
 
 byId("improve").onclick = () =>
   asAdmin(async () => {
     set("models", await send("POST", "models/improve"));
-    notify("It will train once the robot is at rest");
+    notify("Training starts once the robot is at rest");
   });

@@ -1,4 +1,4 @@
-// Notices, and questions with a form. A question is never modal, since STOP must stay alive.
+// Notices, and questions in a dialog. The dialog is never modal, since STOP must stay clickable.
 
 import { byId, fill, h } from "./dom.js";
 import { sentence } from "./format.js";
@@ -6,19 +6,19 @@ import { sentence } from "./format.js";
 const NOTICE_MS = 5000;
 
 const dialog = byId("question");
-let asked = null;
-let fading = 0;
+let current = null;
+let noticeTimer = 0;
 
 export function notify(text, tone = "") {
   Object.assign(byId("notice"), { textContent: sentence(text), className: tone });
-  clearTimeout(fading);
-  fading = setTimeout(() => fill(byId("notice")), tone ? 2 * NOTICE_MS : NOTICE_MS);
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => fill(byId("notice")), tone ? 2 * NOTICE_MS : NOTICE_MS);
 }
 
 /** `act` gets the fields' values. If it throws, the question stays open and shows why. */
 export function ask(question) {
   dismiss();
-  asked = question;
+  current = question;
   const inputs = Object.entries(question.fields ?? {}).map(([name, { label, ...attributes }]) =>
     h("label", label, h("input", { name, type: "text", required: true, autocomplete: "off", ...attributes })),
   );
@@ -34,22 +34,22 @@ export function ask(question) {
 export const isAsking = () => dialog.open;
 
 export function dismiss() {
-  asked?.onClose?.();
-  asked = null;
+  current?.onClose?.();
+  current = null;
   dialog.close();
   byId("question-fields").replaceChildren();
 }
 
 dialog.onsubmit = async (event) => {
   event.preventDefault();
-  const question = asked;
+  const question = current;
   const values = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
   byId("question-submit").disabled = true;
   try {
     await question.act(Object.fromEntries(values));
-    if (asked === question) dismiss();
+    if (current === question) dismiss();
   } catch (error) {
-    if (asked !== question) return notify(error.message, "bad");
+    if (current !== question) return notify(error.message, "bad");
     fill(byId("question-error"), sentence(error.message));
     byId("question-submit").disabled = false;
   }

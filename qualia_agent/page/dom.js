@@ -1,4 +1,4 @@
-// Building elements. Strings only ever become text nodes, so nobody's text can become markup.
+// Building elements. Strings only ever become text nodes, so user text can never become markup.
 
 const SVG = "http://www.w3.org/2000/svg";
 
@@ -8,8 +8,8 @@ export const isShown = (element) => !document.hidden && element.getClientRects()
 /** `h("p.faint", {title}, "text", child)`. False, null and "" leave a child or an attribute out. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const isDrawn = tag === "svg" || tag === "path";
-  const element = isDrawn ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  const isSvg = tag === "svg" || tag === "path";
+  const element = isSvg ? document.createElementNS(SVG, tag) : document.createElement(tag);
   const { onclick, ...attributes } = children[0]?.constructor === Object ? children.shift() : {};
   element.classList.add(...classes);
   element.onclick = onclick;
@@ -22,26 +22,26 @@ export function h(selector, ...children) {
 
 const isPresent = (value) => value !== false && value != null && value !== "";
 
-/** Give a parent these children, touching only what differs, so that focus and clicks survive. */
+/** Set a parent's children by DOM diffing, so that unchanged nodes keep their focus and clicks. */
 export function fill(parent, ...children) {
   patch(parent, h("div", ...children));
 }
 
 function patch(shown, wanted) {
-  const olds = [...shown.childNodes];
-  const news = [...wanted.childNodes];
-  news.forEach((fresh, index) => {
-    const old = olds[index];
+  const oldNodes = [...shown.childNodes];
+  const newNodes = [...wanted.childNodes];
+  newNodes.forEach((fresh, index) => {
+    const old = oldNodes[index];
     if (!old) shown.append(fresh);
-    else if (!isSameThing(old, fresh)) old.replaceWith(fresh);
+    else if (!isSameNode(old, fresh)) old.replaceWith(fresh);
     else if (old instanceof Element) update(old, fresh);
     else if (old.data !== fresh.data) old.data = fresh.data;
   });
-  olds.slice(news.length).forEach((old) => old.remove());
+  oldNodes.slice(newNodes.length).forEach((old) => old.remove());
 }
 
-// A row with another `data-key` is replaced, so that a press on one row never ends on another's button.
-const isSameThing = (a, b) => a.nodeName === b.nodeName && a.dataset?.key === b.dataset?.key;
+// A row with another `data-key` is replaced, so that a click begun on one row never activates another's button.
+const isSameNode = (a, b) => a.nodeName === b.nodeName && a.dataset?.key === b.dataset?.key;
 
 function update(old, fresh) {
   for (const name of old.getAttributeNames()) {

@@ -1,6 +1,6 @@
-// The second half of a double press must not land on whatever has moved under the finger: the next
-// row's Cancel, the Resume that took the place of Pause, or the map behind a question. So for a
-// moment after a command, a small transparent cover lies where it was pressed. STOP stays above it.
+// Debounces commands. The second click of a double click must not hit what has moved under the pointer:
+// the next row's Cancel, the Resume that replaced Pause, or the map behind a dialog. So after a command,
+// a small transparent element briefly covers the spot that was pressed. STOP stays above it.
 
 import { h } from "./dom.js";
 
@@ -10,7 +10,7 @@ const COMMANDS = ".panel button:not(#pad *), #queue button, dialog .end button, 
 addEventListener(
   "click",
   ({ target, detail, clientX, clientY }) => {
-    if (!detail || !target.closest(COMMANDS)) return; // a key's click has no detail
+    if (!detail || !target.closest(COMMANDS)) return; // a click from the keyboard has no detail
     const cover = h("div.cover");
     Object.assign(cover.style, { left: `${clientX}px`, top: `${clientY}px` });
     cover.onmousedown = (event) => event.preventDefault(); // it would take the focus

@@ -1,25 +1,25 @@
-// Keeps the store up with the agent: the braid by polling, the rest by the stream or on demand.
+// Keeps the store up to date: the braid by polling, the rest by server-sent events or on demand.
 
-import { call, pause } from "./api.js";
+import { call, sleep } from "./api.js";
 import { isShown } from "./dom.js";
-import { pictureOf } from "./map-image.js";
+import { decodeMap } from "./map-image.js";
 import { replace, set, state } from "./store.js";
-import { follow, rewind } from "./sse.js";
+import { follow, restartStream } from "./sse.js";
 
 export const HISTORY = 120;
-const KEPT_EVENTS = 300;
+const MAX_EVENTS = 300;
 const POLL_MS = 1000;
 const MAP_MS = 1500;
 const REFRESH_MS = 4000;
 const STALE_MS = 3500;
 
 const resources = [];
-let heardAt = null;
-let switchedAt = -Infinity;
+let lastPulseAt = null;
+let armResponseAt = -Infinity;
 let isFetchingMap = false;
 
-/** Keep `state[path]` equal to `GET /path` while any of these elements is on show. */
-export function keepFresh(path, ...elements) {
+/** Keep `state[path]` equal to `GET /path` while any of these elements is visible. */
+export function autoRefresh(path, ...elements) {
   resources.push({ path, elements, dueAt: 0 });
 }
 
@@ -28,19 +28,19 @@ export function refreshAll() {
   refreshDue();
 }
 
-/** The answer to a switch is newer than a pulse that was already on its way. */
-export function takeSwitches(switches) {
-  switchedAt = performance.now();
-  set("switches", switches);
+/** The response to stop, arm or disarm takes priority over a `pulse` event that was in flight. */
+export function onArmResponse(armState) {
+  armResponseAt = performance.now();
+  set("armState", armState);
 }
 
 export async function startFeed() {
-  forgetRun();
+  resetRunState();
   await poll();
-  follow({ braid: takeEvent, pulse: takePulse, scene: takeScene }, () => state.link === "up");
+  follow({ braid: onEvent, pulse: onPulse, scene: onScene }, () => state.connection === "up");
   setInterval(showAge, POLL_MS);
   for (;;) {
-    await pause(POLL_MS);
+    await sleep(POLL_MS);
     if (!document.hidden) await poll();
   }
 }
@@ -48,59 +48,59 @@ export async function startFeed() {
 async function poll() {
   try {
     const braid = await call("GET", "braid");
-    if (state.braid && braid.session_id !== state.braid.session_id) forgetRun();
-    if (state.link !== "up") set("access", await call("GET", "access"));
+    if (state.braid && braid.session_id !== state.braid.session_id) resetRunState();
+    if (state.connection !== "up") set("access", await call("GET", "access"));
     set("braid", braid);
-    set("link", "up");
+    set("connection", "up");
     refreshDue();
   } catch (error) {
-    set("link", error.wantsToken ? "locked" : "away");
+    set("connection", error.needsToken ? "locked" : "lost");
   }
   showAge();
 }
 
 function showAge() {
-  const ageMs = heardAt === null ? null : Date.now() - heardAt;
-  const isStale = ageMs !== null && (ageMs > STALE_MS || state.link !== "up");
+  const ageMs = lastPulseAt === null ? null : Date.now() - lastPulseAt;
+  const isStale = ageMs !== null && (ageMs > STALE_MS || state.connection !== "up");
   set("staleS", isStale ? Math.max(Math.floor(ageMs / 1000), 0) : null);
 }
 
-function forgetRun() {
+function resetRunState() {
   for (const key of ["map", "scene", "pulse"]) replace(key, null);
   for (const key of ["events", "history"]) replace(key, []);
-  rewind();
+  restartStream();
 }
 
 function refreshDue() {
-  if (state.link !== "up") return;
+  if (state.connection !== "up") return;
   for (const resource of resources) {
     if (performance.now() < resource.dueAt || !resource.elements.some(isShown)) continue;
     const dueAt = (resource.dueAt = performance.now() + REFRESH_MS);
     call("GET", resource.path).then(
       (value) => resource.dueAt === dueAt && set(resource.path, value),
-      () => {}, // the last answer stays until the next round
+      () => {}, // keep the last value until the next refresh
     );
   }
 }
 
-function takeEvent(happening) {
-  const earlier = state.events.filter(({ sequence }) => sequence < happening.sequence);
-  replace("events", [happening, ...earlier].slice(0, KEPT_EVENTS));
+function onEvent(event) {
+  const earlier = state.events.filter(({ sequence }) => sequence < event.sequence);
+  replace("events", [event, ...earlier].slice(0, MAX_EVENTS));
 }
 
-function takePulse(pulse) {
-  heardAt = Date.now(); // not performance.now(), which stands still while a laptop sleeps
+function onPulse(pulse) {
+  lastPulseAt = Date.now(); // not performance.now(), which stops while a laptop sleeps
   showAge();
   replace("pulse", pulse);
   replace("history", [...state.history, pulse].slice(-HISTORY));
   set("mission", pulse.mission);
   set("queue", pulse.queue);
   const { armed, stopped, stop_reason, stopped_at } = pulse.drive;
-  if (performance.now() - switchedAt > POLL_MS) set("switches", { armed, stopped, stop_reason, stopped_at });
+  if (performance.now() - armResponseAt > POLL_MS) set("armState", { armed, stopped, stop_reason, stopped_at });
 }
 
-function takeScene(scene) {
-  // An agent that has just started has yet to find the robot, so its last place stays.
+function onScene(scene) {
+  // An agent that has just started has no pose yet, so keep the last one.
   set("scene", { ...scene, robot: scene.robot ?? state.scene?.robot });
   const isNew = scene.map_revision && scene.map_revision !== state.map?.revision;
   if (isNew && !isFetchingMap) fetchMap();
@@ -108,9 +108,9 @@ function takeScene(scene) {
 
 async function fetchMap() {
   isFetchingMap = true;
-  const map = await call("GET", "map", { patienceMs: 30_000 }).catch(() => null);
+  const map = await call("GET", "map", { timeoutMs: 30_000 }).catch(() => null);
   try {
-    if (map) replace("map", { ...map, ...(await pictureOf(map)) });
+    if (map) replace("map", { ...map, ...(await decodeMap(map)) });
   } finally {
     setTimeout(() => (isFetchingMap = false), MAP_MS);
   }

@@ -1,4 +1,4 @@
-// Figures and names, as people read them.
+// Formats numbers, times and names for display.
 
 export const NONE = "–";
 
@@ -6,7 +6,7 @@ export const fixed = (value, digits) =>
   value == null ? NONE : (Number(value.toFixed(digits)) + 0).toFixed(digits).replace("-", "−");
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const spelled = (name) => sentence(name.replaceAll("_", " "));
+export const humanize = (name) => sentence(name.replaceAll("_", " "));
 export const position = ({ x, y }) => `${fixed(x, 1)}, ${fixed(y, 1)}`;
 export const shortHash = (sha256) => sha256.slice(0, 12);
 
@@ -25,7 +25,7 @@ export function size(bytes) {
 const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
-export function moment(stampNs) {
+export function timestamp(stampNs) {
   if (!stampNs) return "never";
   const date = new Date(stampNs / 1e6);
   const isToday = date.toDateString() === new Date().toDateString();

@@ -2,37 +2,37 @@
 
 import { middle, pan, zoom } from "./camera.js";
 
-const SLOP_PX = 6;
+const TAP_TOLERANCE_PX = 6;
 const STEP_PX = 40;
 
 const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
 
 export function watchGestures(canvas, { onTap, onHover }) {
-  const fingers = new Map();
+  const pointers = new Map();
   let isTap = false;
   const at = (event) => [event.offsetX, event.offsetY];
 
   canvas.onpointerdown = (event) => {
     if (event.button) return;
     canvas.setPointerCapture(event.pointerId);
-    fingers.set(event.pointerId, at(event));
-    isTap = fingers.size === 1;
+    pointers.set(event.pointerId, at(event));
+    isTap = pointers.size === 1;
   };
   canvas.onpointermove = (event) => {
-    const [was, now] = [fingers.get(event.pointerId), at(event)];
+    const [was, now] = [pointers.get(event.pointerId), at(event)];
     if (!was) return onHover(now);
-    if (isTap && distance(was, now) < SLOP_PX) return;
+    if (isTap && distance(was, now) < TAP_TOLERANCE_PX) return;
     isTap = false;
-    fingers.set(event.pointerId, now);
-    const other = [...fingers.values()].find((finger) => finger !== now);
-    pan((now[0] - was[0]) / fingers.size, (now[1] - was[1]) / fingers.size);
+    pointers.set(event.pointerId, now);
+    const other = [...pointers.values()].find((pointer) => pointer !== now);
+    pan((now[0] - was[0]) / pointers.size, (now[1] - was[1]) / pointers.size);
     if (other && distance(was, other)) {
       const between = [(now[0] + other[0]) / 2, (now[1] + other[1]) / 2];
       zoom(distance(now, other) / distance(was, other), between);
     }
   };
-  canvas.onpointerup = (event) => fingers.delete(event.pointerId) && isTap && onTap(at(event));
-  canvas.onpointercancel = (event) => fingers.delete(event.pointerId);
+  canvas.onpointerup = (event) => pointers.delete(event.pointerId) && isTap && onTap(at(event));
+  canvas.onpointercancel = (event) => pointers.delete(event.pointerId);
   canvas.onpointerleave = () => onHover(null);
 
   const onWheel = (event) => {

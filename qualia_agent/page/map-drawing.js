@@ -1,4 +1,4 @@
-// Paints the Atlas, back to front.
+// Draws the Atlas on its canvas, back to front.
 
 import { camera, rulerM, toMap, toScreen } from "./camera.js";
 import { FONT, palette } from "./palette.js";
@@ -27,7 +27,7 @@ function paintGrid(pen) {
   for (let x = Math.ceil(left / step) * step; x < right; x += step) {
     for (let y = Math.ceil(bottom / step) * step; y < top; y += step) points.push([x, y]);
   }
-  pen.specks(points, 2, palette.line);
+  pen.dots(points, 2, palette.line);
 }
 
 function paintMap(pen, { picture, origin, width, height, resolution_m: cellM, trail, frontiers }) {
@@ -36,7 +36,7 @@ function paintMap(pen, { picture, origin, width, height, resolution_m: cellM, tr
   pen.context.imageSmoothingEnabled = cellPx < 4;
   pen.context.drawImage(picture, ...corner, width * cellPx, height * cellPx);
   pen.stroke(lineThrough(trail), palette.trail, 1.5);
-  pen.specks(frontiers, Math.min(Math.max(1.6 * cellPx, 2), 4), palette.frontier);
+  pen.dots(frontiers, Math.min(Math.max(1.6 * cellPx, 2), 4), palette.frontier);
 }
 
 function paintZone(pen, name, { rings }) {
@@ -44,14 +44,14 @@ function paintZone(pen, name, { rings }) {
   for (const ring of rings) outline.addPath(ringThrough(ring.map(pointOf)));
   pen.fill(outline, `${palette.bad}30`);
   pen.stroke(outline, palette.bad, 1.5, [5, 4]);
-  const mean = (axis) => rings[0].reduce((sum, mark) => sum + mark[axis], 0) / rings[0].length;
+  const mean = (axis) => rings[0].reduce((sum, pose) => sum + pose[axis], 0) / rings[0].length;
   pen.label(name, [mean("x"), mean("y")], 0, palette.bad);
 }
 
 function paintScan(pen, { robot, scan }) {
-  // A wedge for each pair of neighbouring hits. Across a gap, nothing was seen.
+  // A wedge for each pair of neighbouring hits. A gap between bearings stays unfilled.
   const bearing = ([x, y]) => Math.atan2(y - robot.y, x - robot.x);
-  const seen = scan.flatMap((hit, index) => {
+  const polygon = scan.flatMap((hit, index) => {
     const turn = bearing(scan[(index + 1) % scan.length]) - bearing(hit);
     return Math.cos(turn) > 0.995 ? [hit] : [hit, pointOf(robot)];
   });
@@ -59,37 +59,37 @@ function paintScan(pen, { robot, scan }) {
   const glow = pen.context.createRadialGradient(...centre, 0, ...centre, 7 * camera.scale);
   glow.addColorStop(0, `${palette.warn}38`);
   glow.addColorStop(1, `${palette.warn}08`);
-  pen.fill(ringThrough(seen), glow);
-  pen.specks(scan, 2.5, palette.warn);
+  pen.fill(ringThrough(polygon), glow);
+  pen.dots(scan, 2.5, palette.warn);
 }
 
 function paintRoute(pen, order, scene, site) {
   const plan = scene?.plan ?? [];
   pen.stroke(lineThrough(plan), palette.good, 2.5);
-  const marks = [order, ...order.waypoints].map((spot) => site?.places[spot.place] ?? spot);
-  const goals = marks.filter((mark) => mark.x != null).map(pointOf);
+  const poses = [order, ...order.waypoints].map((waypoint) => site?.places[waypoint.place] ?? waypoint);
+  const goals = poses.filter((pose) => pose.x != null).map(pointOf);
   for (const goal of goals.length ? goals : plan.slice(-1)) {
     pen.fill(circle(goal, 3), palette.good);
     pen.stroke(circle(goal, 8), palette.good, 1.5);
   }
 }
 
-function paintPlace(pen, name, mark) {
-  pen.fill(circle(pointOf(mark), 4), palette.ground);
-  pen.stroke(circle(pointOf(mark), 4), palette.text, 2);
-  pen.label(name, pointOf(mark), -17, palette.text);
+function paintPlace(pen, name, pose) {
+  pen.fill(circle(pointOf(pose), 4), palette.background);
+  pen.stroke(circle(pointOf(pose), 4), palette.text, 2);
+  pen.label(name, pointOf(pose), -17, palette.text);
 }
 
 function paintRobot(pen, { robot, footprint, lost }) {
-  const reachM = Math.max(...footprint.map((corner) => Math.hypot(...corner)));
-  const growth = Math.max(MIN_ROBOT_PX / (reachM * camera.scale), 1);
-  const [cos, sin] = [growth * Math.cos(robot.yaw), growth * Math.sin(robot.yaw)];
-  const placed = ([x, y]) => [robot.x + cos * x - sin * y, robot.y + sin * x + cos * y];
+  const radiusM = Math.max(...footprint.map((corner) => Math.hypot(...corner)));
+  const magnification = Math.max(MIN_ROBOT_PX / (radiusM * camera.scale), 1);
+  const [cos, sin] = [magnification * Math.cos(robot.yaw), magnification * Math.sin(robot.yaw)];
+  const toMapFrame = ([x, y]) => [robot.x + cos * x - sin * y, robot.y + sin * x + cos * y];
   const colour = lost ? palette.bad : palette.good;
   const arrow = [[0.75, 0], [-0.5, 0.5], [-0.2, 0], [-0.5, -0.5]];
-  pen.fill(circle(pointOf(robot), growth * reachM * camera.scale + 7), `${colour}38`);
-  pen.fill(ringThrough(footprint.map(placed)), colour);
-  pen.fill(ringThrough(arrow.map(([x, y]) => placed([x * reachM, y * reachM]))), palette.ground);
+  pen.fill(circle(pointOf(robot), magnification * radiusM * camera.scale + 7), `${colour}38`);
+  pen.fill(ringThrough(footprint.map(toMapFrame)), colour);
+  pen.fill(ringThrough(arrow.map(([x, y]) => toMapFrame([x * radiusM, y * radiusM]))), palette.background);
   if (lost) pen.label("lost", pointOf(robot), 26, colour);
 }
 
@@ -132,7 +132,7 @@ class Pen {
     Object.assign(this.context, { strokeStyle, lineWidth }).stroke(path);
   }
 
-  specks(points, sizePx, fillStyle) {
+  dots(points, sizePx, fillStyle) {
     this.context.fillStyle = fillStyle;
     for (const [left, top] of points.map(toScreen)) {
       this.context.fillRect(left - sizePx / 2, top - sizePx / 2, sizePx, sizePx);
@@ -142,9 +142,9 @@ class Pen {
   label(text, point, downPx, fillStyle) {
     const [left, top] = toScreen(point);
     const width = this.context.measureText(text).width + 12;
-    const plate = new Path2D();
-    plate.roundRect(left - width / 2, top + downPx - 9, width, 18, 5);
-    this.fill(plate, `${palette.ground}c8`);
+    const background = new Path2D();
+    background.roundRect(left - width / 2, top + downPx - 9, width, 18, 5);
+    this.fill(background, `${palette.background}c8`);
     Object.assign(this.context, { fillStyle }).fillText(text, left, top + downPx + 0.5);
   }
 }

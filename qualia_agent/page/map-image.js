@@ -1,4 +1,4 @@
-// Turns the agent's grey map into one in the page's colours, and measures it.
+// Recolours the agent's greyscale map, and measures its floor area and the bounds of its known cells.
 
 import { palette } from "./palette.js";
 
@@ -10,7 +10,7 @@ function pixelOf(colour) {
   return new Uint32Array(Uint8Array.of(...channels, 255).buffer)[0];
 }
 
-export async function pictureOf({ png, width, height, origin, resolution_m: cellM }) {
+export async function decodeMap({ png, width, height, origin, resolution_m: cellM }) {
   const source = new Image();
   source.src = `data:image/png;base64,${png}`;
   await source.decode();

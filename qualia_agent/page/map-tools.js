@@ -32,8 +32,8 @@ export function useTool(pixel) {
 }
 
 async function go(spot) {
-  // Otherwise a stray click would lie in wait for whoever next arms the robot.
-  if (!state.switches?.armed || state.switches.stopped) throw new Error("arm the robot first");
+  // Otherwise a stray click would stay queued, and move the robot when it is next armed.
+  if (!state.armState?.armed || state.armState.stopped) throw new Error("arm the robot first");
   await start({ kind: "goto", ...spot });
 }
 
@@ -44,10 +44,10 @@ async function put(kind, name, body) {
   if (warnings) notify(warnings.map(sentence).join(". "), "warn");
 }
 
-/** Asks first if the name is in use, as it may be since this page last looked. */
+/** Asks first if the name is in use, by the agent's current site and not the page's copy. */
 async function add(kind, name, body) {
-  // An address cannot carry these, so the agent would never get to say why.
-  if (/^\.*$|\//.test(name)) throw new Error("a name needs more than dots, and takes no slash");
+  // These names cannot be part of a URL path, so the agent could not report the error.
+  if (/^\.*$|\//.test(name)) throw new Error("a name cannot be only dots, or contain a slash");
   if (!Object.hasOwn((await send("GET", "site"))[kind], name)) return put(kind, name, body);
   const isZone = kind === "zones";
   ask({
@@ -73,7 +73,7 @@ function namePlace(spot) {
 function nameZone() {
   askAdmin({
     title: "Name this keep-out zone",
-    text: "The robot will plan round it, and the guard will treat it as a wall.",
+    text: "The robot will plan around it, and the guard will treat it as a wall.",
     fields: NAME,
     verb: "Add zone",
     act: ({ name }) => add("zones", name, { polygon: state.draft }),

@@ -16,23 +16,23 @@ export function titleOf({ kind, order }) {
   return kind === "explore" ? "Explore" : "Return home";
 }
 
-/** The mission that has the robot, and those behind it. */
+/** The active mission, and those queued behind it. */
 export const openMissions = ({ mission, queue = [] }) => [mission, ...queue].filter(isOpen);
 
-/** The broker takes a repeat as the same order, and lets a goto replace the last one clicked. */
+/** With `interactive`, the broker ignores a duplicate, and a goto replaces the last one clicked. */
 export async function start(order) {
   const mission = await send("POST", "missions?interactive=true", order);
   const { status, reason } = mission;
   if (status === "failed") throw new Error(reason);
   const open = status === "queued" && !reason ? await send("GET", "missions") : [];
   const ahead = open.filter((each) => isOpen(each) && !each.stopping && each.id !== mission.id);
-  const obstacle = reason || (ahead.length > 0 && `queued behind “${titleOf(ahead[0])}”`);
-  notify(titleOf(mission) + (obstacle ? `: ${obstacle}` : ""), obstacle ? "warn" : "");
+  const delay = reason || (ahead.length > 0 && `queued behind “${titleOf(ahead[0])}”`);
+  notify(titleOf(mission) + (delay ? `: ${delay}` : ""), delay ? "warn" : "");
 }
 
 const control = (id, verb) =>
   action(sentence(verb), () => {
-    notify(""); // what was said of the queue is about to be out of date
+    notify(""); // a notice about the queue is about to be out of date
     asAdmin(() => send("POST", `missions/${id}/${verb}`));
   });
 
@@ -46,7 +46,7 @@ export function missionRow(mission) {
   const { id, status, stopping, reason, progress, elapsed_s: elapsedS } = mission;
   const tone = TONES[status] ?? "idle";
   const hasEnd = mission.kind !== "explore"; // nobody knows how much of a building is left
-  const figures = (hasEnd ? `${Math.round(100 * progress)}% · ` : "") + duration(elapsedS);
+  const summary = (hasEnd ? `${Math.round(100 * progress)}% · ` : "") + duration(elapsedS);
   const isLive = isOpen(mission) && !stopping;
   return h(
     "li",
@@ -58,7 +58,7 @@ export function missionRow(mission) {
     ),
     isLive && [
       hasEnd && h(`progress.${tone}`, { value: progress.toFixed(2), "aria-label": "Progress" }),
-      h("div.row", h("small.grow", figures), control(id, status === "paused" ? "resume" : "pause"), control(id, "cancel")),
+      h("div.row", h("small.grow", summary), control(id, status === "paused" ? "resume" : "pause"), control(id, "cancel")),
     ],
   );
 }

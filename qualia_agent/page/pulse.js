@@ -2,7 +2,7 @@
 
 import { byId, fill, h } from "./dom.js";
 import { HISTORY } from "./feed.js";
-import { fixed, moment, NONE, size, spelled } from "./format.js";
+import { fixed, timestamp, NONE, size, humanize } from "./format.js";
 import { view } from "./store.js";
 import { gauge, pairs } from "./widgets.js";
 
@@ -23,8 +23,8 @@ view(panel, ["braid"], ({ braid }) => {
       Session: braid.session_id,
       Generation: braid.generation,
       "Open missions": braid.open_missions,
-      "Last promotion": moment(braid.last_promotion_ns),
-      "Last quarantine": moment(braid.last_quarantine_ns),
+      "Last promotion": timestamp(braid.last_promotion_ns),
+      "Last quarantine": timestamp(braid.last_quarantine_ns),
     }),
   );
 });
@@ -39,7 +39,7 @@ view(panel, ["pulse"], ({ pulse, history }) => {
 const paceRow = ({ state, pace_ms: paceMs, belief_age_ms: ageMs }) =>
   h(
     "div.row",
-    { title: "The age of the newest belief, against the pace" },
+    { title: "The age of the newest belief, and its limit (the pace)" },
     h("span.grow", "Pace gate"),
     state !== "off" && h("small", `${fixed(ageMs, 0)} of ${paceMs} ms`),
     h(`span.tag.${TONES[state]}`, state),
@@ -55,17 +55,17 @@ const lagRow = (history) =>
 
 function layerRow(history, index) {
   const { name, free_energy: energy, age_s: ageS } = history.at(-1).layers[index];
-  const title = energy === null ? "Unwritten" : `Free energy in nats, written ${fixed(ageS, 1)} s ago`;
+  const title = energy === null ? "No data" : `Free energy in nats, written ${fixed(ageS, 1)} s ago`;
   return h(
     energy === null || ageS > GAP_S ? "div.trend.faint" : "div.trend",
     { title },
-    h("span", spelled(name)),
+    h("span", humanize(name)),
     sparkline(history, (pulse) => pulse.layers[index].free_energy),
     h("span", fixed(energy, Math.abs(energy) < 100 ? 2 : 0)),
   );
 }
 
-/** Scaled to its own range. The line breaks where nothing was heard. */
+/** Scaled to its own range. The line breaks where data is missing. */
 function sparkline(history, read) {
   const nowNs = history.at(-1).stamp_ns;
   const points = history
@@ -96,7 +96,7 @@ function nodeRows(name, { status, reason, rate_hz: rateHz, cpu_cores: cores, mem
     h(
       "tr",
       h(`th.dot.${TONES[status]}`, { scope: "row", title: status }, name),
-      [fixed(rateHz, 1), cpu, fixed(memoryMb, 0)].map((figure) => h("td", figure)),
+      [fixed(rateHz, 1), cpu, fixed(memoryMb, 0)].map((value) => h("td", value)),
     ),
     status !== "ok" && h("tr", h(`td.${TONES[status]}`, { colspan: 4 }, reason ? `${status}: ${reason}` : status)),
   ];

@@ -1,7 +1,7 @@
 // The River: the braid's events, newest first.
 
 import { byId, fill, h } from "./dom.js";
-import { moment, shortHash, spelled } from "./format.js";
+import { timestamp, shortHash, humanize } from "./format.js";
 import { set, view } from "./store.js";
 import { listOr } from "./widgets.js";
 
@@ -23,7 +23,7 @@ function row({ sequence, stamp_ns: stampNs, event: { event: tag, ...fields } }) 
   return h(
     "li",
     { "data-key": sequence },
-    h("div.row", h(`span.grow.dot.${tone}`, spelled(tag), h("small", details)), h("time", moment(stampNs))),
+    h("div.row", h(`span.grow.dot.${tone}`, humanize(tag), h("small", details)), h("time", timestamp(stampNs))),
   );
 }
 

@@ -1,38 +1,38 @@
-// What the page knows. A view is drawn only when it is on show and something it reads has changed.
+// The page's state. A view is redrawn only when it is visible and a key that it reads has changed.
 
 import { isShown } from "./dom.js";
 
 export const state = {};
 
 const views = [];
-const written = new Map();
+const lastJson = new Map();
 let frame = 0;
 
-/** Keep plain data, unless it equals what is there. */
+/** Store JSON data, unless it equals the current value. */
 export function set(key, value) {
   const json = JSON.stringify(value);
-  if (json !== written.get(key)) replace(key, value);
-  written.set(key, json);
+  if (json !== lastJson.get(key)) replace(key, value);
+  lastJson.set(key, json);
 }
 
-/** Keep a value without comparing it. */
+/** Store a value without comparing it. */
 export function replace(key, value) {
   state[key] = value;
-  written.delete(key);
-  for (const each of views) each.isDue ||= each.keys.includes(key);
+  lastJson.delete(key);
+  for (const each of views) each.isDirty ||= each.keys.includes(key);
   drawSoon();
 }
 
 export function view(element, keys, draw) {
-  views.push({ element, keys, draw, isDue: true });
+  views.push({ element, keys, draw, isDirty: true });
   drawSoon();
 }
 
 export function drawSoon() {
   frame ||= requestAnimationFrame(() => {
     frame = 0;
-    for (const each of views.filter(({ isDue, element }) => isDue && isShown(element))) {
-      each.isDue = false;
+    for (const each of views.filter(({ isDirty, element }) => isDirty && isShown(element))) {
+      each.isDirty = false;
       each.draw(state);
     }
   });

@@ -1,4 +1,4 @@
-// Which part is on show. The style sheet decides which parts need a tab at this width.
+// Which part is visible. The style sheet decides which parts need a tab at this width.
 
 import { refreshAll } from "./feed.js";
 import { drawSoon } from "./store.js";

@@ -1,4 +1,4 @@
-// Hold-to-drive. Each command is dated on the agent's clock, and dies 300 ms after it was sent.
+// Hold-to-drive. Each command is stamped on the agent's clock, and expires 300 ms after it was sent.
 
 import { askForToken, checkAccess, isAdmin } from "./auth.js";
 import { call } from "./api.js";
@@ -7,45 +7,45 @@ import { notify } from "./dialogs.js";
 import { state } from "./store.js";
 
 const REPEAT_MS = 100;
-const MAX_UNANSWERED = 2; // more would only arrive late, and take STOP's connection
-const PATIENCE = { patienceMs: 1000 };
+const MAX_IN_FLIGHT = 2; // more would only arrive late, and use the connection that STOP needs
+const TIMEOUT = { timeoutMs: 1000 };
 const KEYS = {
   ArrowUp: "forward", ArrowLeft: "left", ArrowDown: "back", ArrowRight: "right",
   KeyW: "forward", KeyA: "left", KeyS: "back", KeyD: "right",
 };
 
 const pad = byId("pad");
-const held = new Map(); // from a pointer's id or a key's code to its way
-let repeating = 0;
-let unanswered = 0;
-let aheadMs = null; // the agent's clock less ours. A slow answer makes it too low, which is safe
+const held = new Map(); // from a pointer's id or a key's code to its direction
+let repeatTimer = 0;
+let inFlight = 0;
+let clockOffsetMs = null; // the agent's clock minus ours. A slow response makes it too low, which is safe
 
-function hold(holder, way) {
+function hold(input, direction) {
   if (!isAdmin()) return askForToken();
   if (!held.size) {
-    aheadMs = null;
-    repeating = setInterval(transmit, REPEAT_MS);
+    clockOffsetMs = null;
+    repeatTimer = setInterval(transmit, REPEAT_MS);
   }
-  held.set(holder, way);
+  held.set(input, direction);
   showAndTransmit();
 }
 
-function release(holder) {
-  if (!held.delete(holder)) return;
-  if (!held.size) clearInterval(repeating);
+function release(input) {
+  if (!held.delete(input)) return;
+  if (!held.size) clearInterval(repeatTimer);
   showAndTransmit();
 }
 
-export function letGo() {
+export function releaseAll() {
   const [last] = held.keys();
-  for (const holder of held.keys()) if (holder !== last) held.delete(holder);
+  for (const input of held.keys()) if (input !== last) held.delete(input);
   release(last);
 }
 
-const isHeld = (way) => [...held.values()].includes(way);
+const isHeld = (direction) => [...held.values()].includes(direction);
 
 function showAndTransmit() {
-  for (const button of pad.children) button.classList.toggle("held", isHeld(button.dataset.way));
+  for (const button of pad.children) button.classList.toggle("held", isHeld(button.dataset.direction));
   transmit();
 }
 
@@ -55,32 +55,32 @@ function command() {
   return {
     linear_mps: (isHeld("forward") - isHeld("back")) * throttle * speed,
     angular_radps: (isHeld("left") - isHeld("right")) * throttle * turn,
-    sent_ms: performance.now() + aheadMs,
+    sent_ms: performance.now() + clockOffsetMs,
   };
 }
 
 async function transmit() {
-  if (held.size ? unanswered >= MAX_UNANSWERED : aheadMs === null) return;
-  unanswered++;
+  if (held.size ? inFlight >= MAX_IN_FLIGHT : clockOffsetMs === null) return;
+  inFlight++;
   try {
-    const { clock_ms: clockMs } = await (aheadMs === null
-      ? call("GET", "drive", PATIENCE)
-      : call("POST", "drive", { body: command(), ...PATIENCE }));
-    aheadMs = Math.max(aheadMs ?? -Infinity, clockMs - performance.now());
+    const { clock_ms: clockMs } = await (clockOffsetMs === null
+      ? call("GET", "drive", TIMEOUT)
+      : call("POST", "drive", { body: command(), ...TIMEOUT }));
+    clockOffsetMs = Math.max(clockOffsetMs ?? -Infinity, clockMs - performance.now());
   } catch (error) {
     if (held.size) notify(error.message, "bad");
-    if (error.wantsToken) checkAccess();
-    if (error.status === 409) aheadMs = null;
-    else letGo(); // after a break in the link, it takes a fresh press to move
+    if (error.needsToken) checkAccess();
+    if (error.status === 409) clockOffsetMs = null;
+    else releaseAll(); // after a connection failure, moving needs a new press
   } finally {
-    unanswered--;
+    inFlight--;
   }
 }
 
 pad.onpointerdown = ({ target, pointerId, button }) => {
-  if (!target.dataset.way || target.disabled || button) return;
+  if (!target.dataset.direction || target.disabled || button) return;
   target.setPointerCapture(pointerId);
-  hold(pointerId, target.dataset.way);
+  hold(pointerId, target.dataset.direction);
 };
 for (const type of ["pointerup", "pointercancel", "lostpointercapture"]) {
   pad.addEventListener(type, ({ pointerId }) => release(pointerId));
@@ -88,14 +88,14 @@ for (const type of ["pointerup", "pointercancel", "lostpointercapture"]) {
 pad.oncontextmenu = (event) => event.preventDefault();
 
 pad.onkeydown = (event) => {
-  // On a Mac, a key that comes up under Command sends no keyup.
-  if (event.ctrlKey || event.metaKey || event.altKey) return letGo();
-  const way = ["Space", "Enter"].includes(event.code) ? event.target.dataset.way : KEYS[event.code];
-  if (!way) return;
+  // On a Mac, a key that is released while Command is held sends no keyup.
+  if (event.ctrlKey || event.metaKey || event.altKey) return releaseAll();
+  const direction = ["Space", "Enter"].includes(event.code) ? event.target.dataset.direction : KEYS[event.code];
+  if (!direction) return;
   event.preventDefault();
-  if (!event.repeat) hold(event.code, way);
+  if (!event.repeat) hold(event.code, direction);
 };
 addEventListener("keyup", ({ code }) => release(code));
-pad.addEventListener("focusout", ({ relatedTarget }) => pad.contains(relatedTarget) || letGo());
-addEventListener("blur", letGo);
-document.addEventListener("visibilitychange", letGo);
+pad.addEventListener("focusout", ({ relatedTarget }) => pad.contains(relatedTarget) || releaseAll());
+addEventListener("blur", releaseAll);
+document.addEventListener("visibilitychange", releaseAll);

@@ -1,4 +1,4 @@
-// Small pieces that several parts use.
+// Small components that several parts use.
 
 import { h } from "./dom.js";
 
@@ -9,14 +9,14 @@ export const titled = (title, note) => h("span.grow", h("bdi", title), note && h
 
 export const action = (label, onclick) => h("button.small", { onclick, "data-key": label }, label);
 
-export const listOr = (items, nothing) => (items.length ? items : h("li.faint", nothing));
+export const listOr = (items, emptyText) => (items.length ? items : h("li.faint", emptyText));
 
-export const gauge = (name, figure, share, tone = share > 0.9 ? "warn" : "idle") =>
+export const gauge = (name, value, fraction, tone = fraction > 0.9 ? "warn" : "idle") =>
   h(
     "div.gauge",
-    h("div.row", h("span.grow", name), h("span.faint", figure)),
-    h(`progress.${tone}`, { value: share.toFixed(2), "aria-label": name }),
+    h("div.row", h("span.grow", name), h("span.faint", value)),
+    h(`progress.${tone}`, { value: fraction.toFixed(2), "aria-label": name }),
   );
 
-export const folded = (summary, items) =>
+export const collapsible = (summary, items) =>
   items.length > 0 && h("details", h("summary", summary), h("ul.list", items));

@@ -1,23 +1,23 @@
-// The Workbench: missions, places and zones, the dial, evidence and saved maps.
+// The Workbench: missions, places and zones, the fly prior's scale, evidence and saved maps.
 
 import { askAdmin, asAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
-import { keepFresh } from "./feed.js";
+import { autoRefresh } from "./feed.js";
 import { duration, fixed, position, shortHash, size } from "./format.js";
 import { isOpen, missionRow } from "./missions.js";
 import { replace, set, state, view } from "./store.js";
 import { sitePath } from "./map-tools.js";
-import { action, folded, gauge, listOr, titled } from "./widgets.js";
+import { action, collapsible, gauge, listOr, titled } from "./widgets.js";
 
 const RECENT = 3;
 
 const panel = byId("workbench");
-const dial = byId("dial"); // in octaves, so that 1 is in the middle of 0.25 to 4
+const slider = byId("dial"); // log2 of the scale, so that 1 is in the middle of 0.25 to 4
 
-for (const path of ["missions", "evidence", "dial", "maps"]) keepFresh(path, panel);
+for (const path of ["missions", "evidence", "dial", "maps"]) autoRefresh(path, panel);
 
 view(panel, ["missions", "mission", "queue"], ({ missions = [], mission, queue = [] }) => {
-  // The pulse has the freshest word on the open missions.
+  // The `pulse` event has the newest state of the open missions.
   const known = new Map(missions.map((each) => [each.id, each]));
   for (const each of mission ? [mission, ...queue] : []) {
     if (!known.has(each.id) || isOpen(known.get(each.id))) known.set(each.id, each);
@@ -25,7 +25,7 @@ view(panel, ["missions", "mission", "queue"], ({ missions = [], mission, queue =
   const all = [...known.values()];
   const ended = all.filter((each) => !isOpen(each)).reverse().map(missionRow);
   const rows = [...all.filter(isOpen).map(missionRow), ...ended.slice(0, RECENT)];
-  const earlier = folded(`${ended.length - RECENT} earlier`, ended.slice(RECENT));
+  const earlier = collapsible(`${ended.length - RECENT} earlier`, ended.slice(RECENT));
   fill(byId("missions"), listOr(rows, "None in this run"), earlier && h("li", earlier));
 });
 
@@ -43,35 +43,35 @@ function siteRow(kind, name, note) {
 }
 
 view(panel, ["site"], ({ site }) => {
-  const places = Object.entries(site?.places ?? {}).map(([name, mark]) =>
-    siteRow("places", name, `Place at ${position(mark)}`),
+  const places = Object.entries(site?.places ?? {}).map(([name, pose]) =>
+    siteRow("places", name, `Place at ${position(pose)}`),
   );
   const zones = Object.keys(site?.zones ?? {}).map((name) => siteRow("zones", name, "Keep-out zone"));
   fill(byId("site"), listOr([...places, ...zones], "None yet"));
 });
 
-function showDial(scale) {
-  dial.ariaValueText = `× ${fixed(scale, 2)}`;
-  fill(byId("dial-value"), dial.ariaValueText);
+function showScale(scale) {
+  slider.ariaValueText = `× ${fixed(scale, 2)}`;
+  fill(byId("dial-value"), slider.ariaValueText);
 }
 
 view(panel, ["dial"], () => {
   if (!state.dial) return;
-  dial.value = Math.log2(state.dial.scale);
-  showDial(state.dial.scale);
+  slider.value = Math.log2(state.dial.scale);
+  showScale(state.dial.scale);
 });
-dial.oninput = () => showDial(2 ** dial.value);
-dial.onchange = async () => {
-  const scale = Number((2 ** dial.value).toFixed(2));
+slider.oninput = () => showScale(2 ** slider.value);
+slider.onchange = async () => {
+  const scale = Number((2 ** slider.value).toFixed(2));
   await asAdmin(async () => set("dial", await send("PUT", "dial", { scale })));
-  replace("dial", state.dial); // a turn that was refused springs back
+  replace("dial", state.dial); // reset the slider if the change was refused
 };
 
 function segmentRow(segment) {
   const length = duration((segment.end_ns - segment.start_ns) / 1e9);
   const note = `${length} · ${size(segment.size_bytes)} · ${shortHash(segment.sha256)}`;
-  const word = segment.expired ? "expired" : segment.pins.length > 0 && "pinned";
-  const tag = word && h("span.tag", { title: segment.pins.join(", ") }, word);
+  const label = segment.expired ? "expired" : segment.pins.length > 0 && "pinned";
+  const tag = label && h("span.tag", { title: segment.pins.join(", ") }, label);
   return h("li", h("div.row", titled(segment.name, note), tag));
 }
 
@@ -81,9 +81,9 @@ view(panel, ["evidence"], ({ evidence }) => {
   const rows = segments.map(segmentRow);
   fill(
     byId("evidence"),
-    gauge("Kept", `${size(kept)} of ${size(quota)}`, kept / quota, "idle"),
-    h("ul.list", listOr(rows.slice(0, RECENT), "Nothing is sealed yet")),
-    folded(`${rows.length - RECENT} earlier`, rows.slice(RECENT)),
+    gauge("Stored", `${size(kept)} of ${size(quota)}`, kept / quota, "idle"),
+    h("ul.list", listOr(rows.slice(0, RECENT), "No sealed segments yet")),
+    collapsible(`${rows.length - RECENT} earlier`, rows.slice(RECENT)),
   );
 });
 

@@ -1,4 +1,4 @@
-"""What an operator does on the page, and what the stack behind it then says."""
+"""An operator's actions on the page, and queries of the stack behind it."""
 
 import base64
 import io
@@ -57,7 +57,7 @@ def park(stack):
 
 
 def open_floor(stack):
-    """The spot with most room round it, a metre or so from the robot and from every place."""
+    """The spot with the most clearance, a metre or so from the robot and from every place."""
     view = stack.get("/map")
     free = np.array(Image.open(io.BytesIO(base64.b64decode(view["png"]))))[::-1] == 254
     points = (np.indices(free.shape)[::-1].reshape(2, -1).T + 0.5) * view["resolution_m"]
@@ -82,13 +82,13 @@ def painted_floor_m2(page):
     )
 
 
-def standing(stack):
+def open_missions(stack):
     """The open missions that are not stopping."""
     is_open = ("queued", "running", "paused")
     return [m for m in stack.get("/missions") if m["status"] in is_open and not m["stopping"]]
 
 
-def shuttle(stack):
+def start_long_patrol(stack):
     """A patrol that outlasts the test."""
     order = {"kind": "patrol", "waypoints": [open_floor(stack), list(robot(stack))], "laps": 999}
     return stack.http.post("/missions", json=order).json()["id"]

@@ -27,8 +27,8 @@ from support.operator_page import (
     park,
     press,
     robot,
-    shuttle,
-    standing,
+    start_long_patrol,
+    open_missions,
 )
 from support.waiting import until
 
@@ -53,7 +53,7 @@ def stack(browser, tmp_path_factory, ros):
     options = {"sim": True, "seed": 1, "speed": 2, "without": "recorder,registry,jepa_runtime"}
     with LiveStack(tmp_path_factory.mktemp("page"), ros, options) as stack:
         stack.home.path.mkdir(exist_ok=True)
-        flags.stop(stack.home)  # so that the exploring is still to come
+        flags.stop(stack.home)  # so that exploration has not started yet
         stack.up().until_ok(*set(stack.run.nodes) - {"drive"})
         until(lambda: stack.health("drive")["reason"] == "stopped", "the guard")
         stack.http.headers["Authorization"] = f"Bearer {stack.home.token('admin')}"
@@ -107,19 +107,19 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     until(lambda: painted_floor_m2(page) > at_first_m2 + 10, "the painted map to grow")
     page.close()
 
-    passive = visit(admin=False)
-    press(passive, "Explore")
-    expect(passive.get_by_role("dialog")).to_contain_text("qualia link")
+    anonymous = visit(admin=False)
+    press(anonymous, "Explore")
+    expect(anonymous.get_by_role("dialog")).to_contain_text("qualia link")
     until(lambda: is_moving(stack), "the robot to move")
-    press(passive, "STOP")  # with the question still open
-    expect(passive.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · An operator"))
+    press(anonymous, "STOP")  # with the dialog still open
+    expect(anonymous.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · An operator"))
     until(lambda: drive(stack)["code"] == "stopped" and not is_moving(stack), "the robot to stop")
 
-    answer(passive, "Link or token", f"{stack.http.base_url}/#token={stack.home.token('admin')}")
-    press(passive, "Arm")
-    expect(passive.locator("#status")).to_contain_text("Paused")
+    answer(anonymous, "Link or token", f"{stack.http.base_url}/#token={stack.home.token('admin')}")
+    press(anonymous, "Arm")
+    expect(anonymous.locator("#status")).to_contain_text("Paused")
     assert not is_moving(stack)
-    press(passive, "Resume")
+    press(anonymous, "Resume")
     until(lambda: is_moving(stack), "the robot to go on")
 
 
@@ -134,7 +134,7 @@ def test_a_click_sends_the_robot_there(stack, visit):
 
 def test_a_click_while_a_patrol_is_paused_leaves_nothing_for_cancel_to_start(stack, visit):
     park(stack)
-    page, patrol = visit(expected=r"409 .*/drive$"), shuttle(stack)
+    page, patrol = visit(expected=r"409 .*/drive$"), start_long_patrol(stack)
     page.get_by_role("button", name="Turn left").hover()
     page.mouse.down()
     until(lambda: stack.get(f"/missions/{patrol}")["status"] == "paused", "the pad to pause it")
@@ -144,7 +144,7 @@ def test_a_click_while_a_patrol_is_paused_leaves_nothing_for_cancel_to_start(sta
     assert stack.get("/missions")[-1]["status"] != "queued"
 
 
-def test_the_queue_is_on_show_and_a_double_press_does_one_thing(stack, visit):
+def test_the_queue_is_visible_and_a_double_press_does_one_thing(stack, visit):
     def double_tap(button):
         box = button.bounding_box()
         for _ in range(2):
@@ -152,12 +152,12 @@ def test_the_queue_is_on_show_and_a_double_press_does_one_thing(stack, visit):
             page.wait_for_timeout(250)
 
     park(stack)
-    patrol, page = shuttle(stack), visit(PHONE)
+    patrol, page = start_long_patrol(stack), visit(PHONE)
     page.get_by_role("button", name="Console").tap()
     page.get_by_role("button", name="Go there").evaluate("(b) => { b.click(); b.click(); }")
     expect(page.locator("#notice")).to_contain_text("queued behind “Patrol")
     expect(page.locator("#current li")).to_contain_text(["Patrol", "Go to home"])
-    assert len(standing(stack)) == 2
+    assert len(open_missions(stack)) == 2
 
     page.reload()
     page.get_by_role("button", name="Atlas").tap()
@@ -176,7 +176,7 @@ def test_the_queue_is_on_show_and_a_double_press_does_one_thing(stack, visit):
     expect(page.locator("#missions").get_by_role("button", name="Cancel")).to_have_count(3)
     double_tap(page.locator("#missions").get_by_role("button", name="Pause").first)
     expect(page.locator("#status")).to_contain_text("Paused")
-    assert [(m["id"] == patrol, m["status"]) for m in standing(stack)] == [
+    assert [(m["id"] == patrol, m["status"]) for m in open_missions(stack)] == [
         (True, "paused"),
         (False, "queued"),
         (False, "queued"),
@@ -206,7 +206,7 @@ def test_a_place_and_a_zone_are_drawn_and_their_names_stay_text(stack, visit):
     assert stack.get("/site")["zones"]["<b>stairs?"]["rings"][0][0]["y"] < y
     page.get_by_role("button", name="Replace").dblclick()
     expect(page.locator("#notice")).to_contain_text("covers the place 'spot'")
-    assert not standing(stack), "the second click fell on the map"
+    assert not open_missions(stack), "the second click fell on the map"
     stack.http.delete("/site/places/spot")
     press(page, "Workbench")
     page.locator("#site li", has_text="<b>stairs?").get_by_role("button").click()
@@ -226,7 +226,7 @@ def test_a_place_and_a_zone_are_drawn_and_their_names_stay_text(stack, visit):
     assert page.locator("img:not(h1 img), b").count() == 0
 
 
-def test_the_wheel_turns_the_robot_only_while_it_is_held(stack, visit):
+def test_the_pad_turns_the_robot_only_while_it_is_held(stack, visit):
     park(stack)
     page = visit(expected=r"409 .*/drive$")  # a busy machine may make a command late
     left = page.get_by_role("button", name="Turn left")
@@ -242,7 +242,7 @@ def test_the_wheel_turns_the_robot_only_while_it_is_held(stack, visit):
     until(lambda: not is_moving(stack), "rest after losing the focus")
 
 
-def test_a_model_is_approved_and_rolled_back_and_the_dial_turns(stack, visit):
+def test_a_model_is_approved_and_rolled_back_and_the_fly_prior_scale_is_set(stack, visit):
     with closing(Registry(stack.home)) as registry:
         gate = Gate(name="skill", passed=True, figure=0.5, wanted="under 1")
         registry.conclude(registry.submit(b"nothing here serves it"), 0, [gate], 1)
@@ -258,8 +258,8 @@ def test_a_model_is_approved_and_rolled_back_and_the_dial_turns(stack, visit):
     expect(page.locator("#generations")).to_contain_text("rolled back")
     assert stack.get("/models")["generations"][0]["rolled_back"] == "it drifts"
 
-    page.get_by_label("The dial").fill("1")
-    until(lambda: stack.get("/dial")["scale"] == 2, "the dial to turn")
+    page.get_by_label("Fly prior scale").fill("1")
+    until(lambda: stack.get("/dial")["scale"] == 2, "the scale to change")
 
     with page.expect_download() as download:
         press(page, "Download the map")
@@ -304,7 +304,7 @@ def test_stop_finds_a_connection_with_more_windows_open_than_a_browser_has_them(
     until(lambda: drive(stack)["stopped"], "the stop")
 
 
-def test_the_page_keeps_its_last_state_while_the_agent_is_away_and_then_recovers(stack, visit):
+def test_the_page_keeps_its_last_state_while_the_connection_is_lost_and_then_recovers(stack, visit):
     park(stack)
     page = visit(expected="net::ERR_")
     press(page, "River")
@@ -313,25 +313,25 @@ def test_the_page_keeps_its_last_state_while_the_agent_is_away_and_then_recovers
     stack.http.post("/braid", json={"event": "evidence_sealed", "sha256": "beacon 1"})
     expect(beacons).to_contain_text(["beacon 1"])
 
-    stack.signal("agent", signal.SIGSTOP)  # its connections stay open, and fall silent
+    stack.signal("agent", signal.SIGSTOP)  # its connections stay open, and send nothing
     try:
         press(page, "STOP")
-        expect(page.locator("#away")).to_contain_text("STOP has not arrived")
-        expect(page.locator("#away")).to_contain_text(re.compile(r"last state, \d+ s old"))
+        expect(page.locator("#banner")).to_contain_text("STOP is not confirmed")
+        expect(page.locator("#banner")).to_contain_text(re.compile(r"last state, \d+ s old"))
         assert painted_floor_m2(page) > 5
     finally:
         with page.expect_request(lambda request: "last-event-id" in request.headers):
             stack.kill("agent")
-    expect(page.locator("#away")).to_be_hidden()
+    expect(page.locator("#banner")).to_be_hidden()
     expect(page.locator("#status")).to_contain_text("Stopped")
     stack.http.post("/braid", json={"event": "evidence_sealed", "sha256": "beacon 2"})
     expect(beacons).to_have_text([re.compile("beacon 2"), re.compile("beacon 1")])
 
 
-def test_the_guards_own_stop_stays_on_show_until_the_arming_which_starts_nothing(stack, visit):
+def test_the_guards_own_stop_stays_visible_until_arming_which_starts_nothing(stack, visit):
     """Last, since wheels that spin may leave the pose wrong."""
     park(stack)
-    shuttle(stack)
+    start_long_patrol(stack)
     order_fault(stack.run, "stuck")
     until(lambda: drive(stack)["stopped"], "the guard to stop the robot")
     page = visit()
