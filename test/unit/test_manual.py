@@ -13,10 +13,18 @@ from qualia_bringup.stack import Request
 from qualia_cli.main import app
 from qualia_core.settings import Settings
 from qualia_ros import topics
+from qualia_runners.safety.reasons import GuardReason
 from support.manual import ROOT, quoted, table
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+SOURCE_FOLDERS = r"qualia_\w+|benchmarks|config|docker|docs|examples|launch|msg|srv|test|\.ci"
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 def commands(command, words=()):
@@ -50,7 +58,7 @@ def test_each_command_and_flag_that_a_page_shows_exists(page):
             assert set(re.findall(r"--[a-z-]+", line[1])) <= COMMANDS[name], code
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_each_setting_benchmark_and_link_on_a_page_exists(page):
     sections = "|".join(Settings.model_fields)
     for code in code_in(page):
@@ -73,14 +81,38 @@ def test_pip_installs_nothing_where_the_robots_own_python_would_load_it(page):
             assert re.search(r"\(\s+export PYTHONUSERBASE=[^)]*pip install", block)
 
 
+@each_page
+def test_each_source_path_and_module_that_a_page_names_exists(page):
+    for code in code_in(page):
+        for path in re.findall(rf"(?<![\w/.~-])(?:{SOURCE_FOLDERS})/[\w./-]*", code):
+            assert (ROOT / path).exists(), path
+        for name in re.findall(r"(?<![\w/.-])qualia_\w+(?:\.\w+)+(?![\w/-])", code):
+            assert is_defined(name), name
+
+
+def is_defined(dotted_name):
+    """Whether it is a module, or a name in one. Nothing is imported: a module may need ROS."""
+    path = ROOT.joinpath(*dotted_name.split("."))
+    if path.is_dir() or path.with_suffix(".py").exists():
+        return True
+    module = path.parent / "__init__.py" if path.parent.is_dir() else path.parent.with_suffix(".py")
+    return module.exists() and bool(re.search(rf"\b{path.name}\b", module.read_text()))
+
+
 def test_the_readme_leads_to_every_page():
-    readme = PAGES[0].read_text()
-    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+    index = ROOT / "docs/README.md"
+    assert "(docs/README.md)" in PAGES[0].read_text()
+    pages = [page.relative_to(index.parent) for page in PAGES[1:] if page != index]
+    assert [page for page in pages if f"({page})" not in index.read_text()] == []
+
+
+def test_the_guide_can_be_read_in_twenty_minutes():
+    assert sum(len(page.read_text().split()) for page in ROOT.glob("docs/guide/*.md")) <= 4000
 
 
 def test_the_table_of_commands():
     listed = {}
-    for names, _, remote, _ in table("commands.md", "Commands"):
+    for names, _, remote in table("commands.md", "Commands"):
         for name in quoted(names):
             _, *group, last = name.replace(" \\| ", "|").split()
             listed |= {(*group, word): remote == "Yes" for word in last.split("|")}
@@ -119,6 +151,11 @@ def test_the_tables_of_topics_and_services(heading, kind):
             package, _, type_name = actual.pop(name).type_name.split("/")
             assert {type_name, f"{package}/{type_name}"} & set(quoted(types)), name
     assert set(actual) <= set(code_in(ROOT / "docs/reference/topics-and-settings.md"))
+
+
+def test_the_tables_of_the_guards_reasons():
+    listed = {code for row in table("guard.md", "Reasons") for code in quoted(row[0])}
+    assert listed == {reason.name.lower() for reason in GuardReason}
 
 
 def test_the_reference_names_every_setting():
