@@ -1,1 +1,1 @@
-"""Events, the pure fold, the strand client, belief memory, pace gate and fly prior. No ROS."""
+"""Events, the pure fold, the strand client, the arena, the pace gate, the fly prior. No ROS."""

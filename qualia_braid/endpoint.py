@@ -1,4 +1,4 @@
-"""How a client reaches an agent: its address, a token, and the one certificate to trust."""
+"""An agent's address, with the token to send and the certificate to pin."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ class Endpoint:
     address: str
     token: str = field(default="", repr=False)
     fingerprint: str = ""
-    """A certificate's SHA-256. Without one, the system's authorities must vouch for the agent."""
+    """The pinned certificate's SHA-256. If empty, the system's CAs verify the certificate."""
 
     @classmethod
     def parse(cls, link: str) -> "Endpoint":
@@ -29,13 +29,13 @@ class Endpoint:
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
                 raise ValueError
         except ValueError:
-            raise QualiaError(f"{address!r} is no address, such as https://robot:8443") from None
+            raise QualiaError(f"{address!r} is not an address such as https://robot:8443") from None
         given = dict(parse_qsl(fragment))
         token = given.get("token", os.environ.get("QUALIA_TOKEN", "")).strip()
         fingerprint = given.get("sha256", os.environ.get("QUALIA_FINGERPRINT", ""))
         fingerprint = re.sub(r"[\s:]", "", fingerprint).lower()
         if not re.fullmatch(r"[!-~]*", token):
-            raise QualiaError("the token holds characters that no token has")
+            raise QualiaError("the token contains invalid characters")
         if not re.fullmatch(r"([0-9a-f]{64})?", fingerprint):
             raise QualiaError("a certificate's fingerprint is a SHA-256: 64 hexadecimal digits")
         if token and parts.scheme == "http" and parts.hostname not in _LOOPBACK:
@@ -44,7 +44,7 @@ class Endpoint:
 
     @property
     def link(self) -> str:
-        """A browser sends no part of the fragment to any server."""
+        """The secrets go in the URL fragment, which a browser never sends to a server."""
         parts = {"token": self.token, "sha256": self.fingerprint}
         return f"{self.address}/#{urlencode({k: v for k, v in parts.items() if v})}".rstrip("#")
 
@@ -75,14 +75,14 @@ def is_certificate_error(error: BaseException | None) -> bool:
     return error is not None
 
 
-def _pinned(kind: Any, fingerprint: str) -> Any:
-    """A kind of connection that fails its handshake with anyone else, before a token is sent."""
+def _pinned(base: Any, fingerprint: str) -> Any:
+    """A subclass whose TLS handshake rejects any other certificate, before a token is sent."""
 
     def do_handshake(self: Any, *arguments: object) -> None:
-        kind.do_handshake(self, *arguments)
+        base.do_handshake(self, *arguments)
         if hashlib.sha256(self.getpeercert(binary_form=True)).hexdigest() != fingerprint:
             raise ssl.SSLCertVerificationError(
                 ssl.SSL_ERROR_SSL, "its certificate is not the one that was pinned"
             )
 
-    return type("Pinned", (kind,), {"do_handshake": do_handshake})
+    return type("Pinned", (base,), {"do_handshake": do_handshake})

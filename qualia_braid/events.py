@@ -56,7 +56,7 @@ class Quarantined(Event):
 
 
 class Unknown(Event):
-    """Any other tag, perhaps from a newer strand. It is accepted, and moves nothing."""
+    """Any other tag, perhaps from a newer strand. It is accepted, and changes no state."""
 
 
 _BY_TAG = {

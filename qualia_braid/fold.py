@@ -45,7 +45,7 @@ class BraidState:
 
 
 def observe(state: BraidState, event: Event, now_ns: int) -> BraidState:
-    """The state after an event. Pure, and the only way to a new state."""
+    """The state after an event. A pure function, and the only state transition."""
     match event:
         case MissionOpened(mission_id=mission_id):
             return replace(state, open_mission_ids=state.open_mission_ids | {mission_id})

@@ -1,4 +1,4 @@
-"""How a strand reports: through an outbox on disk, so that an absent agent loses nothing."""
+"""A strand's client. Events go through an outbox on disk, so none is lost if the agent is down."""
 
 import threading
 import uuid
@@ -16,16 +16,16 @@ from qualia_core.state.corruption import move_corrupt_file
 from qualia_core.storage.files import write_atomically
 
 FORMAT_VERSION = 1
-FIRST_RETRY_S, LAST_RETRY_S = 0.05, 1.0
-REFUSED_FOR_GOOD = {400, 409, 413, 422}
-MAX_WAITING, REFUSED_KEPT = 10_000, 100
+MIN_RETRY_S, MAX_RETRY_S = 0.05, 1.0
+PERMANENT_STATUSES = {400, 409, 413, 422}
+MAX_WAITING, MAX_REFUSED = 10_000, 100
 
 
 class Strand:
     """Posts events to the agent in order, at least once, from a thread of its own.
 
-    Each carries an `Idempotency-Key`, so the agent folds it exactly once. They wait in the outbox
-    until `has_agent`. For an agent on another machine, give its printed link.
+    Each carries an `Idempotency-Key`, so the agent folds it exactly once. They stay in the outbox
+    while `has_agent` is false. For an agent on another machine, give its printed link.
     """
 
     def __init__(
@@ -39,12 +39,12 @@ class Strand:
         self._last_number = max(
             (int(path.name[:12]) for path in outbox.glob("[0-9]" * 12 + ".*")), default=0
         )
-        for path in sorted(outbox.glob("*.refused"))[:-REFUSED_KEPT]:
+        for path in sorted(outbox.glob("*.refused"))[:-MAX_REFUSED]:
             path.unlink()
         self._dropped = 0
         for path in self._waiting:
             with suppress(CorruptFileError):
-                _read_letter(path)  # refuses a newer outbox now, not later in the thread
+                _read_entry(path)  # reject a newer format now, not later in the thread
         self.problem = ""
         """Why events are waiting, if they are."""
         self._closed = False
@@ -52,30 +52,27 @@ class Strand:
 
     def report(self, event: Event, key: str | None = None) -> None:
         """Return once the event is on disk. Reports that share a key count as one."""
-        letter = {
-            "version": FORMAT_VERSION,
-            "key": key or uuid.uuid4().hex,
-            "event": event.model_dump(),
-        }
+        key = key or uuid.uuid4().hex
+        entry = {"version": FORMAT_VERSION, "key": key, "event": event.model_dump()}
         with self._changed:
             self._last_number += 1
             path = self._outbox / f"{self._last_number:012}.msgpack"
-            write_atomically(path, msgpack.packb(letter))
+            write_atomically(path, msgpack.packb(entry))
             self._waiting.append(path)
-            if len(self._waiting) > MAX_WAITING:  # the very oldest may be in the post
+            if len(self._waiting) > MAX_WAITING:  # keep the oldest: it may be in flight
                 self._waiting.pop(1).unlink(missing_ok=True)
                 self._dropped += 1
             self._changed.notify_all()
 
     def close(self, timeout_s: float = 2.0) -> None:
-        """Give waiting events a moment to leave. The rest leave at the next start."""
+        """Wait briefly for the outbox to empty. What is left is sent at the next start."""
         with self._changed:
             self._changed.wait_for(lambda: not (self._waiting and self._has_agent()), timeout_s)
             self._closed = True
             self._changed.notify_all()
 
     def _deliver(self) -> None:
-        retry_s = FIRST_RETRY_S
+        retry_s = MIN_RETRY_S
         with httpx.Client(**self._agent.options(), timeout=5) as client:
             while path := self._next():
                 try:
@@ -87,43 +84,43 @@ class Strand:
                 with self._changed:
                     if self.problem:
                         self._changed.wait(retry_s)
-                        retry_s = min(2 * retry_s, LAST_RETRY_S)
+                        retry_s = min(2 * retry_s, MAX_RETRY_S)
                     else:
                         self._waiting.remove(path)
                         self._changed.notify_all()
-                        retry_s = FIRST_RETRY_S
+                        retry_s = MIN_RETRY_S
 
     def _next(self) -> Path | None:
         with self._changed:
             while not (self._closed or (self._waiting and self._has_agent())):
-                self._changed.wait(LAST_RETRY_S if self._waiting else None)
+                self._changed.wait(MAX_RETRY_S if self._waiting else None)
             return None if self._closed else self._waiting[0]
 
     def _post(self, client: httpx.Client, path: Path) -> str:
-        """Try one letter, and say why it must be tried again."""
+        """Post one outbox entry. Returns why it must be retried, or an empty string."""
         try:
-            key, event = _read_letter(path)
+            key, event = _read_entry(path)
             status = client.post("braid", json=event, headers={"Idempotency-Key": key}).status_code
         except httpx.HTTPError:
             dropped = f", and {self._dropped:,} were dropped" if self._dropped else ""
-            return f"events are waiting{dropped}: the agent is away"
+            return f"events are waiting{dropped}: the agent is unreachable"
         except CorruptFileError as error:
             move_corrupt_file(error)
             return ""
         if status == httpx.codes.OK:
             path.unlink()
-        elif status in REFUSED_FOR_GOOD:  # kept, but out of the way of those behind it
+        elif status in PERMANENT_STATUSES:  # keep the file, but unblock the queue
             path.rename(path.with_suffix(".refused"))
         else:
             return f"events are waiting: the agent answers {status}"
         return ""
 
 
-def _read_letter(path: Path) -> tuple[str, object]:
+def _read_entry(path: Path) -> tuple[str, object]:
     try:
-        letter = msgpack.unpackb(path.read_bytes())
-        if letter["version"] > FORMAT_VERSION:
+        entry = msgpack.unpackb(path.read_bytes())
+        if entry["version"] > FORMAT_VERSION:
             raise QualiaError(f"{path} is from a newer Qualia: upgrade, or use another home")
-        return letter["key"], letter["event"]
+        return entry["key"], entry["event"]
     except (ValueError, KeyError, TypeError) as error:
-        raise CorruptFileError(path, "it is no event") from error
+        raise CorruptFileError(path, "it is not an event") from error

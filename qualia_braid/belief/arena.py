@@ -21,7 +21,7 @@ _HANDOVER_RING_SIZE = Ring.size(HANDOVER_SIZE, capacity=2)
 
 
 class Layer(IntEnum):
-    """What each slot believes. `belief` writes all but the last, which is the world model's."""
+    """What each slot estimates. `belief` writes all but the last, which is the world model's."""
 
     SCAN = 0
     MOTION = 1
@@ -59,7 +59,7 @@ class LedgerRow:
 
 
 class Arena:
-    """Each slot has one writer, and so has the ledger."""
+    """Each slot, and the ledger, has exactly one writer."""
 
     def __init__(self, memory: memoryview) -> None:
         slots = memory[LATCHES_SIZE:]
@@ -67,7 +67,7 @@ class Arena:
             Ring(slots[layer * _SLOT_SIZE :][:_SLOT_SIZE], _SLOT_PAYLOAD) for layer in Layer
         ]
         self.handover = Ring(slots[len(Layer) * _SLOT_SIZE :][:_HANDOVER_RING_SIZE], HANDOVER_SIZE)
-        """What each `drive` leaves for the next."""
+        """State that `drive` saves for its next process, in case it is restarted."""
         self._ledger = Ring(memory[ARENA_SIZE - _LEDGER_SIZE : ARENA_SIZE], _ROW.size)
 
     def commit(self, layer: Layer, belief: Belief) -> None:
@@ -100,7 +100,7 @@ class Arena:
 
 
 class BeliefClock:
-    """Reads time off an arena."""
+    """Measures the age and the lag of the beliefs in an arena."""
 
     def __init__(self, arena: Arena, started_ns: int) -> None:
         self._arena = arena

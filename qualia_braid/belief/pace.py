@@ -1,4 +1,4 @@
-"""The pace gate: results go out only while belief is fresh, but never wait for ever."""
+"""The pace gate: holds results back while belief is late, up to a timeout."""
 
 from collections.abc import Callable
 from typing import Generic, Literal, TypeVar
@@ -21,7 +21,7 @@ def state_at(lag_ms: int, pace_ms: int) -> Literal["off", "fresh", "holding", "s
 
 
 class PaceGate(Generic[Result]):
-    """Holds the newest result, never the caller. Times are on the steady clock."""
+    """Buffers the newest result, and never blocks. Times are on the steady clock."""
 
     def __init__(
         self, name: str, clock: BeliefClock, pace_ms: int, warn: Callable[[str], None]
@@ -33,7 +33,7 @@ class PaceGate(Generic[Result]):
         self._held: Result | None = None
         self._next_warning_ns = 0
         self.problem = ""
-        """Why the last result was held, or went out stale, until belief is fresh again."""
+        """Why the last result was held or published stale. Cleared when belief is fresh again."""
 
     @property
     def is_holding(self) -> bool:
@@ -43,7 +43,7 @@ class PaceGate(Generic[Result]):
         self._held = result
 
     def release(self, now_ns: int) -> Result | None:
-        """The result to publish now, if there is one and it may go."""
+        """The result to publish now, if there is one and the gate is open."""
         if self._held is None and not self.problem:
             return None
         lag_ms = self._clock.age_ns(now_ns) // NS_PER_MS

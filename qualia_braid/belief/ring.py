@@ -1,38 +1,39 @@
-"""A ring of fixed-size records in shared memory: one writer, any readers, no locks."""
+"""A lock-free ring buffer of fixed-size records in shared memory: one writer, many readers."""
 
 import struct
 import zlib
 
 _COUNT = struct.Struct("<Q")
-_SEAL = struct.Struct("<QI")  # the record's number, and a CRC-32 of that number and the payload
-_ATTEMPTS = 64
+_HEADER = struct.Struct("<QI")  # the record's number, and a CRC-32 of the number and the payload
+_MAX_ATTEMPTS = 64
 
 
 class Ring:
     """Records are numbered from 1, and the ring's head holds the number of the newest.
 
-    Python has no memory fences and aarch64 reorders stores, so the head may be seen before the
-    record that it names. A reader trusts only a copy whose number and checksum agree. A writer
-    never touches the newest record, so dying half-way spoils nothing.
+    Python has no memory fences and aarch64 reorders stores, so the head may become visible before
+    its record. A reader accepts only a copy whose number and checksum match. A writer never
+    overwrites the newest record, so a crash during a write corrupts nothing.
     """
 
     def __init__(self, memory: memoryview, payload_size: int) -> None:
         self._memory = memory
-        self._record_size = _SEAL.size + payload_size
+        self._record_size = _HEADER.size + payload_size
         self._capacity = (len(memory) - _COUNT.size) // self._record_size
 
     @staticmethod
     def size(payload_size: int, capacity: int) -> int:
-        return _COUNT.size + capacity * (_SEAL.size + payload_size)
+        return _COUNT.size + capacity * (_HEADER.size + payload_size)
 
     def append(self, payload: bytes) -> None:
         number = self._head() + 1
-        self._memory[self._place(number)] = _SEAL.pack(number, _checksum(number, payload)) + payload
+        header = _HEADER.pack(number, _checksum(number, payload))
+        self._memory[self._slice(number)] = header + payload
         self._memory[: _COUNT.size] = _COUNT.pack(number)  # `pack_into` would zero it first
 
     def newest(self) -> bytes | None:
         """The newest finished record's payload, or None if there is none."""
-        for _ in range(_ATTEMPTS):
+        for _ in range(_MAX_ATTEMPTS):
             if not (head := self._head()):
                 break
             if payload := self._read(head) or self._read(head - 1):
@@ -40,16 +41,15 @@ class Ring:
         return None
 
     def _head(self) -> int:
-        head: int = _COUNT.unpack_from(self._memory)[0]
-        return head
+        return int(_COUNT.unpack_from(self._memory)[0])
 
     def _read(self, number: int) -> bytes | None:
-        record = bytes(self._memory[self._place(number)])
-        payload = record[_SEAL.size :]
-        whole = _SEAL.unpack_from(record) == (number, _checksum(number, payload))
-        return payload if whole else None
+        record = bytes(self._memory[self._slice(number)])
+        payload = record[_HEADER.size :]
+        is_valid = _HEADER.unpack_from(record) == (number, _checksum(number, payload))
+        return payload if is_valid else None
 
-    def _place(self, number: int) -> slice:
+    def _slice(self, number: int) -> slice:
         start = _COUNT.size + number % self._capacity * self._record_size
         return slice(start, start + self._record_size)
 

@@ -28,7 +28,7 @@ class _Row:
 
     def synapses(self, column: str) -> float:
         text = self.cells[column]
-        # Synapses are counted whole, so 205,511 and 205.511 both group thousands. Not so 205.000.
+        # Counts are integers, so 205,511 and 205.511 both mean 205511. But 205.000 could be 205.
         if re.fullmatch(r"[1-9]\d{0,2}[.,]000", text):
             raise QualiaError(f"{self.where}: {column} {text!r} is ambiguous: write plain digits")
         if re.fullmatch(r"[1-9]\d{0,2}([.,'’\s])\d{3}(\1\d{3})*([.,]00?)?", text):
@@ -43,7 +43,7 @@ class _Row:
 
 
 def build_prior(source: Path, names: Sequence[str]) -> FlyPrior:
-    """Couple the named types of a `types.csv`, or of a folder that holds one."""
+    """Build a prior from the named types. `source` is a `types.csv` or its folder."""
     table = source / "types.csv" if source.is_dir() else source
     rows: dict[str, _Row] = {}
     for row in _rows(table, ("type", "dimorphism")):

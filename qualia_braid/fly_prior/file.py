@@ -17,7 +17,7 @@ FORMAT, VERSION = "qualia.fly-prior", 1
 MAX_BYTES = 8 << 20
 
 
-class _Stored(BaseModel):
+class _PriorFile(BaseModel):
     sha256: str
     types: tuple[CellType, ...]
 
@@ -30,7 +30,7 @@ def choose_prior(fly: Fly) -> FlyPrior | None:
 
 
 def checksum(prior: FlyPrior) -> str:
-    """Of the values, so a file may be reformatted but not changed."""
+    """The SHA-256 of the values, so that reformatting the file does not change it."""
     rows = [(cell.name, float(cell.in_strength), cell.dimorphism) for cell in prior.types]
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
@@ -40,7 +40,7 @@ def save_prior(path: Path, prior: FlyPrior) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
-            _read_document(path)  # never replace a newer prior, or a file that is none
+            _read_document(path)  # never replace a newer format, or a file that is not a prior
         write_atomically(path, f"{json.dumps(stored, indent=2, ensure_ascii=False)}\n".encode())
     except OSError as error:
         raise QualiaError(f"cannot write {path}: {error.strerror}") from error
@@ -50,7 +50,7 @@ def save_prior(path: Path, prior: FlyPrior) -> None:
 
 def load_prior(path: Path) -> FlyPrior:
     try:
-        stored = _Stored.model_validate(_read_document(path))
+        stored = _PriorFile.model_validate(_read_document(path))
         prior = FlyPrior(stored.types)
         if checksum(prior) != stored.sha256:
             raise ValueError("its checksum does not match, so build it again")
@@ -73,7 +73,7 @@ def _read_document(path: Path) -> Any:
     except (ValueError, RecursionError):
         document = None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError("it is not a whole file from `qualia prior build`")
+        raise ValueError("it is not a complete file from `qualia prior build`")
     if (version := document.get("version")) != VERSION:
         raise ValueError(f"it has version {version!r:.20}, and this Qualia reads version {VERSION}")
     return document

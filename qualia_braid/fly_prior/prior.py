@@ -1,4 +1,4 @@
-"""The fly prior: a table of fruit-fly cell types that sets the planner's caution.
+"""The fly prior: a table of fruit-fly cell types that sets the planner's `belief_risk`.
 
 This is a convention, not a claim about flies.
 """
@@ -59,12 +59,12 @@ class FlyPrior:
             raise ValueError(f"{name!r} is coupled {count} times")
 
     def factors(self, scale: float = 1.0) -> list[float]:
-        """Each type's in-strength as a share of the strongest, times the coupling scale."""
+        """Each type's in-strength as a fraction of the strongest, times the coupling scale."""
         peak = max(cell.in_strength for cell in self.types)
         return [cell.in_strength / peak * clamp_coupling_scale(scale) for cell in self.types]
 
     def couple(self, belief: Sequence[float], scale: float = 1.0) -> tuple[list[float], float]:
-        """Scale a belief vector, one entry a type. Returns it with the sum of the factors."""
+        """Scale a belief vector, one entry per type. Returns it with the sum of the factors."""
         factors = self.factors(scale)
         return [b * f for b, f in zip(belief, factors, strict=True)], sum(factors)
 

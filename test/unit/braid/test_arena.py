@@ -96,4 +96,4 @@ def test_a_reader_racing_a_writer_in_another_process_never_sees_a_torn_slot():
         finally:
             writer.kill()
             writer.wait()
-        assert arena.read(Layer.SCAN).stamp_ns >= max(seen)  # the kill spoiled nothing
+        assert arena.read(Layer.SCAN).stamp_ns >= max(seen)  # the kill corrupted nothing

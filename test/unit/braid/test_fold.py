@@ -60,8 +60,8 @@ def test_each_field_is_set_by_the_last_event_that_may_set_it(history):
     assert state.generation == (served[0].generation if served else 0)
     assert state.last_promotion_ns == (promoted[1] if promoted else 0)
     assert state.last_quarantine_ns == (quarantined[1] if quarantined else None)
-    last_word = {e.mission_id: e for e, _ in history if hasattr(e, "mission_id")}
-    assert state.open_mission_ids == {i for i, e in last_word.items() if type(e) is MissionOpened}
+    last_event = {e.mission_id: e for e, _ in history if hasattr(e, "mission_id")}
+    assert state.open_mission_ids == {i for i, e in last_event.items() if type(e) is MissionOpened}
     assert state.session_id == "run"
 
 

@@ -61,7 +61,7 @@ def test_a_pace_of_zero_turns_the_gate_off(arena, warnings):
     assert not warnings
 
 
-def test_trouble_ends_with_fresh_belief_though_nothing_more_is_offered(arena, gate, warnings):
+def test_fresh_belief_clears_the_problem_though_nothing_more_is_offered(arena, gate, warnings):
     gate.offer("a parked robot's only map")
     assert gate.release(2000 * MS)
     assert (gate.release(9000 * MS), "stale" in gate.problem) == (None, True)
