@@ -1,1 +1,1 @@
-"""What every node shares: the topic table, start and stop, message conversions."""
+"""What every node shares: the topic table, start-up and shutdown, message conversions."""

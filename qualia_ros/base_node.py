@@ -1,4 +1,4 @@
-"""What every node is made of: topics from the table, steady timers, a heartbeat and a log."""
+"""The base class of every node: topics from the table, steady timers, a heartbeat and logging."""
 
 import os
 import sqlite3
@@ -19,10 +19,10 @@ from qualia_core.state.run import Run
 from qualia_ros import convert, topics
 from qualia_ros.executor import Executor, RoundRobinExecutor
 from qualia_ros.health import HEARTBEAT_S, TIMEOUT_S, HealthTracker
-from qualia_ros.topic_monitor import CHECK_S, TopicMonitor, TrafficFiles
+from qualia_ros.topic_monitor import CHECK_PERIOD_S, TopicMonitor, TrafficFiles
 from qualia_ros.topics import Delivery, Service, Topic, interface
 
-SLACK_S = 0.1
+MAX_TIMER_DELAY_S = 0.1
 
 
 @dataclass
@@ -33,8 +33,8 @@ class _Timer:
 
     @property
     def latest_s(self) -> float:
-        """It may run a little late, so as to share a wake-up with a message or another timer."""
-        return self.due_s + min(self.period_s / 2, SLACK_S)
+        """Timer coalescing: it may run this late, to share a wake-up with other work."""
+        return self.due_s + min(self.period_s / 2, MAX_TIMER_DELAY_S)
 
 
 class Endpoints:
@@ -67,20 +67,24 @@ class Endpoints:
 
     def subscribe(self, topic: Topic, callback: Callable[[Any], object], raw: bool = False) -> Any:
         qos = _qos(topic)
-        # Our own stand-ins publish reliably, and then no scan need be lost.
+        # `sim` and `player` publish reliably, so subscribe reliably and lose no scan.
         lossless = self.run.source != "robot" and topic.name in (topics.SCAN.name, topics.ODOM.name)
         if topic.delivery is Delivery.SENSOR and not lossless:
             qos.reliability = ReliabilityPolicy.BEST_EFFORT
         label = _label(topic)
 
-        def take(message: Any) -> None:
+        def count_and_call(message: Any) -> None:
             self.topic_monitor.received[label] += 1
-            began_s = time.monotonic()
+            started_s = time.monotonic()
             self._ignoring_disk_errors(callback, message)
-            self.topic_monitor.busy_s += time.monotonic() - began_s
+            self.topic_monitor.busy_s += time.monotonic() - started_s
 
         subscription = self.ros.create_subscription(
-            interface(topic.type_name), topic.name, qos_profile=qos, callback=take, raw=raw
+            interface(topic.type_name),
+            topic.name,
+            qos_profile=qos,
+            callback=count_and_call,
+            raw=raw,
         )
         self._subscribed[subscription] = label
         return subscription
@@ -92,7 +96,7 @@ class Endpoints:
         self.ros.create_service(interface(service.type_name), service.name, handler)
 
     def _ignoring_disk_errors(self, callback: Callable[..., object], *arguments: object) -> None:
-        """A full or failing disk costs the callback that met it, but never the node."""
+        """A disk error aborts the callback and is reported in health. The node keeps running."""
         try:
             callback(*arguments)
         except (OSError, sqlite3.OperationalError) as error:
@@ -109,18 +113,18 @@ class Endpoints:
         }
         if ros.global_tf:
             rules |= {"tf": "/tf", "tf_static": "/tf_static"}
-        return [word for ours, theirs in rules.items() for word in ("-r", f"{ours}:={theirs}")]
+        return [word for old, new in rules.items() for word in ("-r", f"{old}:={new}")]
 
 
 class SideNode(Endpoints):
-    """A second node, with its own executor and thread: its callbacks wait behind no others."""
+    """A second node, with its own executor and thread: no other callback can delay its own."""
 
     def __init__(self, name: str, run: Run, topic_monitor: TopicMonitor) -> None:
         super().__init__(
             name, run, topic_monitor, start_parameter_services=False, enable_rosout=False
         )
         self.error: Exception | None = None
-        """What a callback raised, which ended the thread."""
+        """The exception from a callback that ended the thread."""
         self._executor = RoundRobinExecutor()
         self._executor.add_node(self.ros)
         self._thread = threading.Thread(target=self._spin, name=name, daemon=True)
@@ -170,8 +174,8 @@ class StackNode(Endpoints):
         self._side_nodes: list[SideNode] = []
         self._timers: list[_Timer] = []
         self._diagnostics = self.publisher(topics.DIAGNOSTICS)
-        self.every(HEARTBEAT_S, self._beat)
-        self.every(CHECK_S, self._check_hearing)
+        self.every(HEARTBEAT_S, self._publish_health)
+        self.every(CHECK_PERIOD_S, self._check_traffic)
 
     @staticmethod
     def warm_up() -> None:
@@ -182,10 +186,10 @@ class StackNode(Endpoints):
         return ""
 
     def halt(self) -> None:
-        """Called at once when the node is told to stop."""
+        """Called first at shutdown, before waiting for other nodes."""
 
     def finish(self) -> None:
-        """Called when the nodes that this one outlives have gone. Save your output here."""
+        """Called at shutdown, after the nodes in `outlives` have exited. Save output here."""
 
     def now_ns(self) -> int:
         """The clock for control: simulated time if there is any, else the steady clock."""
@@ -202,7 +206,7 @@ class StackNode(Endpoints):
         self.ros.get_logger().warning(f"qualia-{self.name}: {text}")
 
     def every(self, period_s: float, callback: Callable[[], object]) -> Callable[[], None]:
-        """A timer on the steady clock; rclpy's own stall when the wall clock steps back.
+        """A timer on the steady clock. rclpy's timers stall when the wall clock steps back.
 
         Returns a function that cancels it.
         """
@@ -211,7 +215,7 @@ class StackNode(Endpoints):
         return partial(self._timers.remove, timer)
 
     def side_node(self, suffix: str) -> SideNode:
-        """A node named `<name>_<suffix>`, spun from this one's first `spin_once` until it leaves.
+        """A node named `<name>_<suffix>`, spun from this one's first `spin_once` until shutdown.
 
         An error in one of its callbacks is raised on the main thread.
         """
@@ -221,32 +225,32 @@ class StackNode(Endpoints):
     def subscribe_to_either_twist(
         self, topic: Topic, callback: Callable[[Topic, Any], object], raw: bool = False
     ) -> None:
-        """Follow a velocity topic, in whichever type its publishers use."""
-        following: dict[str, Any] = {}
+        """Subscribe as `Twist` or `TwistStamped`, whichever the topic's publishers use."""
+        subscriptions: dict[str, Any] = {}
 
         def match() -> None:
             name = self.ros.resolve_topic_name(topic.name)
             offered = twist_types(self.ros.get_publishers_info_by_topic(name))
-            if offered and not offered & following.keys():
-                if following:
-                    self.ros.destroy_subscription(following.popitem()[1])
+            if offered and not offered & subscriptions.keys():
+                if subscriptions:
+                    self.ros.destroy_subscription(subscriptions.popitem()[1])
                 typed = replace(topic, type_name=min(offered))
-                following[typed.type_name] = self.subscribe(
+                subscriptions[typed.type_name] = self.subscribe(
                     typed, lambda message: callback(typed, message), raw
                 )
 
         self.every(HEARTBEAT_S, match)
 
-    def listeners(self, topic: Topic) -> set[str]:
-        """The nodes that this one has found subscribed to a topic."""
+    def subscribers_of(self, topic: Topic) -> set[str]:
+        """The names of the discovered nodes that subscribe to a topic."""
         name = self.ros.resolve_topic_name(topic.name)
-        return {end.node_name for end in self.ros.get_subscriptions_info_by_topic(name)}
+        return {info.node_name for info in self.ros.get_subscriptions_info_by_topic(name)}
 
     def is_recorded(self) -> bool:
-        """Whether discovery has got so far that the recorder, if any, misses nothing of ours."""
+        """Whether the recorder, if there is one, has been discovered on every recorded topic."""
         wanted = (t for t in topics.TOPICS if t.recorded and t not in topics.EITHER_TWIST)
         return not self.run.pid_of("recorder") or all(
-            "recorder" in self.listeners(t) for t in wanted
+            "recorder" in self.subscribers_of(t) for t in wanted
         )
 
     def client(self, service: Service) -> Any:
@@ -255,17 +259,17 @@ class StackNode(Endpoints):
     def caller(self, service: Service) -> Callable[..., None]:
         """A function that sends a request and does not wait: repeat it until it takes effect."""
         client = self.client(service)
-        unanswered: list[Any] = []
+        pending: list[Any] = []
 
         def call(**fields: object) -> None:
-            if unanswered:
-                client.remove_pending_request(unanswered.pop())
-            unanswered.append(client.call_async(client.srv_type.Request(**fields)))
+            if pending:
+                client.remove_pending_request(pending.pop())
+            pending.append(client.call_async(client.srv_type.Request(**fields)))
 
         return call
 
     def spin_once(self, timeout_s: float = HEARTBEAT_S) -> None:
-        """Wait for messages until a timer can wait no longer, and run what is ready."""
+        """Wait for messages until the next timer's deadline, and run what is ready."""
         for side in self._side_nodes:
             side.start()
             if side.error:
@@ -278,45 +282,44 @@ class StackNode(Endpoints):
                 timer.callback()
 
     def step(self) -> None:
-        """One turn of the node's main loop."""
+        """One iteration of the node's main loop."""
         self.spin_once()
 
     def leave(self, timeout_s: float = 0.5) -> None:
-        """Leave the graph, once our last messages have been received."""
+        """Destroy the node, once its last messages have been acknowledged."""
         for side in self._side_nodes:
             side.leave()
         deadline_s = time.monotonic() + timeout_s
         for publisher in self.ros.publishers:
             if publisher is not self._diagnostics and "parameter_events" not in publisher.topic:
-                publisher.wait_for_all_acked(
-                    Duration(seconds=max(deadline_s - time.monotonic(), 0))
-                )
+                remaining_s = max(deadline_s - time.monotonic(), 0)
+                publisher.wait_for_all_acked(Duration(seconds=remaining_s))
         self._executor.shutdown()
         self.ros.destroy_node()
 
-    def _check_hearing(self) -> None:
+    def _check_traffic(self) -> None:
         subscribed = self.subscribed().union(*(side.subscribed() for side in self._side_nodes))
         others = self._traffic.others()
         self._traffic.write(self.topic_monitor.check(subscribed, others, time.monotonic_ns()))
 
-    def _beat(self) -> None:
+    def _publish_health(self) -> None:
         disk_problem, at_s = self._disk_problem
         problem = self.problem() or (disk_problem if time.monotonic() - at_s < TIMEOUT_S else "")
         if self._on_sim_time and not self.now_ns():
-            problem = "use_sim_time is on, but nothing has come on /clock"
+            problem = "use_sim_time is on, but nothing has arrived on /clock"
         health = self.health_tracker.judge(problem, time.monotonic_ns())
-        if deafness := self.topic_monitor.problem():
-            health.status, health.reason = "stalled", deafness
+        if not_receiving := self.topic_monitor.problem():
+            health.status, health.reason = "stalled", not_receiving
         health.pid, health.rate_hz = os.getpid(), self.health_tracker.rate_hz(time.monotonic_ns())
         self._diagnostics.publish(convert.diagnostics(self.name, health, self.stamp_ns()))
 
 
 def twist_types(endpoints: Iterable[Any]) -> set[str]:
-    return {end.topic_type for end in endpoints} & {topics.TWIST, topics.TWIST_STAMPED}
+    return {info.topic_type for info in endpoints} & {topics.TWIST, topics.TWIST_STAMPED}
 
 
 def _label(topic: Topic) -> str:
-    """A velocity topic's two types never meet, so they count apart."""
+    """`Twist` and `TwistStamped` endpoints never match, so their traffic is counted separately."""
     return f"{topic.name} (stamped)" if topic.type_name == topics.TWIST_STAMPED else topic.name
 
 

@@ -19,7 +19,7 @@ import numpy as np
 from qualia_core.errors import QualiaError
 
 _HERE = Path(__file__).parent
-_RECIPE = _HERE / "cmake"
+_CMAKE_DIR = _HERE / "cmake"
 # A wheel carries msg/ and srv/ inside this package; a checkout has them beside it.
 _DEFINITIONS = _HERE / "share" if (_HERE / "share").is_dir() else _HERE.parent
 
@@ -49,16 +49,16 @@ def ros_environment(log_info: Callable[[str], None]) -> dict[str, str]:
     environment = dict(os.environ)
     if (Path(sys.prefix) / "share" / "rclpy").is_dir():  # the wheels make the venv a ROS prefix
         environment = _prepend(environment, AMENT_PREFIX_PATH=Path(sys.prefix))
-    environment = with_messages(environment, "tf2_msgs", _RECIPE / "tf2_msgs", log_info)
+    environment = with_messages(environment, "tf2_msgs", _CMAKE_DIR / "tf2_msgs", log_info)
     return with_messages(environment, "qualia", _DEFINITIONS, log_info)
 
 
 def with_messages(
     environment: dict[str, str], package: str, root: Path, log_info: Callable[[str], None]
 ) -> dict[str, str]:
-    """An environment that has a package: if it is not installed, as built from `root`."""
+    """Add a message package to an environment. If it is not installed, build it from `root`."""
     installed = importlib.util.find_spec(package)
-    if installed and installed.origin:  # a mere folder of that name has no origin
+    if installed and installed.origin:  # a plain folder of that name has no origin
         return environment
     sources = sorted([*root.glob("msg/*.msg"), *root.glob("srv/*.srv")])
     prefix = _cache() / f"{package}-{_digest(sources, find_rclpy())}"
@@ -82,11 +82,11 @@ def _cache() -> Path:
 
 
 def _digest(sources: list[Path], rclpy: Path) -> str:
-    """ROS is known by its build, not its place: an upgrade rebuilds, and a second venv does not."""
+    """The cache key. It hashes rclpy's binary, not its path, so that venvs share a build."""
     numpy_major = np.__version__.partition(".")[0]
     digest = hashlib.sha256(f"{platform.python_version()} {numpy_major}".encode())
-    recipe = [_RECIPE / "CMakeLists.txt", _RECIPE / "wheels.cmake"]
-    for path in [*sources, *recipe, *sorted(rclpy.glob("_rclpy*.so"))]:
+    cmake_files = [_CMAKE_DIR / "CMakeLists.txt", _CMAKE_DIR / "wheels.cmake"]
+    for path in [*sources, *cmake_files, *sorted(rclpy.glob("_rclpy*.so"))]:
         digest.update(path.name.encode() + path.read_bytes())
     return digest.hexdigest()[:16]
 
@@ -110,7 +110,7 @@ def _build(package: str, sources: list[Path], prefix: Path, environment: Mapping
     shutil.rmtree(prefix, ignore_errors=True)
     log_path = prefix.with_suffix(".log")
     with tempfile.TemporaryDirectory() as scratch, log_path.open("w") as log:
-        project = Path(shutil.copytree(_RECIPE, Path(scratch) / package))
+        project = Path(shutil.copytree(_CMAKE_DIR, Path(scratch) / package))
         (project / "package.xml").write_text(_MANIFEST.format(name=package))
         for source in sources:
             (project / source.parent.name).mkdir(exist_ok=True)

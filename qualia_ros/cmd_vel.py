@@ -1,4 +1,4 @@
-"""Speaks to the robot's base, in the type that it listens for and on its own clock."""
+"""Publishes `cmd_vel` in the message type that the base subscribes to, stamped on its clock."""
 
 import threading
 from dataclasses import replace
@@ -11,12 +11,13 @@ from qualia_core.sensors.latency import Latency
 from qualia_core.sensors.readings import Odometry
 from qualia_ros import convert, topics
 from qualia_ros.base_node import StackNode, twist_types
+from qualia_ros.topics import PASSIVE_SUBSCRIBERS
 
 
 class CmdVelPublisher:
-    """Publishes `cmd_vel` as `Twist` or `TwistStamped`: a base ignores the other, silently.
+    """Publishes `cmd_vel` as `Twist` or `TwistStamped`: a base silently ignores the other type.
 
-    A base judges a stamp by the clock that stamps its odometry. Any thread may `send`.
+    A base compares a command's stamp with the clock of its odometry. `send` is thread-safe.
     """
 
     def __init__(self, node: StackNode) -> None:
@@ -27,16 +28,16 @@ class CmdVelPublisher:
         self._clock = Latency(shared_clock=node.follows_clock and node.settings.ros.use_sim_time)
         self.connected = False
         self.is_forced = node.settings.ros.cmd_vel_type != "auto"
-        """The type is set, so commands go out even to a base that the graph does not show."""
+        """The settings fix the type, so commands are sent even if no base is discovered."""
         if self.is_forced:
             self._advertise(f"geometry_msgs/msg/{node.settings.ros.cmd_vel_type}")
-        node.every(0.25, self._match)
+        node.every(0.25, self._match_subscribers)
 
     def problem(self) -> str:
         if self.connected:
             return ""
         name = self._node.ros.resolve_topic_name(topics.CMD_VEL.name)
-        return f"nobody listens for {self._type_name or 'a velocity'} on {name}"
+        return f"no subscriber for {self._type_name or 'a velocity'} on {name}"
 
     def on_odometry(self, odometry: Odometry) -> None:
         self._frame = odometry.child_frame
@@ -51,17 +52,17 @@ class CmdVelPublisher:
             if self._publisher:
                 self._publisher.publish(message)
 
-    def _match(self) -> None:
+    def _match_subscribers(self) -> None:
         ros = self._node.ros
-        ends = ros.get_subscriptions_info_by_topic(ros.resolve_topic_name(topics.CMD_VEL.name))
-        wanted = twist_types(end for end in ends if not end.node_name.startswith(topics.ONLOOKERS))
+        subs = ros.get_subscriptions_info_by_topic(ros.resolve_topic_name(topics.CMD_VEL.name))
+        wanted = twist_types(s for s in subs if not s.node_name.startswith(PASSIVE_SUBSCRIBERS))
         if wanted and self._type_name not in wanted and not self.is_forced:
             self._advertise(min(wanted))
         self.connected = self._type_name in wanted and self._publisher.get_subscription_count() > 0
 
     def _advertise(self, type_name: str) -> None:
         with self._lock:
-            if self._publisher:  # DDS lets a process give a topic only one type
+            if self._publisher:  # DDS allows one type per topic in a process
                 self._node.ros.destroy_publisher(self._publisher)
             self._publisher = self._node.publisher(replace(topics.CMD_VEL, type_name=type_name))
             self._type_name = type_name

@@ -16,9 +16,9 @@ from qualia_ros.fastdds import PROFILE_VARIABLE, overrides_for
 
 @contextmanager
 def ros_context(folder: Path) -> Iterator[None]:
-    """Keeps its DDS profile in `folder`.
+    """Initialise rclpy, with the DDS profile stored in `folder`.
 
-    It leaves signals alone: rclpy's handlers would lose a last publish, such as a zero.
+    rclpy's signal handlers stay off: they would prevent a last message, such as a zero velocity.
     """
     with _middleware_settings(folder):
         # Logs go to the terminal and to the evidence, which is bounded; log files are not.
@@ -40,7 +40,7 @@ def _middleware_settings(folder: Path) -> Iterator[None]:
     before, overrides = dict(os.environ), overrides_for(os.environ)
     if overrides.profile:
         path = folder / f"fastdds-{zlib.crc32(overrides.profile):08x}.xml"
-        if not path.exists():  # a restart must need no room on the disk
+        if not path.exists():  # a restart must work on a full disk
             write_atomically(path, overrides.profile)
         os.environ[PROFILE_VARIABLE] = str(path)
     os.environ.update(overrides.variables)

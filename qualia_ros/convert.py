@@ -1,4 +1,4 @@
-"""Between the cores' values and ROS messages. Readings come in through `logs.messages`."""
+"""Converts to and from ROS messages. For incoming readings, see `sensors.from_messages`."""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -26,13 +26,13 @@ from qualia_core.sensors.readings import Odometry, RawScan, Transform
 from qualia_ros.health import NodeHealth
 
 _NODE_PREFIX = "qualia: "
-_WELL = "OK"  # a monitor shows the message beside the name, and an empty one looks broken
+_OK_MESSAGE = "OK"  # an empty message looks broken in a diagnostics viewer
 _LEVELS = {
     "ok": DiagnosticStatus.OK,
     "degraded": DiagnosticStatus.WARN,
     "stalled": DiagnosticStatus.ERROR,
 }
-_X_Y_YAW = np.ix_((0, 1, 5), (0, 1, 5))  # their places in a 6 × 6 covariance
+_X_Y_YAW = np.ix_((0, 1, 5), (0, 1, 5))  # their indices in a 6 × 6 covariance
 
 
 def stamp(stamp_ns: int) -> Any:
@@ -61,8 +61,8 @@ def pose(value: Pose2) -> Any:
 
 
 def pose_from(message: Any) -> Pose2:
-    turn = message.orientation
-    return Pose2(message.position.x, message.position.y, yaw_of(turn.x, turn.y, turn.z, turn.w))
+    q = message.orientation
+    return Pose2(message.position.x, message.position.y, yaw_of(q.x, q.y, q.z, q.w))
 
 
 def pose_with_covariance(stamp_ns: int, frame: str, value: Pose2, covariance: Floats) -> Any:
@@ -118,9 +118,9 @@ def transforms(edges: Iterable[Transform]) -> Any:
         stamped = TransformStamped(
             header=header(edge.stamp_ns, edge.frame), child_frame_id=edge.child_frame
         )
-        shift, turn = stamped.transform.translation, stamped.transform.rotation
-        shift.x, shift.y, shift.z = map(float, edge.translation)
-        turn.x, turn.y, turn.z, turn.w = map(float, edge.rotation)
+        translation, rotation = stamped.transform.translation, stamped.transform.rotation
+        translation.x, translation.y, translation.z = map(float, edge.translation)
+        rotation.x, rotation.y, rotation.z, rotation.w = map(float, edge.rotation)
         message.transforms.append(stamped)
     return message
 
@@ -134,7 +134,7 @@ def occupancy_grid(stamp_ns: int, frame: str, grid: Grid) -> Any:
 
 
 def grid_from(message: Any) -> Grid:
-    """Another SLAM may send probabilities. Those near even odds count as unknown."""
+    """Another SLAM may send probabilities. Those near 50% count as unknown."""
     info = message.info
     percent = np.frombuffer(message.data, np.int8).reshape(info.height, info.width)
     cells = np.full(percent.shape, UNKNOWN, np.int8)
@@ -161,7 +161,7 @@ def diagnostics(node: str, health: NodeHealth, stamp_ns: int) -> Any:
     status = DiagnosticStatus(
         name=_NODE_PREFIX + node,
         level=_LEVELS[health.status],
-        message=health.reason or _WELL,
+        message=health.reason or _OK_MESSAGE,
         hardware_id="none",
         values=[
             KeyValue(key=key, value=str(value))
@@ -172,9 +172,9 @@ def diagnostics(node: str, health: NodeHealth, stamp_ns: int) -> Any:
 
 
 def health_from(message: Any) -> Iterator[tuple[str, NodeHealth]]:
-    """Our nodes' reports, from among those of the robot's other software."""
+    """The health of our nodes in a `DiagnosticArray`. Other software's entries are skipped."""
     for status in message.status:
         if status.name.startswith(_NODE_PREFIX):
             fields = {pair.key: pair.value for pair in status.values}
-            fields["reason"] = "" if status.message == _WELL else status.message
+            fields["reason"] = "" if status.message == _OK_MESSAGE else status.message
             yield status.name.removeprefix(_NODE_PREFIX), NodeHealth.model_validate(fields)

@@ -16,14 +16,14 @@ from std_msgs.msg import Bool
 from qualia_ros.context import ros_context
 
 SOURCE = "hazard_detection"
-HARMLESS = (HazardDetection.BACKUP_LIMIT, HazardDetection.OBJECT_PROXIMITY)
-"""These last for as long as the robot stands still, and it has touched nothing."""
-DISCOVERY_S = 5.0
-CHECK_S = 0.25
+IGNORED = (HazardDetection.BACKUP_LIMIT, HazardDetection.OBJECT_PROXIMITY)
+"""These are not contacts, and they persist for as long as the robot stands still."""
+DISCOVERY_TIMEOUT_S = 5.0
+CHECK_PERIOD_S = 0.25
 
 
 class HazardRelay:
-    """The base may report only changes, so silence means no change. No publisher is a hazard."""
+    """The base may publish only changes, so nothing times out. A missing publisher is a hazard."""
 
     def __init__(self, ros_arguments: list[str]) -> None:
         self.node = node = rclpy.create_node(
@@ -38,30 +38,29 @@ class HazardRelay:
         self._started_s = time.monotonic()
         self._detected: bool | None = None
         self._is_missing = False
-        self._told: bool | None = None
+        self._published: bool | None = None
 
     def check_source(self) -> None:
         is_found = self.node.count_publishers(self._source) > 0
+        is_overdue = time.monotonic() > self._started_s + DISCOVERY_TIMEOUT_S
         if is_found and self._is_missing:
             self._is_missing = False
-            self._tell(bool(self._detected))
-        elif (
-            not (is_found or self._is_missing) and time.monotonic() > self._started_s + DISCOVERY_S
-        ):
+            self._publish(bool(self._detected))
+        elif is_overdue and not (is_found or self._is_missing):
             self._is_missing = True
             self.node.get_logger().warning(
-                f"nobody publishes {self._source}, which counts as a hazard. On a TurtleBot 4, "
+                f"{self._source} has no publisher, which counts as a hazard. On a TurtleBot 4, "
                 "uncomment it in turtlebot4_bringup's config/republisher.yaml"
             )
-            self._tell(True)
+            self._publish(True)
 
     def _on_detections(self, message: Any) -> None:
-        self._detected = any(found.type not in HARMLESS for found in message.detections)
-        self._tell(self._detected)
+        self._detected = any(found.type not in IGNORED for found in message.detections)
+        self._publish(self._detected)
 
-    def _tell(self, hazard: bool) -> None:
-        if hazard != self._told:
-            self._told = hazard
+    def _publish(self, hazard: bool) -> None:
+        if hazard != self._published:
+            self._published = hazard
             self._publisher.publish(Bool(data=hazard))
 
 
@@ -77,7 +76,7 @@ def main() -> None:
         executor = SingleThreadedExecutor()
         executor.add_node(relay.node)
         while not signals:
-            executor.spin_once(timeout_sec=CHECK_S)
+            executor.spin_once(timeout_sec=CHECK_PERIOD_S)
             relay.check_source()
 
 

@@ -21,47 +21,47 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 from rclpy.utilities import remove_ros_args
 
-TICK_S, SEARCH_S = 0.05, 0.5
-ZEROS = 20  # a base may subscribe best-effort, and miss one
+TICK_S, DISCOVERY_PERIOD_S = 0.05, 0.5
+ZERO_REPEATS = 20  # a base may subscribe best-effort, and miss one
 TYPES = {"geometry_msgs/msg/Twist": Twist, "geometry_msgs/msg/TwistStamped": TwistStamped}
-NO_BASES = ("qualia_", "recorder", "rosbag2_recorder", "foxglove_bridge", "_ros2cli", "rqt", "rviz")
+NOT_BASE = ("qualia_", "recorder", "rosbag2_recorder", "foxglove_bridge", "_ros2cli", "rqt", "rviz")
 
 
 class Deadman:
-    """With two topics it relays. With one it only listens, so its own death cuts nothing off."""
+    """With two topics it relays. With one it only monitors, so its crash blocks no command."""
 
     def __init__(self, source: str, target: str, timeout_s: float) -> None:
         self._source, self._target, self._timeout_s = source, target, timeout_s
         self._relays = source != target
-        # To whoever looks for a base, a relay is one and a listener is not.
+        # Nodes that look for a base go by this name: a relay counts as one, a monitor does not.
         name = "qualia_relay" if self._relays else "qualia_deadman"
         self.node = rclpy.create_node(name, start_parameter_services=False)
         self._type: Any = None
         self._publisher: Any = None
         self._subscription: Any = None
         self._moved_s = self._searched_s = self._zeroed_s = -math.inf
-        self._zeros_owed = 0
+        self._zeros_left = 0
 
     def tick(self) -> None:
         now_s = time.monotonic()
-        if now_s - self._searched_s > SEARCH_S:
+        if now_s - self._searched_s > DISCOVERY_PERIOD_S:
             self._searched_s = now_s
-            self._follow_the_base()
-        is_silent = now_s - self._moved_s > self._timeout_s
-        if self._zeros_owed and is_silent and now_s - self._zeroed_s >= TICK_S:
-            self._zeros_owed, self._zeroed_s = self._zeros_owed - 1, now_s
+            self._match_base()
+        timed_out = now_s - self._moved_s > self._timeout_s
+        if self._zeros_left and timed_out and now_s - self._zeroed_s >= TICK_S:
+            self._zeros_left, self._zeroed_s = self._zeros_left - 1, now_s
             self._send_zero()
 
-    def leave(self) -> None:
+    def shutdown(self) -> None:
         if self._publisher:
             self._send_zero()
             self._publisher.wait_for_all_acked(Duration(seconds=0.5))
 
-    def _follow_the_base(self) -> None:
-        """Use the type that it subscribes to, since it ignores the other."""
+    def _match_base(self) -> None:
+        """Use the message type that the base subscribes to, since it ignores the other."""
         node, topic = self.node, self.node.resolve_topic_name(self._target)
-        ends = node.get_subscriptions_info_by_topic(topic)
-        wanted = {e.topic_type for e in ends if not e.node_name.startswith(NO_BASES)} & TYPES.keys()
+        subs = node.get_subscriptions_info_by_topic(topic)
+        wanted = {s.topic_type for s in subs if not s.node_name.startswith(NOT_BASE)} & TYPES.keys()
         if not wanted or self._type in [TYPES[name] for name in wanted]:
             return
         if self._publisher:
@@ -73,17 +73,17 @@ class Deadman:
         self._subscription = node.create_subscription(
             self._type, self._source, self._on_command, any_publisher
         )
-        self._expect_motion()  # the base may be running on a command from before our start
+        self._restart_timeout()  # the base may still be executing an earlier command
         node.get_logger().info(f"{topic} ({self._type.__name__}) times out in {self._timeout_s} s")
 
     def _on_command(self, message: Any) -> None:
         if self._relays:
             self._publisher.publish(message)
         if (message.twist if self._type is TwistStamped else message) != Twist():
-            self._expect_motion()
+            self._restart_timeout()
 
-    def _expect_motion(self) -> None:
-        self._moved_s, self._zeros_owed = time.monotonic(), ZEROS
+    def _restart_timeout(self) -> None:
+        self._moved_s, self._zeros_left = time.monotonic(), ZERO_REPEATS
 
     def _send_zero(self) -> None:
         zero = self._type()
@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument("--input", help="relay commands from this other topic")
     parser.add_argument("--timeout", type=_seconds, default=0.3, help="in seconds; 0.3 by default")
     try:
-        given = parser.parse_args(remove_ros_args(sys.argv)[1:])
+        args = parser.parse_args(remove_ros_args(sys.argv)[1:])
     except RuntimeError as error:
         parser.error(f"bad --ros-args: {error}")
     signals: list[int] = []
@@ -112,14 +112,14 @@ def main() -> None:
         signal.signal(number, lambda number, _frame: signals.append(number))
     os.environ["ROS_SUPER_CLIENT"] = "TRUE"  # or a discovery server would hide the base
     os.environ.setdefault("FASTDDS_BUILTIN_TRANSPORTS", "UDPv4")  # a logout empties /dev/shm
-    source = given.input or given.topic
+    source = args.input or args.topic
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-        deadman = Deadman(source, given.topic, given.timeout)
-        heard, topic = map(deadman.node.resolve_topic_name, (source, given.topic))
+        deadman = Deadman(source, args.topic, args.timeout)
+        input_topic, topic = map(deadman.node.resolve_topic_name, (source, args.topic))
     except (RuntimeError, ValueError) as error:
         parser.error(str(error))
-    if source != given.topic and heard == topic:  # it would repeat the last command for ever
+    if source != args.topic and input_topic == topic:  # it would repeat the last command for ever
         parser.error(f"--input and --topic are both {topic}: leave --input out")
     deadman.node.get_logger().info(f"waiting for a base to subscribe to {topic}")
     executor = SingleThreadedExecutor()
@@ -129,7 +129,7 @@ def main() -> None:
             executor.spin_once(timeout_sec=TICK_S)
             deadman.tick()
     finally:
-        deadman.leave()
+        deadman.shutdown()
         rclpy.shutdown()
 
 

@@ -1,4 +1,4 @@
-"""The executor that nodes spin: the cheapest that this ROS has, and a fair one."""
+"""The nodes' executor: `EventsExecutor` where ROS has it, or else a round-robin one."""
 
 import os
 from typing import Any
@@ -7,7 +7,7 @@ from rclpy.executors import SingleThreadedExecutor, TimeoutObject
 
 
 class RoundRobinExecutor(SingleThreadedExecutor):  # type: ignore[misc]
-    """Humble's executor, made to serve everything that is ready before it serves anything twice.
+    """Humble's executor, changed to run every ready callback before it runs any twice.
 
     rclpy starts again from the first subscription whenever `spin_once` gets a different timeout,
     so it is always given the same object.
@@ -23,9 +23,9 @@ class RoundRobinExecutor(SingleThreadedExecutor):  # type: ignore[misc]
 
 
 def _choose() -> Any:
-    if os.environ.get("_QUALIA_EXECUTOR") == "humble":  # how the tests reach it on a newer ROS
+    if os.environ.get("_QUALIA_EXECUTOR") == "humble":  # lets tests select it on a newer ROS
         return RoundRobinExecutor
-    try:  # less than half the cost a message, but newer than Humble
+    try:  # less than half the CPU per message, but newer than Humble
         from rclpy.experimental import EventsExecutor
     except ImportError:
         return RoundRobinExecutor

@@ -1,7 +1,7 @@
 """Fast DDS settings for our own nodes: UDP only, unless the user has chosen a transport.
 
-Over Fast DDS's shared memory, a killed node can block its peers and leave its successor deaf, and
-a logout removes the segments. Sockets die with their process.
+Over Fast DDS's shared memory, a killed node can block its peers and receive nothing once restarted,
+and a logout removes the segments. Sockets are released when their process exits.
 """
 
 import socket
@@ -31,17 +31,17 @@ _WITHOUT_MULTICAST = """
 class Overrides:
     variables: dict[str, str] = field(default_factory=dict)
     profile: bytes | None = None
-    """XML to load instead of the user's, all of which it contains."""
+    """XML to load instead of the user's profile. It includes all of the user's settings."""
 
 
 def overrides_for(environment: Mapping[str, str]) -> Overrides:
     """What one of our nodes changes in its own environment before it joins the graph."""
-    # A discovery server tells a plain client only of topics that it has itself, and we must find
+    # A discovery server sends a plain client only the topics that it already uses, and we must find
     # the base's `cmd_vel` first. A TurtleBot 4 sets this to False outside terminals.
     variables = {"ROS_SUPER_CLIENT": "TRUE"}
     try:
         root = _users_profile(environment)
-    except (OSError, ElementTree.ParseError):  # Fast DDS will say what is wrong with it
+    except (OSError, ElementTree.ParseError):  # Fast DDS will report the error
         return Overrides(variables)
     for protocol in root.iter("discoveryProtocol"):
         if (protocol.text or "").strip() == "CLIENT":
@@ -49,12 +49,12 @@ def overrides_for(environment: Mapping[str, str]) -> Overrides:
     profiles = next(root.iter("profiles"), None)
     if profiles is None:
         root.append(profiles := Element("profiles"))
-    if not _chooses_a_transport(environment, profiles):
+    if not _sets_transport(environment, profiles):
         ours = ElementTree.parse(Path(__file__).with_suffix(".xml")).getroot()
-        variables |= _take_over_localhost(environment, ours)
+        variables |= _restrict_to_localhost(environment, ours)
         _add_defaults(profiles, ours)
     if not environment.get(PROFILE_VARIABLE):
-        variables["SKIP_DEFAULT_XML_FILE"] = "1"  # it is part of ours now
+        variables["SKIP_DEFAULT_XML_FILE"] = "1"  # it is merged into our profile
     return Overrides(variables, ElementTree.tostring(root))
 
 
@@ -66,7 +66,7 @@ def _users_profile(environment: Mapping[str, str]) -> Element:
         with suppress(FileNotFoundError):
             root = ElementTree.parse(_IMPLICIT_PROFILE).getroot()
     for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]  # Fast DDS knows no namespace prefixes
+        element.tag = element.tag.rpartition("}")[2]  # Fast DDS accepts no namespace prefixes
     return root
 
 
@@ -75,15 +75,15 @@ def _default(profiles: Element, *tags: str) -> Element | None:
     return next(defaults, None)
 
 
-def _chooses_a_transport(environment: Mapping[str, str], profiles: Element) -> bool:
+def _sets_transport(environment: Mapping[str, str], profiles: Element) -> bool:
     participant = _default(profiles, "participant")
     return bool(environment.get("FASTDDS_BUILTIN_TRANSPORTS")) or (
         participant is not None and any(e.tag in _TRANSPORT_TAGS for e in participant.iter())
     )
 
 
-def _take_over_localhost(environment: Mapping[str, str], ours: Element) -> dict[str, str]:
-    """ROS's switches for localhost add shared memory, so the profile has to do their work."""
+def _restrict_to_localhost(environment: Mapping[str, str], ours: Element) -> dict[str, str]:
+    """ROS's localhost variables enable shared memory, so set their effect in the profile."""
     loopback_only = environment.get("ROS_LOCALHOST_ONLY") == "1"
     has_ranges = environment.get("ROS_DISTRO") != "humble"
     local_range = has_ranges and environment.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
@@ -98,7 +98,7 @@ def _take_over_localhost(environment: Mapping[str, str], ours: Element) -> dict[
     if not static:  # with no other host to fill the first socket, the second is of no use
         [in_use] = ours.iter("userTransports")
         del in_use[1]
-    _fill(builtin, ElementTree.fromstring(_WITHOUT_MULTICAST))
+    _merge_missing(builtin, ElementTree.fromstring(_WITHOUT_MULTICAST))
     _add(transport, "maxInitialPeersRange", str(_PEER_PORTS))
     if loopback_only:
         _add(transport, "interfaceWhiteList/address", "127.0.0.1")
@@ -116,16 +116,16 @@ def _add_defaults(profiles: Element, ours: Element) -> None:
     if (theirs := _default(profiles, "participant")) is None:
         profiles.append(participant)
     else:
-        _fill(theirs, participant)
+        _merge_missing(theirs, participant)
 
 
-def _fill(theirs: Element, ours: Element) -> None:
+def _merge_missing(theirs: Element, ours: Element) -> None:
     """Add the settings that `theirs` lacks."""
     for setting in ours:
         if (given := theirs.find(setting.tag)) is None:
             theirs.append(setting)
         elif setting.tag in ("rtps", "builtin", "discovery_config"):
-            _fill(given, setting)
+            _merge_missing(given, setting)
         elif setting.tag == "initialPeersList":
             given.extend(setting)
 

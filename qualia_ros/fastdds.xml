@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Fast DDS settings for Qualia's own nodes. qualia_ros/fastdds.py puts them under the user's. -->
+<!-- Fast DDS settings for Qualia's own nodes. qualia_ros/fastdds.py merges them with the user's. -->
 <profiles>
   <transport_descriptors>
     <transport_descriptor>

@@ -1,4 +1,4 @@
-"""A node's health, judged by what it produces."""
+"""A node's health, based on its output."""
 
 from collections import deque
 from typing import Literal
@@ -17,28 +17,28 @@ class NodeHealth(BaseModel):
     reason: str = ""
     pid: int | None = None
     rate_hz: float | None = None
-    """How often it has produced lately."""
+    """The recent output rate."""
 
 
 class HealthTracker:
-    """Counts a node as stalled once it has had input and put out nothing for too long."""
+    """Reports a node as stalled when an input is not followed by an output within the timeout."""
 
     def __init__(self, patience_s: float = TIMEOUT_S) -> None:
-        self._patience_s = patience_s
-        self._owing_since_ns: int | None = None
+        self._timeout_s = patience_s
+        self._pending_since_ns: int | None = None
         self._outputs = 0
         self._counts: deque[tuple[int, int]] = deque(maxlen=5)
 
     def took_input(self, now_ns: int) -> None:
-        if self._owing_since_ns is None:
-            self._owing_since_ns = now_ns
+        if self._pending_since_ns is None:
+            self._pending_since_ns = now_ns
 
     def produced(self) -> None:
-        self._owing_since_ns = None
+        self._pending_since_ns = None
         self._outputs += 1
 
     def rate_hz(self, now_ns: int) -> float | None:
-        """Outputs a second, since a few calls ago. None until there has been one."""
+        """The output rate over the last few calls. None before the first output."""
         self._counts.append((now_ns, self._outputs))
         then_ns, before = self._counts[0]
         if not self._outputs or now_ns == then_ns:
@@ -46,9 +46,9 @@ class HealthTracker:
         return round((self._outputs - before) * NS_PER_S / (now_ns - then_ns), 1)
 
     def judge(self, problem: str, now_ns: int) -> NodeHealth:
-        if self._owing_since_ns is not None:
-            owing_s = (now_ns - self._owing_since_ns) / NS_PER_S
-            if owing_s > self._patience_s:
-                reason = problem or f"has input, but no output for {owing_s:.0f} s"
+        if self._pending_since_ns is not None:
+            pending_s = (now_ns - self._pending_since_ns) / NS_PER_S
+            if pending_s > self._timeout_s:
+                reason = problem or f"has input, but no output for {pending_s:.0f} s"
                 return NodeHealth(status="stalled", reason=reason)
         return NodeHealth(status="degraded" if problem else "ok", reason=problem)

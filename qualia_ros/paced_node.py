@@ -20,9 +20,8 @@ class PacedNode(StackNode, ABC, Generic[Result]):
         pace_ms = self.settings.belief.pace_ms
         clock = BeliefClock(Arena(attach(run.shm_name)), time.monotonic_ns())
         self.gate: PaceGate[Result] = PaceGate(name, clock, pace_ms, self.warn)
-        self.health_tracker = HealthTracker(
-            TIMEOUT_S + STALE_FACTOR * pace_ms / 1000
-        )  # holding is no stall
+        max_hold_s = STALE_FACTOR * pace_ms / 1000  # holding a result is not a stall
+        self.health_tracker = HealthTracker(TIMEOUT_S + max_hold_s)
 
     @abstractmethod
     def publish(self, result: Result) -> None:
@@ -33,7 +32,7 @@ class PacedNode(StackNode, ABC, Generic[Result]):
         self._release()
 
     def step(self) -> None:
-        if self.gate.is_holding:  # a commit wakes nobody, so look again soon
+        if self.gate.is_holding:  # a commit to the arena wakes no executor, so poll
             self.spin_once(HOLDING_POLL_S)
         else:
             self.spin_once()

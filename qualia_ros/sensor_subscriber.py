@@ -16,33 +16,29 @@ from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_ros import convert, topics
 from qualia_ros.base_node import StackNode
 
-SILENCE_S = 2.0
-
-
-def _ignore(_: object) -> None:
-    pass
+SCAN_TIMEOUT_S = 2.0
 
 
 class SensorSubscriber:
-    """Subscribes to `scan`, `odom` and `tf_static`, and to the busy `tf` only if it must.
+    """Subscribes to `scan`, `odom` and `tf_static`, and to the high-rate `tf` only when needed.
 
-    With `on_observation`, scans wait for their odometry. A node that cannot wait gives its own
-    synchronizer, and a function that feeds it `at_once`; it gets only the newest of a backlog.
-    An `onlooker` owes no output, and no stand-in waits for it.
+    With `on_observation`, scans wait for their odometry. A node that cannot wait passes `at_once`:
+    its own synchronizer, and a callback for each reading. It gets only the newest queued scan.
+    A `passive` node is not expected to produce output, and `sim` and `player` do not wait for it.
     """
 
     def __init__(
         self,
         node: StackNode,
         *,
-        on_observation: Callable[[Observation], None] = _ignore,
-        on_odometry: Callable[[Odometry], None] = _ignore,
+        on_observation: Callable[[Observation], None] = lambda _: None,
+        on_odometry: Callable[[Odometry], None] = lambda _: None,
         at_once: tuple[ScanOdomSynchronizer, Callable[[Reading], None]] | None = None,
         passive: bool = False,
     ) -> None:
         self.synchronizer, self._add = at_once or (
             ScanOdomSynchronizer(node.settings, with_odometry=node.run.has_odometry),
-            self._observe,
+            self._synchronize,
         )
         self._node = node
         self._on_observation, self._odometry_callback = on_observation, on_odometry
@@ -50,9 +46,9 @@ class SensorSubscriber:
         self._dropped: Counter[str] = Counter()
         self._dropping = "", -math.inf
         self._was_waiting = False
-        self._onlooker, is_awaited = passive, node.run.source != "robot" and not passive
-        self._taken = node.publisher(topics.SCAN_TAKEN) if is_awaited else None
-        self._tf = self._follow_tf() if node.run.source == "player" else None
+        self._passive, acknowledges = passive, node.run.source != "robot" and not passive
+        self._ack = node.publisher(topics.SCAN_TAKEN) if acknowledges else None
+        self._tf = self._subscribe_tf() if node.run.source == "player" else None
         odom = replace(topics.ODOM, depth=5) if at_once else topics.ODOM
         scan = replace(topics.SCAN, depth=1) if at_once else topics.SCAN
         self._subscriptions = (
@@ -68,34 +64,34 @@ class SensorSubscriber:
             self._node.ros.destroy_subscription(subscription)
 
     def problem(self) -> str:
-        if self._is_starved():
+        if self._scan_timed_out():
             return f"no scan on {self._node.ros.resolve_topic_name(topics.SCAN.name)}"
         if self._was_waiting and self.synchronizer.waiting_for:
-            return f"waiting for {self.synchronizer.waiting_for}{self._mismatch()}"
+            return f"waiting for {self.synchronizer.waiting_for}{self._qos_mismatch()}"
         if self.synchronizer.clocks_disagree:
             return f"the base's clock is {self.synchronizer.clock_skew_s:+.1f} s from the lidar's"
         dropping, at_s = self._dropping
-        return dropping if time.monotonic() - at_s < SILENCE_S else ""
+        return dropping if time.monotonic() - at_s < SCAN_TIMEOUT_S else ""
 
     def flush(self) -> None:
         for observation in self.synchronizer.flush():
             self._on_observation(observation)
 
-    def _is_starved(self) -> bool:
-        return time.monotonic() - self._scan_s > SILENCE_S
+    def _scan_timed_out(self) -> bool:
+        return time.monotonic() - self._scan_s > SCAN_TIMEOUT_S
 
-    def _observe(self, reading: Reading) -> None:
+    def _synchronize(self, reading: Reading) -> None:
         for observation in self.synchronizer.add(reading):
             self._on_observation(observation)
 
     def _on_scan(self, message: Any) -> None:
         self._scan_s = time.monotonic()
-        if not self._onlooker:
+        if not self._passive:
             self._node.health_tracker.took_input(time.monotonic_ns())
         self._add(scan_from(message))
-        if self._taken:
+        if self._ack:
             message.header.frame_id = self._node.name
-            self._taken.publish(message.header)
+            self._ack.publish(message.header)
 
     def _on_odometry(self, message: Any) -> None:
         before = self.synchronizer.odometry
@@ -108,45 +104,42 @@ class SensorSubscriber:
             if edge.frame != self._node.settings.ros.map_frame:
                 self._add(edge)
 
-    def _follow_tf(self) -> Any:
+    def _subscribe_tf(self) -> Any:
         return self._node.subscribe(topics.TF, self._on_tf)
 
     def _poll(self) -> None:
-        self._look_further()
+        self._subscribe_tf_if_needed()
         self._count_dropped()
-        self._ask_for_a_scan()
+        self._request_scan()
 
     def _count_dropped(self) -> None:
-        dropped = Counter(
-            {f"impossible {kind}": n for kind, n in self.synchronizer.impossible.items()}
-        )
+        impossible = self.synchronizer.impossible
+        dropped = Counter({f"impossible {kind}": n for kind, n in impossible.items()})
         dropped.update({f"scans ({why})": n for why, n in self.synchronizer.dropped.items()})
         for what in dropped - self._dropped:
             self._dropping = f"dropped {what}: {dropped[what]} so far", time.monotonic()
         self._dropped = dropped
 
-    def _look_further(self) -> None:
+    def _subscribe_tf_if_needed(self) -> None:
         waiting = self.synchronizer.waiting_for is not None
         if waiting and self._was_waiting and not self._tf:
-            self._tf = self._follow_tf()
+            self._tf = self._subscribe_tf()
         self._was_waiting = waiting
 
-    def _ask_for_a_scan(self) -> None:
-        """Tell the stand-in that we are ready, since either of us may have just started."""
-        if self._taken and self._is_starved() and self._node.is_recorded():
-            self._taken.publish(convert.header(0, self._node.name))
+    def _request_scan(self) -> None:
+        """Signal readiness to `sim` or `player`, since either node may have just started."""
+        if self._ack and self._scan_timed_out() and self._node.is_recorded():
+            self._ack.publish(convert.header(0, self._node.name))
 
-    def _mismatch(self) -> str:
-        """Name a tf publisher whose QoS cannot reach us. Scans and odometry always can."""
+    def _qos_mismatch(self) -> str:
+        """Describe a tf publisher with incompatible QoS. Scans and odometry match any QoS."""
         ros = self._node.ros
         for topic in (topics.TF_STATIC, topics.TF):
-            for end in ros.get_publishers_info_by_topic(ros.resolve_topic_name(topic.name)):
-                offers = f"; QoS mismatch: {end.node_name} publishes {topic.name} as"
-                if end.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT:
+            for pub in ros.get_publishers_info_by_topic(ros.resolve_topic_name(topic.name)):
+                offers = f"; QoS mismatch: {pub.node_name} publishes {topic.name} as"
+                if pub.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT:
                     return f"{offers} best-effort, not reliable"
-                if (
-                    topic is topics.TF_STATIC
-                    and end.qos_profile.durability == DurabilityPolicy.VOLATILE
-                ):
+                is_volatile = pub.qos_profile.durability == DurabilityPolicy.VOLATILE
+                if is_volatile and topic is topics.TF_STATIC:
                     return f"{offers} volatile, not transient-local"
         return ""

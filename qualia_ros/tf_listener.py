@@ -13,10 +13,10 @@ from qualia_ros.base_node import StackNode
 
 
 class TfListener:
-    """Hears `map → odom`, and `odom → base` as tf has it. Pass it the node's odometry.
+    """Receives `map → odom` and `odom → base` from tf. Pass it the node's odometry.
 
     `on_change` is called with each new `Localization`. The node that publishes `map → odom` needs
-    only `listener.frames`: with `only_checking`, it hears the busy `tf` no more than it must.
+    only `listener.frames`: with `only_checking`, it subscribes to `tf` only when needed.
     """
 
     def __init__(
@@ -28,42 +28,42 @@ class TfListener:
     ) -> None:
         self.listener = LocalizationListener(node.settings.ros.map_frame)
         self._node, self._on_change = node, on_change
-        self._told: Localization | None = None
+        self._notified: Localization | None = None
         self._static = node.subscribe(topics.TF_STATIC, partial(self._on_tf, static=True))
         self._tf = node.subscribe(topics.TF, self._on_tf)
         self._cancel_timer: Callable[[], None] = lambda: None
         if only_checking:
             schedule = TfSchedule(self.listener.frames, time.monotonic_ns())
             self._cancel_timer = node.every(
-                0.5, lambda: self._listen(schedule.should_listen(time.monotonic_ns()))
+                0.5, lambda: self._set_subscribed(schedule.should_listen(time.monotonic_ns()))
             )
 
     def on_odometry(self, odometry: Odometry) -> None:
         self.listener.on_odometry(odometry, self._node.now_ns())
-        self._tell()
+        self._notify()
 
     def problem(self) -> str:
         problem = self.listener.frames.problem
-        return problem and f"{problem}: allowed for, but set ros.odom_topic to the one that agrees"
+        return problem and f"{problem}: compensated, but set ros.odom_topic to the one that agrees"
 
     def close(self) -> None:
         self._cancel_timer()
-        self._listen(wanted=False)
+        self._set_subscribed(wanted=False)
         self._node.ros.destroy_subscription(self._static)
 
     def _on_tf(self, message: Any, static: bool = False) -> None:
         now_ns = self._node.now_ns()
         for edge in transforms_from(message, static):
             self.listener.on_transform(edge, now_ns)
-        self._tell()
+        self._notify()
 
-    def _tell(self) -> None:
+    def _notify(self) -> None:
         if self._on_change and (latest := self.listener.latest(self._node.now_ns())):
-            if latest != self._told:
+            if latest != self._notified:
                 self._on_change(latest)
-            self._told = latest
+            self._notified = latest
 
-    def _listen(self, wanted: bool) -> None:
+    def _set_subscribed(self, wanted: bool) -> None:
         if wanted and not self._tf:
             self._tf = self._node.subscribe(topics.TF, self._on_tf)
         elif self._tf and not wanted:

@@ -1,8 +1,8 @@
-"""Tells a deaf node from a silent topic. Imports no ROS.
+"""Detects a subscription that receives nothing although its topic is active. Imports no ROS.
 
-The nodes of a run tell each other, through files and not through DDS, which topics are flowing.
-A node is deaf to a topic that keeps flowing for the others and never reaches it. A lidar that is
-off, or a cut link, silences the topic for all of them.
+The nodes of a run share which topics are active through files, not through DDS. A node is "not
+receiving" a topic that the other nodes keep sending or receiving and that never reaches it. A lidar
+that is off, or a broken link, stops the topic for all nodes, and so causes no restart.
 """
 
 import os
@@ -16,8 +16,8 @@ from pydantic import BaseModel, ValidationError
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import NS_PER_S
 
-CHECK_S = 1.0
-FRESH_S = 2.5
+CHECK_PERIOD_S = 1.0
+MAX_AGE_S = 2.5
 REPORT_CHECKS, RESTART_CHECKS = 5, 10
 MAX_RESTARTS = 3
 BUSY_FRACTION = 0.5
@@ -25,7 +25,7 @@ _REPORT_BYTES = 4096
 
 
 class DeafError(QualiaError):
-    """The node has left, so that a new process can take its place."""
+    """The node is not receiving a topic, and exits so that it is restarted."""
 
 
 class Traffic(BaseModel):
@@ -35,11 +35,11 @@ class Traffic(BaseModel):
     sent: list[str] = []
     received: list[str] = []
     restarts: dict[str, int] = {}
-    """How often the node was restarted for each topic, since it last heard that."""
+    """How often the node was restarted for each topic, since it last received that topic."""
 
 
 class TopicMonitor:
-    """One node's counts of messages, by topic, and what follows from them."""
+    """Counts one node's messages by topic, and decides whether the node needs a restart."""
 
     def __init__(self, earlier: Traffic) -> None:
         self.sent: Counter[str] = Counter()
@@ -54,17 +54,17 @@ class TopicMonitor:
         self.wants_restart = False
 
     def check(self, subscribed: Collection[str], others: Iterable[Traffic], now_ns: int) -> Traffic:
-        """Call it every `CHECK_S`, and show the other nodes what it returns."""
+        """Call it every `CHECK_PERIOD_S`, and share the result with the other nodes."""
         sent, received = self.sent.copy(), self.received.copy()
-        fresh = [other for other in others if now_ns - other.at_ns < FRESH_S * NS_PER_S]
-        has_backlog, self.busy_s = self.busy_s > BUSY_FRACTION * CHECK_S, 0.0
+        fresh = [other for other in others if now_ns - other.at_ns < MAX_AGE_S * NS_PER_S]
+        has_backlog, self.busy_s = self.busy_s > BUSY_FRACTION * CHECK_PERIOD_S, 0.0
         missed = {}
         for topic in subscribed:
-            ours_too = topic in sent  # then what others receive may be our own messages
-            flows = any(topic in o.sent or (topic in o.received and not ours_too) for o in fresh)
-            if self._heard_another(topic, received[topic] - sent[topic], ours_too):
+            publishes = topic in sent  # then what others receive may be our own messages
+            active = any(topic in o.sent or (topic in o.received and not publishes) for o in fresh)
+            if self._received_from_other(topic, received[topic] - sent[topic], publishes):
                 del self._restarts[topic]
-            elif flows:
+            elif active:
                 missed[topic] = self._missed.get(topic, 0) + (not has_backlog)
         self._missed = missed
         overdue = [topic for topic, checks in missed.items() if checks >= RESTART_CHECKS]
@@ -81,23 +81,23 @@ class TopicMonitor:
         return traffic
 
     def problem(self) -> str:
-        if not (deaf := sorted(t for t, checks in self._missed.items() if checks >= REPORT_CHECKS)):
+        if not (missing := sorted(t for t, n in self._missed.items() if n >= REPORT_CHECKS)):
             return ""
-        in_vain = not self.wants_restart and all(self._restarts[t] >= MAX_RESTARTS for t in deaf)
-        advice = "; restarts did not help, so check the DDS settings" if in_vain else ""
-        return f"deaf to {', '.join(deaf)}, which other nodes send or hear{advice}"
+        gave_up = not self.wants_restart and all(self._restarts[t] >= MAX_RESTARTS for t in missing)
+        advice = "; restarts did not help, so check the DDS settings" if gave_up else ""
+        return f"not receiving {', '.join(missing)}, which other nodes send or receive{advice}"
 
-    def _heard_another(self, topic: str, balance: int, ours_too: bool) -> bool:
-        """A node hears its own messages even when it is deaf, and one may be on its way."""
+    def _received_from_other(self, topic: str, balance: int, publishes: bool) -> bool:
+        """Discount the node's own messages: they always arrive, and one may be in flight."""
         before = self._balances.get(topic, 0)
-        heard = balance > before + ours_too
-        if heard or balance < before:
+        increased = balance > before + publishes
+        if increased or balance < before:
             self._balances[topic] = balance
-        return heard
+        return increased
 
 
 class TrafficFiles:
-    """`NODE.traffic` in the run's folder. Each is rewritten in place, so a full disk will do."""
+    """`NODE.traffic` in the run's folder. Each is rewritten in place, to work on a full disk."""
 
     def __init__(self, folder: Path, node: str) -> None:
         self._path = folder / f"{node}.traffic"
@@ -109,11 +109,9 @@ class TrafficFiles:
         return [_read(path) for path in self._path.parent.glob("*.traffic") if path != self._path]
 
     def write(self, traffic: Traffic) -> None:
-        with (
-            suppress(OSError),
-            os.fdopen(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)) as file,
-        ):
-            os.pwrite(file.fileno(), traffic.model_dump_json().encode().ljust(_REPORT_BYTES), 0)
+        data, flags = traffic.model_dump_json().encode(), os.O_RDWR | os.O_CREAT
+        with suppress(OSError), os.fdopen(os.open(self._path, flags, 0o666)) as file:
+            os.pwrite(file.fileno(), data.ljust(_REPORT_BYTES), 0)
 
 
 def _read(path: Path) -> Traffic:

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Delivery(Enum):
-    SENSOR = "best effort"  # how we subscribe, so that any driver's QoS will do
+    SENSOR = "best effort"  # for subscriptions, to match any driver's QoS
     RELIABLE = "reliable"
     LATCHED = "latched"
 
@@ -77,7 +77,7 @@ CLOCK = Topic("/clock", "rosgraph_msgs/msg/Clock", depth=1, recorded=False)
 TOPICS = tuple(topic for topic in tuple(globals().values()) if isinstance(topic, Topic))
 EITHER_TWIST = (CMD_VEL, TELEOP)
 """These carry `Twist` or `TwistStamped`, whichever the other end uses."""
-ONLOOKERS = (
+PASSIVE_SUBSCRIBERS = (
     "recorder",
     "qualia_deadman",
     "rosbag2_recorder",
@@ -86,7 +86,7 @@ ONLOOKERS = (
     "rqt_gui",
     "rviz",
 )
-"""How the names begin of nodes that may listen to `cmd_vel`, but are no base."""
+"""Name prefixes of nodes that may subscribe to `cmd_vel` but are not a base."""
 
 ARM = Service("arm", "std_srvs/srv/Trigger")
 STOP = Service("stop", "std_srvs/srv/Trigger")

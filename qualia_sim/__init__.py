@@ -1,1 +1,1 @@
-"""Stand-ins for a robot: a simulated one, or a recorded log."""
+"""Sources of sensor data without a real robot: the simulator, and the log player."""

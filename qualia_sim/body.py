@@ -1,4 +1,4 @@
-"""The simulated robot's solid body, and the floor that it can get to."""
+"""The simulated robot's collision shape, and the floor that it can reach."""
 
 import math
 
@@ -19,11 +19,11 @@ class Body(Footprint):
         self.is_disc = not robot.footprint
 
     def reachable(self, walls: Walls, start: Pose2) -> Mask:
-        """The cells that its origin can get to, at whichever heading lets it through."""
+        """The cells that its origin can reach, by connected components in (heading, y, x)."""
         (row,), (column,) = walls.plan.index(np.array([start[:2]]))
         if self.is_disc:
             fits, heading = (walls.room_m() > self.reach_m)[None], 0
-        else:  # two turns' worth, so that a region is not cut where the angle wraps
+        else:  # two full turns, so that a region is not cut where the angle wraps
             yaws = np.arange(HEADINGS) * math.tau / HEADINGS
             fits = np.array([self._fits(walls, yaw) for yaw in yaws] * 2)
             heading = round(start.yaw / math.tau * HEADINGS) % HEADINGS

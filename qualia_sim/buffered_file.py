@@ -1,4 +1,4 @@
-"""A file that grows as the simulator runs. The world goes on when the disk is full."""
+"""An append-only file that buffers in memory while the disk is full."""
 
 from contextlib import suppress
 from io import FileIO
@@ -10,7 +10,7 @@ class BufferedFile:
         self._unsaved = bytearray()
 
     def add(self, data: bytes) -> None:
-        """What the disk has no room for waits for the next call."""
+        """Append data. What cannot be written now is retried at the next call."""
         self._unsaved += data
         with suppress(OSError):
             del self._unsaved[: self._file.write(self._unsaved)]

@@ -10,8 +10,8 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 CELL_M = 0.05
 # Every length below is in cells.
 WALL = 3
-NARROWEST_DOOR = 14
-AISLE = 16  # kept clear round furniture and before doors
+MIN_DOOR_WIDTH = 14
+AISLE = 16  # kept clear around furniture and in front of doors
 FURNITURE_MIX = (0.35, 0.35, 0.2, 0.1)
 
 
@@ -31,10 +31,10 @@ class Box(NamedTuple):
 
 def generate(seed: int) -> Grid:
     """About 170 m² in eight to eleven rooms. At least one door is only 0.7 m wide."""
-    return _Floor(np.random.default_rng(seed)).grid
+    return _FloorGenerator(np.random.default_rng(seed)).grid
 
 
-class _Floor:
+class _FloorGenerator:
     def __init__(self, random: np.random.Generator) -> None:
         self._random = random
         width, corridor = self._between(300, 340), self._between(26, 32)
@@ -42,7 +42,7 @@ class _Floor:
         hall = Box(WALL, south.top + WALL, width, south.top + 2 * corridor + self._between(52, 62))
         north = Box(WALL, hall.top + WALL, width, hall.top + self._between(56, 68))
         self._cells = np.full((north.top + WALL, width + WALL), OCCUPIED, np.int8)
-        self._taken = np.zeros(self._cells.shape, bool)
+        self._reserved = np.zeros(self._cells.shape, bool)
         self._has_door = False
 
         lobby = Box(WALL, hall.bottom, self._between(80, 105), hall.top)
@@ -56,7 +56,7 @@ class _Floor:
         ]
         for room in rooms:
             self._furnish(room, self._between(2, 4))
-        self._taken[hall._replace(left=core.left - AISLE).cells] = True
+        self._reserved[hall._replace(left=core.left - AISLE).cells] = True
         self._furnish(lobby, 4)
 
         cells = self._cells[::-1, ::-1] if random.random() < 0.5 else self._cells
@@ -81,14 +81,14 @@ class _Floor:
         return rooms
 
     def _doorway(self, low: int, high: int) -> tuple[int, int]:
-        width = self._between(16, 20) if self._has_door else NARROWEST_DOOR
+        width = self._between(16, 20) if self._has_door else MIN_DOOR_WIDTH
         self._has_door = True
         start = self._between(low + 4, high - 4 - width)
         return start, start + width
 
     def _open(self, door: Box) -> None:
         self._cells[door.cells] = FREE
-        self._taken[door.grown(2).cells] = True
+        self._reserved[door.grown(2).cells] = True
 
     def _furnish(self, room: Box, count: int) -> None:
         """Cupboards and desks stand against a wall; tables and planters stand free."""
@@ -102,9 +102,9 @@ class _Floor:
                 "planter": (10, 10),
             }[kind]
             piece = self._place(room, long, short, against_wall=kind in ("cupboard", "desk"))
-            if piece is None or self._taken[piece.grown(AISLE).cells].any():
+            if piece is None or self._reserved[piece.grown(AISLE).cells].any():
                 continue
-            self._taken[piece.cells] = True
+            self._reserved[piece.cells] = True
             rows, columns = np.indices(self._cells[piece.cells].shape)
             if kind == "table":  # a lidar sees only its legs
                 solid = ((rows < 2) | (rows > rows.max() - 2)) & (

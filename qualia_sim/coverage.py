@@ -1,4 +1,4 @@
-"""How much of a floor plan a map has found."""
+"""Measures how much of a floor plan a map covers."""
 
 import numpy as np
 
@@ -23,10 +23,10 @@ class VisibleArea:
         """Its cells' centres, in the frame of a map that begins at the start."""
 
     def coverage(self, grid: Grid) -> float:
-        """The share of it that a map marks free."""
+        """The fraction of it that a map marks free."""
         return float(np.mean(grid.at(self.points) == FREE))
 
 
 def coverage(plan: Grid, start: Pose2, grid: Grid, settings: Settings = DEFAULTS) -> float:
-    """Judge one map, whose frame is the robot's start on the plan."""
+    """The coverage of one map, whose origin is the robot's start pose on the plan."""
     return VisibleArea(plan, start, settings).coverage(grid)

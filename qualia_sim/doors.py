@@ -1,4 +1,4 @@
-"""Doors that shut in the robot's face, in the doorways of any floor plan."""
+"""Doors that shut as the robot approaches, in the doorways of any floor plan."""
 
 import math
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from qualia_core.geometry.pose import NS_PER_S, Pose2, wrap
 from qualia_sim.raycast import Mask, Walls
 
 WIDTH_M = (0.6, 1.3)
-JAMB_M = 0.7  # the wall runs on this far, which tells a doorway from a gap between chair legs
-NOTICE_M = 1.5  # a door shuts when the robot is this near
-FAIR_VIEWS = 40  # ticks: a door that was never seen open is a wall to any lidar
+JAMB_M = 0.7  # the wall must continue this far, which excludes a gap between chair legs
+TRIGGER_M = 1.5  # a door shuts when the robot is this near
+MIN_VIEWS = 40  # ticks in view while open: a door that was never seen open looks like a wall
 SHUT_NS = 20 * NS_PER_S
 
 
@@ -40,10 +40,10 @@ class Doors:
         for door in self.doors:
             if door.opens_ns is not None:
                 self._walls.solid[door.cells] = now_ns < door.opens_ns
-            elif (distance_m := door.centre.distance_m(robot)) < 2 * NOTICE_M:
+            elif (distance_m := door.centre.distance_m(robot)) < 2 * TRIGGER_M:
                 door.views += self._in_view(door.centre, robot)
                 clear = clearance_m(door.centre) > door.half_width_m + 0.3
-                if distance_m < NOTICE_M and door.views >= FAIR_VIEWS and clear:
+                if distance_m < TRIGGER_M and door.views >= MIN_VIEWS and clear:
                     door.opens_ns = now_ns + SHUT_NS
 
     def _in_view(self, point: Pose2, robot: Pose2) -> bool:

@@ -1,4 +1,4 @@
-"""Faults for the world model to notice, in a world that is otherwise the same."""
+"""Fault injection for the simulator, to test the world model's fault detection."""
 
 import struct
 from dataclasses import replace
@@ -17,31 +17,31 @@ from qualia_sim.world import World
 
 FAULTS = ("none", "stuck", "slipping", "kidnapped", "loose")
 GRIP = {"stuck": 0.0, "slipping": 0.5}
-"""The share of the wheels' motion that the base makes good."""
+"""The fraction of the wheels' motion by which the base really moves."""
 WOBBLE_RAD = 0.12  # of a lidar that has come loose: scans still match, but surprise the model
 KIDNAP_M = 2.0  # at least, if the building has room
 KIDNAP_TRIES = 100
 COMMAND = struct.Struct("<ddI")
-"""One tick of `commands.bin`: a velocity, and how many faults have been ordered."""
+"""One tick of `commands.bin`: a velocity, and how many faults have been requested."""
 
 
 class FaultyWorld(World):
-    """As repeatable as any world, given the same faults at the same ticks."""
+    """Deterministic like `World`, given the same faults at the same ticks."""
 
     fault = "none"
 
     def inject(self, fault: str) -> None:
-        """Each lasts until the next, except a kidnap, which is over at once."""
+        """A fault lasts until the next one, except a kidnap, which is a single jump."""
         self.fault = fault
         if fault == "kidnapped":
             random = np.random.default_rng(self.now_ns)
             floor = largest_region(self.walls.room_m() > self.body.reach_m)
-            places = [random_pose(self.walls.plan, floor, random) for _ in range(KIDNAP_TRIES)]
-            self.truth = max(places, key=self._fitness_for_a_kidnap)
+            poses = [random_pose(self.walls.plan, floor, random) for _ in range(KIDNAP_TRIES)]
+            self.truth = max(poses, key=self._kidnap_score)
 
-    def _fitness_for_a_kidnap(self, place: Pose2) -> tuple[float, float]:
-        room_m = min(self.clearance_m(place), self.body.reach_m)
-        return room_m, min(place.distance_m(self.truth), KIDNAP_M)
+    def _kidnap_score(self, pose: Pose2) -> tuple[float, float]:
+        gap_m = min(self.clearance_m(pose), self.body.reach_m)
+        return gap_m, min(pose.distance_m(self.truth), KIDNAP_M)
 
     def _move(self, pose: Pose2) -> None:
         if self.fault in GRIP:
@@ -57,8 +57,8 @@ class FaultyWorld(World):
         return [replace(scan, angle_min=scan.angle_min + wobble) for scan in scans]
 
 
-class Orders(BaseModel):
-    """The faults that a live simulator has been told to suffer, in order."""
+class FaultRequests(BaseModel):
+    """The faults requested of a live simulator, in order."""
 
     version: Literal[1] = 1
     faults: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ class Orders(BaseModel):
 
 def ordered_faults(run: Run) -> tuple[str, ...]:
     path = run.folder / "faults.json"
-    return read_model(path, Orders).faults if path.exists() else ()
+    return read_model(path, FaultRequests).faults if path.exists() else ()
 
 
 def order_fault(run: Run, fault: str) -> None:
@@ -74,4 +74,4 @@ def order_fault(run: Run, fault: str) -> None:
         raise QualiaError("only a simulated robot can be given a fault")
     if fault not in FAULTS:
         raise QualiaError(f"there is no fault {fault!r}; there are {', '.join(FAULTS)}")
-    write_model(run.folder / "faults.json", Orders(faults=(*ordered_faults(run), fault)))
+    write_model(run.folder / "faults.json", FaultRequests(faults=(*ordered_faults(run), fault)))

@@ -9,29 +9,29 @@ from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, wrap
 from qualia_core.sensors.readings import RawScan, Transform
 from qualia_core.settings.robot import Disturbances
 from qualia_core.settings.simulation import SimLidar
-from qualia_sim.scene import Scene
+from qualia_sim.scene import SimScene
 
 
-class Lidar:
+class SimulatedLidar:
     def __init__(
         self,
         model: SimLidar,
-        hardships: Disturbances,
+        disturbances: Disturbances,
         noise: np.random.Generator,
-        flaws: np.random.Generator,
+        outliers: np.random.Generator,
     ) -> None:
         self.model = model
-        self._hardships, self._noise, self._flaws = hardships, noise, flaws
+        self._disturbances, self._noise, self._outliers = disturbances, noise, outliers
         self._base_from_laser = Pose2(model.x_m, model.y_m, math.radians(model.yaw_deg))
         self.mount = Transform.planar(0, "base_link", "laser", self._base_from_laser, static=True)
         self.period_ns = round(NS_PER_S / model.rate_hz)
 
-        # Less than a full turn has a beam on both of its edges.
+        # A field of view under 360° has a beam on both of its edges.
         self._step_deg = model.view_deg / (model.beams - (model.view_deg < 360))
         angles_deg = self._step_deg * np.arange(model.beams) - model.view_deg / 2
         self._angles = np.radians(angles_deg)
         self._bearings_deg = (angles_deg + model.yaw_deg + 180) % 360 - 180
-        self._blind = (np.abs(self._bearings_deg) > 135) & hardships.blind_rear
+        self._blind = (np.abs(self._bearings_deg) > 135) & disturbances.blind_rear
         self._covered = np.zeros(model.beams, bool)
 
         self._beam_s = 0.0 if model.sweep == "instant" else self._step_deg / 360 / model.rate_hz
@@ -47,8 +47,10 @@ class Lidar:
     def uncover(self) -> None:
         self._covered[:] = False
 
-    def ride(self, scene: Scene, start: tuple[int, Pose2], end: tuple[int, Pose2]) -> list[RawScan]:
-        """Ride on the base from one time and pose to the next. Returns the sweeps that ended."""
+    def move(
+        self, scene: SimScene, start: tuple[int, Pose2], end: tuple[int, Pose2]
+    ) -> list[RawScan]:
+        """Move with the base between two (time, pose) pairs. Returns the completed sweeps."""
         if not self._path or self._path[-1] != start:  # the robot was picked up and put down
             self._path = deque([start])
         self._path.append(end)
@@ -57,7 +59,7 @@ class Lidar:
         first_ns = (start[0] // self.period_ns + 1) * self.period_ns
         return [self._scan(scene, ns) for ns in range(first_ns, end[0] + 1, self.period_ns)]
 
-    def _scan(self, scene: Scene, end_ns: int) -> RawScan:
+    def _scan(self, scene: SimScene, end_ns: int) -> RawScan:
         model = self.model
         x, y, yaw = self._laser_poses(end_ns)
         true_ranges = scene.cast(x, y, yaw + self._angles, model.range_max_m)
@@ -74,7 +76,7 @@ class Lidar:
         )
 
     def _laser_poses(self, end_ns: int) -> Pose2 | tuple[Floats, Floats, Floats]:
-        """Where the lidar was as it took each beam."""
+        """The lidar's pose at the time of each beam."""
         if not self._beam_s and end_ns == self._path[-1][0]:
             return self._path[-1][1] @ self._base_from_laser
         times_ns = [ns - end_ns for ns, _ in self._path]
@@ -84,15 +86,15 @@ class Lidar:
         return x, y, yaw
 
     def _measured(self, true_ranges: Floats) -> Floats:
-        model, hardships, beams = self.model, self._hardships, len(true_ranges)
+        model, disturbances, beams = self.model, self._disturbances, len(true_ranges)
         ranges = true_ranges + self._noise.normal(0, model.noise_m, beams)
-        if hardships.speckle:
-            speckled = self._flaws.random(beams) < hardships.speckle
+        if disturbances.speckle:
+            speckled = self._outliers.random(beams) < disturbances.speckle
             reach_m = np.minimum(true_ranges[speckled], model.range_max_m)
-            ranges[speckled] = reach_m * self._flaws.random(len(reach_m))
+            ranges[speckled] = reach_m * self._outliers.random(len(reach_m))
         missed = (ranges < model.range_min_m) | (ranges > model.range_max_m) | self._covered
-        if hardships.dropouts:
-            missed |= self._flaws.random(beams) < hardships.dropouts
+        if disturbances.dropouts:
+            missed |= self._outliers.random(beams) < disturbances.dropouts
         ranges[missed] = {
             "inf": math.inf,
             "nan": math.nan,

@@ -1,4 +1,4 @@
-"""The way from a driver to the stack, on which readings may be held up."""
+"""A simulated link from a driver to the stack, with configurable latency."""
 
 from collections import deque
 
@@ -25,7 +25,7 @@ class Link:
         grown_s = self._growth * (now_ns - self._since_ns) / NS_PER_S
         return min(self._lag_s + grown_s, self._up_to_s)
 
-    def carry(self, now_ns: int, *sent: Reading) -> list[Reading]:
+    def transmit(self, now_ns: int, *sent: Reading) -> list[Reading]:
         """Send some readings, and return those that have arrived by now."""
         due_ns = now_ns + round(self.lag_s(now_ns) * NS_PER_S)
         self._in_transit.extend((due_ns, reading) for reading in sent)

@@ -1,7 +1,7 @@
 """The `sim` node: a simulated robot.
 
-Reads `cmd_vel` and the faults that `qualia fault` orders.
-Writes `scan`, `odom`, tf and `/clock`. The truth goes only to the run's folder.
+Reads `cmd_vel` and the faults that `qualia fault` requests.
+Writes `scan`, `odom`, tf and `/clock`. Ground truth goes only to the run's folder.
 """
 
 import json
@@ -21,7 +21,7 @@ from qualia_sim.faults import COMMAND, FaultyWorld, ordered_faults
 from qualia_sim.source_node import SourceNode
 from qualia_sim.world import TICK_NS, warm_up
 
-_SILENCE = Velocity(math.nan, math.nan)
+_NO_COMMAND = Velocity(math.nan, math.nan)
 
 
 class SimNode(SourceNode):
@@ -37,11 +37,11 @@ class SimNode(SourceNode):
         self._start_ns = self._world.now_ns
         self._path = BufferedFile((self._folder / "trajectory.tum").open("wb", buffering=0))
         self._path.add(tum_line(self._world.now_ns, self._world.truth))
-        self._command = _SILENCE
-        self._faults, self._suffered = ordered_faults(run), 0
+        self._command = _NO_COMMAND
+        self._faults, self._injected = ordered_faults(run), 0
         self.every(0.1, self._read_faults)
 
-        # The world is repeatable, so a restarted simulator catches up by replaying its commands.
+        # The world is deterministic, so a restarted simulator catches up by replaying its commands.
         commands = (self._folder / "commands.bin").open("a+b", buffering=0)
         commands.truncate(commands.tell() // COMMAND.size * COMMAND.size)
         commands.seek(0)
@@ -51,17 +51,17 @@ class SimNode(SourceNode):
 
         stamped = self.settings.ros.cmd_vel_type == "TwistStamped"
         type_name = topics.TWIST_STAMPED if stamped else topics.TWIST
-        self.subscribe(replace(topics.CMD_VEL, type_name=type_name), self._obey)
+        self.subscribe(replace(topics.CMD_VEL, type_name=type_name), self._on_cmd_vel)
         self.emit(self._world.mount)
 
     def step(self) -> None:
-        if not self.may_go_on(to_scan=True):
+        if not self.wait_until_due(is_scan=True):
             return
-        command, self._command = self._command, _SILENCE
+        command, self._command = self._command, _NO_COMMAND
         self._commands.add(COMMAND.pack(*command, len(self._faults)))
         collisions = self._world.collisions
         readings = self._tick(command, len(self._faults))
-        self.advance_clock(self._world.now_ns)  # it runs on while the link holds readings up
+        self.advance_clock(self._world.now_ns)  # also while the link delays the readings
         for reading in readings:
             self.emit(reading)
         self.let_pass(TICK_NS / NS_PER_S)
@@ -79,16 +79,16 @@ class SimNode(SourceNode):
             f"drove {world.distance_m:.1f} m in {time_s:.0f} s, with {world.collisions} collisions"
         )
 
-    def _obey(self, message: Any) -> None:
+    def _on_cmd_vel(self, message: Any) -> None:
         self._command = convert.velocity_from(message)
 
     def _read_faults(self) -> None:
         self._faults = ordered_faults(self.run)
 
     def _tick(self, command: Velocity, faults: int) -> list[Reading]:
-        for fault in self._faults[self._suffered : faults]:
+        for fault in self._faults[self._injected : faults]:
             self._world.inject(fault)
-        self._suffered = faults
+        self._injected = faults
         if all(map(math.isfinite, command)):
             self._world.command(command)
         readings = self._world.step()

@@ -12,7 +12,7 @@ from qualia_core.sensors.readings import RawScan, Reading, Transform
 from qualia_core.state.run import Run, RunOutcome
 from qualia_sim.source_node import SourceNode
 
-MAX_GAP_S = 5.0  # a longer silence, or a stepped clock, is not waited out
+MAX_GAP_S = 5.0  # a longer gap in the log, or a clock step, is skipped
 
 
 class PlayerNode(SourceNode):
@@ -27,10 +27,10 @@ class PlayerNode(SourceNode):
         self._ended = False
         self._next = self._read()
 
-        # A restarted player goes on from where it was.
-        self._bookmark = os.open(run.folder / "player.position", os.O_RDWR | os.O_CREAT, 0o666)
-        bookmarked = int(os.read(self._bookmark, 20) or 0)
-        while self._next and self._position < bookmarked:
+        # A restarted player resumes from its saved position.
+        self._position_fd = os.open(run.folder / "player.position", os.O_RDWR | os.O_CREAT, 0o666)
+        saved_position = int(os.read(self._position_fd, 20) or 0)
+        while self._next and self._position < saved_position:
             if isinstance(self._next, Transform) and self._next.static:
                 self.emit(self._next)
             self._advance()
@@ -39,15 +39,15 @@ class PlayerNode(SourceNode):
         reading = self._next
         if self._ended:
             self.spin_once()
-        elif not self.may_go_on(to_scan=reading is None or isinstance(reading, RawScan)):
+        elif not self.wait_until_due(is_scan=reading is None or isinstance(reading, RawScan)):
             return
         elif reading is None:
             self._end(succeeded=self._scans > 0, summary=f"played {self._scans} scans")
         else:
             self.emit(reading)
             self._advance()
-            os.pwrite(self._bookmark, b"%20d" % self._position, 0)
-            self._pace()
+            os.pwrite(self._position_fd, b"%20d" % self._position, 0)
+            self._schedule_next()
 
     def _advance(self) -> None:
         self._position += 1
@@ -61,7 +61,7 @@ class PlayerNode(SourceNode):
             self._end(succeeded=False, summary=str(error))
             return None
 
-    def _pace(self) -> None:
+    def _schedule_next(self) -> None:
         if self._next is None or isinstance(self._next, Transform):
             return
         gap_s = (self._next.stamp_ns - self._played_ns) / NS_PER_S

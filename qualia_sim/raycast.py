@@ -1,4 +1,4 @@
-"""The truth about a floor plan: what a beam hits, what a body touches, what can be seen."""
+"""Ray casting, clearance and visibility on a ground-truth floor plan."""
 
 import math
 
@@ -22,7 +22,7 @@ class Walls:
         self.solid: Mask = plan.cells != FREE
 
     def cast(self, x: float | Floats, y: float | Floats, angles: Floats, range_m: float) -> Floats:
-        """How far beams go from one point, or each from its own; +inf if they meet nothing."""
+        """The ranges of beams from one origin, or one origin each; +inf for no hit."""
         (left, bottom), cell_m = self.plan.origin, self.plan.resolution_m
         columns = (np.full(len(angles), x, float) - left) / cell_m
         rows = (np.full(len(angles), y, float) - bottom) / cell_m
@@ -30,8 +30,9 @@ class Walls:
 
     def clearance_m(self, x: float, y: float, limit_m: float) -> float:
         """The exact distance from a point to the nearest wall, up to a limit."""
-        cell_m = self.plan.resolution_m
-        return _clearance(self.solid, *self._in_cells(x, y), limit_m / cell_m) * cell_m
+        (left, bottom), cell_m = self.plan.origin, self.plan.resolution_m
+        column, row = (x - left) / cell_m, (y - bottom) / cell_m
+        return _clearance(self.solid, column, row, limit_m / cell_m) * cell_m
 
     def polygon_clearance_m(self, corners: Floats, limit_m: float) -> float:
         """The exact distance from a filled polygon to the nearest wall, up to a limit."""
@@ -45,29 +46,25 @@ class Walls:
         return faces
 
     def room_m(self) -> Floats:
-        """Each cell's distance from its centre to the nearest wall, to within a part of a cell."""
+        """Euclidean distance transform: from each cell's centre to a wall, to within a cell."""
         between_centres: Floats = ndimage.distance_transform_edt(np.pad(~self.solid, 1))
         return (between_centres[1:-1, 1:-1] - 0.5) * self.plan.resolution_m
 
     def visible_from(self, region: Mask, range_m: float) -> Mask:
         """The free cells that a beam from anywhere in a region can cross."""
-        # A beam from inside leaves through the region's edge, so the edge sees all there is.
+        # A beam from inside leaves through the region's edge, so casting from there is enough.
         rows, columns = np.nonzero(region & ~ndimage.binary_erosion(region))
         return _visible(self.solid, region, rows, columns, range_m / self.plan.resolution_m)
 
-    def _in_cells(self, x: float, y: float) -> tuple[float, float]:
-        (left, bottom), cell_m = self.plan.origin, self.plan.resolution_m
-        return (x - left) / cell_m, (y - bottom) / cell_m
-
 
 def cast_at_discs(discs: Floats, x: float | Floats, y: float | Floats, angles: Floats) -> Floats:
-    """How far each beam goes before it meets one of the discs: rows of x, y and radius."""
+    """Each beam's range to the nearest disc. `discs` has rows of x, y and radius."""
     disc_x, disc_y, radius_m = discs.T[:, :, None]
     dx, dy = disc_x - x, disc_y - y
     along = dx * np.cos(angles) + dy * np.sin(angles)
     half_chord_squared = radius_m**2 - (dx**2 + dy**2 - along**2)
-    met = (along > 0) & (half_chord_squared > 0)
-    ranges = np.where(met, along - np.sqrt(np.abs(half_chord_squared)), np.inf)
+    hit = (along > 0) & (half_chord_squared > 0)
+    ranges = np.where(hit, along - np.sqrt(np.abs(half_chord_squared)), np.inf)
     nearest: Floats = ranges.min(axis=0, initial=np.inf)
     return nearest
 
@@ -91,7 +88,7 @@ def random_pose(plan: Grid, region: Mask, random: np.random.Generator) -> Pose2:
 def _trace(
     solid: Mask, x: float, y: float, angle: float, limit: float, stop: Mask, seen: Mask
 ) -> float:
-    """Walk a beam from cell to cell. If `seen` is not empty, mark them there until `stop`."""
+    """Amanatides-Woo grid traversal. If `seen` is not empty, mark cells in it until `stop`."""
     height, width = solid.shape
     dx, dy = math.cos(angle), math.sin(angle)
     column, row = math.floor(x), math.floor(y)

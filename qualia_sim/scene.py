@@ -1,4 +1,4 @@
-"""Everything that a beam or the robot can meet: walls, posts and people, and which are dark."""
+"""The obstacles for beams and for the robot: walls, posts and people, and dark surfaces."""
 
 import math
 
@@ -11,7 +11,7 @@ from qualia_sim.body import Body
 from qualia_sim.people import PERSON_RADIUS_M, People
 from qualia_sim.raycast import Walls, cast_at_discs
 
-Box = tuple[float, float, float, float]
+Bounds = tuple[float, float, float, float]
 """Left, bottom, right, top."""
 
 DARK_M = (0.0, 1.0)
@@ -20,7 +20,7 @@ VANISHING_M = (0.7, math.inf)
 PATCH_M = 1.0
 
 
-class Scene:
+class SimScene:
     def __init__(self, plan: Grid) -> None:
         self.walls = Walls(plan)
         self.people: People | None = None
@@ -32,20 +32,20 @@ class Scene:
         """An exact disc, which may be much thinner than the plan's cells."""
         self.posts.append((x, y, diameter_m / 2))
 
-    def darken(self, box: Box, returns_m: tuple[float, float]) -> None:
+    def darken(self, box: Bounds, returns_m: tuple[float, float]) -> None:
         """Whatever is in a box returns a beam only between two ranges. It still blocks the beam."""
         self._dark_patches = np.vstack((self._dark_patches, (*box, *returns_m)))
 
-    def darken_at_random(self, hardships: Disturbances, random: np.random.Generator) -> None:
-        """Tile the plan with square patches, and darken the asked shares of them."""
-        if not (hardships.dark_surfaces or hardships.vanishing_surfaces):
+    def darken_at_random(self, disturbances: Disturbances, random: np.random.Generator) -> None:
+        """Tile the plan with square patches, and darken the configured fractions of them."""
+        if not (disturbances.dark_surfaces or disturbances.vanishing_surfaces):
             return
         faces = self.walls.plan.centres(*np.nonzero(self.walls.faces()))
         for x, y in np.unique(faces // PATCH_M, axis=0) * PATCH_M:
             draw = random.random()
-            if draw < hardships.dark_surfaces:
+            if draw < disturbances.dark_surfaces:
                 self.darken((x, y, x + PATCH_M, y + PATCH_M), DARK_M)
-            elif 1 - draw <= hardships.vanishing_surfaces:
+            elif 1 - draw <= disturbances.vanishing_surfaces:
                 self.darken((x, y, x + PATCH_M, y + PATCH_M), VANISHING_M)
 
     def cast(self, x: float | Floats, y: float | Floats, angles: Floats, range_m: float) -> Floats:
@@ -62,7 +62,7 @@ class Scene:
         return ranges
 
     def gap_m(self, body: Body, pose: Pose2, limit_m: float) -> float:
-        """From a body at a pose to the nearest thing, up to a limit. Zero or less is contact."""
+        """From a body at a pose to the nearest obstacle, up to a limit. Zero or less is contact."""
         gap_m = self.walls.clearance_m(pose.x, pose.y, body.reach_m + limit_m) - body.reach_m
         if gap_m < limit_m and not body.is_disc:
             gap_m = self.walls.polygon_clearance_m(pose.apply(body.outline()), limit_m)

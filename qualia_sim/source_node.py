@@ -1,4 +1,4 @@
-"""What `sim` and `player` share: a robot's topics, a clock, and keeping in step with the stack."""
+"""What `sim` and `player` share: a robot's topics, `/clock`, and lockstep with the stack."""
 
 import time
 from typing import Any
@@ -11,24 +11,23 @@ from qualia_ros import convert, topics
 from qualia_ros.base_node import StackNode
 
 START_TIMEOUT_S = 180.0  # a first start compiles every kernel
-SLACK_S = 0.05  # how much lost time may be made up by running above the speed limit
+MAX_CATCH_UP_S = 0.05  # how much lost time may be made up by running above the speed limit
 
 
 class SourceNode(StackNode):
-    """`--speed` is a ceiling: the next scan waits until each reader has taken the last.
+    """`--speed` is a maximum: the next scan waits until each reader has acknowledged the last.
 
-    `readers` says how long each may take. One that overruns is not waited for again until it is
-    heard from.
+    `readers` gives each node's timeout. After a timeout, a node is skipped until it acknowledges.
     """
 
     def __init__(self, name: str, run: Run, readers: dict[str, float]) -> None:
         super().__init__(name, run)
-        self._patience_s = {node: wait_s for node, wait_s in readers.items() if node in run.nodes}
-        self._awaited: set[str] = set()
-        self._owing: set[str] = set()
+        self._timeouts_s = {node: wait_s for node, wait_s in readers.items() if node in run.nodes}
+        self._active: set[str] = set()
+        self._unacked: set[str] = set()
         self._scan_stamp_ns = self._clock_ns = 0
         self._due_s = 0.0
-        self._scanned_s = self._born_s = time.monotonic()
+        self._scanned_s = self._created_s = time.monotonic()
         self._started = False
         self._statics: dict[str, Transform] = {}
         self._scan_topic = self.publisher(topics.SCAN)
@@ -36,28 +35,29 @@ class SourceNode(StackNode):
         self._tf = self.publisher(topics.TF)
         self._tf_static = self.publisher(topics.TF_STATIC)
         self._clock = self.publisher(topics.CLOCK)
-        self.subscribe(topics.SCAN_TAKEN, self._on_taken)
+        self.subscribe(topics.SCAN_TAKEN, self._on_ack)
 
-    def may_go_on(self, *, to_scan: bool) -> bool:
-        """Whether the next reading is due. If not, this has waited a little."""
-        self._started = self._started or self._everyone_listens()
+    def wait_until_due(self, *, is_scan: bool) -> bool:
+        """Spin once, waiting briefly if necessary. Returns whether the next reading is due."""
+        self._started = self._started or self._readers_ready()
         if not self._started:
             wait_s = 0.1
-        elif to_scan and self._owing:
+        elif is_scan and self._unacked:
             wait_s = 0.1
             waited_s = time.monotonic() - self._scanned_s
-            if late := {node for node in self._owing if waited_s > self._patience_s[node]}:
-                self.warn(f"going on without {', '.join(sorted(late))}")
-                self._awaited -= late
-                self._owing -= late
+            if late := {node for node in self._unacked if waited_s > self._timeouts_s[node]}:
+                self.warn(f"continuing without {', '.join(sorted(late))}")
+                self._active -= late
+                self._unacked -= late
         else:
             wait_s = self._due_s - time.monotonic()
         self.spin_once(wait_s)
         return wait_s <= 0
 
     def let_pass(self, duration_s: float) -> None:
-        """Hold the next reading back for a stretch of the robot's time."""
-        self._due_s = max(self._due_s, time.monotonic() - SLACK_S) + duration_s / self.run.speed
+        """Delay the next reading by a duration of simulated time."""
+        earliest_s = time.monotonic() - MAX_CATCH_UP_S
+        self._due_s = max(self._due_s, earliest_s) + duration_s / self.run.speed
 
     def advance_clock(self, now_ns: int) -> None:
         if now_ns > self._clock_ns:  # a log's stamps may step back; a clock must not
@@ -72,7 +72,7 @@ class SourceNode(StackNode):
         self.advance_clock(reading.stamp_ns)
         match reading:
             case RawScan():
-                self._scan_stamp_ns, self._owing = reading.stamp_ns, set(self._awaited)
+                self._scan_stamp_ns, self._unacked = reading.stamp_ns, set(self._active)
                 self._scanned_s = time.monotonic()
                 self._scan_topic.publish(convert.laser_scan(reading))
             case Odometry(stamp_ns, frame, child_frame, pose):
@@ -82,13 +82,13 @@ class SourceNode(StackNode):
             case Transform():
                 self._tf.publish(convert.transforms([reading]))
 
-    def _everyone_listens(self) -> bool:
-        ready = self._awaited & self.listeners(topics.SCAN) & self.listeners(topics.ODOM)
-        overdue = time.monotonic() > self._born_s + START_TIMEOUT_S
-        return (ready == self._patience_s.keys() and self.is_recorded()) or overdue
+    def _readers_ready(self) -> bool:
+        ready = self._active & self.subscribers_of(topics.SCAN) & self.subscribers_of(topics.ODOM)
+        overdue = time.monotonic() > self._created_s + START_TIMEOUT_S
+        return (ready == self._timeouts_s.keys() and self.is_recorded()) or overdue
 
-    def _on_taken(self, header: Any) -> None:
-        if header.frame_id in self._patience_s:
-            self._awaited.add(header.frame_id)
+    def _on_ack(self, header: Any) -> None:
+        if header.frame_id in self._timeouts_s:
+            self._active.add(header.frame_id)
         if convert.stamp_ns(header.stamp) in (self._scan_stamp_ns, 0):  # 0 asks for a scan
-            self._owing.discard(header.frame_id)
+            self._unacked.discard(header.frame_id)

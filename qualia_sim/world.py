@@ -1,4 +1,4 @@
-"""A simulated robot on a floor plan. It yields what real drivers would, and keeps the truth."""
+"""A simulated robot on a floor plan. It yields sensor readings, and keeps the ground truth."""
 
 import math
 from typing import TypeVar
@@ -14,11 +14,11 @@ from qualia_core.settings.simulation import SimLidar
 from qualia_sim.body import Body
 from qualia_sim.diff_drive import DiffDrive
 from qualia_sim.doors import Doors
-from qualia_sim.lidar import Lidar
+from qualia_sim.lidar import SimulatedLidar
 from qualia_sim.link import MAX_LAG_S, Link
 from qualia_sim.people import People
 from qualia_sim.raycast import largest_region, random_pose
-from qualia_sim.scene import Scene
+from qualia_sim.scene import SimScene
 
 TICK_NS = 50 * NS_PER_MS
 CLEARANCE_LIMIT_M = 1.0
@@ -36,35 +36,35 @@ class World:
         self,
         plan: Grid,
         seed: int,
-        hardships: Disturbances = DEFAULTS.sim,
+        disturbances: Disturbances = DEFAULTS.sim,
         *,
         start: Pose2 | None = None,
         robot: Robot = DEFAULTS.robot,
         lidar: SimLidar = DEFAULTS.sim_lidar,
     ) -> None:
-        placing, wheels, noise, walking, doors, flaws, darkness = map(
+        placing, wheels, noise, walking, doors, outliers, darkness = map(
             np.random.default_rng, np.random.SeedSequence(seed).spawn(7)
         )
-        self.scene, self.body = Scene(plan), Body(robot)
+        self.scene, self.body = SimScene(plan), Body(robot)
         self.walls = self.scene.walls
         room_m, reach_m = self.walls.room_m(), self.body.reach_m
         reachable = largest_region(room_m > (self.body.half_width_m if start else reach_m))
-        roomy = reachable & (room_m >= min(max(2 * reach_m, 0.4), room_m[reachable].max()))
-        self.start = self.truth = start or random_pose(plan, roomy, placing)
+        open_floor = reachable & (room_m >= min(max(2 * reach_m, 0.4), room_m[reachable].max()))
+        self.start = self.truth = start or random_pose(plan, open_floor, placing)
         """Poses are in the plan's frame. Odometry starts at zero."""
         self.now_ns = NS_PER_S  # to ROS, a stamp of zero means "the latest"
         self.distance_m = 0.0
         self.collisions = 0
         self._touching = False
-        self._base = DiffDrive(robot, hardships, wheels)
-        self.lidar = Lidar(lidar, hardships, noise, flaws)
+        self._base = DiffDrive(robot, disturbances, wheels)
+        self.lidar = SimulatedLidar(lidar, disturbances, noise, outliers)
         self.mount = self.lidar.mount
         self.odometry_link, self.scan_link = Link(), Link()
-        self.set_lag(hardships.lag_s, hardships.lag_growth)
-        if hardships.people:
-            self.people = People(self.walls, roomy, self.start, walking, reach_m)
-        self.doors = Doors(self.walls, doors) if hardships.closing_doors else None
-        self.scene.darken_at_random(hardships, darkness)
+        self.set_lag(disturbances.lag_s, disturbances.lag_growth)
+        if disturbances.people:
+            self.people = People(self.walls, open_floor, self.start, walking, reach_m)
+        self.doors = Doors(self.walls, doors) if disturbances.closing_doors else None
+        self.scene.darken_at_random(disturbances, darkness)
 
     @classmethod
     def from_settings(
@@ -104,29 +104,29 @@ class World:
             self.now_ns, "odom", "base_link", self._base.odom_from_base, self._base.wheels
         )
         return [
-            *self.odometry_link.carry(self.now_ns, odometry),
-            *self.scan_link.carry(self.now_ns, *self._scans(before)),
+            *self.odometry_link.transmit(self.now_ns, odometry),
+            *self.scan_link.transmit(self.now_ns, *self._scans(before)),
         ]
 
     def clearance_m(self, pose: Pose2) -> float:
-        """The gap between the robot's rim at a pose and the nearest thing, up to a limit."""
+        """The gap between the footprint at a pose and the nearest obstacle, up to a limit."""
         return self.scene.gap_m(self.body, pose, CLEARANCE_LIMIT_M)
 
     def _move(self, pose: Pose2) -> None:
-        """Whatever the robot runs into stops it, while its wheels turn on."""
-        gap_m = self._gap_on_the_way_m(pose)
+        """A collision stops the body, while the wheels keep turning."""
+        gap_m = self._swept_gap_m(pose)
         if gap_m > 0:
             self.distance_m += self.truth.distance_m(pose)
             self.truth = pose
-            self._touching &= gap_m < RELEASE_M  # pushing on against a wall is one collision
+            self._touching &= gap_m < RELEASE_M  # a continuous push is one collision
             return
         turned = self.truth._replace(yaw=pose.yaw)
-        if self.body.is_disc or self._gap_on_the_way_m(turned) > 0:
+        if self.body.is_disc or self._swept_gap_m(turned) > 0:
             self.truth = turned
         self.collisions += not self._touching
         self._touching = True
 
-    def _gap_on_the_way_m(self, pose: Pose2) -> float:
+    def _swept_gap_m(self, pose: Pose2) -> float:
         """The gap at a pose, or zero if the body touches something on its way there."""
         step = self.truth.inverse() @ pose
         swing_m = 0 if self.body.is_disc else abs(step.yaw) * self.body.reach_m
@@ -145,7 +145,7 @@ class World:
 
     def _scans(self, before: Pose2) -> list[RawScan]:
         start_ns = self.now_ns - TICK_NS
-        return self.lidar.ride(self.scene, (start_ns, before), (self.now_ns, self.truth))
+        return self.lidar.move(self.scene, (start_ns, before), (self.now_ns, self.truth))
 
 
 def warm_up() -> None:

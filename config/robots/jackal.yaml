@@ -2,7 +2,7 @@
 # to the robot's, such as j100_0000.
 # From clearpathrobotics/clearpath_nav2_demos: the footprint, speeds and topics (config/j100/nav2.yaml).
 # From clearpathrobotics/clearpath_common: the lidar and its mount (hokuyo_ust.urdf.xacro and
-# j100.urdf.xacro). From ros-drivers/urg_node: the code for a miss (urg_c_wrapper.cpp).
+# j100.urdf.xacro). From ros-drivers/urg_node: the no-return value (urg_c_wrapper.cpp).
 # From Clearpath's ROS 2 Platform API page: the battery's topic.
 /**:
   ros__parameters:
@@ -10,12 +10,12 @@
       footprint: [0.254, 0.216, -0.254, 0.216, -0.254, -0.216, 0.254, -0.216]
       max_speed_mps: 1.0
       max_turn_radps: 1.0
-      max_accel_mps2: 1.5         # well under Nav2's 10, since the guard counts on braking this hard
+      max_accel_mps2: 1.5         # well under Nav2's 10, since the guard assumes this deceleration
       max_turn_accel_radps2: 4.0
 
     ros:
       scan_topic: sensors/lidar2d_0/scan
-      odom_topic: platform/odom/filtered  # the EKF's, which owns tf; platform/odom disagrees with tf
+      odom_topic: platform/odom/filtered  # from the EKF that publishes tf; platform/odom disagrees with tf
       battery_topic: platform/bms/state
 
     sim_lidar:

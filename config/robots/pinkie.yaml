@@ -8,7 +8,7 @@
       max_turn_radps: 1.0
       max_accel_mps2: 0.8
 
-    evidence:                     # to fit a small card
+    evidence:                     # to fit a small SD card
       quota_mb: 2000.0
       min_free_mb: 1000.0
       runs_kept: 10

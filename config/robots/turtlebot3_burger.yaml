@@ -9,7 +9,7 @@
       footprint: [0.038, 0.089, -0.033, 0.089, -0.102, 0.07, -0.102, -0.07, -0.033, -0.089, 0.038, -0.089]
       max_speed_mps: 0.22
       max_turn_radps: 1.0
-      max_accel_mps2: 0.8         # well under Nav2's 2.5, since the guard counts on braking this hard
+      max_accel_mps2: 0.8         # well under Nav2's 2.5, since the guard assumes this deceleration
       max_turn_accel_radps2: 3.2
 
     lidar:

@@ -11,7 +11,7 @@
                   -0.197, -0.133, -0.033, -0.153, 0.033, -0.153, 0.08, -0.133]
       max_speed_mps: 0.26
       max_turn_radps: 1.0
-      max_accel_mps2: 0.8         # well under Nav2's 2.5, since the guard counts on braking this hard
+      max_accel_mps2: 0.8         # well under Nav2's 2.5, since the guard assumes this deceleration
       max_turn_accel_radps2: 3.2
 
     lidar:

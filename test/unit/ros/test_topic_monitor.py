@@ -10,10 +10,10 @@ from qualia_ros.topic_monitor import (
 )
 
 
-def live(topic_monitor, seconds, *, hears=0, sends=0, busy_s=0.0, **other):
+def simulate(topic_monitor, seconds, *, receives=0, sends=0, busy_s=0.0, **other):
     """Until it wants a restart, beside another node whose traffic is `other`."""
     for second in range(100, 100 + seconds):
-        topic_monitor.received["scan"] += hears(second) if callable(hears) else hears
+        topic_monitor.received["scan"] += receives(second) if callable(receives) else receives
         if sends:
             topic_monitor.sent["scan"] += sends
         topic_monitor.busy_s = busy_s
@@ -24,49 +24,49 @@ def live(topic_monitor, seconds, *, hears=0, sends=0, busy_s=0.0, **other):
     return traffic
 
 
-def is_found_deaf(**conditions):
-    live(topic_monitor := TopicMonitor(Traffic()), 60, **conditions)
-    assert topic_monitor.wants_restart == topic_monitor.problem().startswith("deaf to scan")
+def needs_restart(**conditions):
+    simulate(topic_monitor := TopicMonitor(Traffic()), 60, **conditions)
+    assert topic_monitor.wants_restart == topic_monitor.problem().startswith("not receiving scan")
     return topic_monitor.wants_restart
 
 
-def test_a_node_is_deaf_only_to_what_flows_for_others():
-    assert is_found_deaf(received=["scan"])
-    assert is_found_deaf(sent=["scan"])
-    assert not is_found_deaf(received=["scan"], hears=lambda second: second % 4 == 0)
-    assert not is_found_deaf(received=["odom"])  # the lidar is off
-    assert not is_found_deaf(received=["scan"], at_ns=0)  # the last word of a dead node
-    assert not is_found_deaf(received=["scan"], busy_s=1.0)  # it may be in the queue
+def test_only_a_topic_that_is_active_for_others_causes_a_restart():
+    assert needs_restart(received=["scan"])
+    assert needs_restart(sent=["scan"])
+    assert not needs_restart(received=["scan"], receives=lambda second: second % 4 == 0)
+    assert not needs_restart(received=["odom"])  # the lidar is off
+    assert not needs_restart(received=["scan"], at_ns=0)  # a dead node's last report
+    assert not needs_restart(received=["scan"], busy_s=1.0)  # it may be in the queue
 
 
 def test_a_nodes_own_messages_prove_nothing_either_way():
-    assert is_found_deaf(sent=["scan"], sends=2, hears=lambda second: 3 if second % 2 else 1)
-    assert not is_found_deaf(sent=["scan"], sends=2, hears=3)
-    assert not is_found_deaf(received=["scan"], sends=2, hears=2)
+    assert needs_restart(sent=["scan"], sends=2, receives=lambda second: 3 if second % 2 else 1)
+    assert not needs_restart(sent=["scan"], sends=2, receives=3)
+    assert not needs_restart(received=["scan"], sends=2, receives=2)
 
 
-def test_a_latched_message_that_restarted_peers_get_now_and_then_is_no_flow():
+def test_an_occasional_latched_message_to_restarted_peers_is_not_activity():
     topic_monitor = TopicMonitor(Traffic())
     for _ in range(3 * RESTART_CHECKS):
-        live(topic_monitor, 1, received=["scan"])
-        live(topic_monitor, 2)
+        simulate(topic_monitor, 1, received=["scan"])
+        simulate(topic_monitor, 2)
     assert not topic_monitor.wants_restart
 
 
-def test_restarts_that_do_not_help_end_until_the_topic_is_heard_again(tmp_path):
+def test_restarts_that_do_not_help_end_until_the_topic_is_received_again(tmp_path):
     files, restarts = TrafficFiles(tmp_path, "drive"), []
     for _ in range(MAX_RESTARTS + 1):
-        files.write(live(topic_monitor := TopicMonitor(files.own()), 60, sent=["scan"]))
+        files.write(simulate(topic_monitor := TopicMonitor(files.own()), 60, sent=["scan"]))
         restarts.append(topic_monitor.wants_restart)
     assert restarts == [True] * MAX_RESTARTS + [False]
     assert "restarts did not help" in topic_monitor.problem()
-    live(topic_monitor, 1, sent=["scan"], hears=1)
+    simulate(topic_monitor, 1, sent=["scan"], receives=1)
     assert not topic_monitor.problem()
-    live(topic_monitor, 60, sent=["scan"])
+    simulate(topic_monitor, 60, sent=["scan"])
     assert topic_monitor.wants_restart
 
 
-def test_a_node_that_runs_and_is_never_heard_does_not_stay_starting(run, arena):
+def test_a_running_node_that_never_reports_does_not_stay_starting(run, arena):
     board = HealthBoard(run, BeliefClock(arena, 0))
 
     def status(at_s):

@@ -26,7 +26,7 @@ def test_a_building_is_fixed_by_its_seed():
     assert not np.array_equal(generate(3).cells, generate(4).cells)
 
 
-def test_coverage_is_judged_in_the_frame_of_the_start():
+def test_coverage_is_measured_in_the_frame_of_the_start():
     plan, start = two_rooms(), Pose2(1, 1, np.pi / 2)
     seen = Grid.placed(plan.cells.copy(), 0.05, start.inverse() @ Pose2(*plan.origin))
     assert coverage(plan, start, seen) == 1

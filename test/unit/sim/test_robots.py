@@ -108,9 +108,9 @@ def test_a_dark_wall_returns_only_between_its_ranges_and_hides_what_is_behind(re
         assert ranges(world)[0, AHEAD] == pytest.approx(2.95 - x if is_seen else np.inf, abs=0.04)
 
 
-def test_dark_surfaces_dropouts_and_speckle_come_in_the_asked_shares():
-    def scans(**hardships):
-        return ranges(world_in(floor(14, 14), (7, 7, 0), sim=hardships), 3)
+def test_dark_surfaces_dropouts_and_speckle_have_the_configured_fractions():
+    def scans(**disturbances):
+        return ranges(world_in(floor(14, 14), (7, 7, 0), sim=disturbances), 3)
 
     dark = np.isinf(scans(dark_surfaces=0.5))
     assert dark.mean() == pytest.approx(0.5, abs=0.2)
@@ -122,8 +122,8 @@ def test_dark_surfaces_dropouts_and_speckle_come_in_the_asked_shares():
 
 
 def test_a_lagging_link_delivers_everything_late_and_in_order():
-    def ages_s(**hardships):
-        world = world_in(floor(2, 2), sim=hardships)
+    def ages_s(**disturbances):
+        world = world_in(floor(2, 2), sim=disturbances)
         arrivals = [(each, world.now_ns) for _ in range(100) for each in world.step()]
         stamps = [each.stamp_ns for each, _ in arrivals if isinstance(each, RawScan)]
         assert set(np.diff(stamps)) == {NS_PER_S // 10}

@@ -15,8 +15,8 @@ from support.rooms import floor, two_rooms
 AHEAD = Velocity(0.5, 0)
 
 
-def world_in(plan, start=(1, 1, 0), **hardships):
-    return World(plan, 0, Disturbances(**hardships), start=Pose2(*start))
+def world_in(plan, start=(1, 1, 0), **disturbances):
+    return World(plan, 0, Disturbances(**disturbances), start=Pose2(*start))
 
 
 def run(world, seconds, velocity=None):
@@ -65,7 +65,7 @@ def test_the_base_keeps_to_its_limits_and_odometry_drifts():
     assert 0.05 < (world.start @ odometry[-1].pose).distance_m(world.truth) < 6
 
 
-def test_pushing_on_a_wall_is_one_collision_and_the_wheels_turn_on():
+def test_pushing_on_a_wall_is_one_collision_and_the_wheels_keep_turning():
     world = world_in(floor(2, 2))
     odometry = run(world, 5, AHEAD)[-2]
     assert world.collisions == 1
@@ -97,17 +97,17 @@ def test_the_base_holds_its_last_command_for_a_while(holds, coasts_m):
 
 
 @pytest.mark.parametrize(
-    ("hardship", "seconds", "velocity"),
+    ("disturbance", "seconds", "velocity"),
     [("dead_band", 2, Velocity(0.04, 0.15)), ("latency", 0.2, AHEAD)],
 )
-def test_a_dead_band_or_latency_swallows_a_command(hardship, seconds, velocity):
-    for unkind in (False, True):
-        world = world_in(floor(3, 2), **{hardship: unkind})
+def test_a_dead_band_or_latency_swallows_a_command(disturbance, seconds, velocity):
+    for enabled in (False, True):
+        world = world_in(floor(3, 2), **{disturbance: enabled})
         run(world, seconds, velocity)
-        assert (world.truth == world.start) == unkind
+        assert (world.truth == world.start) == enabled
 
 
-def test_a_skidding_base_turns_less_than_its_wheels_say():
+def test_a_skidding_base_turns_less_than_its_odometry():
     world = world_in(floor(3, 3), skid=True)
     odometry = run(world, 2, Velocity(0, 1))[-2]
     assert world.truth.yaw / odometry.pose.yaw == pytest.approx(0.85, abs=0.06)
