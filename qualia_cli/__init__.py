@@ -1,1 +1,1 @@
-"""The `qualia` command, and the launcher for machines without `ros2 launch`."""
+"""The `qualia` command."""

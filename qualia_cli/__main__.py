@@ -1,4 +1,4 @@
-"""The entry point. It imports nothing slow before Ctrl-C has a quiet way out."""
+"""The entry point. Ctrl-C during the slow imports exits without a traceback."""
 
 
 def main() -> None:

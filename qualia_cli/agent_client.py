@@ -1,4 +1,4 @@
-"""How a command talks to an agent: that of the stack in a home, or the one at `--url`."""
+"""The commands' HTTP client, for the agent of the stack in a home or the one at `--url`."""
 
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,9 @@ class AgentAwayError(QualiaError):
 
 
 def find_agent(home: Path | None, url: str | None = None) -> Endpoint:
-    """A home's admin token is used without being asked."""
+    """The agent's address. For a local agent, this adds the home's admin token."""
     if url and home:
-        raise QualiaError("--home and --url each name a stack: give one")
+        raise QualiaError("--home and --url both select a stack: give only one")
     if url:
         return Endpoint.parse(url)
     run = Run.live(Home.find(home))
@@ -31,7 +31,7 @@ def find_agent(home: Path | None, url: str | None = None) -> Endpoint:
 class AgentClient:
     def __init__(self, home: Path | None, url: str | None = None) -> None:
         self.run = None if url else Run.live(Home.find(home))
-        """Known only on the stack's own machine."""
+        """The live run, or None for an agent on another machine."""
         self._endpoint = find_agent(home, url)
         self._http = httpx.Client(**self._endpoint.options(), timeout=20)
 
@@ -41,9 +41,9 @@ class AgentClient:
         agent = f"the agent at {self._endpoint.address}"
         try:
             response = self._http.request(method, route, content=body, headers=headers)
-            answer = response.json()
+            result = response.json()
             if response.is_error:
-                raise QualiaError(answer["error"])
+                raise QualiaError(result["error"])
         except httpx.HTTPError as error:
             if is_certificate_error(error):
                 raise QualiaError(
@@ -52,5 +52,5 @@ class AgentClient:
                 ) from error
             raise AgentAwayError(f"{agent} does not answer") from error
         except (ValueError, KeyError, TypeError) as error:
-            raise AgentAwayError(f"what answers at {self._endpoint.address} is no agent") from error
-        return answer
+            raise AgentAwayError(f"{self._endpoint.address} is not a Qualia agent") from error
+        return result

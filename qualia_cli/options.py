@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""Options and helpers that several commands share."""
 
 import re
 from contextlib import suppress
@@ -11,6 +11,7 @@ from qualia_core.text import printable
 
 if TYPE_CHECKING:
     from qualia_core.state.home import Home
+    from qualia_core.state.run import Run
 
 HomeOption = Annotated[
     Path | None,
@@ -38,7 +39,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def numbers(text: str) -> list[float] | None:
-    """Numbers parted by spaces or commas, with any brackets. None if it is something else."""
+    """Parse numbers separated by spaces or commas, ignoring brackets. None for any other text."""
     try:
         return [float(word) for word in re.split(r"[\s,()\[\]]+", text) if word]
     except ValueError:
@@ -46,9 +47,9 @@ def numbers(text: str) -> list[float] | None:
 
 
 def find_home(given: Path | None, *, prefer_robot: bool = False) -> "Home":
-    """For a command that also works with no stack running. Says which home, if there is a choice.
+    """The home for a command that needs no running stack. Prints which one, if both are in use.
 
-    With none running, `prefer_robot` takes the real robot's even if a simulation ran later.
+    With no stack running, `prefer_robot` selects the real robot's even if a simulation ran later.
     """
     from qualia_core.state.home import Home
 
@@ -56,15 +57,18 @@ def find_home(given: Path | None, *, prefer_robot: bool = False) -> "Home":
     if len(used) > 1:
         robot, simulation = used
         home = robot if prefer_robot and not home.live_run_id() else home
-        if home == robot:
-            print_error(
-                f"using the real robot's home; for the simulation's, pass --home {simulation.path}"
-            )
-        else:
-            print_error(
-                f"using the simulation's home; for the real robot's, pass --home {robot.path}"
-            )
+        owners = {robot.path: "the real robot's", simulation.path: "the simulation's"}
+        other = simulation.path if home == robot else robot.path
+        print_error(f"using {owners[home.path]} home; for {owners[other]}, pass --home {other}")
     return home
+
+
+def live_run(home: Path | None) -> "Run":
+    """The run of the stack that is running in the home. Raises if there is none."""
+    from qualia_core.state.home import Home
+    from qualia_core.state.run import Run
+
+    return Run.live(Home.find(home))
 
 
 def print_error(text: str) -> None:

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-Report = Callable[[str, float | None], None]
-"""Takes what is being done, and how much of it is done, from 0 to 1, if that is known."""
+ProgressCallback = Callable[[str, float | None], None]
+"""Takes the current stage and its completed fraction, or None if that is unknown."""
 
 
 @contextmanager
-def progress_bar() -> Iterator[Report]:
+def progress_bar() -> Iterator[ProgressCallback]:
     if not sys.stderr.isatty():
         yield lambda *_: None
         return

@@ -1,14 +1,14 @@
 """`qualia bench explore`: one closed-loop exploration in the simulator, without ROS."""
 
 import json
-import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption, RobotOption
+from qualia_cli.commands.slam import prepare_output_folder
+from qualia_cli.options import ConfigOption, JsonOption, RobotOption
 from qualia_cli.terminal import say, warn
 from qualia_core.errors import QualiaError
 
@@ -18,11 +18,11 @@ def explore(
         Path | None,
         typer.Argument(help="A map_server YAML file. Default: a building made from the seed."),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Fixes the start, and all noise.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the start pose and all noise.")] = 0,
     unkind: Annotated[
-        bool, typer.Option("--unkind", help="Turn on every switch in the `sim` settings.")
+        bool, typer.Option("--unkind", help="Enable the simulator's disturbances.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save the map folder and truth.tum here.")
     ] = None,
@@ -39,24 +39,19 @@ def explore(
     from qualia_sim.buildings import generate
     from qualia_sim.world import World
 
-    hardships = Disturbances.everything().model_dump(exclude_unset=True) if unkind else {}
-    settings = load_settings(config, {f"sim.{key}": on for key, on in hardships.items()}, robot)
+    enabled = Disturbances.everything().model_dump(exclude_unset=True) if unkind else {}
+    settings = load_settings(config, {f"sim.{key}": on for key, on in enabled.items()}, robot)
     world = World.from_settings(load_map(plan) if plan else generate(seed), seed, settings)
     if out:
-        try:  # better refused now than after the run
-            out.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=out).close()
-        except OSError as error:
-            raise QualiaError(f"cannot write to {out}: {error.strerror}") from error
+        prepare_output_folder(out)
     try:
         prior = choose_prior(settings.fly)
     except QualiaError as error:
-        warn(f"going on without a fly prior: {error}")
+        warn(f"continuing without a fly prior: {error}")
         prior = None
 
-    trial = Trial(
-        world, settings, prior.risk(settings.fly.coupling_scale) if prior else BeliefRisk()
-    )
+    risk = prior.risk(settings.fly.coupling_scale) if prior else BeliefRisk()
+    trial = Trial(world, settings, risk)
     result = trial.run()
     if out:
         trial.save(out)

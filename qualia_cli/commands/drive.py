@@ -1,4 +1,4 @@
-"""Commands that govern a running stack."""
+"""`qualia arm`, `disarm`, `stop` and `prior dial`: commands that control a running stack."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,51 +7,47 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from qualia_cli.commands.mission import paused_note
-from qualia_cli.options import HomeOption, UrlOption, print_error
+from qualia_cli.options import HomeOption, UrlOption, live_run, print_error
 from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
     from qualia_core.state.home import Home
-    from qualia_core.state.run import Run
 
-_WARNING = "warning: to a 2D lidar, stairs and glass look like open floor"
+_LIDAR_WARNING = "warning: to a 2D lidar, stairs and glass look like open floor"
 
 
 def arm(home: HomeOption = None, url: UrlOption = None) -> None:
     """Release the stop, and let the robot move for the rest of this run."""
     from qualia_core.state import flags
-    from qualia_core.state.home import Home
-    from qualia_core.state.run import Run
 
     if url:
         _post(home, url, "arm")
-        print_error(_WARNING)
-    else:
-        run = Run.live(Home.find(home))
-        if run.source == "player":
-            raise QualiaError("a replay has no robot to arm")
-        switchboard = flags.ArmSwitch(run)
-        before = switchboard.read()
-        if not before.armed:
-            print_error(_WARNING)
-        switchboard.arm()
-        if before.stop:
-            print_error(f"released: it was {before.stop}")
-    print_error("armed" if url else f"armed {_named(run)}")
-    if not url and (note := paused_note(run)):
+        print_error(_LIDAR_WARNING)
+        print_error("armed")
+        return
+    run = live_run(home)
+    if run.source == "player":
+        raise QualiaError("a replay has no robot to arm")
+    switch = flags.ArmSwitch(run)
+    before = switch.read()
+    if not before.armed:
+        print_error(_LIDAR_WARNING)
+    switch.arm()
+    if before.stop:
+        print_error(f"released: it was {before.stop}")
+    print_error(f"armed the {'simulated' if run.settings.ros.use_sim_time else 'real'} robot")
+    if note := paused_note(run):
         print_error(note)
 
 
 def disarm(home: HomeOption = None, url: UrlOption = None) -> None:
-    """Bring the robot to rest and leave its base to others, until `qualia arm`."""
+    """Stop the robot and release cmd_vel to other publishers, until `qualia arm`."""
     from qualia_core.state import flags
-    from qualia_core.state.home import Home
-    from qualia_core.state.run import Run
 
     if url:
         _post(home, url, "disarm")
     else:
-        flags.ArmSwitch(Run.live(Home.find(home))).disarm()
+        flags.ArmSwitch(live_run(home)).disarm()
     print_error("disarmed")
 
 
@@ -76,12 +72,8 @@ def _post(home: Path | None, url: str, route: str) -> Any:
     return AgentClient(home, url).ask("POST", route)
 
 
-def _named(run: "Run") -> str:
-    return f"the {'simulated' if run.settings.ros.use_sim_time else 'real'} robot"
-
-
-def stop_here(given: Path | None, say: Callable[[str], None] = lambda _: None) -> None:
-    """Stop each stack that is running, whatever becomes of the other."""
+def stop_here(given: Path | None, log_info: Callable[[str], None] = lambda _: None) -> None:
+    """Stop each running stack on this machine, even if stopping the other one fails."""
     from qualia_core.state import flags
     from qualia_core.state.home import Home
 
@@ -106,7 +98,7 @@ def stop_here(given: Path | None, say: Callable[[str], None] = lambda _: None) -
         )
         raise QualiaError(f"NOTHING WAS STOPPED: {'; '.join(failures) or idle}")
     for line in stopped + [f"warning: {warning}" for warning in warnings if warning]:
-        say(line)
+        log_info(line)
 
 
 def _may_be_running(home: "Home") -> bool:
@@ -122,10 +114,8 @@ def dial(
 ) -> None:
     """Show or set the coupling scale of the running stack."""
     from qualia_core.state import flags
-    from qualia_core.state.home import Home
-    from qualia_core.state.run import Run
 
-    run = Run.live(Home.find(home))
+    run = live_run(home)
     if scale is not None:
         try:
             flags.set_coupling_scale(run, scale)

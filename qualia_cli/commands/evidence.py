@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import HomeOption, JsonOption, find_home
+from qualia_cli.options import HomeOption, JsonOption, find_home, live_run
 from qualia_cli.terminal import say
 from qualia_core.errors import CorruptFileError, QualiaError
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from qualia_arena_recorder.catalog import CatalogEntry
     from qualia_arena_recorder.store import EvidenceStore
 
-Which = Annotated[
+SegmentName = Annotated[
     str,
     typer.Argument(metavar="SEGMENT", help="A segment's name, the start of its SHA-256, or a run."),
 ]
@@ -26,25 +26,25 @@ Which = Annotated[
 
 def list_segments(as_json: JsonOption = False, home: HomeOption = None) -> None:
     """List the segments, in the order in which they were sealed."""
-    with _vault(home) as vault:
-        entries = vault.catalog.entries()
+    with _open_store(home) as store:
+        entries = store.catalog.entries()
     if as_json:
-        say(json.dumps(list(map(_record, entries))))
+        say(json.dumps(list(map(_as_json, entries))))
     else:
-        for line in map(_line, entries) if entries else ["nothing has been sealed"]:
+        for line in map(_summary, entries) if entries else ["nothing has been sealed"]:
             say(line)
 
 
-def show(which: Which, as_json: JsonOption = False, home: HomeOption = None) -> None:
+def show(which: SegmentName, as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show a segment's receipt and topics."""
-    with _vault(home) as vault:
-        entries = _find(vault, which)
+    with _open_store(home) as store:
+        entries = _find(store, which)
     if as_json:
-        say(json.dumps(list(map(_record, entries))))
+        say(json.dumps(list(map(_as_json, entries))))
         return
     for entry in entries:
         seal = entry.seal
-        for line in (_line(entry), f"  file      {entry.path}", f"  sha256    {seal.sha256}"):
+        for line in (_summary(entry), f"  file      {entry.path}", f"  sha256    {seal.sha256}"):
             say(line)
         say(f"  receipt   {seal.sequence}, after {seal.previous[:16] or 'none'}")
         for channel, count in sorted(seal.counts, key=lambda pair: pair[0].topic):
@@ -52,13 +52,13 @@ def show(which: Which, as_json: JsonOption = False, home: HomeOption = None) -> 
 
 
 def verify(home: HomeOption = None) -> None:
-    """Check each segment against its receipt. Exits 1 if any was changed, cut or removed."""
+    """Check each segment against its receipt. Exits 1 if any is changed, truncated or gone."""
     from qualia_arena_recorder.verify_export import verify_evidence
 
-    with _vault(home) as vault:
-        found, entries = list(verify_evidence(vault)), vault.catalog.entries()
-    for flaw in found:
-        say(flaw)
+    with _open_store(home) as store:
+        found, entries = list(verify_evidence(store)), store.catalog.entries()
+    for problem in found:
+        say(problem)
     if found:
         raise typer.Exit(1)
     expired = sum(entry.expiry_signature is not None for entry in entries)
@@ -66,22 +66,22 @@ def verify(home: HomeOption = None) -> None:
 
 
 def pin(
-    which: Which,
+    which: SegmentName,
     reason: str = "pinned by the operator",
-    remove: Annotated[bool, typer.Option("--remove", help="Take every pin off instead.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove all pins instead.")] = False,
     home: HomeOption = None,
 ) -> None:
     """Keep a segment, or a run's segments, from expiring."""
-    with _vault(home) as vault:
-        if not (entries := [entry for entry in _find(vault, which) if not entry.expiry_signature]):
+    with _open_store(home) as store:
+        if not (entries := [entry for entry in _find(store, which) if not entry.expiry_signature]):
             raise QualiaError(f"{which} has expired")
         for sha256 in (entry.seal.sha256 for entry in entries):
             if remove:
-                vault.catalog.unpin(sha256)
+                store.catalog.unpin(sha256)
             else:
-                vault.catalog.pin(sha256, " ".join(reason.split()) or "pinned")
-        for entry in _find(vault, which):
-            say(_line(entry))
+                store.catalog.pin(sha256, " ".join(reason.split()) or "pinned")
+        for entry in _find(store, which):
+            say(_summary(entry))
 
 
 def export(
@@ -92,7 +92,7 @@ def export(
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE")] = Path("incident.mcap"),
-    seconds: Annotated[float, typer.Option(min=0, max=86_400, help="How long either side.")] = 30,
+    seconds: Annotated[float, typer.Option(min=0, max=86_400, help="Before and after TIME.")] = 30,
     home: HomeOption = None,
 ) -> None:
     """Write one MCAP file of an incident."""
@@ -101,9 +101,9 @@ def export(
     at_s = _now_s(home) if around.strip() == "now" else _unix_s(around)
     if out.exists():
         raise QualiaError(f"{out} exists: pass another --out")
-    with _vault(home) as vault:
+    with _open_store(home) as store:
         count = verify_export.export(
-            vault, round((at_s - seconds) * 1e9), round((at_s + seconds) * 1e9), out
+            store, round((at_s - seconds) * 1e9), round((at_s + seconds) * 1e9), out
         )
     if not count:
         raise QualiaError(
@@ -113,20 +113,20 @@ def export(
 
 
 def recover(home: HomeOption = None) -> None:
-    """Quarantine and salvage what a crash left. The recorder also does this when it starts."""
+    """Quarantine and salvage segments left open by a crash, as the recorder does at start-up."""
     from qualia_core.state.corruption import move_corrupt_file
 
     try:
-        opened = _vault(home)
+        opened = _open_store(home)
     except CorruptFileError as error:
         say(move_corrupt_file(error))
-        opened = _vault(home)
-    with opened as vault:
-        for note in vault.recover() or ["nothing needed recovering"]:
+        opened = _open_store(home)
+    with opened as store:
+        for note in store.recover() or ["nothing needed recovering"]:
             say(note)
 
 
-def _vault(home: Path | None) -> "closing[EvidenceStore]":
+def _open_store(home: Path | None) -> "closing[EvidenceStore]":
     from qualia_arena_recorder.store import EvidenceStore
 
     if not (found := find_home(home)).evidence.is_dir():
@@ -134,22 +134,19 @@ def _vault(home: Path | None) -> "closing[EvidenceStore]":
     return closing(EvidenceStore(found))
 
 
-def _find(vault: "EvidenceStore", which: str) -> "list[CatalogEntry]":
+def _find(store: "EvidenceStore", which: str) -> "list[CatalogEntry]":
     name = Path(which).name.removesuffix(".mcap")
     condition = "name = ? OR run_id = ? OR instr(sha256, ?) = 1"
     hash_start = name if len(name) >= 8 else None
-    if not (entries := vault.catalog.entries(condition, f"{name}.mcap", name, hash_start)):
-        raise QualiaError(f"{which!r} names no segment and no run: see `qualia evidence list`")
+    if not (entries := store.catalog.entries(condition, f"{name}.mcap", name, hash_start)):
+        raise QualiaError(f"{which!r} is not a segment or a run: see `qualia evidence list`")
     return entries
 
 
 def _now_s(home: Path | None) -> float:
-    """On the running recorder's clock, which does not follow the date when that steps."""
-    from qualia_core.state.home import Home
-    from qualia_core.state.run import Run
-
+    """The time on the running recorder's clock, which ignores steps of the system clock."""
     with suppress(QualiaError):
-        run = Run.live(Home.find(home))
+        run = live_run(home)
         return (run.started_unix_ns + monotonic_ns() - run.started_steady_ns) / 1e9
     return datetime.now().timestamp()
 
@@ -174,12 +171,12 @@ def _date(unix_s: float) -> str:
     return f"{datetime.fromtimestamp(unix_s):%Y-%m-%d %H:%M:%S}"
 
 
-def _record(entry: "CatalogEntry") -> dict[str, object]:
+def _as_json(entry: "CatalogEntry") -> dict[str, object]:
     extra = {"path": str(entry.path), "pins": entry.pins, "expired": bool(entry.expiry_signature)}
     return entry.seal.model_dump(mode="json") | extra
 
 
-def _line(entry: "CatalogEntry") -> str:
+def _summary(entry: "CatalogEntry") -> str:
     seal = entry.seal
     remarks = ["salvaged"] * seal.salvaged + ["expired"] * bool(entry.expiry_signature)
     remarks += [f"pinned ({', '.join(entry.pins)})"] * bool(entry.pins)

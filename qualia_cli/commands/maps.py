@@ -1,4 +1,4 @@
-"""`qualia map`: the maps that a home keeps by name."""
+"""`qualia map`: the saved maps in a home."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Force = Annotated[
-    bool, typer.Option("--force", help="Replace a map of this name, keeping the old one aside.")
+    bool, typer.Option("--force", help="Replace a map of this name, and back the old one up.")
 ]
 
 
@@ -32,10 +32,10 @@ def save(name: Name, force: Force = False, home: HomeOption = None) -> None:
 
     from qualia_runners.localization.map_saver import keep_snapshot
 
-    grid, aside = keep_snapshot(run.model_copy(update={"home": found}), name, force=force)
+    grid, backup = keep_snapshot(run.model_copy(update={"home": found}), name, force=force)
     say(f"saved {name} from run {run.id} in {maps.folder(name)}: {_size_of(grid)}")
-    if aside:
-        say(f"the map that it replaces is now in {aside}")
+    if backup:
+        say(f"the previous map is now in {backup}")
 
 
 def list_(home: HomeOption = None) -> None:
@@ -71,14 +71,14 @@ def show(name: Name, home: HomeOption = None) -> None:
     say(f"{name}: {_size_of(grid)}, in cells of {100 * grid.resolution_m:g} cm")
     say(f"picture: {path.with_suffix('.png')}")
     say(f"places: {len(site.places)}")
-    for title, mark in site.places.items():
-        facing = "" if mark.yaw is None else f", facing {math.degrees(mark.yaw):.0f}°"
-        say(f"  {title}: ({mark.x:.2f}, {mark.y:.2f}){facing}")
+    for label, pose in site.places.items():
+        facing = "" if pose.yaw is None else f", facing {math.degrees(pose.yaw):.0f}°"
+        say(f"  {label}: ({pose.x:.2f}, {pose.y:.2f}){facing}")
     say(f"zones: {len(site.zones)}")
-    for title, zone in site.zones.items():
-        xs, ys = zip(*((mark.x, mark.y) for ring in zone.rings for mark in ring), strict=True)
+    for label, zone in site.zones.items():
+        xs, ys = zip(*((pose.x, pose.y) for ring in zone.rings for pose in ring), strict=True)
         extent = f"({min(xs):.2f}, {min(ys):.2f}) to ({max(xs):.2f}, {max(ys):.2f})"
-        say(f"  {title}: {len(xs)} corners, within {extent}")
+        say(f"  {label}: {len(xs)} corners, within {extent}")
 
 
 def _latest_run(home: Home) -> Run:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from qualia_cli.commands.up import Extend, Map, Play, start, unwind_on_signals
+from qualia_cli.commands.up import Extend, Map, Play, exit_on_signals, start
 from qualia_cli.options import HomeOption, RobotOption, print_error
 from qualia_core.errors import HomeInUseError, QualiaError
 
@@ -28,7 +28,7 @@ def node(
     robot: RobotOption = None,
 ) -> None:
     """Run one node. It joins the stack that is running in the home, or else starts its own."""
-    unwind_on_signals()
+    exit_on_signals()
     from qualia_bringup.node_table import NODES
     from qualia_bringup.ros_arguments import settings_from
     from qualia_bringup.stack import Request
@@ -49,8 +49,8 @@ def node(
         robot=robot,
         parameters=settings_from(ros_arguments or (), name),
     )
-    simulated, told = request.is_simulated(), False
-    while True:  # nodes that start together race for the home, and the losers join the winner
+    simulated, announced = request.is_simulated(), False
+    while True:  # nodes that start together race for the home, and the others join the first
         found = (None if simulated else Home.running(home)) or Home.for_run(
             home, simulated=simulated
         )
@@ -62,14 +62,14 @@ def node(
         elif (found.run_folder(run_id) / "run.json").exists():
             if not (run := Run.load(found.run_folder(run_id))).is_ending():
                 _join(run, request)
-        elif not told:
+        elif not announced:
             print_error(f"waiting for the stack in {found.path} to start")
-            told = True
+            announced = True
         time.sleep(0.1)
 
 
 def _join(run: "Run", request: "Request") -> NoReturn:
-    """Become the node: as with any `ros2 run`, whoever started it may restart it."""
+    """Exec the node in this process. As with any `ros2 run`, restarts are up to the caller."""
     from qualia_bringup.stack import announce_page, check_ports, node_command, node_environment
 
     name, where = request.only, f"the stack in {run.home.path}"
@@ -94,16 +94,16 @@ def _differences(run: "Run", request: "Request") -> str:
     from qualia_core.settings import load_settings
 
     settings = load_settings(flags=request.parameters, robot=request.robot)
-    asked = settings.model_dump(mode="json", exclude_unset=True)
+    requested = settings.model_dump(mode="json", exclude_unset=True)
     actual = run.settings.model_dump(mode="json")
-    for ros in (asked.get("ros", {}), actual["ros"]):
+    for ros in (requested.get("ros", {}), actual["ros"]):
         if "namespace" in ros:
             ros["namespace"] = "/" + ros["namespace"].lstrip("/")
-        if run.source != "robot":  # it is on there, whatever a file says
+        if run.source != "robot":  # a simulation or a replay always uses simulated time
             ros.pop("use_sim_time", None)
     return "; ".join(
         f"{section}.{key} = {actual[section][key]}, not {value}"
-        for section, values in asked.items()
+        for section, values in requested.items()
         for key, value in values.items()
         if value != actual[section][key]
     )

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 
 
 def build(
-    source: Annotated[Path, typer.Argument(help="A types.csv, or the folder that holds it.")],
+    source: Annotated[Path, typer.Argument(help="A types.csv, or its folder.")],
     out: Annotated[Path, typer.Option(help="The prior file to write.")],
     types: Annotated[
         list[str] | None,
-        typer.Option("--type", help="A cell type to couple; repeat it. Default: the usual twelve."),
+        typer.Option("--type", help="A cell type; repeatable. Default: the built-in twelve."),
     ] = None,
 ) -> None:
     """Make a fly prior from type-level connectome tables."""
@@ -29,7 +29,7 @@ def build(
 
     prior = build_prior(source, types or [cell.name for cell in DEFAULT_PRIOR.types])
     save_prior(out, prior)
-    _explain(prior, str(out), scale=1.0)
+    _print_prior(prior, str(out), scale=1.0)
 
 
 def show(
@@ -39,7 +39,7 @@ def show(
     robot: RobotOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Explain a fly prior: its cell types, and the caution that they set."""
+    """Show a fly prior: its cell types, and the planner weights that they give."""
     from qualia_braid.fly_prior.file import choose_prior, load_prior
     from qualia_core.settings import load_settings
 
@@ -48,10 +48,10 @@ def show(
     if prior is None:
         say("The fly prior is off: uncertainty_weight and semantic_novelty are both 0.")
     else:
-        _explain(prior, str(path or fly.prior_path or "built in"), fly.coupling_scale)
+        _print_prior(prior, str(path or fly.prior_path or "built in"), fly.coupling_scale)
 
 
-def _explain(prior: FlyPrior, origin: str, scale: float) -> None:
+def _print_prior(prior: FlyPrior, origin: str, scale: float) -> None:
     from qualia_braid.fly_prior.file import checksum
 
     say(f"Fly prior: {origin}")
@@ -63,6 +63,6 @@ def _explain(prior: FlyPrior, origin: str, scale: float) -> None:
     risk = prior.risk(scale)
     say(f"At coupling scale {scale:g}:")
     say(f"  uncertainty_weight={risk.uncertainty_weight:.6f}, the mean factor, at most 1")
-    say(f"  semantic_novelty={risk.semantic_novelty:.6f}, the share of types not isomorphic")
-    say("The first buys clearance, the second favours new places.")
-    say("This is a convention for the planner's caution, not a claim about flies.")
+    say(f"  semantic_novelty={risk.semantic_novelty:.6f}, the non-isomorphic fraction")
+    say("The first increases clearance, the second favours new places.")
+    say("This is a convention for tuning the planner, not a claim about flies.")

@@ -24,7 +24,7 @@ def deadman(
 ) -> None:
     """Give a base a cmd_vel timeout: send it zeros when the commands stop."""
     flags = [f"--topic={topic}", f"--input={source}", f"--timeout={timeout}"]
-    _become("qualia_ros.deadman", [*flags, *(ros_arguments or ())])
+    _exec_module("qualia_ros.deadman", [*flags, *(ros_arguments or ())])
 
 
 def create3_hazards(ros_arguments: RosArguments = None) -> None:
@@ -36,10 +36,10 @@ def create3_hazards(ros_arguments: RosArguments = None) -> None:
             "this needs ROS 2 and irobot_create_msgs: apt install "
             "ros-$ROS_DISTRO-irobot-create-msgs, and source ROS's setup.bash"
         )
-    _become("qualia_ros.create3_hazards", ros_arguments or [])
+    _exec_module("qualia_ros.create3_hazards", ros_arguments or [])
 
 
-def _become(module: str, arguments: list[str]) -> NoReturn:
+def _exec_module(module: str, arguments: list[str]) -> NoReturn:
     from qualia_ros.build_messages import find_rclpy
 
     find_rclpy()

@@ -18,7 +18,7 @@ def add_place(
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
-    """Name a point or, by default, where the robot stands. `home` moves home."""
+    """Name a point or, by default, the robot's pose. The name `home` sets where it returns to."""
     body = spot(" ".join(where)) if where else {}
     if "place" in body:
         raise QualiaError(f"{body['place']!r} is not X Y or X Y YAW; quote a name that has spaces")
@@ -27,7 +27,7 @@ def add_place(
 
 
 def remove_place(name: str, home: HomeOption = None, url: UrlOption = None) -> None:
-    """Forget a place."""
+    """Remove a place."""
     _edit("DELETE", "places", name, None, home, url)
 
 
@@ -52,13 +52,13 @@ def add_zone(
     """Keep the robot out of a polygon."""
     if bool(polygon) == bool(mask):
         raise QualiaError("give either the zone's corners or --mask")
-    first, *others = _traced(mask) if mask else [corners(polygon or [])]
+    first, *others = _mask_outline(mask) if mask else [corners(polygon or [])]
     site = _edit("PUT", "zones", name, {"polygon": first, "more_rings": others}, home, url)
     say(_zone_line(name.strip(), site["zones"][name.strip()]))
 
 
 def remove_zone(name: str, home: HomeOption = None, url: UrlOption = None) -> None:
-    """Open a zone to the robot again."""
+    """Remove a keep-out zone."""
     _edit("DELETE", "zones", name, None, home, url)
 
 
@@ -69,7 +69,7 @@ def list_zones(as_json: JsonOption = False, home: HomeOption = None, url: UrlOpt
         say(line)
 
 
-def _traced(path: Path) -> list[list[list[float]]]:
+def _mask_outline(path: Path) -> list[list[list[float]]]:
     from qualia_core.geometry.grid import OCCUPIED
     from qualia_core.geometry.polygons import outline_of
     from qualia_core.mapfiles import load_map
@@ -95,26 +95,26 @@ def _edit(
     from qualia_core.state.site import Name
     from qualia_core.storage.files import explain
 
-    try:  # here as well, since a slash would turn the name into another route
+    try:  # checked here too: a slash in the name would select another HTTP route
         TypeAdapter(Name).validate_python(name)
     except ValidationError as error:
         raise QualiaError(explain(error)) from error
     agent = AgentClient(home, url)
-    is_taken = method == "PUT" and name.strip() in agent.ask("GET", "site")[kind]
+    exists = method == "PUT" and name.strip() in agent.ask("GET", "site")[kind]
     site = agent.ask(method, "site", kind, name, body=json.dumps(body, separators=(",", ":")))
-    if is_taken:
+    if exists:
         print_error(f"replaced the {kind[:-1]} {name.strip()!r}")
     for warning in site.get("warnings", ()):
         print_error(f"warning: {warning}")
     return site
 
 
-def _place_line(name: str, mark: Any) -> str:
-    facing = "" if mark["yaw"] is None else f", facing {mark['yaw']:.2f} rad"
-    return f"{name}: ({mark['x']:.2f}, {mark['y']:.2f}){facing}"
+def _place_line(name: str, point: Any) -> str:
+    facing = "" if point["yaw"] is None else f", facing {point['yaw']:.2f} rad"
+    return f"{name}: ({point['x']:.2f}, {point['y']:.2f}){facing}"
 
 
 def _zone_line(name: str, zone: Any) -> str:
-    xs, ys = ([mark[axis] for ring in zone["rings"] for mark in ring] for axis in "xy")
+    xs, ys = ([point[axis] for ring in zone["rings"] for point in ring] for axis in "xy")
     extent = f"({min(xs):.2f}, {min(ys):.2f}) to ({max(xs):.2f}, {max(ys):.2f})"
     return f"{name}: {len(xs)} corners, from {extent}"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qualia_cli.options import ConfigOption, RobotOption
-from qualia_cli.progress import Report, progress_bar
+from qualia_cli.progress import ProgressCallback, progress_bar
 from qualia_cli.terminal import say, warn
 from qualia_core.errors import QualiaError
 
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from qualia_core.mapfiles import Trajectory
     from qualia_core.settings import Settings
 
-NOTABLE_SKEW_S = 0.8
+WARN_SKEW_S = 0.8
 
 
 @dataclass(frozen=True)
-class Mapped:
+class SlamResult:
     grid: Grid
     trajectory: Trajectory
     dropped: dict[str, int]
@@ -58,59 +58,56 @@ def slam(
         opened = open_log(log, scan_topic=scan_topic, odom_topic=odom_topic, ros=settings.ros)
     for note in opened.notes:
         say(note)
-    with _writing_to(out):  # better refused now than after an hour's mapping
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
+    prepare_output_folder(out)
 
     try:
         with progress_bar() as report:
-            mapped = map_log(opened, settings, report)
+            result = map_log(opened, settings, report)
     finally:
         for warning in opened.warnings:
             warn(warning)
-    for warning in mapped.warnings:
+    for warning in result.warnings:
         warn(warning)
     with _writing_to(out):
-        save_map(out, mapped.grid)
-        save_trajectory(out / "trajectory.tum", mapped.trajectory)
+        save_map(out, result.grid)
+        save_trajectory(out / "trajectory.tum", result.trajectory)
 
-    height_m, width_m = (cells * mapped.grid.resolution_m for cells in mapped.grid.cells.shape)
-    if mapped.sweep_order != "forward":
-        say(f"the lidar's sweep: {mapped.sweep_order}")
-    say(f"scans: {len(mapped.trajectory)} used, {_account_of(mapped.dropped)}")
-    say(f"loops closed: {mapped.loops_closed}")
+    height_m, width_m = (cells * result.grid.resolution_m for cells in result.grid.cells.shape)
+    if result.sweep_order != "forward":
+        say(f"the lidar's sweep: {result.sweep_order}")
+    say(f"scans: {len(result.trajectory)} used, {_dropped_summary(result.dropped)}")
+    say(f"loops closed: {result.loops_closed}")
     say(f"map: {width_m:.1f} × {height_m:.1f} m, saved in {out}")
 
 
-def map_log(log: Log, settings: Settings, report: Report = lambda *_: None) -> Mapped:
+def map_log(log: Log, settings: Settings, report: ProgressCallback = lambda *_: None) -> SlamResult:
     from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
     from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
     from qualia_runners.slam.slam import Slam
 
     report("Mapping", 0.0)
-    synchronizer, tracker = ScanOdomSynchronizer(settings, with_odometry=log.has_odometry), Slam()
-    lost = 0
+    synchronizer = ScanOdomSynchronizer(settings, with_odometry=log.has_odometry)
+    core, lost = Slam(), 0
     for observation in synchronizer.observe(log.readings()):
-        lost += tracker.track(observation).lost
+        lost += core.track(observation).lost
         report("Mapping", log.progress)
 
     report("Mapping", 1.0)
     report("Refining", None)
-    trajectory = tracker.finish()
+    trajectory = core.finish()
     mapper = OccupancyMapper(settings.map.resolution_m)
-    if update := tracker.take_update():
+    if update := core.take_update():
         mapper.apply(update)
+    dropped = dict(synchronizer.dropped)
     if (grid := mapper.grid()) is None:
-        why = _account_of(synchronizer.dropped) if synchronizer.dropped else "no beam hit anything"
+        why = _dropped_summary(dropped) if dropped else "no beam hit anything"
         raise QualiaError(f"there is nothing to map: {why}")
 
-    warnings = []
+    warnings, skew = [], f"{synchronizer.clock_skew_s:+.1f} s"
     if synchronizer.clocks_disagree:
-        skew = f"{synchronizer.clock_skew_s:+.1f} s"
-        warnings.append(f"odometry's clock is {skew} from the lidar's: allowed for")
-    elif abs(synchronizer.clock_skew_s) > NOTABLE_SKEW_S:
-        skew = f"{synchronizer.clock_skew_s:+.1f} s"
-        warnings.append(f"odometry is stamped {skew} from the scans it came with: taken as a delay")
+        warnings.append(f"odometry's clock is {skew} from the lidar's: compensated")
+    elif abs(synchronizer.clock_skew_s) > WARN_SKEW_S:
+        warnings.append(f"odometry is stamped {skew} from the scans next to it: treated as latency")
     warnings += [
         f"impossible values were dropped: {count} of {kind}"
         for kind, count in synchronizer.impossible.items()
@@ -119,15 +116,21 @@ def map_log(log: Log, settings: Settings, report: Report = lambda *_: None) -> M
         warnings.append(f"{lost} scans matched nothing: check the lidar's mount and the odometry")
     if mapper.clipped:
         warnings.append("the map reached its size limit: raise map.resolution_m to see all of it")
-    dropped = dict(synchronizer.dropped)
-    return Mapped(
-        grid, trajectory, dropped, tracker.loops_closed, synchronizer.sweep_order, warnings
+    return SlamResult(
+        grid, trajectory, dropped, core.loops_closed, synchronizer.sweep_order, warnings
     )
 
 
-def _account_of(dropped: dict[str, int]) -> str:
+def _dropped_summary(dropped: dict[str, int]) -> str:
     reasons = "; ".join(f"{count}: {reason}" for reason, count in dropped.items())
     return f"{sum(dropped.values())} dropped" + (f" ({reasons})" if reasons else "")
+
+
+def prepare_output_folder(folder: Path) -> None:
+    """Create the folder and test that it is writable, so as to fail before a long run."""
+    with _writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
 
 
 @contextmanager

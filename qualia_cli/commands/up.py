@@ -1,6 +1,7 @@
 """`qualia up` and `qualia demo`."""
 
 import signal
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,25 +17,25 @@ Plan = Annotated[
     typer.Argument(metavar="[MAP.yaml]", help="A floor plan to simulate, in map_server format."),
 ]
 Play = Annotated[Path | None, typer.Option(metavar="LOG", help="Replay a log.")]
-Speed = Annotated[float, typer.Option(help="A ceiling, in multiples of real time.")]
-Seed = Annotated[int, typer.Option(help="Picks the generated building, the start and the noise.")]
+Speed = Annotated[float, typer.Option(help="The maximum speed, as a multiple of real time.")]
+Seed = Annotated[int, typer.Option(help="Seeds the building, the start pose and the noise.")]
 UntilDone = Annotated[
     bool, typer.Option("--until-done", help="Exit when the log or the exploration ends.")
 ]
 Map = Annotated[
     str | None,
     typer.Option(
-        "--map", metavar="MAP", help="Start in a saved map's name, a map folder or a map.yaml."
+        "--map", metavar="MAP", help="Localize in a map: a saved name, a folder or a map.yaml."
     ),
 ]
-Extend = Annotated[bool, typer.Option("--extend", help="Go on mapping in the --map.")]
+Extend = Annotated[bool, typer.Option("--extend", help="Continue mapping from the --map.")]
 Only = Annotated[str, typer.Option(metavar="NODE,…", help="Start only these nodes.")]
 Without = Annotated[str, typer.Option(metavar="NODE,…", help="Leave these nodes out.")]
 Namespace = Annotated[str | None, typer.Option(metavar="NAME", help="The ROS namespace.")]
 Port = Annotated[int | None, typer.Option(help="The agent's HTTP port; 8080 by default.")]
 Listen = Annotated[
     str | None,
-    typer.Option(metavar="ADDR", help="Serve the network too, by TLS: HOST, or HOST:PORT (8443)."),
+    typer.Option(metavar="ADDR", help="Also serve over TLS on HOST, or HOST:PORT (8443)."),
 ]
 
 
@@ -61,16 +62,16 @@ def up(
 ) -> None:
     """Start the stack: on the real robot, unless --sim or --play is given."""
     flags = dict(locals())
-    unwind_on_signals()
+    exit_on_signals()
     from qualia_bringup.stack import Request
 
     start(Request(**flags))
 
 
-def unwind_on_signals() -> None:
-    """Until the supervisor takes over, a signal undoes whatever has been set up."""
+def exit_on_signals() -> None:
+    """Until the supervisor takes over, a signal raises SystemExit so that clean-up code runs."""
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _exit)
+        signal.signal(number, lambda *_: sys.exit(0))
 
 
 def start(request: "Request") -> None:
@@ -106,7 +107,3 @@ def demo(
 
         start_demo_patrol(Home.for_run(home, simulated=True).path)
     up(**flags, sim=True)
-
-
-def _exit(*_: object) -> None:
-    raise SystemExit(0)

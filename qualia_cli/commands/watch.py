@@ -1,4 +1,4 @@
-"""The command that shows a stack in the terminal."""
+"""`qualia watch`: the terminal UI."""
 
 import sys
 
@@ -14,7 +14,7 @@ def watch(home: HomeOption = None, url: UrlOption = None) -> None:
     from qualia_cli.agent_client import find_agent
 
     if url:
-        find_agent(home, url)  # no amount of waiting mends a malformed link
+        find_agent(home, url)  # reject a malformed link now, since retrying cannot help
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise QualiaError("watch needs a terminal; over SSH, use `ssh -t`")
 

@@ -1,1 +1,1 @@
-"""`qualia doctor`. `node` listens to the robot in a child process; the rest needs no ROS."""
+"""`qualia doctor`. Only `probe`, which runs in a child process, needs ROS."""

@@ -1,4 +1,4 @@
-"""Judges the beams that have no return, with the stack's own filter."""
+"""Checks the beams that have no return, using the stack's own filters."""
 
 import numpy as np
 
@@ -10,35 +10,35 @@ from qualia_core.sensors.scan_filter import ScanFilter
 from qualia_core.sensors.tf_tree import SensorExtrinsics
 from qualia_core.settings import Settings
 
-SCANS = 30
-BLIND_DEG = 20  # the guard sees across a narrower gap
+SCANS_USED = 30
+MAX_GAP_DEG = 20  # the guard tolerates a sector without returns up to this width
 
 
-def judge_misses(
-    heard: Observations, settings: Settings, name: str, mount: SensorExtrinsics
+def check_no_returns(
+    observed: Observations, settings: Settings, name: str, mount: SensorExtrinsics
 ) -> Finding | None:
-    cleaner, misses, last = ScanFilter(settings), NoReturnFilter(), heard.scans[-1].reading
-    for arrival in heard.scans[-SCANS:]:
-        if not cleaner.fault(arrival.reading, mount):
-            cleaned = cleaner.clean(arrival.reading, mount)
-            scan = misses.judge(cleaned, None)
+    scan_filter, no_returns = ScanFilter(settings), NoReturnFilter()
+    for arrival in observed.scans[-SCANS_USED:]:
+        if not scan_filter.fault(arrival.reading, mount):
+            cleaned = scan_filter.clean(arrival.reading, mount)
+            scan = no_returns.judge(cleaned, None)
     if scan.empty:
-        nothing = f"next to none of the {len(last.ranges)} beams on {name} hits anything"
+        nothing = f"almost none of the {len(arrival.reading.ranges)} beams on {name} has a return"
         if np.isinf(scan.ranges).any():
             return SCAN.warning(
-                f"{nothing}: if its {scan.range_max_m:g} m reach no wall, it can only be driven "
-                "by hand",
-                "stand the robot within range of a wall. If it is, uncover the lidar",
+                f"{nothing}: with no wall within its {scan.range_max_m:g} m range, the robot can "
+                "only be driven by hand",
+                "place the robot within range of a wall. If it already is, uncover the lidar",
             )
         return SCAN.failed(
             f"{nothing}, so the guard allows no motion",
-            "uncover the lidar, see that it spins, and stand the robot within range of a wall",
+            "uncover the lidar, check that it spins, and place the robot within range of a wall",
         )
-    silent = np.isinf(cleaned.ranges) & np.isnan(scan.ranges)
-    first, count = _longest_run(silent, circular=beam_step(scan) * len(silent) > 6.2)
-    if np.degrees(count * beam_step(scan)) <= BLIND_DEG:
+    unknown = np.isinf(cleaned.ranges) & np.isnan(scan.ranges)
+    first, count = _longest_run(unknown, circular=beam_step(scan) * len(unknown) > 6.2)
+    if np.degrees(count * beam_step(scan)) <= MAX_GAP_DEG:
         return None
-    ends: Floats = np.degrees(wrap(scan.bearings[[first, (first + count - 1) % len(silent)]]))
+    ends: Floats = np.degrees(wrap(scan.bearings[[first, (first + count - 1) % len(unknown)]]))
     return SCAN.warning(
         f"no beam on {name} returns from {ends[0]:.0f}° to {ends[1]:.0f}° (0 is ahead), and the "
         "guard does not drive that way until one does",
@@ -47,8 +47,8 @@ def judge_misses(
     )
 
 
-def _longest_run(marked: Mask, *, circular: bool) -> tuple[int, int]:
-    """Its first index, and its length."""
-    edges = np.flatnonzero(np.diff(np.tile(marked, 1 + circular), prepend=False, append=False))
+def _longest_run(mask: Mask, *, circular: bool) -> tuple[int, int]:
+    """The start index and length of the longest run of True."""
+    edges = np.flatnonzero(np.diff(np.tile(mask, 1 + circular), prepend=False, append=False))
     runs = ((int(a), int(b - a)) for a, b in edges.reshape(-1, 2))
     return max(runs, key=lambda run: run[1], default=(0, 0))

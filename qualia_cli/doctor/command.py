@@ -1,4 +1,4 @@
-"""The command, and its report."""
+"""The `qualia doctor` command, and the formatting of its report."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ from qualia_core.text import printable
 if TYPE_CHECKING:
     from qualia_cli.doctor.findings import Finding
 
-_MARKS = {
+_LABELS = {
     "ok": ("ok", "green"),
     "skipped": ("--", None),
     "warning": ("WARN", "yellow"),
@@ -26,41 +26,41 @@ _MARGIN = 16
 
 def doctor(
     turn: Annotated[
-        bool, typer.Option("--turn", help="Also compare odometry with the scans, as you turn it.")
+        bool, typer.Option("--turn", help="Also compare odometry with the scans while you turn.")
     ] = False,
     home: HomeOption = None,
     robot: RobotOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Test the robot and this computer, and name each fix. It never moves the robot."""
-    from qualia_cli.doctor.run_checks import examine
+    """Check the robot and this computer, and suggest a fix for each problem. Moves nothing."""
+    from qualia_cli.doctor.run_checks import run_checks
     from qualia_core.state.home import Home
 
     found = Home.running(home) or Home.for_run(home, simulated=False)
-    findings = examine(found, robot, config, turn=turn, say=print_error)
+    findings = run_checks(found, robot, config, turn=turn, log=print_error)
     passed = all(finding.status != "failed" for finding in findings)
     if as_json:
         report = {"passed": passed, "findings": [finding.model_dump() for finding in findings]}
         typer.echo(json.dumps(report, indent=2))
     else:
-        _show(findings)
+        _print_report(findings)
     raise typer.Exit(0 if passed else 1)
 
 
-def _show(findings: Sequence["Finding"]) -> None:
+def _print_report(findings: Sequence["Finding"]) -> None:
     for finding in findings:
-        mark, colour = _MARKS[finding.status]
+        mark, colour = _LABELS[finding.status]
         label = typer.style(f"{mark:<6}", fg=colour, bold=bool(colour))
-        typer.echo(f"{label}{finding.check:<10}{_wrapped(finding.summary)}")
+        typer.echo(f"{label}{finding.check:<10}{_wrap(finding.summary)}")
         if finding.fix:
-            typer.echo(" " * _MARGIN + _wrapped(f"fix: {finding.fix}"))
+            typer.echo(" " * _MARGIN + _wrap(f"fix: {finding.fix}"))
     count = Counter[str](finding.status for finding in findings)
-    words = {"failed": "failed", "warning": "to look at", "ok": "ok", "skipped": "not tested"}
+    words = {"failed": "failed", "warning": "with warnings", "ok": "ok", "skipped": "not tested"}
     typer.echo("\n" + ", ".join(f"{count[s]} {word}" for s, word in words.items() if count[s]))
 
 
-def _wrapped(text: str) -> str:
+def _wrap(text: str) -> str:
     """A command in backticks stays on one line, so that it can be copied."""
     pieces = printable(text).split("`")
     pieces[1::2] = [piece.replace(" ", "\0") for piece in pieces[1::2]]

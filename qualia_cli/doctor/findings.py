@@ -1,4 +1,4 @@
-"""What a check concludes."""
+"""The doctor's checks, and the result of one."""
 
 from typing import Literal
 
@@ -19,7 +19,7 @@ class Finding(BaseModel):
 
 
 class Check:
-    """Makes one check's findings. Whatever is wrong must name its fix."""
+    """Creates one check's findings. A warning or a failure must come with a fix."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""What the probe hears of a robot, free of ROS."""
+"""The messages and the ROS graph that the probe collects, as plain data."""
 
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -10,18 +10,22 @@ from qualia_core.settings.schema import Ros
 from qualia_ros import topics
 from qualia_ros.health import NodeHealth
 
-Sensed = TypeVar("Sensed", RawScan, Odometry)
+Data = TypeVar("Data", RawScan, Odometry)
 
 
 @dataclass(frozen=True)
-class Endpoint:
-    """A publisher or a subscription. Names are in full."""
+class TopicEndpoint:
+    """A publisher or a subscription. Names are fully qualified."""
 
     topic: str
     node: str
     type_name: str
     reliable: bool = True
     latched: bool = False
+
+    @property
+    def node_name(self) -> str:
+        return self.node.rpartition("/")[2]
 
     @property
     def kind(self) -> str:
@@ -34,8 +38,8 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Arrival(Generic[Sensed]):
-    reading: Sensed
+class Arrival(Generic[Data]):
+    reading: Data
     steady_ns: int
     unix_ns: int
     clock_ns: int | None = None
@@ -48,22 +52,22 @@ class Observations:
     odometry: list[Arrival[Odometry]] = field(default_factory=list)
     tree: TransformTree = field(default_factory=TransformTree)
     impossible: set[str] = field(default_factory=set)
-    """The transforms that the stack would drop."""
+    """The transforms with implausible values, which the stack would drop."""
     frames: OdomFrames = field(default_factory=lambda: OdomFrames("map"))
     clock_ns: int | None = None
     until_ns: int = 0
-    """When the listening ended, on the steady clock."""
+    """When the collection ended, on the steady clock."""
     health: dict[str, NodeHealth] = field(default_factory=dict)
     nodes: list[str] = field(default_factory=list)
-    publishers: list[Endpoint] = field(default_factory=list)
-    subscriptions: list[Endpoint] = field(default_factory=list)
+    publishers: list[TopicEndpoint] = field(default_factory=list)
+    subscriptions: list[TopicEndpoint] = field(default_factory=list)
 
-    def writers(self, topic: str) -> list[Endpoint]:
-        return [end for end in self.publishers if end.topic == topic]
+    def publishers_of(self, topic: str) -> list[TopicEndpoint]:
+        return [pub for pub in self.publishers if pub.topic == topic]
 
 
 def full_name(ros: Ros, name: str) -> str:
-    """Where the stack looks for one of its topics, or puts one of its nodes."""
+    """The fully qualified name of one of the stack's topics or nodes."""
     if ros.global_tf and name in (topics.TF.name, topics.TF_STATIC.name):
         return f"/{name}"
     if name.startswith("/"):

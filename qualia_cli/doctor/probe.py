@@ -1,7 +1,7 @@
 """The probe: `python -m qualia_cli.doctor.probe PROMPT_FD`, with a `ProbeRequest` on stdin.
 
-Reads `scan`, `odom`, tf, `/clock`, `diagnostics` and the graph. Publishes on none of the robot's
-topics. Prints its findings as JSON.
+Subscribes to `scan`, `odom`, tf, `/clock` and `diagnostics`, and reads the ROS graph. Publishes on
+none of the robot's topics. Prints its findings as JSON.
 """
 
 import math
@@ -21,9 +21,9 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from qualia_cli.doctor.findings import ODOMETRY, SCAN, TF, TURN, Finding
-from qualia_cli.doctor.observations import Arrival, Endpoint, Observations, Sensed, full_name
-from qualia_cli.doctor.robot_checks import MAX_S, MIN_S, TURN_S, ProbeRequest
-from qualia_cli.doctor.sensors import judge_tf
+from qualia_cli.doctor.observations import Arrival, Data, Observations, TopicEndpoint, full_name
+from qualia_cli.doctor.robot_checks import MAX_LISTEN_S, MIN_LISTEN_S, TURN_TIMEOUT_S, ProbeRequest
+from qualia_cli.doctor.sensors import check_tf
 from qualia_core.sensors.from_messages import odometry_from, scan_from, transforms_from
 from qualia_core.sensors.odom_frames import OdomFrames
 from qualia_core.sensors.plausibility import is_possible
@@ -38,48 +38,48 @@ NAME = "qualia_doctor"
 
 class Probe:
     def __init__(self, ros: Ros) -> None:
-        self.heard = Observations(frames=OdomFrames(ros.map_frame))
+        self.observed = Observations(frames=OdomFrames(ros.map_frame))
         self.edges: dict[str, Transform] = {}
         self.on_reading: Callable[[Reading], None] = lambda _: None
         self._settings = ros
         self._ros = rclpy.create_node(NAME, enable_rosout=False, start_parameter_services=False)
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self._ros)
-        heard = self.heard
-        self._follow(topics.SCAN, lambda m: self._update(heard.scans, scan_from(m)), ros.scan_topic)
-        self._follow(topics.ODOM, self._on_odometry, ros.odom_topic)
-        self._follow(topics.TF, lambda m: self._on_tf(m, static=False))
-        self._follow(topics.TF_STATIC, lambda m: self._on_tf(m, static=True))
-        self._follow(topics.CLOCK, self._on_clock)
-        self._follow(topics.DIAGNOSTICS, self._on_health)
+        scans = self.observed.scans
+        self._subscribe(topics.SCAN, lambda m: self._record(scans, scan_from(m)), ros.scan_topic)
+        self._subscribe(topics.ODOM, self._on_odometry, ros.odom_topic)
+        self._subscribe(topics.TF, lambda m: self._on_tf(m, static=False))
+        self._subscribe(topics.TF_STATIC, lambda m: self._on_tf(m, static=True))
+        self._subscribe(topics.CLOCK, self._on_clock)
+        self._subscribe(topics.DIAGNOSTICS, self._on_health)
 
     def listen(self, duration_s: float, until: Callable[[], bool] = lambda: False) -> None:
         deadline_s = time.monotonic() + duration_s
         while time.monotonic() < deadline_s and not until():
             self._executor.spin_once(timeout_sec=0.05)
 
-    def survey(self) -> Observations:
-        """All that has been heard, and the graph as it is now."""
-        ros, heard = self._ros, self.heard
-        heard.until_ns = time.monotonic_ns()
-        heard.nodes = [name for name in ros.get_node_names() if name != NAME]
-        heard.publishers = list(self._ends(ros.get_publishers_info_by_topic))
-        heard.subscriptions = list(self._ends(ros.get_subscriptions_info_by_topic))
-        return heard
+    def snapshot(self) -> Observations:
+        """The messages received so far, with the current ROS graph."""
+        ros, observed = self._ros, self.observed
+        observed.until_ns = time.monotonic_ns()
+        observed.nodes = [name for name in ros.get_node_names() if name != NAME]
+        observed.publishers = list(self._endpoints(ros.get_publishers_info_by_topic))
+        observed.subscriptions = list(self._endpoints(ros.get_subscriptions_info_by_topic))
+        return observed
 
-    def _ends(self, list_endpoints: Callable[[str], list[Any]]) -> Iterator[Endpoint]:
+    def _endpoints(self, list_endpoints: Callable[[str], list[Any]]) -> Iterator[TopicEndpoint]:
         for topic, _ in self._ros.get_topic_names_and_types():
-            for end in list_endpoints(topic):
-                yield Endpoint(
+            for info in list_endpoints(topic):
+                yield TopicEndpoint(
                     topic,
-                    f"{end.node_namespace.rstrip('/')}/{end.node_name}",
-                    end.topic_type,
-                    reliable=end.qos_profile.reliability != ReliabilityPolicy.BEST_EFFORT,
-                    latched=end.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL,
+                    f"{info.node_namespace.rstrip('/')}/{info.node_name}",
+                    info.topic_type,
+                    reliable=info.qos_profile.reliability != ReliabilityPolicy.BEST_EFFORT,
+                    latched=info.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL,
                 )
 
-    def _follow(self, topic: Topic, callback: Callable[[Any], None], name: str = "") -> None:
-        """With the stack's own QoS, so that what cannot reach it cannot reach us."""
+    def _subscribe(self, topic: Topic, callback: Callable[[Any], None], name: str = "") -> None:
+        """Use the same QoS as the stack, so that a QoS mismatch shows here too."""
         qos = QoSProfile(depth=100)
         if topic.delivery is Delivery.SENSOR or topic is topics.CLOCK:
             qos.reliability = ReliabilityPolicy.BEST_EFFORT
@@ -88,82 +88,83 @@ class Probe:
         name = full_name(self._settings, name or topic.name)
         self._ros.create_subscription(interface(topic.type_name), name, callback, qos)
 
-    def _update(self, arrivals: list[Arrival[Sensed]], reading: Sensed) -> None:
-        arrivals.append(Arrival(reading, time.monotonic_ns(), time.time_ns(), self.heard.clock_ns))
+    def _record(self, arrivals: list[Arrival[Data]], reading: Data) -> None:
+        clock_ns = self.observed.clock_ns
+        arrivals.append(Arrival(reading, time.monotonic_ns(), time.time_ns(), clock_ns))
         self.on_reading(reading)
 
     def _on_odometry(self, message: Any) -> None:
-        self._update(self.heard.odometry, odometry := odometry_from(message))
+        self._record(self.observed.odometry, odometry := odometry_from(message))
         if math.isfinite(sum(odometry.pose)):
-            self.heard.frames.on_odometry(odometry)
+            self.observed.frames.on_odometry(odometry)
 
     def _on_tf(self, message: Any, static: bool) -> None:
         for edge in transforms_from(message, static):
             if not is_possible(edge):
-                self.heard.impossible.add(f"{edge.frame} → {edge.child_frame}")
+                self.observed.impossible.add(f"{edge.frame} → {edge.child_frame}")
                 continue
-            self.heard.tree.add(edge)
-            self.heard.frames.on_transform(edge)
+            self.observed.tree.add(edge)
+            self.observed.frames.on_transform(edge)
             self.edges[edge.child_frame] = edge
 
     def _on_clock(self, message: Any) -> None:
-        self.heard.clock_ns = convert.stamp_ns(message.clock)
+        self.observed.clock_ns = convert.stamp_ns(message.clock)
 
     def _on_health(self, message: Any) -> None:
         with suppress(ValidationError):  # another program's report, under a name like ours
-            self.heard.health.update(convert.health_from(message))
+            self.observed.health.update(convert.health_from(message))
 
 
-def examine(visit: ProbeRequest, prompt: TextIO) -> list[Finding]:
-    probe = Probe(visit.settings.ros)
-    deadline_s = time.monotonic() + MAX_S
-    probe.listen(MIN_S)
+def run_probe(request: ProbeRequest, prompt: TextIO) -> list[Finding]:
+    probe = Probe(request.settings.ros)
+    deadline_s = time.monotonic() + MAX_LISTEN_S
+    probe.listen(MIN_LISTEN_S)
     while True:
-        findings = visit.judge(probe.survey())
+        findings = request.check(probe.snapshot())
         if time.monotonic() > deadline_s or not any(finding.is_problem for finding in findings):
             break
-        probe.listen(0.5)  # what is missing may only be slow to be discovered
+        probe.listen(0.5)  # a missing topic may not have been discovered yet
     failed = {finding.check for finding in findings if finding.status == "failed"}
-    if not visit.turn:
+    if not request.turn:
         turn = TURN.skipped("it needs you to turn the robot", "run `qualia doctor --turn`")
     elif failed & {SCAN.name, ODOMETRY.name, TF.name}:
         turn = TURN.skipped("it needs the scan, odometry and tf")
     else:
-        turn = _watch_a_turn(probe, visit, prompt)
-        if probe.heard.frames.differ:  # two stories that began alike part once the robot moves
+        turn = _check_turn(probe, request, prompt)
+        if probe.observed.frames.differ:  # odometry and tf may diverge only once the robot moves
             findings = [finding for finding in findings if finding.check != TF.name]
-            findings.append(judge_tf(probe.survey(), visit.settings))
+            findings.append(check_tf(probe.snapshot(), request.settings))
     return [*findings, turn]
 
 
-def _watch_a_turn(probe: Probe, visit: ProbeRequest, prompt: TextIO) -> Finding:
+def _check_turn(probe: Probe, request: ProbeRequest, prompt: TextIO) -> Finding:
     print("Loading the scan matcher; the first time, this takes a minute.", file=prompt, flush=True)
-    from qualia_cli.doctor.turn import Turn
+    from qualia_cli.doctor.turn import TurnCheck
     from qualia_runners.slam.slam import warm_up
 
     warm_up()
-    probe.listen(0.5)  # what queued up meanwhile has a gap in it
-    turn = Turn(visit.settings)
+    probe.listen(0.5)  # skip the queued messages, which have a gap
+    turn = TurnCheck(request.settings)
     for edge in probe.edges.values():
         turn.add(edge)
     probe.on_reading = turn.add
     print(
         "Now turn the robot LEFT (anticlockwise from above) on the spot, slowly, by half a turn "
-        f"or more. You have {TURN_S:.0f} s.",
+        f"or more. You have {TURN_TIMEOUT_S:.0f} s.",
         file=prompt,
         flush=True,
     )
-    probe.listen(TURN_S, lambda: turn.is_enough)
-    return turn.judge()
+    probe.listen(TURN_TIMEOUT_S, lambda: turn.is_complete)
+    return turn.check()
 
 
 def main(prompt_fd: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    visit = ProbeRequest.model_validate_json(sys.stdin.read())
-    with os.fdopen(os.dup(1), "wb") as answer, os.fdopen(int(prompt_fd), "w") as prompt:
+    request = ProbeRequest.model_validate_json(sys.stdin.read())
+    with os.fdopen(os.dup(1), "wb") as output, os.fdopen(int(prompt_fd), "w") as prompt:
         os.dup2(2, 1)  # DDS logs on stdout
         with tempfile.TemporaryDirectory() as folder, ros_context(Path(folder)):
-            answer.write(TypeAdapter(list[Finding]).dump_json(examine(visit, prompt)))
+            output.write(TypeAdapter(list[Finding]).dump_json(run_probe(request, prompt)))
 
 
 if __name__ == "__main__":

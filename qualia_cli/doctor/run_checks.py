@@ -1,4 +1,4 @@
-"""Runs every check: this computer's here, and the robot's in a child that has ROS."""
+"""Runs every check: this computer's in this process, and the robot's in a child with ROS."""
 
 import os
 import signal
@@ -12,15 +12,15 @@ import psutil
 from pydantic import TypeAdapter
 
 from qualia_cli.doctor.findings import CHECKS, ROBOT_CHECKS, ROS, Finding
-from qualia_cli.doctor.host import judge_disk, judge_model, judge_nodes, judge_shm
-from qualia_cli.doctor.robot_checks import MAX_S, TURN_S, ProbeRequest
+from qualia_cli.doctor.host import check_disk, check_model, check_nodes, check_shm
+from qualia_cli.doctor.robot_checks import MAX_LISTEN_S, TURN_TIMEOUT_S, ProbeRequest
 from qualia_core.errors import QualiaError
 from qualia_core.settings import load_settings
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
 from qualia_ros.build_messages import ros_environment
 
-START_S, COMPILE_S = 30.0, 600.0
+START_TIMEOUT_S, COMPILE_TIMEOUT_S = 30.0, 600.0
 _DDS_VARIABLES = (
     "ROS_",
     "RMW_",
@@ -32,13 +32,13 @@ _DDS_VARIABLES = (
 )
 
 
-class _UnheardError(Exception):
+class _ProbeError(Exception):
     def __init__(self, finding: Finding) -> None:
         self.finding = finding
 
 
-def examine(
-    home: Home, robot: str | None, config: Path | None, *, turn: bool, say: Callable[[str], None]
+def run_checks(
+    home: Home, robot: str | None, config: Path | None, *, turn: bool, log: Callable[[str], None]
 ) -> list[Finding]:
     run = Run.live(home) if home.path.is_dir() and home.live_run_id() else None
     if run and not (config or robot):
@@ -46,63 +46,64 @@ def examine(
     else:
         simulated = run is not None and run.source != "robot"
         settings = load_settings(config, {"ros.use_sim_time": simulated or None}, robot)
-    shm = judge_shm(running=run is not None)
-    findings = [shm, judge_disk(home, settings.evidence), judge_model(home)]
+    shm = check_shm(running=run is not None)
+    findings = [shm, check_disk(home, settings.evidence), check_model(home)]
     try:
-        if shm.status == "failed":  # one more participant could bring a running robot down
-            raise _UnheardError(ROS.skipped("DDS crashes without room in /dev/shm"))
-        findings += _probe(ProbeRequest(settings=settings, run=run, turn=turn), say)
-    except _UnheardError as error:
-        unheard = [check.skipped("it needs ROS") for check in ROBOT_CHECKS if check is not ROS]
-        findings += [error.finding, *unheard, *judge_nodes(run, None)]
+        if shm.status == "failed":  # one more DDS participant could crash a running stack
+            raise _ProbeError(ROS.skipped("DDS crashes without free space in /dev/shm"))
+        findings += _probe(ProbeRequest(settings=settings, run=run, turn=turn), log)
+    except _ProbeError as error:
+        skipped = [check.skipped("it needs ROS") for check in ROBOT_CHECKS if check is not ROS]
+        findings += [error.finding, *skipped, *check_nodes(run, None)]
     order = [check.name for check in CHECKS]
     return sorted(findings, key=lambda finding: order.index(finding.check))
 
 
-def _probe(visit: ProbeRequest, say: Callable[[str], None]) -> list[Finding]:
+def _probe(request: ProbeRequest, log: Callable[[str], None]) -> list[Finding]:
     try:
-        environment = ros_environment(say)
+        environment = ros_environment(log)
     except QualiaError as error:
-        raise _UnheardError(ROS.failed("rclpy or its messages are missing", str(error))) from error
-    if visit.run:
-        environment = _joining(visit.run, environment)
-    limit_s = START_S + MAX_S + (COMPILE_S + TURN_S if visit.turn else 0)
+        raise _ProbeError(ROS.failed("rclpy or its messages are missing", str(error))) from error
+    if request.run:
+        environment = _with_dds_settings_of(request.run, environment)
+    turn_s = COMPILE_TIMEOUT_S + TURN_TIMEOUT_S if request.turn else 0
+    timeout_s = START_TIMEOUT_S + MAX_LISTEN_S + turn_s
     fix = "check that `ros2 topic list` works in this shell, with its RMW and DDS settings"
     prompt = os.dup(2)
     try:
         done = subprocess.run(
             [sys.executable, "-m", "qualia_cli.doctor.probe", str(prompt)],
-            input=visit.model_dump_json().encode(),
+            input=request.model_dump_json().encode(),
             env={"OPENBLAS_NUM_THREADS": "1"} | environment,
             pass_fds=[prompt],
             capture_output=True,
-            timeout=limit_s,
+            timeout=timeout_s,
         )
     except subprocess.TimeoutExpired as error:
-        raise _UnheardError(ROS.failed(f"a ROS node hung for {limit_s:.0f} s", fix)) from error
+        raise _ProbeError(ROS.failed(f"a ROS node hung for {timeout_s:.0f} s", fix)) from error
     finally:
         os.close(prompt)
     if not done.stdout:
-        words = done.stderr.decode(errors="replace").strip().splitlines()
-        why = words[-1] if words else signal.strsignal(abs(done.returncode))
-        raise _UnheardError(ROS.failed(f"a ROS node does not run: {why}", fix))
+        lines = done.stderr.decode(errors="replace").strip().splitlines()
+        why = lines[-1] if lines else signal.strsignal(abs(done.returncode))
+        raise _ProbeError(ROS.failed(f"a ROS node does not run: {why}", fix))
     return TypeAdapter(list[Finding]).validate_json(done.stdout)
 
 
-def _joining(run: Run, environment: dict[str, str]) -> dict[str, str]:
-    """With the DDS settings of the run's own nodes, which need not be this shell's."""
+def _with_dds_settings_of(run: Run, environment: dict[str, str]) -> dict[str, str]:
+    """Copy the DDS variables from one of the run's nodes: they may differ from this shell's."""
     for pid in filter(None, map(run.pid_of, run.nodes)):
         with suppress(psutil.Error):
             process = psutil.Process(pid)
-            if str(run.folder) in process.cmdline():  # in a container, a pid names someone else
+            if str(run.folder) in process.cmdline():  # a pid from another container is unrelated
                 theirs = process.environ().items()
                 ours = {k: v for k, v in environment.items() if not k.startswith(_DDS_VARIABLES)}
                 return ours | {k: v for k, v in theirs if k.startswith(_DDS_VARIABLES)}
     if run.source == "robot":
         return environment
-    raise _UnheardError(
+    raise _ProbeError(
         ROS.failed(
-            "no node of the running stack tells its private ROS domain",
+            "cannot read the running stack's private ROS domain from any of its nodes",
             "let it finish starting, and run the doctor as the same user, in the same container",
         )
     )

@@ -1,4 +1,4 @@
-"""Judges the scan, the odometry, and the transform that joins them."""
+"""Checks the scan, the odometry, and the transform from the base to the lidar."""
 
 import math
 import shlex
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qualia_cli.doctor.beams import judge_misses
+from qualia_cli.doctor.beams import check_no_returns
 from qualia_cli.doctor.findings import ODOMETRY, SCAN, TF, Check, Finding
 from qualia_cli.doctor.observations import Arrival, Observations, full_name
 from qualia_core.geometry.pose import NS_PER_S
@@ -18,97 +18,98 @@ from qualia_core.sensors.tf_tree import SensorExtrinsics
 from qualia_core.settings import Settings
 from qualia_ros import topics
 
-SLOWEST_HZ = 1 / MAX_PERIOD_S
-CEASED_S = 2.0
-GAPS = 3  # fewer may be the doctor's own start
+MIN_RATE_HZ = 1 / MAX_PERIOD_S
+MAX_SILENCE_S = 2.0
+MIN_GAPS = 3  # fewer gaps may be caused by the doctor's own start-up
 
 
-def judge_scan(heard: Observations, settings: Settings) -> Finding:
+def check_scan(observed: Observations, settings: Settings) -> Finding:
     name = full_name(settings.ros, settings.ros.scan_topic)
-    if not heard.scans:
-        return _silence(SCAN, heard, name, topics.SCAN.type_name, "lidar", "ros.scan_topic")
-    raw, cleaner = heard.scans[-1].reading, ScanFilter(settings)
-    if fault := cleaner.fault(raw, SensorExtrinsics()):
+    if not observed.scans:
+        return _no_messages(SCAN, observed, name, topics.SCAN.type_name, "lidar")
+    raw, scan_filter = observed.scans[-1].reading, ScanFilter(settings)
+    if fault := scan_filter.fault(raw, SensorExtrinsics()):
         return SCAN.failed(f"the scans on {name} have {fault}", "check the lidar driver's settings")
-    flow = _flow(SCAN, heard, name, heard.scans, f"{len(raw.ranges)} beams", settings)
-    mount = heard.tree.mount(_base_frame(heard), raw.frame)
-    if mount is None or cleaner.fault(raw, mount):  # which is the tf check's to report
+    stream = _check_stream(SCAN, observed, name, f"{len(raw.ranges)} beams", settings)
+    mount = observed.tree.mount(_base_frame(observed), raw.frame)
+    if mount is None or scan_filter.fault(raw, mount):  # the tf check reports this
         mount = SensorExtrinsics()
-    misses = judge_misses(heard, settings, name, mount)
-    return misses if misses and flow.status != "failed" else flow
+    no_returns = check_no_returns(observed, settings, name, mount)
+    return no_returns if no_returns and stream.status != "failed" else stream
 
 
-def _base_frame(heard: Observations) -> str:
-    if heard.odometry:
-        return heard.odometry[-1].reading.child_frame
-    return heard.tree.base_above(heard.scans[-1].reading.frame) or "base_link"
+def _base_frame(observed: Observations) -> str:
+    if observed.odometry:
+        return observed.odometry[-1].reading.child_frame
+    return observed.tree.base_above(observed.scans[-1].reading.frame) or "base_link"
 
 
-def judge_odometry(heard: Observations, settings: Settings) -> Finding:
+def check_odometry(observed: Observations, settings: Settings) -> Finding:
     name = full_name(settings.ros, settings.ros.odom_topic)
-    if not heard.odometry:
-        return _silence(ODOMETRY, heard, name, topics.ODOM.type_name, "base", "ros.odom_topic")
-    last = heard.odometry[-1].reading
+    if not observed.odometry:
+        return _no_messages(ODOMETRY, observed, name, topics.ODOM.type_name, "base")
+    last = observed.odometry[-1].reading
     if not np.isfinite(last.pose).all():
         return ODOMETRY.failed(
             f"the pose on {name} is not a number",
             "check the wheel radius and separation in the base's driver, and restart it",
         )
-    screen = PlausibilityFilter()
-    for arrival in heard.odometry:
-        screen.odometry(arrival.reading)
-    if (dropped := screen.dropped.total()) > len(heard.odometry) / 2:
+    validator = PlausibilityFilter()
+    for arrival in observed.odometry:
+        validator.odometry(arrival.reading)
+    if (dropped := validator.dropped.total()) > len(observed.odometry) / 2:
         return ODOMETRY.failed(
-            f"{dropped} of {len(heard.odometry)} messages on {name} hold an impossible "
-            + " or ".join(sorted(screen.dropped)),
+            f"{dropped} of {len(observed.odometry)} messages on {name} hold an impossible "
+            + " or ".join(sorted(validator.dropped)),
             "have the base's driver send metres, radians and seconds",
         )
     frames = f"{last.frame} → {last.child_frame}"
-    return _flow(ODOMETRY, heard, name, heard.odometry, frames, settings)
+    return _check_stream(ODOMETRY, observed, name, frames, settings)
 
 
-def judge_tf(heard: Observations, settings: Settings) -> Finding:
-    if not heard.scans:
-        return TF.skipped("no scan names the lidar's frame")
-    raw, base = heard.scans[-1].reading, _base_frame(heard)
+def check_tf(observed: Observations, settings: Settings) -> Finding:
+    if not observed.scans:
+        return TF.skipped("the lidar's frame is unknown without a scan")
+    raw, base = observed.scans[-1].reading, _base_frame(observed)
     if not raw.frame:
-        return TF.failed("the scans name no frame", "set frame_id in the lidar's driver")
-    if (mount := heard.tree.mount(base, raw.frame)) is None:
-        return TF.failed(
-            f"no transform {base} → {raw.frame}", _tf_fix(heard, settings, base, raw.frame)
-        )
-    cleaner = ScanFilter(settings)
-    if not cleaner.fault(raw, SensorExtrinsics()) and (tilt := cleaner.fault(raw, mount)):
-        return TF.failed(
-            f"by {base} → {raw.frame}, {tilt}",
-            "correct that transform, which is in metres and radians",
-        )
-    if heard.frames.differ:
-        return _two_odometries(heard, settings)
-    return TF.ok(f"{base} → {raw.frame}: {mount}")
+        return TF.failed("the scans have no frame_id", "set frame_id in the lidar's driver")
+    edge = f"{base} → {raw.frame}"
+    if (mount := observed.tree.mount(base, raw.frame)) is None:
+        return TF.failed(f"no transform {edge}", _tf_fix(observed, settings, base, raw.frame))
+    scan_filter = ScanFilter(settings)
+    if not scan_filter.fault(raw, SensorExtrinsics()) and (tilt := scan_filter.fault(raw, mount)):
+        fix = "correct that transform, which is in metres and radians"
+        return TF.failed(f"according to {edge}, {tilt}", fix)
+    if observed.frames.differ:
+        return _odom_tf_mismatch(observed, settings)
+    return TF.ok(f"{edge}: {mount}")
 
 
-def _two_odometries(heard: Observations, settings: Settings) -> Finding:
-    name, (x, y, yaw) = full_name(settings.ros, settings.ros.odom_topic), heard.frames.gap
-    others = {end.topic for end in heard.publishers if end.type_name == topics.ODOM.type_name}
+def _odom_tf_mismatch(observed: Observations, settings: Settings) -> Finding:
+    name, (x, y, yaw) = full_name(settings.ros, settings.ros.odom_topic), observed.frames.gap
+    others = _other_topics(observed, name, topics.ODOM.type_name)
     return TF.warning(
-        f"{heard.frames.problem}, by {math.hypot(x, y):.2f} m and {abs(math.degrees(yaw)):.0f}°. "
-        f"The stack allows for that, but steers by {name}",
+        f"{observed.frames.problem}, by {math.hypot(x, y):.2f} m and {abs(math.degrees(yaw)):.0f}°."
+        f" The stack compensates, but uses {name} for control",
         "if an EKF publishes that transform, set ros.odom_topic to its output: "
-        + (" or ".join(sorted(others - {name})) or "robot_localization's is odometry/filtered"),
+        + (" or ".join(others) or "robot_localization's is odometry/filtered"),
     )
 
 
-def _silence(
-    check: Check, heard: Observations, name: str, type_name: str, device: str, setting: str
+def _other_topics(observed: Observations, name: str, type_name: str) -> list[str]:
+    return sorted({pub.topic for pub in observed.publishers if pub.type_name == type_name} - {name})
+
+
+def _no_messages(
+    check: Check, observed: Observations, name: str, type_name: str, device: str
 ) -> Finding:
-    writers = heard.writers(name)
-    right = [end for end in writers if end.type_name == type_name]
-    others = sorted({end.topic for end in heard.publishers if end.type_name == type_name} - {name})
+    setting = "ros.scan_topic" if check is SCAN else "ros.odom_topic"
+    pubs, others = observed.publishers_of(name), _other_topics(observed, name, type_name)
+    matching = [pub for pub in pubs if pub.type_name == type_name]
     kind, nothing = type_name.rpartition("/")[2], f"no {check.name} on {name}"
-    if right:
+    if matching:
         return check.failed(
-            f"{nothing}: {right[0].node} advertises it ({right[0].qos}), but nothing arrives",
+            f"{nothing}: {matching[0].node} advertises it ({matching[0].qos}), but nothing arrives",
             f"check the {device}'s power and cable, and that node's log. If it runs on another "
             "computer, let UDP through the firewall",
         )
@@ -117,47 +118,43 @@ def _silence(
             f"{nothing}, but there is {kind} on {', '.join(others)}",
             f"set {setting}: {others[0]}, or ros.namespace if the whole robot is in one",
         )
-    if writers:
+    if pubs:
         return check.failed(
-            f"{nothing}: {writers[0].node} publishes {writers[0].kind} there, not {kind}",
+            f"{nothing}: {pubs[0].node} publishes {pubs[0].kind} there, not {kind}",
             f"have the {device}'s driver publish {type_name}, and name that topic in {setting}",
         )
     return check.failed(f"{nothing}, and no {kind} on any topic", f"start the {device}'s driver")
 
 
-def _flow(
-    check: Check,
-    heard: Observations,
-    name: str,
-    arrivals: Sequence[Arrival[Any]],
-    content: str,
-    settings: Settings,
+def _check_stream(
+    check: Check, observed: Observations, name: str, content: str, settings: Settings
 ) -> Finding:
-    rate_hz, writers = _rate_hz(arrivals, settings.ros.use_sim_time), heard.writers(name)
-    sources = " and ".join(f"{end.node} ({end.qos})" for end in writers) or "a node that has left"
+    arrivals: Sequence[Arrival[Any]] = observed.scans if check is SCAN else observed.odometry
+    rate_hz, pubs = _rate_hz(arrivals, settings.ros.use_sim_time), observed.publishers_of(name)
+    sources = " and ".join(f"{pub.node} ({pub.qos})" for pub in pubs) or "a node that has exited"
     summary = f"{name} at {rate_hz:.1f} Hz, {content}, from {sources}"
-    silent_s = (heard.until_ns - arrivals[-1].steady_ns) / NS_PER_S
-    if silent_s > CEASED_S and not settings.ros.use_sim_time:
+    silent_s = (observed.until_ns - arrivals[-1].steady_ns) / NS_PER_S
+    if silent_s > MAX_SILENCE_S and not settings.ros.use_sim_time:
         return check.failed(
-            f"{name} fell silent {silent_s:.0f} s ago, from {sources}",
+            f"{name} stopped {silent_s:.0f} s ago, from {sources}",
             "check the device's power and cable, and its driver's log",
         )
-    if rate_hz < SLOWEST_HZ:
+    if rate_hz < MIN_RATE_HZ:
         return check.failed(
             summary,
-            f"raise the driver's rate to 5 Hz or more: the guard needs at least {SLOWEST_HZ:g} Hz",
+            f"raise the driver's rate to 5 Hz or more: the guard needs at least {MIN_RATE_HZ:g} Hz",
         )
-    if late := _judge_timing(check, name, arrivals, settings.ros.use_sim_time):
+    if late := _check_timing(check, name, arrivals, settings.ros.use_sim_time):
         return late
-    if len({end.node for end in writers}) > 1:
+    if len({pub.node for pub in pubs}) > 1:
         return check.warning(summary, "leave one publisher on this topic, and remap the others")
     return check.ok(summary)
 
 
-def _judge_timing(
+def _check_timing(
     check: Check, name: str, arrivals: Sequence[Arrival[Any]], simulated: bool
 ) -> Finding | None:
-    """By the guard's own measure. Our own stall delays some messages, but not the whole tail."""
+    """Measure latency as the guard does. The minimum over the last quarter ignores our stalls."""
     latency, growths_s = Latency(shared_clock=simulated), []
     for arrival in arrivals:
         stamp_ns = arrival.reading.stamp_ns
@@ -171,7 +168,7 @@ def _judge_timing(
             fix,
         )
     steps_s = np.diff([arrival.reading.stamp_ns for arrival in arrivals]) / NS_PER_S
-    if (gaps := np.count_nonzero(steps_s > latency.timeout_s)) >= GAPS:
+    if (gaps := np.count_nonzero(steps_s > latency.timeout_s)) >= MIN_GAPS:
         return check.warning(
             f"{name} had {gaps} gaps of over {latency.timeout_s:.2f} s. Each halts the robot",
             fix,
@@ -180,23 +177,23 @@ def _judge_timing(
 
 
 def _rate_hz(arrivals: Sequence[Arrival[Any]], simulated: bool) -> float:
-    """On the clock that the guard goes by."""
+    """The mean rate, on the clock that the guard uses."""
     times_ns = [a.reading.stamp_ns if simulated else a.steady_ns for a in arrivals]
     span_ns = max(times_ns) - min(times_ns)
     return (len(times_ns) - 1) * NS_PER_S / span_ns if span_ns else 0.0
 
 
-def _tf_fix(heard: Observations, settings: Settings, base: str, lidar: str) -> str:
+def _tf_fix(observed: Observations, settings: Settings, base: str, lidar: str) -> str:
     static, moving = (full_name(settings.ros, t.name) for t in (topics.TF_STATIC, topics.TF))
-    for end in (*heard.writers(static), *heard.writers(moving)):
-        if not end.reliable or (end.topic == static and not end.latched):
-            wanted = "reliable and transient-local" if end.topic == static else "reliable"
-            return f"{end.node} publishes {end.topic} as {end.qos}: make it {wanted}"
-    if not heard.writers(static) and heard.writers("/tf_static"):
+    for pub in (*observed.publishers_of(static), *observed.publishers_of(moving)):
+        if not pub.reliable or (pub.topic == static and not pub.latched):
+            wanted = "reliable and transient-local" if pub.topic == static else "reliable"
+            return f"{pub.node} publishes {pub.topic} as {pub.qos}: make it {wanted}"
+    if not observed.publishers_of(static) and observed.publishers_of("/tf_static"):
         return f"the robot publishes /tf_static, not {static}: set ros.global_tf: true"
-    if heard.impossible:
-        return f"correct the numbers in {', '.join(sorted(heard.impossible))}, which are impossible"
-    top = heard.tree.ancestors(lidar)[-1]  # a frame can have only one parent
+    if observed.impossible:
+        return f"correct the impossible values in {', '.join(sorted(observed.impossible))}"
+    top = observed.tree.ancestors(lidar)[-1]  # a frame can have only one parent
     command = [
         *("ros2", "run", "tf2_ros", "static_transform_publisher"),
         *("--x", "0", "--y", "0", "--yaw", "0", "--frame-id", base, "--child-frame-id", top),

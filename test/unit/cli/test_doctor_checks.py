@@ -1,4 +1,4 @@
-"""The doctor's judgements of what it has heard, without ROS."""
+"""The doctor's checks, on prepared observations and without ROS."""
 
 import math
 import os
@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qualia_cli.doctor.host import judge_disk, judge_model, judge_nodes
-from qualia_cli.doctor.observations import Arrival, Endpoint, Observations
+from qualia_cli.doctor.host import check_disk, check_model, check_nodes
+from qualia_cli.doctor.observations import Arrival, Observations, TopicEndpoint
 from qualia_cli.doctor.robot_checks import ProbeRequest
-from qualia_cli.doctor.turn import Turn
+from qualia_cli.doctor.turn import TurnCheck
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.sensors.odom_frames import OdomFrames
 from qualia_core.sensors.readings import Transform
@@ -28,12 +28,12 @@ from qualia_ros.health import NodeHealth
 from support import lidar_room as room
 from support.learning import promote
 
-LIDAR = Endpoint("/scan", "/lidar", topics.SCAN.type_name)
-WHEELS = Endpoint("/odom", "/base", topics.ODOM.type_name)
-BASE = Endpoint("/cmd_vel", "/base", topics.TWIST)
-STATIC = Endpoint("/tf_static", "/urdf", topics.TF.type_name, latched=True)
+LIDAR = TopicEndpoint("/scan", "/lidar", topics.SCAN.type_name)
+WHEELS = TopicEndpoint("/odom", "/base", topics.ODOM.type_name)
+BASE = TopicEndpoint("/cmd_vel", "/base", topics.TWIST)
+STATIC = TopicEndpoint("/tf_static", "/urdf", topics.TF.type_name, latched=True)
 TURTLEBOT3 = replace(BASE, node="/turtlebot3_node")
-DOCK = Endpoint("/dock_status", "/create3_repub", "irobot_create_msgs/msg/DockStatus")
+DOCK = TopicEndpoint("/dock_status", "/create3_repub", "irobot_create_msgs/msg/DockStatus")
 ON_EDGE = replace(room.mount(), rotation=(1, 0, 0, 1))
 
 
@@ -52,7 +52,7 @@ def problems(flags=None, **changes):
         publishers=[LIDAR, WHEELS, STATIC],
         subscriptions=[BASE],
     )
-    findings = ProbeRequest(settings=load_settings(flags=flags or {})).judge(
+    findings = ProbeRequest(settings=load_settings(flags=flags or {})).check(
         replace(healthy, **changes)
     )
     return [f"{f.status} {f.check}: {f.summary}; {f.fix}" for f in findings if f.is_problem]
@@ -69,10 +69,10 @@ CASES = {
         "publishers": [replace(LIDAR, type_name="sensor_msgs/msg/PointCloud2")],
     },
     "failed scan: /scan at 1.7 Hz": {"scans": arrivals(room.scan, period_s=0.6)},
-    "failed scan: /scan fell silent 3 s ago": {"scans": arrivals(room.scan, for_s=0.3)},
+    "failed scan: /scan stopped 3 s ago": {"scans": arrivals(room.scan, for_s=0.3)},
     "failed scan: .*none of the 9 beams": {"scans": arrivals(room.scan, ranges=np.zeros(9))},
     "failed scan: .*allows no motion": {"scans": arrivals(room.scan, ranges=np.full(360, np.inf))},
-    "warning scan: .*3.5 m reach no wall": {
+    "warning scan: .*no wall within its 3.5 m range": {
         "scans": arrivals(room.scan, ranges=np.zeros(360), range_max_m=3.5)
     },
     r"warning scan: .*from 135° to -136°.*blind_sectors_deg: \[135.0, 224.0\]": {
@@ -89,7 +89,7 @@ CASES = {
     "failed odometry: .*impossible odometry twist": {
         "odometry": arrivals(room.odometry, velocity=Velocity(100, 0))
     },
-    "warning clocks: .*leaves 0.5 s more to stop": {
+    "warning clocks: .*allows 0.5 s more to stop": {
         "scans": arrivals(lambda s: room.scan(s - 0.5)),
         "odometry": arrivals(lambda s: room.odometry(s - 0.5)),
     },
@@ -108,11 +108,11 @@ CASES = {
         "scans": arrivals(lambda s: room.scan(s - 0.5))
     },
     "failed clocks: .*which is zero": {"odometry": arrivals(room.odometry, stamp_ns=0)},
-    "failed clocks: .*nothing comes on /clock": {"flags": {"ros.use_sim_time": True}},
+    "failed clocks: .*nothing arrives on /clock": {"flags": {"ros.use_sim_time": True}},
     "failed cmd_vel: .*set ros.cmd_vel_topic: /diff/cmd_vel": {
         "subscriptions": [replace(BASE, topic="/diff/cmd_vel")]
     },
-    "failed cmd_vel: nobody listens on /cmd_vel; start": {
+    "failed cmd_vel: /cmd_vel has no subscriber; start": {
         "subscriptions": [
             replace(BASE, node="/recorder"),
             *(replace(BASE, topic=f"/{t.name}") for t in (topics.OPERATOR, topics.TELEOP)),
@@ -123,27 +123,27 @@ CASES = {
         "publishers": [LIDAR, WHEELS, replace(BASE, node="/joy")]
     },
     "warning cmd_vel: .*no timeout.*qualia deadman": {"subscriptions": [TURTLEBOT3]},
-    "warning hazard: nobody publishes /hazard.*qualia create3-hazards": {
+    "warning hazard: /hazard has no publisher.*qualia create3-hazards": {
         "publishers": [LIDAR, WHEELS, DOCK]
     },
-    "warning hazard: nobody publishes /bumper": {"flags": {"ros.hazard_topic": "bumper"}},
+    "warning hazard: /bumper has no publisher": {"flags": {"ros.hazard_topic": "bumper"}},
     "warning hazard: .*DockStatus.*cannot read": {
         "publishers": [LIDAR, WHEELS, replace(DOCK, topic="/hazard")]
     },
 }
 
 
-def test_a_healthy_robot_has_no_trouble():
+def test_a_healthy_robot_has_no_problem():
     assert problems() == []
     assert problems(publishers=[LIDAR, WHEELS, replace(BASE, node="/qualia_deadman")]) == []
     assert problems(subscriptions=[TURTLEBOT3, replace(BASE, node="/qualia_deadman")]) == []
-    relay = Endpoint("/hazard", "/create3_hazards", topics.HAZARD.type_name)
+    relay = TopicEndpoint("/hazard", "/create3_hazards", topics.HAZARD.type_name)
     assert problems(publishers=[LIDAR, WHEELS, DOCK, relay]) == []
     assert problems(publishers=[LIDAR, WHEELS, replace(DOCK, topic="/other/dock_status")]) == []
 
 
 @pytest.mark.parametrize("miss", [0, math.nan, math.inf])
-def test_a_slow_short_lidar_is_no_trouble_whatever_it_sends_for_a_miss(miss):
+def test_a_slow_short_lidar_passes_whatever_it_sends_for_no_return(miss):
     ranges = np.where(room.scan().ranges < 3.5, room.scan().ranges, miss)
     assert problems(scans=arrivals(room.scan, period_s=0.2, ranges=ranges, range_max_m=3.5)) == []
 
@@ -158,14 +158,14 @@ def test_stamps_that_follow_a_simulator_ask_for_use_sim_time():
     def simulated(make):
         return [replace(a, unix_ns=2 * a.unix_ns, clock_ns=a.unix_ns) for a in arrivals(make)]
 
-    heard = {"scans": simulated(room.scan), "odometry": simulated(room.odometry)}
-    [problem] = problems(**heard, clock_ns=NS_PER_S)
+    observed = {"scans": simulated(room.scan), "odometry": simulated(room.odometry)}
+    [problem] = problems(**observed, clock_ns=NS_PER_S)
     assert "set ros.use_sim_time: true" in problem
-    assert problems({"ros.use_sim_time": True}, **heard, clock_ns=NS_PER_S) == []
+    assert problems({"ros.use_sim_time": True}, **observed, clock_ns=NS_PER_S) == []
 
 
 @pytest.mark.parametrize(
-    ("seen", "said", "status", "words"),
+    ("scan_scale", "odom_scale", "status", "words"),
     [
         (1, 1.03, "ok", "168° left and odometry 173° left"),
         (1, 1.18, "warning", "separation in the base's driver by 1.18"),
@@ -178,23 +178,23 @@ def test_stamps_that_follow_a_simulator_ask_for_use_sim_time():
         (0.1, 0.1, "warning", "too little"),
     ],
 )
-def test_a_turn_is_compared(seen, said, status, words):
-    turn = Turn(Settings())
+def test_a_turn_is_compared(scan_scale, odom_scale, status, words):
+    turn = TurnCheck(Settings())
     turn.add(room.mount())
     for step in range(25):
         seconds, yaw = step / 10, math.radians(7 * step)
-        turn.add(room.odometry(seconds, Pose2(yaw=said * yaw)))
-        turn.add(room.scan(seconds, Pose2(yaw=seen * yaw)))
-    finding = turn.judge()
+        turn.add(room.odometry(seconds, Pose2(yaw=odom_scale * yaw)))
+        turn.add(room.scan(seconds, Pose2(yaw=scan_scale * yaw)))
+    finding = turn.check()
     assert finding.status == status
     assert words in f"{finding.summary}; {finding.fix}"
 
 
-def test_a_base_that_turns_like_a_car_is_told_so():
-    turn = Turn(Settings())
+def test_a_base_that_turns_like_a_car_is_reported():
+    turn = TurnCheck(Settings())
     for reading in room.drive(60):
         turn.add(reading)
-    finding = turn.judge()
+    finding = turn.check()
     assert (finding.status, "radius of 1.00 m" in finding.summary) == ("failed", True)
     assert "cannot turn on the spot" in finding.fix
 
@@ -216,39 +216,39 @@ def untrained_model():
     return Candidate(manifest, {k: np.full(shape, 0.01, np.float32) for k, shape in SHAPES.items()})
 
 
-def test_the_active_model_is_loaded_and_asked(tmp_path):
+def test_the_active_model_is_loaded_and_run(tmp_path):
     home = Home(tmp_path)
-    assert judge_model(home).status == "skipped"
+    assert check_model(home).status == "skipped"
     promote(home, untrained_model().to_bytes())
-    assert judge_model(home).summary.startswith("generation 1 loads, and answers")
+    assert check_model(home).summary.startswith("generation 1 loads, and runs")
     folder = ModelFolder(home)
     os.truncate(folder.candidate_file(folder.pointer().candidate), 100)
-    finding = judge_model(home)
+    finding = check_model(home)
     assert (finding.status, "qualia model rollback" in finding.fix) == ("failed", True)
 
 
-def test_the_disk_is_judged_by_the_recorders_floor(tmp_path):
+def test_the_disk_is_checked_against_the_recorders_minimum(tmp_path):
     home = Home(tmp_path / "not" / "yet")
-    assert judge_disk(home, EvidenceSettings(min_free_mb=1, segment_mb=1)).status == "ok"
-    assert "nothing is recorded" in judge_disk(home, EvidenceSettings(min_free_mb=1e12)).summary
+    assert check_disk(home, EvidenceSettings(min_free_mb=1, segment_mb=1)).status == "ok"
+    assert "nothing is recorded" in check_disk(home, EvidenceSettings(min_free_mb=1e12)).summary
     (tmp_path / "not").touch()
-    assert "not a folder" in judge_disk(home, EvidenceSettings()).summary
+    assert "not a folder" in check_disk(home, EvidenceSettings()).summary
 
 
-def test_nodes_are_judged_by_their_reports_and_their_silence(run):
+def test_a_node_fails_on_a_bad_or_missing_health_report(run):
     def summaries(**reports):
-        return [finding.summary for finding in judge_nodes(run, reports)]
+        return [finding.summary for finding in check_nodes(run, reports)]
 
-    well = NodeHealth(status="ok", pid=os.getpid())
+    healthy = NodeHealth(status="ok", pid=os.getpid())
     with run.present("agent"):
-        assert summaries() == ["agent is silent", "pose is down"]
+        assert summaries() == ["agent is not reporting its health", "pose is down"]
         with run.present("pose"):
-            assert summaries(agent=well, pose=well) == ["all 2 are ok"]
+            assert summaries(agent=healthy, pose=healthy) == ["all 2 are ok"]
             late = NodeHealth(status="stalled", reason="no output", pid=os.getpid())
-            assert summaries(agent=well, pose=late) == ["pose is stalled: no output"]
+            assert summaries(agent=healthy, pose=late) == ["pose is stalled: no output"]
             held = NodeHealth(status="degraded", reason="stopped", pid=os.getpid())
             flags.stop(run.home, "the wheels spin")
             with run.present("drive"):
-                [finding] = judge_nodes(run, {"agent": well, "pose": well, "drive": held})
+                [finding] = check_nodes(run, {"agent": healthy, "pose": healthy, "drive": held})
             assert (finding.status, finding.fix) == ("warning", "`qualia arm` releases the stop")
             assert "the wheels spin" in finding.summary

@@ -49,7 +49,7 @@ def floor_cells(folder):
     return np.count_nonzero(load_map(folder).cells == FREE)
 
 
-def test_a_running_stack_is_saved_up_to_the_moment(run, robot, qualia):
+def test_saving_a_running_stack_includes_its_newest_scans(run, robot, qualia):
     qualia("save", "early")
     robot.go(100, Velocity(0.5, 0))
     qualia("save", "später")
@@ -63,7 +63,7 @@ def test_a_running_stack_is_saved_up_to_the_moment(run, robot, qualia):
     assert "stairs: 3 corners" in shown
 
 
-def test_a_name_is_taken_over_only_by_force_and_the_old_map_is_kept(run, robot, qualia):
+def test_a_map_is_replaced_only_by_force_and_the_old_one_is_kept(run, robot, qualia):
     qualia("save", "office")
     folder = run.home.saved_maps / "office"
     first = (folder / "map.pgm").read_bytes()
@@ -72,10 +72,10 @@ def test_a_name_is_taken_over_only_by_force_and_the_old_map_is_kept(run, robot, 
         qualia("save", "office")
     assert (folder / "map.pgm").read_bytes() == first
 
-    said = qualia("save", "office", "--force")
-    [aside] = run.home.saved_maps.glob(".replaced/office-*")
-    assert str(aside) in said
-    assert (aside / "map.pgm").read_bytes() == first != (folder / "map.pgm").read_bytes()
+    output = qualia("save", "office", "--force")
+    [backup] = run.home.saved_maps.glob(".replaced/office-*")
+    assert str(backup) in output
+    assert (backup / "map.pgm").read_bytes() == first != (folder / "map.pgm").read_bytes()
     assert SavedMaps(run.home).names() == ["office"]
 
 

@@ -39,6 +39,6 @@ def test_a_run_takes_the_profile_and_then_the_settings_file(tmp_path):
     ],
 )
 def test_a_real_run_with_no_size_says_what_it_assumes(tmp_path, ros, flags, warned):
-    said = []
-    with open_run(Request(home=tmp_path, only="drive", **flags), said.append):
-        assert any("a disc of 0.2 m radius" in line for line in said) == warned
+    logged = []
+    with open_run(Request(home=tmp_path, only="drive", **flags), logged.append):
+        assert any("a disc of 0.2 m radius" in line for line in logged) == warned

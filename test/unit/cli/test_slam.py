@@ -60,14 +60,14 @@ def test_the_summary_says_why_scans_were_dropped(run):
     assert "60 used, 3 dropped (2: no odometry; 1: no beam angles)" in printed.out
 
 
-def test_a_skewed_clock_is_told(run):
+def test_a_skewed_clock_is_reported(run):
     assert "clock is +3600.0 s from the lidar's" in run(QUIRKS["skewed-clock"](READINGS)).err
 
 
-def test_a_smaller_skew_is_told_as_a_delay(run):
-    placed, *rest = READINGS
+def test_a_smaller_skew_is_reported_as_latency(run):
+    mount, *rest = READINGS
     arrivals = sorted(rest, key=lambda r: r.stamp_ns + 2e9 * isinstance(r, RawScan) + 1)
-    assert "taken as a delay" in run([placed, *arrivals[:90]]).err
+    assert "treated as latency" in run([mount, *arrivals[:90]]).err
 
 
 def test_a_cut_log_is_mapped_up_to_the_cut_with_a_warning(tmp_path, capsys):
@@ -93,7 +93,7 @@ def test_settings_are_taken_from_the_config_file(run, tmp_path):
         ([odometry(), replace(scan(), angle_increment=0.0)], "1: no beam angles"),
     ],
 )
-def test_nothing_to_map_is_an_error_that_spares_an_earlier_map(run, tmp_path, entries, why):
+def test_nothing_to_map_is_an_error_that_keeps_an_earlier_map(run, tmp_path, entries, why):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "map.yaml").write_text("earlier")
     with pytest.raises(QualiaError, match=f"nothing to map: .*{why}"):
@@ -107,7 +107,7 @@ def test_an_output_that_cannot_be_written_is_refused(run, tmp_path):
         run(READINGS)
 
 
-def test_names_from_a_log_cannot_command_the_terminal(run):
+def test_control_characters_from_a_log_are_escaped(run):
     printed = run(("/[red]\x1b[2J", r) for r in READINGS if isinstance(r, RawScan))
     assert r"scans from /[red]\x1b[2J" in printed.out
 
@@ -124,7 +124,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     )
     os.close(terminal)
     shown = b""
-    with suppress(OSError):  # which is how a terminal ends
+    with suppress(OSError):  # reading a closed pty raises EIO
         while more := os.read(screen, 4096):
             shown += more
     os.close(screen)
