@@ -17,7 +17,7 @@ from qualia_core.sensors.from_messages import odometry_from
 from qualia_core.state.run import Run
 from qualia_jepa_runtime.registry.pins import newest_seal
 from qualia_jepa_runtime.registry.registry import Registry
-from qualia_jepa_runtime.training.scheduler import NO_TORCH, TrainingScheduler, can_train
+from qualia_jepa_runtime.training.scheduler import TrainingScheduler
 from qualia_ros import topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.topics import Service
@@ -33,11 +33,8 @@ class RegistryNode(StackNode):
             self.log_info,
             time.monotonic_ns(),
         )
-        self._trains = self.settings.learning.automatic and can_train()
         self._problem = ""
         self._missions: set[str] = set()
-        if not can_train():
-            self.log_info(NO_TORCH)
         self.subscribe(topics.ODOM, self._on_odometry)
         self.subscribe(topics.MISSION, self._on_mission)
         self.every(0.5, self._poll)
@@ -93,7 +90,8 @@ class RegistryNode(StackNode):
             self._schedule.on_waiting(self._registry.waiting())
             with suppress(FileNotFoundError):
                 self._schedule.on_request(self.run.improve_request.read_text())
-            if self._trains and (seal := newest_seal(self.run.home)):
+            trains = self._schedule.check_torch() and self.settings.learning.automatic
+            if trains and (seal := newest_seal(self.run.home)):
                 self._schedule.on_seal(seal.sha256)
             self._problem = ""
         except (QualiaError, OSError) as error:

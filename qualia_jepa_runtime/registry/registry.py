@@ -26,6 +26,7 @@ from qualia_jepa_runtime.registry.records import (
     Pointer,
     Round,
 )
+from qualia_jepa_runtime.training.scheduler import TORCH_PENDING, is_torch_pending
 
 ROUNDS_LISTED = 20
 MAX_NAME, MAX_REASON = 64, 500
@@ -234,7 +235,7 @@ class Registry:
             waiting=self.waiting(),
             new_driving_s=self.new_driving_s(),
             improving=self.is_improving(),
-            last_word=self.folder.last_word(),
+            last_word=TORCH_PENDING if is_torch_pending() else self.folder.last_word(),
         )
 
     def details(self, name: str) -> ModelDetails:

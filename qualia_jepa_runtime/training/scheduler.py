@@ -1,9 +1,12 @@
 """When the `registry` node runs the chain, and the child process that it runs in."""
 
 import importlib.util
+import os
 import subprocess
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.sensors.plausibility import PlausibilityFilter
@@ -12,11 +15,29 @@ from qualia_jepa_runtime.model.features import is_driving
 
 LOWEST_PRIORITY = 19
 REST_NS = 2 * NS_PER_S
-NO_TORCH = "torch is not installed, so no model is trained here: install Qualia's [learn] extra"
+NO_TORCH = (
+    "torch is not installed, so no model is trained here: "
+    "run `./run install torch`, or install Qualia's [learn] extra"
+)
+TORCH_PENDING = (
+    "training waits for torch, which is installed in the background once the robot moves"
+)
+TORCH_REQUEST = "QUALIA_TORCH_REQUEST"
+"""Names a file that exists while `./run` has yet to install torch. Writing to it starts that."""
 
 
 def can_train() -> bool:
     return importlib.util.find_spec("torch") is not None
+
+
+def is_torch_pending() -> bool:
+    return bool(path := os.environ.get(TORCH_REQUEST)) and Path(str(path)).exists()
+
+
+def torch_problem() -> str:
+    """Why no model can be trained now, or empty."""
+    problem = TORCH_PENDING if is_torch_pending() else NO_TORCH  # first: the install may be ending
+    return "" if can_train() else problem
 
 
 class TrainingScheduler:
@@ -41,7 +62,8 @@ class TrainingScheduler:
         self._waiting: set[str] = set()
         self._has_driven = True  # an earlier run may have
         self._work = self._work_at_start = self._work_done = 0
-        self._has_failed = False
+        self._has_failed = self._has_moved = False
+        self._torch_problem: str | None = None
 
     @property
     def is_running(self) -> bool:
@@ -52,7 +74,20 @@ class TrainingScheduler:
             return
         pose = odometry.pose
         if self._pose is None or is_driving(self._pose.inverse() @ pose):
+            self._has_moved = self._pose is not None
             self._pose, self._moved_ns, self._has_driven = pose, now_ns, True
+
+    def check_torch(self) -> bool:
+        """Whether torch is installed. Logs each change, and starts an install that is pending."""
+        if self._torch_problem == "":
+            return True
+        if (problem := torch_problem()) != self._torch_problem and (problem or self._torch_problem):
+            self._say(problem or "torch is installed, so models can be trained now")
+        self._torch_problem = problem
+        if self._has_moved:
+            with suppress(KeyError, OSError), Path(os.environ[TORCH_REQUEST]).open("r+") as request:
+                request.write("install")
+        return not problem
 
     def on_seal(self, sha256: str) -> None:
         """Take the newest segment. A parked robot seals them too, but has nothing new to learn."""
