@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from qualia_jepa_runtime.registry.paths import ModelFolder
     from qualia_jepa_runtime.registry.records import Round
     from qualia_jepa_runtime.training.pipeline import TrainingPipeline
+    from qualia_jepa_runtime.training.sources import Stage
 
 MoreLogs = Annotated[list[Path] | None, typer.Argument(metavar="LOG", help="More logs for --from.")]
 
@@ -70,13 +71,13 @@ def running_chain(
     is_live = not (config or robot) and found.live_run_id()
     settings = Run.live(found).settings if is_live else load_settings(config, robot=robot)
     os.nice(LOWEST_PRIORITY)
-    stages: set[str] = set()
+    stages: set[Stage] = set()
     with progress_bar() as show:
 
-        def progress(stage: str, fraction: float) -> None:
-            show(stage, fraction)
+        def progress(stage: Stage, fraction: float) -> None:
+            show(stage.value, fraction)
             if stage not in stages and not sys.stderr.isatty():
-                print_error(stage.lower())
+                print_error(stage.value.lower())
             stages.add(stage)
 
         with open_pipeline(found, settings, progress, warn) as chain:

@@ -55,11 +55,13 @@ class Runtime:
         arena: Arena,
         report: Callable[[Event, str], None],
         log_info: Callable[[str], None],
+        warn: Callable[[str], None],
     ) -> None:
         self.witness = ScanMatchCheck()
         self.served = Pointer()
         self.complaint: RollbackRequest | None = None
-        self._folder, self._arena, self._report, self._say = folder, arena, report, log_info
+        self._folder, self._arena, self._report = folder, arena, report
+        self._say, self._warn = log_info, warn
         self._monitor = FaultDetector()
         self._model: _Model | None = None
 
@@ -89,8 +91,12 @@ class Runtime:
             self._monitor.pass_by(frame)
             return Tick(generation, geometry)
 
+        had_alarm = self._monitor.alarm
         sighting = self._monitor.watch(frame, model.network, model.drift.calibration)
         alarm, approved = self._monitor.alarm, bool(self.served.approved_by) and not self.complaint
+        if alarm and not had_alarm:
+            effect = "; the model is approved, so the alarm takes effect" if approved else ""
+            self._warn(f"model alarm: {alarm} (scan matcher: {geometry}){effect}")
         if not sighting:
             return Tick(generation, geometry, alarm, approved)
         scores = sighting.scores

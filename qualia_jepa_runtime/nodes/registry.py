@@ -34,7 +34,6 @@ class RegistryNode(StackNode):
             time.monotonic_ns(),
         )
         self._problem = ""
-        self._missions: set[str] = set()
         self.subscribe(topics.ODOM, self._on_odometry)
         self.subscribe(topics.MISSION, self._on_mission)
         self.every(0.5, self._poll)
@@ -77,10 +76,7 @@ class RegistryNode(StackNode):
         self._schedule.on_odometry(odometry_from(message), time.monotonic_ns())
 
     def _on_mission(self, mission: Any) -> None:
-        self._missions.discard(mission.id)
-        if mission.status == "running":
-            self._missions.add(mission.id)
-        self._schedule.on_mission = bool(self._missions)
+        self._schedule.on_mission(mission.id, mission.status == "running")
         self._schedule.poll(time.monotonic_ns())
 
     def _poll(self) -> None:

@@ -34,11 +34,11 @@ class RuntimeNode(StackNode):
         self._folder = ModelFolder(run.home)
         self._strand = Strand(run.home.outbox(name), run.settings.agent.address, run.has_agent)
         arena = Arena(attach(run.shm_name))
-        self._runtime = Runtime(self._folder, arena, self._strand.report, self.log_info)
+        self._runtime = Runtime(self._folder, arena, self._strand.report, self.log_info, self.warn)
         self._ticks = self.publisher(topics.MODEL_TICK)
         self._alarms = self.publisher(topics.MODEL_ALARM)
         self._roll_back = self.caller(topics.ROLL_BACK_MODEL)
-        self._alarm = self._pointer_problem = ""
+        self._pointer_problem = ""
         self._feed = SensorSubscriber(self, on_observation=self._tick)
         self.subscribe(topics.POSE, self._on_pose)
         self.subscribe(topics.LOST, self._on_lost)
@@ -80,8 +80,4 @@ class RuntimeNode(StackNode):
         )
         if tick.alarm and tick.approved:
             self._alarms.publish(String(data=tick.alarm))
-        if tick.alarm and not self._alarm:
-            acts = "; its alarm acts" if tick.approved else ""
-            self.warn(f"the model says {tick.alarm}, and the scan matcher {tick.geometry}{acts}")
-        self._alarm = tick.alarm
         self.health_tracker.produced()

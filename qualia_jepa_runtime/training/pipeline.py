@@ -25,7 +25,7 @@ from qualia_jepa_runtime.training.evaluate import evaluate
 from qualia_jepa_runtime.training.plot import save_plot
 from qualia_jepa_runtime.training.promotion_gates import has_enough_held_out, judge
 from qualia_jepa_runtime.training.scheduler import NO_TORCH, can_train
-from qualia_jepa_runtime.training.sources import Progress, TrainingSources
+from qualia_jepa_runtime.training.sources import Progress, Stage, TrainingSources
 
 
 class TooLittleEvidenceError(QualiaError):
@@ -75,7 +75,7 @@ class TrainingPipeline:
         """Judge a candidate from its file, and promote it if it passes."""
         self._evidence.survey(self._progress)
         dataset, _ = self._evidence.gather(self._progress)
-        self._progress("Judging", 0.0)
+        self._progress(Stage.EVALUATING, 0.0)
         folder, incumbent = self.registry.folder, self.registry.pointer()
         judgement = judge(folder, sha256, incumbent, dataset, self._evidence.flaws)
         entry = self.registry.conclude(
@@ -92,7 +92,7 @@ class TrainingPipeline:
         def progress(fraction: float) -> None:
             if time.monotonic() > deadline_s:
                 raise QualiaError(f"training ran past learning.deadline_s, at {fraction:.0%}")
-            self._progress("Training", fraction)
+            self._progress(Stage.TRAINING, fraction)
 
         progress(0.0)
         from qualia_jepa_runtime.training.train import (

@@ -50,7 +50,6 @@ class TrainingScheduler:
         log_info: Callable[[str], None],
         now_ns: int,
     ) -> None:
-        self.on_mission = False
         self.chain_is_busy = False
         """As it is during an operator's own `qualia improve`."""
         self._command, self._deadline_s, self._say = command, deadline_s, log_info
@@ -60,6 +59,7 @@ class TrainingScheduler:
         self._pose: Pose2 | None = None
         self._newest_seal = self._request = ""
         self._waiting: set[str] = set()
+        self._missions: set[str] = set()
         self._has_driven = True  # an earlier run may have
         self._work = self._work_at_start = self._work_done = 0
         self._has_failed = self._has_moved = False
@@ -89,6 +89,11 @@ class TrainingScheduler:
                 request.write("install")
         return not problem
 
+    def on_mission(self, mission_id: str, is_running: bool) -> None:
+        self._missions.discard(mission_id)
+        if is_running:
+            self._missions.add(mission_id)
+
     def on_seal(self, sha256: str) -> None:
         """Take the newest segment. A parked robot seals them too, but has nothing new to learn."""
         if sha256 != self._newest_seal:
@@ -106,7 +111,7 @@ class TrainingScheduler:
 
     def poll(self, now_ns: int) -> None:
         if not self._child:
-            at_rest = not self.on_mission and now_ns - self._moved_ns >= REST_NS
+            at_rest = not self._missions and now_ns - self._moved_ns >= REST_NS
             if at_rest and not self.chain_is_busy and self._work > self._work_done:
                 # The child leaves when this pipe closes, however we die.
                 self._child = subprocess.Popen(
@@ -115,7 +120,7 @@ class TrainingScheduler:
                 self._started_ns, self._work_at_start = now_ns, self._work
         elif (status := self._child.poll()) is not None:
             self._conclude(f"failed with status {status}" if status else "")
-        elif self.on_mission:
+        elif self._missions:
             self.stop()
             self._say("learning gives way to the mission")
         elif now_ns - self._started_ns > self._deadline_s * NS_PER_S:

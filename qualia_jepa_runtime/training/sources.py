@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from enum import Enum
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,8 +32,15 @@ READING_SETTINGS: dict[str, Any] = {
     "ros": {"scan_topic", "odom_topic"},
 }
 
-Progress = Callable[[str, float], None]
-"""Takes what is being done, and the share of it that is done."""
+
+class Stage(Enum):
+    READING = "Reading evidence"
+    TRAINING = "Training"
+    EVALUATING = "Evaluating"
+
+
+Progress = Callable[[Stage, float], None]
+"""Takes the current stage, and the fraction of it that is done."""
 
 
 @dataclass(frozen=True)
@@ -159,7 +167,7 @@ class TrainingSources:
 
 
 def _part_of(progress: Progress, done: int, total: int, fraction: float) -> None:
-    progress("Reading evidence", (done + fraction) / total)
+    progress(Stage.READING, (done + fraction) / total)
 
 
 def _flaw(sha256: str, file: Path) -> str:

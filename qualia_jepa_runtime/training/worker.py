@@ -37,20 +37,21 @@ def _improve(registry: Registry, settings: Settings, *, asked: bool) -> None:
         TooLittleEvidenceError,
         TrainingPipeline,
     )
+    from qualia_jepa_runtime.training.sources import Stage
 
     def report(text: str) -> None:
         _say(text)
         write_atomically(registry.folder.last_word_file, text.encode())
 
-    def progress(stage: str, _fraction: float) -> None:
-        if stage == "Training" and stage not in told:
+    def progress(stage: Stage, _fraction: float) -> None:
+        if stage is Stage.TRAINING and stage not in told:
             told.add(stage)
             report("training a model")
 
     def judge(sha256: str) -> None:
         report(f"candidate {sha256[:12]} {chain.judge(sha256).verdict}")
 
-    told: set[str] = set()
+    told: set[Stage] = set()
     chain = TrainingPipeline(registry, settings, progress, _say)
     for sha256 in registry.waiting():
         judge(sha256)

@@ -21,7 +21,7 @@ class Rig:
     def __init__(self, home, arena):
         self.home, self.folder, self.events, self.said = home, ModelFolder(home), {}, []
         self.wanderer = Wanderer(3, people=True)
-        self.runtime = Runtime(self.folder, arena, self.report, self.said.append)
+        self.runtime = Runtime(self.folder, arena, self.report, self.said.append, print)
 
     def report(self, event, key):
         self.events.setdefault(key, event)
@@ -64,7 +64,7 @@ def test_a_model_takes_over_between_two_ticks_and_is_reported_once(rig, arena):
     assert (belief.stamp_ns, len(belief.mean)) == (rig.wanderer.world.now_ns, 64)
     assert abs(belief.residual).mean() < 0.2 * belief.mean.std()
 
-    Runtime(rig.folder, arena, rig.report, print).follow(rig.folder.pointer())  # a restart
+    Runtime(rig.folder, arena, rig.report, print, print).follow(rig.folder.pointer())  # a restart
     assert list(rig.events.values()) == [PromotionAccepted(generation=g) for g in (1, 2)]
 
 

@@ -72,11 +72,11 @@ def test_training_gives_way_to_a_mission_and_starts_again_after_it(schedule_of):
     schedule, said = schedule_of("input()")
     schedule.on_seal("a")
     assert starts(schedule)
-    schedule.on_mission = True
+    schedule.on_mission("patrol", True)
     assert not starts(schedule)
     assert not starts(schedule)
     assert said == ["learning gives way to the mission"]
-    schedule.on_mission = False
+    schedule.on_mission("patrol", False)
     assert starts(schedule)
 
 
