@@ -1,1 +1,1 @@
-"""The world model: a lidar JEPA, the chain that trains and judges it, its registry and runtime."""
+"""The world model: a lidar JEPA, with its training pipeline, registry and runtime."""

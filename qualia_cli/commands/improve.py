@@ -1,4 +1,4 @@
-"""`qualia improve`: the whole chain, from sealed evidence to a promoted model."""
+"""`qualia improve`: the whole training pipeline, from sealed evidence to a promoted model."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def improve(
     more_logs: MoreLogs = None,
     logs: Annotated[
         list[Path] | None,
-        typer.Option("--from", metavar="LOG…", help="Learn from these logs too, from now on."),
+        typer.Option("--from", metavar="LOG…", help="Train on these logs too, from now on."),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Copy the candidate here, for a robot.")
@@ -38,28 +38,28 @@ def improve(
     robot: RobotOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Train a world model on the sealed evidence, judge it, and promote it if it passes."""
+    """Train a world model on the sealed evidence, evaluate it, and promote it if it passes."""
     from qualia_core.storage.files import write_atomically
 
     if out and (out.is_dir() or not out.parent.is_dir()):
         raise QualiaError(f"--out needs a file in a folder that exists, not {out}")
-    with running_chain(home, robot, config, logs, more_logs) as chain:
-        sha256, folder = chain.train(), chain.registry.folder
-        entry = chain.judge(sha256)
+    with running_pipeline(home, robot, config, logs, more_logs) as pipeline:
+        sha256, folder = pipeline.train(), pipeline.registry.folder
+        entry = pipeline.evaluate_and_promote(sha256)
     if out:
         write_atomically(out, folder.candidate_file(sha256).read_bytes())
-    conclude(entry, folder)
+    exit_with_round(entry, folder)
 
 
 @contextmanager
-def running_chain(
+def running_pipeline(
     home: Path | None,
     robot: str | None,
     config: Path | None,
     logs: list[Path] | None,
     more_logs: list[Path] | None,
 ) -> Iterator[TrainingPipeline]:
-    """At the lowest priority, showing progress. `--from A B` leaves B among `more_logs`."""
+    """The pipeline at the lowest priority, with progress. `--from A B` puts B in `more_logs`."""
     from qualia_core.settings import load_settings
     from qualia_core.state.run import Run
     from qualia_jepa_runtime.training.pipeline import open_pipeline
@@ -80,12 +80,13 @@ def running_chain(
                 print_error(stage.value.lower())
             stages.add(stage)
 
-        with open_pipeline(found, settings, progress, warn) as chain:
-            chain.take_logs([*(logs or ()), *(more_logs or ())])
-            yield chain
+        with open_pipeline(found, settings, progress, warn) as pipeline:
+            for log in [*(logs or ()), *(more_logs or ())]:
+                pipeline.sources.seal_log(log)
+            yield pipeline
 
 
-def conclude(entry: Round, folder: ModelFolder) -> None:
+def exit_with_round(entry: Round, folder: ModelFolder) -> None:
     print_round(entry, folder)
     if not entry.generation:
         raise typer.Exit(1)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.commands.improve import MoreLogs, conclude, print_round, running_chain
+from qualia_cli.commands.improve import MoreLogs, exit_with_round, print_round, running_pipeline
 from qualia_cli.options import ConfigOption, HomeOption, RobotOption, find_home
 from qualia_cli.terminal import say
 
@@ -40,9 +40,9 @@ def list_(as_json: AsJson = False, home: HomeOption = None) -> None:
         if not entry.generation:
             say(f"  round {entry.number}: {entry.candidate[:12]}, {entry.reason}")
     for sha256 in overview.waiting:
-        say(f"  {sha256[:12]} is waiting to be judged")
+        say(f"  {sha256[:12]} is waiting for evaluation")
     if overview.improving:
-        say("a model is being trained or judged now")
+        say("a model is being trained or evaluated now")
 
 
 def show(
@@ -62,7 +62,7 @@ def show(
         say(_describe(details.generation))
     say(f"file: {registry.folder.candidate_file(details.candidate)}")
     if manifest := details.manifest:
-        say(f"learned from {manifest.driving_s:.0f} s of driving in {len(manifest.evidence)} files")
+        say(f"trained on {manifest.driving_s:.0f} s of driving in {len(manifest.evidence)} files")
     for entry in details.rounds:
         print_round(entry, registry.folder)
 
@@ -72,20 +72,20 @@ def import_(
     more_logs: MoreLogs = None,
     logs: Annotated[
         list[Path] | None,
-        typer.Option("--from", metavar="LOG…", help="Logs it learned from that are not ours."),
+        typer.Option("--from", metavar="LOG…", help="Its training logs that this home lacks."),
     ] = None,
     home: HomeOption = None,
     robot: RobotOption = None,
     config: ConfigOption = None,
 ) -> None:
-    """Judge a candidate that was trained elsewhere, and promote it if it passes."""
+    """Evaluate a candidate that was trained elsewhere, and promote it if it passes."""
     from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
 
     with file.open("rb") as opened:
         data = opened.read(MAX_BYTES + 1)
-    with running_chain(home, robot, config, logs, more_logs) as chain:
-        entry = chain.judge(chain.registry.submit(data))
-    conclude(entry, chain.registry.folder)
+    with running_pipeline(home, robot, config, logs, more_logs) as pipeline:
+        entry = pipeline.evaluate_and_promote(pipeline.registry.submit(data))
+    exit_with_round(entry, pipeline.registry.folder)
 
 
 def approve(
@@ -101,10 +101,10 @@ def approve(
 
 def rollback(
     generation: GenerationOrCurrent = None,
-    reason: Annotated[str, typer.Option(help="Goes to the braid.")] = "asked by the operator",
+    reason: Annotated[str, typer.Option(help="Reported to the braid.")] = "asked by the operator",
     home: HomeOption = None,
 ) -> None:
-    """Leave the current generation for good, and go back to the last good one."""
+    """Permanently retire the current generation, and return to the last good one."""
     with _registry(home) as registry:
         number = registry.pointer().generation if generation is None else generation
         pointer = registry.roll_back(number, reason, time.time_ns())
@@ -115,7 +115,7 @@ def fault(
     kind: Annotated[str, typer.Argument(help="stuck, slipping, kidnapped, loose, or none.")],
     home: HomeOption = None,
 ) -> None:
-    """Give the running simulator a fault, until the next one or `none`."""
+    """Inject a fault into the running simulator, until the next one or `none`."""
     from qualia_core.state.home import Home
     from qualia_core.state.run import Run
     from qualia_sim.faults import order_fault
@@ -131,10 +131,8 @@ def _registry(home: Path | None) -> closing[Registry]:
 
 def _describe(generation: Generation) -> str:
     if generation.rolled_back is not None:
-        standing = f"rolled back: {generation.rolled_back}"
+        state = f"rolled back: {generation.rolled_back}"
     else:
-        standing = f"approved by {by}" if (by := generation.approved_by) else "reports only"
+        state = f"approved by {by}" if (by := generation.approved_by) else "reports only"
     promoted = f"{datetime.fromtimestamp(generation.promoted_ns / 1e9):%Y-%m-%d %H:%M}"
-    return (
-        f"generation {generation.generation}: {generation.candidate[:12]}, {promoted}, {standing}"
-    )
+    return f"generation {generation.generation}: {generation.candidate[:12]}, {promoted}, {state}"

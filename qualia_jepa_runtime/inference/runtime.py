@@ -1,4 +1,4 @@
-"""The runtime's core: serves the generation that the pointer names, and changes between ticks."""
+"""The runtime's core: runs the generation that the pointer names, and swaps it between ticks."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from qualia_jepa_runtime.inference.drift import Drift
 from qualia_jepa_runtime.model.fault_detector import FaultDetector, probe
 from qualia_jepa_runtime.model.features import Array, Frame
 from qualia_jepa_runtime.model.network import CHANNELS, Network
-from qualia_jepa_runtime.model.scan_match_check import WELL, ScanMatchCheck
+from qualia_jepa_runtime.model.scan_match_check import CONSISTENT, ScanMatchCheck
 from qualia_jepa_runtime.model.scores import Scores
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.records import Pointer
@@ -23,7 +23,7 @@ from qualia_jepa_runtime.registry.records import Pointer
 
 @dataclass(frozen=True)
 class Tick:
-    """The figures are NaN when there is no model, or no earlier scan to predict from."""
+    """The scores are NaN when there is no model, or no earlier scan to predict from."""
 
     generation: int
     geometry: str
@@ -36,8 +36,6 @@ class Tick:
 
 @dataclass(frozen=True)
 class RollbackRequest:
-    """A generation that should be rolled back."""
-
     generation: int
     reason: str
 
@@ -57,52 +55,52 @@ class Runtime:
         log_info: Callable[[str], None],
         warn: Callable[[str], None],
     ) -> None:
-        self.witness = ScanMatchCheck()
+        self.scan_match = ScanMatchCheck()
         self.served = Pointer()
-        self.complaint: RollbackRequest | None = None
+        self.rollback: RollbackRequest | None = None
         self._folder, self._arena, self._report = folder, arena, report
-        self._say, self._warn = log_info, warn
-        self._monitor = FaultDetector()
+        self._log_info, self._warn = log_info, warn
+        self._detector = FaultDetector()
         self._model: _Model | None = None
 
     def follow(self, pointer: Pointer) -> None:
-        """Serve what the pointer names or, if that does not load, what was served before."""
-        if self.complaint and self.complaint.generation != pointer.generation:
-            self.complaint = None
-        if pointer == self.served or self.complaint:
+        """Load the model that the pointer names. If that fails, keep the previous one."""
+        if self.rollback and self.rollback.generation != pointer.generation:
+            self.rollback = None
+        if pointer == self.served or self.rollback:
             return
         if pointer.candidate != self.served.candidate:
             try:
                 self._model = self._load(pointer.candidate) if pointer.generation else None
             except QualiaError as error:
-                self._complain(pointer.generation, f"it does not load: {error}")
+                self._request_rollback(pointer.generation, f"it does not load: {error}")
                 return
         moved, self.served = pointer.move != self.served.move, pointer
         if moved and pointer.move:
-            self._announce(pointer)
+            self._report_move(pointer)
 
     def tick(self, observation: Observation, now_ns: int) -> Tick:
-        """`now_ns` is on the steady clock."""
+        """`now_ns` is on the monotonic clock."""
         frame, model, generation = Frame.of(observation), self._model, self.served.generation
         if observation.odom_from_base:
-            self.witness.on_odometry(frame.stamp_ns, observation.odom_from_base)
-        geometry = self.witness.verdict(frame.stamp_ns)
+            self.scan_match.on_odometry(frame.stamp_ns, observation.odom_from_base)
+        geometry = self.scan_match.verdict(frame.stamp_ns)
         if not (model and observation.odom_from_base):
-            self._monitor.pass_by(frame)
+            self._detector.skip(frame)
             return Tick(generation, geometry)
 
-        had_alarm = self._monitor.alarm
-        sighting = self._monitor.watch(frame, model.network, model.drift.calibration)
-        alarm, approved = self._monitor.alarm, bool(self.served.approved_by) and not self.complaint
+        had_alarm = self._detector.alarm
+        result = self._detector.watch(frame, model.network, model.drift.calibration)
+        alarm, approved = self._detector.alarm, bool(self.served.approved_by) and not self.rollback
         if alarm and not had_alarm:
             effect = "; the model is approved, so the alarm takes effect" if approved else ""
             self._warn(f"model alarm: {alarm} (scan matcher: {geometry}){effect}")
-        if not sighting:
+        if not result:
             return Tick(generation, geometry, alarm, approved)
-        scores = sighting.scores
+        scores = result.scores
         self._arena.commit(Layer.LATENT, _belief(scores, now_ns))
-        if sighting.driving and geometry == WELL:
-            self._heal(model.drift, float(scores.misfit[0]))
+        if result.driving and geometry == CONSISTENT:
+            self._update_drift(model.drift, float(scores.misfit[0]))
         figures = float(scores.surprise[0]), float(scores.entropy[0]), model.drift.level
         return Tick(generation, geometry, alarm, approved, *figures)
 
@@ -111,33 +109,33 @@ class Runtime:
         probe(network := candidate.network())
         return _Model(network, Drift(candidate.manifest.calibration))
 
-    def _announce(self, pointer: Pointer) -> None:
+    def _report_move(self, pointer: Pointer) -> None:
         generation, reason = pointer.generation, pointer.rolled_back
         self._report(*pointer.report())
         serving = f"serving generation {generation}" if generation else "serving no model"
-        self._say(serving if reason is None else f"{serving}, after a rollback: {reason!r}")
+        self._log_info(serving if reason is None else f"{serving}, after a rollback: {reason!r}")
 
-    def _heal(self, drift: Drift, misfit: float) -> None:
+    def _update_drift(self, drift: Drift, misfit: float) -> None:
         had_recalibrated = drift.recalibrated
         drift.add(misfit)
         if drift.recalibrated and not had_recalibrated:
-            self._say(f"drift is {drift.level:.1f} while geometry says all is well: recalibrated")
-        if drift.failure and not self.complaint:
-            self._complain(self.served.generation, drift.failure)
+            self._log_info(f"drift is {drift.level:.1f} in normal driving: recalibrated")
+        if drift.failure and not self.rollback:
+            self._request_rollback(self.served.generation, drift.failure)
 
-    def _complain(self, generation: int, reason: str) -> None:
-        self.complaint = RollbackRequest(generation, reason)
-        self._say(f"asking to roll back generation {generation}: {reason}")
+    def _request_rollback(self, generation: int, reason: str) -> None:
+        self.rollback = RollbackRequest(generation, reason)
+        self._log_info(f"requesting a rollback of generation {generation}: {reason}")
 
 
 def _belief(scores: Scores, now_ns: int) -> Belief:
-    """The latent, averaged over sectors until it fits a slot."""
+    """The latent, averaged over sectors to fit a slot of the arena."""
 
     def pooled(ring: Array) -> Floats:
         sectors = (ring[0] * np.ones(CHANNELS)).reshape(MAX_DIMENSIONS // CHANNELS, -1, CHANNELS)
         return np.ravel(sectors.mean(axis=1))
 
     forecast, outcome = scores.forecast, scores.outcome
-    mean, prediction = pooled(outcome.mean), pooled(forecast.mean)
-    precision = pooled(forecast.seen * outcome.seen * np.exp(-forecast.log_variance))
-    return Belief(now_ns, mean, precision, prediction, mean - prediction, float(scores.surprise[0]))
+    mean, predicted = pooled(outcome.mean), pooled(forecast.mean)
+    precision = pooled(forecast.mask * outcome.mask * np.exp(-forecast.log_variance))
+    return Belief(now_ns, mean, precision, predicted, mean - predicted, float(scores.surprise[0]))

@@ -21,7 +21,7 @@ Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class Calibration(BaseModel):
-    """What normal driving looks like to one model."""
+    """One model's alarm thresholds, and its misfit in normal driving. See `Scores`."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -36,7 +36,7 @@ class Manifest(BaseModel):
 
     version: Literal[1] = 1
     evidence: tuple[Sha256, ...] = Field(min_length=1)
-    """The files that it learned from."""
+    """The files that it was trained on."""
     driving_s: float
     iterations: int
     seed: int
@@ -50,14 +50,16 @@ class Candidate:
 
     def to_bytes(self) -> bytes:
         tensors: dict[str, NDArray[Any]] = dict(self.weights)
-        tensors["manifest"] = _tensor(self.manifest.model_dump_json().encode())
-        return safetensors.numpy.save({**tensors, "sha256": _tensor(_digest(tensors))})
+        tensors["manifest"] = np.frombuffer(self.manifest.model_dump_json().encode(), np.uint8)
+        return safetensors.numpy.save(
+            {**tensors, "sha256": np.frombuffer(_digest(tensors), np.uint8)}
+        )
 
     @classmethod
     def from_bytes(cls, data: bytes, sha256: str) -> "Candidate":
-        """`sha256` is what the file's hash was when the registry took it."""
+        """`sha256` is the hash that the file had when it was registered."""
         if hashlib.sha256(data).hexdigest() != sha256:
-            raise QualiaError("the file has changed since the registry took it")
+            raise QualiaError("the file has changed since it was registered")
         try:
             tensors = safetensors.numpy.load(data)
         except (safetensors.SafetensorError, KeyError, TypeError) as error:
@@ -70,20 +72,16 @@ class Candidate:
             return cls(Manifest.model_validate_json(tensors.pop("manifest").tobytes()), tensors)
         except ValidationError as error:
             why = explain(error)
-            raise QualiaError(f"the manifest is damaged, or from a newer Qualia: {why}") from error
+            raise QualiaError(f"the manifest is corrupt, or from a newer Qualia: {why}") from error
 
     def network(self) -> Network:
         found = {name: w.shape for name, w in self.weights.items() if w.dtype == np.float32}
         if found != SHAPES or len(found) != len(self.weights):
-            raise QualiaError("the weights are not those of this Qualia's network")
+            raise QualiaError("the weights do not match this Qualia's network")
         for name, weight in sorted(self.weights.items()):
             if not np.isfinite(weight).all():
                 raise QualiaError(f"{name} is not finite")
         return Network(self.weights)
-
-
-def _tensor(data: bytes) -> NDArray[np.uint8]:
-    return np.frombuffer(data, np.uint8)
 
 
 def _digest(tensors: Mapping[str, NDArray[Any]]) -> bytes:

@@ -1,4 +1,4 @@
-"""Watches the scans go by with one model, and raises its alarms."""
+"""Turns the model's scores for each scan into debounced alarms: stuck, slipping or kidnapped."""
 
 from dataclasses import dataclass
 
@@ -11,9 +11,8 @@ from qualia_jepa_runtime.model.features import BINS, Frame, FrameHistory, Steps,
 from qualia_jepa_runtime.model.network import Network
 from qualia_jepa_runtime.model.scores import Scores, score
 
-HELD_BACK_STEPS = 6
-KIDNAPPED_STEPS = 3
-KIDNAPPED_NS = 2 * NS_PER_S  # a kidnap is over at once, but its alarm must last to be heard
+HELD_BACK_STEPS, KIDNAPPED_STEPS = 6, 3  # consecutive steps above the threshold, for an alarm
+KIDNAPPED_NS = 2 * NS_PER_S  # a kidnap is instantaneous, so its alarm is held for subscribers
 
 
 @dataclass(frozen=True)
@@ -23,44 +22,44 @@ class StepResult:
 
 
 class FaultDetector:
-    """Its frames belong to no model, so a new one can take over between any two of them."""
+    """Its history does not depend on the model, so the model can change between any two frames."""
 
     def __init__(self) -> None:
         self.alarm = ""
         """One of `FAULTS`, or empty."""
         self._history = FrameHistory()
-        self._held_back = self._strange = 0
+        self._held_back = self._outliers = 0
         self._kidnapped_ns: int | None = None
 
-    def pass_by(self, frame: Frame) -> None:
-        """Take a frame with no model."""
+    def skip(self, frame: Frame) -> None:
+        """Add a frame to the history without scoring it, and clear the alarm."""
         self._history.append(frame)
-        self.alarm, self._held_back, self._strange = "", 0, 0
+        self.alarm, self._held_back, self._outliers = "", 0, 0
 
     def watch(self, frame: Frame, network: Network, normal: Calibration) -> StepResult | None:
         """None if there is no recent frame to predict this one from."""
         if not (start := self._history.start_for(frame)):
-            held = self._kidnap_holds(frame)
-            self.pass_by(frame)
+            held = self._is_kidnapped(frame)
+            self.skip(frame)
             self.alarm = "kidnapped" if held else ""
             return None
         action = start.action_to(frame)
-        step = Steps(start.view[None], np.array([action], np.float32), frame.view[None])
+        step = Steps(start.features[None], np.array([action], np.float32), frame.features[None])
         scores, driving = score(network, step), is_driving(action)
 
-        # A strange scan is not kept, so the next is predicted from before it too. After a glitch
-        # that one fits again; after a kidnap it does not.
-        strange = scores.kidnapped[0] > normal.kidnapped_above and scores.outcome.seen.any()
-        self._strange = self._strange + 1 if strange else 0
-        if self._strange >= KIDNAPPED_STEPS:
-            self._kidnapped_ns, self._strange = frame.stamp_ns, 0
+        # An outlier stays out of the history, so the next scan is predicted from an earlier one.
+        # After a sensor glitch that prediction fits again; after a kidnap it does not.
+        is_outlier = scores.kidnapped[0] > normal.kidnapped_above and scores.outcome.mask.any()
+        self._outliers = self._outliers + 1 if is_outlier else 0
+        if self._outliers >= KIDNAPPED_STEPS:
+            self._kidnapped_ns, self._outliers = frame.stamp_ns, 0
             self._history.clear()
-        if not self._strange:
+        if not self._outliers:
             self._history.append(frame)
 
-        held_back = driving and not strange and scores.held_back[0] > normal.held_back_above
+        held_back = driving and not is_outlier and scores.held_back[0] > normal.held_back_above
         self._held_back = self._held_back + 1 if held_back else 0
-        if self._kidnap_holds(frame):
+        if self._is_kidnapped(frame):
             self.alarm = "kidnapped"
         elif self._held_back >= HELD_BACK_STEPS:
             self.alarm = "stuck" if scores.stuck[0] > scores.slipping[0] else "slipping"
@@ -68,13 +67,13 @@ class FaultDetector:
             self.alarm = ""
         return StepResult(scores, driving)
 
-    def _kidnap_holds(self, frame: Frame) -> bool:
+    def _is_kidnapped(self, frame: Frame) -> bool:
         since_ns = self._kidnapped_ns
         return since_ns is not None and abs(frame.stamp_ns - since_ns) < KIDNAPPED_NS
 
 
 def probe(network: Network) -> None:
-    """Serve one tick, in a made-up room."""
+    """Score one step in a synthetic room. Raises if the output is not finite."""
     room = (np.sin(np.linspace(0, 4 * np.pi, BINS))[None] + 0.5).astype(np.float32)
     with np.errstate(all="ignore"):
         scores = score(network, Steps(room, np.array([[0.1, 0, 0.1]], np.float32), room))

@@ -1,4 +1,4 @@
-"""What the model sees: any lidar's scan as one ring of log-ranges, and the motion between two."""
+"""The model's inputs: any lidar's scan as a ring of log-ranges, and the motion between scans."""
 
 import math
 from collections import deque
@@ -16,37 +16,37 @@ BINS = 128
 RANGE_M = (0.1, 12.0)
 STEP_NS = 180 * NS_PER_MS  # two scans of a 10 Hz lidar, whatever its jitter
 MAX_STEP_NS = 1500 * NS_PER_MS
-SHORTEST, LONGEST = 0.04, 1.0  # by `length_of`: less is standing still, and more is a jump
-LEVER_M = 0.5
+MIN_MOTION_M, MAX_MOTION_M = 0.04, 1.0  # less is standing still, and more is an odometry jump
+LEVER_M = 0.5  # converts a rotation to a distance
 
 
 def range_features(scan: Scan) -> Array:
-    """Log-ranges round the lidar, anticlockwise from ahead. NaN where it has no beams."""
-    said = ~np.isnan(scan.ranges)
-    logs = np.log(scan.ranges[said].clip(*RANGE_M))
-    # Sharing each beam between two bins keeps motions that are smaller than a bin.
-    below, fraction = np.divmod(scan.bearings[said] * (BINS / math.tau) - 0.5, 1)
+    """Log-ranges around the lidar, counterclockwise from ahead. NaN where it has no beams."""
+    valid = ~np.isnan(scan.ranges)
+    logs = np.log(scan.ranges[valid].clip(*RANGE_M))
+    # Linear interpolation between two bins preserves motions that are smaller than a bin.
+    below, fraction = np.divmod(scan.bearings[valid] * (BINS / math.tau) - 0.5, 1)
     bins = np.concatenate((below, below + 1)).astype(int) % BINS
     weights = np.concatenate((1 - fraction, fraction))
-    weights[np.tile(np.isinf(scan.ranges[said]), 2)] *= 0.01  # beside hits, it is a dropout
+    weights[np.tile(np.isinf(scan.ranges[valid]), 2)] *= 0.01  # among hits, inf is a dropout
     total = np.bincount(bins, weights, BINS)
     sums = np.bincount(bins, weights * np.tile(logs, 2), BINS)
     return (sums / np.where(total > 0, total, np.nan)).astype(np.float32)
 
 
 def length_of(motion: Pose2) -> float:
-    """Travel and turn as one figure, in metres."""
+    """Translation and rotation as one distance, in metres."""
     return math.hypot(motion.x, motion.y, LEVER_M * motion.yaw)
 
 
 def is_driving(action: Pose2) -> bool:
-    return length_of(action) >= SHORTEST
+    return length_of(action) >= MIN_MOTION_M
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     stamp_ns: int
-    view: Array
+    features: Array
     odom_from_lidar: Pose2
     """Actions are the lidar's own motion, so a model does not depend on where that is mounted."""
 
@@ -60,27 +60,27 @@ class Frame:
 
 
 class FrameHistory(deque[Frame]):
-    """Recent frames in arrival order, which holds when stamps step back."""
+    """Recent frames in arrival order, since stamps can jump backwards."""
 
     def __init__(self) -> None:
         super().__init__(maxlen=128)
 
     def start_for(self, frame: Frame) -> Frame | None:
-        """Where the step to a frame starts: one step ago or, for a creeping robot, further."""
+        """The frame to predict from: `STEP_NS` earlier, or more if the robot moves slowly."""
         still = None
         for earlier in reversed(self):
             if (age_ns := abs(frame.stamp_ns - earlier.stamp_ns)) > MAX_STEP_NS:
                 break
             if age_ns >= STEP_NS:
-                if (length := length_of(earlier.action_to(frame))) >= SHORTEST:
-                    return earlier if length <= LONGEST else None
+                if (length := length_of(earlier.action_to(frame))) >= MIN_MOTION_M:
+                    return earlier if length <= MAX_MOTION_M else None
                 still = still or earlier
         return still
 
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """Rows of: a view, the odometry's (x, y, yaw) from there, and the view that it led to."""
+    """Transitions, one per row: range features, odometry (x, y, yaw), the next range features."""
 
     before: Array
     action: Array

@@ -1,18 +1,18 @@
-"""The scan matcher's verdict on the same faults, from how its motion compares with odometry's."""
+"""Detects the same faults without the model, by comparing scan matching with wheel odometry."""
 
 from collections import deque
 
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2
 from qualia_jepa_runtime.model.features import LEVER_M, is_driving, length_of
 
-WELL, UNKNOWN = "well", "unknown"
-JUMP = 0.5  # by `length_of`
+CONSISTENT, UNKNOWN = "well", "unknown"
+JUMP_M = 0.5  # see `length_of`
 SPAN_NS = 500 * NS_PER_MS
 STALE_NS = 2 * NS_PER_S
 
 
 def fraction_made_good(odometry: Pose2, matched: Pose2) -> float:
-    """How much of the motion that odometry claims was really made."""
+    """The matched motion, projected on the odometry's, as a fraction of it."""
     along = (
         odometry.x * matched.x + odometry.y * matched.y + LEVER_M**2 * odometry.yaw * matched.yaw
     )
@@ -20,16 +20,16 @@ def fraction_made_good(odometry: Pose2, matched: Pose2) -> float:
 
 
 def verdict_on(odometry: Pose2, matched: Pose2) -> str:
-    if length_of(odometry.inverse() @ matched) > JUMP:
+    if length_of(odometry.inverse() @ matched) > JUMP_M:
         return "kidnapped"
     if not is_driving(odometry):
-        return WELL
+        return CONSISTENT
     fraction = fraction_made_good(odometry, matched)
-    return "stuck" if fraction < 0.25 else "slipping" if fraction < 0.7 else WELL
+    return "stuck" if fraction < 0.25 else "slipping" if fraction < 0.7 else CONSISTENT
 
 
 class ScanMatchCheck:
-    """Follows the `pose` node. Its poses are paired by stamp, since they come at their own pace."""
+    """Pairs the `pose` node's poses with odometry by stamp, since they arrive at another rate."""
 
     def __init__(self) -> None:
         self.lost = False

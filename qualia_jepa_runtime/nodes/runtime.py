@@ -39,7 +39,7 @@ class RuntimeNode(StackNode):
         self._alarms = self.publisher(topics.MODEL_ALARM)
         self._roll_back = self.caller(topics.ROLL_BACK_MODEL)
         self._pointer_problem = ""
-        self._feed = SensorSubscriber(self, on_observation=self._tick)
+        self._sensors = SensorSubscriber(self, on_observation=self._on_observation)
         self.subscribe(topics.POSE, self._on_pose)
         self.subscribe(topics.LOST, self._on_lost)
         self.every(0.25, self._follow_pointer)
@@ -50,9 +50,9 @@ class RuntimeNode(StackNode):
         return super().subscribe(deep, callback, raw)
 
     def problem(self) -> str:
-        complaint = self._runtime.complaint
-        waiting = complaint and f"generation {complaint.generation}: {complaint.reason}"
-        return waiting or self._pointer_problem or self._feed.problem() or self._strand.problem
+        if rollback := self._runtime.rollback:
+            return f"generation {rollback.generation}: {rollback.reason}"
+        return self._pointer_problem or self._sensors.problem() or self._strand.problem
 
     def finish(self) -> None:
         self._strand.close()
@@ -63,21 +63,20 @@ class RuntimeNode(StackNode):
             self._pointer_problem = ""
         except QualiaError as error:
             self._pointer_problem = str(error)
-        if complaint := self._runtime.complaint:
-            self._roll_back(**asdict(complaint))
+        if rollback := self._runtime.rollback:
+            self._roll_back(**asdict(rollback))
 
     def _on_pose(self, message: Any) -> None:
         pose = convert.pose_from(message.pose.pose)
-        self._runtime.witness.on_pose(convert.stamp_ns(message.header.stamp), pose)
+        self._runtime.scan_match.on_pose(convert.stamp_ns(message.header.stamp), pose)
 
     def _on_lost(self, message: Any) -> None:
-        self._runtime.witness.lost = message.data
+        self._runtime.scan_match.lost = message.data
 
-    def _tick(self, observation: Observation) -> None:
+    def _on_observation(self, observation: Observation) -> None:
         tick = self._runtime.tick(observation, time.monotonic_ns())
-        self._ticks.publish(
-            ModelTick(stamp=convert.stamp(observation.scan.stamp_ns), **asdict(tick))
-        )
+        stamp = convert.stamp(observation.scan.stamp_ns)
+        self._ticks.publish(ModelTick(stamp=stamp, **asdict(tick)))
         if tick.alarm and tick.approved:
             self._alarms.publish(String(data=tick.alarm))
         self.health_tracker.produced()

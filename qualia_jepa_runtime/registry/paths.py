@@ -1,4 +1,4 @@
-"""Where models live in a home."""
+"""The paths of the model files in a home."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,7 @@ class ModelFolder:
         return self.path / "current.json"
 
     @property
-    def chain_lock(self) -> Path:
+    def lock_file(self) -> Path:
         return self.path / "chain.lock"
 
     @property

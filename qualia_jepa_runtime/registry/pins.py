@@ -1,4 +1,4 @@
-"""What the world model asks of the recorder's catalog."""
+"""Finds evidence in the recorder's catalog, and pins it so that retention keeps it."""
 
 from collections.abc import Iterable
 from contextlib import closing
@@ -7,6 +7,8 @@ from pathlib import Path
 from qualia_arena_recorder.catalog import Catalog
 from qualia_arena_recorder.receipts import Seal
 from qualia_core.state.home import Home
+
+FOR_MODEL, FOR_TRAINING = "the active model", "training"  # pin holders, stored in the catalog
 
 
 def sealed_files(home: Home) -> dict[str, Path]:
@@ -21,11 +23,6 @@ def newest_seal(home: Home) -> Seal | None:
     return entry.seal if entry else None
 
 
-def keep_for_the_model(home: Home, cited: Iterable[str]) -> None:
+def set_pins(home: Home, holder: str, hashes: Iterable[str]) -> None:
     with closing(Catalog(home)) as catalog:
-        catalog.pin_only(cited, "the active model")
-
-
-def keep_for_training(home: Home, hashes: Iterable[str]) -> None:
-    with closing(Catalog(home)) as catalog:
-        catalog.pin_only(hashes, "training")
+        catalog.pin_only(hashes, holder)

@@ -1,4 +1,4 @@
-"""What the registry keeps and shows. The HTTP routes and the ROS services send these as JSON."""
+"""The registry's records. The HTTP routes and the ROS services send these as JSON."""
 
 from typing import Literal
 
@@ -24,7 +24,7 @@ class Gate(BaseModel):
 
 
 class Round(BaseModel):
-    """One judging of one candidate."""
+    """One run of the promotion gates on one candidate, against the incumbent generation."""
 
     number: int
     stamp_ns: int
@@ -32,7 +32,7 @@ class Round(BaseModel):
     incumbent: int
     gates: list[Gate]
     generation: int | None
-    """What the candidate became, or None if it was refused."""
+    """The candidate's new generation, or None if it was refused."""
     reason: str
 
     @property
@@ -46,23 +46,23 @@ class Generation(BaseModel):
     promoted_ns: int
     approved_by: str
     rolled_back: str | None
-    """Why, if it was."""
+    """The reason, or None if it was not rolled back."""
 
 
 class Pointer(BaseModel):
-    """The generation to serve, and the move that made it so."""
+    """The generation to serve, and the move (promotion or rollback) that selected it."""
 
     version: Literal[1] = 1
     generation: int = 0
     candidate: str = ""
     approved_by: str = ""
     move: str = ""
-    """Unique to the move, so that the braid hears of it once. Empty before the first."""
+    """Unique to the move, so that it is reported to the braid once. Empty before the first."""
     rolled_back: str | None = None
     """The reason, if the move was a rollback."""
 
     def report(self) -> tuple[Event, str]:
-        """What the braid is told once this is served, and under which key."""
+        """The braid event to send once this generation is served, and its deduplication key."""
         event: Event = PromotionAccepted(generation=self.generation)
         if self.rolled_back is not None or not self.move:
             reason = self.rolled_back or "the registry has no generation"
@@ -76,16 +76,16 @@ class Overview(BaseModel):
     rounds: list[Round]
     """The newest few."""
     waiting: list[str]
-    """Candidates that are yet to be judged."""
+    """Candidates that have not been evaluated yet."""
     new_driving_s: float
-    """Sealed driving that has been read, and not yet learned from."""
+    """Sealed driving that has been read, but not yet used for training."""
     improving: bool
     last_word: str = ""
-    """What the registry last said of its learning."""
+    """The latest status message about training."""
 
 
 class ModelDetails(BaseModel):
-    """All that is known of one candidate."""
+    """Everything that the registry has on one candidate."""
 
     candidate: str
     generation: Generation | None

@@ -1,7 +1,7 @@
-"""The registry: candidates, rounds and generations in SQLite, and the pointer that follows them.
+"""The registry: candidates, rounds and generations in SQLite, and the generation pointer.
 
-A change is one transaction. The pointer is rewritten after it, and again by whoever opens the
-registry next, so a crash leaves it on the generation before or the one after.
+Each change is one transaction. The pointer file is rewritten after it, and checked whenever the
+registry is opened, so after a crash it names either the old generation or the new one.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from qualia_core.storage.files import write_atomically, write_model
 from qualia_core.storage.locks import holder_of, holding
 from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
 from qualia_jepa_runtime.registry.paths import ModelFolder
-from qualia_jepa_runtime.registry.pins import keep_for_the_model
+from qualia_jepa_runtime.registry.pins import FOR_MODEL, set_pins
 from qualia_jepa_runtime.registry.records import (
     Gate,
     Generation,
@@ -28,7 +28,7 @@ from qualia_jepa_runtime.registry.records import (
 )
 from qualia_jepa_runtime.training.scheduler import TORCH_PENDING, is_torch_pending
 
-ROUNDS_LISTED = 20
+MAX_ROUNDS_LISTED = 20
 MAX_NAME, MAX_REASON = 64, 500
 
 _APPEND_ONLY = "".join(
@@ -37,7 +37,7 @@ _APPEND_ONLY = "".join(
     for table in ("rounds", "moves", "approvals")
     for change in ("update", "delete")
 )
-MIGRATIONS = (  # several processes may come to make the tables at once
+MIGRATIONS = (  # several processes may create the tables concurrently
     f"""
     CREATE TABLE IF NOT EXISTS candidates (sha256 TEXT PRIMARY KEY, waiting INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS rounds (
@@ -64,9 +64,10 @@ MIGRATIONS = (  # several processes may come to make the tables at once
     """,
 )
 
+# The columns are in the order of `Generation`'s fields.
 _GENERATIONS = """
     SELECT target, promoted, stamp_ns,
-        (SELECT operator FROM approvals WHERE generation = m.target ORDER BY rowid DESC),
+        ifnull((SELECT operator FROM approvals WHERE generation = target ORDER BY rowid DESC), ''),
         (SELECT rolled_back FROM moves WHERE source = m.target AND rolled_back NOT NULL)
     FROM moves m WHERE promoted NOT NULL ORDER BY target
 """
@@ -81,7 +82,7 @@ class ModelRefusedError(QualiaError):
 
 
 class Registry:
-    """Any process may open one: SQLite puts their changes in order."""
+    """Any process may open one: SQLite serialises their changes."""
 
     def __init__(self, home: Home) -> None:
         self.folder = ModelFolder(home)
@@ -92,20 +93,20 @@ class Registry:
         self.database.close()
 
     def submit(self, data: bytes) -> str:
-        """Keep a candidate's file until it is judged. Returns its name, which is its SHA-256."""
+        """Store a candidate's file for evaluation. Returns its name, which is its SHA-256."""
         if len(data) > MAX_BYTES:
             raise ModelRefusedError(f"a model is at most {MAX_BYTES >> 20} MiB")
         sha256 = hashlib.sha256(data).hexdigest()
         path = self.folder.candidate_file(sha256)
         path.parent.mkdir(exist_ok=True)
         write_atomically(path, data)
-        with self.changing():
+        with self.transaction():
             self.database.execute("REPLACE INTO candidates VALUES (?, 1)", (sha256,))
         return sha256
 
     def conclude(self, candidate: str, incumbent: int, gates: Sequence[Gate], now_ns: int) -> Round:
-        """Enter a round and, if the candidate passed every gate, promote it."""
-        with self.changing():
+        """Record a round and, if the candidate passed every gate, promote it."""
+        with self.transaction():
             generations, gates = self.generations(), list(gates)
             if any(g.candidate == candidate and g.rolled_back is not None for g in generations):
                 gates.append(Gate(name="history", passed=False, detail="it has been rolled back"))
@@ -123,42 +124,39 @@ class Registry:
                 generation=None if findings else len(generations) + 1,
                 reason=findings and f"refused: {findings}",
             )
-            self.database.execute(
-                "INSERT INTO rounds VALUES (?, ?, ?)",
-                (entry.number, candidate, entry.model_dump_json()),
-            )
+            row = entry.number, candidate, entry.model_dump_json()
+            self.database.execute("INSERT INTO rounds VALUES (?, ?, ?)", row)
             self.database.execute("UPDATE candidates SET waiting = 0 WHERE sha256 = ?", [candidate])
             if entry.generation:
-                self._move(now_ns, incumbent, entry.generation, promoted=candidate)
+                self._move(
+                    now_ns, incumbent, entry.generation, promoted=candidate, rolled_back=None
+                )
         self.sync_pointer()
         return entry
 
     def roll_back(self, generation: int, reason: str, now_ns: int) -> Pointer:
-        """Leave a generation for good, if it is the current one."""
+        """Permanently retire the current generation, and return to the last good one."""
         if not reason.strip() or len(reason) > MAX_REASON:
             raise ModelRefusedError(f"a rollback needs a reason, of up to {MAX_REASON} characters")
-        with self.changing():
+        with self.transaction():
             if not (current := self.pointer().generation):
                 raise ModelRefusedError("there is no model to roll back")
             if generation != current:
                 raise ModelRefusedError(f"generation {generation} is not current: {current} is")
             earlier = self.generations()[: generation - 1]
             good = max((g.generation for g in earlier if g.rolled_back is None), default=0)
-            self._move(now_ns, generation, good, rolled_back=reason)
+            self._move(now_ns, generation, good, promoted=None, rolled_back=reason)
         return self.sync_pointer()
 
     def approve(self, generation: int, operator: str, now_ns: int) -> Generation:
-        """Let a generation's alarms act, on a named person's word."""
+        """Enable a generation's alarms, and record who approved that."""
         if not (0 < len(operator := operator.strip()) <= MAX_NAME and operator.isprintable()):
-            raise ModelRefusedError(
-                f"approval needs the operator's name, of 1 to {MAX_NAME} letters"
-            )
-        with self.changing():
+            raise ModelRefusedError(f"approval needs a name, of 1 to {MAX_NAME} characters")
+        with self.transaction():
             if self._generation(generation).rolled_back is not None:
                 raise ModelRefusedError(f"generation {generation} has been rolled back")
-            self.database.execute(
-                "INSERT INTO approvals VALUES (?, ?, ?)", (generation, now_ns, operator)
-            )
+            row = generation, now_ns, operator
+            self.database.execute("INSERT INTO approvals VALUES (?, ?, ?)", row)
         self.sync_pointer()
         return self._generation(generation)
 
@@ -177,34 +175,30 @@ class Registry:
         )
 
     def sync_pointer(self) -> Pointer:
-        """Bring the pointer's file into line with the database."""
+        """Rewrite the pointer file if it is corrupt or differs from the database."""
         try:
             if (written := self.folder.pointer()) == self.pointer():
                 return written
         except QualiaError:
-            with suppress(ValueError, KeyError, TypeError):  # damage is mended; a newer file is not
+            with suppress(ValueError, KeyError, TypeError):  # never overwrite a newer format
                 if json.loads(self.folder.pointer_file.read_bytes())["version"] > Pointer().version:
                     raise
-        with self.changing():  # so that no slower writer can put an older pointer over ours
+        with self.transaction():  # so that a slower writer cannot restore an older pointer
             pointer = self.pointer()
             write_model(self.folder.pointer_file, pointer)
-        self.keep_evidence()
+        self.pin_evidence()
         return pointer
 
-    def keep_evidence(self) -> None:
-        """Pin what the active model was trained on. Trouble here must not hold up a rollback."""
+    def pin_evidence(self) -> None:
+        """Pin the active model's training evidence. An error here must not block a rollback."""
         with suppress(QualiaError, sqlite3.Error):
             sha256 = self.pointer().candidate
             cited = self.folder.candidate(sha256).manifest.evidence if sha256 else ()
-            keep_for_the_model(self.folder.home, cited)
+            set_pins(self.folder.home, FOR_MODEL, cited)
 
     def generations(self) -> list[Generation]:
-        return [
-            Generation(
-                generation=g, candidate=c, promoted_ns=at, approved_by=by or "", rolled_back=r
-            )
-            for g, c, at, by, r in self.database.execute(_GENERATIONS).fetchall()
-        ]
+        rows = self.database.execute(_GENERATIONS).fetchall()
+        return [Generation(**dict(zip(Generation.model_fields, row, strict=True))) for row in rows]
 
     def waiting(self) -> list[str]:
         query = "SELECT sha256 FROM candidates WHERE waiting ORDER BY rowid"
@@ -215,23 +209,23 @@ class Registry:
         return float(self.database.execute(query).fetchone()[0])
 
     @contextmanager
-    def improving(self) -> Iterator[None]:
-        """Held by the one chain that may run in a home."""
+    def pipeline_lock(self) -> Iterator[None]:
+        """Hold the lock that allows only one training pipeline in a home."""
         with ExitStack() as held:
             try:
-                held.enter_context(holding(self.folder.chain_lock, "chain"))
+                held.enter_context(holding(self.folder.lock_file, "pipeline"))
             except BlockingIOError:
-                raise QualiaError("a model is being trained or judged here already") from None
+                raise QualiaError("a model is already being trained or evaluated here") from None
             yield
 
     def is_improving(self) -> bool:
-        return holder_of(self.folder.chain_lock) is not None
+        return holder_of(self.folder.lock_file) is not None
 
     def overview(self) -> Overview:
         return Overview(
             generation=self.pointer().generation,
             generations=self.generations(),
-            rounds=self._rounds("number > (SELECT count(*) FROM rounds) - ?", ROUNDS_LISTED),
+            rounds=self._rounds("number > (SELECT count(*) FROM rounds) - ?", MAX_ROUNDS_LISTED),
             waiting=self.waiting(),
             new_driving_s=self.new_driving_s(),
             improving=self.is_improving(),
@@ -245,7 +239,7 @@ class Registry:
         query = "SELECT sha256 FROM candidates WHERE instr(sha256, ?) = 1"
         found = self.database.execute(query, (name.lower(),)).fetchall()
         if len(name) < 8 or len(found) != 1:
-            raise UnknownModelError(f"{name!r:.80} names no generation, and no one candidate")
+            raise UnknownModelError(f"{name!r:.80} matches no generation and no unique candidate")
         (sha256,), manifest = found[0], None
         with suppress(QualiaError):
             manifest = self.folder.candidate(sha256).manifest
@@ -257,7 +251,7 @@ class Registry:
         )
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         try:
             with self.database:
                 self.database.execute("BEGIN IMMEDIATE")
@@ -276,14 +270,7 @@ class Registry:
         return [Round.model_validate_json(b) for (b,) in self.database.execute(query, (value,))]
 
     def _move(
-        self,
-        now_ns: int,
-        source: int,
-        target: int,
-        promoted: str | None = None,
-        rolled_back: str | None = None,
+        self, now_ns: int, source: int, target: int, promoted: str | None, rolled_back: str | None
     ) -> None:
-        self.database.execute(
-            "INSERT INTO moves VALUES (NULL, ?, ?, ?, ?, ?)",
-            (now_ns, source, target, promoted, rolled_back),
-        )
+        row = now_ns, source, target, promoted, rolled_back
+        self.database.execute("INSERT INTO moves VALUES (NULL, ?, ?, ?, ?, ?)", row)

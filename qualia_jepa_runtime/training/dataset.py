@@ -1,4 +1,4 @@
-"""Turns logs into steps of sound driving, and holds some out for good."""
+"""Extracts steps of normal driving from logs, and splits them into training and held-out sets."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -17,12 +17,12 @@ from qualia_jepa_runtime.model.features import (
     Steps,
     is_driving,
 )
-from qualia_jepa_runtime.model.scan_match_check import WELL, verdict_on
+from qualia_jepa_runtime.model.scan_match_check import CONSISTENT, verdict_on
 from qualia_runners.scan_matching.scan_odometry import ScanOdometry
 
 STRETCH_NS = 5 * NS_PER_S
 HELD_OUT_EVERY = 5
-MAX_STEPS = 6000  # of one log
+MAX_STEPS = 6000  # per log
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +31,7 @@ class Dataset:
     action: Array
     after: Array
     stretch: NDArray[np.int64]
-    """Counted from the scans' own stamps. So whichever file brings a step, to whichever machine,
-    it is held out by all models or by none."""
+    """The scan's stamp // `STRETCH_NS`, so the split is the same for every file and machine."""
     duration_s: Array
 
     @classmethod
@@ -46,8 +45,7 @@ class Dataset:
 
     @property
     def held_out(self) -> NDArray[np.bool_]:
-        held: NDArray[np.bool_] = self.stretch % HELD_OUT_EVERY == 0
-        return held
+        return np.equal(self.stretch % HELD_OUT_EVERY, 0)
 
     @property
     def driving_s(self) -> float:
@@ -56,26 +54,26 @@ class Dataset:
 
 def extract(observations: Iterable[Observation]) -> Dataset:
     """Steps on which the scan matcher agrees with odometry: slip must not be learned as normal."""
-    tracker, history = ScanOdometry(), FrameHistory()
+    scan_odometry, history = ScanOdometry(), FrameHistory()
     matched: dict[Frame, Pose2] = {}
     rows: list[tuple[Array, Pose2, Array, int, float]] = []
     stride, found = 1, 0
     for observation in observations:
-        frame, fix = Frame.of(observation), tracker.track(observation)
-        if not fix.matched or fix.jumped:
+        frame, tracked = Frame.of(observation), scan_odometry.track(observation)
+        if not tracked.matched or tracked.jumped:
             history.clear()
             continue
         matched = {earlier: matched[earlier] for earlier in history}
-        matched[frame] = fix.track_from_base @ Pose2(*observation.scan.origin)
+        matched[frame] = tracked.track_from_base @ Pose2(*observation.scan.origin)
         if (start := history.start_for(frame)) and is_driving(action := start.action_to(frame)):
             stretch = frame.stamp_ns // STRETCH_NS
-            is_sound = verdict_on(action, matched[start].inverse() @ matched[frame]) == WELL
-            if is_sound and start.stamp_ns // STRETCH_NS == stretch:
-                since_ns = min(max(frame.stamp_ns - history[-1].stamp_ns, 0), MAX_STEP_NS)
+            verdict = verdict_on(action, matched[start].inverse() @ matched[frame])
+            if verdict == CONSISTENT and start.stamp_ns // STRETCH_NS == stretch:
+                since_s = min(max(frame.stamp_ns - history[-1].stamp_ns, 0), MAX_STEP_NS) / NS_PER_S
                 if found % stride == 0:
-                    rows.append((start.view, action, frame.view, stretch, since_ns / NS_PER_S))
+                    rows.append((start.features, action, frame.features, stretch, since_s))
                 found += 1
-            if len(rows) > MAX_STEPS:  # a long log is thinned evenly
+            if len(rows) > MAX_STEPS:  # a long log is downsampled evenly
                 rows, stride = rows[::2], 2 * stride
         history.append(frame)
     before, actions, after, stretches, durations_s = ([row[i] for row in rows] for i in range(5))

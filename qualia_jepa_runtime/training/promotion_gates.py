@@ -1,8 +1,7 @@
-"""One round's gates: verification, in which any gate is a veto, then comparison."""
+"""The promotion gates. A candidate must pass every one to become a generation."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,25 +14,18 @@ from qualia_jepa_runtime.model.scores import FAULTS
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.records import Gate, Pointer
 from qualia_jepa_runtime.training.dataset import Dataset
-from qualia_jepa_runtime.training.evaluate import Evaluation, Rows, evaluate
+from qualia_jepa_runtime.training.evaluate import Evaluation, StepIndices, evaluate
 
 MIN_STEPS, MIN_STRETCHES = 50, 2
 TICK_BUDGET_MS = 10.0
 DEVIATION = (0.5, 1.5)
 MIN_RANK = 8.0
-ERROR_RATIOS = {"copy-last": 0.5, "shuffled actions": 0.5, "turning alone": 0.9}
+MAX_ERROR_RATIOS = {"copy-last": 0.5, "shuffled actions": 0.5, "turning alone": 0.9}
 MIN_RETRIEVAL = 0.85
 MIN_AUROC = 0.95
-MAX_FALSE = 0.05
+MAX_FALSE_ALARMS = 0.05
 RESAMPLES, CONFIDENCE = 400, 0.95
-MARGIN = 0.02  # a loss that is surely smaller than this counts as no worse
-
-
-@dataclass(frozen=True)
-class Judgement:
-    gates: list[Gate]
-    exam: Evaluation | None
-    """None if the candidate was refused before it could be examined."""
+MARGIN = 0.02  # non-inferiority margin: a smaller loss, at `CONFIDENCE`, counts as no worse
 
 
 def has_enough_held_out(dataset: Dataset) -> bool:
@@ -41,57 +33,63 @@ def has_enough_held_out(dataset: Dataset) -> bool:
     return len(stretches) >= MIN_STEPS and len(set(stretches)) >= MIN_STRETCHES
 
 
-def judge(
+def run_gates(
     folder: ModelFolder,
     sha256: str,
     incumbent: Pointer,
     dataset: Dataset,
-    flaws_of: Callable[[Iterable[str]], Iterator[str]],
-) -> Judgement:
+    verify_evidence: Callable[[Iterable[str]], Iterator[str]],
+) -> tuple[list[Gate], Evaluation | None]:
+    """The evaluation is None if the candidate failed a gate before it."""
     gates: list[Gate] = []
 
-    def veto(name: str, why: str) -> Judgement:
-        return Judgement([*gates, Gate(name=name, passed=False, detail=why)], None)
+    def veto(name: str, reason: str) -> tuple[list[Gate], None]:
+        return [*gates, Gate(name=name, passed=False, detail=reason)], None
 
+    # 1. Integrity: the file's digests, and the evidence that it cites.
     try:
         candidate = folder.candidate(sha256)
     except QualiaError as error:
         return veto("digests", str(error))
     gates.append(Gate(name="digests", passed=True, detail="the weights and the manifest match"))
-
     cited = candidate.manifest.evidence
-    if flaws := list(flaws_of(cited)):
-        return veto("evidence", f"{len(flaws)} of {len(cited)} cited do not resolve: {flaws[0]}")
+    if problems := list(verify_evidence(cited)):
+        return veto(
+            "evidence", f"{len(problems)} of {len(cited)} cited files are invalid: {problems[0]}"
+        )
     gates.append(Gate(name="evidence", passed=True, detail=f"all {len(cited)} cited are sealed"))
 
+    # 2. It loads, and inference is fast enough.
     try:
         network = candidate.network()
-        gates.append(_at_most("ms a tick", _tick_ms(network), TICK_BUDGET_MS))
+        gates.append(_at_most("inference time, ms", _tick_ms(network), TICK_BUDGET_MS))
     except QualiaError as error:
         return veto("loads", str(error))
 
+    # 3. Quality on held-out steps: collapse, baselines, retrieval and fault detection.
     if not has_enough_held_out(dataset):
-        return veto("held-out driving", "there is too little here to judge by: drive some more")
+        return veto("held-out driving", "too little to evaluate a model: drive some more")
     held_out = dataset.steps[dataset.held_out]
-    with np.errstate(all="ignore"):  # a wild model fails its gates, and needs no warnings besides
-        exam = evaluate(network, held_out)
-    gates += _quality(exam, candidate.manifest.calibration)
+    with np.errstate(all="ignore"):  # a model that overflows fails its gates anyway
+        evaluation = evaluate(network, held_out)
+    gates += _quality(evaluation, candidate.manifest.calibration)
 
+    # 4. Comparison with the incumbent, on the same steps.
     if incumbent.generation and all(gate.passed for gate in gates):
         try:
-            rival = folder.candidate(incumbent.candidate).network()
+            incumbent_network = folder.candidate(incumbent.candidate).network()
         except QualiaError as error:
             gates.append(Gate(name="incumbent", passed=True, detail=f"it does not load: {error}"))
         else:
-            stretches = dataset.stretch[dataset.held_out][exam.rows]
-            gates += compare(exam, evaluate(rival, held_out), stretches)
-    return Judgement(gates, exam)
+            stretches = dataset.stretch[dataset.held_out][evaluation.rows]
+            gates += compare(evaluation, evaluate(incumbent_network, held_out), stretches)
+    return gates, evaluation
 
 
 def compare(ours: Evaluation, theirs: Evaluation, stretches: NDArray[np.int64]) -> list[Gate]:
-    """A paired bootstrap. It draws whole stretches, since neighbouring steps are nearly one."""
+    """A paired block bootstrap over whole stretches, since neighbouring steps are correlated."""
 
-    def gains(rows: Rows) -> tuple[float, float]:
+    def gains(rows: StepIndices) -> tuple[float, float]:
         retrieval = ours.retrieved[rows].mean() - theirs.retrieved[rows].mean()
         return retrieval, ours.detection(rows) - theirs.detection(rows)
 
@@ -101,31 +99,28 @@ def compare(ours: Evaluation, theirs: Evaluation, stretches: NDArray[np.int64]) 
     prediction, detection = map(float, np.quantile(resampled, 1 - CONFIDENCE, axis=0))
     best = max(prediction, detection)
     return [
-        _at_least("sure gain in prediction", prediction, -MARGIN),
-        _at_least("sure gain in fault detection", detection, -MARGIN),
+        _at_least("prediction gain, lower bound", prediction, -MARGIN),
+        _at_least("detection gain, lower bound", detection, -MARGIN),
         Gate(name="better than the incumbent by", passed=best > 0, figure=best, wanted="above 0"),
     ]
 
 
-def _quality(exam: Evaluation, calibration: Calibration) -> Iterator[Gate]:
-    low, high = DEVIATION
-    deviation = exam.latent_deviation
-    yield _gate(
-        "collapse: latent deviation", deviation, low <= deviation <= high, f"{low} to {high}"
-    )
-    yield _at_least("collapse: effective rank", exam.effective_rank, MIN_RANK)
-    for baseline, most in ERROR_RATIOS.items():
-        yield _at_most(f"error ÷ {baseline}", exam.error_ratios[baseline], most)
-    yield _at_least("retrieval, 1 of 10", exam.wide_retrieval, MIN_RETRIEVAL)
+def _quality(evaluation: Evaluation, calibration: Calibration) -> Iterator[Gate]:
+    (low, high), std = DEVIATION, evaluation.latent_deviation
+    yield _gate("collapse: latent deviation", std, low <= std <= high, f"{low} to {high}")
+    yield _at_least("collapse: effective rank", evaluation.effective_rank, MIN_RANK)
+    for baseline, limit in MAX_ERROR_RATIOS.items():
+        yield _at_most(f"error ÷ {baseline}", evaluation.error_ratios[baseline], limit)
+    yield _at_least("retrieval, 1 of 10", evaluation.wide_retrieval, MIN_RETRIEVAL)
     for fault in FAULTS:
-        yield _at_least(f"AUROC, {fault}", exam.auroc(fault), MIN_AUROC)
-    held_back = exam.normal.held_back > calibration.held_back_above
-    strange = exam.normal.kidnapped > calibration.kidnapped_above
-    yield _at_most("normal steps that look faulty", float(np.mean(held_back | strange)), MAX_FALSE)
+        yield _at_least(f"AUROC, {fault}", evaluation.auroc(fault), MIN_AUROC)
+    flagged = evaluation.normal.held_back > calibration.held_back_above
+    flagged |= evaluation.normal.kidnapped > calibration.kidnapped_above
+    yield _at_most("normal steps that look faulty", float(flagged.mean()), MAX_FALSE_ALARMS)
 
 
 def _tick_ms(network: Network) -> float:
-    """CPU time, so that a busy machine refuses nobody."""
+    """CPU time, so that the machine's load cannot fail the gate."""
     times_ms = []
     for _ in range(21):
         started_s = time.thread_time()
@@ -134,12 +129,12 @@ def _tick_ms(network: Network) -> float:
     return float(np.median(times_ms))
 
 
-def _at_least(name: str, figure: float, least: float) -> Gate:
-    return _gate(name, figure, figure >= least, f"at least {least:g}")
+def _at_least(name: str, figure: float, limit: float) -> Gate:
+    return _gate(name, figure, figure >= limit, f"at least {limit:g}")
 
 
-def _at_most(name: str, figure: float, most: float) -> Gate:
-    return _gate(name, figure, figure <= most, f"at most {most:g}")
+def _at_most(name: str, figure: float, limit: float) -> Gate:
+    return _gate(name, figure, figure <= limit, f"at most {limit:g}")
 
 
 def _gate(name: str, figure: float, passed: bool, wanted: str) -> Gate:

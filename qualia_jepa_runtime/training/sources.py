@@ -1,4 +1,4 @@
-"""What a model may learn from: the recorder's sealed segments, and logs that were named to us."""
+"""The training data's sources: the recorder's sealed segments, and logs given with `--from`."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
@@ -14,13 +14,13 @@ import safetensors.numpy
 
 from qualia_arena_recorder.segment import sha256_of
 from qualia_core.errors import QualiaError
-from qualia_core.logs import Log, open_log
+from qualia_core.logs import open_log
 from qualia_core.logs.formats import bag_parts
 from qualia_core.sensors.scans import Observation
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from qualia_core.storage.files import write_atomically
-from qualia_jepa_runtime.registry.pins import keep_for_training, sealed_files
+from qualia_jepa_runtime.registry.pins import FOR_TRAINING, sealed_files, set_pins
 from qualia_jepa_runtime.registry.registry import Registry
 from qualia_jepa_runtime.training.dataset import Dataset, extract
 
@@ -39,12 +39,13 @@ class Stage(Enum):
     EVALUATING = "Evaluating"
 
 
+Warn = Callable[[str], None]
 Progress = Callable[[Stage, float], None]
 """Takes the current stage, and the fraction of it that is done."""
 
 
 @dataclass(frozen=True)
-class Source:
+class LogSource:
     """One log, and its files by the SHA-256 that each had when it was sealed."""
 
     log: Path
@@ -52,70 +53,64 @@ class Source:
 
 
 class TrainingSources:
-    def __init__(self, registry: Registry, settings: Settings, warn: Callable[[str], None]) -> None:
-        self._registry = registry
-        self._database = registry.database
-        self._settings = settings
-        self._warn = warn
+    def __init__(self, registry: Registry, settings: Settings, warn: Warn) -> None:
+        self._registry, self._settings, self._warn = registry, settings, warn
+        self._database, self._home = registry.database, registry.folder.home
         self._cache = registry.folder.path / "datasets"
 
     def seal_log(self, path: Path) -> None:
-        """Enter a log's hashes. The log itself stays where it is."""
+        """Record a log's hashes. The log is not copied."""
         log = (path.parent if path.name == "metadata.yaml" else path).resolve()
         if not open_log(path, ros=self._settings.ros).has_odometry:
             raise QualiaError(f"{path} has no odometry, so there are no actions to learn from")
-        rows = [
-            (sha256_of(file), str(file), str(log))
-            for file in (bag_parts(log)[0] if log.is_dir() else [log])
-        ]
-        with self._registry.changing():
+        files = bag_parts(log)[0] if log.is_dir() else [log]
+        rows = [(sha256_of(file), str(file), str(log)) for file in files]
+        with self._registry.transaction():
             self._database.execute("DELETE FROM logs WHERE log = ?", (str(log),))
             self._database.executemany("REPLACE INTO logs VALUES (?, ?, ?)", rows)
 
-    def sources(self) -> list[Source]:
-        """Oldest first, with the named logs last. A copy of our own evidence counts once."""
-        sealed = sealed_files(self._registry.folder.home)
+    def sources(self) -> list[LogSource]:
+        """Oldest first, with the `--from` logs last. A copy of our own evidence counts once."""
+        sealed = sealed_files(self._home)
         logs: dict[str, dict[str, Path]] = {}
         for sha256, file, log in self._database.execute("SELECT * FROM logs ORDER BY rowid"):
             logs.setdefault(log, {})[sha256] = Path(file)
-        named = [Source(Path(log), files) for log, files in logs.items()]
+        named = [LogSource(Path(log), files) for log, files in logs.items()]
         named = [source for source in named if not source.files.keys() <= sealed.keys()]
         copied = {sha256 for source in named for sha256 in source.files}
-        return [Source(p, {sha: p}) for sha, p in sealed.items() if sha not in copied] + named
+        return [LogSource(p, {sha: p}) for sha, p in sealed.items() if sha not in copied] + named
 
-    def flaws(self, cited: Iterable[str]) -> Iterator[str]:
-        """Why each of these hashes does not resolve to a sealed file, if it does not."""
+    def verify(self, cited: Iterable[str]) -> Iterator[str]:
+        """Yields a problem for each hash that does not match an unchanged sealed file."""
         files = {sha: file for source in self.sources() for sha, file in source.files.items()}
         for sha256 in cited:
             if sha256 not in files:
                 yield f"{sha256[:12]} was never sealed here"
-            elif flaw := _flaw(sha256, files[sha256]):
-                yield flaw
+            elif problem := _verify(sha256, files[sha256]):
+                yield problem
 
-    def survey(self, progress: Progress) -> None:
-        """Read whatever is new, and note how much driving it holds."""
-        known = self._surveyed()
+    def index_new(self, progress: Progress) -> None:
+        """Read each new source, and record how much driving it holds."""
+        known = self._indexed()
         new = [s for s in self.sources() if self._key(s) not in known and s.log.exists()]
         for done, source in enumerate(new):
-            if dataset := self._read(source, partial(_part_of, progress, done, len(new))):
-                with self._registry.changing():
-                    self._database.execute(
-                        "REPLACE INTO surveys VALUES (?, ?, 0)",
-                        (self._key(source), dataset.driving_s),
-                    )
+            if dataset := self._read(source, partial(_reading, progress, done, len(new))):
+                row = self._key(source), dataset.driving_s
+                with self._registry.transaction():
+                    self._database.execute("REPLACE INTO surveys VALUES (?, ?, 0)", row)
 
-    def gather(self, progress: Progress) -> tuple[Dataset, list[str]]:
-        """The newest driving and a spread of the older, with the hashes that it came from."""
-        known = self._surveyed()
+    def load_dataset(self, progress: Progress) -> tuple[Dataset, list[str]]:
+        """The newest sources and an even sample of the older ones, with their files' hashes."""
+        known = self._indexed()
         sources = [s for s in self.sources() if known.get(self._key(s)) and s.log.exists()]
         if len(sources) > MAX_SOURCES:
             half = MAX_SOURCES // 2
             older = np.linspace(0, len(sources) - half - 1, half).astype(int)
             sources = [sources[i] for i in older] + sources[-half:]
-        keep_for_training(self._registry.folder.home, [sha for s in sources for sha in s.files])
+        set_pins(self._home, FOR_TRAINING, [sha for s in sources for sha in s.files])
         parts, cited = [], []
         for done, source in enumerate(sources):
-            if dataset := self._read(source, partial(_part_of, progress, done, len(sources))):
+            if dataset := self._read(source, partial(_reading, progress, done, len(sources))):
                 parts.append(dataset)
                 cited += list(source.files)
         for path in set(self._cache.glob("*")) - set(map(self._cached, sources)):
@@ -123,25 +118,25 @@ class TrainingSources:
         return Dataset.joined(parts), cited
 
     def mark_learned(self) -> None:
-        with self._registry.changing():
+        with self._registry.transaction():
             self._database.execute("UPDATE surveys SET learned = 1 WHERE NOT learned")
 
-    def _surveyed(self) -> dict[str, float]:
+    def _indexed(self) -> dict[str, float]:
         return dict(self._database.execute("SELECT source, driving_s FROM surveys"))
 
-    def _key(self, source: Source) -> str:
-        """Other settings may find other driving in the same files."""
+    def _key(self, source: LogSource) -> str:
+        """Includes the settings, since they change what is extracted from the same files."""
         settings = self._settings.model_dump_json(include=READING_SETTINGS)
         text = f"{CACHE_VERSION} {sorted(source.files)} {settings}"
         return hashlib.sha256(text.encode()).hexdigest()
 
-    def _cached(self, source: Source) -> Path:
+    def _cached(self, source: LogSource) -> Path:
         return self._cache / f"{self._key(source)}.safetensors"
 
-    def _read(self, source: Source, progress: Callable[[float], None]) -> Dataset | None:
+    def _read(self, source: LogSource, progress: Callable[[float], None]) -> Dataset | None:
         for sha256, file in source.files.items():
-            if flaw := _flaw(sha256, file):
-                self._warn(f"leaving out evidence: {flaw}")
+            if problem := _verify(sha256, file):
+                self._warn(f"skipping evidence: {problem}")
                 return None
         with suppress(OSError, safetensors.SafetensorError):  # it is only a cache
             return Dataset(**safetensors.numpy.load(self._cached(source).read_bytes()))
@@ -149,7 +144,13 @@ class TrainingSources:
             log = open_log(source.log, ros=self._settings.ros)
         except QualiaError:  # a segment from before the lidar started holds no scans
             return None
-        dataset = self._extract(log, progress)
+
+        def observations() -> Iterator[Observation]:
+            for observation in ScanOdomSynchronizer(self._settings).observe(log.readings()):
+                progress(log.progress)
+                yield observation
+
+        dataset = extract(observations() if log.has_odometry else ())
         for warning in log.warnings:
             self._warn(warning)
         if dataset.driving_s:
@@ -157,20 +158,12 @@ class TrainingSources:
             write_atomically(self._cached(source), safetensors.numpy.save(asdict(dataset)))
         return dataset
 
-    def _extract(self, log: Log, progress: Callable[[float], None]) -> Dataset:
-        def observations() -> Iterator[Observation]:
-            for observation in ScanOdomSynchronizer(self._settings).observe(log.readings()):
-                progress(log.progress)
-                yield observation
 
-        return extract(observations() if log.has_odometry else ())
-
-
-def _part_of(progress: Progress, done: int, total: int, fraction: float) -> None:
+def _reading(progress: Progress, done: int, total: int, fraction: float) -> None:
     progress(Stage.READING, (done + fraction) / total)
 
 
-def _flaw(sha256: str, file: Path) -> str:
+def _verify(sha256: str, file: Path) -> str:
     try:
         return "" if sha256_of(file) == sha256 else f"{file} has changed since it was sealed"
     except OSError as error:

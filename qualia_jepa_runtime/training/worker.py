@@ -1,4 +1,4 @@
-"""The `registry` node's child: `python -m qualia_jepa_runtime.training.worker RUN_FOLDER`."""
+"""The `registry` node's worker: `python -m qualia_jepa_runtime.training.worker RUN_FOLDER`."""
 
 import os
 import sys
@@ -13,60 +13,56 @@ from qualia_core.storage.files import write_atomically
 from qualia_jepa_runtime.registry.registry import Registry
 from qualia_jepa_runtime.training.scheduler import LOWEST_PRIORITY, can_train
 
-SESSION_PRIORITY = 10  # a tenth of any one node's share; less would starve on a busy machine
+SESSION_PRIORITY = 10  # a tenth of one node's CPU share; less would starve on a busy machine
 
 
 def main(run_folder: str) -> None:
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         run = Run.load(Path(run_folder))
-        with closing(Registry(run.home)) as registry, registry.improving():
+        with closing(Registry(run.home)) as registry, registry.pipeline_lock():
             os.nice(LOWEST_PRIORITY)
-            with suppress(OSError):  # where Linux schedules by session, only this counts
+            with suppress(OSError):  # where Linux schedules by session, nice alone has no effect
                 Path("/proc/self/autogroup").write_text(str(SESSION_PRIORITY))
-            asked = run.improve_request.exists()
-            _improve(registry, run.settings, asked=asked)
-            if asked:  # not before, since a mission may cut us short
+            requested = run.improve_request.exists()
+            _improve(registry, run.settings, requested=requested)
+            if requested:  # only now, since a mission may interrupt the worker
                 run.improve_request.unlink(missing_ok=True)
     except (QualiaError, OSError) as error:
         sys.exit(f"qualia-registry: {error}")
 
 
-def _improve(registry: Registry, settings: Settings, *, asked: bool) -> None:
-    from qualia_jepa_runtime.training.pipeline import (  # slow, so not till now
-        TooLittleEvidenceError,
-        TrainingPipeline,
-    )
+def _improve(registry: Registry, settings: Settings, *, requested: bool) -> None:
+    # These imports are slow, so they come after the priority is lowered.
+    from qualia_jepa_runtime.training.pipeline import TooLittleEvidenceError, TrainingPipeline
     from qualia_jepa_runtime.training.sources import Stage
 
     def report(text: str) -> None:
-        _say(text)
+        _log_info(text)
         write_atomically(registry.folder.last_word_file, text.encode())
 
-    def progress(stage: Stage, _fraction: float) -> None:
-        if stage is Stage.TRAINING and stage not in told:
-            told.add(stage)
+    def progress(stage: Stage, fraction: float) -> None:
+        if stage is Stage.TRAINING and not fraction:
             report("training a model")
 
-    def judge(sha256: str) -> None:
-        report(f"candidate {sha256[:12]} {chain.judge(sha256).verdict}")
+    def evaluate_and_promote(sha256: str) -> None:
+        report(f"candidate {sha256[:12]} {pipeline.evaluate_and_promote(sha256).verdict}")
 
-    told: set[Stage] = set()
-    chain = TrainingPipeline(registry, settings, progress, _say)
+    pipeline = TrainingPipeline(registry, settings, progress, _log_info)
     for sha256 in registry.waiting():
-        judge(sha256)
-    if can_train() and (asked or settings.learning.automatic):
+        evaluate_and_promote(sha256)
+    if can_train() and (requested or settings.learning.automatic):
         try:
-            judge(chain.train(only_if_new=not asked))
+            evaluate_and_promote(pipeline.train(only_if_new=not requested))
         except TooLittleEvidenceError as error:
             report(str(error))
 
 
-def _say(text: str) -> None:
+def _log_info(text: str) -> None:
     print(f"qualia-registry: {text}", file=sys.stderr, flush=True)
 
 
-def _leave_with_parent() -> None:
+def _exit_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 

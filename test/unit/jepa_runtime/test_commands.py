@@ -33,7 +33,7 @@ def test_an_operator_imports_approves_and_rolls_back(qualia, tmp_path):
     assert (refused.exit_code, "FAIL  digests" in refused.stdout) == (1, True)
 
 
-def test_a_workstation_trains_from_logs_and_hands_back_a_file(qualia, tmp_path):
+def test_a_workstation_trains_from_logs_and_writes_a_file(qualia, tmp_path):
     (config := tmp_path / "quick.yaml").write_text(
         "/**: {ros__parameters: {learning: {min_driving_s: 40, iterations: 100}}}"
     )
@@ -45,7 +45,7 @@ def test_a_workstation_trains_from_logs_and_hands_back_a_file(qualia, tmp_path):
     assert "all 2 cited are sealed" in qualia("model", "import", out).stdout
 
 
-def test_serving_and_judging_need_no_torch_and_the_nodes_no_numba():
+def test_inference_and_evaluation_need_no_torch_and_the_nodes_no_numba():
     def loads(*modules):
         imports = "".join(f"import qualia_jepa_runtime.{module};" for module in modules)
         code = f"{imports} import sys; print(*sys.modules)"

@@ -24,7 +24,7 @@ def test_the_network_has_under_a_million_parameters():
 
 
 @pytest.mark.parametrize(("beams", "first"), [(200, -math.pi), (1440, 0.0), (455, 2.0)])
-def test_any_lidar_gives_the_same_view_of_a_room(beams, first):
+def test_any_lidar_gives_the_same_features_for_a_room(beams, first):
     usual = range_features(room_scan(np.radians(np.arange(-180.0, 180.0))))
     other = range_features(room_scan(first + np.linspace(0, math.tau, beams, endpoint=False)))
     assert np.abs(other - usual).max() < 0.02
@@ -33,16 +33,16 @@ def test_any_lidar_gives_the_same_view_of_a_room(beams, first):
 def test_a_half_circle_lidar_leaves_the_rear_unknown_and_lone_dropouts_are_filled():
     scan = room_scan(np.radians(np.arange(-90.0, 90.0)))
     scan.ranges[::7], scan.ranges[3::7] = np.nan, np.inf
-    view = range_features(scan)
-    assert np.nanmax(view) < math.log(3.8)
-    assert np.isnan(view[BINS // 4 + 1 : -BINS // 4 - 1]).all()
-    assert np.isfinite(np.roll(view, BINS // 4)[: BINS // 2]).all()
+    features = range_features(scan)
+    assert np.nanmax(features) < math.log(3.8)
+    assert np.isnan(features[BINS // 4 + 1 : -BINS // 4 - 1]).all()
+    assert np.isfinite(np.roll(features, BINS // 4)[: BINS // 2]).all()
 
 
-def test_a_creeping_robot_is_predicted_from_further_back():
+def test_a_slow_robot_is_predicted_from_further_back():
     def start_s(speed_mps):
-        history, view = FrameHistory(), np.zeros(BINS, np.float32)
-        history.extend(Frame(i * 10**8, view, Pose2(speed_mps * i / 10)) for i in range(21))
+        history, features = FrameHistory(), np.zeros(BINS, np.float32)
+        history.extend(Frame(i * 10**8, features, Pose2(speed_mps * i / 10)) for i in range(21))
         return history.start_for(history.pop()).stamp_ns / 1e9
 
     assert [start_s(0.5), start_s(0.09), start_s(0)] == [1.8, 1.5, 1.8]
@@ -66,10 +66,10 @@ def test_the_model_holds_in_an_unseen_building_with_people(half_blind):
     if half_blind:
         for observation in observations:
             observation.scan.ranges[np.cos(observation.scan.bearings) < 0] = np.nan
-    exam = evaluate(candidate().network(), extract(observations).steps)
-    assert exam.error_ratios["copy-last"] < 0.5
-    assert exam.error_ratios["shuffled actions"] < 0.5
-    assert min(map(exam.auroc, exam.faulty)) > 0.95
+    evaluation = evaluate(candidate().network(), extract(observations).steps)
+    assert evaluation.error_ratios["copy-last"] < 0.5
+    assert evaluation.error_ratios["shuffled actions"] < 0.5
+    assert min(map(evaluation.auroc, evaluation.faulty)) > 0.95
 
 
 def test_slip_and_standing_still_are_left_out_of_a_dataset():

@@ -12,9 +12,9 @@ from qualia_core.errors import QualiaError
 from qualia_core.settings import Settings
 from qualia_core.settings.learning import Learning
 from qualia_core.state.home import Home
-from qualia_jepa_runtime.training import pipeline as chain_module
+from qualia_jepa_runtime.training import pipeline as pipeline_module
 from qualia_jepa_runtime.training import sources
-from qualia_jepa_runtime.training.train import untrained
+from qualia_jepa_runtime.training.train import new_weights
 from support.learning import (
     SETTINGS,
     candidate,
@@ -31,18 +31,18 @@ def home(tmp_path):
     return home_with_evidence(tmp_path)
 
 
-def judged(home, data):
-    with chain_in(home) as chain:
-        return chain.judge(chain.registry.submit(data))
+def round_for(home, data):
+    with chain_in(home) as pipeline:
+        return pipeline.evaluate_and_promote(pipeline.registry.submit(data))
 
 
-def test_a_sound_candidate_is_promoted_with_its_figures_and_a_plot(home):
-    entry = judged(home, candidate().to_bytes())
+def test_a_good_candidate_is_promoted_with_its_figures_and_a_plot(home):
+    entry = round_for(home, candidate().to_bytes())
     assert (entry.generation, entry.reason) == (1, "")
     assert {gate.name: gate.figure for gate in entry.gates}["error ÷ copy-last"] < 0.5
-    with chain_in(home) as chain, Image.open(chain.registry.folder.plot_file(1)) as plot:
-        assert chain.registry.folder.pointer().candidate == entry.candidate
-        assert chain.registry.details("1").rounds == [entry]
+    with chain_in(home) as pipeline, Image.open(pipeline.registry.folder.plot_file(1)) as plot:
+        assert pipeline.registry.folder.pointer().candidate == entry.candidate
+        assert pipeline.registry.details("1").rounds == [entry]
         assert len(plot.getcolors(10**6)) > 4
 
 
@@ -51,7 +51,7 @@ def collapsed():
 
 
 def never_trained():
-    return replace(candidate(), weights=untrained(np.random.default_rng(0))).to_bytes()
+    return replace(candidate(), weights=new_weights(np.random.default_rng(0))).to_bytes()
 
 
 def action_blind():
@@ -88,7 +88,7 @@ def citing_missing_evidence():
     return candidate(evidence=(*candidate().manifest.evidence, "0" * 64)).to_bytes()
 
 
-def jumpy():
+def oversensitive():
     calibration = candidate().manifest.calibration.model_copy(update={"held_back_above": -99.0})
     return candidate(calibration=calibration).to_bytes()
 
@@ -109,18 +109,18 @@ def foreign():
         (action_blind, "error ÷ turning alone: 1,"),
         (non_finite, "flow.bias is not finite"),
         (overflowing, "output is not finite"),
-        (misshapen, "not those of this Qualia's network"),
+        (misshapen, "do not match this Qualia's network"),
         (truncated, "truncated"),
         (tampered, "altered"),
         (tampered_manifest, "altered"),
         (citing_missing_evidence, "000000000000 was never sealed"),
-        (jumpy, "normal steps that look faulty"),
+        (oversensitive, "normal steps that look faulty"),
         (from_a_newer_qualia, "newer Qualia"),
         (foreign, "no manifest"),
     ],
 )
 def test_a_broken_candidate_is_refused_with_the_reason_and_moves_nothing(home, make, reason):
-    entry = judged(home, make())
+    entry = round_for(home, make())
     assert entry.generation is None
     assert reason in entry.reason
     assert not (home.path / "models/current.json").exists()
@@ -132,56 +132,56 @@ def test_a_broken_candidate_is_refused_with_the_reason_and_moves_nothing(home, m
 )
 def test_cited_evidence_must_still_be_what_was_sealed(home, damage, reason):
     damage(min(home.path.glob("evidence/*/*.mcap")))
-    assert reason in judged(home, candidate().to_bytes()).reason
+    assert reason in round_for(home, candidate().to_bytes()).reason
 
 
-def blunted():
-    """It expects too little of each motion."""
+def underpredicting():
+    """It underestimates the effect of each motion."""
     return reweighted(lambda name, w: w * 0.7 if name.startswith("flow") else w).to_bytes()
 
 
 def test_a_candidate_must_be_better_than_the_incumbent_and_no_worse(home):
-    promote(home, blunted())
-    assert judged(home, candidate().to_bytes()).generation == 2
-    twin = judged(home, candidate(seed=9).to_bytes())
+    promote(home, underpredicting())
+    assert round_for(home, candidate().to_bytes()).generation == 2
+    twin = round_for(home, candidate(seed=9).to_bytes())
     assert (twin.generation, twin.incumbent) == (None, 2)
     assert twin.reason == "refused: better than the incumbent by: 0, and must be above 0"
-    assert judged(home, blunted()).generation is None
+    assert round_for(home, underpredicting()).generation is None
 
 
 def test_too_little_evidence_trains_nothing_and_says_how_much_is_missing(tmp_path):
     home = Home(tmp_path)
-    with chain_in(home) as chain:
+    with chain_in(home) as pipeline:
         with pytest.raises(QualiaError, match="0 s of driving is sealed, and 60 s more"):
-            chain.train()
+            pipeline.train()
         record(home, 20)
         with pytest.raises(QualiaError, match=r"1\d s of driving is sealed, and 4\d s more"):
-            chain.train()
-        assert not chain.registry.waiting()
+            pipeline.train()
+        assert not pipeline.registry.waiting()
 
 
-def test_evidence_that_was_learned_from_is_not_new(home):
-    with chain_in(home) as chain, pytest.raises(QualiaError, match=" 0 s of new driving"):
-        chain.train(only_if_new=True)
+def test_evidence_that_was_trained_on_is_not_new(home):
+    with chain_in(home) as pipeline, pytest.raises(QualiaError, match=" 0 s of new driving"):
+        pipeline.train(only_if_new=True)
 
 
 def test_training_stops_at_its_deadline(home, monkeypatch):
-    monkeypatch.setattr(chain_module, "time", SimpleNamespace(monotonic=count().__next__))
-    hurried = Settings(learning=Learning(min_driving_s=60, deadline_s=5))
-    with chain_in(home, hurried) as chain, pytest.raises(QualiaError, match="deadline"):
-        chain.train()
+    monkeypatch.setattr(pipeline_module, "time", SimpleNamespace(monotonic=count().__next__))
+    short_deadline = Settings(learning=Learning(min_driving_s=60, deadline_s=5))
+    with chain_in(home, short_deadline) as pipeline, pytest.raises(QualiaError, match="deadline"):
+        pipeline.train()
 
 
-def test_without_torch_nothing_is_trained_but_an_import_is_judged(home, monkeypatch):
-    monkeypatch.setattr(chain_module, "can_train", lambda: False)
-    with chain_in(home) as chain, pytest.raises(QualiaError, match="torch is not installed"):
-        chain.train()
-    assert judged(home, candidate().to_bytes()).generation == 1
+def test_without_torch_nothing_is_trained_but_an_import_is_evaluated(home, monkeypatch):
+    monkeypatch.setattr(pipeline_module, "can_train", lambda: False)
+    with chain_in(home) as pipeline, pytest.raises(QualiaError, match="torch is not installed"):
+        pipeline.train()
+    assert round_for(home, candidate().to_bytes()).generation == 1
 
 
-def test_one_chain_runs_at_a_time(home):
-    with chain_in(home) as chain:
-        assert chain.registry.overview().improving
+def test_one_pipeline_runs_at_a_time(home):
+    with chain_in(home) as pipeline:
+        assert pipeline.registry.overview().improving
         with pytest.raises(QualiaError, match="already"), chain_in(home):
             pass
 
@@ -189,19 +189,21 @@ def test_one_chain_runs_at_a_time(home):
 def test_a_copy_of_the_evidence_keeps_its_hashes_on_a_workstation_and_counts_once(home, tmp_path):
     copy = shutil.copytree(home.path / "evidence/run-0", tmp_path / "copy")
     for where in (Home(tmp_path / "workstation"), home):
-        with chain_in(where) as chain:
-            chain.take_logs([copy])
-            found = sources.TrainingSources(chain.registry, SETTINGS, print)
-            found.survey(lambda *_: None)
-            dataset, cited = found.gather(lambda *_: None)
+        with chain_in(where) as pipeline:
+            pipeline.sources.seal_log(copy)
+            found = sources.TrainingSources(pipeline.registry, SETTINGS, print)
+            found.index_new(lambda *_: None)
+            dataset, cited = found.load_dataset(lambda *_: None)
         assert set(cited) >= set(candidate().manifest.evidence)
         assert dataset.driving_s == pytest.approx(candidate().manifest.driving_s, abs=2)
 
 
 def test_a_long_history_gives_the_newest_evidence_and_the_oldest(home, monkeypatch):
     monkeypatch.setattr(sources, "MAX_SOURCES", 2)
-    with chain_in(home) as chain:
-        _, cited = sources.TrainingSources(chain.registry, SETTINGS, print).gather(lambda *_: None)
+    with chain_in(home) as pipeline:
+        _, cited = sources.TrainingSources(pipeline.registry, SETTINGS, print).load_dataset(
+            lambda *_: None
+        )
     every = candidate().manifest.evidence
     assert cited == [every[0], every[-1]]
     assert len(list(home.path.glob("models/datasets/*"))) == 2

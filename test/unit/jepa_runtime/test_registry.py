@@ -77,7 +77,7 @@ def test_history_is_append_only(home, registry, statement):
         registry.database.execute(statement)
 
 
-def test_a_damaged_pointer_is_mended_and_a_newer_one_is_left_alone(home, registry):
+def test_a_corrupt_pointer_is_rewritten_and_a_newer_one_is_left_alone(home, registry):
     promote(home, b"1")
     registry.folder.pointer_file.write_bytes(b"\0\xff")
     assert registry.sync_pointer().generation == registry.folder.pointer().generation == 1

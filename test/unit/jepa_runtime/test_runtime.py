@@ -16,12 +16,12 @@ from support.learning import Wanderer, candidate, promote
 
 
 class Rig:
-    """A runtime on a wandering robot. The truth stands in for the scan matcher."""
+    """A runtime on a wandering robot. Ground truth replaces the scan matcher."""
 
     def __init__(self, home, arena):
-        self.home, self.folder, self.events, self.said = home, ModelFolder(home), {}, []
+        self.home, self.folder, self.events, self.logged = home, ModelFolder(home), {}, []
         self.wanderer = Wanderer(3, people=True)
-        self.runtime = Runtime(self.folder, arena, self.report, self.said.append, print)
+        self.runtime = Runtime(self.folder, arena, self.report, self.logged.append, print)
 
     def report(self, event, key):
         self.events.setdefault(key, event)
@@ -31,13 +31,15 @@ class Rig:
         ticks = []
         for observation in self.wanderer.observations(duration_s):
             if matcher:
-                self.runtime.witness.on_pose(observation.scan.stamp_ns, self.wanderer.world.truth)
+                self.runtime.scan_match.on_pose(
+                    observation.scan.stamp_ns, self.wanderer.world.truth
+                )
             ticks.append(self.runtime.tick(observation, observation.scan.stamp_ns))
         return ticks
 
     def grant_the_rollback(self):
         with closing(Registry(self.home)) as registry:
-            registry.roll_back(self.runtime.complaint.generation, self.runtime.complaint.reason, 9)
+            registry.roll_back(self.runtime.rollback.generation, self.runtime.rollback.reason, 9)
 
 
 @pytest.fixture
@@ -74,13 +76,13 @@ def test_a_model_that_does_not_load_leaves_the_old_one_serving_and_is_rolled_bac
     assert {(t.generation, math.isfinite(t.surprise)) for t in served.drive(1)} == {(1, True)}
     served.grant_the_rollback()
     served.drive(1)
-    reason = "it does not load: the file has changed since the registry took it"
+    reason = "it does not load: the file has changed since it was registered"
     assert list(served.events.values())[1:] == [PromotionRolledBack(generation=1, reason=reason)]
-    assert served.runtime.complaint is None
+    assert served.runtime.rollback is None
 
 
 @pytest.mark.parametrize("fault", ["stuck", "slipping", "kidnapped"])
-def test_each_fault_raises_its_alarm_beside_geometrys_and_then_clears(served, fault):
+def test_each_fault_raises_its_alarm_with_the_scan_matchers_and_then_clears(served, fault):
     assert not any(tick.alarm for tick in served.drive(10))
     served.wanderer.world.inject(fault)
     ticks = served.drive(2)
@@ -106,19 +108,19 @@ def test_approval_reaches_the_ticks_without_another_promotion(served):
 
 def test_lasting_surprise_is_recalibrated_once_and_then_rolled_back(served):
     served.drive(35)
-    assert served.said == ["serving generation 1"]
+    assert served.logged == ["serving generation 1"]
     served.wanderer.world.inject("loose")
     served.drive(100)
-    assert sum(line.endswith("recalibrated") for line in served.said) == 1
+    assert sum(line.endswith("recalibrated") for line in served.logged) == 1
     served.grant_the_rollback()
     assert served.drive(1)[0].generation == 0
     assert "drift" in list(served.events.values())[-1].reason
 
 
-def test_surprise_is_no_drift_unless_geometry_says_that_all_is_well(served):
+def test_surprise_is_no_drift_unless_the_scan_matcher_agrees_with_odometry(served):
     served.wanderer.world.inject("loose")
     served.drive(70, matcher=False)
-    assert served.said == ["serving generation 1"]
+    assert served.logged == ["serving generation 1"]
 
 
 def test_the_simulator_takes_only_faults_that_it_knows(run):
@@ -131,7 +133,7 @@ def test_the_simulator_takes_only_faults_that_it_knows(run):
     assert ordered_faults(simulated) == ("kidnapped",)
 
 
-def test_a_modest_shift_is_healed_by_recalibration_alone():
+def test_a_modest_shift_is_corrected_by_recalibration_alone():
     normal = candidate().manifest.calibration
     drift = Drift(normal)
     for _ in range(5 * WINDOW_STEPS):

@@ -1,99 +1,131 @@
 import math
 import sys
+from contextlib import closing
 
 import pytest
 
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.sensors.readings import Odometry
-from qualia_jepa_runtime.training.scheduler import TrainingScheduler
+from qualia_core.state.home import Home
+from qualia_jepa_runtime.registry.registry import Registry
+from qualia_jepa_runtime.training import scheduler as scheduler_module
+from qualia_jepa_runtime.training.scheduler import (
+    NO_TORCH,
+    TORCH_PENDING,
+    TORCH_REQUEST,
+    TrainingScheduler,
+)
 from support.waiting import until
 
 LATER_NS = 10 * NS_PER_S
 
 
 @pytest.fixture
-def schedule_of():
+def scheduler_of():
     made = []
 
     def make(code):
-        said = []
+        logged = []
         made.append(
-            TrainingScheduler([sys.executable, "-S", "-c", code], 60, said.append, now_ns=0)
+            TrainingScheduler([sys.executable, "-S", "-c", code], 60, logged.append, now_ns=0)
         )
-        return made[-1], said
+        return made[-1], logged
 
     yield make
-    for schedule in made:
-        schedule.stop()
+    for scheduler in made:
+        scheduler.stop()
 
 
 def at(x):
     return Odometry(0, "odom", "base_link", Pose2(x), Velocity())
 
 
-def starts(schedule, now_ns=LATER_NS):
-    schedule.poll(now_ns)
-    return schedule.is_running
+def starts(scheduler, now_ns=LATER_NS):
+    scheduler.poll(now_ns)
+    return scheduler.is_running
 
 
-def finish(schedule):
-    until(lambda: not starts(schedule), "the child to end")
+def finish(scheduler):
+    until(lambda: not starts(scheduler), "the worker to end")
 
 
-def test_the_chain_waits_for_new_evidence_and_for_rest(schedule_of):
-    schedule, _ = schedule_of("")
-    assert not starts(schedule)
-    schedule.on_odometry(at(0), LATER_NS)
-    schedule.on_seal("a")
-    assert not starts(schedule)
-    assert starts(schedule, 2 * LATER_NS)
-    finish(schedule)
+def test_the_pipeline_waits_for_new_evidence_and_for_rest(scheduler_of):
+    scheduler, _ = scheduler_of("")
+    assert not starts(scheduler)
+    scheduler.on_odometry(at(0), LATER_NS)
+    scheduler.on_seal("a")
+    assert not starts(scheduler)
+    assert starts(scheduler, 2 * LATER_NS)
+    finish(scheduler)
 
-    schedule.on_odometry(at(0.001), LATER_NS)
-    schedule.on_seal("sealed while parked")
-    assert not starts(schedule, 2 * LATER_NS)
-    schedule.on_waiting(["an import"])
-    schedule.chain_is_busy = True
-    assert not starts(schedule, 2 * LATER_NS)
-    schedule.chain_is_busy = False
-    assert starts(schedule, 2 * LATER_NS)
-
-
-def test_an_impossible_first_pose_does_not_hide_the_driving_that_follows(schedule_of):
-    schedule, _ = schedule_of("")
-    schedule.on_odometry(at(math.nan), 0)
-    schedule.on_odometry(at(0), 0)
-    schedule.on_odometry(at(1), LATER_NS)
-    schedule.on_seal("a")
-    assert not starts(schedule)
+    scheduler.on_odometry(at(0.001), LATER_NS)
+    scheduler.on_seal("sealed while parked")
+    assert not starts(scheduler, 2 * LATER_NS)
+    scheduler.on_waiting(["an import"])
+    scheduler.pipeline_is_busy = True
+    assert not starts(scheduler, 2 * LATER_NS)
+    scheduler.pipeline_is_busy = False
+    assert starts(scheduler, 2 * LATER_NS)
 
 
-def test_training_gives_way_to_a_mission_and_starts_again_after_it(schedule_of):
-    schedule, said = schedule_of("input()")
-    schedule.on_seal("a")
-    assert starts(schedule)
-    schedule.on_mission("patrol", True)
-    assert not starts(schedule)
-    assert not starts(schedule)
-    assert said == ["learning gives way to the mission"]
-    schedule.on_mission("patrol", False)
-    assert starts(schedule)
+def test_an_impossible_first_pose_does_not_hide_the_driving_that_follows(scheduler_of):
+    scheduler, _ = scheduler_of("")
+    scheduler.on_odometry(at(math.nan), 0)
+    scheduler.on_odometry(at(0), 0)
+    scheduler.on_odometry(at(1), LATER_NS)
+    scheduler.on_seal("a")
+    assert not starts(scheduler)
 
 
-def test_a_failure_is_retried_once(schedule_of):
-    schedule, said = schedule_of("raise SystemExit(3)")
-    schedule.on_waiting(["an import"])
+def test_training_stops_for_a_mission_and_starts_again_after_it(scheduler_of):
+    scheduler, logged = scheduler_of("input()")
+    scheduler.on_seal("a")
+    assert starts(scheduler)
+    scheduler.on_mission("patrol", True)
+    assert not starts(scheduler)
+    assert not starts(scheduler)
+    assert logged == ["training stopped for a mission"]
+    scheduler.on_mission("patrol", False)
+    assert starts(scheduler)
+
+
+def test_a_failure_is_retried_once(scheduler_of):
+    scheduler, logged = scheduler_of("raise SystemExit(3)")
+    scheduler.on_waiting(["an import"])
     for _ in range(2):
-        assert starts(schedule)
-        finish(schedule)
-        schedule.on_waiting(["an import"])
-    assert not starts(schedule)
-    assert [line.split("; ")[1] for line in said] == ["trying again", "waiting for more"]
+        assert starts(scheduler)
+        finish(scheduler)
+        scheduler.on_waiting(["an import"])
+    assert not starts(scheduler)
+    assert [line.split("; ")[1] for line in logged] == ["retrying", "not retrying"]
 
 
-def test_a_child_is_killed_at_its_deadline(schedule_of):
-    schedule, said = schedule_of("input()")
-    schedule.on_seal("a")
-    assert starts(schedule)
-    assert not starts(schedule, LATER_NS + 61 * NS_PER_S)
-    assert "deadline" in said[0]
+def test_a_worker_is_killed_at_its_deadline(scheduler_of):
+    scheduler, logged = scheduler_of("input()")
+    scheduler.on_seal("a")
+    assert starts(scheduler)
+    assert not starts(scheduler, LATER_NS + 61 * NS_PER_S)
+    assert "deadline" in logged[0]
+
+
+@pytest.mark.parametrize("succeeds", [True, False])
+def test_torch_is_requested_once_the_robot_moves_and_its_arrival_is_noticed(
+    scheduler_of, monkeypatch, tmp_path, succeeds
+):
+    (request := tmp_path / "request").touch()
+    monkeypatch.setenv(TORCH_REQUEST, str(request))
+    monkeypatch.setattr(scheduler_module, "can_train", lambda: False)
+    scheduler, logged = scheduler_of("")
+    scheduler.on_odometry(at(0), 0)
+    scheduler.on_odometry(at(0.001), 0)
+    assert (scheduler.check_torch(), request.stat().st_size) == (False, 0)
+    scheduler.on_odometry(at(1), 0)
+    assert request.stat().st_size
+    with closing(Registry(Home(tmp_path))) as registry:
+        assert logged == [registry.overview().last_word] == [TORCH_PENDING]
+
+    monkeypatch.setattr(scheduler_module, "can_train", lambda: succeeds)
+    request.unlink()
+    scheduler.on_odometry(at(2), 0)
+    assert scheduler.check_torch() == scheduler.check_torch() == succeeds
+    assert (len(logged), logged[1] == NO_TORCH, request.exists()) == (2, not succeeds, False)
