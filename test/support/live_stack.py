@@ -104,6 +104,11 @@ class LiveStack(ExitStack):
             os.killpg(self.launcher.pid, signal.SIGINT)
         return self.launcher.wait(60)
 
+    def shut_down(self):
+        """Interrupt the stack unless it has ended, and check that it ended cleanly."""
+        assert self.interrupt() == 0
+        self.assert_left_nothing()
+
     @property
     def run(self):
         found = until(lambda: list(self.home.path.glob("runs/*/run.json")), "the run", START_S)

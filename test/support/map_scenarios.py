@@ -4,6 +4,7 @@ import signal
 import time
 
 import numpy as np
+import pytest
 
 from qualia_core.geometry.grid import FREE, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2
@@ -72,7 +73,11 @@ def outside_robots_building(folder):
     return folder / "plan"
 
 
-@scenario(without="recorder,registry,jepa_runtime", map=outside_robots_building)
+@scenario(
+    marks=pytest.mark.humble_executor,
+    without="recorder,registry,jepa_runtime",
+    map=outside_robots_building,
+)
 def takes_missions_until_it_is_kidnapped_or_its_battery_runs_low(stack):
     def submit(key="", **order):
         return stack.http.post("/missions", json=order, headers=admin | {"Idempotency-Key": key})

@@ -30,9 +30,9 @@ MISSION = "/missions/explore-frontier"
 STALE = r"qualia-{0}: belief pace: stale, publishing {0} at (\d+) ms"
 
 
-def scenario(settings=None, **options):
+def scenario(settings=None, marks=(), **options):
     def register(body):
-        SCENARIOS.append(pytest.param((body, options, settings), id=body.__name__))
+        SCENARIOS.append(pytest.param((body, options, settings), id=body.__name__, marks=marks))
         return body
 
     return register
@@ -209,7 +209,9 @@ def paces_pose_and_map_by_belief(stack):
     yield
 
 
-@scenario(sim=True, speed=2, settings={"evidence": {"topics": ["imu"]}})  # which no simulation has
+@scenario(
+    marks=pytest.mark.humble_executor, sim=True, speed=2, settings={"evidence": {"topics": ["imu"]}}
+)  # which no simulation has
 def carries_on_whichever_node_is_killed(stack):
     stack.until_ok()
     stack.signal("registry", signal.SIGSTOP)  # which leaves its killing to the launcher
@@ -259,7 +261,7 @@ def comes_to_rest(robot, since_s):
     until(rests, "zeros on cmd_vel")
 
 
-@scenario(without="recorder,registry,jepa_runtime")
+@scenario(marks=pytest.mark.humble_executor, without="recorder,registry,jepa_runtime")
 def stops_a_stubborn_base_whatever_fails(stack):
     robot = stack.outsider("outside_robot.py", "/", "Twist")
     stack.until_ok()
@@ -289,6 +291,7 @@ def stops_a_stubborn_base_whatever_fails(stack):
 
 
 @scenario(
+    marks=pytest.mark.humble_executor,
     without="pose,map",
     settings={"ros": {"namespace": "pinkie"}, "evidence": {"topics": ["temperature"]}},
 )

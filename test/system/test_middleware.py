@@ -31,6 +31,7 @@ def assert_udp_only(stack):
         assert not [m for m in psutil.Process(pid).memory_maps() if "shm/fastrtps" in m.path]
 
 
+@pytest.mark.humble_executor
 def test_a_logout_and_a_dead_lidar_restart_nothing_and_a_deaf_recorder_is_restarted(tmp_path, ros):
     with LiveStack(tmp_path, ros, {"only": NODES}) as stack:
         robot = stack.up().outsider("outside_robot.py", "/", "Twist")

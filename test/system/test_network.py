@@ -137,6 +137,7 @@ class RemoteSim(ExitStack):
         until(lambda: np.sum(self.speeds()[start:] > 0.2) >= ticks, "the robot to drive", START_S)
 
 
+@pytest.mark.humble_executor
 def test_a_cut_link_stops_the_robot_and_the_mission_goes_on_once_it_is_back(tmp_path, ros):
     options = {"without": "recorder,registry,jepa_runtime"}
     with two_hosts() as (robot, desk), LiveStack(tmp_path, ros, options) as stack:

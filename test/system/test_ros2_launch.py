@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 
+from support import map_scenarios, model_scenarios  # noqa: F401 (they add to SCENARIOS)
 from support.live_stack import LiveStack
 from support.scenarios import SCENARIOS
 

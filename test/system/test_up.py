@@ -12,6 +12,7 @@ from benchmarks.relations import score
 from qualia_agent.http.port import listen
 from qualia_core.mapfiles import load_trajectory
 from qualia_core.storage.shared_memory import FOLDER
+from support import map_scenarios, model_scenarios  # noqa: F401 (they add to SCENARIOS)
 from support.live_stack import QUALIA, LiveStack
 from support.scenarios import SCENARIOS, evidence_of
 from support.waiting import until
