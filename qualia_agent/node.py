@@ -58,9 +58,7 @@ class AgentNode(StackNode):
         status, scene_cache = StatusCollector(run, arena, self._health), SceneCache(self.settings)
         subscriptions = Subscriptions(self, scene_cache, status)
         commands = self.publisher(topics.OPERATOR)
-        teleop = Teleop(
-            lambda velocity: commands.publish(convert.twist(velocity)), REPEAT_S / run.speed
-        )
+        teleop = Teleop(lambda cmd: commands.publish(convert.twist(cmd)), REPEAT_S / run.speed)
         routers = (
             braid_routes(self._journal, self._health),
             control_routes(run, teleop),

@@ -27,7 +27,7 @@ class LayerStatus(BaseModel):
     age_s: float | None
 
 
-class PaceStatus(BaseModel):
+class Pace(BaseModel):
     state: Literal["off", "fresh", "holding", "stale"]
     pace_ms: int
     belief_age_ms: float
@@ -38,7 +38,7 @@ class NodeStatus(NodeHealth):
     memory_mb: float | None = None
 
 
-class HostStatus(BaseModel):
+class Host(BaseModel):
     cores: int
     cpu_cores: float
     memory_used_mb: float
@@ -83,10 +83,10 @@ class Pulse(BaseModel):
     stamp_ns: int
     source: Literal["robot", "sim", "player"]
     belief_lag_ms: float
-    pace: PaceStatus
+    pace: Pace
     layers: list[LayerStatus]
     nodes: dict[str, NodeStatus]
-    host: HostStatus
+    host: Host
     drive: DriveView
     mission: Mission | None
     """The active mission or, if none is open, the latest."""

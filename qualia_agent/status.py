@@ -5,20 +5,12 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing, suppress
-from typing import NamedTuple
+from typing import Any
 
 import psutil
 
 from qualia_agent.health import HealthBoard
-from qualia_agent.schemas import (
-    ArmStatus,
-    DriveView,
-    HostStatus,
-    LayerStatus,
-    NodeStatus,
-    PaceStatus,
-    Pulse,
-)
+from qualia_agent.schemas import ArmStatus, DriveView, Host, LayerStatus, NodeStatus, Pace, Pulse
 from qualia_braid.belief.arena import Arena, BeliefClock, Layer
 from qualia_braid.belief.pace import state_at
 from qualia_core.errors import QualiaError
@@ -30,16 +22,8 @@ from qualia_ros.health import NodeHealth
 from qualia_runners.missions.store import MissionStore
 
 MB = 1e6
-
-
-class GuardOutput(NamedTuple):
-    """The fields of the latest `DriveStatus` shown to the operator."""
-
-    linear_mps: float = 0.0
-    angular_radps: float = 0.0
-    reason: str = ""
-    code: str = ""
-    teleop: bool = False
+NO_GUARD_OUTPUT = {"linear_mps": 0, "angular_radps": 0, "reason": "", "code": "", "teleop": False}
+"""The fields of `DriveStatus` that are shown, with their values before the first message."""
 
 
 def arm_status_of(arm_switch: flags.ArmSwitch) -> ArmStatus:
@@ -57,7 +41,7 @@ class StatusCollector:
         self._arm_switch = flags.ArmSwitch(run)
         self.mission: Mission | None = None
         self._queue: tuple[Mission | None, list[Mission]] = None, []
-        self.guard_output = GuardOutput()
+        self.guard_output: dict[str, Any] = NO_GUARD_OUTPUT
         psutil.cpu_percent()
 
     def collect(self) -> Pulse:
@@ -67,7 +51,7 @@ class StatusCollector:
             stamp_ns=time.time_ns(),
             source=self._run.source,
             belief_lag_ms=health.belief_lag_ms,
-            pace=PaceStatus(state=state_at(age_ms, pace_ms), pace_ms=pace_ms, belief_age_ms=age_ms),
+            pace=Pace(state=state_at(age_ms, pace_ms), pace_ms=pace_ms, belief_age_ms=age_ms),
             layers=[self._layer(layer, now_ns) for layer in Layer],
             nodes={name: self._node(name, node) for name, node in health.nodes.items()},
             host=self._host(),
@@ -106,10 +90,10 @@ class StatusCollector:
                 node.memory_mb = process.memory_info().rss / MB
         return node
 
-    def _host(self) -> HostStatus:
+    def _host(self) -> Host:
         memory, disk = psutil.virtual_memory(), shutil.disk_usage(self._run.home.path)
         cores = psutil.cpu_count() or 1
-        return HostStatus(
+        return Host(
             cores=cores,
             cpu_cores=cores * psutil.cpu_percent() / 100,
             memory_used_mb=(memory.total - memory.available) / MB,
@@ -121,10 +105,10 @@ class StatusCollector:
     def _drive(self) -> DriveView:
         output, robot = self.guard_output, self._run.settings.robot
         if not self._run.pid_of("drive"):
-            output = GuardOutput(reason="drive is not running", code="drive_down")
+            output = NO_GUARD_OUTPUT | {"reason": "drive is not running", "code": "drive_down"}
         return DriveView(
             **dict(arm_status_of(self._arm_switch)),
-            **output._asdict(),
+            **output,
             max_speed_mps=robot.max_speed_mps,
             max_turn_radps=robot.max_turn_radps,
         )

@@ -3,14 +3,14 @@
 import math
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 from rclpy.serialization import deserialize_message
 
 from qualia_agent.scene import SceneCache
-from qualia_agent.status import GuardOutput, StatusCollector
+from qualia_agent.status import NO_GUARD_OUTPUT, StatusCollector
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
@@ -32,14 +32,12 @@ class Subscriptions:
         self._tf: TfListener | None = None
         self._map_from_odom: Pose2 | None = None
         self._subscribe_lazily(topics.MAP, convert.grid_from, scene.on_map)
-        self._subscribe_lazily(
-            topics.PLAN, convert.points_from, lambda plan: setattr(scene, "plan", plan)
-        )
+        self._subscribe_lazily(topics.PLAN, convert.points_from, partial(setattr, scene, "plan"))
         if not node.run.map_path:  # a saved map's keyframes were not driven in this run
             self._subscribe_lazily(
                 topics.KEYFRAME_POSES,
                 lambda graph: np.reshape(graph.poses, (-1, 3))[:, :2],
-                lambda trail: setattr(scene, "trail", trail),
+                partial(setattr, scene, "trail"),
             )
         node.subscribe(topics.LOST, lambda lost: setattr(scene, "lost", lost.data))
         node.subscribe(topics.MISSION, self._on_mission)
@@ -84,7 +82,7 @@ class Subscriptions:
             for subscription in self._high_rate:
                 node.ros.destroy_subscription(subscription)
             self._scene.poses.clear()
-            self._status.guard_output = GuardOutput()
+            self._status.guard_output = NO_GUARD_OUTPUT
 
     def _on_odometry(self, odometry: Odometry) -> None:
         if self._tf:
@@ -101,7 +99,7 @@ class Subscriptions:
         self._scene.poses.append((stamp_ns, convert.pose_from(message.pose.pose)))
 
     def _on_drive_status(self, status: Any) -> None:
-        self._status.guard_output = GuardOutput(*(getattr(status, f) for f in GuardOutput._fields))
+        self._status.guard_output = {field: getattr(status, field) for field in NO_GUARD_OUTPUT}
 
     def _on_mission(self, message: Any) -> None:
         self._status.mission = convert_missions.mission_from(message)

@@ -111,9 +111,7 @@ class Watch(App[None]):
     def _repaint(self) -> None:
         pulse = self._feed.state.pulse
         stopped = bool(pulse and pulse.drive.stopped)
-        if (
-            self._was_stopped and not stopped
-        ):  # armed again, so the notice about the stop is out of date
+        if self._was_stopped and not stopped:  # armed again, so the notice is out of date
             self._notice = _NO_NOTICE
         self._was_stopped = stopped
         self.set_class(self.size.width >= 110, "wide")

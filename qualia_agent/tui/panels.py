@@ -183,9 +183,7 @@ def _unhealthy_lines(name: str, node: NodeStatus, width: int) -> list[Text]:
     return [_text((line, style)) for line in lines]
 
 
-def _healthy_lines(
-    healthy: Sequence[tuple[str, NodeStatus]], width: int, max_rows: int
-) -> list[Text]:
+def _healthy_lines(healthy: list[tuple[str, NodeStatus]], width: int, max_rows: int) -> list[Text]:
     """One row per node if they fit, else two columns, else a count."""
     mark = _text((f"{_NODE_MARKS['ok'][0]} ", GOOD))
 
@@ -220,9 +218,8 @@ def _event_line(event: JournalEvent, run: str) -> Text:
     details = " · ".join(str(value)[:500] for value in fields.values())
     if event.session_id != run:
         return _text((f"{when:%H:%M:%S}  {tag:<22} {details}  (an earlier run)", DIM))
-    return _text(
-        (f"{when:%H:%M:%S}  ", DIM), (f"{tag:<22} ", _EVENT_STYLES.get(tag, TEXT)), (details, TEXT)
-    )
+    style = _EVENT_STYLES.get(tag, TEXT)
+    return _text((f"{when:%H:%M:%S}  ", DIM), (f"{tag:<22} ", style), (details, TEXT))
 
 
 def _text(*parts: tuple[str, str]) -> Text:

@@ -23,12 +23,12 @@ from support.operator_page import (
     drive,
     is_moving,
     open_floor,
+    open_missions,
     painted_floor_m2,
     park,
     press,
     robot,
     start_long_patrol,
-    open_missions,
 )
 from support.waiting import until
 
@@ -112,7 +112,9 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     expect(anonymous.get_by_role("dialog")).to_contain_text("qualia link")
     until(lambda: is_moving(stack), "the robot to move")
     press(anonymous, "STOP")  # with the dialog still open
-    expect(anonymous.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · An operator"))
+    expect(anonymous.locator("#status")).to_contain_text(
+        re.compile(r"Stopped.*:\d\d · An operator")
+    )
     until(lambda: drive(stack)["code"] == "stopped" and not is_moving(stack), "the robot to stop")
 
     answer(anonymous, "Link or token", f"{stack.http.base_url}/#token={stack.home.token('admin')}")

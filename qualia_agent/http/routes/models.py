@@ -16,7 +16,7 @@ from qualia_core.state import flags
 from qualia_core.state.run import Run
 from qualia_jepa_runtime.registry.records import Generation, ModelDetails, Overview, Pointer
 from qualia_jepa_runtime.registry.registry import ModelRefusedError, Registry, UnknownModelError
-from qualia_jepa_runtime.training.scheduler import NO_TORCH, can_train
+from qualia_jepa_runtime.training.scheduler import torch_problem
 
 _CODE_OF: dict[type, ErrorCode] = {
     UnknownModelError: ErrorCode.NOT_FOUND,
@@ -72,8 +72,8 @@ def model_routes(run: Run) -> APIRouter:
         """Train once the robot is at rest. `last_word` in `GET /models` will give the result."""
         if not run.has("registry"):
             raise RefusedError(ErrorCode.CONFLICT, "this stack runs without its registry")
-        if not can_train():
-            raise RefusedError(ErrorCode.CONFLICT, NO_TORCH)
+        if problem := torch_problem():
+            raise RefusedError(ErrorCode.CONFLICT, problem)
         flags.request_training(run)
         return list_models()
 
