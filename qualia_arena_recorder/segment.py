@@ -2,9 +2,7 @@
 
 import fcntl
 import hashlib
-import io
 import os
-import struct
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,20 +11,16 @@ from functools import partial
 from pathlib import Path
 
 import yaml
-import zstandard
 from mcap import records
-from mcap.data_stream import ReadDataStream
-from mcap.exceptions import McapError
-from mcap.opcode import Opcode
-from mcap.stream_reader import breakup_chunk
 from mcap.writer import CompressionType, Writer
 from pydantic import BaseModel, ConfigDict
 
 from qualia_core import __version__
+from qualia_core.logs.stream_readers import read_intact_chunks
+from qualia_core.storage.locks import is_flocked
 
 PARTIAL = ".partial"
 _FOREVER = {"sec": 2**31 - 1, "nsec": 2**32 - 1}
-_MAGIC_BYTES, _RECORD = 8, struct.Struct("<BQ")
 _QOS_KEY = "offered_qos_profiles"
 
 
@@ -143,18 +137,14 @@ def sha256_of(path: Path) -> str:
 
 def has_writer(path: Path) -> bool:
     with path.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+        return is_flocked(file.fileno())
 
 
 def messages_in(path: Path) -> Iterator[Message]:
     """The messages of every whole chunk of a segment, finished or not."""
     schemas: dict[int, records.Schema] = {}
     channels: dict[int, tuple[Channel, str]] = {}
-    for record in _chunk_records(path):
+    for record in read_intact_chunks(path):
         if isinstance(record, records.Schema):
             schemas[record.id] = record
         elif isinstance(record, records.Channel) and (schema := schemas.get(record.schema_id)):
@@ -163,21 +153,3 @@ def messages_in(path: Path) -> Iterator[Message]:
             channels[record.id] = channel, schema.data.decode()
         elif isinstance(record, records.Message) and record.channel_id in channels:
             yield Message(*channels[record.channel_id], record.log_time, record.data)
-
-
-def _chunk_records(path: Path) -> Iterator[records.McapRecord]:
-    """mcap's own readers stop at the first bad chunk. This passes over it."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        file.seek(_MAGIC_BYTES)
-        while len(header := file.read(_RECORD.size)) == _RECORD.size:
-            opcode, length = _RECORD.unpack(header)
-            if not opcode or length > size - file.tell():  # a power cut may leave zeros
-                return
-            body = file.read(length)
-            if opcode == Opcode.CHUNK:
-                with suppress(
-                    McapError, ValueError, OverflowError, struct.error, zstandard.ZstdError
-                ):
-                    chunk = records.Chunk.read(ReadDataStream(io.BytesIO(body)))
-                    yield from breakup_chunk(chunk, validate_crc=True)

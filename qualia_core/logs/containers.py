@@ -1,45 +1,28 @@
-"""The files that bags are kept in, read from the front so that a cut one gives what it holds.
+"""The messages in a bag file of any format: MCAP, SQLite, ROS 1, or one of them in zstd."""
 
-Stock readers start from the index at a file's end, which is just what a power cut takes away,
-and they drop a cut chunk whole, though it can hold a minute of scans.
-"""
-
-import bz2
-import io
 import shutil
 import sqlite3
 import struct
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
-import lz4.frame  # type: ignore[import-untyped]
 import zstandard
-from mcap.data_stream import ReadDataStream
-from mcap.exceptions import McapError
-from mcap.opcode import Opcode
-from mcap.records import Channel, Schema
-from rosbags.rosbag1.reader import Header, ReaderError, RecordType, read_uint32
+from mcap.records import Channel, Message, Schema
 
 from qualia_core.errors import QualiaError
+from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.logs.db3_recovery import is_cut, salvage
 from qualia_core.logs.formats import MCAP, ROS1, SQLITE, ZSTD, magic_of
-
-MAX_RECORD_BYTES = 1 << 30
-
-_DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
-    "": bytes,
-    "none": bytes,
-    "bz2": lambda data: bz2.BZ2Decompressor().decompress(data),
-    "lz4": lambda data: lz4.frame.LZ4FrameDecompressor().decompress(data),
-    "zstd": lambda data: zstandard.ZstdDecompressor().decompressobj().decompress(data),
-}
-_DAMAGE = (
-    *(EOFError, KeyError, OSError, RuntimeError, ValueError, struct.error),
-    *(McapError, ReaderError, sqlite3.DatabaseError, zstandard.ZstdError),
+from qualia_core.logs.stream_readers import (
+    CORRUPTION_ERRORS,
+    DECOMPRESSORS,
+    Ros1Op,
+    parse_ros1_header,
+    read_mcap,
+    read_ros1,
 )
 
 
@@ -59,7 +42,7 @@ def read_records(path: Path, warn: Callable[[str], None]) -> Iterator[Record]:
     """Every whole message before the file's end, or before its first damage."""
     try:
         yield from _records(path)
-    except _DAMAGE:
+    except (*CORRUPTION_ERRORS, OSError, sqlite3.DatabaseError):
         warn(f"{path.name} is cut short or damaged: read up to there")
 
 
@@ -102,86 +85,33 @@ def _sqlite(path: Path) -> Iterator[Record]:
 def _mcap(path: Path) -> Iterator[Record]:
     types: dict[int, str] = {}
     topics: dict[int, BagTopic] = {}
-    with path.open("rb") as file:
-        file.seek(len(MCAP))
-        for opcode, body in _mcap_records(file):
-            if opcode == Opcode.MESSAGE:
-                number, _, logged_ns = struct.unpack_from("<HIQ", body)
-                yield Record(topics[number], logged_ns, _unpacked(body[22:]))
-            elif opcode == Opcode.SCHEMA:
-                schema = Schema.read(ReadDataStream(io.BytesIO(body)))
-                types[schema.id] = schema.name
-            elif opcode == Opcode.CHANNEL:
-                channel = Channel.read(ReadDataStream(io.BytesIO(body)))
-                message_type = types.get(channel.schema_id, "")
-                topics[channel.id] = BagTopic(channel.topic, message_type, channel.message_encoding)
-            elif opcode == Opcode.FOOTER:
-                return
-    raise EOFError
-
-
-def _mcap_records(stream: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    while head := stream.read(9):
-        opcode, size = struct.unpack("<BQ", head)
-        if not opcode:
-            raise EOFError  # zeros, where a power cut left blocks unwritten
-        body = _read(stream, size)
-        if opcode == Opcode.CHUNK:
-            crc, name_size = struct.unpack_from("<II", body, 24)
-            chunk = _decompressed(body[32 : 32 + name_size].decode(), body[40 + name_size :])
-            if len(body) == size and crc not in (0, zlib.crc32(chunk)):
-                raise ValueError("the chunk is corrupt")
-            yield from _mcap_records(io.BytesIO(chunk))
-        if len(body) < size:
-            raise EOFError
-        yield opcode, body
+    for record in read_mcap(path):
+        if isinstance(record, Message):
+            yield Record(topics[record.channel_id], record.log_time, _unpacked(record.data))
+        elif isinstance(record, Schema):
+            types[record.id] = record.name
+        elif isinstance(record, Channel):
+            message_type = types.get(record.schema_id, "")
+            topics[record.id] = BagTopic(record.topic, message_type, record.message_encoding)
 
 
 def _ros1(path: Path) -> Iterator[Record]:
-    topics: dict[int, BagTopic] = {}
+    topics: dict[bytes, BagTopic] = {}
     indexed = False
-    with path.open("rb") as file:
-        file.seek(len(ROS1))
-        for header, body in _ros1_records(file):
-            operation = header.get_uint8("op")
-            if operation == RecordType.MSGDATA:
-                yield Record(topics[header.get_uint32("conn")], header.get_time("time"), body)
-            elif operation == RecordType.CONNECTION:
-                described = Header.read(io.BytesIO(struct.pack("<I", len(body)) + body))
-                topic = BagTopic(header.get_string("topic"), described.get_string("type"), "ros1")
-                topics[header.get_uint32("conn")] = topic
-            elif operation == RecordType.BAGHEADER and header.get("encryptor"):
-                raise QualiaError(f"{path} is encrypted: run `rosbag decrypt` on it first")
-            indexed |= operation == RecordType.CHUNK_INFO
+    for op, header, body in read_ros1(path):
+        if op == Ros1Op.MESSAGE:
+            seconds, nanoseconds = struct.unpack("<II", header["time"])
+            yield Record(topics[header["conn"]], seconds * NS_PER_S + nanoseconds, body)
+        elif op == Ros1Op.CONNECTION:
+            message_type = parse_ros1_header(body)["type"].decode()
+            topics[header["conn"]] = BagTopic(header["topic"].decode(), message_type, "ros1")
+        elif op == Ros1Op.BAG_HEADER and header.get("encryptor"):
+            raise QualiaError(f"{path} is encrypted: run `rosbag decrypt` on it first")
+        indexed |= op == Ros1Op.CHUNK_INFO
     if not indexed:
         raise EOFError
 
 
-def _ros1_records(stream: IO[bytes]) -> Iterator[tuple[Header, bytes]]:
-    while stream.read(1):
-        stream.seek(-1, io.SEEK_CUR)
-        header = Header.read(stream)  # type: ignore[arg-type]
-        size = read_uint32(stream)  # type: ignore[arg-type]
-        body = _read(stream, size)
-        if header.get_uint8("op") == RecordType.CHUNK:
-            chunk = _decompressed(header.get_string("compression"), body)
-            yield from _ros1_records(io.BytesIO(chunk))
-        if len(body) < size:
-            raise EOFError
-        yield header, body
-
-
-def _read(stream: IO[bytes], size: int) -> bytes:
-    if size > MAX_RECORD_BYTES:
-        raise ValueError("the record's size is corrupt")
-    return stream.read(size)
-
-
-def _decompressed(compression: str, data: bytes) -> bytes:
-    """As much of a chunk as there is."""
-    return _DECOMPRESSORS[compression](data)
-
-
 def _unpacked(message: bytes) -> bytes:
     """rosbag2 can compress each message. A plain one starts with CDR's header instead."""
-    return _decompressed("zstd", message) if message.startswith(ZSTD) else message
+    return DECOMPRESSORS["zstd"](message) if message.startswith(ZSTD) else message

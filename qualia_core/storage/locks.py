@@ -40,6 +40,15 @@ def holder_of(path: Path) -> str | None:
         return None
 
 
+def is_flocked(file: int) -> bool:
+    """Whether another open file holds an exclusive `flock`. If not, `file` takes a shared one."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
+
+
 @contextmanager
 def taking_turns(folder: Path) -> Iterator[None]:
     """Wait until no other process is in such a block for this folder."""

@@ -16,6 +16,7 @@ from pathlib import Path
 import posix_ipc
 
 from qualia_core.errors import QualiaError
+from qualia_core.storage.locks import is_flocked
 
 FOLDER = Path("/dev/shm")
 PREFIX = "qualia-"
@@ -72,10 +73,7 @@ def _open_unnamed(name: str) -> int | None:
     for link in _open_files():
         with suppress(OSError):
             if str(link.readlink()) == removed:
-                file = os.open(link, os.O_RDWR)
-                try:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                except BlockingIOError:
+                if is_flocked(file := os.open(link, os.O_RDWR)):
                     return file
                 os.close(file)
     return None

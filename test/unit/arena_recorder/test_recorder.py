@@ -162,6 +162,12 @@ def test_a_rotten_chunk_costs_only_itself(vault, unfinished):
     assert leave_behind(vault, data, "run") == [str(n) for n in (0, 1, 2, *range(6, 15))]
 
 
+def test_a_corrupt_index_costs_no_message(vault, unfinished):
+    data, ends = bytearray(unfinished[0]), unfinished[1]
+    data[ends[1] + 11] ^= 0xFF  # the length of the entries in the index that follows the chunk
+    assert leave_behind(vault, data, "run") == [str(number) for number in range(15)]
+
+
 def test_a_partial_is_quarantined_once_and_only_when_its_writer_is_gone(vault):
     events = []
     with closing(vault.begin("run")) as segment:
