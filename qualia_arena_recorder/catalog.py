@@ -53,9 +53,6 @@ MIGRATIONS = (
     """,
 )
 KEPT = "expiry_signature IS NULL"
-# Never the newest: an incident may be about to pin it.
-_EXPIRABLE = f"""{KEPT} AND sha256 NOT IN (SELECT sha256 FROM pins)
-    AND sequence < (SELECT max(sequence) FROM segments)"""
 
 Report = Callable[[Event, str], object]
 
@@ -116,9 +113,6 @@ class Catalog:
     def newest(self) -> CatalogEntry | None:
         return next(iter(self.entries("sequence = (SELECT max(sequence) FROM segments)")), None)
 
-    def oldest_unpinned(self) -> CatalogEntry | None:
-        return next(iter(self.entries(_EXPIRABLE, limit=1)), None)
-
     def kept_files(self) -> dict[str, Path]:
         """By SHA-256, oldest first."""
         query = f"SELECT sha256, run_id, name FROM segments WHERE {KEPT} ORDER BY sequence"
@@ -127,8 +121,8 @@ class Catalog:
             for sha, run, name in self._database.execute(query)
         }
 
-    def kept_bytes(self, *, expirable: bool = False) -> int:
-        query = f"SELECT total(size_bytes) FROM segments WHERE {_EXPIRABLE if expirable else KEPT}"
+    def kept_bytes(self, condition: str = KEPT) -> int:
+        query = f"SELECT total(size_bytes) FROM segments WHERE {condition}"
         return int(self._database.execute(query).fetchone()[0])
 
     def spans(self, run_id: str) -> list[tuple[str, int, int, int]]:

@@ -5,7 +5,6 @@ Reads every recorded topic of the table and those of `evidence.topics`, raw. Wri
 """
 
 import json
-import math
 import time
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,8 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 from std_msgs.msg import String
 
-from qualia_arena_recorder.recorder import Incident, Recorder
+from qualia_arena_recorder.policy import MAP_PERIOD_S, RecordingPolicy, is_own_logger
+from qualia_arena_recorder.recorder import Recorder
 from qualia_arena_recorder.schemas import schema_of
 from qualia_arena_recorder.segment import Channel, Message
 from qualia_arena_recorder.store import EvidenceStore
@@ -29,8 +29,6 @@ from qualia_ros.topics import Delivery, Topic, interface
 
 DDS_BACKLOG = 2000  # messages a topic, kept for us while we are busy
 LISTED_BACKLOG = 200  # the user's topics may be images
-MAP_PERIOD_S = 30.0
-RECENT_S = 60.0
 TOLD_ONCE = (topics.BRAID_EVENTS, topics.LOGS)
 """Latched only for late joiners: repeating one in each segment would tell of it twice."""
 
@@ -44,15 +42,13 @@ class RecorderNode(StackNode):
         self._recorder = Recorder(
             self._vault, run.id, self.settings.evidence, self._strand.report, self.log_info
         )
+        self._policy = RecordingPolicy(self._recorder, partial(self._record, topics.MAP))
         self._channels: dict[tuple[str, str], tuple[Channel, str]] = {}
         # Stamps run on by the steady clock, so they keep their order if the date steps.
         self._epoch_ns = run.started_unix_ns - run.started_steady_ns
-        self._unrecorded_map: bytes | None = None
-        self._holding_for = ""
-        self._dropped, self._dropped_s = 0, -math.inf
 
         watchers = {
-            topics.MAP: self._on_map,
+            topics.MAP: self._policy.on_map,
             topics.MISSION: self._on_mission,
             topics.DRIVE_STATUS: self._on_drive,
             topics.LOGS: self._on_log,
@@ -73,25 +69,22 @@ class RecorderNode(StackNode):
 
         about = {"version": __version__, "run": run.model_dump(mode="json")}
         self.publisher(topics.RUN_INFO).publish(String(data=json.dumps(about)))
-        self.every(MAP_PERIOD_S, self._record_map)
+        self.every(MAP_PERIOD_S, self._policy.flush_map)
         self.every(0.5, self._look_for_listed_topics)
 
     def problem(self) -> str:
         if failure := self._recorder.failure:
             raise failure
-        if (dropped := self._recorder.dropped) > self._dropped:
-            self._dropped, self._dropped_s = dropped, time.monotonic()
-        recently = time.monotonic() - self._dropped_s < RECENT_S
         problems = [
             self._recorder.problem,
-            f"{dropped:,} messages dropped" if recently else "",
+            self._recorder.check_drops(time.monotonic()),
             self._strand.problem,
             *(f"not recording {name}: {why}" for name, why in self._unfound.items() if why),
         ]
         return "; ".join(filter(None, problems))
 
     def finish(self) -> None:
-        self._record_map()
+        self._policy.flush_map()
         self._recorder.close()
         self._strand.close()
         self._vault.close()
@@ -112,36 +105,17 @@ class RecorderNode(StackNode):
             self._channels[key] = channel, schema_of(topic.type_name)
         self._recorder.offer(Message(*self._channels[key], self._now_ns(), cdr))
 
-    def _on_map(self, cdr: bytes) -> None:
-        self._unrecorded_map = cdr
-        if (topics.MAP.name, topics.MAP.type_name) not in self._channels:
-            self._record_map()
-
-    def _record_map(self) -> None:
-        if self._unrecorded_map:
-            self._record(topics.MAP, self._unrecorded_map)
-            self._unrecorded_map = None
-
     def _on_mission(self, cdr: bytes) -> None:
         self._record(topics.MISSION, cdr)
         mission = _decoded(topics.MISSION, cdr)
-        if mission.status == "failed":
-            self._recorder.pin(Incident(self._now_ns(), f"{mission.id} failed"))
-        if mission.status not in ("queued", "running", "paused"):
-            self._record_map()
-            self._recorder.rotate()
+        self._policy.on_mission(mission.id, mission.status, self._now_ns())
 
     def _on_drive(self, cdr: bytes) -> None:
         self._record(topics.DRIVE_STATUS, cdr)
-        before, self._holding_for = self._holding_for, _decoded(topics.DRIVE_STATUS, cdr).reason
-        if self._holding_for in ("stopped", "hazard") and self._holding_for != before:
-            self._recorder.pin(Incident(self._now_ns(), self._holding_for))
+        self._policy.on_drive_status(_decoded(topics.DRIVE_STATUS, cdr).code, self._now_ns())
 
     def _on_log(self, cdr: bytes) -> None:
-        """`/rosout` is shared, and another namespace's lines are another robot's."""
-        ours = self.ros.get_namespace().strip("/").replace("/", ".")
-        logger = _decoded(topics.LOGS, cdr).name
-        if not ours or "." not in logger or logger.startswith(f"{ours}."):
+        if is_own_logger(_decoded(topics.LOGS, cdr).name, self.ros.get_namespace()):
             self._record(topics.LOGS, cdr)
 
     def _look_for_listed_topics(self) -> None:

@@ -1,29 +1,31 @@
 """Writes one run's messages into the vault, from a thread of its own: a slow disk stalls nobody."""
 
+import math
 import sqlite3
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from qualia_arena_recorder.catalog import Report
 from qualia_arena_recorder.latched_topics import LatchedTopics
+from qualia_arena_recorder.retention import (
+    MB,
+    Incident,
+    enforce_retention,
+    is_disk_low,
+    pin_incident,
+)
 from qualia_arena_recorder.segment import Message, Segment
-from qualia_arena_recorder.store import MB, EvidenceStore
+from qualia_arena_recorder.store import EvidenceStore
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.settings.schema import EvidenceSettings
 
 BACKLOG_BYTES = 96 * MB
 OVERHEAD_BYTES = 200  # of a message in the backlog
 BATCH_S, FLUSH_S, UPKEEP_S, STUCK_S = 0.1, 0.5, 2.0, 5.0
-INCIDENT_NS = 30 * NS_PER_S  # either side
-
-
-@dataclass(frozen=True)
-class Incident:
-    at_ns: int
-    reason: str
+RECENT_DROPS_S = 60.0
 
 
 class Rotate:
@@ -45,6 +47,7 @@ class Recorder:
         self._incidents: deque[Incident] = deque()
         # Each count has one writing thread, so none needs a lock.
         self._offered_bytes = self._taken_bytes = self._overflowed = self._discarded = 0
+        self._last_dropped, self._last_drop_s = 0, -math.inf
         self._latch = LatchedTopics()
         self._segment: Segment | None = None
         self._flushed_s = self._kept_up_s = -UPKEEP_S
@@ -67,6 +70,12 @@ class Recorder:
         if (stuck_s := time.monotonic() - self._awake_s) > STUCK_S:
             return f"not recording: the disk has not answered for {stuck_s:.0f} s"
         return f"not recording: {self._halt}" if self._halt else self._crowding
+
+    def check_drops(self, now_s: float) -> str:
+        """A warning, for a minute after this call last found that messages were dropped."""
+        if (dropped := self.dropped) > self._last_dropped:
+            self._last_dropped, self._last_drop_s = dropped, now_s
+        return f"{dropped:,} messages dropped" if now_s - self._last_drop_s < RECENT_DROPS_S else ""
 
     def offer(self, message: Message) -> None:
         """Never blocks. When the disk is too far behind, all but latched messages are dropped."""
@@ -114,25 +123,21 @@ class Recorder:
         self._flush_if_due()
 
     def _keep_up(self) -> None:
-        vault = self._vault
         self._enter_incidents()
-        self._crowding = vault.enforce_retention(self._limits)
-        if vault.is_below_floor(self._limits):
+        self._crowding = enforce_retention(self._vault, self._limits)
+        if is_disk_low(self._vault, self._limits):
             self._seal()
             self._halt = self._crowding
             return
         if self._must_recover:
-            for note in vault.recover():
+            for note in self._vault.recover():
                 self._say(note)
         self._must_recover, self._halt = False, ""
-        vault.catalog.report_seals(self._report)
+        self._vault.catalog.report_seals(self._report)
 
     def _enter_incidents(self) -> None:
         while self._incidents:
-            at_ns, reason = self._incidents[0].at_ns, self._incidents[0].reason
-            self._vault.catalog.pin_around(
-                self._run_id, at_ns - INCIDENT_NS, at_ns + INCIDENT_NS, reason
-            )
+            pin_incident(self._vault.catalog, self._run_id, self._incidents[0])
             self._incidents.popleft()
 
     def _write(self, message: Message) -> None:

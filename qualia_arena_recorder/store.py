@@ -1,6 +1,5 @@
 """A home's evidence: sealing it, repairing it after a crash, and letting the oldest go."""
 
-import os
 import shutil
 from contextlib import closing, suppress
 from pathlib import Path
@@ -10,13 +9,10 @@ from qualia_arena_recorder.metadata import write_metadata
 from qualia_arena_recorder.receipts import Keys, Receipt, Seal, receipt_path
 from qualia_arena_recorder.segment import PARTIAL, Segment, has_writer, messages_in, sha256_of
 from qualia_core.errors import CorruptFileError
-from qualia_core.settings.schema import EvidenceSettings
 from qualia_core.state.home import Home
 from qualia_core.storage.files import read_model, rename_durably, write_model
 from qualia_core.storage.locks import taking_turns
 
-MB = 1_000_000
-RESERVE_BYTES = 1 * MB
 QUARANTINED_KEPT = 8  # originals, once they have been salvaged
 
 
@@ -48,13 +44,13 @@ class EvidenceStore:
 
     def seal(self, segment: Segment) -> None:
         with closing(segment), taking_turns(self.home.evidence):
-            self._enter_signed_ones()
+            self.adopt_receipts()
             self._seal(segment, segment.path.with_suffix(""), salvaged=False)
 
     def recover(self) -> list[str]:
         """Finish whatever a crash interrupted, and say what was done."""
         with taking_turns(self.home.evidence):
-            notes = [f"entered {name} in the catalog" for name in self._enter_signed_ones()]
+            notes = [f"entered {name} in the catalog" for name in self.adopt_receipts()]
             for path in sorted(self.home.evidence.glob(f"*/*.mcap{PARTIAL}")):
                 if not path.is_symlink() and not has_writer(path):
                     self.home.quarantine.mkdir(exist_ok=True)
@@ -67,39 +63,10 @@ class EvidenceStore:
             self._tidy()
         return notes
 
-    def enforce_retention(self, limits: EvidenceSettings) -> str:
-        """Expire the oldest unpinned segments until the limits hold. If they cannot, say which."""
-        reserve = self.home.path / "reserve"  # on a full disk, this lets the catalog be written
-        with taking_turns(self.home.evidence):
-            if self.is_below_floor(limits):
-                reserve.unlink(missing_ok=True)
-                self._enter_signed_ones()
-            # If all that may go would not reach the floor, losing it would gain nothing.
-            reachable = self._short_of_floor(limits) <= self.catalog.kept_bytes(expirable=True)
-            touched = set()
-            while self._is_over_quota(limits) or (reachable and self.is_below_floor(limits)):
-                if not (entry := self.catalog.oldest_unpinned()):
-                    break
-                self.catalog.expire(entry, self.keys.sign(expiry_of(entry)))
-                _remove(entry)
-                touched.add(entry.path.parent)
-            for folder in touched:
-                self._describe(folder)
-            if self._short_of_floor(limits) < -2 * RESERVE_BYTES and not reserve.exists():
-                reserve.write_bytes(os.urandom(RESERVE_BYTES))
-        if self.is_below_floor(limits):
-            return f"the disk has under {limits.min_free_mb:g} MB free"
-        full = self._is_over_quota(limits)
-        return f"pinned evidence fills the quota of {limits.quota_mb:g} MB" if full else ""
-
-    def is_below_floor(self, limits: EvidenceSettings) -> bool:
-        return self._short_of_floor(limits) > 0
-
-    def _short_of_floor(self, limits: EvidenceSettings) -> float:
-        return limits.min_free_mb * MB - shutil.disk_usage(self.home.evidence).free
-
-    def _is_over_quota(self, limits: EvidenceSettings) -> bool:
-        return self.catalog.kept_bytes() > limits.quota_mb * MB
+    def expire(self, entry: CatalogEntry) -> None:
+        """Delete a segment. The caller holds the lock, and calls `update_metadata` afterwards."""
+        self.catalog.expire(entry, self.keys.sign(expiry_of(entry)))
+        _remove(entry)
 
     def _seal(self, segment: Segment, path: Path, *, salvaged: bool) -> None:
         """The signed receipt goes to disk first. From then on, recovery can do the rest."""
@@ -116,9 +83,9 @@ class EvidenceStore:
         write_model(receipt_path(path), receipt)
         rename_durably(segment.path, path)
         self.catalog.enter(receipt)
-        self._describe(path.parent)
+        self.update_metadata(path.parent)
 
-    def _enter_signed_ones(self) -> list[str]:
+    def adopt_receipts(self) -> list[str]:
         """Receipts on disk that the catalog lacks: after a crash, or when it had to be set aside.
 
         A segment with no receipt of ours is never adopted.
@@ -165,9 +132,9 @@ class EvidenceStore:
             for entry in self.catalog.entries(f"name GLOB ? AND NOT {KEPT}", f"{folder.name}_*"):
                 if self.keys.verify_signature(expiry_of(entry), entry.expiry_signature or ""):
                     _remove(entry)
-            self._describe(folder)
+            self.update_metadata(folder)
 
-    def _describe(self, folder: Path) -> None:
+    def update_metadata(self, folder: Path) -> None:
         if spans := self.catalog.spans(folder.name):
             write_metadata(folder, spans, self.catalog.topic_counts(folder.name))
         elif self.catalog.names(folder.name):

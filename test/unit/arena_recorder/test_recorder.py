@@ -17,9 +17,10 @@ from typer.testing import CliRunner
 from qualia_arena_recorder import recorder as recorder_module
 from qualia_arena_recorder import store as vault_module
 from qualia_arena_recorder.catalog import Catalog
-from qualia_arena_recorder.recorder import Incident, Recorder
+from qualia_arena_recorder.recorder import Recorder
+from qualia_arena_recorder.retention import MB, Incident, enforce_retention
 from qualia_arena_recorder.segment import Channel, Message, Segment
-from qualia_arena_recorder.store import MB, EvidenceStore
+from qualia_arena_recorder.store import EvidenceStore
 from qualia_arena_recorder.verify_export import verify_evidence
 from qualia_cli.main import app
 from qualia_core.errors import QualiaError
@@ -260,21 +261,21 @@ def test_the_oldest_unpinned_segments_expire_and_are_remembered(vault, segments)
     qualia(vault, "pin", segments[0].name)
     vault.catalog.pin_around("run", (EPOCH_S + 25) * S, (EPOCH_S + 35) * S, "hazard")
     size_mb = segments[5].stat().st_size / MB
-    assert not vault.enforce_retention(LIMITS.model_copy(update={"quota_mb": 5.5 * size_mb}))
+    assert not enforce_retention(vault, LIMITS.model_copy(update={"quota_mb": 5.5 * size_mb}))
     assert [number for number, path in enumerate(segments) if path.exists()] == [0, 2, 3, 8, 9]
     assert len(texts_of_bag(segments[0].parent)) == 5 * 11 + 1
     assert "5 have expired" in qualia(vault, "verify").output
     assert json.loads(qualia(vault, "show", "run_1", "--json").output)[0]["expired"]
 
     tight = LIMITS.model_copy(update={"quota_mb": size_mb})
-    assert "pinned" in vault.enforce_retention(tight)
+    assert "pinned" in enforce_retention(vault, tight)
     qualia(vault, "pin", "run", "--remove")
-    vault.enforce_retention(tight)
+    enforce_retention(vault, tight)
     assert [path for path in segments if path.exists()] == segments[-1:]
 
 
 def test_a_floor_that_cannot_be_reached_costs_no_evidence(vault, segments):
-    assert "free" in vault.enforce_retention(LIMITS.model_copy(update={"min_free_mb": 1e12}))
+    assert "free" in enforce_retention(vault, LIMITS.model_copy(update={"min_free_mb": 1e12}))
     assert all(path.exists() for path in segments)
 
 
@@ -318,3 +319,6 @@ def test_below_the_floor_nothing_is_recorded_and_the_recorder_says_why(vault, st
     recorder.offer(message("lost", 0))
     recorder.close()
     assert (recorder.dropped, vault.catalog.entries()) == (1, [])
+    assert [recorder.check_drops(now_s) for now_s in (0, 59, 60)] == ["1 messages dropped"] * 2 + [
+        ""
+    ]

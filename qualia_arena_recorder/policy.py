@@ -1,0 +1,46 @@
+"""Which events pin evidence or end a segment, and which maps and log lines are recorded."""
+
+from collections.abc import Callable
+
+from qualia_arena_recorder.recorder import Recorder
+from qualia_arena_recorder.retention import Incident
+
+MAP_PERIOD_S = 30.0
+INCIDENT_CODES = ("stopped", "hazard")  # of `DriveStatus.code`
+
+
+class RecordingPolicy:
+    def __init__(self, recorder: Recorder, record_map: Callable[[bytes], None]) -> None:
+        self._recorder, self._record_map = recorder, record_map
+        self._pending_map: bytes | None = None
+        self._has_recorded_map = False
+        self._drive_code = ""
+
+    def on_map(self, cdr: bytes) -> None:
+        """Maps are large, so all but the first wait for `flush_map`, which records the newest."""
+        self._pending_map = cdr
+        if not self._has_recorded_map:
+            self.flush_map()
+
+    def flush_map(self) -> None:
+        if self._pending_map:
+            self._record_map(self._pending_map)
+            self._pending_map, self._has_recorded_map = None, True
+
+    def on_mission(self, mission_id: str, status: str, now_ns: int) -> None:
+        if status == "failed":
+            self._recorder.pin(Incident(now_ns, f"{mission_id} failed"))
+        if status not in ("queued", "running", "paused"):
+            self.flush_map()
+            self._recorder.rotate()
+
+    def on_drive_status(self, code: str, now_ns: int) -> None:
+        if code in INCIDENT_CODES and code != self._drive_code:
+            self._recorder.pin(Incident(now_ns, code))
+        self._drive_code = code
+
+
+def is_own_logger(logger: str, namespace: str) -> bool:
+    """`/rosout` is shared, and a logger in another namespace belongs to another robot."""
+    prefix = namespace.strip("/").replace("/", ".")
+    return not prefix or "." not in logger or logger.startswith(f"{prefix}.")
