@@ -1,4 +1,4 @@
-"""Goes on mapping in a map that was made before, whose cells and frame stay where they are."""
+"""Continues SLAM in a saved map, whose cells and frame stay fixed."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -23,15 +23,15 @@ from qualia_runners.scan_matching.scan_odometry import ScanOdometry
 from qualia_runners.scan_matching.wheel_odometry import WheelOdometry
 from qualia_runners.slam.slam import Estimate, Slam
 
-SURE_SCANS = 3
-SAME_SPOT_M = 2.0
-HANDOVER_DOUBT = np.diag([0.02, 0.02, 0.005]) ** 2
+MIN_CONFIDENT_SCANS = 3
+KEEP_ANCHOR_M = 2.0
+HANDOVER_COVARIANCE = np.diag([0.02, 0.02, 0.005]) ** 2
 
 
 class ContinuedSlam(Slam):
-    """SLAM has the scans only while there is no doubt where they belong.
+    """Runs SLAM only while the pose is certain.
 
-    At the start, and after any upset, a localiser has them instead, in the map as it then stands.
+    At the start, and after a possible kidnap, it runs a localizer in the current map instead.
     """
 
     def __init__(
@@ -43,40 +43,40 @@ class ContinuedSlam(Slam):
         background: bool = False,
     ) -> None:
         super().__init__(store, background=background)
-        if not self._survey.graph:
-            add_virtual_keyframes(grid, self._survey.graph)
-            self._survey.reckoning.settle(Pose2())
-            self._take(self._saved_progress())
-        self._overlay, self._overlay_courier = PriorMapMapper(grid), GraphDiffer()
+        if not self._backend.graph:
+            add_virtual_keyframes(grid, self._backend.graph)
+            self._backend.dead_reckoning.update(Pose2())
+            self._set_state(self._save_state())
+        self._mapper, self._mapper_differ = PriorMapMapper(grid), GraphDiffer()
         self._last: tuple[Observation, Estimate] | None = None
-        self._sure_scans = 0
-        self._localise(map_from_odom)
+        self._confident_scans = 0
+        self._start_localizing(map_from_odom)
 
     @property
     def why_lost(self) -> str:
-        return self._localiser.why_lost
+        return self._localizer.why_lost
 
     def set_initial_pose(self, map_from_base: Pose2) -> None:
         if self._last:
-            self._localise(self._last[1].map_from_odom)
-        self._localiser.set_initial_pose(map_from_base)
+            self._start_localizing(self._last[1].map_from_odom)
+        self._localizer.set_initial_pose(map_from_base)
 
     def take_refusal(self) -> bool:
-        return self._localiser.take_refusal()
+        return self._localizer.take_refusal()
 
     def track(self, observation: Observation) -> Estimate:
-        if self._last and self._progress.unsure:
-            self._localise(None)
-        elif self._last and self._is_upset(self._last[0], observation):
-            self._localise(self._last[1].map_from_odom)
+        if self._last and self._state.covariance_too_large:
+            self._start_localizing(None)
+        elif self._last and self._may_be_kidnapped(self._last[0], observation):
+            self._start_localizing(self._last[1].map_from_odom)
         if self._last:
             estimate = replace(super().track(observation), lost=False)
             self._last = observation, estimate
             return estimate
-        estimate = self._localiser.track(observation)
-        self._sure_scans = self._sure_scans + 1 if self._localiser.is_sure else 0
-        if self._sure_scans >= SURE_SCANS:
-            self._map_on(observation, estimate)
+        estimate = self._localizer.track(observation)
+        self._confident_scans = self._confident_scans + 1 if self._localizer.is_confident else 0
+        if self._confident_scans >= MIN_CONFIDENT_SCANS:
+            self._resume_slam(observation, estimate)
         return estimate
 
     def take_update(self) -> GraphUpdate | None:
@@ -84,38 +84,38 @@ class ContinuedSlam(Slam):
         return without_virtual_keyframes(update) if update else None
 
     def close(self) -> None:
-        self._localiser.close()
+        self._localizer.close()
         super().close()
 
-    def _is_upset(self, before: Observation, now: Observation) -> bool:
-        if self._newest and (self._newest[1].misfit or self._newest[1].lost):
+    def _may_be_kidnapped(self, before: Observation, now: Observation) -> bool:
+        if self._newest and (self._newest[1].conflicting or self._newest[1].lost):
             return True
         last, cloud = PosedScan(before.scan, cloud_of(before.scan), Pose2()), cloud_of(now.scan)
         step = WheelOdometry(before.odom_from_base).step(now) or Pose2()
-        if not PosedScan(now.scan, cloud, step).breaks_with(last):
+        if not PosedScan(now.scan, cloud, step).is_discontinuous(last):
             return False
-        step = Surfels(last.seen.cloud, Pose2()).match(cloud, step).pose  # it may be the wheels
-        return PosedScan(now.scan, cloud, step).breaks_with(last)
+        step = Surfels(last.points.cloud, Pose2()).match(cloud, step).pose  # odometry may be wrong
+        return PosedScan(now.scan, cloud, step).is_discontinuous(last)
 
-    def _localise(self, map_from_odom: Pose2 | None) -> None:
+    def _start_localizing(self, map_from_odom: Pose2 | None) -> None:
         self._drain()
-        if update := self._overlay_courier.update(self._survey.graph.scans, self._progress.poses):
-            self._overlay.apply(without_virtual_keyframes(update))
-        grid = self._overlay.grid()
-        self._localiser = Localizer(grid, map_from_odom, background=self._worker is not None)
-        self._last, self._sure_scans = None, 0
+        if update := self._mapper_differ.update(self._backend.graph.scans, self._state.poses):
+            self._mapper.apply(without_virtual_keyframes(update))
+        grid = self._mapper.grid()
+        self._localizer = Localizer(grid, map_from_odom, background=self._worker is not None)
+        self._last, self._confident_scans = None, 0
 
-    def _map_on(self, observation: Observation, estimate: Estimate) -> None:
-        survey, pose = self._survey, estimate.map_from_base
-        # The nearest keyframe may lie across a loop that is still open, so prefer the last.
-        if survey.map_from_view().pose.distance_m(pose) > SAME_SPOT_M:
-            survey.anchor = int(np.hypot(*(survey.graph.poses[:, :2] - pose[:2]).T).argmin())
-        survey.here = PoseWithCovariance(
-            survey.graph.pose(survey.anchor).inverse() @ pose, HANDOVER_DOUBT
+    def _resume_slam(self, observation: Observation, estimate: Estimate) -> None:
+        backend, pose = self._backend, estimate.map_from_base
+        # The nearest keyframe may be across a loop that is still open, so prefer the last anchor.
+        if backend.map_from_base().pose.distance_m(pose) > KEEP_ANCHOR_M:
+            backend.anchor = int(np.hypot(*(backend.graph.poses[:, :2] - pose[:2]).T).argmin())
+        backend.anchor_from_base = PoseWithCovariance(
+            backend.graph.pose(backend.anchor).inverse() @ pose, HANDOVER_COVARIANCE
         )
-        survey.reckoning.reset()
-        self._take(self._saved_progress())
-        self._tracker, self._track_from_view, self._newest = ScanOdometry(), pose, None
-        self._tracker.resume([], pose, observation.odom_from_base)
-        self._localiser.close()
+        backend.dead_reckoning.reset()
+        self._set_state(self._save_state())
+        self._scan_odometry, self._track_from_submitted, self._newest = ScanOdometry(), pose, None
+        self._scan_odometry.resume([], pose, observation.odom_from_base)
+        self._localizer.close()
         self._last = observation, estimate

@@ -1,4 +1,4 @@
-"""A run's map as it stands, read from its files, whether it is running, stopped or was killed."""
+"""Builds and saves a run's current map from its files: running, stopped or killed."""
 
 import sqlite3
 import sys
@@ -51,7 +51,7 @@ def snapshot_of(run: Run) -> Snapshot:
 
 
 def keep_snapshot(run: Run, name: str, *, force: bool) -> tuple[Grid, Path | None]:
-    """Save it under a name. Returns the grid, and where the map that it replaces has gone."""
+    """Save a run's map under a name. Returns the grid, and the new path of any map it replaced."""
     maps = SavedMaps(run.home)
     with saving_as(run, name), maps.drafting() as draft:
         snapshot = snapshot_of(run)
@@ -61,13 +61,13 @@ def keep_snapshot(run: Run, name: str, *, force: bool) -> tuple[Grid, Path | Non
 
 def _back_up(path: Path, copy: Path) -> None:
     try:
-        with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(copy)) as still:
-            live.backup(still)
+        with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(copy)) as target:
+            source.backup(target)
     except sqlite3.Error as error:
         raise QualiaError(f"cannot read the pose graph in {path}: {error}") from error
 
 
-if __name__ == "__main__":  # the agent's child: RUN_FOLDER NAME [force]
+if __name__ == "__main__":  # the agent's subprocess: RUN_FOLDER NAME [force]
     try:
         keep_snapshot(Run.load(Path(sys.argv[1])), sys.argv[2], force=bool(sys.argv[3:]))
     except (QualiaError, OSError) as failure:

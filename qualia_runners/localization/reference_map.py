@@ -1,4 +1,4 @@
-"""A fixed grid, made ready for matching scans against it and for judging how well they agree."""
+"""A fixed occupancy grid, prepared for scan matching and for scoring a pose by ray casting."""
 
 import math
 from dataclasses import dataclass
@@ -17,106 +17,106 @@ from qualia_runners.scan_matching.point_cloud import Cloud
 
 BLOCK_M = 32.0
 SMOOTHING_M = 0.05
-FITS_M = 0.05
-IN_FRONT_M = 0.15  # nearer than this to a point's own surface, a wall is no obstacle to its beam
-ASIDE_M = 0.06  # a beam may have slipped past anything that ends this close to it
-FIT, THROUGH, SOLID, LOOSE, UNMAPPED = range(5)
+INLIER_M = 0.05
+IN_FRONT_M = 0.15  # a wall this near to a point's own surface does not block its beam
+ASIDE_M = 0.06  # a beam is blocked only if rays this far to each side are blocked too
+INLIER, THROUGH_WALL, NEW_SURFACE, DYNAMIC, UNMAPPED = range(5)
 
 
 @dataclass(frozen=True)
 class MatchScore:
-    """What the map says of the points that were seen from some pose."""
+    """Counts of a cloud's points at some pose, classified against the map."""
 
-    fit: int
-    through: int
-    """Seen through a wall."""
-    solid: int
-    """On a flat surface, where the map has open floor."""
-    loose: int
-    """Likewise, but on something that could be a person."""
+    inliers: int
+    through_wall: int
+    """The beam crosses an occupied cell."""
+    new_surface: int
+    """On a flat surface, where the map is free."""
+    dynamic: int
+    """On a curved surface, which could be a person, where the map is free."""
     unmapped: int
 
     @property
     def total(self) -> int:
-        return self.fit + self.through + self.solid + self.loose + self.unmapped
+        return self.inliers + self.through_wall + self.new_surface + self.dynamic + self.unmapped
 
     @property
-    def against(self) -> float:
-        """The points that people cannot account for. Doors shut more often than walls go."""
-        return self.through + self.solid / 2
+    def outliers(self) -> float:
+        """The points that cannot be people. A closed door is more likely than a removed wall."""
+        return self.through_wall + self.new_surface / 2
 
     @property
-    def agreement(self) -> float:
-        return self.fit / max(self.fit + self.against, 1)
+    def inlier_ratio(self) -> float:
+        return self.inliers / max(self.inliers + self.outliers, 1)
 
     @property
-    def misfit(self) -> float:
-        return self.through + 0.7 * self.solid + 0.4 * (self.loose + self.unmapped)
+    def cost(self) -> float:
+        return self.through_wall + 0.7 * self.new_surface + 0.4 * (self.dynamic + self.unmapped)
 
 
 class ReferenceMap:
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
-        self._faces = _faces(grid)
-        self._clearance = clearance_of(grid.cells != OCCUPIED)
+        self._wall_points = _wall_points(grid)
+        self._clearance = distance_transform(grid.cells != OCCUPIED)
         self._block = lru_cache(maxsize=16)(self._surfels_of_block)
 
     def surfels(self, near: Pose2) -> Surfels:
-        """Every surface that a lidar could see from around a place."""
+        """The surfels within lidar range of a pose."""
         (left, bottom), size = self.grid.origin, BLOCK_M
         return self._block((near.x - left) // size, (near.y - bottom) // size)
 
-    def tally(self, seen: AggregatedCloud, pose: Pose2) -> MatchScore:
+    def score(self, points: AggregatedCloud, pose: Pose2) -> MatchScore:
         (left, bottom), counts = self.grid.origin, np.zeros(5, np.int64)
         place = float(pose.x - left), float(pose.y - bottom), float(pose.yaw)
-        terrain = self.grid.cells, self._clearance, float(self.grid.resolution_m)
-        _tally(*terrain, seen.cloud, seen.lidars, seen.flat, place, counts)
+        cell_data = self.grid.cells, self._clearance, float(self.grid.resolution_m)
+        _classify_points(*cell_data, points.cloud, points.origins, points.flat, place, counts)
         return MatchScore(*counts.tolist())
 
     def _surfels_of_block(self, column: float, row: float) -> Surfels:
         left, bottom = self.grid.origin
         centre = Pose2(left + (column + 0.5) * BLOCK_M, bottom + (row + 0.5) * BLOCK_M)
-        return Surfels(self._faces, centre)
+        return Surfels(self._wall_points, centre)
 
 
-def clearance_of(open_cells: NDArray[np.bool_]) -> NDArray[np.uint8]:
-    """How many king's moves each cell is from the nearest one that is not open, up to 255."""
+def distance_transform(open_cells: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """Each cell's chessboard distance to the nearest cell that is not open, up to 255."""
     moves: NDArray[np.int32] = ndimage.distance_transform_cdt(open_cells)
     return np.minimum(moves.view(np.uint32), 255).astype(np.uint8)  # -1 if all are open
 
 
-def _faces(grid: Grid) -> Cloud:
-    """The sides of occupied cells that look onto the floor, with the smoothed wall's normal."""
+def _wall_points(grid: Grid) -> Cloud:
+    """Points on the edges between occupied and free cells, with the smoothed wall's normal."""
     cell_m = grid.resolution_m
     sigma = max(SMOOTHING_M / cell_m, 1.0)
     pad = math.ceil(2.5 * sigma) + 1
-    solid, free = (np.pad(grid.cells == value, pad) for value in (OCCUPIED, FREE))
+    occupied, free = (np.pad(grid.cells == value, pad) for value in (OCCUPIED, FREE))
     offsets = np.arange(1 - pad, pad)
     pieces = math.ceil(cell_m / SURFEL_M)
-    faces = []
+    points = []
     for up, right in ((0, 1), (0, -1), (1, 0), (-1, 0)):
         # Some mappers leave an unknown cell between the floor and the wall.
         floor = free | np.roll(free, (-up, -right), (0, 1))
-        rows, columns = np.nonzero(np.roll(solid, (up, right), (0, 1)) & floor & ~solid)
+        rows, columns = np.nonzero(np.roll(occupied, (up, right), (0, 1)) & floor & ~occupied)
         normals = np.tile([1e-3 * right, 1e-3 * up], (len(rows), 1))
         for dy in offsets:
             for dx in offsets:
-                push = -np.array([dx, dy]) * math.exp(-(dx * dx + dy * dy) / (2 * sigma**2))
-                normals += np.outer(solid[rows + dy, columns + dx], push)
+                gradient = -np.array([dx, dy]) * math.exp(-(dx * dx + dy * dy) / (2 * sigma**2))
+                normals += np.outer(occupied[rows + dy, columns + dx], gradient)
         normals /= np.hypot(*normals.T)[:, None]
         for along in (np.arange(pieces) + 0.5) / pieces - 0.5:
             shift = np.array([along * up - right / 2, along * right - up / 2]) * cell_m
-            faces.append(np.hstack((grid.centres(rows - pad, columns - pad) + shift, normals)))
-    return np.concatenate(faces).astype(np.float32)
+            points.append(np.hstack((grid.centres(rows - pad, columns - pad) + shift, normals)))
+    return np.concatenate(points).astype(np.float32)
 
 
 @kernel
-def _tally(
+def _classify_points(
     cells: NDArray[np.int8],
     clearance: NDArray[np.uint8],
     cell_m: float,
     cloud: Cloud,
-    lidars: NDArray[np.float32],
+    origins: NDArray[np.float32],
     flat: NDArray[np.bool_],
     pose: tuple[float, float, float],
     counts: NDArray[np.int64],
@@ -126,30 +126,30 @@ def _tally(
     for index in range(len(cloud)):
         x = (pose[0] + cos * cloud[index, 0] - sin * cloud[index, 1]) / cell_m
         y = (pose[1] + sin * cloud[index, 0] + cos * cloud[index, 1]) / cell_m
-        from_x = (pose[0] + cos * lidars[index, 0] - sin * lidars[index, 1]) / cell_m
-        from_y = (pose[1] + sin * lidars[index, 0] + cos * lidars[index, 1]) / cell_m
+        from_x = (pose[0] + cos * origins[index, 0] - sin * origins[index, 1]) / cell_m
+        from_y = (pose[1] + sin * origins[index, 0] + cos * origins[index, 1]) / cell_m
         normal_x = cos * cloud[index, 2] - sin * cloud[index, 3]
         normal_y = sin * cloud[index, 2] + cos * cloud[index, 3]
         length = math.hypot(x - from_x, y - from_y)
         dx, dy = (x - from_x) / length, (y - from_y) / length
         length -= in_front / max(-dx * normal_x - dy * normal_y, 1e-3)
-        through = True
+        through_wall = True
         for side in (0.0, -aside, aside):
-            through = through and _blocked(
+            through_wall = through_wall and _blocked(
                 clearance, from_x - side * dy, from_y + side * dx, dx, dy, length
             )
         row, column = math.floor(y - normal_y / 2), math.floor(x - normal_x / 2)
         inner_row = min(max(row, 0), cells.shape[0] - 1)
         inner_column = min(max(column, 0), cells.shape[1] - 1)
         outside = max(abs(row - inner_row), abs(column - inner_column))
-        if through:
-            counts[THROUGH] += 1
-        elif clearance[inner_row, inner_column] + outside <= max(FITS_M / cell_m + 0.5, 1):
-            counts[FIT] += 1
+        if through_wall:
+            counts[THROUGH_WALL] += 1
+        elif clearance[inner_row, inner_column] + outside <= max(INLIER_M / cell_m + 0.5, 1):
+            counts[INLIER] += 1
         elif outside or cells[row, column] != FREE:
             counts[UNMAPPED] += 1
         else:
-            counts[SOLID if flat[index] else LOOSE] += 1
+            counts[NEW_SURFACE if flat[index] else DYNAMIC] += 1
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""What the robot has lately seen, and whether one scan still follows on from the last."""
+"""Aggregates recent scans into one cloud, and detects a discontinuity between two scans."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from qualia_runners.scan_matching.free_space import FreeSpace
 from qualia_runners.scan_matching.point_cloud import Cloud, transform
 
 PATCH_M = 0.1
-FLAT_OVER = 3  # points on either side, across which a person's outline turns right round
+FLAT_OVER = 3  # points on either side: across these, the normals on a person differ widely
 FLAT_COS = math.cos(math.radians(20))
-ABRUPT_FRACTION = 0.3
+MAX_CHANGED_FRACTION = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,46 +25,47 @@ class AggregatedCloud:
     """Points on surfaces, in the base's frame."""
 
     cloud: Cloud
-    lidars: NDArray[np.float32]
-    """The (x, y) that each was seen from."""
+    origins: NDArray[np.float32]
+    """The lidar's (x, y) for each point."""
     flat: NDArray[np.bool_]
 
 
 class PosedScan:
-    """One scan, at its pose in a frame that drifts but does not jump."""
+    """One scan, at its pose in scan odometry's `track` frame."""
 
     def __init__(self, scan: Scan, cloud: Cloud, pose: Pose2) -> None:
-        self.pose, self.sight, self.lidar = pose, FreeSpace(scan), Pose2(*scan.origin)
+        self.pose, self.free_space, self.lidar = pose, FreeSpace(scan), Pose2(*scan.origin)
         normals = cloud[:, 2:]
         before, after = (np.roll(normals, shift, axis=0) for shift in (FLAT_OVER, -FLAT_OVER))
         flat = np.minimum((normals * before).sum(axis=1), (normals * after).sum(axis=1)) > FLAT_COS
-        lidars = np.full((len(cloud), 2), scan.origin, np.float32)
-        self.seen = AggregatedCloud(cloud, lidars, flat)
+        origins = np.full((len(cloud), 2), scan.origin, np.float32)
+        self.points = AggregatedCloud(cloud, origins, flat)
 
-    def passes(self, other: PosedScan) -> NDArray[np.bool_]:
-        """Which of another's points these beams went right past."""
-        return self.sight.sees_through(other.seen.cloud, self.pose.inverse() @ other.pose)
+    def in_free_space(self, other: PosedScan) -> NDArray[np.bool_]:
+        """Which points of another scan lie in this one's free space."""
+        return self.free_space.contains(other.points.cloud, self.pose.inverse() @ other.pose)
 
-    def breaks_with(self, last: PosedScan) -> bool:
-        """Whether the scene has changed all at once, as it does when the robot is carried off."""
-        gone, come = self.passes(last), last.passes(self)
+    def is_discontinuous(self, last: PosedScan) -> bool:
+        """Whether the scene has changed suddenly, as it does when the robot is kidnapped."""
+        removed, added = self.in_free_space(last), last.in_free_space(self)
         return bool(
-            gone.sum() / max(len(gone), 1) + come.sum() / max(len(come), 1) > ABRUPT_FRACTION
+            removed.sum() / max(len(removed), 1) + added.sum() / max(len(added), 1)
+            > MAX_CHANGED_FRACTION
         )
 
 
-def pooled(glimpses: Sequence[PosedScan]) -> AggregatedCloud:
-    """One point to each patch of surface, seen from the last glimpse, less whatever has moved."""
-    base_from_track = glimpses[-1].pose.inverse()
-    clouds, lidars, flats = [], [], []
-    for glimpse in reversed(glimpses):
-        pose, seen = base_from_track @ glimpse.pose, glimpse.seen
-        stays = ~np.any([other.passes(glimpse) for other in glimpses], axis=0)
-        clouds.append(transform(seen.cloud[stays], pose))
-        lidars.append(np.full((len(clouds[-1]), 2), (pose @ glimpse.lidar)[:2], np.float32))
-        flats.append(seen.flat[stays])
+def aggregate(scans: Sequence[PosedScan]) -> AggregatedCloud:
+    """Merge scans in the last one's frame: one point per cell, with dynamic points removed."""
+    base_from_track = scans[-1].pose.inverse()
+    clouds, origins, flats = [], [], []
+    for posed in reversed(scans):
+        pose, points = base_from_track @ posed.pose, posed.points
+        keep = ~np.any([other.in_free_space(posed) for other in scans], axis=0)
+        clouds.append(transform(points.cloud[keep], pose))
+        origins.append(np.full((len(clouds[-1]), 2), (pose @ posed.lidar)[:2], np.float32))
+        flats.append(points.flat[keep])
     cloud = np.concatenate(clouds)
     _, first = np.unique(np.floor(cloud[:, :2] / PATCH_M) @ (1, 1j), return_index=True)
     return AggregatedCloud(
-        cloud[first], np.concatenate(lidars)[first], np.concatenate(flats)[first]
+        cloud[first], np.concatenate(origins)[first], np.concatenate(flats)[first]
     )

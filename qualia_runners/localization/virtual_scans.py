@@ -1,4 +1,4 @@
-"""Turns a grid into keyframes, so that SLAM can close loops against a map from anywhere."""
+"""Ray-casts keyframes in a grid, so that SLAM can close loops against any saved map."""
 
 import math
 from dataclasses import replace
@@ -11,60 +11,62 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
-from qualia_runners.localization.reference_map import clearance_of
+from qualia_runners.localization.reference_map import distance_transform
 from qualia_runners.mapping.keyframes import GraphUpdate
 from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.point_cloud import cloud_of
 from qualia_runners.slam.pose_graph import PoseGraph
 
-IMAGINED_NS = -1
-"""The stamp of a scan that no lidar took."""
-SPACING_M, ROOM_M = 1.5, 0.15
+VIRTUAL_STAMP_NS = -1
+"""The stamp that marks a ray-cast scan."""
+SPACING_M, MIN_CLEARANCE_M = 1.5, 0.15
 BEARINGS = np.radians(np.arange(-180.0, 180.0))
 RANGE_M = 15.0
-RIGID = np.diag([1e-5, 1e-5, 1e-6]) ** 2
-_BLANK = Scan(IMAGINED_NS, (0.0, 0.0), np.empty(0), np.empty(0), 0.0)
+RIGID_COVARIANCE = np.diag([1e-5, 1e-5, 1e-6]) ** 2
+_BLANK = Scan(VIRTUAL_STAMP_NS, (0.0, 0.0), np.empty(0), np.empty(0), 0.0)
 
 
 def add_virtual_keyframes(grid: Grid, graph: PoseGraph) -> None:
-    """Fill an empty graph with what a lidar would see from all over a grid, joined rigidly."""
-    spots = _viewpoints(grid)
-    for x, y in spots.tolist():
+    """Fill an empty graph with scans cast from all over a grid, joined by rigid edges."""
+    viewpoints = _viewpoints(grid)
+    for x, y in viewpoints.tolist():
         column, row = ((np.array([x, y]) - grid.origin) / grid.resolution_m).tolist()
-        cells = _ranges(grid.cells, column, row, BEARINGS, RANGE_M / grid.resolution_m)
-        scan = Scan(IMAGINED_NS, (0.0, 0.0), BEARINGS, cells * grid.resolution_m, RANGE_M)
+        cells = _raycast(grid.cells, column, row, BEARINGS, RANGE_M / grid.resolution_m)
+        scan = Scan(VIRTUAL_STAMP_NS, (0.0, 0.0), BEARINGS, cells * grid.resolution_m, RANGE_M)
         graph.add_keyframe(scan, cloud_of(scan), PoseWithCovariance.exactly(Pose2(x, y)))
-    pairs = KDTree(spots).query_pairs(1.5 * SPACING_M)
-    for later in range(1, len(spots)):  # so that floors with a gap between them hang together
-        pairs.add((int(np.hypot(*(spots[:later] - spots[later]).T).argmin()), later))
-    information = np.linalg.inv(RIGID)
+    pairs = KDTree(viewpoints).query_pairs(1.5 * SPACING_M)
+    for later in range(1, len(viewpoints)):  # so that separate free areas are connected too
+        pairs.add((int(np.hypot(*(viewpoints[:later] - viewpoints[later]).T).argmin()), later))
+    information = np.linalg.inv(RIGID_COVARIANCE)
     for ends in sorted(pairs):
-        graph.add_edge((ends, graph.poses[ends[1]] - graph.poses[ends[0]], information, RIGID, 0))
+        graph.add_edge(
+            (ends, graph.poses[ends[1]] - graph.poses[ends[0]], information, RIGID_COVARIANCE, 0)
+        )
 
 
 def without_virtual_keyframes(update: GraphUpdate) -> GraphUpdate:
-    """With nothing to draw for the imagined keyframes: the old map itself is better."""
-    scans = (_BLANK if scan.stamp_ns == IMAGINED_NS else scan for scan in update.scans)
+    """Blank the virtual keyframes' scans: the saved grid is more accurate than their drawing."""
+    scans = (_BLANK if scan.stamp_ns == VIRTUAL_STAMP_NS else scan for scan in update.scans)
     return replace(update, scans=tuple(scans))
 
 
 def _viewpoints(grid: Grid) -> Floats:
-    """In each square of a lattice, the roomy cell that is nearest to its middle."""
-    clearance = clearance_of(grid.cells == FREE)
-    roomy = clearance >= min(ROOM_M / grid.resolution_m, clearance.max())
+    """In each square of a lattice, the cell with enough clearance that is nearest its center."""
+    clearance = distance_transform(grid.cells == FREE)
+    clear = clearance >= min(MIN_CLEARANCE_M / grid.resolution_m, clearance.max())
     side = math.ceil(SPACING_M / grid.resolution_m)
-    spots = []
-    for row in range(0, roomy.shape[0], side):
-        for column in range(0, roomy.shape[1], side):
-            cells = np.argwhere(roomy[row : row + side, column : column + side])
+    viewpoints = []
+    for row in range(0, clear.shape[0], side):
+        for column in range(0, clear.shape[1], side):
+            cells = np.argwhere(clear[row : row + side, column : column + side])
             if len(cells):
-                spots.append(cells[np.hypot(*(cells - side / 2).T).argmin()] + (row, column))
-    return grid.centres(*np.transpose(spots))
+                viewpoints.append(cells[np.hypot(*(cells - side / 2).T).argmin()] + (row, column))
+    return grid.centres(*np.transpose(viewpoints))
 
 
 @kernel
-def _ranges(cells: NDArray[np.int8], x: float, y: float, bearings: Floats, limit: float) -> Floats:
-    """In cells. A beam that leaves the known floor, but for a cell or so, says nothing."""
+def _raycast(cells: NDArray[np.int8], x: float, y: float, bearings: Floats, limit: float) -> Floats:
+    """Ranges in cells. NaN for a beam that leaves the grid, or crosses over two unknown cells."""
     ranges = np.empty(len(bearings))
     for beam in range(len(bearings)):
         dx, dy = math.cos(bearings[beam]) / 4, math.sin(bearings[beam]) / 4

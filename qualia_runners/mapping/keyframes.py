@@ -1,4 +1,4 @@
-"""What `pose` hands to `map`."""
+"""Incremental updates of the pose graph, as `pose` sends them to `map`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ from qualia_core.geometry.pose import Floats
 from qualia_core.sensors.scans import Scan
 
 MAX_RANGE_M = 40.0
-"""Hits beyond this are neither matched nor drawn, so that one wild range costs nothing."""
+"""Hits beyond this are neither matched nor drawn, so that an outlier range costs nothing."""
 
 
 def beams_of(scan: Scan) -> tuple[Floats, Floats]:
-    """Bearings and ranges as fresh arrays: numba compiles anew for a read-only one."""
+    """Bearings and ranges as writable copies: numba would recompile for a read-only array."""
     return np.array(scan.bearings, np.float64), np.array(scan.ranges, np.float64)
 
 
@@ -33,16 +33,16 @@ class GraphUpdate:
 
 
 class GraphDiffer:
-    """Remembers what one reader has been told of the graph, so as to tell it only the rest."""
+    """Remembers the graph that one reader has, and returns only what has changed since."""
 
     def __init__(self) -> None:
-        self._told = np.empty((0, 3))
+        self._sent = np.empty((0, 3))
 
     def update(self, scans: Sequence[Scan], poses: Floats) -> GraphUpdate | None:
-        known = len(self._told)
-        moved = np.flatnonzero(poses[:known] != self._told)
+        known = len(self._sent)
+        moved = np.flatnonzero(poses[:known] != self._sent)
         first = int(moved[0]) // 3 if len(moved) else known
         if first == len(poses):
             return None
-        self._told = poses.copy()
-        return GraphUpdate(known, tuple(scans[known : len(poses)]), first, self._told[first:])
+        self._sent = poses.copy()
+        return GraphUpdate(known, tuple(scans[known : len(poses)]), first, self._sent[first:])

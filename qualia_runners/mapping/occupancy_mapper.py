@@ -1,4 +1,4 @@
-"""The occupancy grid, drawn from keyframes and redrawn where they move."""
+"""Log-odds occupancy mapping from keyframes, redrawn by tile where optimization moves them."""
 
 import math
 
@@ -10,53 +10,53 @@ from qualia_core.geometry.pose import Floats, Pose2, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_runners.mapping import rasterize
 from qualia_runners.mapping.keyframes import GraphUpdate
-from qualia_runners.mapping.phantom_floor import erase_phantoms
+from qualia_runners.mapping.phantom_floor import erase_phantom_floor
 from qualia_runners.mapping.rasterize import TILE
-from qualia_runners.mapping.scan_polygon import outlines_of, placed
+from qualia_runners.mapping.scan_polygon import scan_polygons, to_cells
 
 LEVER_M = 5.0
 SPARE_TILES = 8
-FURTHEST_M = 1e6
+MAX_COORDINATE_M = 1e6
 
 Box = tuple[int, int, int, int]
 """Left, bottom, and one past right and top."""
-NOWHERE = (0, 0, 0, 0)
+EMPTY_BOX = (0, 0, 0, 0)
 
 
 class OccupancyMapper:
-    """Evidence is clamped, so the newest scans decide a cell and the order of drawing matters.
+    """Log-odds are clamped, so the newest scans decide a cell and the order of drawing matters.
 
-    A keyframe that moves therefore cannot be rubbed out: its tiles are wiped and drawn again.
+    A keyframe that moves therefore cannot be subtracted: its tiles are cleared and drawn again.
     """
 
-    def __init__(self, resolution_m: float, *, slack_cells: float = 0.5) -> None:
-        """A keyframe is redrawn once what it saw has moved by `slack_cells`."""
-        self._slack_m = slack_cells * resolution_m
+    def __init__(self, resolution_m: float, *, tolerance_cells: float = 0.5) -> None:
+        """A keyframe is redrawn once its points have moved by `tolerance_cells`."""
+        self._tolerance_m = tolerance_cells * resolution_m
         self.resolution_m = resolution_m
-        self._start_afresh()
+        self._reset()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self.clipped = False
         self._scans: list[Scan] = []
         self._poses = np.empty((0, 3))  # where each keyframe is drawn, or is about to be
         self._boxes = np.empty((0, 4), np.int64)  # the tiles that it covers there
         self._drawn = 0
-        self._canvas: Box = NOWHERE
-        self._evidence = np.zeros((0, 0), np.int8)
-        self._stale = np.zeros((0, 0), np.bool_)
+        self._canvas: Box = EMPTY_BOX
+        self._log_odds = np.zeros((0, 0), np.int8)
+        self._dirty = np.zeros((0, 0), np.bool_)
         self._grid: Grid | None = None
 
     def apply(self, update: GraphUpdate) -> bool:
-        """Take an update. False, changing nothing, if earlier keyframes were missed."""
+        """Apply an update. False, changing nothing, if earlier keyframes were missed."""
         known = len(self._scans)
         if max(update.first_scan, update.first_pose) > known:
             return False
         if update.first_scan == 0 == update.first_pose:
-            self._start_afresh()
+            self._reset()
             known = 0
         total = update.first_pose + len(update.poses)
         if total < known or (update.first_scan < known and update.scans):
-            return False  # from a graph that has parted ways with ours
+            return False  # from a graph that has diverged from ours
         self._scans += update.scans
         self._poses = np.concatenate((self._poses, np.full((total - known, 3), np.nan)))
         self._boxes = np.concatenate((self._boxes, np.zeros((total - known, 4), np.int64)))
@@ -64,26 +64,26 @@ class OccupancyMapper:
         shift = update.poses - self._poses[update.first_pose :]
         turn = np.abs(wrap(shift[:, 2]))
         moved_m = np.hypot(shift[:, 0], shift[:, 1]) + LEVER_M * turn
-        for offset in np.flatnonzero(~(moved_m <= self._slack_m)):  # NaN for a new keyframe
+        for offset in np.flatnonzero(~(moved_m <= self._tolerance_m)):  # NaN for a new keyframe
             self._place(update.first_pose + int(offset), Pose2(*update.poses[offset].tolist()))
         return True
 
     def grid(self) -> Grid | None:
         """The map, cropped to what is known. None until something is."""
         if self._draw(self._canvas) or self._grid is None:
-            rows = np.flatnonzero(self._evidence.any(axis=1))
+            rows = np.flatnonzero(self._log_odds.any(axis=1))
             if not len(rows):
                 return None
-            columns = np.flatnonzero(self._evidence.any(axis=0))
-            evidence = self._evidence[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-            cells = (evidence > 0).view(np.int8)
+            columns = np.flatnonzero(self._log_odds.any(axis=0))
+            log_odds = self._log_odds[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+            cells = (log_odds > 0).view(np.int8)
             cells *= OCCUPIED
-            cells -= (evidence == 0).view(np.int8)
+            cells -= (log_odds == 0).view(np.int8)
             left, bottom = self._canvas[0] * TILE + columns[0], self._canvas[1] * TILE + rows[0]
-            stood_on = np.nan_to_num(self._poses[:, 1::-1]).clip(-FURTHEST_M, FURTHEST_M)
-            stood_on = stood_on // self.resolution_m - (bottom, left)
-            erase_phantoms(
-                cells, np.ascontiguousarray(evidence), stood_on.astype(np.int64, order="C")
+            visited = np.nan_to_num(self._poses[:, 1::-1]).clip(-MAX_COORDINATE_M, MAX_COORDINATE_M)
+            visited = visited // self.resolution_m - (bottom, left)
+            erase_phantom_floor(
+                cells, np.ascontiguousarray(log_odds), visited.astype(np.int64, order="C")
             )
             origin = float(left * self.resolution_m), float(bottom * self.resolution_m)
             self._grid = Grid(cells, self.resolution_m, origin)
@@ -91,54 +91,54 @@ class OccupancyMapper:
 
     def compare(self, scan: Scan, pose: Pose2) -> tuple[int, set[tuple[int, int]]]:
         """How many unknown cells a scan would reveal, and which known ones it contradicts."""
-        box = self._room_for(scan, pose)
-        if box == NOWHERE:
+        box = self._reserve_tiles(scan, pose)
+        if box == EMPTY_BOX:
             return 0, set()
         self._draw(box)
         self._grid = None
-        presumed, _, dense = self._on_canvas(scan, pose)
-        unseen, cells = rasterize.compare(self._evidence, presumed, dense)
+        assumed, _, dense = self._on_canvas(scan, pose)
+        unknown, cells = rasterize.compare(self._log_odds, assumed, dense)
         cells += self._canvas[1] * TILE, self._canvas[0] * TILE
-        return unseen, set(map(tuple, cells.tolist()))
+        return unknown, set(map(tuple, cells.tolist()))
 
     def _place(self, keyframe: int, pose: Pose2) -> None:
-        box = self._room_for(self._scans[keyframe], pose)
+        box = self._reserve_tiles(self._scans[keyframe], pose)
         if keyframe < self._drawn:
-            self._tiles(self._stale, tuple(self._boxes[keyframe].tolist()))[:] = True
-            self._tiles(self._stale, box)[:] = True
+            self._tiles(self._dirty, tuple(self._boxes[keyframe].tolist()))[:] = True
+            self._tiles(self._dirty, box)[:] = True
         self._poses[keyframe], self._boxes[keyframe] = pose, box
 
-    def _room_for(self, scan: Scan, pose: Pose2) -> Box:
-        """The tiles that a scan covers, once the canvas holds them."""
-        outline = outlines_of(scan).presumed
-        if not len(outline):
-            return NOWHERE
-        if sum(map(abs, pose)) < FURTHEST_M:
-            left, bottom, right, top = rasterize.bounds(placed(outline, *pose, self.resolution_m))
+    def _reserve_tiles(self, scan: Scan, pose: Pose2) -> Box:
+        """Grow the canvas to hold a scan, and return the tiles that it covers."""
+        polygon = scan_polygons(scan).assumed
+        if not len(polygon):
+            return EMPTY_BOX
+        if sum(map(abs, pose)) < MAX_COORDINATE_M:
+            left, bottom, right, top = rasterize.bounds(to_cells(polygon, *pose, self.resolution_m))
             box = (
                 (left - 2) // TILE,
                 (bottom - 2) // TILE,
                 (right + 1) // TILE + 1,
                 (top + 1) // TILE + 1,
             )
-            if self._make_room(box):
+            if self._grow(box):
                 return box
         self.clipped = True
-        return NOWHERE
+        return EMPTY_BOX
 
     def _tiles(self, tiles: NDArray[np.bool_], box: Box) -> NDArray[np.bool_]:
-        if box == NOWHERE:
+        if box == EMPTY_BOX:
             return tiles[:0]
         left, bottom = self._canvas[:2]
         return tiles[box[1] - bottom : box[3] - bottom, box[0] - left : box[2] - left]
 
-    def _make_room(self, box: Box) -> bool:
-        """Grow the canvas to hold a box, with room to spare, unless that would pass the limit."""
-        old = self._canvas if self._evidence.size else box
+    def _grow(self, box: Box) -> bool:
+        """Grow the canvas to hold a box plus a margin. False if that would exceed `MAX_CELLS`."""
+        old = self._canvas if self._log_odds.size else box
         needed = min(old[0], box[0]), min(old[1], box[1]), max(old[2], box[2]), max(old[3], box[3])
         if needed == self._canvas:
             return True
-        for spare in (max(SPARE_TILES, math.isqrt(self._stale.size) // 8), 0):
+        for spare in (max(SPARE_TILES, math.isqrt(self._dirty.size) // 8), 0):
             left, bottom, right, top = (
                 edge + outward * spare * (edge != was)
                 for edge, was, outward in zip(needed, old, (-1, -1, 1, 1), strict=True)
@@ -147,56 +147,56 @@ class OccupancyMapper:
                 break
         else:
             return False
-        evidence = np.zeros(((top - bottom) * TILE, (right - left) * TILE), np.int8)
-        height, width = self._evidence.shape
+        log_odds = np.zeros(((top - bottom) * TILE, (right - left) * TILE), np.int8)
+        height, width = self._log_odds.shape
         row, column = (old[1] - bottom) * TILE, (old[0] - left) * TILE
-        evidence[row : row + height, column : column + width] = self._evidence
-        stale = np.zeros((top - bottom, right - left), np.bool_)
-        row, column, height, width = row // TILE, column // TILE, *self._stale.shape
-        stale[row : row + height, column : column + width] = self._stale
-        self._canvas, self._evidence, self._stale = (left, bottom, right, top), evidence, stale
+        log_odds[row : row + height, column : column + width] = self._log_odds
+        dirty = np.zeros((top - bottom, right - left), np.bool_)
+        row, column, height, width = row // TILE, column // TILE, *self._dirty.shape
+        dirty[row : row + height, column : column + width] = self._dirty
+        self._canvas, self._log_odds, self._dirty = (left, bottom, right, top), log_odds, dirty
         return True
 
     def _draw(self, box: Box) -> bool:
-        """Bring the tiles of a box up to date, and say whether that changed anything."""
-        wiped = np.zeros_like(self._stale)
-        self._tiles(wiped, box)[:] = self._tiles(self._stale, box)
+        """Bring the tiles of a box up to date. Returns whether anything changed."""
+        cleared = np.zeros_like(self._dirty)
+        self._tiles(cleared, box)[:] = self._tiles(self._dirty, box)
         changed = self._drawn < len(self._scans)
-        if wiped.any():
+        if cleared.any():
             changed = True
-            self._stale &= ~wiped
-            self._wipe(wiped)
+            self._dirty &= ~cleared
+            self._clear_tiles(cleared)
             boxes = self._boxes[: self._drawn]
             near = (boxes[:, :2] < box[2:]).all(axis=1) & (boxes[:, 2:] > box[:2]).all(axis=1)
             for keyframe in np.flatnonzero(near):
-                self._draw_keyframe(int(keyframe), wiped)
-        fresh = ~self._stale
+                self._draw_keyframe(int(keyframe), cleared)
+        clean = ~self._dirty
         for new in range(self._drawn, len(self._scans)):
-            self._draw_keyframe(new, fresh)
+            self._draw_keyframe(new, clean)
         self._drawn = len(self._scans)
         return changed
 
-    def _wipe(self, tiles: NDArray[np.bool_]) -> None:
+    def _clear_tiles(self, tiles: NDArray[np.bool_]) -> None:
         rows, columns = tiles.shape
-        self._evidence.reshape(rows, TILE, columns, TILE).swapaxes(1, 2)[tiles] = 0
+        self._log_odds.reshape(rows, TILE, columns, TILE).swapaxes(1, 2)[tiles] = 0
 
     def _draw_keyframe(self, keyframe: int, tiles: NDArray[np.bool_]) -> None:
         if not self._tiles(tiles, tuple(self._boxes[keyframe].tolist())).any():
             return
         scan, pose = self._scans[keyframe], Pose2(*self._poses[keyframe].tolist())
-        rasterize.draw(self._evidence, tiles, *self._on_canvas(scan, pose))
+        rasterize.draw(self._log_odds, tiles, *self._on_canvas(scan, pose))
 
     def _on_canvas(self, scan: Scan, pose: Pose2) -> tuple[Floats, Floats, rasterize.Circle]:
-        """A scan's outlines, and the circle in which it misses nothing, in the canvas's cells."""
-        outlines = outlines_of(scan)
+        """A scan's polygons, and the circle where its beams are dense, in the canvas's cells."""
+        polygons = scan_polygons(scan)
         cell_m, (left, bottom, *_) = self.resolution_m, self._canvas
         base = Pose2(pose.x - left * TILE * cell_m, pose.y - bottom * TILE * cell_m, pose.yaw)
         lidar = base @ Pose2(*scan.origin)
-        presumed = proven = placed(outlines.presumed, *base, cell_m)
-        if outlines.proven is not outlines.presumed:
-            proven = placed(outlines.proven, *base, cell_m)
-        rasterize.clip_no_return_beams(self._evidence, presumed, lidar.x / cell_m, lidar.y / cell_m)
-        return presumed, proven, (lidar.x / cell_m, lidar.y / cell_m, outlines.dense_m / cell_m)
+        assumed = confirmed = to_cells(polygons.assumed, *base, cell_m)
+        if polygons.confirmed is not polygons.assumed:
+            confirmed = to_cells(polygons.confirmed, *base, cell_m)
+        rasterize.clip_no_return_beams(self._log_odds, assumed, lidar.x / cell_m, lidar.y / cell_m)
+        return assumed, confirmed, (lidar.x / cell_m, lidar.y / cell_m, polygons.dense_m / cell_m)
 
 
 def warm_up() -> None:

@@ -1,4 +1,4 @@
-"""Draws a scan's outline into a grid of evidence: above zero is occupied, and zero is unseen."""
+"""Rasterizes a scan polygon into a log-odds grid: above zero is occupied, and zero is unknown."""
 
 import math
 
@@ -7,42 +7,44 @@ from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
-from qualia_runners.mapping.scan_polygon import GUESS, LONE, WALL
+from qualia_runners.mapping.scan_polygon import ISOLATED, NO_RETURN, SURFACE
 
 LogOdds = NDArray[np.int8]
 Table = NDArray[np.int64]
 Circle = tuple[float, float, float]
 
-# Evidence is odd once a cell is seen, so that it never returns to zero.
+# An observed cell's value is odd, so that it never returns to zero.
 HIT_GAIN, NEAR_MISS, FAR_MISS = 32, 16, 4
-MOST, LEAST = 63, -41
-FIRM = HIT_GAIN
-"""A beam with no return may have met a dark wall, so it never clears a cell with this much.
+MAX_LOG_ODDS, MIN_LOG_ODDS = 63, -41
+PERSISTENT = HIT_GAIN
+"""A no-return beam may have hit a dark wall, so it never clears a cell at or above this value.
 
-What has less was hit only briefly, on a cell that was floor before, as a passer-by is.
+A lower value means a free cell that was hit only briefly, as by a passing person.
 """
-PRESUMED = -1
-"""Floor that only beams with no return have crossed."""
-SUSPECT = -2
-"""A lone hit may be speckle. It leaves a free cell's evidence even, until misses have worn that
-off, and only a second hit in that time makes the cell occupied."""
+ASSUMED_FREE = -1
+"""A cell that only no-return beams have crossed."""
+PENDING = -2
+"""An isolated hit may be speckle, so it only marks a free cell as pending, with an even value.
+
+Misses clear the mark. A second hit before then makes the cell occupied.
+"""
 TILE = 32
 MAX_CHANGES = 2000
 
 
 @kernel
-def clip_no_return_beams(evidence: LogOdds, corners: Floats, x: float, y: float) -> None:
-    """End each beam from (x, y) that met nothing at the first firm cell that it crosses."""
-    rows, columns = evidence.shape
+def clip_no_return_beams(log_odds: LogOdds, corners: Floats, x: float, y: float) -> None:
+    """End each no-return beam from (x, y) at the first `PERSISTENT` cell that it crosses."""
+    rows, columns = log_odds.shape
     for index in range(len(corners)):
         dx, dy = corners[index, 0] - x, corners[index, 1] - y
-        steps = int(2 * math.sqrt(dx * dx + dy * dy)) if corners[index, 2] == GUESS else 0
+        steps = int(2 * math.sqrt(dx * dx + dy * dy)) if corners[index, 2] == NO_RETURN else 0
         last_row = int(y)
         for step in range(1, steps + 1):
             row, column = int(y + dy * step / steps), int(x + dx * step / steps)
             inside = 0 <= min(row, last_row) <= max(row, last_row) < rows and 0 <= column < columns
-            # The cell beside it too, or a beam could slip between two that touch at a corner.
-            if inside and max(evidence[row, column], evidence[last_row, column]) >= FIRM:
+            # Test the adjacent cell too, or a beam could pass between two diagonal cells.
+            if inside and max(log_odds[row, column], log_odds[last_row, column]) >= PERSISTENT:
                 corners[index, 0] = x + dx * step / steps
                 corners[index, 1] = y + dy * step / steps
                 break
@@ -62,26 +64,26 @@ def bounds(corners: Floats) -> tuple[int, int, int, int]:
 
 @kernel
 def hit_cells(corners: Floats) -> NDArray[np.int64]:
-    """(row, column, whether lone) of each hit, and of the surfaces between. Cells may repeat."""
+    """(row, column, is isolated) of each hit, and of the surfaces between. Cells may repeat."""
     cells = np.empty((len(corners) * 64, 3), np.int64)  # the longest join, in the finest grid
     count = 0
     for index in range(len(corners)):
-        if corners[index, 2] < LONE:
+        if corners[index, 2] < ISOLATED:
             continue
         x, y = corners[index, 3], corners[index, 4]
         dx, dy = corners[index - 1, 3] - x, corners[index - 1, 4] - y
-        steps = min(int(1.5 * max(abs(dx), abs(dy))) + 1, 64) if corners[index, 2] == WALL else 1
+        steps = min(int(1.5 * max(abs(dx), abs(dy))) + 1, 64) if corners[index, 2] == SURFACE else 1
         for step in range(steps):
             cells[count, 0] = math.floor(y + dy * step / steps)
             cells[count, 1] = math.floor(x + dx * step / steps)
-            cells[count, 2] = corners[index, 2] == LONE
+            cells[count, 2] = corners[index, 2] == ISOLATED
             count += 1
     return cells[:count]
 
 
 @kernel
 def spans(corners: Floats) -> NDArray[np.int64]:
-    """The cells whose centres are inside the outline, as (row, first column, one past the last)."""
+    """Scanline fill: the cells inside a polygon, as (row, first column, one past the last)."""
     _, bottom, _, top = bounds(corners)
     starts = np.full(top - bottom + 2, 0, np.int64)
     for index in range(len(corners)):
@@ -118,19 +120,19 @@ def spans(corners: Floats) -> NDArray[np.int64]:
 
 @kernel
 def draw(
-    evidence: LogOdds,
+    log_odds: LogOdds,
     tiles: NDArray[np.bool_],
-    presumed: Floats,
-    proven: Floats,
+    assumed: Floats,
+    confirmed: Floats,
     dense: Circle,
 ) -> None:
-    """Add a scan's placed outlines to the chosen tiles. It misses nothing within `dense`."""
-    hits = hit_cells(presumed)
+    """Add a scan's polygons to the chosen tiles. A miss counts fully only within `dense`."""
+    hits = hit_cells(assumed)
     before = np.empty(len(hits), np.int64)
     for index in range(len(hits)):
-        before[index] = evidence[hits[index, 0], hits[index, 1]]
+        before[index] = log_odds[hits[index, 0], hits[index, 1]]
 
-    free = spans(proven)
+    free = spans(confirmed)
     for index in range(len(free)):
         row, first, end = free[index, 0], free[index, 1], free[index, 2]
         near_first, near_end = _chord(dense, row)
@@ -138,44 +140,53 @@ def draw(
             if tiles[row // TILE, tile]:
                 for column in range(max(first, tile * TILE), min(end, (tile + 1) * TILE)):
                     miss = NEAR_MISS if near_first <= column < near_end else FAR_MISS
-                    at = np.uint32(row), np.uint32(column)  # unsigned, so that it vectorises
-                    evidence[at] = _lowered(evidence[at], miss)
-    if presumed is not proven:
-        _draw_presumed(evidence, tiles, spans(presumed), free, dense)
+                    at = np.uint32(row), np.uint32(column)  # unsigned, so that it vectorizes
+                    log_odds[at] = _after_miss(log_odds[at], miss)
+    if assumed is not confirmed:
+        _draw_assumed(log_odds, tiles, spans(assumed), free, dense)
 
     for index in range(len(hits)):  # last, so that a scan never clears what it hit
         row, column, old = hits[index, 0], hits[index, 1], before[index]
         if not tiles[row // TILE, column // TILE]:
             continue
-        if not hits[index, 2] or old > 0 or is_suspect(old):
-            evidence[row, column] = min((old + HIT_GAIN) | 1, MOST)
-        elif evidence[row, column] <= 0:
-            evidence[row, column] = SUSPECT
+        if not hits[index, 2] or old > 0 or is_pending(old):
+            log_odds[row, column] = min((old + HIT_GAIN) | 1, MAX_LOG_ODDS)
+        elif log_odds[row, column] <= 0:
+            log_odds[row, column] = PENDING
 
 
 @kernel
-def _draw_presumed(
-    evidence: LogOdds, tiles: NDArray[np.bool_], presumed: Table, proven: Table, dense: Circle
+def _draw_assumed(
+    log_odds: LogOdds, tiles: NDArray[np.bool_], assumed: Table, confirmed: Table, dense: Circle
 ) -> None:
-    """Where no beam proved it, floor is only just free, and nothing firm is worn away."""
+    """Mark unconfirmed space as barely free, and leave `PERSISTENT` cells unchanged."""
     drawn = 0
-    for index in range(len(presumed)):
-        row, column, end = presumed[index, 0], presumed[index, 1], presumed[index, 2]
+    for index in range(len(assumed)):
+        row, column, end = assumed[index, 0], assumed[index, 1], assumed[index, 2]
         near_first, near_end = _chord(dense, row)
         while column < end:
-            while drawn < len(proven) and (proven[drawn, 0], proven[drawn, 2]) <= (row, column):
+            while drawn < len(confirmed) and (confirmed[drawn, 0], confirmed[drawn, 2]) <= (
+                row,
+                column,
+            ):
                 drawn += 1
-            if drawn < len(proven) and proven[drawn, 0] == row and proven[drawn, 1] <= column:
-                column = proven[drawn, 2]
+            if (
+                drawn < len(confirmed)
+                and confirmed[drawn, 0] == row
+                and confirmed[drawn, 1] <= column
+            ):
+                column = confirmed[drawn, 2]
                 continue
-            old = evidence[row, column]
+            old = log_odds[row, column]
             if tiles[row // TILE, column // TILE]:
                 if old == 0:
-                    evidence[row, column] = PRESUMED
-                elif 0 < old < FIRM or is_suspect(old):
+                    log_odds[row, column] = ASSUMED_FREE
+                elif 0 < old < PERSISTENT or is_pending(old):
                     miss = NEAR_MISS if near_first <= column < near_end else FAR_MISS
-                    worn = _lowered(old, miss)
-                    evidence[row, column] = worn if is_suspect(worn) else max(worn, PRESUMED)
+                    lowered = _after_miss(old, miss)
+                    log_odds[row, column] = (
+                        lowered if is_pending(lowered) else max(lowered, ASSUMED_FREE)
+                    )
             column += 1
 
 
@@ -187,35 +198,35 @@ def _chord(circle: Circle, row: int) -> tuple[int, int]:
 
 
 @kernel
-def _lowered(old: int, miss: int) -> int:
-    return max((old - miss) | (old == 0) | (old - miss < -NEAR_MISS), LEAST)
+def _after_miss(old: int, miss: int) -> int:
+    return max((old - miss) | (old == 0) | (old - miss < -NEAR_MISS), MIN_LOG_ODDS)
 
 
 @kernel
-def is_suspect(evidence: int) -> bool:
-    return evidence < 0 and evidence % 2 == 0
+def is_pending(log_odds: int) -> bool:
+    return log_odds < 0 and log_odds % 2 == 0
 
 
 @kernel
-def compare(evidence: LogOdds, corners: Floats, dense: Circle) -> tuple[int, NDArray[np.int64]]:
-    """How many unseen cells a placed outline covers, and the (row, column)s that it contradicts."""
+def compare(log_odds: LogOdds, corners: Floats, dense: Circle) -> tuple[int, NDArray[np.int64]]:
+    """How many unknown cells a polygon covers, and the (row, column)s that it contradicts."""
     left, bottom, right, top = bounds(corners)
     hits, free = hit_cells(corners), spans(corners)
-    clear = np.full((top - bottom + 4, right - left + 4), 0, np.uint8)  # free, and not by a hit
+    clear = np.full((top - bottom + 4, right - left + 4), 0, np.uint8)  # free, and not near a hit
     left, bottom = left - 2, bottom - 2
     for index in range(len(free)):
         for column in range(free[index, 1], free[index, 2]):
             clear[free[index, 0] - bottom, column - left] = 1
 
     changed = np.empty((MAX_CHANGES, 2), np.int64)
-    count = unseen = 0
+    count = unknown = 0
     for index in range(len(hits)):
         row, column = hits[index, 0], hits[index, 1]
         occupied_nearby = False
         for near_row in range(row - 1, row + 2):
             for near_column in range(column - 1, column + 2):
                 clear[near_row - bottom, near_column - left] = 0
-                occupied_nearby |= evidence[near_row, near_column] > 0
+                occupied_nearby |= log_odds[near_row, near_column] > 0
         if not occupied_nearby and count < MAX_CHANGES:
             changed[count, 0], changed[count, 1] = row, column
             count += 1
@@ -224,23 +235,23 @@ def compare(evidence: LogOdds, corners: Floats, dense: Circle) -> tuple[int, NDA
         row = free[index, 0]
         for column in range(free[index, 1], free[index, 2]):
             y, x = row - bottom, column - left
-            if evidence[row, column] < 0 or not clear[y, x]:
+            if log_odds[row, column] < 0 or not clear[y, x]:
                 continue
-            unseen += evidence[row, column] == 0
-            # A wall that the beams only graze is not contradicted: they must pass on every side.
+            unknown += log_odds[row, column] == 0
+            # Require free space on every side, so that grazing beams do not contradict a wall.
             passed = clear[y - 1, x] & clear[y + 1, x] & clear[y, x - 1] & clear[y, x + 1]
             near = (column + 0.5 - dense[0]) ** 2 + (row + 0.5 - dense[1]) ** 2 < dense[2] ** 2
-            gone = evidence[row, column] > 0 and (near or _in_a_wall(evidence, row, column))
+            gone = log_odds[row, column] > 0 and (near or _in_a_wall(log_odds, row, column))
             if passed and gone and count < MAX_CHANGES:
                 changed[count, 0], changed[count, 1] = row, column
                 count += 1
-    return unseen, changed[:count]
+    return unknown, changed[:count]
 
 
 @kernel
-def _in_a_wall(evidence: LogOdds, row: int, column: int) -> bool:
-    """Whether a cell lies between two occupied ones, as no cell of a table leg does."""
+def _in_a_wall(log_odds: LogOdds, row: int, column: int) -> bool:
+    """Whether a cell lies between two occupied ones: true for a wall, but not for a table leg."""
     for up, right in ((0, 1), (1, 0), (1, 1), (1, -1)):
-        if evidence[row + up, column + right] > 0 and evidence[row - up, column - right] > 0:
+        if log_odds[row + up, column + right] > 0 and log_odds[row - up, column - right] > 0:
             return True
     return False

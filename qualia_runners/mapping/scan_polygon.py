@@ -1,4 +1,4 @@
-"""The polygon that a scan saw to be free, and the surfaces along its edge."""
+"""A scan's free-space polygon, and the surfaces along its edge."""
 
 import math
 from functools import lru_cache
@@ -12,49 +12,49 @@ from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
 from qualia_runners.mapping.keyframes import MAX_RANGE_M, beams_of
 
-Outline = NDArray[np.float32]
+Vertices = NDArray[np.float32]
 """Corners in the base's frame: x, y, kind, and the unit vector into the surface there, or zero."""
 
-GUESS = 0  # on a beam that met nothing
+NO_RETURN = 0  # on a beam with no return
 OPEN = 1
-LONE = 2  # a hit that stands out in front of the beams on both sides: a thin leg, or speckle
+ISOLATED = 2  # a hit in front of the beams on both sides: a thin leg, or speckle
 HIT = 3
-WALL = 4  # a hit that a surface joins to the corner before it
+SURFACE = 4  # a hit on the same surface as the previous corner
 
-THINNEST_M = 0.04  # where beams are further apart than this, they can pass a table leg by
-FACE_M = 0.06  # anything narrower has no direction to speak of
+DENSE_SPACING_M = 0.04  # beams that are further apart than this can miss a table leg
+MIN_FACE_M = 0.06  # a narrower surface has no usable normal
 NOISE_M = 0.012
 MAX_JOIN_M = 0.5
-WIDEST_WEDGE = math.radians(4)
+MAX_WEDGE = math.radians(4)
 STANDS_OUT_M = 0.1
 
 
-class Outlines(NamedTuple):
-    presumed: Outline
-    """All the floor that the scan suggests, with its misses and the gaps between its beams."""
-    proven: Outline
-    """The floor that beams crossed on their way to a hit. `presumed` itself, if that is all."""
+class ScanPolygons(NamedTuple):
+    assumed: Vertices
+    """All possible free space, including no-return beams and the gaps between beams."""
+    confirmed: Vertices
+    """The space crossed by beams that hit. The same object as `assumed`, if every beam hit."""
     dense_m: float
     """The range within which the scan would have hit anything that is there."""
 
 
-@lru_cache(maxsize=256)  # a redraw asks for the same few again and again
-def outlines_of(scan: Scan) -> Outlines:
+@lru_cache(maxsize=256)  # a redraw uses the same few scans repeatedly
+def scan_polygons(scan: Scan) -> ScanPolygons:
     bearings, ranges = beams_of(scan)
     step = abs(bearings[-1] - bearings[0]) / (len(ranges) - 1) if len(ranges) > 1 else 0.0
     step = max(float(step), 1e-4)
     origin = np.array([*scan.origin, 0, 0, 0], np.float32)
-    widest = max(WIDEST_WEDGE, 1.5 * step)
-    proven = presumed = _outline(bearings, ranges, float(scan.clear_range_m), widest) + origin
-    if len(presumed) and not np.isfinite(ranges).all():
-        one_dropout = min(max(2.5 * step, WIDEST_WEDGE / 4), widest)
-        proven = _outline(bearings, ranges, 0.0, one_dropout) + origin
-    return Outlines(presumed, proven, THINNEST_M / step)
+    max_wedge = max(MAX_WEDGE, 1.5 * step)
+    confirmed = assumed = _polygon(bearings, ranges, float(scan.clear_range_m), max_wedge) + origin
+    if len(assumed) and not np.isfinite(ranges).all():
+        one_dropout = min(max(2.5 * step, MAX_WEDGE / 4), max_wedge)
+        confirmed = _polygon(bearings, ranges, 0.0, one_dropout) + origin
+    return ScanPolygons(assumed, confirmed, DENSE_SPACING_M / step)
 
 
 @kernel
-def _outline(bearings: Floats, ranges: Floats, clear_m: float, widest: float) -> Outline:
-    """Free space reaches, between two beams, to the surface they share or else the nearer end."""
+def _polygon(bearings: Floats, ranges: Floats, clear_m: float, max_wedge: float) -> Vertices:
+    """Between two beams, free space ends at their shared surface, or else at the shorter range."""
     ends = np.empty((len(ranges) + 1, 5))  # cos, sin, range, whether it hit, bearing
     count = 0
     for beam in range(len(ranges)):
@@ -63,70 +63,70 @@ def _outline(bearings: Floats, ranges: Floats, clear_m: float, widest: float) ->
             ends[count, 2] = min(ranges[beam] if ranges[beam] < math.inf else clear_m, MAX_RANGE_M)
             ends[count, 3], ends[count, 4] = ranges[beam] < MAX_RANGE_M, bearings[beam]
             count += 1
-    outline = np.empty((3 * count, 5), np.float32)
+    polygon = np.empty((3 * count, 5), np.float32)
     corners = 0
     for this in range(count):
         last = (this - 1) % count
-        kind = HIT if ends[this, 3] else GUESS
-        apart = abs((ends[this, 4] - ends[last, 4] + math.pi) % math.tau - math.pi)
-        if apart < widest and count > 3 and _joined(ends, count, this):
-            kind = WALL
+        kind = HIT if ends[this, 3] else NO_RETURN
+        angle = abs((ends[this, 4] - ends[last, 4] + math.pi) % math.tau - math.pi)
+        if angle < max_wedge and count > 3 and _same_surface(ends, count, this):
+            kind = SURFACE
         else:
-            if kind == HIT and count > 3 and _stands_out(ends, count, this):
-                kind = LONE
-            reach = min(ends[last, 2], ends[this, 2]) if apart < widest else 0.0
+            if kind == HIT and count > 3 and _is_isolated(ends, count, this):
+                kind = ISOLATED
+            reach = min(ends[last, 2], ends[this, 2]) if angle < max_wedge else 0.0
             for beam in (last, this):
-                outline[corners, 0] = reach * ends[beam, 0]
-                outline[corners, 1] = reach * ends[beam, 1]
-                outline[corners, 2] = OPEN if ends[beam, 3] else GUESS
+                polygon[corners, 0] = reach * ends[beam, 0]
+                polygon[corners, 1] = reach * ends[beam, 1]
+                polygon[corners, 2] = OPEN if ends[beam, 3] else NO_RETURN
                 corners += 1
-        outline[corners, 0] = ends[this, 2] * ends[this, 0]
-        outline[corners, 1] = ends[this, 2] * ends[this, 1]
-        outline[corners, 2] = kind
+        polygon[corners, 0] = ends[this, 2] * ends[this, 0]
+        polygon[corners, 1] = ends[this, 2] * ends[this, 1]
+        polygon[corners, 2] = kind
         corners += 1
-    _find_inward(outline[:corners])
-    return outline[:corners]
+    _fill_normals(polygon[:corners])
+    return polygon[:corners]
 
 
 @kernel
-def _stands_out(ends: Floats, count: int, this: int) -> bool:
+def _is_isolated(ends: Floats, count: int, this: int) -> bool:
     for other in ((this - 1) % count, (this + 1) % count):
         if ends[other, 3] and ends[other, 2] < ends[this, 2] + STANDS_OUT_M:
             return False
-    return not _joined(ends, count, (this + 1) % count)
+    return not _same_surface(ends, count, (this + 1) % count)
 
 
 @kernel
-def _find_inward(outline: Outline) -> None:
-    count = len(outline)
+def _fill_normals(polygon: Vertices) -> None:
+    count = len(polygon)
     for index in range(count):
         first = last = index
         while (
-            outline[first, 2] == WALL
-            and _gap(outline, first, index) < FACE_M
+            polygon[first, 2] == SURFACE
+            and _gap(polygon, first, index) < MIN_FACE_M
             and first > index - count
         ):
             first -= 1
         while (
             last + 1 < count
-            and outline[last + 1, 2] == WALL
-            and _gap(outline, last, index) < FACE_M
+            and polygon[last + 1, 2] == SURFACE
+            and _gap(polygon, last, index) < MIN_FACE_M
         ):
             last += 1
-        width = _gap(outline, first, last)
-        scale = 1 / width if width > FACE_M else 0.0
-        outline[index, 3] = (outline[last, 1] - outline[first, 1]) * scale
-        outline[index, 4] = (outline[first, 0] - outline[last, 0]) * scale
+        width = _gap(polygon, first, last)
+        scale = 1 / width if width > MIN_FACE_M else 0.0
+        polygon[index, 3] = (polygon[last, 1] - polygon[first, 1]) * scale
+        polygon[index, 4] = (polygon[first, 0] - polygon[last, 0]) * scale
 
 
 @kernel
-def _gap(outline: Outline, a: int, b: int) -> float:
-    return math.sqrt((outline[a, 0] - outline[b, 0]) ** 2 + (outline[a, 1] - outline[b, 1]) ** 2)
+def _gap(polygon: Vertices, a: int, b: int) -> float:
+    return math.sqrt((polygon[a, 0] - polygon[b, 0]) ** 2 + (polygon[a, 1] - polygon[b, 1]) ** 2)
 
 
 @kernel
-def _joined(ends: Floats, count: int, this: int) -> bool:
-    """Whether a hit and the one before it are close, or in line with a third."""
+def _same_surface(ends: Floats, count: int, this: int) -> bool:
+    """Whether a hit and the one before it are close, or collinear with a third."""
     last = (this - 1) % count
     if not (ends[this, 3] and ends[last, 3]):
         return False
@@ -140,26 +140,26 @@ def _joined(ends: Floats, count: int, this: int) -> bool:
         return False
     for third in ((this - 2) % count, (this + 1) % count):
         ex, ey = ends[third, 2] * ends[third, 0] - x, ends[third, 2] * ends[third, 1] - y
-        spaced_alike = 0.4 * gap**2 < (ex - dx / 2) ** 2 + (ey - dy / 2) ** 2 - gap**2 < 3 * gap**2
-        if ends[third, 3] and spaced_alike and abs(dx * ey - dy * ex) < 0.04 * gap:
+        evenly_spaced = 0.4 * gap**2 < (ex - dx / 2) ** 2 + (ey - dy / 2) ** 2 - gap**2 < 3 * gap**2
+        if ends[third, 3] and evenly_spaced and abs(dx * ey - dy * ex) < 0.04 * gap:
             return True
     return False
 
 
 @kernel
-def placed(outline: Outline, x: float, y: float, yaw: float, resolution_m: float) -> Floats:
-    """An outline at a pose, in cells: each corner's x, y and kind, and the x and y of its hit.
+def to_cells(polygon: Vertices, x: float, y: float, yaw: float, resolution_m: float) -> Floats:
+    """A polygon at a pose, in cells: each corner's x, y and kind, and the x and y of its hit.
 
-    A cell is free if its centre is inside the outline, so a hit belongs half a cell further in.
-    Hits outweigh misses, so range noise would also draw a wall nearer than it is.
+    A cell is free if its center is inside the polygon, so a hit belongs half a cell deeper. Hits
+    outweigh misses, so without `NOISE_M` range noise would draw a wall too near.
     """
     cos, sin = math.cos(yaw), math.sin(yaw)
-    corners = np.empty((len(outline), 5))
-    for index in range(len(outline)):
+    corners = np.empty((len(polygon), 5))
+    for index in range(len(polygon)):
         for column, depth_m in ((0, NOISE_M), (3, NOISE_M + resolution_m / 2)):
-            own_x = outline[index, 0] + depth_m * outline[index, 3]
-            own_y = outline[index, 1] + depth_m * outline[index, 4]
+            own_x = polygon[index, 0] + depth_m * polygon[index, 3]
+            own_y = polygon[index, 1] + depth_m * polygon[index, 4]
             corners[index, column] = (x + cos * own_x - sin * own_y) / resolution_m
             corners[index, column + 1] = (y + sin * own_x + cos * own_y) / resolution_m
-        corners[index, 2] = outline[index, 2]
+        corners[index, 2] = polygon[index, 2]
     return corners

@@ -1,7 +1,7 @@
-"""The `map` node.
+"""The `map` node: occupancy mapping.
 
-Reads `keyframes`. Writes `map` through the pace gate, and saves the run's map folder. On a
-saved map it starts from that, and only `--extend` brings any keyframes.
+Subscribes to `keyframes`. Publishes `map` through the pace gate, and saves the run's map folder.
+With a saved map it starts from that grid, and receives keyframes only with `--extend`.
 """
 
 import time
@@ -30,13 +30,13 @@ class MapNode(PacedNode[Grid]):
         super().__init__(name, run)
         self._mapper = mapper_of(run)
         self._maps = self.publisher(topics.MAP)
-        self._wanted = self.publisher(topics.KEYFRAMES_WANTED)
+        self._keyframe_requests = self.publisher(topics.KEYFRAMES_WANTED)
         self._stamp_ns = 0
         self._missing = False
         self._undrawn = self._unsaved = run.map_path is not None and not run.extend
-        self.subscribe(topics.KEYFRAMES, self._take)
+        self.subscribe(topics.KEYFRAMES, self._on_keyframes)
         self.every(DRAW_S / run.speed if run.source == "sim" else DRAW_S, self._draw)
-        self.every(1.0, self._ask_if_missing)
+        self.every(1.0, self._request_missing)
         self.every(SAVE_S, self._save)
 
     def problem(self) -> str:
@@ -56,7 +56,7 @@ class MapNode(PacedNode[Grid]):
         if self._stamp_ns:
             self.log_info(f"map saved in {self.run.map_folder}")
 
-    def _take(self, message: Any) -> None:
+    def _on_keyframes(self, message: Any) -> None:
         self.health_tracker.took_input(time.monotonic_ns())
         update = convert_keyframes.graph_update_from(message)
         self._missing = not self._mapper.apply(update)
@@ -65,9 +65,9 @@ class MapNode(PacedNode[Grid]):
             if update.scans:  # a saved map's keyframes are stamped before zero, which ROS forbids
                 self._stamp_ns = max(update.scans[-1].stamp_ns, 0)
 
-    def _ask_if_missing(self) -> None:
+    def _request_missing(self) -> None:
         if self._missing:
-            self._wanted.publish(Empty())
+            self._keyframe_requests.publish(Empty())
 
     def _draw(self) -> None:
         if self._undrawn and (grid := self._mapper.grid()):

@@ -1,8 +1,8 @@
-"""The `pose` node.
+"""The `pose` node: SLAM, or localization in a saved map.
 
-Reads `scan`, `odom` and tf, and on a saved map `initialpose`. Writes `pose` and `map → odom`
-through the pace gate, and `keyframes`, `keyframe_poses` and `lost` past it. Saves the pose graph as
-it grows, and `trajectory.tum` at the end.
+Subscribes to `scan`, `odom`, tf and `initialpose`. Publishes `pose` and `map → odom` through the
+pace gate, and `keyframes`, `keyframe_poses` and `lost` directly. Saves the pose graph as it grows,
+and `trajectory.tum` at the end.
 """
 
 import math
@@ -22,7 +22,7 @@ from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_ros.tf_listener import TfListener
 from qualia_runners.localization.continue_mapping import ContinuedSlam
 from qualia_runners.localization.localizer import Localizer
-from qualia_runners.localization.localizer import warm_up as warm_up_localiser
+from qualia_runners.localization.localizer import warm_up as warm_up_localizer
 from qualia_runners.localization.pose_log import PoseLog
 from qualia_runners.mapping.keyframes import GraphUpdate
 from qualia_runners.nodes import convert_keyframes
@@ -36,37 +36,43 @@ class PoseNode(PacedNode[Estimate]):
 
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
-        self._breadcrumbs = PoseLog(run.folder)
+        self._pose_log = PoseLog(run.folder)
         self._core = core = self._choose_core()
         self._slam = core if isinstance(core, Slam) else None
-        self._locator = core if isinstance(core, Localizer | ContinuedSlam) else None
+        self._localizer = core if isinstance(core, Localizer | ContinuedSlam) else None
         self._poses = self.publisher(topics.POSE)
         self._tf = self.publisher(topics.TF)
         self._keyframes = self.publisher(topics.KEYFRAMES)
         self._keyframe_poses = self.publisher(topics.KEYFRAME_POSES)
-        self._every_pose = np.empty((0, 3))
+        self._all_poses = np.empty((0, 3))
         self._lost_flags = self.publisher(topics.LOST)
         self._lost: bool | None = None
         self._tf_check = TfListener(self, only_checking=True)
-        self._feed = SensorSubscriber(
-            self, on_observation=self._track, on_odometry=self._tf_check.on_odometry
+        self._sensors = SensorSubscriber(
+            self, on_observation=self._on_observation, on_odometry=self._tf_check.on_odometry
         )
-        self.subscribe(topics.INITIAL_POSE, self._take_hint)
+        self.subscribe(topics.INITIAL_POSE, self._on_initial_pose)
         if slam := self._slam:
-            self.subscribe(topics.KEYFRAMES_WANTED, lambda _: self._send(slam.whole_graph()))
-            self._send(slam.whole_graph())
-        if self._locator and not self._breadcrumbs.map_from_odom():
-            self._flag(lost=True)
+            self.subscribe(
+                topics.KEYFRAMES_WANTED, lambda _: self._publish_update(slam.whole_graph())
+            )
+            self._publish_update(slam.whole_graph())
+        if self._localizer and not self._pose_log.map_from_odom():
+            self._publish_lost(lost=True)
 
     def problem(self) -> str:
         lost = self._why_lost() if self._lost else ""
         unsaved = self._slam.problem if self._slam else ""
         return (
-            self._feed.problem() or lost or unsaved or self.gate.problem or self._tf_check.problem()
+            self._sensors.problem()
+            or lost
+            or unsaved
+            or self.gate.problem
+            or self._tf_check.problem()
         )
 
     def publish(self, result: Estimate) -> None:
-        frame, synchronizer = self.settings.ros.map_frame, self._feed.synchronizer
+        frame, synchronizer = self.settings.ros.map_frame, self._sensors.synchronizer
         self._poses.publish(
             convert.pose_with_covariance(
                 result.stamp_ns, frame, result.map_from_base, result.covariance
@@ -84,11 +90,11 @@ class PoseNode(PacedNode[Estimate]):
         self._tf.publish(convert.transforms([edge]))
 
     def finish(self) -> None:
-        self._feed.flush()
+        self._sensors.flush()
         if self.run.is_ending():
-            trajectory = self._slam.finish() if self._slam else self._breadcrumbs.trajectory()
+            trajectory = self._slam.finish() if self._slam else self._pose_log.trajectory()
             if trajectory:
-                self._send(self._slam.take_update() if self._slam else None)
+                self._publish_update(self._slam.take_update() if self._slam else None)
                 save_trajectory(self.run.map_folder / "trajectory.tum", trajectory)
                 loops = f" and closed {self._slam.loops_closed} loops" if self._slam else ""
                 self.log_info(f"placed {len(trajectory)} scans{loops}")
@@ -98,34 +104,34 @@ class PoseNode(PacedNode[Estimate]):
         run = self.run
         if not run.map_path:
             return Slam(run.graph_path, background=True)
-        warm_up_localiser()
-        grid, map_from_odom = load_map(run.given_map), self._breadcrumbs.map_from_odom()
+        warm_up_localizer()
+        grid, map_from_odom = load_map(run.given_map), self._pose_log.map_from_odom()
         if run.extend:
             return ContinuedSlam(grid, map_from_odom, run.graph_path, background=True)
         return Localizer(grid, map_from_odom, background=True)
 
-    def _track(self, observation: Observation) -> None:
+    def _on_observation(self, observation: Observation) -> None:
         estimate = self._core.track(observation)
-        if self._locator:
-            self._breadcrumbs.drop(estimate)
-            if self._locator.take_refusal():
-                why = "the scans fit the map no better there than where the robot is now"
+        if self._localizer:
+            self._pose_log.append(estimate)
+            if self._localizer.take_refusal():
+                why = "the scans match the map no better there than at the current pose"
                 if estimate.lost:
-                    why = "the scans do not match the map around there"
+                    why = "the scans do not match the map near that pose"
                 self.warn(f"initialpose refused: {why}")
         if estimate.lost != self._lost:
             if self._lost:
                 x, y, yaw = estimate.map_from_base
                 self.warn(f"found at ({x:.2f}, {y:.2f}), facing {math.degrees(yaw):.0f}°")
-            self._flag(lost=bool(estimate.lost))
-        if self._locator and estimate.lost:
-            self.health_tracker.produced()  # keeping quiet for a reason is no stall
+            self._publish_lost(lost=bool(estimate.lost))
+        if self._localizer and estimate.lost:
+            self.health_tracker.produced()  # no pose while lost is intended, and not a stall
         else:
             self.offer(estimate)
         if self._slam:
-            self._send(self._slam.take_update())
+            self._publish_update(self._slam.take_update())
 
-    def _flag(self, *, lost: bool) -> None:
+    def _publish_lost(self, *, lost: bool) -> None:
         self._lost = lost
         self._lost_flags.publish(Bool(data=lost))
         if lost:
@@ -134,21 +140,21 @@ class PoseNode(PacedNode[Estimate]):
     def _why_lost(self) -> str:
         return f"lost: {self._core.why_lost}"
 
-    def _take_hint(self, message: Any) -> None:
+    def _on_initial_pose(self, message: Any) -> None:
         pose, frame = convert.pose_from(message.pose.pose), self.settings.ros.map_frame
-        if not self._locator:
-            self.warn("initialpose ignored: this run draws a new map, and has no --map")
+        if not self._localizer:
+            self.warn("initialpose ignored: this run builds a new map, and has no --map")
         elif message.header.frame_id.lstrip("/") not in ("", frame):
             self.warn(f"initialpose refused: it is in {message.header.frame_id!r}, not {frame!r}")
         elif not sum(map(abs, pose)) < 1e6:
-            self.warn(f"initialpose refused: {tuple(pose)} is no place")
+            self.warn(f"initialpose refused: {tuple(pose)} is not a valid pose")
         else:
-            self._locator.set_initial_pose(pose)
+            self._localizer.set_initial_pose(pose)
 
-    def _send(self, update: GraphUpdate | None) -> None:
+    def _publish_update(self, update: GraphUpdate | None) -> None:
         if update and len(update.poses):
             self._keyframes.publish(convert_keyframes.graph_update(update))
-            self._every_pose = np.concatenate((self._every_pose[: update.first_pose], update.poses))
+            self._all_poses = np.concatenate((self._all_poses[: update.first_pose], update.poses))
             self._keyframe_poses.publish(
-                convert_keyframes.graph_update(GraphUpdate(0, (), 0, self._every_pose))
+                convert_keyframes.graph_update(GraphUpdate(0, (), 0, self._all_poses))
             )

@@ -1,4 +1,4 @@
-"""Correlative search: tries every pose in a window, for when ICP would start too far out."""
+"""Correlative scan matching: an exhaustive search of a window, when ICP has no close guess."""
 
 import math
 from typing import NamedTuple
@@ -13,11 +13,11 @@ from qualia_runners.scan_matching.point_cloud import Cloud
 CELL_M = 0.2
 BLUR_M = 0.2
 MAX_POINTS = 200
-FACINGS = 8  # a point scores only on a surface that faces its way
+NORMAL_BINS = 8  # a point scores only on a surface with a similar normal
 DISTINCT_M = 0.6
 
 
-class Window(NamedTuple):
+class SearchWindow(NamedTuple):
     """How far to search on either side of a guess."""
 
     x_m: float
@@ -25,21 +25,25 @@ class Window(NamedTuple):
     yaw: float
 
 
-def balance(cloud: Cloud) -> Floats:
-    """Weights that sum to 1 and favour rare facings: a door frame counts against a long wall."""
-    facing = np.arctan2(cloud[:, 3], cloud[:, 2]).astype(np.float64)
-    bins = np.floor(facing % math.pi * (12 / math.pi)).astype(np.intp) % 12
+def normal_weights(cloud: Cloud) -> Floats:
+    """Weights that sum to 1 and favor rare normals, so a long wall cannot outweigh a door frame."""
+    direction = np.arctan2(cloud[:, 3], cloud[:, 2]).astype(np.float64)
+    bins = np.floor(direction % math.pi * (12 / math.pi)).astype(np.intp) % 12
     counts = np.bincount(bins, minlength=12)
-    crowd = counts + np.roll(counts, 1) + np.roll(counts, -1)
-    weights: Floats = 1 / (crowd[bins] + 0.1 * len(cloud))
+    density = counts + np.roll(counts, 1) + np.roll(counts, -1)
+    weights: Floats = 1 / (density[bins] + 0.1 * len(cloud))
     return weights / float(weights.sum())
 
 
-def search(cloud: Cloud, surfels: Cloud, guess: Pose2, window: Window, count: int) -> list[Pose2]:
-    """Up to `count` distinct poses that lay `cloud` on `surfels`, the best first."""
+def search(
+    cloud: Cloud, surfels: Cloud, guess: Pose2, window: SearchWindow, count: int
+) -> list[Pose2]:
+    """Up to `count` distinct poses that align `cloud` with `surfels`, the best first."""
     if not len(cloud) or not len(surfels):
         return []
-    picks = np.searchsorted(np.cumsum(balance(cloud)), (np.arange(MAX_POINTS) + 0.5) / MAX_POINTS)
+    picks = np.searchsorted(
+        np.cumsum(normal_weights(cloud)), (np.arange(MAX_POINTS) + 0.5) / MAX_POINTS
+    )
     sample = cloud[picks]
     reach_m = max(float(np.sort(np.hypot(sample[:, 0], sample[:, 1]))[MAX_POINTS * 4 // 5]), 2)
     turns = math.ceil(min(window.yaw, math.pi) * reach_m / (1.5 * CELL_M))
@@ -49,34 +53,40 @@ def search(cloud: Cloud, surfels: Cloud, guess: Pose2, window: Window, count: in
     margin = (np.array([2 * half_x, 2 * half_y]) + 4) * CELL_M
     corner = surfels[:, :2].min(axis=0) - margin
     columns, rows = ((surfels[:, :2].max(axis=0) + margin - corner) / CELL_M).astype(int) + 1
-    likelihood = np.zeros((FACINGS, rows, columns), np.uint8)
-    _splat(surfels, corner[0], corner[1], likelihood)
+    likelihood = np.zeros((NORMAL_BINS, rows, columns), np.uint8)
+    _fill_likelihood_field(surfels, corner[0], corner[1], likelihood)
     best = np.zeros((2 * half_y + 1, 2 * half_x + 1), np.int32)
     best_yaw = np.zeros(best.shape)
     left, bottom = guess.x - half_x * CELL_M, guess.y - half_y * CELL_M
     _correlate(sample, likelihood, left - corner[0], bottom - corner[1], yaws, best, best_yaw)
 
     poses: list[Pose2] = []
-    apart = round(DISTINCT_M / CELL_M)
-    floor = best.max() // 2
-    while len(poses) < count and best.max() > floor:
+    radius = round(DISTINCT_M / CELL_M)
+    min_score = best.max() // 2
+    while len(poses) < count and best.max() > min_score:
         row, column = divmod(int(best.argmax()), best.shape[1])
         yaw = wrap(float(best_yaw[row, column]))
         poses.append(Pose2(left + column * CELL_M, bottom + row * CELL_M, yaw))
-        best[max(row - apart, 0) : row + apart + 1, max(column - apart, 0) : column + apart + 1] = 0
+        best[
+            max(row - radius, 0) : row + radius + 1, max(column - radius, 0) : column + radius + 1
+        ] = 0
     return poses
 
 
 @kernel
-def _splat(surfels: Cloud, left: float, bottom: float, likelihood: NDArray[np.uint8]) -> None:
+def _fill_likelihood_field(
+    surfels: Cloud, left: float, bottom: float, likelihood: NDArray[np.uint8]
+) -> None:
     for index in range(len(surfels)):
         x, y = (surfels[index, 0] - left) / CELL_M, (surfels[index, 1] - bottom) / CELL_M
-        facing = math.floor(math.atan2(surfels[index, 3], surfels[index, 2]) / math.tau * FACINGS)
+        direction = math.floor(
+            math.atan2(surfels[index, 3], surfels[index, 2]) / math.tau * NORMAL_BINS
+        )
         for row in range(int(y) - 1, int(y) + 2):
             for column in range(int(x) - 1, int(x) + 2):
                 gap = ((column + 0.5 - x) ** 2 + (row + 0.5 - y) ** 2) * (CELL_M / BLUR_M) ** 2
                 value = int(255 * max(1 - gap / 4, 0) ** 2)
-                for layer in (facing % FACINGS, (facing + 1) % FACINGS):
+                for layer in (direction % NORMAL_BINS, (direction + 1) % NORMAL_BINS):
                     likelihood[layer, row, column] = max(likelihood[layer, row, column], value)
 
 
@@ -93,9 +103,9 @@ def _correlate(
     """For each shift from (left, bottom), keep the best score over `yaws`, and its yaw."""
     height, width = best.shape
     _, rows, columns = likelihood.shape
-    facings = np.empty(len(cloud))
+    directions = np.empty(len(cloud))
     for index in range(len(cloud)):
-        facings[index] = math.atan2(cloud[index, 3], cloud[index, 2])
+        directions[index] = math.atan2(cloud[index, 3], cloud[index, 2])
     for yaw in yaws:
         cos, sin = math.cos(yaw), math.sin(yaw)
         scores = np.full((height, width), 0, np.int32)
@@ -104,9 +114,12 @@ def _correlate(
             y = math.floor((bottom + sin * cloud[index, 0] + cos * cloud[index, 1]) / CELL_M)
             if not (0 <= x <= columns - width and 0 <= y <= rows - height):
                 continue
-            layer = math.floor((facings[index] + yaw) / math.tau * FACINGS + 0.5) % FACINGS
+            layer = (
+                math.floor((directions[index] + yaw) / math.tau * NORMAL_BINS + 0.5)
+                % NORMAL_BINS
+            )
             for row in range(height):
-                for column in range(np.uint32(width)):  # unsigned, so that it vectorises
+                for column in range(np.uint32(width)):  # unsigned, so that it vectorizes
                     scores[row, column] += likelihood[layer, y + row, np.uint32(x) + column]
         for row in range(height):
             for column in range(width):

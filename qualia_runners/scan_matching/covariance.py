@@ -12,7 +12,7 @@ from qualia_core.jit import kernel
 
 
 def adjoint(a_from_b: Pose2) -> Floats:
-    """Carries a small (x, y, yaw) error from frame b into frame a."""
+    """The SE(2) adjoint: transforms a small (x, y, yaw) error from frame b to frame a."""
     cos, sin = math.cos(a_from_b.yaw), math.sin(a_from_b.yaw)
     return np.array([[cos, -sin, a_from_b.y], [sin, cos, -a_from_b.x], [0.0, 0.0, 1.0]])
 
@@ -23,7 +23,7 @@ def add_noise_floor(information: Floats, floor: Floats) -> Floats:
 
     That is (I + information × floor)⁻¹ × information, which holds if either is singular.
     """
-    m, less = np.empty((3, 3)), np.full((3, 3), 0.0)
+    m, product = np.empty((3, 3)), np.full((3, 3), 0.0)
     for a in range(3):
         for b in range(3):
             m[a, b] = a == b
@@ -36,10 +36,10 @@ def add_noise_floor(information: Floats, floor: Floats) -> Floats:
             cofactor = m[r, u] * m[s, v] - m[r, v] * m[s, u]
             determinant += cofactor * m[k, a] * (k == 0)
             for b in range(3):
-                less[a, b] += cofactor * information[k, b]
+                product[a, b] += cofactor * information[k, b]
     for a in range(3):
         for b in range(3):
-            m[a, b] = (less[a, b] + less[b, a]) / (2 * determinant)
+            m[a, b] = (product[a, b] + product[b, a]) / (2 * determinant)
     return m
 
 
@@ -47,36 +47,36 @@ def add_noise_floor(information: Floats, floor: Floats) -> Floats:
 class PoseWithCovariance:
     pose: Pose2
     covariance: Floats
-    """Of a small (x, y, yaw) step from `pose`, in its own frame."""
+    """Of a small (x, y, yaw) perturbation of `pose`, in its own frame."""
 
     @classmethod
     def exactly(cls, pose: Pose2) -> PoseWithCovariance:
         return cls(pose, np.zeros((3, 3)))
 
     def __matmul__(self, other: PoseWithCovariance) -> PoseWithCovariance:
-        carry = adjoint(other.pose.inverse())
-        covariance = carry.dot(self.covariance).dot(carry.T) + other.covariance
+        jacobian = adjoint(other.pose.inverse())
+        covariance = jacobian.dot(self.covariance).dot(jacobian.T) + other.covariance
         return PoseWithCovariance(self.pose @ other.pose, covariance)
 
-    def narrowed(self, information: Floats) -> Floats:
+    def posterior_covariance(self, information: Floats) -> Floats:
         """The covariance after a measurement. Either it or `information` may be singular."""
         return add_noise_floor(self.covariance, information)  # the same formula, by duality
 
     def fused(self, measured: Pose2, information: Floats) -> PoseWithCovariance:
         """The Kalman update."""
-        covariance = self.narrowed(information)
-        # Taken about the measurement: it is the precise one when the two are far apart.
+        covariance = self.posterior_covariance(information)
+        # Linearize at the measurement, which is the more precise when the two are far apart.
         offset = np.array(measured.inverse() @ self.pose)
-        left_over = offset - covariance @ (information @ offset)
-        return PoseWithCovariance(measured @ Pose2(*left_over.tolist()), covariance)
+        residual = offset - covariance @ (information @ offset)
+        return PoseWithCovariance(measured @ Pose2(*residual.tolist()), covariance)
 
-    def sigmas_to(self, pose: Pose2) -> float:
-        """The Mahalanobis distance."""
+    def mahalanobis(self, pose: Pose2) -> float:
+        """The Mahalanobis distance, in standard deviations."""
         offset = np.array(self.pose.inverse() @ pose)
         return math.sqrt(offset @ np.linalg.solve(self.covariance, offset))
 
     def in_parent_axes(self) -> Floats:
-        """The covariance of (x, y, yaw) as the parent frame measures them."""
-        turn = adjoint(Pose2(yaw=self.pose.yaw))
-        turned: Floats = turn.dot(self.covariance).dot(turn.T)
-        return turned
+        """The covariance of (x, y, yaw), rotated into the parent frame's axes."""
+        rotation = adjoint(Pose2(yaw=self.pose.yaw))
+        rotated: Floats = rotation.dot(self.covariance).dot(rotation.T)
+        return rotated

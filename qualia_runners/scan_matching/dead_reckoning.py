@@ -1,7 +1,7 @@
-"""The part of the pose's covariance that came from driving with nothing to match.
+"""The part of the pose's covariance that came from driving with no scan match.
 
-The whole covariance grows without bound in a large building, while the robot tracks well. This part
-grows only in the open, and shrinks when a loop closure ties the robot to a better known place.
+The full covariance grows without bound in a large building, even while tracking is good. This part
+grows only in open space, and shrinks when a loop closure links to a better known keyframe.
 """
 
 import math
@@ -10,27 +10,27 @@ import numpy as np
 
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_runners.scan_matching.covariance import PoseWithCovariance
-from qualia_runners.slam.loop_closure import REACH_M
+from qualia_runners.slam.loop_closure import OVERLAP_M
 from qualia_runners.slam.pose_graph import PoseGraph
 
-WIDEST_SIGMA_M = 1.0
-BLIND_RAD = 0.007  # odometry alone leaves a step's heading less sure than this
-FIRM_M = 0.01  # a match that fixes both directions leaves a step surer than this
-MAP_ON_AFTER = 15  # firm views
+MAX_SIGMA_M = 1.0
+UNMATCHED_RAD = 0.007  # a step on odometry alone has a larger yaw sigma than this
+WELL_MATCHED_M = 0.01  # a step matched in both directions has a smaller sigma than this
+RESET_AFTER = 15  # well-matched key scans
 
 
 def _variance_m2(covariance: Floats) -> float:
     return float(covariance[0, 0] + covariance[1, 1])
 
 
-def _is_blind(step: PoseWithCovariance) -> bool:
-    return bool(step.covariance[2, 2] > BLIND_RAD**2)
+def _is_unmatched(step: PoseWithCovariance) -> bool:
+    return bool(step.covariance[2, 2] > UNMATCHED_RAD**2)
 
 
-def _after(covariance: Floats, step: PoseWithCovariance) -> Floats:
+def _propagate(covariance: Floats, step: PoseWithCovariance) -> Floats:
     return (
         (PoseWithCovariance(Pose2(), covariance) @ step).covariance
-        if _is_blind(step)
+        if _is_unmatched(step)
         else covariance
     )
 
@@ -40,49 +40,49 @@ class DeadReckoning:
         self._graph = graph
         self._covariance: Floats = np.zeros((3, 3))
         self._of_keyframes: list[Floats] = []
-        self._firm_views = 0
+        self._well_matched = 0
 
     @property
     def is_lost(self) -> bool:
-        return _variance_m2(self._covariance) > WIDEST_SIGMA_M**2
+        return _variance_m2(self._covariance) > MAX_SIGMA_M**2
 
-    def move(self, step: PoseWithCovariance) -> None:
-        """From one view to the next."""
-        self._covariance = _after(self._covariance, step)
-        firm = _variance_m2(step.covariance) < FIRM_M**2
-        self._firm_views = 0 if _is_blind(step) else self._firm_views + firm
+    def predict(self, step: PoseWithCovariance) -> None:
+        """Propagate from one key scan to the next."""
+        self._covariance = _propagate(self._covariance, step)
+        well_matched = _variance_m2(step.covariance) < WELL_MATCHED_M**2
+        self._well_matched = 0 if _is_unmatched(step) else self._well_matched + well_matched
 
-    def tie(self, keyframe: int, covariance: Floats) -> None:
-        """The view has been placed from a keyframe, with this covariance."""
-        theirs = self._of_keyframes[keyframe]
-        if _variance_m2(theirs + covariance) < _variance_m2(self._covariance):
-            self._covariance = theirs
+    def constrain(self, keyframe: int, covariance: Floats) -> None:
+        """Apply a loop constraint to `keyframe` that has this covariance."""
+        of_keyframe = self._of_keyframes[keyframe]
+        if _variance_m2(of_keyframe + covariance) < _variance_m2(self._covariance):
+            self._covariance = of_keyframe
 
-    def settle(self, pose: Pose2) -> None:
-        """Call it after each view. Rooms too far off to be taken for known ones are mapped on."""
-        if self.is_lost and self._firm_views >= MAP_ON_AFTER:
-            reach_m = REACH_M + 3 * math.sqrt(_variance_m2(self._covariance))
+    def update(self, pose: Pose2) -> None:
+        """Call after each candidate. Resets in new rooms that cannot overlap better known ones."""
+        if self.is_lost and self._well_matched >= RESET_AFTER:
+            reach_m = OVERLAP_M + 3 * math.sqrt(_variance_m2(self._covariance))
             near = self._graph.within(
                 pose, reach_m, range(len(self._of_keyframes), len(self._graph))
             )
-            if all(self._is_unsure(keyframe) for keyframe in near[0]):
+            if all(self._is_uncertain(keyframe) for keyframe in near[0]):
                 self.reset()
         self._of_keyframes += [self._covariance] * (len(self._graph) - len(self._of_keyframes))
 
     def reset(self) -> None:
         self._covariance = np.zeros((3, 3))
 
-    def resume(self, anchor: int, here: PoseWithCovariance) -> None:
-        """Work it out again from a stored graph's edges."""
+    def resume(self, anchor: int, anchor_from_base: PoseWithCovariance) -> None:
+        """Recompute the covariances from a stored graph's edges."""
         known = self._of_keyframes = [np.zeros((3, 3))] * len(self._graph)
-        for (old, new), pose, _, covariance, is_tie in self._graph.edges:
-            if is_tie:
+        for (old, new), pose, _, covariance, is_constraint in self._graph.edges:
+            if is_constraint:
                 self._covariance = known[new]
-                self.tie(old, covariance)
+                self.constrain(old, covariance)
                 known[new] = self._covariance
             else:
-                known[new] = _after(known[old], PoseWithCovariance(Pose2(*pose), covariance))
-        self._covariance = _after(known[anchor], here)
+                known[new] = _propagate(known[old], PoseWithCovariance(Pose2(*pose), covariance))
+        self._covariance = _propagate(known[anchor], anchor_from_base)
 
-    def _is_unsure(self, keyframe: int) -> bool:
+    def _is_uncertain(self, keyframe: int) -> bool:
         return _variance_m2(self._of_keyframes[keyframe]) > _variance_m2(self._covariance) / 4

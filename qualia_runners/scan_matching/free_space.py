@@ -1,4 +1,4 @@
-"""What a scan saw to be empty. A surface there has since moved, or is wrongly placed."""
+"""The free space that a scan observed. A point inside it has moved, or has the wrong pose."""
 
 import math
 
@@ -13,7 +13,7 @@ from qualia_runners.scan_matching.point_cloud import Cloud
 
 BINS = 1024
 BEHIND_M = 0.1
-WIDEST_GAP = 16  # bins between two beams that still vouch for the space between them
+MAX_GAP = 16  # bins. The space between two beams that are further apart is unknown
 
 
 class FreeSpace:
@@ -21,22 +21,22 @@ class FreeSpace:
         self._base_from_lidar = Pose2(*scan.origin)
         self._depths = _depths(*beams_of(scan), float(scan.clear_range_m))
 
-    def sees_through(self, cloud: Cloud, base_from_cloud: Pose2) -> NDArray[np.bool_]:
-        """Which points of a cloud the beams went right past."""
+    def contains(self, cloud: Cloud, base_from_cloud: Pose2) -> NDArray[np.bool_]:
+        """Which points of a cloud lie in the free space."""
         x, y, yaw = self._base_from_lidar.inverse() @ base_from_cloud
-        return _seen_through(self._depths, cloud, x, y, yaw)
+        return _contains(self._depths, cloud, x, y, yaw)
 
 
 @kernel
 def _bin(x: float, y: float) -> int:
-    """A direction's place around a diamond, which rises with its angle and needs no arctangent."""
+    """The bin of a direction, by diamond angle: monotonic in the angle, and needs no atan2."""
     side = y / (abs(x) + abs(y) + 1e-12)
     return int((side + 1 if x >= 0 else 3 - side) * (BINS / 4)) % BINS
 
 
 @kernel
 def _depths(bearings: Floats, ranges: Floats, clear_m: float) -> Floats:
-    """How far each bin is empty: to the nearest end of the beams on either side of it."""
+    """Each bin's free range: the shorter of the two beams on either side of it."""
     depths = np.full(BINS, -1.0)
     last_bin, last_m = -1, 0.0
     for beam in range(len(ranges)):
@@ -45,7 +45,7 @@ def _depths(bearings: Floats, ranges: Floats, clear_m: float) -> Floats:
         this_bin = _bin(math.cos(bearings[beam]), math.sin(bearings[beam]))
         this_m = ranges[beam] if ranges[beam] < math.inf else clear_m
         gap = (this_bin - last_bin) % BINS
-        if last_bin >= 0 and gap <= WIDEST_GAP:
+        if last_bin >= 0 and gap <= MAX_GAP:
             for step in range(gap + 1):
                 at, depth = (last_bin + step) % BINS, min(this_m, last_m)
                 depths[at] = depth if depths[at] < 0 else min(depths[at], depth)
@@ -54,18 +54,16 @@ def _depths(bearings: Floats, ranges: Floats, clear_m: float) -> Floats:
 
 
 @kernel
-def _seen_through(
-    depths: Floats, cloud: Cloud, x: float, y: float, yaw: float
-) -> NDArray[np.bool_]:
+def _contains(depths: Floats, cloud: Cloud, x: float, y: float, yaw: float) -> NDArray[np.bool_]:
     cos, sin = math.cos(yaw), math.sin(yaw)
-    passed = np.empty(len(cloud), np.bool_)
+    inside = np.empty(len(cloud), np.bool_)
     for point in range(len(cloud)):
-        # Trying just behind the surface too spares a wall that the beams only graze.
+        # Test just behind the surface too, to keep walls that the beams hit at a grazing angle.
         for behind_m in (BEHIND_M, -BEHIND_M / 2):
             own_x = cloud[point, 0] - behind_m * cloud[point, 2]
             own_y = cloud[point, 1] - behind_m * cloud[point, 3]
             at_x, at_y = x + cos * own_x - sin * own_y, y + sin * own_x + cos * own_y
-            passed[point] = math.sqrt(at_x * at_x + at_y * at_y) < depths[_bin(at_x, at_y)]
-            if not passed[point]:
+            inside[point] = math.sqrt(at_x * at_x + at_y * at_y) < depths[_bin(at_x, at_y)]
+            if not inside[point]:
                 break
-    return passed
+    return inside

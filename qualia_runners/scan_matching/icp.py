@@ -1,4 +1,4 @@
-"""Point-to-line ICP of a cloud against surfels fused from other clouds."""
+"""Point-to-line ICP of a cloud against surfels: points with normals, averaged per cell."""
 
 import math
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from qualia_runners.mapping.keyframes import MAX_RANGE_M
 from qualia_runners.scan_matching.point_cloud import Cloud
 
 SURFEL_M = 0.1
-PAIR_M = 0.3  # points further apart than this are no pair
-PAIR_COS = math.cos(math.radians(45))
+MAX_PAIR_M = 0.3  # the maximum correspondence distance
+MIN_PAIR_COS = math.cos(math.radians(45))
 POINT_SIGMA_M = 0.03
-WIDEST_KERNEL_M = 0.2
-FITS_M = 0.08
-MIN_POINTS = 1.5  # a direction that fewer points face is left to the prior
-FIRM_POINTS = 12.0  # more than face one way on a person
-ITERATIONS = 20
+MAX_KERNEL_M = 0.2
+INLIER_M = 0.08
+MIN_SUPPORT = 1.5  # with less support, a direction is degenerate and the prior decides it
+STRONG_SUPPORT = 12.0  # more than a person can give
+MAX_ITERATIONS = 20
 
 Index = tuple[Cloud, NDArray[np.int32], float, float, int, int]
 """Surfels sorted into square buckets: surfels, each bucket's start, left, bottom, columns, rows."""
@@ -31,19 +31,20 @@ NO_PRIOR = 1e-4
 class Match:
     pose: Pose2
     information: Floats
-    """Of (x, y, yaw) in the matched cloud's own frame. Zero along a bare corridor."""
-    fits: NDArray[np.bool_]
+    """Of (x, y, yaw) in the matched cloud's own frame. Zero along a featureless corridor."""
+    inliers: NDArray[np.bool_]
     """Which points lie on a surfel."""
-    fraction: float
-    firmness: float
-    """How many points face the way that the fewest do. Zero if that was left to the prior."""
+    fitness: float
+    """The fraction of the points that are inliers."""
+    support: float
+    """How many points constrain the weakest direction. Zero if that direction is degenerate."""
 
 
 class Surfels:
-    """The points around `centre`, fused into patches of surface."""
+    """The ICP target: the points around `centre`, downsampled and indexed."""
 
     def __init__(self, points: Cloud, centre: Pose2) -> None:
-        self._index = _bucketed(_fused(points, float(centre.x), float(centre.y)))
+        self._index = _build_index(_voxel_downsample(points, float(centre.x), float(centre.y)))
         self.cloud = self._index[0]
 
     def match(
@@ -52,20 +53,20 @@ class Surfels:
         guess: Pose2,
         prior: float = NO_PRIOR,
         *,
-        fewest_points: float = MIN_POINTS,
+        min_support: float = MIN_SUPPORT,
     ) -> Match:
-        """Lay `cloud` on the surfels, held to `guess` as if by `prior` points each way."""
-        information, fits = np.empty((3, 3)), np.empty(len(cloud), np.bool_)
+        """Align `cloud`, from `guess`. The prior on `guess` has the weight of `prior` points."""
+        information, inliers = np.empty((3, 3)), np.empty(len(cloud), np.bool_)
         start = float(guess.x), float(guess.y), float(guess.yaw)
-        x, y, yaw, fraction, firmness = _align(
-            cloud, self._index, start, prior / POINT_SIGMA_M**2, fewest_points, information, fits
+        x, y, yaw, fitness, support = _align(
+            cloud, self._index, start, prior / POINT_SIGMA_M**2, min_support, information, inliers
         )
-        return Match(Pose2(x, y, yaw), information, fits, fraction, firmness)
+        return Match(Pose2(x, y, yaw), information, inliers, fitness, support)
 
 
 @kernel
-def _fused(points: Cloud, centre_x: float, centre_y: float) -> Cloud:
-    """Average the points that share a cell and face alike, so a thin wall keeps both its sides."""
+def _voxel_downsample(points: Cloud, centre_x: float, centre_y: float) -> Cloud:
+    """Average the points in a cell that have similar normals, so a thin wall keeps both sides."""
     size = 16
     while size < 2 * len(points):
         size *= 2
@@ -82,8 +83,8 @@ def _fused(points: Cloud, centre_x: float, centre_y: float) -> Cloud:
         slot = (key * 2654435761 >> 12) & (size - 1)
         found = table[slot]
         while found >= 0:
-            alike = sums[found, 2] * normal_x + sums[found, 3] * normal_y
-            if keys[found] == key and alike > PAIR_COS * sums[found, 4]:
+            dot = sums[found, 2] * normal_x + sums[found, 3] * normal_y
+            if keys[found] == key and dot > MIN_PAIR_COS * sums[found, 4]:
                 break
             slot = (slot + 1) & (size - 1)
             found = table[slot]
@@ -110,21 +111,21 @@ def _fused(points: Cloud, centre_x: float, centre_y: float) -> Cloud:
 
 
 @kernel
-def _bucketed(surfels: Cloud) -> Index:
+def _build_index(surfels: Cloud) -> Index:
     left = bottom = right = top = 0.0
     for index in range(len(surfels)):
         x, y = surfels[index, 0], surfels[index, 1]
         if index == 0:
             left, bottom, right, top = x, y, x, y
         left, bottom, right, top = min(left, x), min(bottom, y), max(right, x), max(top, y)
-    left, bottom = left - 2.5 * PAIR_M, bottom - 2.5 * PAIR_M
-    columns, rows = int((right - left) / PAIR_M) + 3, int((top - bottom) / PAIR_M) + 3
+    left, bottom = left - 2.5 * MAX_PAIR_M, bottom - 2.5 * MAX_PAIR_M
+    columns, rows = int((right - left) / MAX_PAIR_M) + 3, int((top - bottom) / MAX_PAIR_M) + 3
 
     buckets = np.empty(len(surfels), np.int32)
     starts = np.full(columns * rows + 1, 0, np.int32)
     for index in range(len(surfels)):
-        row = int((surfels[index, 1] - bottom) / PAIR_M)
-        buckets[index] = row * columns + int((surfels[index, 0] - left) / PAIR_M)
+        row = int((surfels[index, 1] - bottom) / MAX_PAIR_M)
+        buckets[index] = row * columns + int((surfels[index, 0] - left) / MAX_PAIR_M)
         starts[buckets[index]] += 1
     total = 0
     for bucket in range(len(starts)):
@@ -139,8 +140,8 @@ def _bucketed(surfels: Cloud) -> Index:
 
 
 @kernel
-def _pair(cloud: Cloud, index: Index, x: float, y: float, yaw: float, pairs: Cloud) -> None:
-    """Give each point its nearest surfel that faces alike, or NaN."""
+def _associate(cloud: Cloud, index: Index, x: float, y: float, yaw: float, pairs: Cloud) -> None:
+    """Data association: each point's nearest surfel with a similar normal, or NaN."""
     surfels, starts, left, bottom, columns, rows = index
     cos, sin = math.cos(yaw), math.sin(yaw)
     for point in range(len(cloud)):
@@ -148,60 +149,60 @@ def _pair(cloud: Cloud, index: Index, x: float, y: float, yaw: float, pairs: Clo
         at_y = y + sin * cloud[point, 0] + cos * cloud[point, 1]
         normal_x = cos * cloud[point, 2] - sin * cloud[point, 3]
         normal_y = sin * cloud[point, 2] + cos * cloud[point, 3]
-        column, row = (at_x - left) / PAIR_M, (at_y - bottom) / PAIR_M
-        nearest, least = np.int32(-1), PAIR_M**2
+        column, row = (at_x - left) / MAX_PAIR_M, (at_y - bottom) / MAX_PAIR_M
+        nearest, best = np.int32(-1), MAX_PAIR_M**2
         if 1 <= column < columns - 1 and 1 <= row < rows - 1:
             for step in range(-1, 2):
                 bucket = (int(row) + step) * columns + int(column)
                 # Unsigned, so that numba leaves out its check for negative indices.
                 for other in range(np.uint32(starts[bucket - 1]), np.uint32(starts[bucket + 2])):
                     gap = (surfels[other, 0] - at_x) ** 2 + (surfels[other, 1] - at_y) ** 2
-                    alike = surfels[other, 2] * normal_x + surfels[other, 3] * normal_y
-                    gap = gap if alike > PAIR_COS else least
-                    nearest, least = (np.int32(other), gap) if gap < least else (nearest, least)
+                    dot = surfels[other, 2] * normal_x + surfels[other, 3] * normal_y
+                    gap = gap if dot > MIN_PAIR_COS else best
+                    nearest, best = (np.int32(other), gap) if gap < best else (nearest, best)
         for value in range(4):
             pairs[point, value] = surfels[nearest, value] if nearest >= 0 else np.nan
 
 
 @kernel
-def _linearise(
+def _linearize(
     cloud: Cloud,
     pairs: Cloud,
     pose: tuple[float, float, float],
     kernel_m: float,
-    fewest_points: float,
+    min_support: float,
     hessian: Floats,
-    fits: NDArray[np.bool_],
+    inliers: NDArray[np.bool_],
 ) -> tuple[float, float, float, float]:
-    """Fill in the Hessian for a step in the cloud's frame; return gradient and firmness."""
+    """Fill in the Hessian for a step in the cloud's frame. Return the gradient and the support."""
     x, y, yaw = pose
     cos, sin = math.cos(yaw), math.sin(yaw)
-    xx = xy = yy = xt = yt = tt = gx = gy = gt = agreed_xx = agreed_xy = agreed_yy = 0.0
+    xx = xy = yy = xt = yt = tt = gx = gy = gt = cross_xx = cross_xy = cross_yy = 0.0
     for point in range(len(cloud)):
-        fits[point] = False
+        inliers[point] = False
         if math.isnan(pairs[point, 0]):
             continue
         nx = cos * pairs[point, 2] + sin * pairs[point, 3]
         ny = cos * pairs[point, 3] - sin * pairs[point, 2]
         error = nx * cloud[point, 0] + ny * cloud[point, 1]
         error += pairs[point, 2] * (x - pairs[point, 0]) + pairs[point, 3] * (y - pairs[point, 1])
-        fits[point] = abs(error) < FITS_M
+        inliers[point] = abs(error) < INLIER_M
         weight = 1 / (1 + (error / kernel_m) ** 2)
         lever = cloud[point, 0] * ny - cloud[point, 1] * nx
         wx, wy, wt = weight * nx, weight * ny, weight * lever
         xx, xy, yy = xx + wx * nx, xy + wx * ny, yy + wy * ny
         xt, yt, tt = xt + wx * lever, yt + wy * lever, tt + wt * lever
         gx, gy, gt = gx + wx * error, gy + wy * error, gt + wt * error
-        agreed_xx += wx * cloud[point, 2]
-        agreed_xy += (wx * cloud[point, 3] + wy * cloud[point, 2]) / 2
-        agreed_yy += wy * cloud[point, 3]
+        cross_xx += wx * cloud[point, 2]
+        cross_xy += (wx * cloud[point, 3] + wy * cloud[point, 2]) / 2
+        cross_yy += wy * cloud[point, 3]
 
-    # Noisy normals seem to face along a bare corridor. The noise of a point's normal and of its
-    # surfel's are independent, so their product counts only the surfaces that really do.
-    spread = math.sqrt((agreed_xx - agreed_yy) ** 2 + 4 * agreed_xy**2)
-    firmness = (agreed_xx + agreed_yy - spread) / 2
-    if firmness < fewest_points:
-        firmness = 0.0
+    # Support is the smaller eigenvalue of the sum of point normal × surfel normal. Their noise is
+    # independent, so noisy normals add no false support along a featureless corridor.
+    spread = math.sqrt((cross_xx - cross_yy) ** 2 + 4 * cross_xy**2)
+    support = (cross_xx + cross_yy - spread) / 2
+    if support < min_support:
+        support = 0.0
         across = 0.5 * math.atan2(2 * xy, xx - yy)
         ux, uy = math.cos(across), math.sin(across)
         uu = ux * ux * xx + 2 * ux * uy * xy + uy * uy * yy
@@ -211,7 +212,7 @@ def _linearise(
     scale = 1 / POINT_SIGMA_M**2
     for entry, value in enumerate((xx, xy, xt, xy, yy, yt, xt, yt, tt)):
         hessian[entry // 3, entry % 3] = value * scale
-    return gx * scale, gy * scale, gt * scale, firmness
+    return gx * scale, gy * scale, gt * scale, support
 
 
 @kernel
@@ -220,20 +221,20 @@ def _align(
     index: Index,
     guess: tuple[float, float, float],
     prior: float,
-    fewest_points: float,
+    min_support: float,
     hessian: Floats,
-    fits: NDArray[np.bool_],
+    inliers: NDArray[np.bool_],
 ) -> tuple[float, float, float, float, float]:
-    """Gauss-Newton under a Cauchy kernel that narrows as the pose settles."""
+    """Gauss-Newton with a Cauchy kernel, which narrows at each iteration."""
     x, y, yaw = guess
     pairs = np.empty((len(cloud), 4), np.float32)
-    kernel_m, unpaired_m = WIDEST_KERNEL_M, math.inf
-    for _ in range(ITERATIONS):
-        if unpaired_m > 0.01:  # pairing is most of the cost, and a small step changes no pair
-            _pair(cloud, index, x, y, yaw, pairs)
+    kernel_m, unpaired_m = MAX_KERNEL_M, math.inf
+    for _ in range(MAX_ITERATIONS):
+        if unpaired_m > 0.01:  # association is most of the cost, and a small step changes none
+            _associate(cloud, index, x, y, yaw, pairs)
             unpaired_m = 0.0
-        gx, gy, gt, firmness = _linearise(
-            cloud, pairs, (x, y, yaw), kernel_m, fewest_points, hessian, fits
+        gx, gy, gt, support = _linearize(
+            cloud, pairs, (x, y, yaw), kernel_m, min_support, hessian, inliers
         )
         cos, sin = math.cos(yaw), math.sin(yaw)
         gx += prior * (cos * (x - guess[0]) + sin * (y - guess[1]))
@@ -253,7 +254,7 @@ def _align(
         if kernel_m == POINT_SIGMA_M and moved_m < 5e-4:
             break
         kernel_m = max(POINT_SIGMA_M, kernel_m * 0.6)
-    fitting = 0
+    count = 0
     for point in range(len(cloud)):
-        fitting += fits[point]
-    return x, y, (yaw + math.pi) % math.tau - math.pi, fitting / max(len(cloud), 1), firmness
+        count += inliers[point]
+    return x, y, (yaw + math.pi) % math.tau - math.pi, count / max(len(cloud), 1), support

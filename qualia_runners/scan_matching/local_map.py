@@ -1,4 +1,4 @@
-"""The surfaces of the last few views, less whatever has walked away since."""
+"""Scan odometry's local map: a sliding window of key scans, with dynamic points removed."""
 
 from collections import deque
 
@@ -10,49 +10,52 @@ from qualia_runners.scan_matching.free_space import FreeSpace
 from qualia_runners.scan_matching.icp import Surfels
 from qualia_runners.scan_matching.point_cloud import Cloud, transform
 
-VIEWS = 20
+MAX_KEY_SCANS = 20
 
 
 class LocalMap:
     def __init__(self, scan: Scan, cloud: Cloud, pose: Pose2) -> None:
         self._points = transform(cloud, pose)
-        self._born = np.zeros(len(cloud), np.int64)
+        self._scan_index = np.zeros(len(cloud), np.int64)
         self._count = 0
-        self.sights: deque[tuple[FreeSpace, Pose2]] = deque([(FreeSpace(scan), pose)], maxlen=VIEWS)
+        self.free_spaces: deque[tuple[FreeSpace, Pose2]] = deque(
+            [(FreeSpace(scan), pose)], maxlen=MAX_KEY_SCANS
+        )
         self._newest = cloud
         self.surfels = Surfels(self._points, pose)
-        self._settled: Surfels | None = None
+        self._static: Surfels | None = None
 
     def add(self, scan: Scan, cloud: Cloud, pose: Pose2) -> None:
-        sight = FreeSpace(scan)
+        free_space = FreeSpace(scan)
         self._count += 1
-        stays = ~sight.sees_through(self._points, pose.inverse())
-        stays &= self._born > self._count - VIEWS
-        self._points = np.concatenate(
-            (self._points.compress(stays, axis=0), transform(cloud, pose))
+        keep = ~free_space.contains(self._points, pose.inverse())
+        keep &= self._scan_index > self._count - MAX_KEY_SCANS
+        self._points = np.concatenate((self._points.compress(keep, axis=0), transform(cloud, pose)))
+        self._scan_index = np.concatenate(
+            (self._scan_index[keep], np.full(len(cloud), self._count))
         )
-        self._born = np.concatenate((self._born[stays], np.full(len(cloud), self._count)))
-        self.sights.append((sight, pose))
+        self.free_spaces.append((free_space, pose))
         self._newest = cloud
         self.surfels = Surfels(self._points, pose)
-        self._settled = None
+        self._static = None
 
-    def settled(self) -> Surfels:
-        """The surfaces of earlier views that the newest has not seen through."""
-        if self._settled is None:
+    def static_surfels(self) -> Surfels:
+        """The surfels of the earlier key scans that are not in the newest one's free space."""
+        if self._static is None:
             older = self._points[: -len(self._newest)] if self._count else self._points
-            self._settled = Surfels(older, self.sights[-1][1])
-        return self._settled
+            self._static = Surfels(older, self.free_spaces[-1][1])
+        return self._static
 
     def conflict(self, scan: Scan, cloud: Cloud, pose: Pose2) -> float:
-        """How much a scan at `pose` and the newest view see through each other's points.
+        """The fractions of a scan and of the newest key scan in each other's free space, summed.
 
-        A scan of somewhere new fits badly too, but only a misplaced one conflicts.
+        A scan of a new area also has few inliers, but only a scan at the wrong pose conflicts.
         """
-        sight, view_pose = self.sights[-1]
-        view_from_base = view_pose.inverse() @ pose
-        theirs = FreeSpace(scan).sees_through(self._newest, view_from_base.inverse())
-        ours = sight.sees_through(cloud, view_from_base)
+        free_space, key_pose = self.free_spaces[-1]
+        key_from_base = key_pose.inverse() @ pose
+        key_in_free = FreeSpace(scan).contains(self._newest, key_from_base.inverse())
+        scan_in_free = free_space.contains(cloud, key_from_base)
         return float(
-            np.count_nonzero(theirs) / len(theirs) + np.count_nonzero(ours) / max(len(ours), 1)
+            np.count_nonzero(key_in_free) / len(key_in_free)
+            + np.count_nonzero(scan_in_free) / max(len(scan_in_free), 1)
         )

@@ -1,4 +1,4 @@
-"""Reduces a scan to what matching needs: evenly spaced points, each with its surface normal."""
+"""Scan preprocessing: downsamples to evenly spaced points, and estimates their normals."""
 
 import math
 from collections.abc import Sequence
@@ -12,34 +12,36 @@ from qualia_core.sensors.scans import Scan
 from qualia_runners.mapping.keyframes import MAX_RANGE_M, beams_of
 
 Cloud = NDArray[np.float32]
-"""Rows of (x, y, normal x, normal y). A normal faces the side that it was seen from."""
+"""Rows of (x, y, normal x, normal y). A normal points to the lidar's side of the surface."""
 
 SPACING_M = 0.05
-NEIGHBOURHOOD_M = 0.15
-STRAIGHT_M = 0.03  # how far from the line between its neighbours a point of a far wall may lie
-WIDEST_GAP_M = 2.0
-STANDS_OUT_M = 0.3
+NEIGHBORHOOD_M = 0.15
+COLLINEAR_M = 0.03  # the maximum distance of a point from the line between its neighbors
+MAX_GAP_M = 2.0
+FOREGROUND_M = 0.3
 
 
 def cloud_of(scan: Scan) -> Cloud:
     bearings, ranges = beams_of(scan)
-    return _with_normals(_thinned(bearings, ranges), float(scan.origin[0]), float(scan.origin[1]))
+    return _with_normals(
+        _downsample(bearings, ranges), float(scan.origin[0]), float(scan.origin[1])
+    )
 
 
 def transform(cloud: Cloud, pose: Pose2) -> Cloud:
-    """A cloud in the frame that its `pose` is given in."""
+    """Transform a cloud into the parent frame of `pose`."""
     return concatenate([cloud], np.array([pose], np.float64))
 
 
 def concatenate(clouds: Sequence[Cloud], poses: Floats) -> Cloud:
-    """Clouds, each at its (x, y, yaw), as one."""
+    """Transform each cloud by its (x, y, yaw), and join them."""
     points = np.concatenate(clouds)
-    _carry(points, np.array([len(cloud) for cloud in clouds]), poses)
+    _transform_in_place(points, np.array([len(cloud) for cloud in clouds]), poses)
     return points
 
 
 @kernel
-def _carry(points: Cloud, counts: NDArray[np.int64], poses: Floats) -> None:
+def _transform_in_place(points: Cloud, counts: NDArray[np.int64], poses: Floats) -> None:
     start = 0
     for member in range(len(counts)):
         cos, sin = math.cos(poses[member, 2]), math.sin(poses[member, 2])
@@ -52,8 +54,8 @@ def _carry(points: Cloud, counts: NDArray[np.int64], poses: Floats) -> None:
 
 
 @kernel
-def _thinned(bearings: Floats, ranges: Floats) -> Floats:
-    """The mean of each run of hits that spans less than the spacing, seen from the lidar."""
+def _downsample(bearings: Floats, ranges: Floats) -> Floats:
+    """The mean of each run of hits that spans less than `SPACING_M`, in the lidar's frame."""
     points = np.empty((len(ranges), 2))
     count = run = 0
     first_x = first_y = sum_x = sum_y = 0.0
@@ -78,28 +80,28 @@ def _with_normals(points: Floats, origin_x: float, origin_y: float) -> Cloud:
         first, last = _surface_around(points, index)
         if last - first >= 2:
             normal_x, normal_y = _fitted_normal(points, first, last)
-        elif _stands_out(points, first, last):
+        elif _is_foreground(points, first, last):
             normal_x, normal_y = x / math.sqrt(x * x + y * y), y / math.sqrt(x * x + y * y)
         else:
             continue
-        facing = -1.0 if normal_x * x + normal_y * y > 0 else 1.0
+        sign = -1.0 if normal_x * x + normal_y * y > 0 else 1.0
         cloud[count, 0], cloud[count, 1] = x + origin_x, y + origin_y
-        cloud[count, 2], cloud[count, 3] = facing * normal_x, facing * normal_y
+        cloud[count, 2], cloud[count, 3] = sign * normal_x, sign * normal_y
         count += 1
     return cloud[:count]
 
 
 @kernel
 def _surface_around(points: Floats, index: int) -> tuple[int, int]:
-    """The first and last of the neighbours that share a point's surface."""
+    """The first and last of the neighbors on the same surface as a point."""
     first = last = index
-    while first > 0 and _gap_squared(points, first - 1, index) < NEIGHBOURHOOD_M**2:
+    while first > 0 and _gap_squared(points, first - 1, index) < NEIGHBORHOOD_M**2:
         first -= 1
-    while last + 1 < len(points) and _gap_squared(points, last + 1, index) < NEIGHBOURHOOD_M**2:
+    while last + 1 < len(points) and _gap_squared(points, last + 1, index) < NEIGHBORHOOD_M**2:
         last += 1
-    if last - first < 2:  # beams land far apart on a distant or glancing wall
+    if last - first < 2:  # points are sparse on a distant wall, or at a grazing angle
         for middle in (index, index - 1, index + 1):
-            if 0 < middle < len(points) - 1 and _straight(points, middle):
+            if 0 < middle < len(points) - 1 and _is_collinear(points, middle):
                 return middle - 1, middle + 1
     return first, last
 
@@ -110,16 +112,16 @@ def _gap_squared(points: Floats, a: int, b: int) -> float:
 
 
 @kernel
-def _straight(points: Floats, middle: int) -> bool:
+def _is_collinear(points: Floats, middle: int) -> bool:
     before = _gap_squared(points, middle - 1, middle)
     after = _gap_squared(points, middle + 1, middle)
-    if max(before, after) > min(WIDEST_GAP_M**2, 9 * min(before, after)):
+    if max(before, after) > min(MAX_GAP_M**2, 9 * min(before, after)):
         return False
     x, y = points[middle, 0], points[middle, 1]
     twice_area = (points[middle - 1, 0] - x) * (points[middle + 1, 1] - y) - (
         points[middle - 1, 1] - y
     ) * (points[middle + 1, 0] - x)
-    return bool(twice_area**2 < STRAIGHT_M**2 * _gap_squared(points, middle - 1, middle + 1))
+    return bool(twice_area**2 < COLLINEAR_M**2 * _gap_squared(points, middle - 1, middle + 1))
 
 
 @kernel
@@ -135,11 +137,11 @@ def _fitted_normal(points: Floats, first: int, last: int) -> tuple[float, float]
 
 
 @kernel
-def _stands_out(points: Floats, first: int, last: int) -> bool:
-    """Whether these points are a post or a table leg: nearer than what lies to either side."""
+def _is_foreground(points: Floats, first: int, last: int) -> bool:
+    """Whether these points are nearer than both neighbors, as a post or a table leg is."""
     if first == 0 or last == len(points) - 1:
         return False
-    behind = math.sqrt(points[first, 0] ** 2 + points[first, 1] ** 2) + STANDS_OUT_M
+    behind = math.sqrt(points[first, 0] ** 2 + points[first, 1] ** 2) + FOREGROUND_M
     before = points[first - 1, 0] ** 2 + points[first - 1, 1] ** 2
     after = points[last + 1, 0] ** 2 + points[last + 1, 1] ** 2
     return bool(min(before, after) > behind**2)

@@ -1,4 +1,4 @@
-"""Follows the base from scan to scan, in a frame of its own that drifts but never jumps."""
+"""Scan odometry: scan-to-local-map ICP, in the `track` frame, which drifts but never jumps."""
 
 import math
 from collections.abc import Sequence
@@ -9,23 +9,23 @@ import numpy as np
 
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.sensors.scans import Observation, Scan
-from qualia_runners.scan_matching.correlative import Window, search
+from qualia_runners.scan_matching.correlative import SearchWindow, search
 from qualia_runners.scan_matching.covariance import PoseWithCovariance
-from qualia_runners.scan_matching.icp import FIRM_POINTS, Match
+from qualia_runners.scan_matching.icp import STRONG_SUPPORT, Match
 from qualia_runners.scan_matching.local_map import LocalMap
 from qualia_runners.scan_matching.point_cloud import Cloud, cloud_of
 from qualia_runners.scan_matching.wheel_odometry import WheelOdometry
 
-VIEW_EVERY_M, VIEW_EVERY_RAD = 0.4, 0.35
+KEY_SCAN_M, KEY_SCAN_RAD = 0.4, 0.35
 MIN_POINTS = 10
-GOOD_FRACTION, POOR_FRACTION = 0.6, 0.1
+GOOD_FITNESS, POOR_FITNESS = 0.6, 0.1
 SOME_CONFLICT, MUCH_CONFLICT = 0.1, 0.4
-RECOVERY = Window(1.2, 1.2, math.pi)
+RECOVERY_WINDOW = SearchWindow(1.2, 1.2, math.pi)
 LOST_AFTER = 3  # scans in a row without a match
-RECKONING_M = 20.0  # how far the wheels alone are trusted across open floor
-FORGET_M = 4.0  # unmatched. An older local map would match its own keyframes, and hide the drift
-TIMEOUT = 5  # scans in a row that fit nowhere, before the local map is given up
-PRIOR = 2.0  # points. More lets a glitch in the odometry drag the match along
+MAX_DEAD_RECKONING_M = 20.0  # the limit for wheel odometry alone, in open space
+MAX_UNMATCHED_M = 4.0  # an older local map would match its own keyframes, and hide the drift
+RESET_AFTER = 5  # conflicting scans in a row, after which the local map is reset
+PRIOR_WEIGHT = 2.0  # in points. With more, an odometry glitch would pull the match with it
 MATCH_FLOOR = np.diag([0.004, 0.004, 0.001]) ** 2
 UNKNOWN_JUMP = np.diag([3.0, 3.0, 1.0]) ** 2
 
@@ -37,74 +37,77 @@ class TrackingResult:
     cloud: Cloud
     track_from_base: Pose2
     covariance: Floats
-    """Relative to the view before it."""
+    """Relative to the previous key scan."""
     matched: bool
     lost: bool
-    misfit: bool
-    """Whether the scan contradicts the local map."""
-    is_view: bool
-    """Whether the scan joined the local map."""
+    conflicting: bool
+    """Whether the scan violates the local map's free space."""
+    is_key_scan: bool
+    """Whether the scan was added to the local map."""
     jumped: bool
-    """Whether it began a new local map, because nothing fitted the old one."""
+    """Whether it started a new local map, because no scan matched the old one."""
 
 
 class ScanOdometry:
     def __init__(self) -> None:
         self.local_map: LocalMap | None = None
         self._wheels = WheelOdometry()
-        self._pose = self._view_pose = self._motion = Pose2()
-        self._usual_fraction = GOOD_FRACTION
-        self._misses = self._misfits = 0
-        self._reckoned_m = 0.0  # driven since the last match
-        self._blind_m = 0.0  # driven since a view last had anything to fix it along the way
+        self._pose = self._key_pose = self._motion = Pose2()
+        self._usual_fitness = GOOD_FITNESS
+        self._misses = self._conflicts = 0
+        self._unmatched_m = 0.0  # driven since the last match
+        self._degenerate_m = 0.0  # driven since a key scan last had support in every direction
 
     def resume(
-        self, views: Sequence[tuple[Scan, Cloud, Pose2]], pose: Pose2, odom_from_base: Pose2 | None
+        self,
+        key_scans: Sequence[tuple[Scan, Cloud, Pose2]],
+        pose: Pose2,
+        odom_from_base: Pose2 | None,
     ) -> None:
-        """Carry on among earlier views from `pose`, where odometry read `odom_from_base`."""
-        self._pose = self._view_pose = pose
+        """Continue from `pose` with earlier key scans. Odometry read `odom_from_base` there."""
+        self._pose = self._key_pose = pose
         self._wheels = WheelOdometry(odom_from_base)
-        for view in views:
-            self._add_view(*view)
+        for key_scan in key_scans:
+            self._add_key_scan(*key_scan)
 
     def track(self, observation: Observation) -> TrackingResult:
         scan, cloud = observation.scan, cloud_of(observation.scan)
         step = self._wheels.step(observation)
         usable = len(cloud) >= MIN_POINTS
-        match, misfit = None, False
+        match, conflicting = None, False
         if usable and self.local_map:
-            match, misfit = self._match(self.local_map, scan, cloud, step)
-        self._misfits = self._misfits + 1 if misfit else 0
+            match, conflicting = self._match(self.local_map, scan, cloud, step)
+        self._conflicts = self._conflicts + 1 if conflicting else 0
         self._misses = 0 if match or (usable and not self.local_map) else self._misses + 1
 
         pose = match.pose if match else self._pose @ (step or self._motion)
         motion = self._pose.inverse() @ pose
-        if match and step and match.firmness >= FIRM_POINTS and self._blind_m == 0:
-            self._wheels.learn(step, motion)
+        if match and step and match.support >= STRONG_SUPPORT and self._degenerate_m == 0:
+            self._wheels.calibrate(step, motion)
         self._pose, self._motion = pose, motion if match else Pose2()
-        x, y, yaw = self._view_pose.inverse() @ pose
+        x, y, yaw = self._key_pose.inverse() @ pose
         driven_m, turned = math.hypot(x, y), abs(yaw)
-        covariance = self._covariance(match, driven_m, turned, has_wheels=self._wheels.are_heard)
+        covariance = self._covariance(match, driven_m, turned, has_wheels=self._wheels.is_available)
 
-        self._reckoned_m = (
-            self._reckoned_m + math.hypot(motion.x, motion.y) if self._misses else 0.0
+        self._unmatched_m = (
+            self._unmatched_m + math.hypot(motion.x, motion.y) if self._misses else 0.0
         )
-        lost = self._misses >= LOST_AFTER and not (step and self._in_the_open(scan, cloud))
-        if self._reckoned_m > FORGET_M:
+        lost = self._misses >= LOST_AFTER and not (step and self._in_open_space(scan, cloud))
+        if self._unmatched_m > MAX_UNMATCHED_M:
             self.local_map = None
-        jumped = self._misfits >= TIMEOUT
+        jumped = self._conflicts >= RESET_AFTER
         if jumped:
-            self.local_map, self._misfits, misfit = None, 0, False
+            self.local_map, self._conflicts, conflicting = None, 0, False
             covariance = covariance + UNKNOWN_JUMP
-        moved = driven_m > VIEW_EVERY_M or turned > VIEW_EVERY_RAD
-        changed = match.fraction < GOOD_FRACTION if match else usable
-        is_view = (moved or changed) and not misfit
-        if is_view:
-            self._blind_m = 0.0 if match and match.firmness else self._blind_m + driven_m
-            self._view_pose = pose
-            self._add_view(scan, cloud, pose)
+        moved = driven_m > KEY_SCAN_M or turned > KEY_SCAN_RAD
+        changed = match.fitness < GOOD_FITNESS if match else usable
+        is_key_scan = (moved or changed) and not conflicting
+        if is_key_scan:
+            self._degenerate_m = 0.0 if match and match.support else self._degenerate_m + driven_m
+            self._key_pose = pose
+            self._add_key_scan(scan, cloud, pose)
         return TrackingResult(
-            cloud, pose, covariance, not self._misses, lost, misfit, is_view, jumped
+            cloud, pose, covariance, not self._misses, lost, conflicting, is_key_scan, jumped
         )
 
     def _match(
@@ -114,52 +117,55 @@ class ScanOdometry:
 
         Start from odometry; failing that from constant velocity, then from anywhere nearby.
         """
-        surfels, coasted = local.surfels, self._pose @ self._motion
-        guess = self._pose @ step if step else coasted
+        surfels, extrapolated = local.surfels, self._pose @ self._motion
+        guess = self._pose @ step if step else extrapolated
         conflict = partial(local.conflict, scan, cloud)
-        best = surfels.match(cloud, guess, PRIOR)
-        if step and best.firmness < FIRM_POINTS:
-            best = self._along_corridor(local, cloud, best, guess, self._wheels.tolerance_m(step))
+        best = surfels.match(cloud, guess, PRIOR_WEIGHT)
+        if step and best.support < STRONG_SUPPORT:
+            best = self._match_degenerate(local, cloud, best, guess, self._wheels.tolerance_m(step))
 
         def better(held: Match, rival: Match) -> Match:
-            oddness = min(_apart(rival.pose, guess), _apart(rival.pose, coasted))
-            if rival.fraction < held.fraction + 0.05 + 0.3 * oddness:
+            oddness = min(
+                _pose_distance(rival.pose, guess), _pose_distance(rival.pose, extrapolated)
+            )
+            if rival.fitness < held.fitness + 0.05 + 0.3 * oddness:
                 return held
-            to_beat = conflict(held.pose) if held.fraction > POOR_FRACTION else 1.0
-            return rival if conflict(rival.pose) < min(to_beat, rival.fraction / 2) else held
+            to_beat = conflict(held.pose) if held.fitness > POOR_FITNESS else 1.0
+            return rival if conflict(rival.pose) < min(to_beat, rival.fitness / 2) else held
 
-        if _apart(best.pose, coasted) > 0.1:
-            best = better(best, surfels.match(cloud, coasted, PRIOR))
-        if best.fraction < max(GOOD_FRACTION, 0.8 * self._usual_fraction):
-            suspects = [best.pose] if best.fraction > POOR_FRACTION else [guess, coasted]
-            if max(map(conflict, suspects)) > max(
-                SOME_CONFLICT, 0.7 * best.fraction if step else 0
-            ):
-                for found in search(cloud, surfels.cloud, self._pose, RECOVERY, 3):
+        if _pose_distance(best.pose, extrapolated) > 0.1:
+            best = better(best, surfels.match(cloud, extrapolated, PRIOR_WEIGHT))
+        if best.fitness < max(GOOD_FITNESS, 0.8 * self._usual_fitness):
+            suspects = [best.pose] if best.fitness > POOR_FITNESS else [guess, extrapolated]
+            if max(map(conflict, suspects)) > max(SOME_CONFLICT, 0.7 * best.fitness if step else 0):
+                for found in search(cloud, surfels.cloud, self._pose, RECOVERY_WINDOW, 3):
                     best = better(best, surfels.match(cloud, found))
-            if best.fraction < POOR_FRACTION:
+            if best.fitness < POOR_FITNESS:
                 return None, conflict(guess) > SOME_CONFLICT
-            if conflict(best.pose) > max(MUCH_CONFLICT, best.fraction):
+            if conflict(best.pose) > max(MUCH_CONFLICT, best.fitness):
                 return None, True
-        self._usual_fraction += 0.3 * (best.fraction - self._usual_fraction)
+        self._usual_fitness += 0.3 * (best.fitness - self._usual_fitness)
         return best, False
 
-    def _along_corridor(
+    def _match_degenerate(
         self, local: LocalMap, cloud: Cloud, match: Match, guess: Pose2, tolerance_m: float
     ) -> Match:
-        """The few points that face along a corridor may be someone walking down it.
+        """Match in a corridor, where the few points that constrain its length may be a person.
 
-        They count only if they were there a view ago too, and roughly agree with the wheels.
+        Use them only if the previous key scan had them too, and they roughly agree with odometry.
         """
-        settled = local.settled().match(cloud, guess, PRIOR)
-        agrees = settled.pose.distance_m(guess) < tolerance_m
-        if agrees and settled.fraction > 0.7 * match.fraction:
-            return settled
-        return local.surfels.match(cloud, guess, PRIOR, fewest_points=math.inf)
+        static = local.static_surfels().match(cloud, guess, PRIOR_WEIGHT)
+        agrees = static.pose.distance_m(guess) < tolerance_m
+        if agrees and static.fitness > 0.7 * match.fitness:
+            return static
+        return local.surfels.match(cloud, guess, PRIOR_WEIGHT, min_support=math.inf)
 
-    def _in_the_open(self, scan: Scan, cloud: Cloud) -> bool:
-        """Whether the walls are merely out of range, and have not been for long."""
-        if self._reckoned_m > RECKONING_M or np.isposinf(scan.ranges).sum() <= len(scan.ranges) / 2:
+    def _in_open_space(self, scan: Scan, cloud: Cloud) -> bool:
+        """Whether the walls are only out of range, and have been for a limited distance."""
+        if (
+            self._unmatched_m > MAX_DEAD_RECKONING_M
+            or np.isposinf(scan.ranges).sum() <= len(scan.ranges) / 2
+        ):
             return False
         return (
             not self.local_map or self.local_map.conflict(scan, cloud, self._pose) < SOME_CONFLICT
@@ -168,21 +174,22 @@ class ScanOdometry:
     def _covariance(
         self, match: Match | None, driven_m: float, turned: float, *, has_wheels: bool
     ) -> Floats:
-        """What the wheels leave unknown since the last view, less what the match pins down."""
-        error = self._wheels.error if has_wheels else 0.5
-        # A wrong wheel radius errs the same way all along a bare corridor, so there the deviation
-        # grows with the distance, not with its square root.
-        along = error**2 * driven_m * (driven_m + 2 * self._blind_m) + 0.01**2
+        """The odometry covariance since the last key scan, after the Kalman update by the match."""
+        scale_sigma = self._wheels.scale_sigma if has_wheels else 0.5
+        # A wrong wheel radius is a systematic error, so along a featureless corridor the standard
+        # deviation grows with the distance, not with its square root.
+        along = scale_sigma**2 * driven_m * (driven_m + 2 * self._degenerate_m) + 0.01**2
         yaw = (0.02 * driven_m + 0.05 * turned + 0.01) ** 2
         wheels = np.array([[along, 0, 0], [0, along, 0], [0, 0, yaw]])
         if match is None:
             return wheels if has_wheels else wheels + np.eye(3) * (0.1 * self._misses) ** 2
         covariance: Floats = (
-            PoseWithCovariance(Pose2(), wheels).narrowed(match.information) + MATCH_FLOOR
+            PoseWithCovariance(Pose2(), wheels).posterior_covariance(match.information)
+            + MATCH_FLOOR
         )
         return covariance
 
-    def _add_view(self, scan: Scan, cloud: Cloud, pose: Pose2) -> None:
+    def _add_key_scan(self, scan: Scan, cloud: Cloud, pose: Pose2) -> None:
         if len(cloud) < MIN_POINTS:
             return
         if self.local_map:
@@ -191,6 +198,6 @@ class ScanOdometry:
             self.local_map = LocalMap(scan, cloud, pose)
 
 
-def _apart(a: Pose2, b: Pose2) -> float:
+def _pose_distance(a: Pose2, b: Pose2) -> float:
     """Metres plus radians."""
     return a.distance_m(b) + abs(math.remainder(a.yaw - b.yaw, math.tau))

@@ -1,4 +1,4 @@
-"""Turns odometry into steps, and learns from scan matching how far to believe them."""
+"""Wheel odometry increments, with their scale and noise calibrated online from scan matches."""
 
 import math
 
@@ -6,38 +6,42 @@ from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.odometry_jumps import is_jump
 from qualia_core.sensors.scans import Observation
 
-MEMORY_M = 100.0
-GLITCH_M = 0.1
+DECAY_M = 100.0
+OUTLIER_M = 0.1
 
 
 class WheelOdometry:
     def __init__(self, odom_from_base: Pose2 | None = None) -> None:
         self._odom_from_base = odom_from_base
         self._stamp_ns: int | None = None
-        self._said_m = self._found_m = 1.0
+        self._reported_m = self._matched_m = 1.0
         self._variance = 0.0
 
     @property
     def scale(self) -> float:
         """The distance really driven for each metre that odometry reports."""
-        return min(max(self._found_m / self._said_m, 0.8), 1.25)
+        return min(max(self._matched_m / self._reported_m, 0.8), 1.25)
 
     @property
-    def error(self) -> float:
+    def scale_sigma(self) -> float:
         """The standard deviation of `scale`."""
-        return 0.005 + 0.05 / math.sqrt(self._said_m) + math.sqrt(self._variance) / 2
+        return 0.005 + 0.05 / math.sqrt(self._reported_m) + math.sqrt(self._variance) / 2
 
     @property
-    def are_heard(self) -> bool:
-        """Whether the last scan came with odometry, even if that leapt."""
+    def is_available(self) -> bool:
+        """Whether the last scan came with odometry, even if that jumped."""
         return self._odom_from_base is not None
 
     def tolerance_m(self, step: Pose2) -> float:
-        """How wrong a step could plausibly be."""
-        return 0.015 + 3 * self.error * math.hypot(step.x, step.y) + 4 * math.sqrt(self._variance)
+        """The largest plausible error of a step."""
+        return (
+            0.015
+            + 3 * self.scale_sigma * math.hypot(step.x, step.y)
+            + 4 * math.sqrt(self._variance)
+        )
 
     def step(self, observation: Observation) -> Pose2 | None:
-        """The motion since the last call, if odometry can tell."""
+        """The motion since the last call. None if odometry is missing or has jumped."""
         before, odom_from_base = self._odom_from_base, observation.odom_from_base
         then_ns, self._stamp_ns = self._stamp_ns, observation.scan.stamp_ns
         elapsed_ns = None if then_ns is None else self._stamp_ns - then_ns
@@ -50,14 +54,16 @@ class WheelOdometry:
         x, y, yaw = before.inverse() @ odom_from_base
         return Pose2(x * self.scale, y * self.scale, yaw)
 
-    def learn(self, step: Pose2, found: Pose2) -> None:
-        """Compare a step with what a firm match found."""
+    def calibrate(self, step: Pose2, matched: Pose2) -> None:
+        """Update the scale and the variance from a step and a well-supported match of it."""
         length_m = math.hypot(step.x, step.y)
-        if max(length_m, math.hypot(found.x, found.y)) < 0.01:
+        if max(length_m, math.hypot(matched.x, matched.y)) < 0.01:
             return
-        miss_m = step.distance_m(found)
-        self._variance += 0.02 * (min(miss_m, 3 * GLITCH_M) ** 2 - self._variance)
-        if miss_m < GLITCH_M and length_m > 0.01:
-            kept, scale = math.exp(-length_m / MEMORY_M), self.scale
-            self._said_m = kept * self._said_m + length_m / scale
-            self._found_m = kept * self._found_m + (found.x * step.x + found.y * step.y) / length_m
+        error_m = step.distance_m(matched)
+        self._variance += 0.02 * (min(error_m, 3 * OUTLIER_M) ** 2 - self._variance)
+        if error_m < OUTLIER_M and length_m > 0.01:
+            decay, scale = math.exp(-length_m / DECAY_M), self.scale
+            self._reported_m = decay * self._reported_m + length_m / scale
+            self._matched_m = (
+                decay * self._matched_m + (matched.x * step.x + matched.y * step.y) / length_m
+            )

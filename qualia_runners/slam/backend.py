@@ -1,4 +1,4 @@
-"""Builds the pose graph from the tracker's views, keeping only the views that add to it."""
+"""The SLAM back end: selects keyframes, adds loop constraints and optimizes the pose graph."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Observation
 from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.dead_reckoning import DeadReckoning
-from qualia_runners.scan_matching.local_map import VIEWS
+from qualia_runners.scan_matching.local_map import MAX_KEY_SCANS
 from qualia_runners.scan_matching.scan_odometry import UNKNOWN_JUMP, TrackingResult
 from qualia_runners.slam.keyframe_selection import KeyframeSelector
 from qualia_runners.slam.loop_closure import LOOP_HOPS, LoopCloser, LoopConstraint
@@ -18,159 +18,196 @@ from qualia_runners.slam.optimizer import optimize
 from qualia_runners.slam.pose_graph import PoseGraph
 from qualia_runners.slam.trajectory import AnchoredTrajectory
 
-STRAIN_M = 0.03  # a tie that moves the base less than this waits for the last pass
-CROWDED = 7  # keyframes within a metre: two passes
+MIN_CORRECTION_M = 0.03  # a smaller correction waits for the final optimization
+MAX_KEYFRAMES_NEARBY = 7  # within a metre: about two passes
 LEVER_M = 5.0
-LINGERING_M, LINGERING_STEPS = 0.2, 10
-ADRIFT_VIEWS = 15  # how long to look for the old map after a jump, before mapping on
+IDLE_M, IDLE_STEPS = 0.2, 10
+RELOCALIZE_FOR = 15  # candidates. After a jump, search this long for the old map, then map on
 
 
 @dataclass(frozen=True, eq=False)
 class KeyframeCandidate:
-    """A scan that joined the local map, or one taken at a glance while the robot lingers."""
+    """A key scan, or an idle update: a scan taken while the robot is too slow to make key scans."""
 
     observation: Observation
-    fix: TrackingResult
+    tracking: TrackingResult
     motion: PoseWithCovariance
-    """From the view before."""
-    surroundings: LoopQuery | None
+    """Since the previous candidate."""
+    query: LoopQuery | None
     steps: list[tuple[int, Pose2]]
-    """The stamp and tracked pose of each scan since the view before, this one last."""
+    """The stamp and `track` pose of each scan since the previous candidate, this one last."""
 
 
 class SlamBackend:
-    """The newest view lies at `here`, seen from the keyframe `anchor`."""
+    """The newest candidate's pose is `anchor_from_base`, relative to the keyframe `anchor`."""
 
     def __init__(self) -> None:
         self.graph = PoseGraph()
-        self.trail = AnchoredTrajectory()
+        self.trajectory = AnchoredTrajectory()
         self.anchor = 0
-        self.here = PoseWithCovariance.exactly(Pose2())
-        self.odom_from_view: Pose2 | None = None
+        self.anchor_from_base = PoseWithCovariance.exactly(Pose2())
+        self.odom_from_base: Pose2 | None = None
         self.loops_closed = 0
-        self.adrift_views = 0
-        self.reckoning = DeadReckoning(self.graph)
-        self._finder = LoopCloser(self.graph)
-        self._novelty = KeyframeSelector(self.graph)
-        self._asked_at = -LINGERING_STEPS
-        self._recent: deque[int | None] = deque(maxlen=VIEWS)  # what the tracker still holds
+        self.relocalizing_for = 0
+        self.dead_reckoning = DeadReckoning(self.graph)
+        self._loop_closer = LoopCloser(self.graph)
+        self._selector = KeyframeSelector(self.graph)
+        self._checked_at = -IDLE_STEPS
+        self._recent: deque[int | None] = deque(maxlen=MAX_KEY_SCANS)  # the local map's keyframes
 
-    def map_from_view(self) -> PoseWithCovariance:
-        return self.graph.uncertain(self.anchor) @ self.here
+    def map_from_base(self) -> PoseWithCovariance:
+        return self.graph.pose_with_covariance(self.anchor) @ self.anchor_from_base
 
-    def add(self, view: KeyframeCandidate) -> None:
+    def add(self, candidate: KeyframeCandidate) -> None:
         count = len(self.graph)
         if count:
-            self._follow(view)
+            self._follow(candidate)
         else:
-            self.graph.add_keyframe(view.observation.scan, view.fix.cloud, self.here)
+            self.graph.add_keyframe(
+                candidate.observation.scan, candidate.tracking.cloud, self.anchor_from_base
+            )
         if len(self.graph) > count:
             self._recent.append(count)
-        elif view.fix.is_view:
+        elif candidate.tracking.is_key_scan:
             self._recent.append(None)
-        self.reckoning.settle(self.graph.pose(self.anchor) @ self.here.pose)
-        self.odom_from_view = view.observation.odom_from_base
-        anchor_from_track = self.here.pose @ view.fix.track_from_base.inverse()
-        # After a jump, the keyframe from before it says nothing of where the robot has been.
-        loose = bool(self.here.covariance[2, 2] >= UNKNOWN_JUMP[2, 2])
-        self.trail.add(view.steps, self.anchor, anchor_from_track, loose=loose)
+        self.dead_reckoning.update(self.graph.pose(self.anchor) @ self.anchor_from_base.pose)
+        self.odom_from_base = candidate.observation.odom_from_base
+        anchor_from_track = (
+            self.anchor_from_base.pose @ candidate.tracking.track_from_base.inverse()
+        )
+        # After a jump, the keyframe from before it does not constrain the trajectory.
+        loose = bool(self.anchor_from_base.covariance[2, 2] >= UNKNOWN_JUMP[2, 2])
+        self.trajectory.add(candidate.steps, self.anchor, anchor_from_track, loose=loose)
 
-    def _follow(self, view: KeyframeCandidate) -> None:
-        fix = view.fix
-        self.here @= view.motion
-        if fix.jumped:
+    def _follow(self, candidate: KeyframeCandidate) -> None:
+        tracking = candidate.tracking
+        self.anchor_from_base @= candidate.motion
+        if tracking.jumped:
             self._recent.clear()
-            self.adrift_views = ADRIFT_VIEWS
-        ties = []
+            self.relocalizing_for = RELOCALIZE_FOR
+        constraints = []
         recent = [keyframe for keyframe in self._recent if keyframe is not None]
-        if view.surroundings and fix.matched and (fix.is_view or self.adrift_views):
-            ties = self._finder.ties(self.anchor, self.here, fix.cloud, view.surroundings, recent)
-        if fix.is_view:
-            self.reckoning.move(view.motion)
-        for tie in ties:
-            self.reckoning.tie(tie.keyframe, tie.fused.covariance)
+        if candidate.query and tracking.matched and (tracking.is_key_scan or self.relocalizing_for):
+            constraints = self._loop_closer.find_constraints(
+                self.anchor, self.anchor_from_base, tracking.cloud, candidate.query, recent
+            )
+        if tracking.is_key_scan:
+            self.dead_reckoning.predict(candidate.motion)
+        for constraint in constraints:
+            self.dead_reckoning.constrain(constraint.keyframe, constraint.fused.covariance)
 
-        if self.adrift_views:
-            self.adrift_views = 0 if ties else self.adrift_views - 1
-            if ties:
-                self.anchor, self.here = ties[-1].keyframe, ties[-1].fused
-        elif ties and self._adds_nothing(ties[-1], recent):
-            tie = ties[-1]
-            if self._is_news(view, self.graph.pose(tie.keyframe) @ tie.fused.pose):
-                self._add_keyframe(view, ties)
+        if self.relocalizing_for:
+            self.relocalizing_for = 0 if constraints else self.relocalizing_for - 1
+            if constraints:
+                self.anchor, self.anchor_from_base = constraints[-1].keyframe, constraints[-1].fused
+        elif constraints and self._is_redundant(constraints[-1], recent):
+            constraint = constraints[-1]
+            if self._is_informative(
+                candidate, self.graph.pose(constraint.keyframe) @ constraint.fused.pose
+            ):
+                self._add_keyframe(candidate, constraints)
             else:
-                self.anchor, self.here = tie.keyframe, tie.fused
-        elif fix.is_view and len(fix.cloud) and (ties or _shift_m(self.here.pose) > LINGERING_M):
-            self._add_keyframe(view, ties)
-        elif not fix.misfit and self._is_news(view, self.map_from_view().pose):
-            self._add_keyframe(view, [])
+                self.anchor, self.anchor_from_base = constraint.keyframe, constraint.fused
+        elif (
+            tracking.is_key_scan
+            and len(tracking.cloud)
+            and (constraints or _shift_m(self.anchor_from_base.pose) > IDLE_M)
+        ):
+            self._add_keyframe(candidate, constraints)
+        elif not tracking.conflicting and self._is_informative(
+            candidate, self.map_from_base().pose
+        ):
+            self._add_keyframe(candidate, [])
 
-    def _adds_nothing(self, tie: LoopConstraint, recent: list[int]) -> bool:
-        """Whether the graph knew the tie already, or has had enough tries at this place."""
-        if tie.hops > LOOP_HOPS:
+    def _is_redundant(self, constraint: LoopConstraint, recent: list[int]) -> bool:
+        """Whether the graph already predicted the constraint, or has enough keyframes there."""
+        if constraint.hops > LOOP_HOPS:
             return False
         return (
-            tie.expected
-            or len(self.graph.within(self.graph.pose(tie.keyframe), 1.0, recent)[0]) >= CROWDED
+            constraint.predicted
+            or len(self.graph.within(self.graph.pose(constraint.keyframe), 1.0, recent)[0])
+            >= MAX_KEYFRAMES_NEARBY
         )
 
-    def _is_news(self, view: KeyframeCandidate, pose: Pose2) -> bool:
-        """A robot that lingers asks only now and then, to give passers-by time to pass."""
-        steps = len(self.trail.steps.all)
-        if _shift_m(view.motion.pose) < LINGERING_M and steps - self._asked_at < LINGERING_STEPS:
+    def _is_informative(self, candidate: KeyframeCandidate, pose: Pose2) -> bool:
+        """An idle robot checks only now and then, so that passing people have time to leave."""
+        steps = len(self.trajectory.steps.all)
+        if _shift_m(candidate.motion.pose) < IDLE_M and steps - self._checked_at < IDLE_STEPS:
             return False
-        self._asked_at = steps
-        return self._novelty.is_informative(view.observation.scan, pose)
+        self._checked_at = steps
+        return self._selector.is_informative(candidate.observation.scan, pose)
 
-    def _add_keyframe(self, view: KeyframeCandidate, ties: list[LoopConstraint]) -> None:
-        graph, here = self.graph, self.here
-        tracked = self.map_from_view()
-        placed = graph.uncertain(ties[-1].keyframe) @ ties[-1].fused if ties else tracked
-        surest = min(tracked.covariance, placed.covariance, key=np.trace)
+    def _add_keyframe(
+        self, candidate: KeyframeCandidate, constraints: list[LoopConstraint]
+    ) -> None:
+        graph, anchor_from_base = self.graph, self.anchor_from_base
+        tracked = self.map_from_base()
+        corrected = (
+            graph.pose_with_covariance(constraints[-1].keyframe) @ constraints[-1].fused
+            if constraints
+            else tracked
+        )
+        covariance = min(tracked.covariance, corrected.covariance, key=np.trace)
         new = graph.add_keyframe(
-            view.observation.scan, view.fix.cloud, PoseWithCovariance(placed.pose, surest)
+            candidate.observation.scan,
+            candidate.tracking.cloud,
+            PoseWithCovariance(corrected.pose, covariance),
         )
         graph.add_edge(
-            ((self.anchor, new), here.pose, np.linalg.inv(here.covariance), here.covariance, 0)
+            (
+                (self.anchor, new),
+                anchor_from_base.pose,
+                np.linalg.inv(anchor_from_base.covariance),
+                anchor_from_base.covariance,
+                0,
+            )
         )
-        for tie in ties:
-            self._add_tie(new, tie)
-        self.anchor, self.here = new, PoseWithCovariance.exactly(Pose2())
+        for constraint in constraints:
+            self._add_constraint(new, constraint)
+        self.anchor, self.anchor_from_base = new, PoseWithCovariance.exactly(Pose2())
 
-        if ties and _strained(tracked.pose, placed.pose):
-            self._relax_around(new, ties[-1].hops)
-        graph.sweep(new)
-        if ties and ties[-1].hops > LOOP_HOPS:
+        if constraints and _needs_optimization(tracked.pose, corrected.pose):
+            self._optimize_around(new, constraints[-1].hops)
+        graph.remove_dynamic_points(new)
+        if constraints and constraints[-1].hops > LOOP_HOPS:
             self.loops_closed += 1
-            self._add_backward_constraints(new, ties[-1].keyframe)
+            self._add_backward_constraints(new, constraints[-1].keyframe)
 
-    def _add_tie(self, keyframe: int, tie: LoopConstraint) -> None:
-        ends = tie.keyframe, keyframe
-        self.graph.add_edge((ends, tie.measured, tie.information, tie.fused.covariance, 1))
+    def _add_constraint(self, keyframe: int, constraint: LoopConstraint) -> None:
+        ends = constraint.keyframe, keyframe
+        self.graph.add_edge(
+            (ends, constraint.measured, constraint.information, constraint.fused.covariance, 1)
+        )
 
-    def _relax_around(self, keyframe: int, hops: int) -> None:
-        """A loop of this many edges lies within as many of its end. The rest can wait."""
+    def _optimize_around(self, keyframe: int, hops: int) -> None:
+        """Optimize only the keyframes within `hops` edges, which contain the whole loop."""
         graph = self.graph
-        optimize(graph.poses, graph.edges, graph.around(keyframe, max(LOOP_HOPS, hops), len(graph)))
+        optimize(
+            graph.poses, graph.edges, graph.neighbors(keyframe, max(LOOP_HOPS, hops), len(graph))
+        )
 
     def _add_backward_constraints(self, new: int, old: int) -> None:
-        """Tie the stretch that was driven over old ground before the loop could be trusted."""
-        graph, last_tied = self.graph, new
+        """Add constraints for the keyframes that revisited the map before the loop was verified."""
+        graph, last_constrained = self.graph, new
         for keyframe in range(new - 1, old, -1):
-            if last_tied - keyframe > LOOP_HOPS:
+            if last_constrained - keyframe > LOOP_HOPS:
                 break
-            tie = self._finder.tie_across(keyframe, max(keyframe - 2 * LOOP_HOPS, old + 1))
-            if tie:
-                self._add_tie(keyframe, tie)
-                last_tied = keyframe
-                if _strained(graph.pose(keyframe), graph.pose(tie.keyframe) @ tie.fused.pose):
-                    self._relax_around(keyframe, tie.hops)
+            constraint = self._loop_closer.find_backward_constraint(
+                keyframe, max(keyframe - 2 * LOOP_HOPS, old + 1)
+            )
+            if constraint:
+                self._add_constraint(keyframe, constraint)
+                last_constrained = keyframe
+                if _needs_optimization(
+                    graph.pose(keyframe), graph.pose(constraint.keyframe) @ constraint.fused.pose
+                ):
+                    self._optimize_around(keyframe, constraint.hops)
 
 
 def _shift_m(motion: Pose2) -> float:
-    """About how far a motion moves the walls around it."""
+    """Roughly how far a motion displaces points that are `LEVER_M` away."""
     return abs(motion.x) + abs(motion.y) + LEVER_M * abs(motion.yaw)
 
 
-def _strained(before: Pose2, after: Pose2) -> bool:
-    return _shift_m(before.inverse() @ after) > STRAIN_M
+def _needs_optimization(before: Pose2, after: Pose2) -> bool:
+    return _shift_m(before.inverse() @ after) > MIN_CORRECTION_M

@@ -1,4 +1,4 @@
-"""Keeps the survey in SQLite as it grows, so that a restarted `pose` carries on with it."""
+"""Saves the pose graph in SQLite as it grows, so that a restarted `pose` continues with it."""
 
 import sqlite3
 from copy import copy
@@ -17,7 +17,7 @@ from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.point_cloud import cloud_of
 from qualia_runners.slam.backend import SlamBackend
 from qualia_runners.slam.pose_graph import EDGE
-from qualia_runners.slam.trajectory import PIN, STEP
+from qualia_runners.slam.trajectory import ANCHOR, STEP
 
 MIGRATIONS = [
     """
@@ -36,10 +36,10 @@ MIGRATIONS = [
 
 
 class GraphStore:
-    """Fills an empty survey with what `path` holds, and from then on saves what it gains."""
+    """Loads `path` into an empty back end, and then saves each addition to it."""
 
-    def __init__(self, path: Path, survey: SlamBackend) -> None:
-        self._path, self._survey = path, survey
+    def __init__(self, path: Path, backend: SlamBackend) -> None:
+        self._path, self._backend = path, backend
         self.problem = ""
         self._database = open_database(path, MIGRATIONS, check=True)
         try:
@@ -47,68 +47,87 @@ class GraphStore:
         except (sqlite3.Error, ValueError, TypeError, IndexError) as error:
             self.close()
             raise CorruptFileError(path, str(error)) from error
-        self._courier = GraphDiffer()
-        self._courier.update(survey.graph.scans, survey.graph.poses)
-        self._saved = [len(rows) for rows in self._growing()]
+        self._differ = GraphDiffer()
+        self._differ.update(backend.graph.scans, backend.graph.poses)
+        self._saved = [len(rows) for rows in self._appended_arrays()]
 
     def save(self) -> None:
-        """One transaction, so that the file holds the survey as it was after some whole view.
+        """One transaction, so that the file always holds the state after a whole candidate.
 
-        A full disk must not stop the robot. The next save that works makes up for this one.
+        A full disk must not stop the robot. The next successful save includes what this one missed.
         """
-        courier = copy(self._courier)
+        differ = copy(self._differ)
         try:
             with self._database:
-                self._write(courier)
+                self._write(differ)
         except sqlite3.Error as error:
             self.problem = f"cannot save the pose graph to {self._path}: {error}"
         else:
-            self._courier, self.problem = courier, ""
-            self._saved = [len(rows) for rows in self._growing()]
+            self._differ, self.problem = differ, ""
+            self._saved = [len(rows) for rows in self._appended_arrays()]
 
     def close(self) -> None:
         self._database.close()
 
-    def _growing(self) -> list[NDArray[np.void]]:
-        return [self._survey.graph.edges, self._survey.trail.steps.all, self._survey.trail.pins.all]
+    def _appended_arrays(self) -> list[NDArray[np.void]]:
+        return [
+            self._backend.graph.edges,
+            self._backend.trajectory.steps.all,
+            self._backend.trajectory.anchors.all,
+        ]
 
-    def _write(self, courier: GraphDiffer) -> None:
-        survey, execute = self._survey, self._database.execute
-        if update := courier.update(survey.graph.scans, survey.graph.poses):
+    def _write(self, differ: GraphDiffer) -> None:
+        backend, execute = self._backend, self._database.execute
+        if update := differ.update(backend.graph.scans, backend.graph.poses):
             for number, scan in enumerate(update.scans, update.first_scan):
-                arrays = scan.bearings, scan.ranges, survey.graph.uncertain(number).covariance
+                arrays = (
+                    scan.bearings,
+                    scan.ranges,
+                    backend.graph.pose_with_covariance(number).covariance,
+                )
                 lidar = map(float, (*scan.origin, scan.clear_range_m))
                 row = number, int(scan.stamp_ns), *lidar, *map(_blob, arrays)
                 execute("INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
             for number, pose in enumerate(update.poses.tolist(), update.first_pose):
                 execute("REPLACE INTO poses VALUES (?, ?, ?, ?)", (number, *pose))
-        growing = zip(self._growing(), self._saved, strict=True)
-        added = [rows[saved:].tobytes() for rows, saved in growing]
+        arrays_and_counts = zip(self._appended_arrays(), self._saved, strict=True)
+        added = [rows[saved:].tobytes() for rows, saved in arrays_and_counts]
         execute("INSERT INTO additions VALUES (NULL, ?, ?, ?)", added)
-        blobs = map(_blob, (survey.here.pose, survey.here.covariance, survey.odom_from_view or ()))
-        counts = survey.loops_closed, survey.adrift_views
+        blobs = map(
+            _blob,
+            (
+                backend.anchor_from_base.pose,
+                backend.anchor_from_base.covariance,
+                backend.odom_from_base or (),
+            ),
+        )
+        counts = backend.loops_closed, backend.relocalizing_for
         execute(
-            "REPLACE INTO newest VALUES (0, ?, ?, ?, ?, ?, ?)", (survey.anchor, *blobs, *counts)
+            "REPLACE INTO newest VALUES (0, ?, ?, ?, ?, ?, ?)", (backend.anchor, *blobs, *counts)
         )
 
     def _load(self) -> None:
-        survey, execute = self._survey, self._database.execute
+        backend, execute = self._backend, self._database.execute
         for row in execute("SELECT * FROM keyframes JOIN poses USING (id) ORDER BY id"):
             _, stamp_ns, x, y, clear_range_m, bearings, ranges, covariance, *pose = row
             scan = Scan(stamp_ns, (x, y), _floats(bearings), _floats(ranges), clear_range_m)
-            place = PoseWithCovariance(Pose2(*pose), _floats(covariance).reshape(3, 3))
-            survey.graph.sweep(survey.graph.add_keyframe(scan, cloud_of(scan), place))
-        for edges, steps, pins in execute("SELECT edges, steps, pins FROM additions ORDER BY id"):
+            estimate = PoseWithCovariance(Pose2(*pose), _floats(covariance).reshape(3, 3))
+            backend.graph.remove_dynamic_points(
+                backend.graph.add_keyframe(scan, cloud_of(scan), estimate)
+            )
+        for edges, steps, anchors in execute(
+            "SELECT edges, steps, pins FROM additions ORDER BY id"
+        ):
             for edge in np.frombuffer(edges, EDGE):
-                survey.graph.add_edge(edge)
-            survey.trail.steps.extend(np.frombuffer(steps, STEP))
-            survey.trail.pins.extend(np.frombuffer(pins, PIN))
+                backend.graph.add_edge(edge)
+            backend.trajectory.steps.extend(np.frombuffer(steps, STEP))
+            backend.trajectory.anchors.extend(np.frombuffer(anchors, ANCHOR))
         for _, anchor, pose, covariance, odometry, *counts in execute("SELECT * FROM newest"):
-            survey.anchor, (survey.loops_closed, survey.adrift_views) = anchor, counts
-            survey.here = PoseWithCovariance(
+            backend.anchor, (backend.loops_closed, backend.relocalizing_for) = anchor, counts
+            backend.anchor_from_base = PoseWithCovariance(
                 Pose2(*_floats(pose).tolist()), _floats(covariance).reshape(3, 3)
             )
-            survey.odom_from_view = Pose2(*_floats(odometry).tolist()) if odometry else None
+            backend.odom_from_base = Pose2(*_floats(odometry).tolist()) if odometry else None
 
 
 def _blob(values: ArrayLike) -> bytes:

@@ -1,4 +1,4 @@
-"""Finds the robot's surroundings among old keyframes, but only if they fit in one place alone."""
+"""Loop verification: finds the local map among old keyframes, and rejects ambiguous matches."""
 
 import math
 from collections.abc import Iterable
@@ -9,139 +9,141 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Pose2
-from qualia_runners.scan_matching.correlative import Window, balance, search
+from qualia_runners.scan_matching.correlative import SearchWindow, normal_weights, search
 from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.free_space import FreeSpace
-from qualia_runners.scan_matching.icp import FIRM_POINTS, Match, Surfels
+from qualia_runners.scan_matching.icp import STRONG_SUPPORT, Match, Surfels
 from qualia_runners.scan_matching.point_cloud import Cloud, transform
 from qualia_runners.slam.pose_graph import Ids, PoseGraph
 
 SIGMAS = 4.0
-WIDEST_WINDOW_M = 20.0
-SLACK = np.diag([0.25, 0.25, 0.025]) ** 2  # for what the graph's covariances leave out
-HYPOTHESES = 8
-WITNESSES = 24
+MAX_WINDOW_M = 20.0
+EXTRA_COVARIANCE = np.diag([0.25, 0.25, 0.025]) ** 2  # for errors that the graph does not model
+MAX_HYPOTHESES = 8
+MAX_FREE_SPACES = 24
 MIN_FIT = 0.25
-MIN_FIT_ANY_HEADING = 0.7  # turned to suit, the corner of any room fits that of another
+MIN_FIT_ANY_HEADING = 0.7  # with any rotation, one room's corner fits another's
 MIN_SUPPORT = 4.0
 MAX_CONFLICT = 0.15
-RIVAL_CONFLICT = 0.1  # passers-by account for this much
+CONFLICT_MARGIN = 0.1  # passing people can cause this much
 SAME_PLACE_M = 0.3
 
 
 @dataclass(frozen=True, eq=False)
 class LoopQuery:
-    """The tracker's local map, in its own frame, and the base's pose in it."""
+    """Scan odometry's local map and the base's pose, in the `track` frame."""
 
     surfels: Cloud
-    sights: tuple[tuple[FreeSpace, Pose2], ...]
+    free_spaces: tuple[tuple[FreeSpace, Pose2], ...]
     pose: Pose2
 
 
 def verify_loop(
-    graph: PoseGraph, keyframes: Ids, surroundings: LoopQuery, guess: PoseWithCovariance
+    graph: PoseGraph, keyframes: Ids, query: LoopQuery, guess: PoseWithCovariance
 ) -> Match | None:
-    """The base's pose in the map, if one pose that `guess` allows is clearly the only one."""
-    guess = PoseWithCovariance(guess.pose, guess.covariance + SLACK)
+    """The base's pose in the map, if exactly one good match is within the covariance of `guess`."""
+    guess = PoseWithCovariance(guess.pose, guess.covariance + EXTRA_COVARIANCE)
     x_m, y_m, yaw = (SIGMAS * np.sqrt(np.diag(guess.in_parent_axes()))).tolist()
-    trial = _LoopVerifier(graph, keyframes, surroundings)
+    verifier = _LoopVerifier(graph, keyframes, query)
 
     def allowed(pose: Pose2) -> bool:
-        return guess.sigmas_to(pose) < SIGMAS
+        return guess.mahalanobis(pose) < SIGMAS
 
-    found = [match for match in trial.matches(guess.pose, x_m, y_m, yaw) if allowed(match.pose)]
-    least_fit = MIN_FIT if yaw < math.pi / 2 else MIN_FIT_ANY_HEADING
-    firm = [m for m in found if m.firmness >= MIN_SUPPORT and trial.fit(m) >= least_fit]
-    best = max(firm, key=lambda match: trial.fit(match) - trial.conflict(match), default=None)
-    if best is None or trial.conflict(best) > MAX_CONFLICT:
+    found = [match for match in verifier.matches(guess.pose, x_m, y_m, yaw) if allowed(match.pose)]
+    min_fit = MIN_FIT if yaw < math.pi / 2 else MIN_FIT_ANY_HEADING
+    strong = [m for m in found if m.support >= MIN_SUPPORT and verifier.fit(m) >= min_fit]
+    best = max(
+        strong, key=lambda match: verifier.fit(match) - verifier.conflict(match), default=None
+    )
+    if best is None or verifier.conflict(best) > MAX_CONFLICT:
         return None
-    if any(trial.rivals(match, best) for match in found):
+    if any(verifier.competes(match, best) for match in found):
         return None
-    # The robot may be in a twin that is not mapped yet. Where a place repeats some way to one
-    # side of the match, suppose that it also does as far to the other.
-    for twin in trial.matches(best.pose, 2 * x_m, 2 * y_m, 0.0):
+    # Perceptual aliasing: the robot may be in an identical place that is not mapped yet. If the
+    # place repeats on one side of the match, assume that it also repeats on the other.
+    for repeat in verifier.matches(best.pose, 2 * x_m, 2 * y_m, 0.0):
         unmapped = Pose2(
-            2 * best.pose.x - twin.pose.x, 2 * best.pose.y - twin.pose.y, best.pose.yaw
+            2 * best.pose.x - repeat.pose.x, 2 * best.pose.y - repeat.pose.y, best.pose.yaw
         )
-        if allowed(unmapped) and trial.rivals(twin, best):
+        if allowed(unmapped) and verifier.competes(repeat, best):
             return None
     return best
 
 
 def best_supporting_keyframe(
-    graph: PoseGraph, keyframes: Ids, surroundings: LoopQuery, pose: Pose2
+    graph: PoseGraph, keyframes: Ids, query: LoopQuery, pose: Pose2
 ) -> int:
-    """Which of `keyframes` is near `pose` and itself saw what fixes it.
+    """The index in `keyframes` of one that is near `pose` and well constrained by the query.
 
-    The nearest may have seen only bare walls, and lie wrongly along them.
+    The nearest may contain only featureless walls, and be misplaced along them.
     """
-    surfels = Surfels(transform(surroundings.surfels, pose @ surroundings.pose.inverse()), pose)
+    surfels = Surfels(transform(query.surfels, pose @ query.pose.inverse()), pose)
     gaps_m = np.hypot(*(graph.poses[keyframes, :2] - (pose.x, pose.y)).T)
 
-    def support(index: int) -> float:
+    def score(index: int) -> float:
         keyframe = keyframes[index]
         match = surfels.match(graph.clouds[keyframe], graph.pose(keyframe))
         in_place = match.pose.distance_m(graph.pose(keyframe)) < SAME_PLACE_M / 3
-        return float((0.1 + min(match.firmness, FIRM_POINTS) * in_place) / (1 + gaps_m[index]))
+        return float((0.1 + min(match.support, STRONG_SUPPORT) * in_place) / (1 + gaps_m[index]))
 
-    return int(max(np.argsort(gaps_m)[: 2 * WITNESSES], key=support))
+    return int(max(np.argsort(gaps_m)[: 2 * MAX_FREE_SPACES], key=score))
 
 
 class _LoopVerifier:
-    """Weighs the poses at which the surroundings could lie among some keyframes."""
+    """Generates and scores pose hypotheses for a query among some keyframes."""
 
-    def __init__(self, graph: PoseGraph, keyframes: Ids, surroundings: LoopQuery) -> None:
-        self._graph, self._keyframes, self._surroundings = graph, keyframes, surroundings
+    def __init__(self, graph: PoseGraph, keyframes: Ids, query: LoopQuery) -> None:
+        self._graph, self._keyframes, self._query = graph, keyframes, query
         self._old = graph.surfels(keyframes)
-        moving = _seen_through(surroundings.sights[::-2], surroundings.surfels, Pose2())
-        self._cloud = transform(surroundings.surfels[~moving], surroundings.pose.inverse())
-        self._weights = balance(self._cloud)
+        dynamic = _in_free_space(query.free_spaces[::-2], query.surfels, Pose2())
+        self._cloud = transform(query.surfels[~dynamic], query.pose.inverse())
+        self._weights = normal_weights(self._cloud)
         self._conflicts: dict[Match, float] = {}
 
     def matches(self, centre: Pose2, x_m: float, y_m: float, yaw: float) -> list[Match]:
-        window = Window(min(x_m, WIDEST_WINDOW_M), min(y_m, WIDEST_WINDOW_M), yaw)
-        peaks = search(self._cloud, self._old.cloud, centre, window, HYPOTHESES)
+        window = SearchWindow(min(x_m, MAX_WINDOW_M), min(y_m, MAX_WINDOW_M), yaw)
+        peaks = search(self._cloud, self._old.cloud, centre, window, MAX_HYPOTHESES)
         return [self._old.match(self._cloud, pose) for pose in peaks]
 
     def fit(self, match: Match) -> float:
-        return float(self._weights @ match.fits)
+        return float(self._weights @ match.inliers)
 
     def conflict(self, match: Match) -> float:
-        """How much of each side the other saw through."""
+        """The points of either side that lie in the other's free space, per query point."""
         if match not in self._conflicts:
-            track_from_map = self._surroundings.pose @ match.pose.inverse()
-            ours = _seen_through(self._old_sights, self._cloud, match.pose)
-            theirs = _seen_through(
-                self._surroundings.sights[::-2], self._old_fixtures, track_from_map
+            track_from_map = self._query.pose @ match.pose.inverse()
+            new_in_free = _in_free_space(self._old_free_spaces, self._cloud, match.pose)
+            old_in_free = _in_free_space(
+                self._query.free_spaces[::-2], self._old_static, track_from_map
             )
-            self._conflicts[match] = float(ours.sum() + theirs.sum()) / len(ours)
+            self._conflicts[match] = float(new_in_free.sum() + old_in_free.sum()) / len(new_in_free)
         return self._conflicts[match]
 
-    def rivals(self, match: Match, best: Match) -> bool:
-        """Whether a match is another place, and as believable as the best."""
-        # A twin that overlaps the old map less fits less, and is no less likely for that.
-        supported = self.fit(match) > 0.85 * self.fit(best) or match.firmness > 0.4 * best.firmness
+    def competes(self, match: Match, best: Match) -> bool:
+        """Whether a match is at another place, and as plausible as the best."""
+        # A repeated place with less overlap has fewer inliers, but is just as likely.
+        supported = self.fit(match) > 0.85 * self.fit(best) or match.support > 0.4 * best.support
         elsewhere = match.pose.distance_m(best.pose) > SAME_PLACE_M
         return (
-            supported and elsewhere and self.conflict(match) < self.conflict(best) + RIVAL_CONFLICT
+            supported and elsewhere and self.conflict(match) < self.conflict(best) + CONFLICT_MARGIN
         )
 
     @cached_property
-    def _old_fixtures(self) -> Cloud:
-        """The old surfaces, less those that the old keyframes themselves disagree about."""
-        return self._old.cloud[~_seen_through(self._old_sights, self._old.cloud, Pose2())]
+    def _old_static(self) -> Cloud:
+        """The old surfels, without those in the old keyframes' own free space."""
+        return self._old.cloud[~_in_free_space(self._old_free_spaces, self._old.cloud, Pose2())]
 
     @cached_property
-    def _old_sights(self) -> list[tuple[FreeSpace, Pose2]]:
-        witnesses = self._keyframes[:: math.ceil(len(self._keyframes) / WITNESSES)].tolist()
-        return [(FreeSpace(self._graph.scans[k]), self._graph.pose(k)) for k in witnesses]
+    def _old_free_spaces(self) -> list[tuple[FreeSpace, Pose2]]:
+        sample = self._keyframes[:: math.ceil(len(self._keyframes) / MAX_FREE_SPACES)].tolist()
+        return [(FreeSpace(self._graph.scans[k]), self._graph.pose(k)) for k in sample]
 
 
-def _seen_through(
-    sights: Iterable[tuple[FreeSpace, Pose2]], cloud: Cloud, frame_from_cloud: Pose2
+def _in_free_space(
+    free_spaces: Iterable[tuple[FreeSpace, Pose2]], cloud: Cloud, frame_from_cloud: Pose2
 ) -> NDArray[np.bool_]:
-    """The points that two or more sights went past. One may just have missed something thin."""
+    """The points in the free space of two or more scans. One scan can miss a thin object."""
     counts = np.zeros(len(cloud), np.int8)
-    for sight, frame_from_sight in sights:
-        counts += sight.sees_through(cloud, frame_from_sight.inverse() @ frame_from_cloud)
+    for free_space, frame_from_scan in free_spaces:
+        counts += free_space.contains(cloud, frame_from_scan.inverse() @ frame_from_cloud)
     return counts >= 2

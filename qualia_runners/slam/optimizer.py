@@ -1,4 +1,4 @@
-"""Least squares over a pose graph, by Gauss-Newton on a sparse system."""
+"""Pose-graph optimization: sparse Gauss-Newton, with a Huber loss on loop constraints."""
 
 import math
 from typing import Any
@@ -13,26 +13,26 @@ from qualia_core.jit import kernel
 from qualia_runners.slam.pose_graph import Ids
 
 HUBER_SIGMAS = 3.0
-SETTLED_RAD = 1e-3
-ITERATIONS = 12
+CONVERGED_RAD = 1e-3
+MAX_ITERATIONS = 12
 
 
 def optimize(poses: Floats, edges: NDArray[np.void], free: Ids) -> None:
-    """Move the `free` poses to where the edges agree best. The first pose holds the frame."""
+    """Optimize the `free` poses in place. The first pose is always fixed."""
     free = free[free > 0]
     if not len(free):
         return
     slots = np.full(len(poses), -1)
     slots[free] = np.arange(len(free))
     size = 3 * len(free)
-    for _ in range(ITERATIONS):
+    for _ in range(MAX_ITERATIONS):
         values, rows, columns, gradient = _normal_equations(poses, edges, slots, size)
         hessian = csc_matrix((values, (rows, columns)), shape=(size, size))
         factors = splu(hessian, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
         step = factors.solve(-gradient).reshape(-1, 3)
         poses[free] += step
         poses[free, 2] = wrap(poses[free, 2])
-        if np.abs(step[:, 2]).max() < SETTLED_RAD:  # with the headings fixed, the rest is linear
+        if np.abs(step[:, 2]).max() < CONVERGED_RAD:  # with the headings fixed, the rest is linear
             break
 
 
@@ -52,7 +52,7 @@ def _normal_equations(
     for edge in edges:
         if max(slots[edge.ends[0]], slots[edge.ends[1]]) < 0:
             continue
-        _linearise(poses[edge.ends[0]], poses[edge.ends[1]], edge, error, jacobian, weighted)
+        _linearize(poses[edge.ends[0]], poses[edge.ends[1]], edge, error, jacobian, weighted)
         for a in range(6):
             row = 3 * slots[edge.ends[a // 3]] + a % 3
             if row < 0:
@@ -70,10 +70,10 @@ def _normal_equations(
 
 
 @kernel
-def _linearise(
+def _linearize(
     first: Floats, second: Floats, edge: Any, error: Floats, jacobian: Floats, weighted: Floats
 ) -> None:
-    """Fill in an edge's error, its Jacobian by both poses, and that times its information."""
+    """Fill in an edge's error, its Jacobian for both poses, and information × Jacobian."""
     dx, dy = second[0] - first[0], second[1] - first[1]
     cos, sin = math.cos(first[2] + edge.pose[2]), math.sin(first[2] + edge.pose[2])
     x, y = cos * dx + sin * dy, cos * dy - sin * dx

@@ -1,4 +1,4 @@
-"""The pose graph: keyframes, the edges between them, and walks along those edges."""
+"""The pose graph: keyframes, the edges between them, and graph searches."""
 
 import heapq
 import math
@@ -19,20 +19,20 @@ from qualia_runners.scan_matching.point_cloud import Cloud, concatenate
 
 Ids = NDArray[np.int64]
 
-SWEPT_BY = 3
+DYNAMIC_FILTER_KEYFRAMES = 3
 
 EDGE = np.dtype(
     [
         ("ends", "<i8", 2),
-        ("pose", "<f8", 3),  # of the second end, seen from the first
+        ("pose", "<f8", 3),  # of the second end, in the first end's frame
         ("information", "<f8", (3, 3)),  # in the second end's frame
-        ("covariance", "<f8", (3, 3)),  # likewise, and finite even along a bare corridor
-        ("matched", "<i8"),  # 1 if it comes from a match alone, and so could be wrong
+        ("covariance", "<f8", (3, 3)),  # likewise, and finite even for a degenerate match
+        ("matched", "<i8"),  # 1 for a loop constraint, which could be an outlier
     ]
 )
 
 
-class Rows:
+class GrowableArray:
     """An array that grows at its end."""
 
     def __init__(self, dtype: Any) -> None:
@@ -54,12 +54,12 @@ class PoseGraph:
         self.scans: list[Scan] = []
         self.clouds: list[Cloud] = []
         self._covariances: list[Floats] = []
-        self._swept: deque[tuple[int, FreeSpace]] = deque(maxlen=SWEPT_BY)
-        self._poses = Rows((np.float64, 3))
-        self._edges = Rows(EDGE)
+        self._free_spaces: deque[tuple[int, FreeSpace]] = deque(maxlen=DYNAMIC_FILTER_KEYFRAMES)
+        self._poses = GrowableArray((np.float64, 3))
+        self._edges = GrowableArray(EDGE)
         # Each keyframe's edges, as a linked list of half edges: 2 × the edge + which end.
-        self._first_half = Rows(np.int64)
-        self._next_half = Rows(np.int64)
+        self._first_half = GrowableArray(np.int64)
+        self._next_half = GrowableArray(np.int64)
 
     def __len__(self) -> int:
         return len(self.scans)
@@ -75,8 +75,8 @@ class PoseGraph:
     def pose(self, keyframe: int) -> Pose2:
         return Pose2(*self.poses[keyframe].tolist())
 
-    def uncertain(self, keyframe: int) -> PoseWithCovariance:
-        """A keyframe's pose, as unsure of the first keyframe as it was when it was made."""
+    def pose_with_covariance(self, keyframe: int) -> PoseWithCovariance:
+        """A keyframe's pose, with the covariance that it had when it was added."""
         return PoseWithCovariance(self.pose(keyframe), self._covariances[keyframe])
 
     def add_keyframe(self, scan: Scan, cloud: Cloud, place: PoseWithCovariance) -> int:
@@ -94,48 +94,52 @@ class PoseGraph:
             self._next_half.extend([self._first_half.all[end]])
             self._first_half.all[end] = len(self._next_half.all) - 1
 
-    def sweep(self, keyframe: int) -> None:
-        """Rid a keyframe, and the few before it, of passers-by: what the others saw through."""
-        pose, sight = self.pose(keyframe), FreeSpace(self.scans[keyframe])
-        for other, other_sight in self._swept:
+    def remove_dynamic_points(self, keyframe: int) -> None:
+        """Remove the points of a keyframe, and of the few before it, in each other's free space."""
+        pose, free_space = self.pose(keyframe), FreeSpace(self.scans[keyframe])
+        for other, other_space in self._free_spaces:
             other_from_own = self.pose(other).inverse() @ pose
-            self._drop(keyframe, other_sight.sees_through(self.clouds[keyframe], other_from_own))
-            self._drop(other, sight.sees_through(self.clouds[other], other_from_own.inverse()))
-        self._swept.append((keyframe, sight))
+            self._remove_points(
+                keyframe, other_space.contains(self.clouds[keyframe], other_from_own)
+            )
+            self._remove_points(
+                other, free_space.contains(self.clouds[other], other_from_own.inverse())
+            )
+        self._free_spaces.append((keyframe, free_space))
 
-    def _drop(self, keyframe: int, gone: NDArray[np.bool_]) -> None:
-        if 0 < np.count_nonzero(gone) < len(gone) / 3:  # any more, and it is the pose that is wrong
-            self.clouds[keyframe] = self.clouds[keyframe].compress(~gone, axis=0)
+    def _remove_points(self, keyframe: int, dynamic: NDArray[np.bool_]) -> None:
+        if 0 < np.count_nonzero(dynamic) < len(dynamic) / 3:  # more means that the pose is wrong
+            self.clouds[keyframe] = self.clouds[keyframe].compress(~dynamic, axis=0)
 
     def surfels(self, keyframes: Ids) -> Surfels:
-        """The surfaces that some keyframes saw, centred on the first of them."""
+        """The submap of some keyframes, centered on the first of them."""
         points = concatenate([self.clouds[k] for k in keyframes.tolist()], self.poses[keyframes])
         return Surfels(points, self.pose(keyframes[0]))
 
     def within(self, place: Pose2, radius_m: float, without: Iterable[int]) -> tuple[Ids, Floats]:
-        """The keyframes near a place, and how far off each is."""
+        """The keyframes within a radius, and their distances."""
         squared = (self.poses[:, 0] - place.x) ** 2 + (self.poses[:, 1] - place.y) ** 2
         squared[list(without)] = np.inf
         near = np.flatnonzero(squared < radius_m**2)
         return near, np.sqrt(squared[near])
 
-    def around(self, start: int, hops: int, most: int, *, without: Iterable[int] = ()) -> Ids:
+    def neighbors(self, start: int, hops: int, limit: int, *, without: Iterable[int] = ()) -> Ids:
         """The keyframes fewest edges away from `start`, itself first."""
-        shut = np.zeros(len(self), np.bool_)
-        shut[list(without)] = True
+        visited = np.zeros(len(self), np.bool_)
+        visited[list(without)] = True
         links = self._first_half.all, self._next_half.all
-        return _breadth_first(self.edges, links, shut, start, hops, most)
+        return _breadth_first(self.edges, links, visited, start, hops, limit)
 
-    def doubts(
+    def relative_covariances(
         self, anchor: int, anchor_from_base: PoseWithCovariance, wanted: Ids
     ) -> tuple[Floats, Ids]:
-        """How unsure the base is of each wanted keyframe, and over how many edges.
+        """Each wanted keyframe's covariance relative to the base, and its distance in edges.
 
-        The covariance is summed along the surest path, and is in the base's frame.
+        The covariance is summed along the path that minimizes it, and is in the base's frame.
         """
         base = self.pose(anchor) @ anchor_from_base.pose
         links = self._first_half.all, self._next_half.all
-        covariances, hops = _surest_paths(
+        covariances, hops = _min_covariance_paths(
             self.edges, links, self.poses, anchor, (base.x, base.y, base.yaw), wanted
         )
         return covariances + anchor_from_base.covariance, hops
@@ -143,18 +147,23 @@ class PoseGraph:
 
 @kernel
 def _breadth_first(
-    edges: Any, links: tuple[Ids, Ids], shut: NDArray[np.bool_], start: int, hops: int, most: int
+    edges: Any,
+    links: tuple[Ids, Ids],
+    visited: NDArray[np.bool_],
+    start: int,
+    hops: int,
+    limit: int,
 ) -> Ids:
-    found = np.empty(min(most, len(shut)), np.int64)
-    found[0], shut[start] = start, True
+    found = np.empty(min(limit, len(visited)), np.int64)
+    found[0], visited[start] = start, True
     done, count = 0, 1
     for _ in range(hops):
         for keyframe in found[done:count]:
             half = links[0][keyframe]
             while half >= 0 and count < len(found):
                 other = edges[half // 2].ends[1 - half % 2]
-                if not shut[other]:
-                    found[count], shut[other] = other, True
+                if not visited[other]:
+                    found[count], visited[other] = other, True
                     count += 1
                 half = links[1][half]
             done += 1
@@ -162,7 +171,7 @@ def _breadth_first(
 
 
 @kernel
-def _surest_paths(
+def _min_covariance_paths(
     edges: Any,
     links: tuple[Ids, Ids],
     poses: Floats,
@@ -170,7 +179,7 @@ def _surest_paths(
     base: tuple[float, float, float],
     wanted: Ids,
 ) -> tuple[Floats, Ids]:
-    """Dijkstra's algorithm, where an edge's length is the doubt that it casts on the base."""
+    """Dijkstra's algorithm. An edge's cost is the covariance that it adds to the base's pose."""
     slots = np.full(len(poses), -1, np.int64)
     for slot in range(len(wanted)):
         slots[wanted[slot]] = slot
@@ -196,21 +205,21 @@ def _surest_paths(
             other, half = edge.ends[1 - half % 2], links[1][half]
             if costs[other] <= cost:
                 continue
-            doubt = _carried(edge.covariance, poses[edge.ends[1]], base)
-            longer = cost + doubt[0] + doubt[3] + 25 * doubt[5]
+            added = _transform_covariance(edge.covariance, poses[edge.ends[1]], base)
+            longer = cost + added[0] + added[3] + 25 * added[5]
             if longer < costs[other]:
                 costs[other], depths[other] = longer, depths[keyframe] + 1
                 for entry in range(6):
-                    sums[other, entry] = sums[keyframe, entry] + doubt[entry]
+                    sums[other, entry] = sums[keyframe, entry] + added[entry]
                 heapq.heappush(heap, (longer, other))
     return covariances, hops
 
 
 @kernel
-def _carried(
+def _transform_covariance(
     c: Floats, pose: Floats, base: tuple[float, float, float]
 ) -> tuple[float, float, float, float, float, float]:
-    """The upper triangle of a covariance in `pose`'s frame, carried into `base`'s."""
+    """The upper triangle of a covariance, transformed from `pose`'s frame to `base`'s."""
     dx, dy = pose[0] - base[0], pose[1] - base[1]
     u = math.cos(base[2]) * dy - math.sin(base[2]) * dx
     v = -math.cos(base[2]) * dx - math.sin(base[2]) * dy

@@ -27,10 +27,10 @@ def only(plan, box):
     return part
 
 
-def drawn(extender, old):
-    overlay = PriorMapMapper(old)
-    assert overlay.apply(extender.whole_graph())
-    return overlay.grid()
+def drawn(slam, old):
+    mapper = PriorMapMapper(old)
+    assert mapper.apply(slam.whole_graph())
+    return mapper.grid()
 
 
 def centres_of(grid, value):
@@ -59,20 +59,20 @@ def test_new_floor_is_mapped_in_the_old_frame_and_the_old_cells_stay(cell_m, fra
     assert np.mean(grid.at(centres_of(old, OCCUPIED)) == OCCUPIED) > 0.9
 
 
-def test_a_long_way_round_is_closed_against_the_old_map_which_does_not_move():
+def test_a_long_loop_is_closed_against_the_old_map_which_does_not_move():
     walls, route = corridors([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0), (1, 0)], 30, seed=1)
     x, y = route[0]
     old = only(walls.plan, (x - 2, y - 2, x + 12, y + 8))
     trip = drive(walls, path_through(route, SPARSE), SPARSE, seed=1)
-    extender = ContinuedSlam(old)
-    before = extender.whole_graph().poses
-    extender.set_initial_pose(trip.truth[0])
-    estimates = [extender.track(observation) for observation in trip.observations]
-    trajectory = dict(extender.finish())
+    slam = ContinuedSlam(old)
+    before = slam.whole_graph().poses
+    slam.set_initial_pose(trip.truth[0])
+    estimates = [slam.track(observation) for observation in trip.observations]
+    trajectory = dict(slam.finish())
 
     assert not any(estimate.lost for estimate in estimates)
-    assert extender.loops_closed
-    assert extender.whole_graph().poses[: len(before)] == pytest.approx(before, abs=1e-3)
+    assert slam.loops_closed
+    assert slam.whole_graph().poses[: len(before)] == pytest.approx(before, abs=1e-3)
     back = [i for i, pose in enumerate(trip.truth) if pose.distance_m(trip.truth[0]) < 5][-10:]
     assert max(trajectory[estimates[i].stamp_ns].distance_m(trip.truth[i]) for i in back) < 0.05
 
@@ -88,7 +88,7 @@ def test_nothing_is_mapped_until_the_robot_is_found():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_kidnap_does_not_spoil_the_map(seed):
+def test_a_kidnap_does_not_corrupt_the_map(seed):
     robot = Wanderer(World(OFFICE, seed), ContinuedSlam(OFFICE))
     assert robot.stand(10).placed_m
     robot.go(20)
@@ -118,10 +118,10 @@ def test_neither_a_crowd_nor_a_restart_on_new_floor_loses_the_robot(tmp_path):
 def test_the_old_cells_come_back_where_a_keyframe_moves_off():
     world = World(floor(2, 2), 0, start=Pose2(1, 1, 0))
     scan = Wanderer(world, None).observe(Velocity()).scan
-    overlay, floor_cells = PriorMapMapper(WEST_END), centres_of(WEST_END, FREE)
-    overlay.apply(GraphUpdate(0, (scan,) * 3, 0, np.tile([4.0, 2.5, 0.0], (3, 1))))
-    assert (overlay.grid().at(floor_cells) == OCCUPIED).any()
-    overlay.apply(GraphUpdate(3, (), 0, np.tile([-9.0, -7.0, 0.0], (3, 1))))
-    assert (overlay.grid().at(floor_cells) == FREE).all()
-    assert (overlay.grid().at(centres_of(WEST_END, OCCUPIED)) == OCCUPIED).all()
-    assert overlay.grid().at(np.array([[-9.0, -7.0]])) == FREE
+    mapper, floor_cells = PriorMapMapper(WEST_END), centres_of(WEST_END, FREE)
+    mapper.apply(GraphUpdate(0, (scan,) * 3, 0, np.tile([4.0, 2.5, 0.0], (3, 1))))
+    assert (mapper.grid().at(floor_cells) == OCCUPIED).any()
+    mapper.apply(GraphUpdate(3, (), 0, np.tile([-9.0, -7.0, 0.0], (3, 1))))
+    assert (mapper.grid().at(floor_cells) == FREE).all()
+    assert (mapper.grid().at(centres_of(WEST_END, OCCUPIED)) == OCCUPIED).all()
+    assert mapper.grid().at(np.array([[-9.0, -7.0]])) == FREE

@@ -48,8 +48,8 @@ def test_there_is_no_grid_until_something_is_known():
 
 @pytest.mark.parametrize("resolution_m", [0.02, 0.05, 0.2])
 def test_one_scan_frees_a_whole_room_inside_an_unbroken_wall(resolution_m):
-    (seen,) = standing(building([(-5, -4, 6, 3)]), Pose2(), 1)
-    grid = drawn(GraphUpdate(0, (seen.scan,), 0, np.array([ASKEW])), resolution_m)
+    (observation,) = standing(building([(-5, -4, 6, 3)]), Pose2(), 1)
+    grid = drawn(GraphUpdate(0, (observation.scan,), 0, np.array([ASKEW])), resolution_m)
     assert (grid.at(patch(-4.7, -3.7, 5.7, 2.7)) == FREE).all()
     regions, _ = ndimage.label(np.pad(grid.cells != OCCUPIED, 1, constant_values=True))
     assert regions[0, 0] not in regions[1:-1, 1:-1][grid.cells == FREE]
@@ -71,7 +71,7 @@ def test_walls_are_thin_and_stand_where_they_are():
     assert -0.02 < depths_m.min() < depths_m.max() < 0.1
 
 
-def test_a_thin_wall_and_table_legs_survive_glancing_beams():
+def test_a_thin_wall_and_table_legs_survive_grazing_beams():
     legs = [(x, y, x + 0.05, y + 0.05) for x in (5, 6.2) for y in (5, 5.8)]
     walls = building([(0, 0, 12, 8)], [(3, 1.7, 9, 1.75), *legs])
     route = [*LAP, (1.5, 2.2), (10.5, 2.2), (10.5, 1.2), LAP[0]]
@@ -98,7 +98,7 @@ def test_people_who_walked_by_vanish():
     assert (mapper.grid().at(floor) == FREE).all()
 
 
-def test_a_beam_that_met_nothing_clears_a_short_way_and_a_missing_one_nothing():
+def test_a_no_return_beam_clears_a_short_way_and_an_invalid_one_nothing():
     grid = drawn(from_origin(np.where(np.abs(ALL_ROUND) < math.pi / 2, np.inf, np.nan)))
     assert grid.at(np.array([[2.9, 0], [3.1, 0], [-0.5, 0]])).tolist() == [FREE, UNKNOWN, UNKNOWN]
     assert OCCUPIED not in grid.cells
@@ -122,7 +122,7 @@ def test_keyframes_that_move_are_redrawn_as_if_they_had_always_been_there():
     assert np.array_equal(before.cells, kept)
 
 
-def test_a_nudge_redraws_nothing():
+def test_a_tiny_correction_redraws_nothing():
     update, mapper = keyframes_of(laps(1)), OccupancyMapper(0.05)
     mapper.apply(update)
     before = mapper.grid()
@@ -139,7 +139,7 @@ def test_an_update_after_a_missed_one_is_refused_and_changes_nothing():
 
 
 @pytest.mark.parametrize("x", [2e5, 1e300, math.inf, math.nan])
-def test_a_wild_pose_is_left_out(x):
+def test_an_outlier_pose_is_left_out(x):
     update, mapper = from_origin(np.ones(360), np.ones(360)), OccupancyMapper(0.05)
     update.poses[1, :2] = x
     mapper.apply(update)
@@ -147,7 +147,7 @@ def test_a_wild_pose_is_left_out(x):
     assert mapper.clipped
 
 
-def test_a_wild_range_draws_no_wall_and_little_floor():
+def test_an_outlier_range_draws_no_wall_and_little_floor():
     grid = drawn(from_origin(np.where(np.abs(ALL_ROUND) < 0.02, 1e30, 1.0)))
     assert max(grid.cells.shape) * grid.resolution_m < 42
     assert (np.hypot(*grid.centres(*np.nonzero(grid.cells == OCCUPIED)).T) < 1.2).all()
@@ -162,7 +162,7 @@ def test_a_wall_that_stops_returning_is_never_erased_nor_opened(width, code):
     assert np.array_equal(after.cells, before.cells)
 
 
-def test_a_dark_post_outlasts_the_beams_that_it_swallows():
+def test_a_dark_post_survives_the_beams_that_it_absorbs():
     post, room = np.abs(ALL_ROUND) < 0.025, np.full(360, 2.5)
     update = from_origin(np.where(post, 1, room), *[np.where(post, np.nan, room)] * 20)
     assert drawn(update).at(np.array([[1.03, 0.01]])) == OCCUPIED
@@ -170,8 +170,8 @@ def test_a_dark_post_outlasts_the_beams_that_it_swallows():
 
 def test_a_dark_wall_is_drawn_when_it_first_returns_however_often_it_was_missed():
     ahead = np.abs(ALL_ROUND) < 0.5
-    missed, seen = np.where(ahead, np.inf, 1), np.ones(360)
-    grid = drawn(from_origin(*[missed] * 10, seen, seen, *[missed] * 10))
+    missed, hit = np.where(ahead, np.inf, 1), np.ones(360)
+    grid = drawn(from_origin(*[missed] * 10, hit, hit, *[missed] * 10))
     assert grid.at(np.array([[1.03, 0.0]])) == OCCUPIED
 
 
@@ -181,7 +181,7 @@ def test_someone_who_crosses_a_hall_wider_than_the_range_leaves_no_trace():
     assert OCCUPIED not in drawn(from_origin(hall, *walk, hall, hall)).cells
 
 
-def test_speckle_does_not_litter_the_floor_but_a_leg_that_one_beam_keeps_hitting_is_drawn():
+def test_speckle_is_not_drawn_but_a_leg_that_one_beam_keeps_hitting_is_drawn():
     random, room = np.random.default_rng(0), np.full(360, 6.0)
     room[180] = 3.02
     scans = [np.where(random.random(360) < 0.01, room * random.random(360), room) for _ in range(8)]
@@ -191,8 +191,8 @@ def test_speckle_does_not_litter_the_floor_but_a_leg_that_one_beam_keeps_hitting
 
 
 def test_the_floor_that_misses_drew_beyond_a_dark_wall_goes_once_the_wall_is_seen():
-    missed, seen = np.where(np.abs(ALL_ROUND) < 0.5, np.inf, 1), np.ones(360)
-    missed[190] = 2.2  # speckle proves no floor
+    missed, hit = np.where(np.abs(ALL_ROUND) < 0.5, np.inf, 1), np.ones(360)
+    missed[190] = 2.2  # speckle confirms no free space
     beyond = np.array([[1.3, 0], [2, 0.5], [2.9, 0]])
     assert (drawn(from_origin(missed)).at(beyond) == FREE).all()
-    assert (drawn(from_origin(missed, seen)).at(beyond) == UNKNOWN).all()
+    assert (drawn(from_origin(missed, hit)).at(beyond) == UNKNOWN).all()

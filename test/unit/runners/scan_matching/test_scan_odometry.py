@@ -28,7 +28,7 @@ def with_odometry(observations, change):
     ]
 
 
-def test_the_map_frame_starts_at_the_base_and_ties_odometry_to_it():
+def test_the_map_frame_starts_at_the_base_and_relates_odometry_to_it():
     far_off = Pose2(576, -20, 2)
     observations = with_odometry(laps(1).observations, lambda _, pose: far_off @ pose)
     slam = Slam()
@@ -45,14 +45,14 @@ ODOMETRY_FAULTS = {
     "frozen": lambda i, pose: Pose2(),
     "jumps by 85 degrees": lambda i, pose: Pose2(yaw=1.48 * (i > 60)) @ pose,
     "reset": lambda i, pose: Pose2(-9 * (i > 60)) @ pose,
-    "one wild pose": lambda i, pose: Pose2(1e12, -1e9, 7) if i == 60 else pose,
+    "one outlier pose": lambda i, pose: Pose2(1e12, -1e9, 7) if i == 60 else pose,
     "not a number": lambda i, pose: Pose2(math.nan, 0, math.inf) if i % 50 == 0 else pose,
-    "says backwards": lambda i, pose: Pose2(-pose.x, -pose.y, pose.yaw),
+    "reversed": lambda i, pose: Pose2(-pose.x, -pose.y, pose.yaw),
 }
 
 
 @pytest.mark.parametrize("fault", ODOMETRY_FAULTS)
-def test_scans_outvote_faulty_odometry(fault):
+def test_scans_override_faulty_odometry(fault):
     run, slam = laps(1), Slam()
     estimates = [slam.track(o) for o in with_odometry(run.observations, ODOMETRY_FAULTS[fault])]
     assert errors_m(run.truth, finished(slam)).max() < 0.05
@@ -69,7 +69,7 @@ def test_stamps_that_repeat_or_step_back_keep_their_arrival_order():
     assert errors_m(run.truth, finished(slam)).max() < 0.03
 
 
-def test_a_wild_range_changes_nothing():
+def test_an_outlier_range_changes_nothing():
     run = laps(1)
     wild = []
     for observation in run.observations:
@@ -89,7 +89,7 @@ def test_scans_without_a_beam_still_get_poses():
 
 
 @pytest.mark.parametrize("reading", [math.nan, math.inf])
-def test_a_blinded_robot_is_lost_and_less_sure_until_it_sees_again(reading):
+def test_a_blinded_robot_is_lost_and_its_covariance_grows_until_scans_return(reading):
     run, slam = laps(1), Slam()
     estimates = [
         slam.track(blinded(o, reading) if 20 <= i < 35 else o)
@@ -100,7 +100,7 @@ def test_a_blinded_robot_is_lost_and_less_sure_until_it_sees_again(reading):
     assert errors_m(run.truth, finished(slam))[35:].max() < 0.03
 
 
-def test_a_robot_that_is_carried_off_says_so_and_finds_itself_again():
+def test_a_kidnapped_robot_reports_lost_and_relocalizes():
     run, slam = laps(1), Slam()
     tracked(slam, run.observations)
     keyframes = len(slam.whole_graph().scans)
@@ -113,7 +113,7 @@ def test_a_robot_that_is_carried_off_says_so_and_finds_itself_again():
     assert len(slam.whole_graph().scans) <= keyframes + 1
 
 
-def test_a_robot_set_down_somewhere_new_maps_on_and_joins_up_when_it_comes_back():
+def test_a_robot_kidnapped_to_a_new_area_maps_it_and_closes_a_loop_on_return():
     first, slam = drive(hall(DOOR), laps(1).truth, BRISK, 1), Slam()
     route = [(13, 3), (15, 3), (15, 1), (13, 1), (13, 3), (14, 1), (10.5, 1), *LAP[2:], LAP[0]]
     second = drive(hall(), path_through(route, BRISK), BRISK, 2)
@@ -124,7 +124,7 @@ def test_a_robot_set_down_somewhere_new_maps_on_and_joins_up_when_it_comes_back(
     assert np.delete(errors, range(len(first.truth) - 2, len(first.truth) + 5)).max() < 0.1
 
 
-def test_a_hall_wider_than_the_lidar_sees_is_crossed_on_odometry():
+def test_a_hall_wider_than_the_lidars_range_is_crossed_on_odometry():
     run = drive(
         building([(0, 0, 34, 25)]), path_through([(2, 2), (17, 12.5), (17, 23)], BRISK), BRISK, 1
     )
@@ -136,13 +136,13 @@ def test_a_hall_wider_than_the_lidar_sees_is_crossed_on_odometry():
     assert errors_m(run.truth, [estimate.map_from_base for estimate in estimates]).max() < 0.6
 
 
-def test_someone_walking_ahead_in_a_bare_corridor_does_not_drag_the_robot():
+def test_someone_walking_ahead_in_a_featureless_corridor_does_not_drag_the_robot():
     corridor = building([(-15, -1.1, 35, 1.1)])
     run = drive(corridor, path_through([(0, 0), (20, 0)], PINKIE), PINKIE, 1, crowded=True)
     assert errors_m(run.truth, tracked(Slam(), run.observations)).max() < 0.5
 
 
-def test_the_covariance_is_long_along_a_bare_corridor_and_narrow_across_it():
+def test_the_covariance_is_long_along_a_featureless_corridor_and_narrow_across_it():
     corridor = building([(-15, -1.1, 35, 1.1)])
     run, slam = drive(corridor, path_through([(0, 0), (20, 0)], BRISK), BRISK, 1), Slam()
     last = [slam.track(observation) for observation in run.observations][-1]
@@ -152,14 +152,14 @@ def test_the_covariance_is_long_along_a_bare_corridor_and_narrow_across_it():
     assert across_m < along_m / 5
 
 
-def test_wheels_that_are_too_large_are_learned_and_allowed_for():
+def test_wheels_that_are_too_large_are_calibrated():
     floor = building([(0, 0, 12, 8), (11, 0.2, 80, 2.2)], [(3, 2.5, 9, 5.5)])
     run = drive(floor, path_through([*LAP, LAP[0], (60, 1.2)], BRISK), BRISK, 1)
     large = with_odometry(run.observations, lambda _, p: Pose2(1.05 * p.x, 1.05 * p.y, p.yaw))
-    assert errors_m(run.truth, tracked(Slam(), large)).max() < 0.3  # unlearned, over 1 m
+    assert errors_m(run.truth, tracked(Slam(), large)).max() < 0.3  # uncalibrated, over 1 m
 
 
-def test_the_covariance_covers_the_error_without_dwarfing_it():
+def test_the_covariance_covers_the_error_and_is_not_far_too_large():
     """With 3 cm of range noise, as a cheap lidar has. An exact covariance would give 3."""
     squared_sigmas = []
     for seed in range(1, 7):

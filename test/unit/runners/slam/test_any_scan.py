@@ -15,7 +15,7 @@ ODOMETRY = st.none() | st.builds(Pose2, st.floats(-20, 20), st.floats(-20, 20), 
 
 @st.composite
 def observations(draw):
-    """Runs of equal ranges, which make arcs for the matcher to hold on to."""
+    """Runs of equal ranges, which make arcs that can be matched."""
     runs = draw(st.lists(st.tuples(RANGES, st.integers(1, 60)), max_size=8))
     ranges = np.array([value for value, beams in runs for _ in range(beams)], float)
     first, field = draw(st.floats(-7, 7)), draw(st.floats(1e-6, 6.4))
@@ -27,7 +27,7 @@ def observations(draw):
 
 @settings(max_examples=20)
 @given(st.lists(observations(), max_size=8))
-def test_nonsense_gets_a_finite_pose_for_every_scan_and_a_map(runs):
+def test_random_input_gets_a_finite_pose_for_every_scan_and_a_map(runs):
     slam, mapper = Slam(), OccupancyMapper(0.1)
     for observation in (observation for run in runs for observation in run):
         estimate = slam.track(observation)

@@ -36,7 +36,7 @@ def test_a_loop_closes_across_metres_of_drift():
     walls, route = corridors([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0), (1, 0)], 60, seed=2)
     rig = replace(SPARSE, range_m=8)
     run, slam = drive(walls, path_through(route, rig), rig, 2), Slam()
-    # A lidar whose beams fan out 1.5% wider than it says overstates every turn.
+    # A lidar whose beams are 1.5% further apart than it reports overstates every turn.
     skewed = [
         replace(o, scan=replace(o.scan, bearings=o.scan.bearings * 1.015)) for o in run.observations
     ]
@@ -53,50 +53,54 @@ def test_identical_rooms_close_no_false_loop():
     assert verdict.closed == verdict.returns
 
 
-def recognised(mapped_rooms, true_room, sigma_m, extras=()):
-    """Where a robot in one of a row of twin rooms is recognised, when some of them are mapped."""
+def verified_error_m(mapped_rooms, true_room, sigma_m, extras=()):
+    """The error of the verified loop in a row of identical rooms, or None if it is rejected."""
     rooms = [(4 * x, 0, 4 * x + 3.8, 3) for x in range(4)]
     desks = [(4 * x, 2.2, 4 * x + 1.2, 3) for x in range(4)]
     walls, graph = building(rooms, [*desks, *extras]), PoseGraph()
     places = [Pose2(4 * x + 2, y, 0) for x in mapped_rooms for y in (0.9, 1.1, 1.3)]
-    for place, seen in zip(places, drive(walls, places, ALL_ROUND, 1).observations, strict=True):
-        graph.add_keyframe(seen.scan, cloud_of(seen.scan), PoseWithCovariance.exactly(place))
+    for place, observation in zip(
+        places, drive(walls, places, ALL_ROUND, 1).observations, strict=True
+    ):
+        graph.add_keyframe(
+            observation.scan, cloud_of(observation.scan), PoseWithCovariance.exactly(place)
+        )
     truth = Pose2(4 * true_room + 2.2, 1.2, 0.3)
     scan = drive(walls, [truth], ALL_ROUND, 2).observations[0].scan
     local = LocalMap(scan, cloud_of(scan), Pose2())
-    around = LoopQuery(local.surfels.cloud, tuple(local.sights) * 3, Pose2())
+    query = LoopQuery(local.surfels.cloud, tuple(local.free_spaces) * 3, Pose2())
     guess = PoseWithCovariance(
         truth @ Pose2(0.5, 0.2, 0.05), np.diag([sigma_m, sigma_m, 0.05]) ** 2
     )
-    match = verify_loop(graph, np.arange(len(graph)), around, guess)
+    match = verify_loop(graph, np.arange(len(graph)), query, guess)
     return match and match.pose.distance_m(truth)
 
 
-def test_a_room_is_recognised_when_its_twins_are_out_of_the_question():
-    assert recognised([0, 1, 2], true_room=1, sigma_m=0.4) < 0.02
+def test_a_loop_is_verified_when_identical_rooms_are_outside_the_covariance():
+    assert verified_error_m([0, 1, 2], true_room=1, sigma_m=0.4) < 0.02
 
 
-def test_a_room_is_not_recognised_while_it_could_be_its_twin():
-    assert recognised([0, 1, 2], true_room=1, sigma_m=2) is None
+def test_a_loop_is_rejected_while_an_identical_room_is_within_the_covariance():
+    assert verified_error_m([0, 1, 2], true_room=1, sigma_m=2) is None
 
 
-def test_an_unmapped_room_is_not_taken_for_the_last_of_a_row_of_twins():
-    assert recognised([0, 1], true_room=2, sigma_m=1.5) is None
+def test_an_unmapped_room_is_not_matched_to_the_last_of_a_row_of_identical_ones():
+    assert verified_error_m([0, 1], true_room=2, sigma_m=1.5) is None
 
 
-def test_a_room_is_told_from_near_twins_by_what_stands_in_them():
+def test_furniture_distinguishes_otherwise_identical_rooms():
     cupboards = [(4 * x + 2.8, 0, 4 * x + 3.8, 2) for x in (0, 2)]
-    assert recognised([0, 1, 2], true_room=1, sigma_m=2, extras=cupboards) < 0.02
+    assert verified_error_m([0, 1, 2], true_room=1, sigma_m=2, extras=cupboards) < 0.02
 
 
-def test_the_solver_spreads_a_loops_error_and_shrugs_off_a_wrong_edge():
+def test_the_optimizer_spreads_a_loops_error_and_ignores_an_outlier_edge():
     step = Pose2(1, 0, np.pi / 10)
     truth = [Pose2()]
     while len(truth) < 20:
         truth.append(truth[-1] @ step)
-    sure = np.eye(3) * 1e6
-    edges = [((k, (k + 1) % 20), step, sure, 0, 0) for k in range(20)]
-    edges.append(((3, 12), Pose2(), sure / 100, 0, 1))
+    information = np.eye(3) * 1e6
+    edges = [((k, (k + 1) % 20), step, information, 0, 0) for k in range(20)]
+    edges.append(((3, 12), Pose2(), information / 100, 0, 1))
     poses = np.array(truth) + np.linspace(0, 1, 20)[:, None] * (1.0, -2.0, 0.5)
     optimize(poses, np.array(edges, EDGE), np.arange(20))
     assert poses[:, :2] == pytest.approx(np.array(truth)[:, :2], abs=0.01)

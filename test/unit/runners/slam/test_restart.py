@@ -12,7 +12,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import Pose2
 from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.slam.backend import SlamBackend
-from qualia_runners.slam.slam import GLANCE_EVERY, Slam
+from qualia_runners.slam.slam import IDLE_UPDATE_EVERY, Slam
 from support import ROOT
 from support.floors import errors_m, finished, laps, tracked
 
@@ -45,7 +45,7 @@ def test_a_restart_has_the_same_graph(store):
 @pytest.mark.parametrize(
     ("missed", "odometry"), [(0, "kept"), (25, "kept"), (4, "none"), (4, "reset")]
 )
-def test_a_restart_carries_on_in_the_same_frame(store, missed, odometry):
+def test_a_restart_continues_in_the_same_frame(store, missed, odometry):
     run = laps(1)
     before, after = run.observations[:60], run.observations[60 + missed :]
     if odometry == "none":
@@ -77,7 +77,7 @@ os.kill(os.getpid(), 9)
         tracked(slam, run.observations[100:])
         poses = finished(slam)
     lost = len(run.truth) - len(poses)
-    assert lost < GLANCE_EVERY
+    assert lost < IDLE_UPDATE_EVERY
     assert errors_m(run.truth[: 100 - lost] + run.truth[100:], poses).max() < 0.03
 
 
@@ -109,7 +109,7 @@ before, run = compiled(), laps(2).observations
 for observation in run:
     observation.scan.ranges.flags.writeable = False
 for part in (run[:50], run[50:] + run[:1] * 50):
-    live, drawn = slam.Slam(pathlib.Path(sys.argv[1])), mapper.Mapper(0.05)
+    live, drawn = slam.Slam(pathlib.Path(sys.argv[1])), mapper.OccupancyMapper(0.05)
     tracked(live, part), live.finish(), live.close()
     drawn.apply(live.whole_graph()), drawn.grid()
 sys.exit(compiled() - before)
@@ -126,7 +126,7 @@ def test_a_newer_store_is_refused_untouched(store):
     assert store.read_bytes() == before
 
 
-def test_a_damaged_store_is_named(store):
+def test_a_corrupt_store_is_named_in_the_error(store):
     driven(store, laps(1).observations[:20])
     with closing(sqlite3.connect(store)) as database, database:
         database.execute("UPDATE additions SET edges = x'00'")
@@ -142,7 +142,7 @@ def test_the_worker_thread_builds_the_same_graph():
         assert threaded.finish() == inline.finish()
 
 
-def test_a_busy_survey_does_not_hold_up_the_pose(monkeypatch):
+def test_a_busy_backend_does_not_delay_the_pose(monkeypatch):
     run, free, add = laps(1), threading.Event(), SlamBackend.add
     monkeypatch.setattr(SlamBackend, "add", lambda *arguments: free.wait(30) and add(*arguments))
     with closing(Slam(background=True)) as slam:

@@ -1,4 +1,4 @@
-"""What is kept of a place that has been seen before: nothing, unless it has changed."""
+"""A revisit adds no keyframes, unless the place has changed."""
 
 from dataclasses import replace
 
@@ -33,9 +33,13 @@ def test_a_parked_robot_adds_nothing_and_does_not_drift():
 
 def test_a_robot_parked_in_a_snowstorm_adds_little():
     slam, random = Slam(), np.random.default_rng(1)
-    for seen in standing(hall(), Pose2(1.5, 1.2, 0.3), 600):
+    for observation in standing(hall(), Pose2(1.5, 1.2, 0.3), 600):
         flakes = np.where(np.arange(360) < 150, random.uniform(0.3, 1, 360), 1)
-        slam.track(replace(seen, scan=replace(seen.scan, ranges=seen.scan.ranges * flakes)))
+        slam.track(
+            replace(
+                observation, scan=replace(observation.scan, ranges=observation.scan.ranges * flakes)
+            )
+        )
     assert len(slam.whole_graph().scans) < 60
 
 

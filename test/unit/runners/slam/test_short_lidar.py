@@ -37,8 +37,8 @@ def outing(route, *floors, seed=1):
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
-def test_a_robot_that_leaves_every_wall_behind_is_lost_until_it_knows_the_house_again(seed):
-    """On its way it passes a shed, which it can match, but which says nothing of the house."""
+def test_a_robot_that_leaves_every_wall_behind_is_lost_until_a_loop_closes(seed):
+    """It passes a shed, which it can match, but which does not constrain its pose in the map."""
     walls = building([ROOM, DOOR, YARD], [*FURNITURE, (20, 4, 21, 5)])
     route = [*INDOORS, (20, 2), (31, 2), (31, -2), (9, 2), (4, 2), (2, 1.5), (4, 1)]
     run, slam = drive(walls, path_through(route, SHORT), SHORT, seed), Slam()
@@ -60,7 +60,7 @@ def test_a_wall_that_is_met_again_far_from_the_door_does_not_make_it_found():
     assert (sigma_m(last) > 1, last.lost) == (True, True)
 
 
-def test_beyond_a_wide_hall_a_new_wing_is_mapped_on():
+def test_beyond_a_wide_hall_a_new_wing_is_mapped():
     _, run = outing([(32, 2), (44, 2)], (6.2, -25, 32, 25), *WING)
     slam = Slam()
     lost = [slam.track(observation).lost for observation in run.observations]
@@ -68,7 +68,7 @@ def test_beyond_a_wide_hall_a_new_wing_is_mapped_on():
     assert not any(each for each, truth in zip(lost, run.truth, strict=True) if truth.x > 39)
 
 
-def test_honest_drift_down_a_bare_corridor_is_not_lost_even_after_a_blind_spell():
+def test_normal_drift_in_a_featureless_corridor_is_not_lost_even_after_open_space():
     _, run = outing([(160, 2)], (6.2, -4, 16, 8), (16, 1, 170, 3))
     slam = Slam()
     estimates = [slam.track(observation) for observation in run.observations]
@@ -86,11 +86,11 @@ def test_a_restart_in_the_open_is_still_lost(tmp_path):
 
 def test_extending_a_map_into_the_open_is_lost_too_and_found_back_indoors():
     _, run = outing([(27, 2), (4, 2), (2, 1.5), (4, 1)], YARD)
-    extender = ContinuedSlam(building([ROOM], FURNITURE).plan)
-    extender.set_initial_pose(run.truth[0])
-    estimates = [extender.track(observation) for observation in run.observations[:-15]]
-    extender.set_initial_pose(run.truth[-15] @ Pose2(0.3, 0.3, 0.2))
-    estimates += [extender.track(observation) for observation in run.observations[-15:]]
+    slam = ContinuedSlam(building([ROOM], FURNITURE).plan)
+    slam.set_initial_pose(run.truth[0])
+    estimates = [slam.track(observation) for observation in run.observations[:-15]]
+    slam.set_initial_pose(run.truth[-15] @ Pose2(0.3, 0.3, 0.2))
+    estimates += [slam.track(observation) for observation in run.observations[-15:]]
     furthest = int(np.argmax([truth.x for truth in run.truth]))
     assert (estimates[20].lost, estimates[furthest].lost, estimates[-1].lost) == (
         False,
@@ -135,7 +135,7 @@ def worst_error_m(core, plan, start, route, **options):
 
 
 @pytest.mark.parametrize("saved_map", [False, True])
-def test_a_burger_is_followed_round_a_room(saved_map):
+def test_a_burger_is_tracked_round_a_room(saved_map):
     plan = building([ROOM], FURNITURE).plan
     core = Localizer(plan) if saved_map else Slam()
     assert worst_error_m(core, plan, Pose2(1, 1.5, 0), [*INDOORS[1:], INDOORS[0]]) < 0.08
