@@ -21,7 +21,7 @@ from qualia_runners.scan_matching.icp import Surfels
 from qualia_runners.scan_matching.point_cloud import cloud_of
 from qualia_runners.scan_matching.scan_odometry import ScanOdometry
 from qualia_runners.scan_matching.wheel_odometry import WheelOdometry
-from qualia_runners.slam.slam import Estimate, Slam
+from qualia_runners.slam.slam import Estimate, LostReason, Slam
 
 MIN_CONFIDENT_SCANS = 3
 KEEP_ANCHOR_M = 2.0
@@ -48,12 +48,12 @@ class ContinuedSlam(Slam):
             self._backend.dead_reckoning.update(Pose2())
             self._set_state(self._save_state())
         self._mapper, self._mapper_differ = PriorMapMapper(grid), GraphDiffer()
-        self._last: tuple[Observation, Estimate] | None = None
+        self._last: tuple[Observation, Estimate] | None = None  # None while localizing
         self._confident_scans = 0
         self._start_localizing(map_from_odom)
 
     @property
-    def why_lost(self) -> str:
+    def why_lost(self) -> LostReason:
         return self._localizer.why_lost
 
     def set_initial_pose(self, map_from_base: Pose2) -> None:
@@ -65,7 +65,7 @@ class ContinuedSlam(Slam):
         return self._localizer.take_refusal()
 
     def track(self, observation: Observation) -> Estimate:
-        if self._last and self._state.covariance_too_large:
+        if self._last and self._state.drifted:
             self._start_localizing(None)
         elif self._last and self._may_be_kidnapped(self._last[0], observation):
             self._start_localizing(self._last[1].map_from_odom)
@@ -110,9 +110,8 @@ class ContinuedSlam(Slam):
         # The nearest keyframe may be across a loop that is still open, so prefer the last anchor.
         if backend.map_from_base().pose.distance_m(pose) > KEEP_ANCHOR_M:
             backend.anchor = int(np.hypot(*(backend.graph.poses[:, :2] - pose[:2]).T).argmin())
-        backend.anchor_from_base = PoseWithCovariance(
-            backend.graph.pose(backend.anchor).inverse() @ pose, HANDOVER_COVARIANCE
-        )
+        anchor_from_base = backend.graph.pose(backend.anchor).inverse() @ pose
+        backend.anchor_from_base = PoseWithCovariance(anchor_from_base, HANDOVER_COVARIANCE)
         backend.dead_reckoning.reset()
         self._set_state(self._save_state())
         self._scan_odometry, self._track_from_submitted, self._newest = ScanOdometry(), pose, None

@@ -1,7 +1,7 @@
-"""Global localization: finds the poses at which the scans match a map, and tests for ambiguity."""
+"""Global localization: finds and scores the poses at which the scans match a map."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +10,10 @@ from qualia_core.geometry.grid import FREE
 from qualia_core.geometry.pose import Pose2, wrap
 from qualia_runners.localization.reference_map import BLOCK_M, MatchScore, ReferenceMap
 from qualia_runners.localization.scan_window import AggregatedCloud
-from qualia_runners.scan_matching.correlative import SearchWindow, search
+from qualia_runners.scan_matching.correlative import Window, search
 from qualia_runners.scan_matching.icp import Match
 
-SECTORS = 8  # of yaw, searched separately, since a room's center matches at several headings
+SECTORS = 8  # of yaw, searched separately, since a room's centre matches at several headings
 PEAKS = 24
 COARSE_POINTS, MAX_HYPOTHESES = 150, 24
 SAME_POSE = 0.3
@@ -30,7 +30,7 @@ class PoseHypothesis:
     score: MatchScore
 
     def beats(self, other: "PoseHypothesis") -> bool:
-        """A ratio test. An imperfect match may be a similar place, so it needs a larger margin."""
+        """An imperfect match may be a similar place, so it needs a larger margin."""
         own = self.score.cost
         return other.score.cost > own + MIN_MARGIN + min(2 * own, 0.2 * self.score.total)
 
@@ -53,7 +53,7 @@ def refine(reference: ReferenceMap, points: AggregatedCloud, guess: Pose2) -> Po
 
 
 def local_search(
-    reference: ReferenceMap, points: AggregatedCloud, guess: Pose2, window: SearchWindow
+    reference: ReferenceMap, points: AggregatedCloud, guess: Pose2, window: Window
 ) -> list[PoseHypothesis]:
     """The refined guess, and then the other hypotheses in a window around it."""
     peaks = search(points.cloud, reference.surfels(guess).cloud, guess, window, PEAKS // 3)
@@ -62,26 +62,13 @@ def local_search(
 
 def search_everywhere(reference: ReferenceMap, points: AggregatedCloud) -> list[PoseHypothesis]:
     """Distinct hypotheses from the whole map, the best first."""
-    stride = slice(None, None, 1 + len(points.cloud) // COARSE_POINTS)
-    sparse = AggregatedCloud(
-        points.cloud[stride].copy(), points.origins[stride].copy(), points.flat[stride].copy()
-    )
+    sparse = points.select(np.arange(0, len(points.cloud), 1 + len(points.cloud) // COARSE_POINTS))
     coarse = [
         refine(reference, sparse, peak)
         for centre, window in _windows(reference)
         for peak in search(points.cloud, reference.surfels(centre).cloud, centre, window, PEAKS)
     ]
-    return _best_distinct(
-        [refine(reference, points, found.match.pose) for found in _best_distinct(coarse)]
-    )
-
-
-def unique_best(hypotheses: Sequence[PoseHypothesis]) -> PoseHypothesis | None:
-    """The best result of `search_everywhere`, if it is acceptable and unambiguous."""
-    if not hypotheses or not hypotheses[0].is_acceptable():
-        return None
-    best, *others = hypotheses
-    return best if all(map(best.beats, others)) else None
+    return _best_distinct([refine(reference, points, h.match.pose) for h in _best_distinct(coarse)])
 
 
 def _best_distinct(hypotheses: list[PoseHypothesis]) -> list[PoseHypothesis]:
@@ -94,7 +81,7 @@ def _best_distinct(hypotheses: list[PoseHypothesis]) -> list[PoseHypothesis]:
     return kept
 
 
-def _windows(reference: ReferenceMap) -> Iterator[tuple[Pose2, SearchWindow]]:
+def _windows(reference: ReferenceMap) -> Iterator[tuple[Pose2, Window]]:
     """A window for the free space of each block of the map, at each sector of yaw."""
     grid = reference.grid
     side = math.ceil(BLOCK_M / grid.resolution_m)
@@ -108,4 +95,4 @@ def _windows(reference: ReferenceMap) -> Iterator[tuple[Pose2, SearchWindow]]:
             (x, y), (x_m, y_m) = ((low + high) / 2).tolist(), ((high - low) / 2).tolist()
             for sector in range(SECTORS):
                 yaw = (sector + 0.5) * math.tau / SECTORS
-                yield Pose2(x, y, yaw), SearchWindow(x_m, y_m, math.pi / SECTORS)
+                yield Pose2(x, y, yaw), Window(x_m, y_m, math.pi / SECTORS)

@@ -15,21 +15,21 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_runners.localization import global_search
-from qualia_runners.localization.global_search import PoseHypothesis, pose_distance
+from qualia_runners.localization.global_search import SAME_POSE, PoseHypothesis, pose_distance
 from qualia_runners.localization.reference_map import MatchScore, ReferenceMap
-from qualia_runners.localization.scan_window import AggregatedCloud, PosedScan, aggregate
-from qualia_runners.scan_matching.correlative import SearchWindow
-from qualia_runners.scan_matching.covariance import PoseWithCovariance, add_noise_floor
-from qualia_runners.scan_matching.dead_reckoning import MAX_SIGMA_M
-from qualia_runners.scan_matching.icp import STRONG_SUPPORT
+from qualia_runners.localization.scan_window import PosedScan, aggregate
+from qualia_runners.scan_matching.correlative import Window
+from qualia_runners.scan_matching.covariance import PoseWithCovariance, add_noise_floor, posterior
+from qualia_runners.scan_matching.icp import STRONG_SUPPORT, Match
 from qualia_runners.scan_matching.scan_odometry import ScanOdometry, TrackingResult
 from qualia_runners.scan_matching.wheel_odometry import WheelOdometry
-from qualia_runners.slam.slam import Estimate
+from qualia_runners.slam.dead_reckoning import MAX_SIGMA_M
+from qualia_runners.slam.slam import Estimate, LostReason, odometry_or_identity
 
 WINDOW_SCANS, WINDOW_SPACING = 12, 0.7  # metres plus radians
 MIN_SEARCH_GAP, MAX_SEARCH_GAP = 5, 300  # scans between searches
 INITIAL_POSE_TRIES = 20  # scans
-INITIAL_POSE_WINDOW = SearchWindow(1.5, 1.5, 0.8)
+INITIAL_POSE_WINDOW = Window(1.5, 1.5, 0.8)
 INITIAL_COVARIANCE = np.diag([0.3, 0.3, 0.2]) ** 2
 SEARCH_COVARIANCE = np.diag([0.05, 0.05, 0.02]) ** 2
 PROCESS_NOISE = np.diag([0.003, 0.003, 0.001]) ** 2  # per scan
@@ -37,7 +37,7 @@ MATCH_FLOOR = np.diag([0.015, 0.015, 0.004]) ** 2
 MIN_POINTS = 20
 FAIR_RATIO, GOOD_RATIO = 0.6, 0.85  # inlier ratios
 MAX_MOTION_ERROR = 0.3  # metres plus radians
-VERIFICATION = 4.0  # metres, radians and thousands of inliers that must support the pose
+VERIFICATION = 4.0  # after a possible kidnap: metres + radians + thousands of inliers to check
 MAX_FAILURES = 4  # scans in a row
 MAX_UNSUPPORTED_M = 4.0
 
@@ -57,7 +57,7 @@ class Localizer:
     def __init__(
         self, grid: Grid, map_from_odom: Pose2 | None = None, *, background: bool = False
     ) -> None:
-        self.why_lost = "searching for the robot's pose in the map"
+        self.why_lost = LostReason.SEARCHING
         self.is_confident = False
         """Whether the newest scan supported the pose, and no check is pending."""
         self._reference = ReferenceMap(grid)
@@ -76,7 +76,7 @@ class Localizer:
         self._lost = True
         self._needs_search = self._crowded = False
         self._motion = Pose2()
-        self._verifying = 0.0
+        self._verifying = 0.0  # how much of `VERIFICATION` is left
         self._usual_ratio = self._last_ratio = GOOD_RATIO
         self._failures, self._unsupported_m = 0, 0.0
 
@@ -93,24 +93,24 @@ class Localizer:
         return refused
 
     def track(self, observation: Observation) -> Estimate:
-        tracking = self._scan_odometry.track(observation)
-        step = self._wheels.step(observation)
-        posed = PosedScan(observation.scan, tracking.cloud, tracking.track_from_base)
-        motion = self._update_window(posed, tracking, step)
-        odom_from_base = observation.odom_from_base
-        if odom_from_base is None or not math.isfinite(sum(odom_from_base)):
-            odom_from_base = Pose2()
-
+        # 1. Estimate the motion from the scans and from the wheels, and detect a kidnap.
+        tracking, step = self._scan_odometry.track(observation), self._wheels.step(observation)
+        scan = PosedScan(observation.scan, tracking.cloud, tracking.track_from_base)
+        motion = self._update_window(scan, tracking, step)
+        odom_from_base = odometry_or_identity(observation)
         if self._resumed:
             self._reset_pose(PoseWithCovariance(self._resumed @ odom_from_base, SEARCH_COVARIANCE))
             self._resumed = None
             self._start_verification()
+
+        # 2. Run the Kalman filter against the map, and decide whether the robot is lost.
         if not self._lost:
-            self._update_lost_state(
-                self._update_filter(posed.points, tracking, motion, step), motion
-            )
-        self._try_initial_pose(posed, motion)
-        self._poll_search(posed)
+            score = self._update_filter(scan, tracking, motion, step)
+            self._update_lost_state(score, motion)
+
+        # 3. Relocalize: try the operator's initial pose, and start or collect a global search.
+        self._try_initial_pose(scan, motion)
+        self._poll_search(scan)
 
         pose, stamp_ns = self._pose.pose, observation.scan.stamp_ns
         covariance = self._pose.in_parent_axes() + self._map_covariance
@@ -121,39 +121,37 @@ class Localizer:
             self._worker.shutdown(wait=False, cancel_futures=True)
 
     def _update_window(
-        self, posed: PosedScan, tracking: TrackingResult, step: Pose2 | None
+        self, scan: PosedScan, tracking: TrackingResult, step: Pose2 | None
     ) -> Pose2:
         """Keep a window of consistent scans, and return the motion since the last scan."""
-        last, self._newest = self._newest or posed, posed
-        motion = last.pose.inverse() @ posed.pose
+        last, self._newest = self._newest or scan, scan
+        motion = last.pose.inverse() @ scan.pose
         # Reject a match that disagrees with both odometry and the previous motion.
         implausible = step is not None and all(
             pose_distance(motion, other) > MAX_MOTION_ERROR + pose_distance(other, Pose2()) / 2
             for other in (step, self._motion)
         )
         self._motion = motion = step if step and implausible else motion
-        if implausible or tracking.conflicting or posed.is_discontinuous(last):
+        if implausible or tracking.conflicting or scan.is_discontinuous(last):
             self._window.clear()
             self._start_verification()
-        if not self._window or pose_distance(self._window[-1].pose, posed.pose) > WINDOW_SPACING:
-            self._window.append(posed)
+        if not self._window or pose_distance(self._window[-1].pose, scan.pose) > WINDOW_SPACING:
+            self._window.append(scan)
             if self._lost:
                 self._search_every = MIN_SEARCH_GAP
         return motion
 
     def _update_filter(
-        self, points: AggregatedCloud, tracking: TrackingResult, motion: Pose2, step: Pose2 | None
+        self, scan: PosedScan, tracking: TrackingResult, motion: Pose2, step: Pose2 | None
     ) -> MatchScore:
         """Predict and correct. If the two odometries disagree, try both and keep the better."""
         # In a crowd, prefer the wheels: people who move with the robot hide its motion.
         motions = [motion] if step is None else [step, motion] if self._crowded else [motion, step]
-        covariance = PROCESS_NOISE + (
-            tracking.covariance if tracking.is_key_scan and not tracking.jumped else 0
-        )
-        disagreement = pose_distance(motions[0], motions[-1])
+        noise = tracking.covariance if tracking.is_key_scan and not tracking.jumped else 0
+        gap = pose_distance(motions[0], motions[-1])
         trials = [
-            self._correct(self._pose @ PoseWithCovariance(each, covariance), points, disagreement)
-            for each in motions[: 2 if disagreement > 0.1 else 1]
+            self._correct(self._pose @ PoseWithCovariance(each, PROCESS_NOISE + noise), scan, gap)
+            for each in motions[: 2 if gap > 0.1 else 1]
         ]
         (self._pose, score), (other, other_score) = trials[0], trials[-1]
         if other_score.cost < 0.7 * score.cost - MIN_POINTS / 2:
@@ -162,21 +160,19 @@ class Localizer:
         return score
 
     def _correct(
-        self, guess: PoseWithCovariance, points: AggregatedCloud, disagreement: float
+        self, guess: PoseWithCovariance, scan: PosedScan, odometry_gap: float
     ) -> tuple[PoseWithCovariance, MatchScore]:
-        surfels = self._reference.surfels(guess.pose)
+        surfels, points = self._reference.surfels(guess.pose), scan.points
         match = surfels.match(points.cloud, guess.pose, prior=1.0)
-        sigma_m = math.sqrt(guess.covariance[0, 0] + guess.covariance[1, 1])
-        unexpected = match.pose.distance_m(guess.pose) > 0.03 + 2 * sigma_m
+        unexpected = match.pose.distance_m(guess.pose) > 0.03 + 2 * guess.sigma_m
         if unexpected and match.support < STRONG_SUPPORT:  # it may have matched a moved chair
             match = surfels.match(points.cloud, guess.pose, prior=1.0, min_support=math.inf)
         score = self._reference.score(points, match.pose)
         if score.inliers < MIN_POINTS / 2 or score.inlier_ratio < FAIR_RATIO:
             return guess, self._reference.score(points, guess.pose)
-        widened = PoseWithCovariance(
-            guess.pose, guess.covariance + np.eye(3) * min(disagreement / 2, 0.05) ** 2
-        )
-        return widened.fused(match.pose, add_noise_floor(match.information, MATCH_FLOOR)), score
+        inflation = np.eye(3) * min(odometry_gap / 2, 0.05) ** 2
+        prior = PoseWithCovariance(guess.pose, guess.covariance + inflation)
+        return prior.fused(match.pose, add_noise_floor(match.information, MATCH_FLOOR)), score
 
     def _update_lost_state(self, score: MatchScore, motion: Pose2) -> None:
         """Buildings change gradually, so only a sudden or a persistent mismatch means lost."""
@@ -186,9 +182,8 @@ class Localizer:
         supported = score.inliers >= MIN_POINTS and score.inlier_ratio >= FAIR_RATIO
         if supported:
             self._unsupported_m, self._last_ratio = 0.0, score.inlier_ratio
-            self._verifying = max(
-                self._verifying - pose_distance(motion, Pose2()) - score.inliers / 1000, 0
-            )
+            moved = pose_distance(motion, Pose2())
+            self._verifying = max(self._verifying - moved - score.inliers / 1000, 0)
             if not self._verifying:
                 self._usual_ratio += 0.05 * (score.inlier_ratio - self._usual_ratio)
         elif score.total >= MIN_POINTS:  # in open space, only the covariance grows
@@ -201,60 +196,53 @@ class Localizer:
         self.is_confident = supported and verified and not (self._crowded or self._initial_pose)
 
         if self._failures >= MAX_FAILURES:
-            self._set_lost("the scans no longer match the map")
+            self._set_lost(LostReason.KIDNAPPED)
         elif self._unsupported_m > MAX_UNSUPPORTED_M:
-            self._set_lost("the robot has left the map, or the building has changed")
+            self._set_lost(LostReason.OFF_MAP)
         elif np.trace(self._pose.covariance[:2, :2]) > MAX_SIGMA_M**2:
-            self._set_lost("the pose's covariance is too large")
+            self._set_lost(LostReason.UNCERTAIN)
 
-    def _try_initial_pose(self, posed: PosedScan, motion: Pose2) -> None:
+    def _try_initial_pose(self, scan: PosedScan, motion: Pose2) -> None:
         if self._initial_pose is None:
             return
         initial, tries = self._initial_pose
         initial @= motion
-        hypotheses = global_search.local_search(
-            self._reference, aggregate([posed]), initial, INITIAL_POSE_WINDOW
-        )
-        best = min(
-            hypotheses, key=lambda p: p.score.cost + 5 * pose_distance(p.match.pose, initial)
-        )
+        points = aggregate([scan])
+        found = global_search.local_search(self._reference, points, initial, INITIAL_POSE_WINDOW)
+        best = min(found, key=lambda h: h.score.cost + 5 * pose_distance(h.match.pose, initial))
         score = best.score
         fits = score.inliers >= max(MIN_POINTS, 0.4 * score.total) and score.inlier_ratio >= 0.75
-        if fits and (self._lost or self._beats_current(best.match.pose, posed)):
+        if fits and (self._lost or self._beats_current(best.match.pose, scan)):
             self._initial_pose = None
-            self._reset_pose(_pose_from_match(best, best.match.pose, INITIAL_COVARIANCE))
+            self._reset_pose(_pose_from_match(best.match, best.match.pose, INITIAL_COVARIANCE))
             self._needs_search = True  # a search may still find a better pose
-        elif fits and pose_distance(best.match.pose, self._pose.pose) < global_search.SAME_POSE:
+        elif fits and pose_distance(best.match.pose, self._pose.pose) < SAME_POSE:
             self._initial_pose = None
         else:
             self._initial_pose = (initial, tries - 1) if tries > 1 else None
             self._refused = self._initial_pose is None
 
-    def _beats_current(self, pose: Pose2, posed: PosedScan) -> bool:
-        points = aggregate([*self._window, posed])
-        there, here = (
-            global_search.refine(self._reference, points, at) for at in (pose, self._pose.pose)
-        )
-        return there.beats(here)
+    def _beats_current(self, pose: Pose2, scan: PosedScan) -> bool:
+        points = aggregate([*self._window, scan])
+        there = global_search.refine(self._reference, points, pose)
+        return there.beats(global_search.refine(self._reference, points, self._pose.pose))
 
-    def _poll_search(self, posed: PosedScan) -> None:
+    def _poll_search(self, scan: PosedScan) -> None:
         self._since_search += 1
-        due = self._since_search >= self._search_every and len(posed.points.cloud) >= MIN_POINTS
+        due = self._since_search >= self._search_every and len(scan.points.cloud) >= MIN_POINTS
         if due and not self._search and (self._lost or self._needs_search):
             self._search_is_stale = self._needs_search = False
-            self._since_search, self._search_every = (
-                0,
-                min(2 * self._search_every, MAX_SEARCH_GAP // 6),
-            )
-            request = [*self._window, posed], None if self._lost else self._pose.pose
+            self._since_search = 0
+            self._search_every = min(2 * self._search_every, MAX_SEARCH_GAP // 6)  # back off
+            request = [*self._window, scan], None if self._lost else self._pose.pose
             if self._worker:
                 self._search = self._worker.submit(self._run_search, *request)
             else:
-                self._apply_search_result(self._run_search(*request), posed)
+                self._apply_search_result(self._run_search(*request), scan)
         if self._search and self._search.done():
             result, self._search = self._search.result(), None
             if not self._search_is_stale:
-                self._apply_search_result(result, posed)
+                self._apply_search_result(result, scan)
 
     def _run_search(self, scans: list[PosedScan], current: Pose2 | None) -> _SearchResult:
         points = aggregate(scans)
@@ -263,22 +251,22 @@ class Localizer:
         hypotheses = [] if unbeatable else global_search.search_everywhere(self._reference, points)
         return _SearchResult(scans[-1].pose, hypotheses, here)
 
-    def _apply_search_result(self, result: _SearchResult, posed: PosedScan) -> None:
-        hypotheses, since = result.hypotheses, result.track_from_base.inverse() @ posed.pose
+    def _apply_search_result(self, result: _SearchResult, scan: PosedScan) -> None:
+        motion = result.track_from_base.inverse() @ scan.pose
+        hypotheses = result.hypotheses
+        best = hypotheses[0] if hypotheses and hypotheses[0].is_acceptable() else None
         if result.current is None:
-            if only := global_search.unique_best(hypotheses):
-                self._reset_pose(_pose_from_match(only, only.match.pose @ since, SEARCH_COVARIANCE))
-            elif hypotheses and hypotheses[0].is_acceptable():
-                self.why_lost = "several places match the scans: drive on, or send initialpose"
+            if best and all(map(best.beats, hypotheses[1:])):  # it is unambiguous
+                pose = best.match.pose @ motion
+                self._reset_pose(_pose_from_match(best.match, pose, SEARCH_COVARIANCE))
             else:
-                self.why_lost = "no place matches the scans yet: drive on, or send initialpose"
-        elif hypotheses and hypotheses[0].beats(result.current) and hypotheses[0].is_acceptable():
-            pose = hypotheses[0].match.pose @ since
-            sigma_m = math.sqrt(np.trace(self._pose.covariance[:2, :2]))
-            if pose_distance(pose, self._pose.pose) < global_search.SAME_POSE + 3 * sigma_m:
-                self._reset_pose(_pose_from_match(hypotheses[0], pose, SEARCH_COVARIANCE))
+                self.why_lost = LostReason.AMBIGUOUS if best else LostReason.NOT_FOUND
+        elif best and best.beats(result.current):
+            pose = best.match.pose @ motion
+            if pose_distance(pose, self._pose.pose) < SAME_POSE + 3 * self._pose.sigma_m:
+                self._reset_pose(_pose_from_match(best.match, pose, SEARCH_COVARIANCE))
             else:
-                self._set_lost("another place matches the scans better")
+                self._set_lost(LostReason.BETTER_MATCH)
         else:
             self._search_every = MAX_SEARCH_GAP
 
@@ -294,21 +282,15 @@ class Localizer:
         self._failures, self._unsupported_m = 0, 0.0
         self._usual_ratio = self._last_ratio = GOOD_RATIO
 
-    def _set_lost(self, why: str) -> None:
+    def _set_lost(self, why: LostReason) -> None:
         self._lost, self.is_confident, self.why_lost = True, False, why
         self._search_is_stale = True
         self._since_search, self._search_every = 0, MIN_SEARCH_GAP
 
 
-def _pose_from_match(
-    hypothesis: PoseHypothesis, pose: Pose2, covariance: Floats
-) -> PoseWithCovariance:
-    """A pose that keeps `covariance` only in the directions that the match does not constrain."""
-    return PoseWithCovariance(
-        pose,
-        PoseWithCovariance(pose, covariance).posterior_covariance(hypothesis.match.information)
-        + MATCH_FLOOR,
-    )
+def _pose_from_match(match: Match, pose: Pose2, prior: Floats) -> PoseWithCovariance:
+    """A pose that keeps the `prior` covariance only in directions that the match leaves free."""
+    return PoseWithCovariance(pose, posterior(prior, match.information) + MATCH_FLOOR)
 
 
 def warm_up() -> None:

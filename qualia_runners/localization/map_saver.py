@@ -17,7 +17,7 @@ from qualia_core.state.site_edits import saving_as
 from qualia_core.storage.files import write_model
 from qualia_runners.localization.pose_log import PoseLog
 from qualia_runners.localization.virtual_scans import without_virtual_keyframes
-from qualia_runners.mapping.prior_map import mapper_of
+from qualia_runners.mapping.run_map import mapper_of
 from qualia_runners.slam.slam import Slam
 
 

@@ -29,17 +29,14 @@ class PoseLog:
 
     def map_from_odom(self) -> Pose2 | None:
         """The last one logged. None if the robot was lost."""
-        last = self._localized(self._all()[-1:])
+        last = self._localized(slice(-1, None))
         return Pose2(*last["map_from_odom"][0].tolist()) if len(last) else None
 
     def trajectory(self) -> Trajectory:
-        localized = self._localized(self._all())
-        poses = map(Pose2._make, localized["map_from_base"].tolist())
-        return list(zip(localized["stamp_ns"].tolist(), poses, strict=True))
+        records = self._localized(slice(None))
+        poses = map(Pose2._make, records["map_from_base"].tolist())
+        return list(zip(records["stamp_ns"].tolist(), poses, strict=True))
 
-    def _all(self) -> NDArray[np.void]:
-        return np.fromfile(self._path, RECORD) if self._path.exists() else np.empty(0, RECORD)
-
-    @staticmethod
-    def _localized(records: NDArray[np.void]) -> NDArray[np.void]:
-        return records.compress(np.isfinite(records["map_from_base"][:, 0]))
+    def _localized(self, rows: slice) -> NDArray[np.void]:
+        records = np.fromfile(self._path, RECORD) if self._path.exists() else np.empty(0, RECORD)
+        return records[rows].compress(np.isfinite(records[rows]["map_from_base"][:, 0]))

@@ -133,16 +133,16 @@ def _classify_points(
         length = math.hypot(x - from_x, y - from_y)
         dx, dy = (x - from_x) / length, (y - from_y) / length
         length -= in_front / max(-dx * normal_x - dy * normal_y, 1e-3)
-        through_wall = True
+        through = True
         for side in (0.0, -aside, aside):
-            through_wall = through_wall and _blocked(
+            through = through and _blocked(
                 clearance, from_x - side * dy, from_y + side * dx, dx, dy, length
             )
         row, column = math.floor(y - normal_y / 2), math.floor(x - normal_x / 2)
         inner_row = min(max(row, 0), cells.shape[0] - 1)
         inner_column = min(max(column, 0), cells.shape[1] - 1)
         outside = max(abs(row - inner_row), abs(column - inner_column))
-        if through_wall:
+        if through:
             counts[THROUGH_WALL] += 1
         elif clearance[inner_row, inner_column] + outside <= max(INLIER_M / cell_m + 0.5, 1):
             counts[INLIER] += 1

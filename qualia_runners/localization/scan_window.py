@@ -29,6 +29,9 @@ class AggregatedCloud:
     """The lidar's (x, y) for each point."""
     flat: NDArray[np.bool_]
 
+    def select(self, rows: NDArray[np.intp]) -> AggregatedCloud:
+        return AggregatedCloud(self.cloud[rows], self.origins[rows], self.flat[rows])
+
 
 class PosedScan:
     """One scan, at its pose in scan odometry's `track` frame."""
@@ -48,10 +51,8 @@ class PosedScan:
     def is_discontinuous(self, last: PosedScan) -> bool:
         """Whether the scene has changed suddenly, as it does when the robot is kidnapped."""
         removed, added = self.in_free_space(last), last.in_free_space(self)
-        return bool(
-            removed.sum() / max(len(removed), 1) + added.sum() / max(len(added), 1)
-            > MAX_CHANGED_FRACTION
-        )
+        changed = removed.sum() / max(len(removed), 1) + added.sum() / max(len(added), 1)
+        return bool(changed > MAX_CHANGED_FRACTION)
 
 
 def aggregate(scans: Sequence[PosedScan]) -> AggregatedCloud:
@@ -66,6 +67,4 @@ def aggregate(scans: Sequence[PosedScan]) -> AggregatedCloud:
         flats.append(points.flat[keep])
     cloud = np.concatenate(clouds)
     _, first = np.unique(np.floor(cloud[:, :2] / PATCH_M) @ (1, 1j), return_index=True)
-    return AggregatedCloud(
-        cloud[first], np.concatenate(origins)[first], np.concatenate(flats)[first]
-    )
+    return AggregatedCloud(cloud, np.concatenate(origins), np.concatenate(flats)).select(first)

@@ -39,9 +39,8 @@ def add_virtual_keyframes(grid: Grid, graph: PoseGraph) -> None:
         pairs.add((int(np.hypot(*(viewpoints[:later] - viewpoints[later]).T).argmin()), later))
     information = np.linalg.inv(RIGID_COVARIANCE)
     for ends in sorted(pairs):
-        graph.add_edge(
-            (ends, graph.poses[ends[1]] - graph.poses[ends[0]], information, RIGID_COVARIANCE, 0)
-        )
+        offset = graph.poses[ends[1]] - graph.poses[ends[0]]
+        graph.add_edge((ends, offset, information, RIGID_COVARIANCE, 0))
 
 
 def without_virtual_keyframes(update: GraphUpdate) -> GraphUpdate:
@@ -51,7 +50,7 @@ def without_virtual_keyframes(update: GraphUpdate) -> GraphUpdate:
 
 
 def _viewpoints(grid: Grid) -> Floats:
-    """In each square of a lattice, the cell with enough clearance that is nearest its center."""
+    """In each square of a lattice, the cell with enough clearance that is nearest its centre."""
     clearance = distance_transform(grid.cells == FREE)
     clear = clearance >= min(MIN_CLEARANCE_M / grid.resolution_m, clearance.max())
     side = math.ceil(SPACING_M / grid.resolution_m)
@@ -66,7 +65,7 @@ def _viewpoints(grid: Grid) -> Floats:
 
 @kernel
 def _raycast(cells: NDArray[np.int8], x: float, y: float, bearings: Floats, limit: float) -> Floats:
-    """Ranges in cells. NaN for a beam that leaves the grid, or crosses over two unknown cells."""
+    """Ranges in cells. NaN for a beam that leaves the grid, or crosses 2 cells of unknown space."""
     ranges = np.empty(len(bearings))
     for beam in range(len(bearings)):
         dx, dy = math.cos(bearings[beam]) / 4, math.sin(bearings[beam]) / 4

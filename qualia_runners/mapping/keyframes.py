@@ -8,14 +8,6 @@ import numpy as np
 from qualia_core.geometry.pose import Floats
 from qualia_core.sensors.scans import Scan
 
-MAX_RANGE_M = 40.0
-"""Hits beyond this are neither matched nor drawn, so that an outlier range costs nothing."""
-
-
-def beams_of(scan: Scan) -> tuple[Floats, Floats]:
-    """Bearings and ranges as writable copies: numba would recompile for a read-only array."""
-    return np.array(scan.bearings, np.float64), np.array(scan.ranges, np.float64)
-
 
 @dataclass(frozen=True, eq=False)
 class GraphUpdate:

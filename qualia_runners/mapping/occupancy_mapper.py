@@ -81,10 +81,8 @@ class OccupancyMapper:
             cells -= (log_odds == 0).view(np.int8)
             left, bottom = self._canvas[0] * TILE + columns[0], self._canvas[1] * TILE + rows[0]
             visited = np.nan_to_num(self._poses[:, 1::-1]).clip(-MAX_COORDINATE_M, MAX_COORDINATE_M)
-            visited = visited // self.resolution_m - (bottom, left)
-            erase_phantom_floor(
-                cells, np.ascontiguousarray(log_odds), visited.astype(np.int64, order="C")
-            )
+            visited = (visited // self.resolution_m - (bottom, left)).astype(np.int64, order="C")
+            erase_phantom_floor(cells, np.ascontiguousarray(log_odds), visited)
             origin = float(left * self.resolution_m), float(bottom * self.resolution_m)
             self._grid = Grid(cells, self.resolution_m, origin)
         return self._grid
@@ -115,12 +113,8 @@ class OccupancyMapper:
             return EMPTY_BOX
         if sum(map(abs, pose)) < MAX_COORDINATE_M:
             left, bottom, right, top = rasterize.bounds(to_cells(polygon, *pose, self.resolution_m))
-            box = (
-                (left - 2) // TILE,
-                (bottom - 2) // TILE,
-                (right + 1) // TILE + 1,
-                (top + 1) // TILE + 1,
-            )
+            left, bottom = (left - 2) // TILE, (bottom - 2) // TILE
+            box = left, bottom, (right + 1) // TILE + 1, (top + 1) // TILE + 1
             if self._grow(box):
                 return box
         self.clipped = True
@@ -147,14 +141,11 @@ class OccupancyMapper:
                 break
         else:
             return False
-        log_odds = np.zeros(((top - bottom) * TILE, (right - left) * TILE), np.int8)
-        height, width = self._log_odds.shape
-        row, column = (old[1] - bottom) * TILE, (old[0] - left) * TILE
-        log_odds[row : row + height, column : column + width] = self._log_odds
-        dirty = np.zeros((top - bottom, right - left), np.bool_)
-        row, column, height, width = row // TILE, column // TILE, *self._dirty.shape
-        dirty[row : row + height, column : column + width] = self._dirty
-        self._canvas, self._log_odds, self._dirty = (left, bottom, right, top), log_odds, dirty
+        before = np.array([old[1] - bottom, old[0] - left])
+        after = np.array([top - bottom, right - left]) - before - self._dirty.shape
+        padding = np.column_stack((before, after))
+        self._log_odds = np.pad(self._log_odds, padding * TILE)
+        self._canvas, self._dirty = (left, bottom, right, top), np.pad(self._dirty, padding)
         return True
 
     def _draw(self, box: Box) -> bool:

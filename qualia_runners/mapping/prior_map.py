@@ -6,8 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
-from qualia_core.mapfiles import load_map
-from qualia_core.state.run import Run
 from qualia_runners.mapping.keyframes import GraphUpdate
 from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.mapping.rasterize import MAX_LOG_ODDS, MIN_LOG_ODDS, TILE
@@ -49,9 +47,3 @@ class PriorMapMapper(OccupancyMapper):
             y, x = row - bottom * TILE, column - left * TILE
             prior = self._prior[row : row + TILE, column : column + TILE]
             self._log_odds[y : y + TILE, x : x + TILE] = prior
-
-
-def mapper_of(run: Run) -> OccupancyMapper:
-    if run.map_path:
-        return PriorMapMapper(load_map(run.given_map))
-    return OccupancyMapper(run.settings.map.resolution_m)

@@ -157,7 +157,7 @@ def draw(
 
 @kernel
 def _draw_assumed(
-    log_odds: LogOdds, tiles: NDArray[np.bool_], assumed: Table, confirmed: Table, dense: Circle
+    log_odds: LogOdds, tiles: NDArray[np.bool_], assumed: Table, known: Table, dense: Circle
 ) -> None:
     """Mark unconfirmed space as barely free, and leave `PERSISTENT` cells unchanged."""
     drawn = 0
@@ -165,17 +165,10 @@ def _draw_assumed(
         row, column, end = assumed[index, 0], assumed[index, 1], assumed[index, 2]
         near_first, near_end = _chord(dense, row)
         while column < end:
-            while drawn < len(confirmed) and (confirmed[drawn, 0], confirmed[drawn, 2]) <= (
-                row,
-                column,
-            ):
+            while drawn < len(known) and (known[drawn, 0], known[drawn, 2]) <= (row, column):
                 drawn += 1
-            if (
-                drawn < len(confirmed)
-                and confirmed[drawn, 0] == row
-                and confirmed[drawn, 1] <= column
-            ):
-                column = confirmed[drawn, 2]
+            if drawn < len(known) and known[drawn, 0] == row and known[drawn, 1] <= column:
+                column = known[drawn, 2]
                 continue
             old = log_odds[row, column]
             if tiles[row // TILE, column // TILE]:
@@ -183,10 +176,8 @@ def _draw_assumed(
                     log_odds[row, column] = ASSUMED_FREE
                 elif 0 < old < PERSISTENT or is_pending(old):
                     miss = NEAR_MISS if near_first <= column < near_end else FAR_MISS
-                    lowered = _after_miss(old, miss)
-                    log_odds[row, column] = (
-                        lowered if is_pending(lowered) else max(lowered, ASSUMED_FREE)
-                    )
+                    new = _after_miss(old, miss)
+                    log_odds[row, column] = new if is_pending(new) else max(new, ASSUMED_FREE)
             column += 1
 
 

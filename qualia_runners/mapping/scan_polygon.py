@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
-from qualia_runners.mapping.keyframes import MAX_RANGE_M, beams_of
+from qualia_runners.scan_matching.point_cloud import MAX_RANGE_M, beams_of
 
 Vertices = NDArray[np.float32]
 """Corners in the base's frame: x, y, kind, and the unit vector into the surface there, or zero."""
@@ -150,7 +150,7 @@ def _same_surface(ends: Floats, count: int, this: int) -> bool:
 def to_cells(polygon: Vertices, x: float, y: float, yaw: float, resolution_m: float) -> Floats:
     """A polygon at a pose, in cells: each corner's x, y and kind, and the x and y of its hit.
 
-    A cell is free if its center is inside the polygon, so a hit belongs half a cell deeper. Hits
+    A cell is free if its centre is inside the polygon, so a hit belongs half a cell deeper. Hits
     outweigh misses, so without `NOISE_M` range noise would draw a wall too near.
     """
     cos, sin = math.cos(yaw), math.sin(yaw)

@@ -11,12 +11,11 @@ import numpy as np
 from std_msgs.msg import Empty
 
 from qualia_core.geometry.grid import FREE, MAX_CELLS, Grid
-from qualia_core.mapfiles import save_map
 from qualia_core.state.run import Run
 from qualia_ros import convert, topics
 from qualia_ros.paced_node import PacedNode
 from qualia_runners.mapping.occupancy_mapper import warm_up
-from qualia_runners.mapping.prior_map import mapper_of
+from qualia_runners.mapping.run_map import mapper_of, save_as_latest
 from qualia_runners.nodes import convert_keyframes
 
 DRAW_S = 0.5  # of simulated time
@@ -75,14 +74,8 @@ class MapNode(PacedNode[Grid]):
             self.offer(grid)
 
     def _save(self) -> None:
-        if not self._unsaved or not (grid := self._mapper.grid()):
-            return
-        save_map(self.run.map_folder, grid)
-        self._unsaved = False
-        link = self.run.map_folder.with_name(f".{self.run.id}.link")
-        link.unlink(missing_ok=True)
-        link.symlink_to(self.run.id)
-        link.replace(link.with_name("latest"))
-        self.log_info(
-            f"{np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2:.0f} m² mapped"
-        )
+        if self._unsaved and (grid := self._mapper.grid()):
+            save_as_latest(self.run, grid)
+            self._unsaved = False
+            free_m2 = np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2
+            self.log_info(f"{free_m2:.0f} m² mapped")

@@ -53,40 +53,30 @@ class PoseNode(PacedNode[Estimate]):
         )
         self.subscribe(topics.INITIAL_POSE, self._on_initial_pose)
         if slam := self._slam:
-            self.subscribe(
-                topics.KEYFRAMES_WANTED, lambda _: self._publish_update(slam.whole_graph())
-            )
-            self._publish_update(slam.whole_graph())
+            self.subscribe(topics.KEYFRAMES_WANTED, lambda _: self._send_graph(slam.whole_graph()))
+            self._send_graph(slam.whole_graph())
         if self._localizer and not self._pose_log.map_from_odom():
             self._publish_lost(lost=True)
 
     def problem(self) -> str:
         lost = self._why_lost() if self._lost else ""
         unsaved = self._slam.problem if self._slam else ""
-        return (
-            self._sensors.problem()
-            or lost
-            or unsaved
-            or self.gate.problem
-            or self._tf_check.problem()
-        )
+        problem = self._sensors.problem() or lost or unsaved
+        return problem or self.gate.problem or self._tf_check.problem()
 
     def publish(self, result: Estimate) -> None:
-        frame, synchronizer = self.settings.ros.map_frame, self._sensors.synchronizer
-        self._poses.publish(
-            convert.pose_with_covariance(
-                result.stamp_ns, frame, result.map_from_base, result.covariance
-            )
-        )
+        frame = self.settings.ros.map_frame
+        stamp_ns, pose = result.stamp_ns, result.map_from_base
+        self._poses.publish(convert.pose_with_covariance(stamp_ns, frame, pose, result.covariance))
         if self.run.has_odometry:
             if not self._tf_check.listener.knows_frames(self.now_ns()):
                 return
             frames = self._tf_check.listener.frames
             child = frames.tf_frame
-            pose = result.map_from_odom @ frames.tf_from_topic(result.stamp_ns).inverse()
+            pose = result.map_from_odom @ frames.tf_from_topic(stamp_ns).inverse()
         else:
-            child, pose = synchronizer.base_frame, result.map_from_base
-        edge = Transform.planar(result.stamp_ns + TF_LEAD_NS, frame, child, pose)
+            child = self._sensors.synchronizer.base_frame
+        edge = Transform.planar(stamp_ns + TF_LEAD_NS, frame, child, pose)
         self._tf.publish(convert.transforms([edge]))
 
     def finish(self) -> None:
@@ -94,7 +84,7 @@ class PoseNode(PacedNode[Estimate]):
         if self.run.is_ending():
             trajectory = self._slam.finish() if self._slam else self._pose_log.trajectory()
             if trajectory:
-                self._publish_update(self._slam.take_update() if self._slam else None)
+                self._send_graph(self._slam.take_update() if self._slam else None)
                 save_trajectory(self.run.map_folder / "trajectory.tum", trajectory)
                 loops = f" and closed {self._slam.loops_closed} loops" if self._slam else ""
                 self.log_info(f"placed {len(trajectory)} scans{loops}")
@@ -129,7 +119,7 @@ class PoseNode(PacedNode[Estimate]):
         else:
             self.offer(estimate)
         if self._slam:
-            self._publish_update(self._slam.take_update())
+            self._send_graph(self._slam.take_update())
 
     def _publish_lost(self, *, lost: bool) -> None:
         self._lost = lost
@@ -138,7 +128,7 @@ class PoseNode(PacedNode[Estimate]):
             self.warn(self._why_lost())
 
     def _why_lost(self) -> str:
-        return f"lost: {self._core.why_lost}"
+        return f"lost: {self._core.why_lost.value}"
 
     def _on_initial_pose(self, message: Any) -> None:
         pose, frame = convert.pose_from(message.pose.pose), self.settings.ros.map_frame
@@ -151,10 +141,9 @@ class PoseNode(PacedNode[Estimate]):
         else:
             self._localizer.set_initial_pose(pose)
 
-    def _publish_update(self, update: GraphUpdate | None) -> None:
+    def _send_graph(self, update: GraphUpdate | None) -> None:
         if update and len(update.poses):
             self._keyframes.publish(convert_keyframes.graph_update(update))
             self._all_poses = np.concatenate((self._all_poses[: update.first_pose], update.poses))
-            self._keyframe_poses.publish(
-                convert_keyframes.graph_update(GraphUpdate(0, (), 0, self._all_poses))
-            )
+            poses_only = GraphUpdate(0, (), 0, self._all_poses)
+            self._keyframe_poses.publish(convert_keyframes.graph_update(poses_only))

@@ -43,6 +43,15 @@ def add_noise_floor(information: Floats, floor: Floats) -> Floats:
     return m
 
 
+def posterior(covariance: Floats, information: Floats) -> Floats:
+    """The covariance after a measurement with `information`. Either may be singular."""
+    return add_noise_floor(covariance, information)  # the same formula, by duality
+
+
+def position_variance(covariance: Floats) -> float:
+    return float(covariance[0, 0] + covariance[1, 1])
+
+
 @dataclass(frozen=True, eq=False)
 class PoseWithCovariance:
     pose: Pose2
@@ -53,18 +62,18 @@ class PoseWithCovariance:
     def exactly(cls, pose: Pose2) -> PoseWithCovariance:
         return cls(pose, np.zeros((3, 3)))
 
+    @property
+    def sigma_m(self) -> float:
+        return math.sqrt(position_variance(self.covariance))
+
     def __matmul__(self, other: PoseWithCovariance) -> PoseWithCovariance:
         jacobian = adjoint(other.pose.inverse())
         covariance = jacobian.dot(self.covariance).dot(jacobian.T) + other.covariance
         return PoseWithCovariance(self.pose @ other.pose, covariance)
 
-    def posterior_covariance(self, information: Floats) -> Floats:
-        """The covariance after a measurement. Either it or `information` may be singular."""
-        return add_noise_floor(self.covariance, information)  # the same formula, by duality
-
     def fused(self, measured: Pose2, information: Floats) -> PoseWithCovariance:
         """The Kalman update."""
-        covariance = self.posterior_covariance(information)
+        covariance = posterior(self.covariance, information)
         # Linearize at the measurement, which is the more precise when the two are far apart.
         offset = np.array(measured.inverse() @ self.pose)
         residual = offset - covariance @ (information @ offset)

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
-from qualia_runners.mapping.keyframes import beams_of
-from qualia_runners.scan_matching.point_cloud import Cloud
+from qualia_runners.scan_matching.point_cloud import Cloud, beams_of
 
 BINS = 1024
 BEHIND_M = 0.1
@@ -25,6 +24,9 @@ class FreeSpace:
         """Which points of a cloud lie in the free space."""
         x, y, yaw = self._base_from_lidar.inverse() @ base_from_cloud
         return _contains(self._depths, cloud, x, y, yaw)
+
+    def fraction_inside(self, cloud: Cloud, base_from_cloud: Pose2) -> float:
+        return int(np.count_nonzero(self.contains(cloud, base_from_cloud))) / max(len(cloud), 1)
 
 
 @kernel

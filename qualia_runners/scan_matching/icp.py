@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
-from qualia_runners.mapping.keyframes import MAX_RANGE_M
-from qualia_runners.scan_matching.point_cloud import Cloud
+from qualia_runners.scan_matching.point_cloud import MAX_RANGE_M, Cloud
 
 SURFEL_M = 0.1
 MAX_PAIR_M = 0.3  # the maximum correspondence distance

@@ -16,11 +16,9 @@ MAX_KEY_SCANS = 20
 class LocalMap:
     def __init__(self, scan: Scan, cloud: Cloud, pose: Pose2) -> None:
         self._points = transform(cloud, pose)
-        self._scan_index = np.zeros(len(cloud), np.int64)
+        self._source = np.zeros(len(cloud), np.int64)  # the number of each point's key scan
         self._count = 0
-        self.free_spaces: deque[tuple[FreeSpace, Pose2]] = deque(
-            [(FreeSpace(scan), pose)], maxlen=MAX_KEY_SCANS
-        )
+        self.free_spaces = deque([(FreeSpace(scan), pose)], maxlen=MAX_KEY_SCANS)
         self._newest = cloud
         self.surfels = Surfels(self._points, pose)
         self._static: Surfels | None = None
@@ -29,11 +27,9 @@ class LocalMap:
         free_space = FreeSpace(scan)
         self._count += 1
         keep = ~free_space.contains(self._points, pose.inverse())
-        keep &= self._scan_index > self._count - MAX_KEY_SCANS
+        keep &= self._source > self._count - MAX_KEY_SCANS
         self._points = np.concatenate((self._points.compress(keep, axis=0), transform(cloud, pose)))
-        self._scan_index = np.concatenate(
-            (self._scan_index[keep], np.full(len(cloud), self._count))
-        )
+        self._source = np.concatenate((self._source[keep], np.full(len(cloud), self._count)))
         self.free_spaces.append((free_space, pose))
         self._newest = cloud
         self.surfels = Surfels(self._points, pose)
@@ -53,9 +49,5 @@ class LocalMap:
         """
         free_space, key_pose = self.free_spaces[-1]
         key_from_base = key_pose.inverse() @ pose
-        key_in_free = FreeSpace(scan).contains(self._newest, key_from_base.inverse())
-        scan_in_free = free_space.contains(cloud, key_from_base)
-        return float(
-            np.count_nonzero(key_in_free) / len(key_in_free)
-            + np.count_nonzero(scan_in_free) / max(len(scan_in_free), 1)
-        )
+        key_inside = FreeSpace(scan).fraction_inside(self._newest, key_from_base.inverse())
+        return key_inside + free_space.fraction_inside(cloud, key_from_base)

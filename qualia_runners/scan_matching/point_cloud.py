@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
-from qualia_runners.mapping.keyframes import MAX_RANGE_M, beams_of
 
 Cloud = NDArray[np.float32]
 """Rows of (x, y, normal x, normal y). A normal points to the lidar's side of the surface."""
 
+MAX_RANGE_M = 40.0
+"""Hits beyond this are neither matched nor drawn, so that an outlier range costs nothing."""
 SPACING_M = 0.05
 NEIGHBORHOOD_M = 0.15
 COLLINEAR_M = 0.03  # the maximum distance of a point from the line between its neighbors
@@ -21,11 +22,13 @@ MAX_GAP_M = 2.0
 FOREGROUND_M = 0.3
 
 
+def beams_of(scan: Scan) -> tuple[Floats, Floats]:
+    """Bearings and ranges as writable copies: numba would recompile for a read-only array."""
+    return np.array(scan.bearings, np.float64), np.array(scan.ranges, np.float64)
+
+
 def cloud_of(scan: Scan) -> Cloud:
-    bearings, ranges = beams_of(scan)
-    return _with_normals(
-        _downsample(bearings, ranges), float(scan.origin[0]), float(scan.origin[1])
-    )
+    return _with_normals(_downsample(*beams_of(scan)), float(scan.origin[0]), float(scan.origin[1]))
 
 
 def transform(cloud: Cloud, pose: Pose2) -> Cloud:

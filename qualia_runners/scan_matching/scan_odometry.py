@@ -1,4 +1,4 @@
-"""Scan odometry: scan-to-local-map ICP, in the `track` frame, which drifts but never jumps."""
+"""Scan odometry: scan-to-local-map ICP. Its frame, `track`, drifts but never jumps."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ import numpy as np
 
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.sensors.scans import Observation, Scan
-from qualia_runners.scan_matching.correlative import SearchWindow, search
-from qualia_runners.scan_matching.covariance import PoseWithCovariance
+from qualia_runners.scan_matching.correlative import Window, search
+from qualia_runners.scan_matching.covariance import posterior
 from qualia_runners.scan_matching.icp import STRONG_SUPPORT, Match
 from qualia_runners.scan_matching.local_map import LocalMap
 from qualia_runners.scan_matching.point_cloud import Cloud, cloud_of
@@ -20,7 +20,7 @@ KEY_SCAN_M, KEY_SCAN_RAD = 0.4, 0.35
 MIN_POINTS = 10
 GOOD_FITNESS, POOR_FITNESS = 0.6, 0.1
 SOME_CONFLICT, MUCH_CONFLICT = 0.1, 0.4
-RECOVERY_WINDOW = SearchWindow(1.2, 1.2, math.pi)
+RECOVERY_WINDOW = Window(1.2, 1.2, math.pi)
 LOST_AFTER = 3  # scans in a row without a match
 MAX_DEAD_RECKONING_M = 20.0  # the limit for wheel odometry alone, in open space
 MAX_UNMATCHED_M = 4.0  # an older local map would match its own keyframes, and hide the drift
@@ -32,7 +32,7 @@ UNKNOWN_JUMP = np.diag([3.0, 3.0, 1.0]) ** 2
 
 @dataclass(frozen=True, eq=False)
 class TrackingResult:
-    """Where one scan was taken."""
+    """The pose of one scan."""
 
     cloud: Cloud
     track_from_base: Pose2
@@ -59,46 +59,42 @@ class ScanOdometry:
         self._degenerate_m = 0.0  # driven since a key scan last had support in every direction
 
     def resume(
-        self,
-        key_scans: Sequence[tuple[Scan, Cloud, Pose2]],
-        pose: Pose2,
-        odom_from_base: Pose2 | None,
+        self, scans: Sequence[tuple[Scan, Cloud, Pose2]], pose: Pose2, odom_from_base: Pose2 | None
     ) -> None:
         """Continue from `pose` with earlier key scans. Odometry read `odom_from_base` there."""
         self._pose = self._key_pose = pose
         self._wheels = WheelOdometry(odom_from_base)
-        for key_scan in key_scans:
+        for key_scan in scans:
             self._add_key_scan(*key_scan)
 
     def track(self, observation: Observation) -> TrackingResult:
+        # 1. Preprocess the scan, and read the motion from wheel odometry.
         scan, cloud = observation.scan, cloud_of(observation.scan)
-        step = self._wheels.step(observation)
         usable = len(cloud) >= MIN_POINTS
+        step = self._wheels.step(observation)
+
+        # 2. Register the scan against the local map.
         match, conflicting = None, False
         if usable and self.local_map:
-            match, conflicting = self._match(self.local_map, scan, cloud, step)
+            match, conflicting = self._register(self.local_map, scan, cloud, step)
         self._conflicts = self._conflicts + 1 if conflicting else 0
         self._misses = 0 if match or (usable and not self.local_map) else self._misses + 1
 
-        pose = match.pose if match else self._pose @ (step or self._motion)
-        motion = self._pose.inverse() @ pose
-        if match and step and match.support >= STRONG_SUPPORT and self._degenerate_m == 0:
-            self._wheels.calibrate(step, motion)
-        self._pose, self._motion = pose, motion if match else Pose2()
+        # 3. Update the pose, and its covariance since the last key scan.
+        pose = self._update_pose(match, step)
         x, y, yaw = self._key_pose.inverse() @ pose
         driven_m, turned = math.hypot(x, y), abs(yaw)
-        covariance = self._covariance(match, driven_m, turned, has_wheels=self._wheels.is_available)
+        covariance = self._covariance(match, driven_m, turned)
 
-        self._unmatched_m = (
-            self._unmatched_m + math.hypot(motion.x, motion.y) if self._misses else 0.0
-        )
+        # 4. Detect tracking failure, and discard a local map that no longer matches.
         lost = self._misses >= LOST_AFTER and not (step and self._in_open_space(scan, cloud))
-        if self._unmatched_m > MAX_UNMATCHED_M:
-            self.local_map = None
         jumped = self._conflicts >= RESET_AFTER
+        if jumped or self._unmatched_m > MAX_UNMATCHED_M:
+            self.local_map = None
         if jumped:
-            self.local_map, self._conflicts, conflicting = None, 0, False
-            covariance = covariance + UNKNOWN_JUMP
+            self._conflicts, conflicting, covariance = 0, False, covariance + UNKNOWN_JUMP
+
+        # 5. Update the local map, if the robot has moved or the scene has changed.
         moved = driven_m > KEY_SCAN_M or turned > KEY_SCAN_RAD
         changed = match.fitness < GOOD_FITNESS if match else usable
         is_key_scan = (moved or changed) and not conflicting
@@ -110,36 +106,35 @@ class ScanOdometry:
             cloud, pose, covariance, not self._misses, lost, conflicting, is_key_scan, jumped
         )
 
-    def _match(
+    def _register(
         self, local: LocalMap, scan: Scan, cloud: Cloud, step: Pose2 | None
     ) -> tuple[Match | None, bool]:
-        """The scan's match if it has one, and whether it contradicts the local map.
-
-        Start from odometry; failing that from constant velocity, then from anywhere nearby.
-        """
+        """The scan's match if it has one, and whether it conflicts with the local map."""
         surfels, extrapolated = local.surfels, self._pose @ self._motion
         guess = self._pose @ step if step else extrapolated
         conflict = partial(local.conflict, scan, cloud)
+
+        def better(best: Match, other: Match) -> Match:
+            deviation = min(_distance(other.pose, guess), _distance(other.pose, extrapolated))
+            if other.fitness < best.fitness + 0.05 + 0.3 * deviation:
+                return best
+            limit = conflict(best.pose) if best.fitness > POOR_FITNESS else 1.0
+            return other if conflict(other.pose) < min(limit, other.fitness / 2) else best
+
+        # 1. ICP from the odometry prediction.
         best = surfels.match(cloud, guess, PRIOR_WEIGHT)
         if step and best.support < STRONG_SUPPORT:
-            best = self._match_degenerate(local, cloud, best, guess, self._wheels.tolerance_m(step))
-
-        def better(held: Match, rival: Match) -> Match:
-            oddness = min(
-                _pose_distance(rival.pose, guess), _pose_distance(rival.pose, extrapolated)
-            )
-            if rival.fitness < held.fitness + 0.05 + 0.3 * oddness:
-                return held
-            to_beat = conflict(held.pose) if held.fitness > POOR_FITNESS else 1.0
-            return rival if conflict(rival.pose) < min(to_beat, rival.fitness / 2) else held
-
-        if _pose_distance(best.pose, extrapolated) > 0.1:
+            best = _match_degenerate(local, cloud, best, guess, self._wheels.tolerance_m(step))
+        # 2. ICP from the constant-velocity prediction, if that differs.
+        if _distance(best.pose, extrapolated) > 0.1:
             best = better(best, surfels.match(cloud, extrapolated, PRIOR_WEIGHT))
         if best.fitness < max(GOOD_FITNESS, 0.8 * self._usual_fitness):
-            suspects = [best.pose] if best.fitness > POOR_FITNESS else [guess, extrapolated]
-            if max(map(conflict, suspects)) > max(SOME_CONFLICT, 0.7 * best.fitness if step else 0):
-                for found in search(cloud, surfels.cloud, self._pose, RECOVERY_WINDOW, 3):
-                    best = better(best, surfels.match(cloud, found))
+            # 3. Correlative search, if a poor match also violates free space.
+            poses = [best.pose] if best.fitness > POOR_FITNESS else [guess, extrapolated]
+            if max(map(conflict, poses)) > max(SOME_CONFLICT, 0.7 * best.fitness if step else 0):
+                for peak in search(cloud, surfels.cloud, self._pose, RECOVERY_WINDOW, 3):
+                    best = better(best, surfels.match(cloud, peak))
+            # 4. Reject a match that is still poor.
             if best.fitness < POOR_FITNESS:
                 return None, conflict(guess) > SOME_CONFLICT
             if conflict(best.pose) > max(MUCH_CONFLICT, best.fitness):
@@ -147,46 +142,36 @@ class ScanOdometry:
         self._usual_fitness += 0.3 * (best.fitness - self._usual_fitness)
         return best, False
 
-    def _match_degenerate(
-        self, local: LocalMap, cloud: Cloud, match: Match, guess: Pose2, tolerance_m: float
-    ) -> Match:
-        """Match in a corridor, where the few points that constrain its length may be a person.
-
-        Use them only if the previous key scan had them too, and they roughly agree with odometry.
-        """
-        static = local.static_surfels().match(cloud, guess, PRIOR_WEIGHT)
-        agrees = static.pose.distance_m(guess) < tolerance_m
-        if agrees and static.fitness > 0.7 * match.fitness:
-            return static
-        return local.surfels.match(cloud, guess, PRIOR_WEIGHT, min_support=math.inf)
+    def _update_pose(self, match: Match | None, step: Pose2 | None) -> Pose2:
+        """Take the matched pose, or else dead-reckon. A strong match calibrates the wheels."""
+        pose = match.pose if match else self._pose @ (step or self._motion)
+        motion = self._pose.inverse() @ pose
+        if match and step and match.support >= STRONG_SUPPORT and self._degenerate_m == 0:
+            self._wheels.calibrate(step, motion)
+        self._pose, self._motion = pose, motion if match else Pose2()
+        driven_m = math.hypot(motion.x, motion.y)
+        self._unmatched_m = self._unmatched_m + driven_m if self._misses else 0.0
+        return pose
 
     def _in_open_space(self, scan: Scan, cloud: Cloud) -> bool:
         """Whether the walls are only out of range, and have been for a limited distance."""
-        if (
-            self._unmatched_m > MAX_DEAD_RECKONING_M
-            or np.isposinf(scan.ranges).sum() <= len(scan.ranges) / 2
-        ):
+        local, no_returns = self.local_map, np.isposinf(scan.ranges).sum()
+        if self._unmatched_m > MAX_DEAD_RECKONING_M or no_returns <= len(scan.ranges) / 2:
             return False
-        return (
-            not self.local_map or self.local_map.conflict(scan, cloud, self._pose) < SOME_CONFLICT
-        )
+        return not local or local.conflict(scan, cloud, self._pose) < SOME_CONFLICT
 
-    def _covariance(
-        self, match: Match | None, driven_m: float, turned: float, *, has_wheels: bool
-    ) -> Floats:
+    def _covariance(self, match: Match | None, driven_m: float, turned: float) -> Floats:
         """The odometry covariance since the last key scan, after the Kalman update by the match."""
+        has_wheels = self._wheels.is_available
         scale_sigma = self._wheels.scale_sigma if has_wheels else 0.5
         # A wrong wheel radius is a systematic error, so along a featureless corridor the standard
         # deviation grows with the distance, not with its square root.
         along = scale_sigma**2 * driven_m * (driven_m + 2 * self._degenerate_m) + 0.01**2
         yaw = (0.02 * driven_m + 0.05 * turned + 0.01) ** 2
-        wheels = np.array([[along, 0, 0], [0, along, 0], [0, 0, yaw]])
+        prior = np.array([[along, 0, 0], [0, along, 0], [0, 0, yaw]])
         if match is None:
-            return wheels if has_wheels else wheels + np.eye(3) * (0.1 * self._misses) ** 2
-        covariance: Floats = (
-            PoseWithCovariance(Pose2(), wheels).posterior_covariance(match.information)
-            + MATCH_FLOOR
-        )
+            return prior if has_wheels else prior + np.eye(3) * (0.1 * self._misses) ** 2
+        covariance: Floats = posterior(prior, match.information) + MATCH_FLOOR
         return covariance
 
     def _add_key_scan(self, scan: Scan, cloud: Cloud, pose: Pose2) -> None:
@@ -198,6 +183,19 @@ class ScanOdometry:
             self.local_map = LocalMap(scan, cloud, pose)
 
 
-def _pose_distance(a: Pose2, b: Pose2) -> float:
+def _match_degenerate(
+    local: LocalMap, cloud: Cloud, match: Match, guess: Pose2, tolerance_m: float
+) -> Match:
+    """Match in a corridor, where the few points that constrain its length may be a person.
+
+    Use them only if the previous key scan had them too, and they roughly agree with odometry.
+    """
+    static = local.static_surfels().match(cloud, guess, PRIOR_WEIGHT)
+    if static.pose.distance_m(guess) < tolerance_m and static.fitness > 0.7 * match.fitness:
+        return static
+    return local.surfels.match(cloud, guess, PRIOR_WEIGHT, min_support=math.inf)
+
+
+def _distance(a: Pose2, b: Pose2) -> float:
     """Metres plus radians."""
     return a.distance_m(b) + abs(math.remainder(a.yaw - b.yaw, math.tau))

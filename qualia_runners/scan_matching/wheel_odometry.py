@@ -34,11 +34,8 @@ class WheelOdometry:
 
     def tolerance_m(self, step: Pose2) -> float:
         """The largest plausible error of a step."""
-        return (
-            0.015
-            + 3 * self.scale_sigma * math.hypot(step.x, step.y)
-            + 4 * math.sqrt(self._variance)
-        )
+        length_m = math.hypot(step.x, step.y)
+        return 0.015 + 3 * self.scale_sigma * length_m + 4 * math.sqrt(self._variance)
 
     def step(self, observation: Observation) -> Pose2 | None:
         """The motion since the last call. None if odometry is missing or has jumped."""
@@ -64,6 +61,5 @@ class WheelOdometry:
         if error_m < OUTLIER_M and length_m > 0.01:
             decay, scale = math.exp(-length_m / DECAY_M), self.scale
             self._reported_m = decay * self._reported_m + length_m / scale
-            self._matched_m = (
-                decay * self._matched_m + (matched.x * step.x + matched.y * step.y) / length_m
-            )
+            along_m = (matched.x * step.x + matched.y * step.y) / length_m
+            self._matched_m = decay * self._matched_m + along_m

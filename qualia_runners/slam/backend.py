@@ -8,9 +8,9 @@ import numpy as np
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Observation
 from qualia_runners.scan_matching.covariance import PoseWithCovariance
-from qualia_runners.scan_matching.dead_reckoning import DeadReckoning
 from qualia_runners.scan_matching.local_map import MAX_KEY_SCANS
 from qualia_runners.scan_matching.scan_odometry import UNKNOWN_JUMP, TrackingResult
+from qualia_runners.slam.dead_reckoning import DeadReckoning
 from qualia_runners.slam.keyframe_selection import KeyframeSelector
 from qualia_runners.slam.loop_closure import LOOP_HOPS, LoopCloser, LoopConstraint
 from qualia_runners.slam.loop_verification import LoopQuery
@@ -22,7 +22,7 @@ MIN_CORRECTION_M = 0.03  # a smaller correction waits for the final optimization
 MAX_KEYFRAMES_NEARBY = 7  # within a metre: about two passes
 LEVER_M = 5.0
 IDLE_M, IDLE_STEPS = 0.2, 10
-RELOCALIZE_FOR = 15  # candidates. After a jump, search this long for the old map, then map on
+RELOCALIZE_FOR = 15  # candidates: after a jump, search the old map this long before mapping again
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,81 +53,80 @@ class SlamBackend:
         self._loop_closer = LoopCloser(self.graph)
         self._selector = KeyframeSelector(self.graph)
         self._checked_at = -IDLE_STEPS
-        self._recent: deque[int | None] = deque(maxlen=MAX_KEY_SCANS)  # the local map's keyframes
+        # For each key scan in scan odometry's local map, the keyframe that it became, if any.
+        self._local_map: deque[int | None] = deque(maxlen=MAX_KEY_SCANS)
 
     def map_from_base(self) -> PoseWithCovariance:
         return self.graph.pose_with_covariance(self.anchor) @ self.anchor_from_base
 
     def add(self, candidate: KeyframeCandidate) -> None:
-        count = len(self.graph)
-        if count:
-            self._follow(candidate)
+        scan, tracking, count = candidate.observation.scan, candidate.tracking, len(self.graph)
+        if count == 0:
+            self.graph.add_keyframe(scan, tracking.cloud, self.anchor_from_base)
         else:
-            self.graph.add_keyframe(
-                candidate.observation.scan, candidate.tracking.cloud, self.anchor_from_base
-            )
+            # 1. Predict the pose from scan odometry.
+            self._predict(candidate)
+            # 2. Find loop constraints to keyframes outside the local map.
+            loops = self._find_loops(candidate)
+            # 3. Add a keyframe and optimize, or else only correct the pose by the constraint.
+            if not self.relocalizing_for and self._is_keyframe(candidate, loops):
+                self._add_keyframe(candidate, loops)
+            elif loops:
+                self.anchor, self.anchor_from_base = loops[-1].keyframe, loops[-1].fused
+            self.relocalizing_for = 0 if loops else max(self.relocalizing_for - 1, 0)
+
+        # 4. Record the result, and anchor the scans since the last candidate to the graph.
         if len(self.graph) > count:
-            self._recent.append(count)
-        elif candidate.tracking.is_key_scan:
-            self._recent.append(None)
+            self._local_map.append(count)
+        elif tracking.is_key_scan:
+            self._local_map.append(None)
         self.dead_reckoning.update(self.graph.pose(self.anchor) @ self.anchor_from_base.pose)
         self.odom_from_base = candidate.observation.odom_from_base
-        anchor_from_track = (
-            self.anchor_from_base.pose @ candidate.tracking.track_from_base.inverse()
-        )
+        anchor_from_track = self.anchor_from_base.pose @ tracking.track_from_base.inverse()
         # After a jump, the keyframe from before it does not constrain the trajectory.
         loose = bool(self.anchor_from_base.covariance[2, 2] >= UNKNOWN_JUMP[2, 2])
         self.trajectory.add(candidate.steps, self.anchor, anchor_from_track, loose=loose)
 
-    def _follow(self, candidate: KeyframeCandidate) -> None:
-        tracking = candidate.tracking
+    def _predict(self, candidate: KeyframeCandidate) -> None:
         self.anchor_from_base @= candidate.motion
-        if tracking.jumped:
-            self._recent.clear()
-            self.relocalizing_for = RELOCALIZE_FOR
-        constraints = []
-        recent = [keyframe for keyframe in self._recent if keyframe is not None]
-        if candidate.query and tracking.matched and (tracking.is_key_scan or self.relocalizing_for):
-            constraints = self._loop_closer.find_constraints(
-                self.anchor, self.anchor_from_base, tracking.cloud, candidate.query, recent
-            )
-        if tracking.is_key_scan:
+        if candidate.tracking.is_key_scan:
             self.dead_reckoning.predict(candidate.motion)
-        for constraint in constraints:
-            self.dead_reckoning.constrain(constraint.keyframe, constraint.fused.covariance)
+        if candidate.tracking.jumped:
+            self._local_map.clear()
+            self.relocalizing_for = RELOCALIZE_FOR
 
-        if self.relocalizing_for:
-            self.relocalizing_for = 0 if constraints else self.relocalizing_for - 1
-            if constraints:
-                self.anchor, self.anchor_from_base = constraints[-1].keyframe, constraints[-1].fused
-        elif constraints and self._is_redundant(constraints[-1], recent):
-            constraint = constraints[-1]
-            if self._is_informative(
-                candidate, self.graph.pose(constraint.keyframe) @ constraint.fused.pose
-            ):
-                self._add_keyframe(candidate, constraints)
-            else:
-                self.anchor, self.anchor_from_base = constraint.keyframe, constraint.fused
-        elif (
-            tracking.is_key_scan
-            and len(tracking.cloud)
-            and (constraints or _shift_m(self.anchor_from_base.pose) > IDLE_M)
-        ):
-            self._add_keyframe(candidate, constraints)
-        elif not tracking.conflicting and self._is_informative(
-            candidate, self.map_from_base().pose
-        ):
-            self._add_keyframe(candidate, [])
+    def _find_loops(self, candidate: KeyframeCandidate) -> list[LoopConstraint]:
+        tracking, query = candidate.tracking, candidate.query
+        if not (query and tracking.matched and (tracking.is_key_scan or self.relocalizing_for)):
+            return []
+        base = self.anchor, self.anchor_from_base
+        loops = self._loop_closer.find_constraints(base, tracking.cloud, query, self._recent())
+        for loop in loops:
+            self.dead_reckoning.constrain(loop.keyframe, loop.fused.covariance)
+        return loops
 
-    def _is_redundant(self, constraint: LoopConstraint, recent: list[int]) -> bool:
+    def _recent(self) -> list[int]:
+        return [keyframe for keyframe in self._local_map if keyframe is not None]
+
+    def _is_keyframe(self, candidate: KeyframeCandidate, loops: list[LoopConstraint]) -> bool:
+        """In a new area, every key scan is a keyframe. Other scans must change the grid."""
+        tracking = candidate.tracking
+        if loops and self._is_redundant(loops[-1]):
+            return self._is_informative(candidate, self._corrected(loops[-1]).pose)
+        moved = _shift_m(self.anchor_from_base.pose) > IDLE_M
+        if tracking.is_key_scan and len(tracking.cloud) and (loops or moved):
+            return True
+        pose = self.map_from_base().pose
+        return not tracking.conflicting and self._is_informative(candidate, pose)
+
+    def _is_redundant(self, loop: LoopConstraint) -> bool:
         """Whether the graph already predicted the constraint, or has enough keyframes there."""
-        if constraint.hops > LOOP_HOPS:
+        if loop.hops > LOOP_HOPS:
             return False
-        return (
-            constraint.predicted
-            or len(self.graph.within(self.graph.pose(constraint.keyframe), 1.0, recent)[0])
-            >= MAX_KEYFRAMES_NEARBY
-        )
+        if loop.predicted:
+            return True
+        near, _ = self.graph.within(self.graph.pose(loop.keyframe), 1.0, self._recent())
+        return len(near) >= MAX_KEYFRAMES_NEARBY
 
     def _is_informative(self, candidate: KeyframeCandidate, pose: Pose2) -> bool:
         """An idle robot checks only now and then, so that passing people have time to leave."""
@@ -137,77 +136,52 @@ class SlamBackend:
         self._checked_at = steps
         return self._selector.is_informative(candidate.observation.scan, pose)
 
-    def _add_keyframe(
-        self, candidate: KeyframeCandidate, constraints: list[LoopConstraint]
-    ) -> None:
-        graph, anchor_from_base = self.graph, self.anchor_from_base
-        tracked = self.map_from_base()
-        corrected = (
-            graph.pose_with_covariance(constraints[-1].keyframe) @ constraints[-1].fused
-            if constraints
-            else tracked
-        )
+    def _corrected(self, loop: LoopConstraint) -> PoseWithCovariance:
+        return self.graph.pose_with_covariance(loop.keyframe) @ loop.fused
+
+    def _add_keyframe(self, candidate: KeyframeCandidate, loops: list[LoopConstraint]) -> None:
+        graph, step, tracked = self.graph, self.anchor_from_base, self.map_from_base()
+        corrected = self._corrected(loops[-1]) if loops else tracked
         covariance = min(tracked.covariance, corrected.covariance, key=np.trace)
-        new = graph.add_keyframe(
-            candidate.observation.scan,
-            candidate.tracking.cloud,
-            PoseWithCovariance(corrected.pose, covariance),
-        )
-        graph.add_edge(
-            (
-                (self.anchor, new),
-                anchor_from_base.pose,
-                np.linalg.inv(anchor_from_base.covariance),
-                anchor_from_base.covariance,
-                0,
-            )
-        )
-        for constraint in constraints:
-            self._add_constraint(new, constraint)
+        estimate = PoseWithCovariance(corrected.pose, covariance)
+        new = graph.add_keyframe(candidate.observation.scan, candidate.tracking.cloud, estimate)
+        information = np.linalg.inv(step.covariance)
+        graph.add_edge(((self.anchor, new), step.pose, information, step.covariance, 0))
+        for loop in loops:
+            self._add_loop_edge(new, loop)
         self.anchor, self.anchor_from_base = new, PoseWithCovariance.exactly(Pose2())
 
-        if constraints and _needs_optimization(tracked.pose, corrected.pose):
-            self._optimize_around(new, constraints[-1].hops)
+        if loops:
+            self._optimize_around(new, loops[-1].hops, tracked.pose.inverse() @ corrected.pose)
         graph.remove_dynamic_points(new)
-        if constraints and constraints[-1].hops > LOOP_HOPS:
+        if loops and loops[-1].hops > LOOP_HOPS:
             self.loops_closed += 1
-            self._add_backward_constraints(new, constraints[-1].keyframe)
+            self._add_backward_constraints(new, loops[-1].keyframe)
 
-    def _add_constraint(self, keyframe: int, constraint: LoopConstraint) -> None:
-        ends = constraint.keyframe, keyframe
-        self.graph.add_edge(
-            (ends, constraint.measured, constraint.information, constraint.fused.covariance, 1)
-        )
+    def _add_loop_edge(self, keyframe: int, loop: LoopConstraint) -> None:
+        ends = loop.keyframe, keyframe
+        self.graph.add_edge((ends, loop.measured, loop.information, loop.fused.covariance, 1))
 
-    def _optimize_around(self, keyframe: int, hops: int) -> None:
+    def _optimize_around(self, keyframe: int, hops: int, correction: Pose2) -> None:
         """Optimize only the keyframes within `hops` edges, which contain the whole loop."""
-        graph = self.graph
-        optimize(
-            graph.poses, graph.edges, graph.neighbors(keyframe, max(LOOP_HOPS, hops), len(graph))
-        )
+        if _shift_m(correction) > MIN_CORRECTION_M:
+            free = self.graph.neighbors(keyframe, max(LOOP_HOPS, hops), len(self.graph))
+            optimize(self.graph.poses, self.graph.edges, free)
 
     def _add_backward_constraints(self, new: int, old: int) -> None:
         """Add constraints for the keyframes that revisited the map before the loop was verified."""
-        graph, last_constrained = self.graph, new
+        last_constrained = new
         for keyframe in range(new - 1, old, -1):
             if last_constrained - keyframe > LOOP_HOPS:
                 break
-            constraint = self._loop_closer.find_backward_constraint(
-                keyframe, max(keyframe - 2 * LOOP_HOPS, old + 1)
-            )
-            if constraint:
-                self._add_constraint(keyframe, constraint)
+            first_newer = max(keyframe - 2 * LOOP_HOPS, old + 1)
+            if loop := self._loop_closer.find_backward_constraint(keyframe, first_newer):
+                self._add_loop_edge(keyframe, loop)
                 last_constrained = keyframe
-                if _needs_optimization(
-                    graph.pose(keyframe), graph.pose(constraint.keyframe) @ constraint.fused.pose
-                ):
-                    self._optimize_around(keyframe, constraint.hops)
+                correction = self.graph.pose(keyframe).inverse() @ self._corrected(loop).pose
+                self._optimize_around(keyframe, loop.hops, correction)
 
 
 def _shift_m(motion: Pose2) -> float:
     """Roughly how far a motion displaces points that are `LEVER_M` away."""
     return abs(motion.x) + abs(motion.y) + LEVER_M * abs(motion.yaw)
-
-
-def _needs_optimization(before: Pose2, after: Pose2) -> bool:
-    return _shift_m(before.inverse() @ after) > MIN_CORRECTION_M

@@ -29,15 +29,8 @@ def refine(graph: PoseGraph) -> None:
             # A degenerate match is biased along the corridor, and many would outweigh odometry.
             valid = match.fitness > MIN_FITNESS and match.support > 0
             if valid and match.pose.distance_m(guess) < MAX_SHIFT_M:
-                rows.append(
-                    (
-                        (second, first),
-                        match.pose,
-                        add_noise_floor(match.information, MATCH_FLOOR),
-                        0,
-                        1,
-                    )
-                )
+                information = add_noise_floor(match.information, MATCH_FLOOR)
+                rows.append(((second, first), match.pose, information, 0, 1))
     optimize(graph.poses, np.concatenate((graph.edges, np.array(rows, EDGE))), everything)
 
 

@@ -70,56 +70,38 @@ class GraphStore:
         self._database.close()
 
     def _appended_arrays(self) -> list[NDArray[np.void]]:
-        return [
-            self._backend.graph.edges,
-            self._backend.trajectory.steps.all,
-            self._backend.trajectory.anchors.all,
-        ]
+        trajectory = self._backend.trajectory
+        return [self._backend.graph.edges, trajectory.steps.all, trajectory.anchors.all]
 
     def _write(self, differ: GraphDiffer) -> None:
-        backend, execute = self._backend, self._database.execute
-        if update := differ.update(backend.graph.scans, backend.graph.poses):
+        backend, graph, execute = self._backend, self._backend.graph, self._database.execute
+        if update := differ.update(graph.scans, graph.poses):
             for number, scan in enumerate(update.scans, update.first_scan):
-                arrays = (
-                    scan.bearings,
-                    scan.ranges,
-                    backend.graph.pose_with_covariance(number).covariance,
-                )
+                arrays = scan.bearings, scan.ranges, graph.pose_with_covariance(number).covariance
                 lidar = map(float, (*scan.origin, scan.clear_range_m))
                 row = number, int(scan.stamp_ns), *lidar, *map(_blob, arrays)
                 execute("INSERT INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
             for number, pose in enumerate(update.poses.tolist(), update.first_pose):
                 execute("REPLACE INTO poses VALUES (?, ?, ?, ?)", (number, *pose))
-        arrays_and_counts = zip(self._appended_arrays(), self._saved, strict=True)
-        added = [rows[saved:].tobytes() for rows, saved in arrays_and_counts]
+        appended = zip(self._appended_arrays(), self._saved, strict=True)
+        added = [rows[saved:].tobytes() for rows, saved in appended]
         execute("INSERT INTO additions VALUES (NULL, ?, ?, ?)", added)
-        blobs = map(
-            _blob,
-            (
-                backend.anchor_from_base.pose,
-                backend.anchor_from_base.covariance,
-                backend.odom_from_base or (),
-            ),
-        )
-        counts = backend.loops_closed, backend.relocalizing_for
-        execute(
-            "REPLACE INTO newest VALUES (0, ?, ?, ?, ?, ?, ?)", (backend.anchor, *blobs, *counts)
-        )
+        base = backend.anchor_from_base
+        blobs = map(_blob, (base.pose, base.covariance, backend.odom_from_base or ()))
+        newest = backend.anchor, *blobs, backend.loops_closed, backend.relocalizing_for
+        execute("REPLACE INTO newest VALUES (0, ?, ?, ?, ?, ?, ?)", newest)
 
     def _load(self) -> None:
-        backend, execute = self._backend, self._database.execute
+        backend, graph, execute = self._backend, self._backend.graph, self._database.execute
         for row in execute("SELECT * FROM keyframes JOIN poses USING (id) ORDER BY id"):
             _, stamp_ns, x, y, clear_range_m, bearings, ranges, covariance, *pose = row
             scan = Scan(stamp_ns, (x, y), _floats(bearings), _floats(ranges), clear_range_m)
             estimate = PoseWithCovariance(Pose2(*pose), _floats(covariance).reshape(3, 3))
-            backend.graph.remove_dynamic_points(
-                backend.graph.add_keyframe(scan, cloud_of(scan), estimate)
-            )
-        for edges, steps, anchors in execute(
-            "SELECT edges, steps, pins FROM additions ORDER BY id"
-        ):
+            graph.remove_dynamic_points(graph.add_keyframe(scan, cloud_of(scan), estimate))
+        additions = execute("SELECT edges, steps, pins FROM additions ORDER BY id")
+        for edges, steps, anchors in additions:
             for edge in np.frombuffer(edges, EDGE):
-                backend.graph.add_edge(edge)
+                graph.add_edge(edge)
             backend.trajectory.steps.extend(np.frombuffer(steps, STEP))
             backend.trajectory.anchors.extend(np.frombuffer(anchors, ANCHOR))
         for _, anchor, pose, covariance, odometry, *counts in execute("SELECT * FROM newest"):

@@ -17,17 +17,20 @@ from qualia_runners.slam.loop_verification import (
     best_supporting_keyframe,
     verify_loop,
 )
-from qualia_runners.slam.pose_graph import Ids, PoseGraph
+from qualia_runners.slam.pose_graph import PoseGraph
 
 OVERLAP_M = 3.0  # a keyframe this near probably overlaps the scan
 CONTEXT_M = 8.0
 ICP_BASIN_M = 0.3
 LOOP_HOPS = 30  # a constraint across more edges than this closes a loop
-SUBMAP, MAX_SUBMAP = 21, 150
+SUBMAP, MAX_SUBMAP = 21, 150  # keyframes
 MIN_FITNESS = 0.55
 SEARCH_EVERY = 3  # key scans
 MATCH_FLOOR = np.diag([0.01, 0.01, 0.002]) ** 2
 SEARCH_FLOOR = np.diag([0.03, 0.03, 0.005]) ** 2
+
+AnchoredPose = tuple[int, PoseWithCovariance]
+"""A keyframe, and a pose in its frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,83 +48,67 @@ class LoopConstraint:
     """Whether the graph's prediction was within ICP's basin of convergence."""
 
 
-@dataclass(frozen=True, eq=False)
 class _LoopCandidates:
     """Old keyframes near the base, each with its covariance relative to the base."""
 
-    base: Pose2
-    keyframes: Ids
-    gaps_m: Floats
-    covariances: Floats
-    sigmas_m: Floats
-    hops: Ids
+    def __init__(
+        self, graph: PoseGraph, base: AnchoredPose, radius_m: float, without: Collection[int]
+    ) -> None:
+        anchor, anchor_from_base = base
+        self.base = graph.pose(anchor) @ anchor_from_base.pose
+        self.keyframes, self.gaps_m = graph.within(self.base, radius_m, without)
+        self.covariances, self.hops = graph.relative_covariances(*base, self.keyframes)
+        self.sigmas_m = np.sqrt(self.covariances[:, 0, 0] + self.covariances[:, 1, 1])
+        self.in_basin = SIGMAS * self.sigmas_m < ICP_BASIN_M
 
 
 class LoopCloser:
     def __init__(self, graph: PoseGraph) -> None:
         self._graph = graph
         self._search_countdown = 0
-        self._unconfirmed: Pose2 | None = None
+        self._unconfirmed: Pose2 | None = None  # the last search's map_from_track
 
     def find_constraints(
-        self,
-        anchor: int,
-        anchor_from_base: PoseWithCovariance,
-        cloud: Cloud,
-        query: LoopQuery,
-        recent: Collection[int],
+        self, base: AnchoredPose, cloud: Cloud, query: LoopQuery, recent: Collection[int]
     ) -> list[LoopConstraint]:
         """At most two constraints: one over few edges of the graph, then one over many."""
         self._search_countdown -= 1
-        searching = self._search_countdown <= 0
-        old = self._find_candidates(
-            anchor, anchor_from_base, MAX_WINDOW_M + CONTEXT_M if searching else OVERLAP_M, recent
-        )
-        facing_away = 1 - np.cos(self._graph.poses[old.keyframes, 2] - old.base.yaw)
-        in_basin = SIGMAS * old.sigmas_m < ICP_BASIN_M
-        plausible = old.gaps_m < OVERLAP_M + np.where(in_basin, 0, SIGMAS * old.sigmas_m)
+        may_search = self._search_countdown <= 0
+
+        # 1. Find candidates: old keyframes that may overlap the scan, given their covariance.
+        radius_m = MAX_WINDOW_M + CONTEXT_M if may_search else OVERLAP_M
+        old = _LoopCandidates(self._graph, base, radius_m, recent)
+        plausible = old.gaps_m < OVERLAP_M + np.where(old.in_basin, 0, SIGMAS * old.sigmas_m)
+
+        # 2. Pick the closest in position and yaw: one near in the graph, and one across a loop.
+        yaw_cost = 1 - np.cos(self._graph.poses[old.keyframes, 2] - old.base.yaw)
         far = old.hops > LOOP_HOPS
         picks = [
-            int(np.where(group, old.gaps_m + facing_away, np.inf).argmin())
+            int(np.where(group, old.gaps_m + yaw_cost, np.inf).argmin())
             for group in (plausible & ~far, plausible & far)
             if group.any()
         ]
-        constraints = [self._match(old, pick, cloud, recent) for pick in picks]
-        # What plain matching left open: a loop that it did not close, or a place along a corridor.
-        unsettled = [
-            slot
-            for slot, pick in enumerate(picks)
-            if not in_basin[pick] or (far[pick] and not constraints[slot])
-        ]
-        if unsettled and searching:
-            self._search_countdown = SEARCH_EVERY
-            slot = unsettled[-1]
-            constraints[slot] = self._search(old, picks[slot], query) or constraints[slot]
-        return [constraint for constraint in constraints if constraint]
 
-    def find_backward_constraint(
-        self, keyframe: int, first_on_this_side: int
-    ) -> LoopConstraint | None:
-        """A constraint from a keyframe just before a loop closure to the loop's older side."""
-        newer = range(first_on_this_side, len(self._graph))
-        old = self._find_candidates(keyframe, PoseWithCovariance.exactly(Pose2()), OVERLAP_M, newer)
+        # 3. Match the scan against the submap around each, by ICP.
+        found = {pick: self._match(old, pick, cloud, recent) for pick in picks}
+
+        # 4. Where ICP is not enough (too much drift, or a loop that it did not close), run a
+        #    correlative search, and verify its result.
+        unresolved = [p for p in picks if not old.in_basin[p] or (far[p] and not found[p])]
+        if unresolved and may_search:
+            self._search_countdown = SEARCH_EVERY
+            pick = unresolved[-1]
+            found[pick] = self._search(old, pick, query) or found[pick]
+        return [constraint for constraint in found.values() if constraint]
+
+    def find_backward_constraint(self, keyframe: int, first_newer: int) -> LoopConstraint | None:
+        """A constraint from a keyframe just before a loop closure to one before `first_newer`."""
+        newer = range(first_newer, len(self._graph))
+        base = keyframe, PoseWithCovariance.exactly(Pose2())
+        old = _LoopCandidates(self._graph, base, OVERLAP_M, newer)
         if not len(old.keyframes):
             return None
         return self._match(old, int(old.gaps_m.argmin()), self._graph.clouds[keyframe], newer)
-
-    def _find_candidates(
-        self,
-        anchor: int,
-        anchor_from_base: PoseWithCovariance,
-        radius_m: float,
-        recent: Collection[int],
-    ) -> _LoopCandidates:
-        graph = self._graph
-        base = graph.pose(anchor) @ anchor_from_base.pose
-        keyframes, gaps_m = graph.within(base, radius_m, recent)
-        covariances, hops = graph.relative_covariances(anchor, anchor_from_base, keyframes)
-        sigmas_m = np.sqrt(covariances[:, 0, 0] + covariances[:, 1, 1])
-        return _LoopCandidates(base, keyframes, gaps_m, covariances, sigmas_m, hops)
 
     def _match(
         self, old: _LoopCandidates, pick: int, cloud: Cloud, recent: Collection[int]
@@ -146,19 +133,16 @@ class LoopCloser:
         reach_m = SIGMAS * old.sigmas_m[pick] + CONTEXT_M
         # Keyframes with a much smaller relative covariance are on the base's own side of the loop.
         across = np.flatnonzero((old.gaps_m < reach_m) & (old.sigmas_m > old.sigmas_m[pick] / 2))
-        if old.hops[pick] > LOOP_HOPS and old.sigmas_m[pick] < 1:  # covariances are too similar
+        if old.hops[pick] > LOOP_HOPS and old.sigmas_m[pick] < 1:  # too small to separate the sides
             across = across[old.hops[across] > LOOP_HOPS]
         across = across[:: 1 + len(across) // MAX_SUBMAP]
         guess = PoseWithCovariance(old.base, old.covariances[pick])
         match = verify_loop(self._graph, old.keyframes[across], query, guess)
 
-        map_from_track, self._unconfirmed = self._unconfirmed, None
+        previous, self._unconfirmed = self._unconfirmed, None
         if match is None:
             return None
-        if (
-            map_from_track is None
-            or (map_from_track @ query.pose).distance_m(match.pose) > ICP_BASIN_M
-        ):
+        if previous is None or (previous @ query.pose).distance_m(match.pose) > ICP_BASIN_M:
             self._unconfirmed = match.pose @ query.pose.inverse()
             return None
         supporting = best_supporting_keyframe(self._graph, old.keyframes[across], query, match.pose)
@@ -169,11 +153,9 @@ class LoopCloser:
     ) -> LoopConstraint:
         keyframe = int(old.keyframes[pick])
         keyframe_from_map = self._graph.pose(keyframe).inverse()
-        measured, information = (
-            keyframe_from_map @ match.pose,
-            add_noise_floor(match.information, floor),
-        )
-        expected = PoseWithCovariance(keyframe_from_map @ old.base, old.covariances[pick])
-        fused = expected.fused(measured, information)
-        in_basin = bool(SIGMAS * old.sigmas_m[pick] < ICP_BASIN_M)
-        return LoopConstraint(keyframe, measured, information, fused, int(old.hops[pick]), in_basin)
+        measured = keyframe_from_map @ match.pose
+        information = add_noise_floor(match.information, floor)
+        prediction = PoseWithCovariance(keyframe_from_map @ old.base, old.covariances[pick])
+        fused = prediction.fused(measured, information)
+        hops, predicted = int(old.hops[pick]), bool(old.in_basin[pick])
+        return LoopConstraint(keyframe, measured, information, fused, hops, predicted)

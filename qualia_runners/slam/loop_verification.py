@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Pose2
-from qualia_runners.scan_matching.correlative import SearchWindow, normal_weights, search
+from qualia_runners.scan_matching.correlative import Window, normal_weights, search
 from qualia_runners.scan_matching.covariance import PoseWithCovariance
 from qualia_runners.scan_matching.free_space import FreeSpace
 from qualia_runners.scan_matching.icp import STRONG_SUPPORT, Match, Surfels
@@ -46,26 +46,24 @@ def verify_loop(
     x_m, y_m, yaw = (SIGMAS * np.sqrt(np.diag(guess.in_parent_axes()))).tolist()
     verifier = _LoopVerifier(graph, keyframes, query)
 
-    def allowed(pose: Pose2) -> bool:
-        return guess.mahalanobis(pose) < SIGMAS
-
-    found = [match for match in verifier.matches(guess.pose, x_m, y_m, yaw) if allowed(match.pose)]
+    # 1. Generate hypotheses by correlative search and ICP, and gate them by Mahalanobis distance.
+    matches = verifier.matches(guess.pose, x_m, y_m, yaw)
+    gated = [match for match in matches if guess.mahalanobis(match.pose) < SIGMAS]
+    # 2. Take the best that is constrained in every direction, and respects free space.
     min_fit = MIN_FIT if yaw < math.pi / 2 else MIN_FIT_ANY_HEADING
-    strong = [m for m in found if m.support >= MIN_SUPPORT and verifier.fit(m) >= min_fit]
-    best = max(
-        strong, key=lambda match: verifier.fit(match) - verifier.conflict(match), default=None
-    )
+    strong = [m for m in gated if m.support >= MIN_SUPPORT and verifier.fit(m) >= min_fit]
+    best = max(strong, key=lambda m: verifier.fit(m) - verifier.conflict(m), default=None)
     if best is None or verifier.conflict(best) > MAX_CONFLICT:
         return None
-    if any(verifier.competes(match, best) for match in found):
+    # 3. Reject it if another hypothesis is as plausible.
+    if any(verifier.competes(match, best) for match in gated):
         return None
-    # Perceptual aliasing: the robot may be in an identical place that is not mapped yet. If the
-    # place repeats on one side of the match, assume that it also repeats on the other.
+    # 4. Reject perceptual aliasing with an unmapped place: if the place repeats on one side of
+    #    the match, assume that it also repeats on the other.
     for repeat in verifier.matches(best.pose, 2 * x_m, 2 * y_m, 0.0):
-        unmapped = Pose2(
-            2 * best.pose.x - repeat.pose.x, 2 * best.pose.y - repeat.pose.y, best.pose.yaw
-        )
-        if allowed(unmapped) and verifier.competes(repeat, best):
+        x, y = 2 * best.pose.x - repeat.pose.x, 2 * best.pose.y - repeat.pose.y
+        mirrored = Pose2(x, y, best.pose.yaw)
+        if guess.mahalanobis(mirrored) < SIGMAS and verifier.competes(repeat, best):
             return None
     return best
 
@@ -95,13 +93,14 @@ class _LoopVerifier:
     def __init__(self, graph: PoseGraph, keyframes: Ids, query: LoopQuery) -> None:
         self._graph, self._keyframes, self._query = graph, keyframes, query
         self._old = graph.surfels(keyframes)
-        dynamic = _in_free_space(query.free_spaces[::-2], query.surfels, Pose2())
+        self._free_spaces = query.free_spaces[::-2]
+        dynamic = _in_free_space(self._free_spaces, query.surfels, Pose2())
         self._cloud = transform(query.surfels[~dynamic], query.pose.inverse())
         self._weights = normal_weights(self._cloud)
         self._conflicts: dict[Match, float] = {}
 
     def matches(self, centre: Pose2, x_m: float, y_m: float, yaw: float) -> list[Match]:
-        window = SearchWindow(min(x_m, MAX_WINDOW_M), min(y_m, MAX_WINDOW_M), yaw)
+        window = Window(min(x_m, MAX_WINDOW_M), min(y_m, MAX_WINDOW_M), yaw)
         peaks = search(self._cloud, self._old.cloud, centre, window, MAX_HYPOTHESES)
         return [self._old.match(self._cloud, pose) for pose in peaks]
 
@@ -113,20 +112,16 @@ class _LoopVerifier:
         if match not in self._conflicts:
             track_from_map = self._query.pose @ match.pose.inverse()
             new_in_free = _in_free_space(self._old_free_spaces, self._cloud, match.pose)
-            old_in_free = _in_free_space(
-                self._query.free_spaces[::-2], self._old_static, track_from_map
-            )
+            old_in_free = _in_free_space(self._free_spaces, self._old_static, track_from_map)
             self._conflicts[match] = float(new_in_free.sum() + old_in_free.sum()) / len(new_in_free)
         return self._conflicts[match]
 
     def competes(self, match: Match, best: Match) -> bool:
         """Whether a match is at another place, and as plausible as the best."""
         # A repeated place with less overlap has fewer inliers, but is just as likely.
-        supported = self.fit(match) > 0.85 * self.fit(best) or match.support > 0.4 * best.support
+        fits = self.fit(match) > 0.85 * self.fit(best) or match.support > 0.4 * best.support
         elsewhere = match.pose.distance_m(best.pose) > SAME_PLACE_M
-        return (
-            supported and elsewhere and self.conflict(match) < self.conflict(best) + CONFLICT_MARGIN
-        )
+        return fits and elsewhere and self.conflict(match) < self.conflict(best) + CONFLICT_MARGIN
 
     @cached_property
     def _old_static(self) -> Cloud:

@@ -42,9 +42,8 @@ class GrowableArray:
     def extend(self, rows: Any) -> None:
         count, total = len(self.all), len(self.all) + len(rows)
         if total > len(self._buffer):
-            self._buffer = np.concatenate(
-                (self.all, np.empty_like(self._buffer, shape=(total, *self.all.shape[1:])))
-            )
+            spare = np.empty_like(self._buffer, shape=(total, *self.all.shape[1:]))
+            self._buffer = np.concatenate((self.all, spare))
         self._buffer[count:total] = rows
         self.all = self._buffer[:total]
 
@@ -96,23 +95,19 @@ class PoseGraph:
 
     def remove_dynamic_points(self, keyframe: int) -> None:
         """Remove the points of a keyframe, and of the few before it, in each other's free space."""
-        pose, free_space = self.pose(keyframe), FreeSpace(self.scans[keyframe])
+        pose, space = self.pose(keyframe), FreeSpace(self.scans[keyframe])
         for other, other_space in self._free_spaces:
             other_from_own = self.pose(other).inverse() @ pose
-            self._remove_points(
-                keyframe, other_space.contains(self.clouds[keyframe], other_from_own)
-            )
-            self._remove_points(
-                other, free_space.contains(self.clouds[other], other_from_own.inverse())
-            )
-        self._free_spaces.append((keyframe, free_space))
+            self._remove(keyframe, other_space.contains(self.clouds[keyframe], other_from_own))
+            self._remove(other, space.contains(self.clouds[other], other_from_own.inverse()))
+        self._free_spaces.append((keyframe, space))
 
-    def _remove_points(self, keyframe: int, dynamic: NDArray[np.bool_]) -> None:
+    def _remove(self, keyframe: int, dynamic: NDArray[np.bool_]) -> None:
         if 0 < np.count_nonzero(dynamic) < len(dynamic) / 3:  # more means that the pose is wrong
             self.clouds[keyframe] = self.clouds[keyframe].compress(~dynamic, axis=0)
 
     def surfels(self, keyframes: Ids) -> Surfels:
-        """The submap of some keyframes, centered on the first of them."""
+        """The submap of some keyframes, centred on the first of them."""
         points = concatenate([self.clouds[k] for k in keyframes.tolist()], self.poses[keyframes])
         return Surfels(points, self.pose(keyframes[0]))
 
@@ -125,10 +120,10 @@ class PoseGraph:
 
     def neighbors(self, start: int, hops: int, limit: int, *, without: Iterable[int] = ()) -> Ids:
         """The keyframes fewest edges away from `start`, itself first."""
-        visited = np.zeros(len(self), np.bool_)
-        visited[list(without)] = True
+        closed = np.zeros(len(self), np.bool_)
+        closed[list(without)] = True
         links = self._first_half.all, self._next_half.all
-        return _breadth_first(self.edges, links, visited, start, hops, limit)
+        return _breadth_first(self.edges, links, closed, start, hops, limit)
 
     def relative_covariances(
         self, anchor: int, anchor_from_base: PoseWithCovariance, wanted: Ids
@@ -137,11 +132,9 @@ class PoseGraph:
 
         The covariance is summed along the path that minimizes it, and is in the base's frame.
         """
-        base = self.pose(anchor) @ anchor_from_base.pose
+        x, y, yaw = self.pose(anchor) @ anchor_from_base.pose
         links = self._first_half.all, self._next_half.all
-        covariances, hops = _min_covariance_paths(
-            self.edges, links, self.poses, anchor, (base.x, base.y, base.yaw), wanted
-        )
+        covariances, hops = _dijkstra(self.edges, links, self.poses, anchor, (x, y, yaw), wanted)
         return covariances + anchor_from_base.covariance, hops
 
 
@@ -149,21 +142,21 @@ class PoseGraph:
 def _breadth_first(
     edges: Any,
     links: tuple[Ids, Ids],
-    visited: NDArray[np.bool_],
+    closed: NDArray[np.bool_],
     start: int,
     hops: int,
     limit: int,
 ) -> Ids:
-    found = np.empty(min(limit, len(visited)), np.int64)
-    found[0], visited[start] = start, True
+    found = np.empty(min(limit, len(closed)), np.int64)
+    found[0], closed[start] = start, True
     done, count = 0, 1
     for _ in range(hops):
         for keyframe in found[done:count]:
             half = links[0][keyframe]
             while half >= 0 and count < len(found):
                 other = edges[half // 2].ends[1 - half % 2]
-                if not visited[other]:
-                    found[count], visited[other] = other, True
+                if not closed[other]:
+                    found[count], closed[other] = other, True
                     count += 1
                 half = links[1][half]
             done += 1
@@ -171,7 +164,7 @@ def _breadth_first(
 
 
 @kernel
-def _min_covariance_paths(
+def _dijkstra(
     edges: Any,
     links: tuple[Ids, Ids],
     poses: Floats,
@@ -179,7 +172,7 @@ def _min_covariance_paths(
     base: tuple[float, float, float],
     wanted: Ids,
 ) -> tuple[Floats, Ids]:
-    """Dijkstra's algorithm. An edge's cost is the covariance that it adds to the base's pose."""
+    """Shortest paths, where an edge's cost is the covariance that it adds to the base's pose."""
     slots = np.full(len(poses), -1, np.int64)
     for slot in range(len(wanted)):
         slots[wanted[slot]] = slot

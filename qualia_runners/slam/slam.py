@@ -8,6 +8,7 @@ import math
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,19 @@ from qualia_runners.slam.loop_verification import LoopQuery
 
 IDLE_UPDATE_EVERY = 15  # scans, while the robot moves too little to make key scans
 IDLE_COVARIANCE = np.eye(3) * 1e-10
+
+
+class LostReason(Enum):
+    NO_MATCH = "scans do not match the map"
+    DEAD_RECKONING = "the pose's covariance is too large: drive the robot back to a mapped place"
+    # In a saved map:
+    SEARCHING = "searching for the robot's pose in the map"
+    AMBIGUOUS = "several places match the scans: drive on, or send initialpose"
+    NOT_FOUND = "no place matches the scans yet: drive on, or send initialpose"
+    KIDNAPPED = "the scans no longer match the map"
+    OFF_MAP = "the robot has left the map, or the building has changed"
+    UNCERTAIN = "the pose's covariance is too large"
+    BETTER_MATCH = "another place matches the scans better"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +61,8 @@ class _BackendState:
     map_from_base: PoseWithCovariance
     poses: Floats
     relocalizing: bool = False
-    covariance_too_large: bool = False
-    """From dead reckoning."""
+    drifted: bool = False
+    """Dead reckoning has made the covariance too large."""
 
 
 class Slam:
@@ -78,31 +92,31 @@ class Slam:
         return self._store.problem if self._store else ""
 
     @property
-    def why_lost(self) -> str:
-        if self._state.covariance_too_large and not self._state.relocalizing:
-            return "the pose's covariance is too large: drive the robot back to a mapped place"
-        return "scans do not match the map"
+    def why_lost(self) -> LostReason:
+        drifted = self._state.drifted and not self._state.relocalizing
+        return LostReason.DEAD_RECKONING if drifted else LostReason.NO_MATCH
 
     def track(self, observation: Observation) -> Estimate:
+        # 1. Take the corrections that the back end has finished.
         self._collect()
+
+        # 2. Front end: scan odometry.
         tracking = self._scan_odometry.track(observation)
         stamp_ns, first = observation.scan.stamp_ns, self._newest is None
         self._steps.append((stamp_ns, tracking.track_from_base))
         self._newest = observation, tracking
+
+        # 3. Back end: submit each key scan, or an idle update when there has been none for a while.
         if tracking.is_key_scan or first or len(self._steps) >= IDLE_UPDATE_EVERY:
             self._submit(observation, tracking)
 
-        since_submitted = self._track_from_submitted.inverse() @ tracking.track_from_base
+        # 4. Compose the last submitted pose in the map with the motion since then.
+        motion = self._track_from_submitted.inverse() @ tracking.track_from_base
         covariance = IDLE_COVARIANCE if tracking.is_key_scan else tracking.covariance
-        base = self._map_from_submitted @ PoseWithCovariance(since_submitted, covariance)
-        odom_from_base = observation.odom_from_base
-        if odom_from_base is None or not math.isfinite(sum(odom_from_base)):
-            odom_from_base = Pose2()
-        relocalizing = self._state.relocalizing or any(
-            candidate.tracking.jumped for candidate, _ in self._pending
-        )
-        lost = relocalizing or tracking.lost or self._state.covariance_too_large
-        map_from_odom = base.pose @ odom_from_base.inverse()
+        base = self._map_from_submitted @ PoseWithCovariance(motion, covariance)
+        jumped = any(candidate.tracking.jumped for candidate, _ in self._pending)
+        lost = tracking.lost or jumped or self._state.relocalizing or self._state.drifted
+        map_from_odom = base.pose @ odometry_or_identity(observation).inverse()
         return Estimate(stamp_ns, base.pose, map_from_odom, base.in_parent_axes(), lost)
 
     def take_update(self) -> GraphUpdate | None:
@@ -140,10 +154,8 @@ class Slam:
         backend.dead_reckoning.resume(backend.anchor, backend.anchor_from_base)
         self._state = self._save_state()
         nearest_last = graph.neighbors(backend.anchor, MAX_KEY_SCANS, MAX_KEY_SCANS)[::-1]
-        key_scans = [(graph.scans[k], graph.clouds[k], graph.pose(k)) for k in nearest_last]
-        self._scan_odometry.resume(
-            key_scans, self._state.map_from_base.pose, backend.odom_from_base
-        )
+        scans = [(graph.scans[k], graph.clouds[k], graph.pose(k)) for k in nearest_last]
+        self._scan_odometry.resume(scans, self._state.map_from_base.pose, backend.odom_from_base)
 
     def _submit(self, observation: Observation, tracking: TrackingResult) -> None:
         pose, local = tracking.track_from_base, self._scan_odometry.local_map
@@ -167,10 +179,9 @@ class Slam:
         backend = self._backend
         if self._store:  # before it is published, so that `map` is never ahead of the file
             self._store.save()
-        poses, relocalizing = backend.graph.poses.copy(), backend.relocalizing_for > 0
-        return _BackendState(
-            backend.map_from_base(), poses, relocalizing, backend.dead_reckoning.is_lost
-        )
+        relocalizing, drifted = backend.relocalizing_for > 0, backend.dead_reckoning.is_lost
+        poses = backend.graph.poses.copy()
+        return _BackendState(backend.map_from_base(), poses, relocalizing, drifted)
 
     def _collect(self) -> None:
         """Take what the worker has finished, without waiting for the rest."""
@@ -190,6 +201,11 @@ class Slam:
             self._submit(*self._newest)
         while self._pending:
             self._set_state(self._pending.popleft()[1].result())
+
+
+def odometry_or_identity(observation: Observation) -> Pose2:
+    pose = observation.odom_from_base
+    return pose if pose is not None and math.isfinite(sum(pose)) else Pose2()
 
 
 def warm_up() -> None:

@@ -41,9 +41,8 @@ class AnchoredTrajectory:
         change[:, 2] = wrap(change[:, 2])
         blended = before + change * (position % 1)[:, None]
         blended[:, 2] = wrap(blended[:, 2])
-        return list(
-            zip(steps["stamp_ns"].tolist(), map(Pose2._make, blended.tolist()), strict=True)
-        )
+        stamps_ns = steps["stamp_ns"].tolist()
+        return list(zip(stamps_ns, map(Pose2._make, blended.tolist()), strict=True))
 
 
 def _compose(a: Floats, b: Floats) -> Floats:

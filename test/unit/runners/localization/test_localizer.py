@@ -15,6 +15,7 @@ from qualia_runners.localization import global_search
 from qualia_runners.localization.continue_mapping import ContinuedSlam
 from qualia_runners.localization.localizer import Localizer
 from qualia_runners.localization.pose_log import PoseLog
+from qualia_runners.slam.slam import LostReason
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
 from support.rooms import floor
@@ -76,7 +77,7 @@ def test_a_robot_is_tracked_far_from_the_corner_of_a_long_map():
 def test_a_symmetric_hall_stays_ambiguous(start):
     robot = started(HALL, start=start)
     assert not robot.stand(10).placed_m + robot.go(60).placed_m
-    assert "several places" in robot.localiser.why_lost
+    assert robot.localiser.why_lost is LostReason.AMBIGUOUS
 
 
 def test_one_of_identical_rooms_is_identified_only_from_outside_it():
@@ -145,7 +146,7 @@ def test_a_robot_that_leaves_the_map_soon_reports_lost():
     initialized(robot).world.people = None
     while robot.go(1, Velocity(0.5, 0)).placed_m:
         assert robot.truth.x < 25
-    assert "left the map" in robot.localiser.why_lost
+    assert robot.localiser.why_lost is LostReason.OFF_MAP
     assert robot.truth.x > 8
     assert robot.estimate.map_from_base.distance_m(robot.truth) < 0.3
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_runners.scan_matching.covariance import PoseWithCovariance
+from qualia_runners.scan_matching.covariance import PoseWithCovariance, position_variance
 from qualia_runners.slam.loop_closure import OVERLAP_M
 from qualia_runners.slam.pose_graph import PoseGraph
 
@@ -19,20 +19,14 @@ WELL_MATCHED_M = 0.01  # a step matched in both directions has a smaller sigma t
 RESET_AFTER = 15  # well-matched key scans
 
 
-def _variance_m2(covariance: Floats) -> float:
-    return float(covariance[0, 0] + covariance[1, 1])
-
-
 def _is_unmatched(step: PoseWithCovariance) -> bool:
     return bool(step.covariance[2, 2] > UNMATCHED_RAD**2)
 
 
 def _propagate(covariance: Floats, step: PoseWithCovariance) -> Floats:
-    return (
-        (PoseWithCovariance(Pose2(), covariance) @ step).covariance
-        if _is_unmatched(step)
-        else covariance
-    )
+    if not _is_unmatched(step):
+        return covariance
+    return (PoseWithCovariance(Pose2(), covariance) @ step).covariance
 
 
 class DeadReckoning:
@@ -44,28 +38,27 @@ class DeadReckoning:
 
     @property
     def is_lost(self) -> bool:
-        return _variance_m2(self._covariance) > MAX_SIGMA_M**2
+        return position_variance(self._covariance) > MAX_SIGMA_M**2
 
     def predict(self, step: PoseWithCovariance) -> None:
         """Propagate from one key scan to the next."""
         self._covariance = _propagate(self._covariance, step)
-        well_matched = _variance_m2(step.covariance) < WELL_MATCHED_M**2
+        well_matched = position_variance(step.covariance) < WELL_MATCHED_M**2
         self._well_matched = 0 if _is_unmatched(step) else self._well_matched + well_matched
 
     def constrain(self, keyframe: int, covariance: Floats) -> None:
         """Apply a loop constraint to `keyframe` that has this covariance."""
         of_keyframe = self._of_keyframes[keyframe]
-        if _variance_m2(of_keyframe + covariance) < _variance_m2(self._covariance):
+        if position_variance(of_keyframe + covariance) < position_variance(self._covariance):
             self._covariance = of_keyframe
 
     def update(self, pose: Pose2) -> None:
         """Call after each candidate. Resets in new rooms that cannot overlap better known ones."""
         if self.is_lost and self._well_matched >= RESET_AFTER:
-            reach_m = OVERLAP_M + 3 * math.sqrt(_variance_m2(self._covariance))
-            near = self._graph.within(
-                pose, reach_m, range(len(self._of_keyframes), len(self._graph))
-            )
-            if all(self._is_uncertain(keyframe) for keyframe in near[0]):
+            variance = position_variance(self._covariance)
+            new = range(len(self._of_keyframes), len(self._graph))
+            near, _ = self._graph.within(pose, OVERLAP_M + 3 * math.sqrt(variance), without=new)
+            if all(position_variance(self._of_keyframes[k]) > variance / 4 for k in near):
                 self.reset()
         self._of_keyframes += [self._covariance] * (len(self._graph) - len(self._of_keyframes))
 
@@ -83,6 +76,3 @@ class DeadReckoning:
             else:
                 known[new] = _propagate(known[old], PoseWithCovariance(Pose2(*pose), covariance))
         self._covariance = _propagate(known[anchor], anchor_from_base)
-
-    def _is_uncertain(self, keyframe: int) -> bool:
-        return _variance_m2(self._of_keyframes[keyframe]) > _variance_m2(self._covariance) / 4
