@@ -92,7 +92,7 @@ view(panel, ["models"], ({ models }) => {
   const serving = models.generation ? `Generation ${models.generation}` : "No model yet";
   const activity = models.improving ? "Training…" : `${duration(models.new_driving_s)} of new driving data`;
   fill(byId("learning"), titled(serving, activity));
-  fill(byId("last-label"), sentence(models.last_word));
+  fill(byId("last-word"), sentence(models.last_word));
   byId("improve").disabled = models.improving;
 });
 
