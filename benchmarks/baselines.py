@@ -1,7 +1,7 @@
-"""Two well-known ways of choosing goals, to run on Qualia's own planner, follower and guard.
+"""Two well-known ways of choosing goals, to run on Qualia's own planner, controller and guard.
 
-They get every help that the funnel gets: the same cleaned frontier, only goals within reach, a
-goal dropped as soon as the map shows it, and frontiers retired when they reveal nothing.
+They get the same help as next-best-view selection: the cleaned frontier, only reachable goals, a
+goal dropped as soon as the map shows it, and frontiers blacklisted when they reveal nothing.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from qualia_runners.navigation.costmap import paint
 
 SMALLEST_M = 0.3  # explore_lite's stock 0.75 m overlooks doorways, and so whole rooms
 REACH_M = 0.5  # a frontier counts if the robot can come this near it
-SPENT_M = 0.5
+BLACKLIST_M = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,25 +24,25 @@ class FrontierGoal(Goal):
     frontier: np.ndarray
 
 
-def frontiers(planner, history):
+def frontiers(tree, history):
     """Each connected frontier's points, and the reachable points (with costs) that may serve."""
-    grid = planner.costmap.grid
-    points = InformationGain(grid, history.retired).frontier()
+    grid = tree.costmap.grid
+    points = InformationGain(grid, history.blacklisted_frontiers).frontier()
     mask = np.zeros(grid.cells.shape, bool)
     mask[grid.index(points)] = True
     labels = ndimage.label(mask, np.ones((3, 3)))[0][grid.index(points)]
     large = np.flatnonzero(np.bincount(labels) * grid.resolution_m >= SMALLEST_M)
-    places, costs_m = planner.reachable()
+    places, costs_m = tree.reachable()
     paint(mask, grid, points[np.isin(labels, large)], REACH_M + grid.resolution_m, True)
     near = np.flatnonzero(mask[grid.index(places)])
-    near = near[KDTree(history.spent).query(places[near])[0] > SPENT_M]
+    near = near[KDTree(history.blacklisted_goals).query(places[near])[0] > BLACKLIST_M]
     return [points[labels == label] for label in large], places[near], costs_m[near]
 
 
 class Baseline:
     def is_done(self, goal, grid, history):
         """Whether the stretch of frontier that the goal stood for has gone."""
-        now = InformationGain.around(goal.point, grid, history.retired).frontier()
+        now = InformationGain.around(goal.point, grid, history.blacklisted_frontiers).frontier()
         return np.mean(KDTree(now).query(goal.frontier)[0] < 0.1) < 0.25
 
     @staticmethod
@@ -54,8 +54,8 @@ class Baseline:
 class NearestFrontier(Baseline):
     """Yamauchi's rule: go to the frontier with the cheapest path."""
 
-    def choose(self, planner, history):
-        found, places, costs_m = frontiers(planner, history)
+    def select(self, tree, history):
+        found, places, costs_m = frontiers(tree, history)
         if not found:
             return None
         frontier = np.vstack(found)
@@ -70,18 +70,18 @@ class NearestFrontier(Baseline):
 
 class ExploreLite(Baseline):
     """explore_lite's rule and stock weights: go to the centroid of the frontier with the least
-    3 × straight-line distance (m) − size (cells), thinking again every 4 s.
+    3 × straight-line distance (m) − size (cells), selecting again every 4 s.
 
     Where explore_lite would send an unreachable centroid and blacklist it, this goes to the
     nearest place that the robot can reach beside that frontier.
     """
 
-    def choose(self, planner, history):
-        found, places, _ = frontiers(planner, history)
-        here = planner.request.start[:2]
-        tree = KDTree(places, balanced_tree=False)
+    def select(self, tree, history):
+        found, places, _ = frontiers(tree, history)
+        here = tree.costmap.request.start[:2]
+        kd_tree = KDTree(places, balanced_tree=False)
         for frontier in sorted(found, key=lambda f: 3 * np.hypot(*(f - here).T).min() - len(f)):
-            apart_m, nearest = tree.query(frontier, distance_upper_bound=REACH_M)
+            apart_m, nearest = kd_tree.query(frontier, distance_upper_bound=REACH_M)
             if len(beside := places[nearest[np.isfinite(apart_m)]]):
                 place = beside[np.hypot(*(beside - frontier.mean(axis=0)).T).argmin()]
                 return self.goal(place, frontier)

@@ -1,4 +1,4 @@
-"""Closed-loop explorations. Each argument prints one table of docs/exploring.md.
+"""Closed-loop explorations. Each argument prints one table of docs/results.md.
 
 python -m benchmarks.exploration finish | compare | prior | decisions
 python -m benchmarks.exploration profiles [ROBOT…]
@@ -22,8 +22,7 @@ from qualia_core.mapfiles import load_map
 from qualia_core.settings import load_settings
 from qualia_core.settings.profiles import robot_profiles
 from qualia_core.settings.robot import Disturbances
-from qualia_runners.exploration.next_best_view import NextBestViewSelector
-from qualia_runners.exploration.utility import utility
+from qualia_runners.exploration.next_best_view import NextBestViewSelector, utility
 from qualia_sim.bench import Trial
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
@@ -42,7 +41,7 @@ SEEDS = (1, 2, 3)
 USUAL_RISK = DEFAULT_PRIOR.risk()
 
 
-def trial_of(name, seed, *, risk=USUAL_RISK, unkind=False, chooser=None, robot=None):
+def trial_of(name, seed, *, risk=USUAL_RISK, unkind=False, selector=None, robot=None):
     if name == GENERATED:
         plan = generate(seed)
     else:
@@ -50,7 +49,7 @@ def trial_of(name, seed, *, risk=USUAL_RISK, unkind=False, chooser=None, robot=N
     settings = load_settings(robot=robot)
     if unkind:
         settings = settings.model_copy(update={"sim": Disturbances.everything()})
-    return Trial(World.from_settings(plan, seed, settings), settings, risk, chooser)
+    return Trial(World.from_settings(plan, seed, settings), settings, risk, selector)
 
 
 def row(*cells):
@@ -114,7 +113,7 @@ def distances_m(trial):
         trial.tick()
         if to_95_m is None and trial.grid is not grid:
             grid = trial.grid
-            if trial.findable.coverage(grid) >= 0.95:
+            if trial.visible_area.coverage(grid) >= 0.95:
                 to_95_m = trial.world.distance_m
     if to_95_m is None:
         raise RuntimeError(f"ended short of 95%: {trial.outcome}")
@@ -135,7 +134,7 @@ def compare():
     by_plan = []
     for name in COMPARED:
         runs = [
-            [distances_m(trial_of(name, seed, chooser=rule())) for seed in SEEDS]
+            [distances_m(trial_of(name, seed, selector=rule())) for seed in SEEDS]
             for rule in (NextBestViewSelector, ExploreLite, NearestFrontier)
         ]
         by_plan.append(np.exp(np.log(runs).mean(axis=1)))
@@ -165,33 +164,33 @@ def prior():
 
 def decisions():
     """The CPU time of each explorer step, with and without a decision, on the warehouse."""
-    screens, deciding_ms, steering_ms = [], [], []
+    selections, deciding_ms, steering_ms = [], [], []
 
     class Watched(NextBestViewSelector):
-        def choose(self, planner, history):
-            goal = super().choose(planner, history)
-            screens.append(self.scores)
+        def select(self, tree, history):
+            goal = super().select(tree, history)
+            selections.append(self.scores)
             return goal
 
     warm_up()
-    trial = trial_of(WAREHOUSE, 1, chooser=Watched())
-    step = trial.explorer.step
+    trial = trial_of(WAREHOUSE, 1, selector=Watched())
+    step = trial.executor.step
 
     def timed(*arguments):
-        before, started_s = len(screens), time.process_time()
+        before, started_s = len(selections), time.process_time()
         result = step(*arguments)
         spent_ms = 1000 * (time.process_time() - started_s)
-        (deciding_ms if len(screens) > before else steering_ms).append(spent_ms)
+        (deciding_ms if len(selections) > before else steering_ms).append(spent_ms)
         return result
 
-    trial.explorer.step = timed
+    trial.executor.step = timed
     trial.run()
     heading("Step", "Count", "Median", "p95", "Worst")
     for label, times_ms in (("with a goal decision", deciding_ms), ("without", steering_ms)):
         row(label, len(times_ms), *(f"{t:.1f} ms" for t in np.percentile(times_ms, [50, 95, 100])))
-    scores = np.hstack(screens)
+    scores = np.hstack(selections)
     correlation = np.corrcoef(utility(scores), scores.mean(axis=0))[0, 1]
-    print(f"\nScreen value against plain mean, {scores.shape[1]} viewpoints: r = {correlation:.2f}")
+    print(f"\nUtility against plain mean, {scores.shape[1]} viewpoints: r = {correlation:.2f}")
     return np.percentile(deciding_ms, 95) <= 100
 
 

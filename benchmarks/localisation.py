@@ -1,4 +1,4 @@
-"""Localisation in saved maps. Each argument prints one table of docs/saved-maps.md.
+"""Localisation in saved maps. Each argument prints one table of docs/results.md.
 
 python -m benchmarks.localisation starts | alike | kidnaps | logs | cost
 """

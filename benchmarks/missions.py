@@ -16,7 +16,7 @@ from scipy import ndimage
 from qualia_braid.fly_prior.prior import DEFAULT_PRIOR
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.mapfiles import load_map
-from qualia_core.missions import Mission, MissionRequest
+from qualia_core.missions import MissionRequest
 from qualia_core.settings import Settings
 from qualia_core.settings.robot import Disturbances
 from qualia_core.state.site import MapPose, Site, Zone
@@ -36,43 +36,41 @@ WITHIN_M = 0.15
 LIMIT_S = 600
 
 
-class Courier:
-    """The localiser, the pilot and the guard in a closed loop."""
+class Robot:
+    """The localizer, the executor and the guard in a closed loop."""
 
     def __init__(self, world, grid, site):
         self.world, self._grid, self._site = world, grid, site
-        self._localiser, self._loop = Localizer(grid), ClosedLoop(world, SETTINGS)
+        self._localizer, self._loop = Localizer(grid), ClosedLoop(world, SETTINGS)
         self._loop.guard.keep_out = KeepOut(site)
         self.path = []
         self.found = False
 
-    def carry_out(self, order):
+    def execute(self, order):
         """Returns the outcome and its reason, once the robot has come to rest."""
-        pilot = MissionExecutor(
-            SETTINGS, RISK, Mission(id="", kind=order.kind, status="running", order=order)
-        )
-        pilot.on_site(self._site)
-        pilot.on_map(self._grid)
+        executor = MissionExecutor(SETTINGS, RISK, order)
+        executor.on_site(self._site)
+        executor.navigator.on_map(self._grid)
         deadline_ns = self.world.now_ns + LIMIT_S * NS_PER_S
-        while not pilot.report.outcome:
+        while not executor.report.outcome:
             was_found = self.found
-            self._tick(pilot)
+            self._tick(executor)
             if was_found and not self.found:
                 return "interrupted", "the robot is lost"
             if self.world.now_ns > deadline_ns:
                 return "failed", "timed out"
         for _ in range(20):
-            self._tick(pilot)
-        return pilot.report.outcome, pilot.report.reason
+            self._tick(executor)
+        return executor.report.outcome, executor.report.reason
 
-    def _tick(self, pilot):
+    def _tick(self, executor):
         world, loop = self.world, self._loop
         for observation in loop.tick():
-            estimate = self._localiser.track(observation)
+            estimate = self._localizer.track(observation)
             now, self.found = loop.on_estimate(observation, estimate), not estimate.lost
             if self.found:
-                step = pilot.step(world.now_ns, now.map_from_base, now.velocity, now.scan)
-                loop.guard.request(step.velocity, world.now_ns)
+                command = executor.step(world.now_ns, now.map_from_base, now.velocity, now.scan)
+                loop.guard.request(command, world.now_ns)
         self.path.append(world.truth[:2])
 
 
@@ -103,12 +101,12 @@ def main():
 
     start = random_pose(plan, reachable, random)
     world = World(plan, given.seed + 1, Disturbances(people=True), start=start)
-    courier = Courier(world, first_day.grid, site_of(map(map_from_plan.apply, squares)))
+    robot = Robot(world, first_day.grid, site_of(map(map_from_plan.apply, squares)))
     errors_m = []
     for number in range(given.missions):
         goal = random_pose(plan, reachable, random)
         x, y, _ = map_from_plan @ goal
-        outcome, reason = courier.carry_out(MissionRequest(kind="goto", x=float(x), y=float(y)))
+        outcome, reason = robot.execute(MissionRequest(kind="goto", x=float(x), y=float(y)))
         error_m = world.truth.distance_m(goal)
         errors_m.append(error_m if outcome == "completed" else math.inf)
         if errors_m[-1] > WITHIN_M:
@@ -116,7 +114,7 @@ def main():
 
     rim = np.vstack([zone.region.rim for zone in site_of(squares).zones.values()])
     nearest_m = (
-        min(np.hypot(*(rim - point).T).min() for point in courier.path) - SETTINGS.robot.radius_m
+        min(np.hypot(*(rim - point).T).min() for point in robot.path) - SETTINGS.robot.radius_m
     )
     print("| Within 15 cm | Median error | Collisions | Least gap to a zone | Driven |")
     print(

@@ -11,7 +11,7 @@
       max_turn_accel_radps2: 4.0
 
     lidar:
-      clear_range_m: 3.0          # how far a beam that met nothing is trusted to be clear
+      clear_range_m: 3.0          # how far a beam with no return is trusted to be clear
       stamp_offset_s: 0.0         # when the sweep began, counted from its stamp (LD19: -0.1)
       sweep: auto                 # the order the beams were taken in; learned in the first turns
       # blind_sectors_deg: [135.0, 225.0]  # from, to pairs; anticlockwise, 0 is ahead
@@ -31,19 +31,27 @@
     map:
       resolution_m: 0.05
 
+    navigation:                   # classes by dotted path: see docs/guide/extending.md
+      planner: qualia_runners.navigation.planners.dijkstra.DijkstraPlanner
+      controller: qualia_runners.navigation.controllers.pure_pursuit.PurePursuitController
+      # layers: [my_robot.layers.MyLayer]  # applied after the built-in ones, and before keep-out
+
+    missions:
+      # behaviors: [my_robot.missions.MyKind]  # kinds of mission, beside the built-in ones
+
     belief:
       pace_ms: 250                # QUALIA_BELIEF_PACE_MS; 0 turns the pace gate off
 
     fly:
       mode: prior                 # QUALIA_FLY_MODE; or "off"
       coupling_scale: 1.0         # QUALIA_FLY_COUPLING_SCALE; clamped to 0.25-4
-      adapt: false                # a failed mission raises the scale, and a clean one eases it back
+      adapt: false                # a failed mission raises the scale, and a completed one lowers it
       # prior_path: prior.json    # QUALIA_FLY_PRIOR_PATH; relative to this file
 
     agent:
       port: 8080                  # QUALIA_WEB_PORT
       # url: http://127.0.0.1:8080  # QUALIA_AGENT_URL; where strands post, if not to this port
-      # listen: 0.0.0.0:8443      # --listen; adds a TLS surface on the network
+      # listen: 0.0.0.0:8443      # --listen; adds a TLS listener on the network
       # certificate: robot.pem    # your own, in place of the one made for the home;
       # private_key: robot.key    # both are relative to this file
 
@@ -60,12 +68,12 @@
       # topics: [imu, camera/image_raw/compressed]  # recorded beside the stack's own
 
     learning:
-      automatic: true             # train whenever there is enough new evidence, and the robot rests
+      automatic: true             # train whenever there is enough new evidence, and the robot is idle
       min_driving_s: 180.0        # sealed driving for a first model, and again for each later one
       iterations: 2500
       deadline_s: 1800.0
 
-    sim:                          # hardships for the simulated robot
+    sim:                          # disturbances for the simulated robot
       people: false
       closing_doors: false
       skid: false
@@ -73,10 +81,10 @@
       latency: false
       blind_rear: false
       holds_command: false
-      dark_surfaces: 0.0          # the share of the walls that return only from within 1 m
-      vanishing_surfaces: 0.0     # the share that stop returning within 0.7 m
-      dropouts: 0.0               # the share of the beams that get no return
-      speckle: 0.0                # the share that return from thin air
+      dark_surfaces: 0.0          # the fraction of the walls that return only from within 1 m
+      vanishing_surfaces: 0.0     # the fraction that stop returning within 0.7 m
+      dropouts: 0.0               # the fraction of the beams that get no return
+      speckle: 0.0                # the fraction that give a false near return
       lag_s: 0.0                  # how late scans and odometry arrive
       lag_growth: 0.0             # seconds of lag gained each second
 

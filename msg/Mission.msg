@@ -8,3 +8,4 @@ float64 elapsed_s  # of running while armed
 uint32 leg         # how many waypoints are behind it, over all laps
 uint32 skipped     # how many of those were blocked
 MissionOrder order
+string title       # for display, such as "Go to kitchen"

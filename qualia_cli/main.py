@@ -60,7 +60,7 @@ _GROUPS = {
     "mission": _group(
         "The running stack's missions.",
         *(mission.goto, mission.patrol, mission.explore, mission.return_home),
-        *(mission.show, mission.pause, mission.resume, mission.cancel),
+        *(mission.submit, mission.show, mission.pause, mission.resume, mission.cancel),
         list=mission.list_missions,
     ),
     "place": _group(

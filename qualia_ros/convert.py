@@ -143,12 +143,11 @@ def grid_from(message: Any) -> Grid:
     return Grid.placed(cells, round(info.resolution, 6), pose_from(info.origin))
 
 
-def path(stamp_ns: int, frame: str, points: Floats) -> Any:
-    """Each pose faces along the path."""
+def path(stamp_ns: int, frame: str, poses: Floats) -> Any:
+    """From (n, 3) rows of x, y and yaw."""
     stamped = header(stamp_ns, frame)
-    dx, dy = (np.gradient(points, axis=0) if len(points) > 1 else np.zeros_like(points)).T
-    poses = (Pose2(x, y, yaw) for (x, y), yaw in zip(points, np.arctan2(dy, dx), strict=True))
-    return Path(header=stamped, poses=[PoseStamped(header=stamped, pose=pose(p)) for p in poses])
+    steps = [PoseStamped(header=stamped, pose=pose(Pose2(*row))) for row in poses]
+    return Path(header=stamped, poses=steps)
 
 
 def points_from(message: Any) -> Floats:

@@ -2,14 +2,18 @@
 
 from typing import Any
 
+from pydantic import TypeAdapter
 from qualia.msg import Mission as MissionMessage
 from qualia.msg import MissionOrder
 from qualia.msg import Waypoint as WaypointMessage
 
 from qualia_core.errors import ErrorCode
-from qualia_core.missions import Mission, MissionRequest, Waypoint
+from qualia_core.missions import Mission, MissionRequest
 
 _PLAIN_FIELDS = Mission.model_fields.keys() - {"order"}
+_TYPED_KINDS = ("explore", "goto", "patrol", "return_home")
+"""`MissionOrder` has a typed field for each of theirs. Any other kind uses its `json`."""
+_OBJECT = TypeAdapter(dict[str, Any])
 
 SERVICE_CODES = {
     None: 200,
@@ -27,25 +31,31 @@ def error_from(service_code: int) -> ErrorCode:
 
 
 def order(value: MissionRequest) -> Any:
-    return MissionOrder(
-        kind=value.kind,
-        waypoints=[] if value.kind == "return_home" else list(map(_waypoint, value.route)),
-        laps=value.laps,
-        on_blocked=value.on_blocked,
-        area=[float(number) for corner in value.area or () for number in corner],
-        timeout_s=float(value.timeout_s or 0),
-    )
+    """The value must have been validated by its kind."""
+    json = value.model_dump_json(by_alias=True)
+    message = MissionOrder(kind=value.kind, timeout_s=float(value.timeout_s or 0), json=json)
+    if value.kind in _TYPED_KINDS:
+        fields = value.model_dump()
+        waypoints = [fields] if value.kind == "goto" else fields.get("waypoints", [])
+        message.waypoints = list(map(_waypoint, waypoints))
+        message.laps = fields.get("laps", message.laps)
+        message.on_blocked = fields.get("on_blocked", message.on_blocked)
+        message.area = [float(number) for corner in fields.get("area") or () for number in corner]
+    return message
 
 
 def order_from(message: Any) -> MissionRequest:
-    """Raises pydantic's `ValidationError`, as the same order would over HTTP."""
-    fields = {"kind": message.kind, "laps": message.laps, "on_blocked": message.on_blocked}
-    fields["timeout_s"] = message.timeout_s or None
-    fields["area"] = [list(message.area[i : i + 2]) for i in range(0, len(message.area), 2)] or None
-    waypoints = list(map(_waypoint_fields, message.waypoints))
-    if message.kind == "goto" and len(waypoints) == 1:
-        return MissionRequest.model_validate(fields | waypoints[0])
-    return MissionRequest.model_validate(fields | {"waypoints": waypoints})
+    """Raises pydantic's `ValidationError`, as the same request would over HTTP."""
+    if message.kind in _TYPED_KINDS:
+        area = [list(message.area[i : i + 2]) for i in range(0, len(message.area), 2)] or None
+        fields = {"laps": message.laps, "on_blocked": message.on_blocked, "area": area}
+        waypoints = list(map(_waypoint_fields, message.waypoints))
+        is_goto = message.kind == "goto" and len(waypoints) == 1
+        fields |= waypoints[0] if is_goto else {"waypoints": waypoints}
+    else:
+        fields = _OBJECT.validate_json(message.json or "{}")
+    timeout_s = message.timeout_s or fields.get("timeout_s")
+    return MissionRequest.model_validate(fields | {"kind": message.kind, "timeout_s": timeout_s})
 
 
 def mission(value: Mission) -> Any:
@@ -54,14 +64,13 @@ def mission(value: Mission) -> Any:
 
 def mission_from(message: Any) -> Mission:
     fields = {name: getattr(message, name) for name in _PLAIN_FIELDS}
-    return Mission(**fields, order=order_from(message.order))
+    return Mission(**fields, order=MissionRequest.model_validate_json(message.order.json))
 
 
-def _waypoint(value: Waypoint) -> Any:
-    x, y, yaw = (float(number or 0) for number in (value.x, value.y, value.yaw))
-    return WaypointMessage(
-        place=value.place or "", x=x, y=y, yaw=yaw, use_yaw=value.yaw is not None
-    )
+def _waypoint(fields: dict[str, Any]) -> Any:
+    x, y, yaw = (float(fields[name] or 0) for name in ("x", "y", "yaw"))
+    use_yaw = fields["yaw"] is not None
+    return WaypointMessage(place=fields["place"] or "", x=x, y=y, yaw=yaw, use_yaw=use_yaw)
 
 
 def _waypoint_fields(message: Any) -> dict[str, Any]:

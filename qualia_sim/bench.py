@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -10,12 +11,13 @@ from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.mapfiles import Trajectory, save_map, save_trajectory
+from qualia_core.missions import Outcome
 from qualia_core.sensors.scans import Observation
 from qualia_core.settings import Settings
 from qualia_runners.exploration.goal_selector import GoalSelector
 from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
-from qualia_runners.missions.behaviors.base import Outcome
-from qualia_runners.missions.behaviors.explore import Explore
+from qualia_runners.missions.behaviors.explore import Explore, ExploreRequest
+from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.slam.slam import Slam
 from qualia_sim.closed_loop import ClosedLoop
 from qualia_sim.coverage import VisibleArea
@@ -39,18 +41,20 @@ class Result:
 
 
 class Trial:
-    """One exploration. The cores see only readings; the truth is used only to keep the score."""
+    """One exploration. The cores see only readings; the truth is used only for scoring."""
 
     def __init__(
         self,
         world: World,
         settings: Settings,
         risk: BeliefRisk,
-        chooser: GoalSelector | None = None,
+        selector: GoalSelector | None = None,
     ) -> None:
         self.world = world
-        self.findable = VisibleArea(world.walls.plan, world.start, settings)
-        self.explorer = Explore(settings, risk, chooser=chooser)
+        self.visible_area = VisibleArea(world.walls.plan, world.start, settings)
+        self.executor = MissionExecutor(settings, risk, ExploreRequest())
+        self._explorer = cast(Explore, self.executor.behavior).explorer
+        self._explorer.selector = selector or self._explorer.selector
         self.loop = ClosedLoop(world, settings)
         self.grid: Grid | None = None
         self.truth: Trajectory = []
@@ -58,10 +62,9 @@ class Trial:
         self._slam = Slam()
         self._mapper = OccupancyMapper(settings.map.resolution_m)
         self._start_ns, self._map_ns = world.now_ns, 0
-        self._limit_s = LIMIT_S + LIMIT_S_PER_M2 * self.findable.area_m2
+        self._limit_s = LIMIT_S + LIMIT_S_PER_M2 * self.visible_area.area_m2
         self._clearances_m: list[tuple[float, float]] = []  # with the distance driven by then
         self._ticks = [world.truth]
-        self._set_aside = 0
         self._trajectory: Trajectory = []
 
     @property
@@ -80,7 +83,7 @@ class Trial:
             self.outcome = Outcome("failed", f"not finished after {self._limit_s:.0f} s")
 
     def run(self) -> Result:
-        """Go on until the mission ends, then make SLAM's last pass and score the map."""
+        """Run until the mission ends, then do SLAM's final optimization and score the map."""
         while not self.outcome:
             self.tick()
         self._trajectory = self._slam.finish()
@@ -89,13 +92,13 @@ class Trial:
         return Result(
             self.outcome.status,
             self.outcome.reason,
-            self.findable.coverage(self.grid) if self.grid else 0.0,
+            self.visible_area.coverage(self.grid) if self.grid else 0.0,
             self.world.distance_m,
             self.time_s,
             self.world.collisions,
             float(np.average(clearances_m, weights=np.diff(driven_m, prepend=0) + 1e-9)),
             float(clearances_m.min()),
-            self._set_aside,
+            len(self._explorer.blacklist.failed),
         )
 
     def save(self, folder: Path) -> None:
@@ -109,14 +112,14 @@ class Trial:
         now_ns = self.world.now_ns
         estimate = self._slam.track(observation)
         if now_ns - self._map_ns >= MAP_PERIOD_NS and (grid := self._draw_map()):
-            self.explorer.on_map(grid)
+            self.executor.navigator.on_map(grid)
             self._map_ns = now_ns
 
         now = self.loop.on_estimate(observation, estimate)
         sigma_m = math.sqrt(estimate.covariance[0, 0] + estimate.covariance[1, 1])
-        step = self.explorer.step(now_ns, now.map_from_base, now.velocity, now.scan, sigma_m)
-        self.outcome, self._set_aside = step.outcome, len(step.set_aside)
-        self.loop.guard.request(step.velocity, now_ns)
+        command = self.executor.step(now_ns, now.map_from_base, now.velocity, now.scan, sigma_m)
+        self.outcome = self.executor.outcome
+        self.loop.guard.request(command, now_ns)
         self.truth.append((estimate.stamp_ns, self._truth_at(estimate.stamp_ns)))
 
     def _truth_at(self, stamp_ns: int) -> Pose2:

@@ -1,4 +1,4 @@
-"""Installs Gazebo, and runs upstream's TurtleBot 3 Burger in upstream's house: docs/gazebo.md."""
+"""Installs Gazebo, and runs the TurtleBot 3 Burger in its house: docs/reference/gazebo.md."""
 
 import argparse
 import json

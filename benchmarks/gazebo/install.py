@@ -21,7 +21,9 @@ EGL_VENDORS = Path("/usr/share/glvnd/egl_vendor.d")
 
 def install():
     if not (MODELS / "turtlebot3_house/model.sdf").exists():
-        sys.exit(f"{MODELS} lacks the TurtleBot 3's models: see docs/gazebo.md, and QUALIA_DATA")
+        sys.exit(
+            f"{MODELS} lacks the TurtleBot models: see docs/reference/gazebo.md, and QUALIA_DATA"
+        )
     if not any(EGL_VENDORS.glob("*mesa*")):
         sys.exit("Gazebo's lidar needs Mesa (Debian: apt install libegl-mesa0 libgl1-mesa-dri)")
     if (PREFIX / "installed").exists():

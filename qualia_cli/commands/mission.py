@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from qualia_core.state.run import Run
 
 EXIT_STATUS = {"completed": 0, "failed": 3, "cancelled": 4, "interrupted": 5}
-POLL_S, AWAY_S = 0.25, 120.0
+POLL_S, RECONNECT_TIMEOUT_S = 0.25, 120.0
 
 MissionId = Annotated[
     str | None, typer.Argument(metavar="[ID]", help="By default, the one that has the robot.")
@@ -62,13 +62,8 @@ def goto(
     url: UrlOption = None,
 ) -> None:
     """Go to a place, or to a point in the map."""
-    _submit(
-        {"kind": "goto", **spot(" ".join(where)), "timeout_s": timeout},
-        key,
-        wait,
-        as_json,
-        _agent(home, url),
-    )
+    order = {"kind": "goto", **spot(" ".join(where)), "timeout_s": timeout}
+    _submit(order, key, wait, as_json, _agent(home, url))
 
 
 def patrol(
@@ -86,13 +81,8 @@ def patrol(
 ) -> None:
     """Visit places and points in turn."""
     order = {"kind": "patrol", "waypoints": list(map(spot, waypoints)), "laps": laps}
-    _submit(
-        order | {"on_blocked": on_blocked, "timeout_s": timeout},
-        key,
-        wait,
-        as_json,
-        _agent(home, url),
-    )
+    order |= {"on_blocked": on_blocked, "timeout_s": timeout}
+    _submit(order, key, wait, as_json, _agent(home, url))
 
 
 def return_home(
@@ -105,6 +95,24 @@ def return_home(
 ) -> None:
     """Go to the place called home."""
     _submit({"kind": "return_home", "timeout_s": timeout}, key, wait, as_json, _agent(home, url))
+
+
+def submit(
+    kind: Annotated[str, typer.Argument(help="Any kind that the stack has, such as your own.")],
+    fields: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FIELD=VALUE …]", help="A value is JSON, or else plain text."),
+    ] = None,
+    timeout: Timeout = None,
+    key: Key = "",
+    wait: Wait = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Submit a mission of any kind, by its fields."""
+    order = {"timeout_s": timeout, **dict(map(_field, fields or ())), "kind": kind}
+    _submit(order, key, wait, as_json, _agent(home, url))
 
 
 def list_missions(
@@ -125,7 +133,7 @@ def show(
 ) -> None:
     """Show a mission."""
     agent = _agent(home, url)
-    _conclude(agent, agent.ask("GET", "missions", mission_id or _current(agent)), wait, as_json)
+    _print_result(agent, agent.ask("GET", "missions", mission_id or _current(agent)), wait, as_json)
 
 
 def pause(
@@ -157,10 +165,10 @@ def cancel(
     """Cancel a mission. Returns once the robot is at rest."""
     agent = _agent(home, url)
     record = agent.ask("POST", "missions", mission_id or _current(agent), "cancel")
-    record = _followed(agent, record)
+    record = _wait_for_end(agent, record)
     say(json.dumps(record) if as_json else _line(record))
     with suppress(QualiaError):  # the stack may have ended with its last mission
-        for other in _standing(agent.ask("GET", "missions")):
+        for other in _active(agent.ask("GET", "missions")):
             print_error(f"still open: {_line(other)}")
 
 
@@ -173,11 +181,11 @@ def paused_note(run: "Run") -> str:
     if run.home.missions.exists():
         with (
             suppress(QualiaError, sqlite3.Error),
-            closing(MissionStore(run.home.missions, run.id)) as book,
+            closing(MissionStore(run.home.missions, run.id)) as store,
         ):
-            standing = (e for e in book.open_ones() if e.run_id == run.id and not e.stopping)
+            standing = (e for e in store.open_ones() if e.run_id == run.id and not e.stopping)
             if (first := next(standing, None)) and first.status == "paused":
-                return f"{first.id} is paused: `qualia mission resume` carries on with it"
+                return f"{first.id} is paused: `qualia mission resume` continues it"
     return ""
 
 
@@ -200,6 +208,16 @@ def corners(words: list[str]) -> list[list[float]]:
     return [values[i : i + 2] for i in range(0, len(values), 2)]
 
 
+def _field(word: str) -> tuple[str, object]:
+    name, equals, value = word.partition("=")
+    if not (name and equals):
+        raise QualiaError(f"{word!r} is not FIELD=VALUE")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
 def _agent(home: Path | None, url: str | None) -> "AgentClient":
     from qualia_cli.agent_client import AgentClient
 
@@ -211,33 +229,33 @@ def _current(agent: "AgentClient") -> str:
     if not records:
         raise QualiaError("this run has had no mission")
     still_open = [record for record in records if record["status"] not in EXIT_STATUS]
-    return str((_standing(records) or still_open or records[-1:])[0]["id"])
+    return str((_active(records) or still_open or records[-1:])[0]["id"])
 
 
-def _standing(records: Any) -> list[Any]:
+def _active(records: Any) -> list[Any]:
     return [r for r in records if r["status"] not in EXIT_STATUS and not r["stopping"]]
 
 
 def _control(mission_id: str | None, action: str, as_json: bool, agent: "AgentClient") -> None:
     record = agent.ask("POST", "missions", mission_id or _current(agent), action)
-    _conclude(agent, record, False, as_json)
+    _print_result(agent, record, False, as_json)
 
 
 def _submit(
     order: dict[str, Any], key: str, wait: bool, as_json: bool, agent: "AgentClient"
 ) -> None:
-    before = {record["id"] for record in _standing(agent.ask("GET", "missions"))}
+    before = {record["id"] for record in _active(agent.ask("GET", "missions"))}
     record = agent.ask("POST", "missions", body=json.dumps(order), key=key)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(QualiaError):  # it has been submitted all the same
-            _tell_what_it_met(agent, record, before)
-        _conclude(agent, record, wait, as_json)
-    except KeyboardInterrupt:  # whoever stops waiting does not want the robot to drive on
-        _conclude(agent, agent.ask("POST", "missions", record["id"], "cancel"), wait, as_json)
+            _print_queue_notes(agent, record, before)
+        _print_result(agent, record, wait, as_json)
+    except KeyboardInterrupt:  # the robot must not drive on after its command is interrupted
+        _print_result(agent, agent.ask("POST", "missions", record["id"], "cancel"), wait, as_json)
 
 
-def _tell_what_it_met(agent: "AgentClient", record: Any, before: set[str]) -> None:
+def _print_queue_notes(agent: "AgentClient", record: Any, before: set[str]) -> None:
     """The missions that it displaced or must wait for, and whether the robot may move."""
     from qualia_runners.missions.queue import ARMING_S
 
@@ -245,7 +263,7 @@ def _tell_what_it_met(agent: "AgentClient", record: Any, before: set[str]) -> No
         return
     for other in agent.ask("GET", "missions"):
         if other["id"] in before - {record["id"]}:
-            print_error(f"{'ahead of it' if _standing([other]) else 'ended'}: {_line(other)}")
+            print_error(f"{'ahead of it' if _active([other]) else 'ended'}: {_line(other)}")
     if not _may_move(agent):
         print_error(
             f"the robot will not move until `qualia arm`; after {ARMING_S:g} s, "
@@ -253,9 +271,9 @@ def _tell_what_it_met(agent: "AgentClient", record: Any, before: set[str]) -> No
         )
 
 
-def _conclude(agent: "AgentClient", record: Any, wait: bool, as_json: bool) -> None:
+def _print_result(agent: "AgentClient", record: Any, wait: bool, as_json: bool) -> None:
     if wait:
-        record = _followed(agent, record)
+        record = _wait_for_end(agent, record)
     say(json.dumps(record) if as_json else _line(record))
     if wait:
         raise typer.Exit(EXIT_STATUS[record["status"]])
@@ -270,24 +288,24 @@ def _may_move(agent: "AgentClient") -> bool:
     return bool(drive["armed"] and not drive["stopped"])
 
 
-def _followed(agent: "AgentClient", record: Any) -> Any:
-    told = None
+def _wait_for_end(agent: "AgentClient", record: Any) -> Any:
+    printed = None
     while record["status"] not in EXIT_STATUS:
-        if told != (told := (record["status"], record["reason"], record["leg"])):
+        if printed != (printed := (record["status"], record["reason"], record["leg"])):
             print_error(_line(record))
         time.sleep(POLL_S)
-        record = _from_book(agent.run, record) if agent.run else _from_agent(agent, record)
+        record = _from_store(agent.run, record) if agent.run else _from_agent(agent, record)
     return record
 
 
-def _from_book(run: "Run", record: Any) -> Any:
-    """The broker's own file outlasts any restart, and the stack too."""
+def _from_store(run: "Run", record: Any) -> Any:
+    """Read the mission store, which works while nodes restart and after the stack has stopped."""
     from qualia_core.missions import Mission
     from qualia_runners.missions.store import MissionStore
 
     running = run.home.live_run_id() == run.id
-    with closing(MissionStore(run.home.missions, run.id)) as book:
-        record = book.find(record["id"]).model_dump(mode="json", include=set(Mission.model_fields))
+    with closing(MissionStore(run.home.missions, run.id)) as store:
+        record = store.find(record["id"]).model_dump(mode="json", include=set(Mission.model_fields))
     if not running and record["status"] not in EXIT_STATUS:
         record |= {"status": "interrupted", "reason": "the stack has died"}
     return record
@@ -297,7 +315,7 @@ def _from_agent(agent: "AgentClient", record: Any) -> Any:
     """The agent may be restarting, or the robot out of range."""
     from qualia_cli.agent_client import AgentAwayError
 
-    deadline_s = time.monotonic() + AWAY_S
+    deadline_s = time.monotonic() + RECONNECT_TIMEOUT_S
     while True:
         try:
             return agent.ask("GET", "missions", record["id"])
@@ -309,7 +327,7 @@ def _from_agent(agent: "AgentClient", record: Any) -> Any:
 
 def _line(record: Any) -> str:
     waiting = "stopping, " if record["stopping"] else ""
-    under_way = record["status"] in ("running", "paused") and record["kind"] != "explore"
+    under_way = record["status"] in ("running", "paused") and record["progress"] > 0
     progress = f" {record['progress']:.0%}" if under_way else ""
     reason = f": {waiting}{record['reason']}" if record["reason"] else ""
     return f"{record['id']} {record['status']}{progress}{reason}"

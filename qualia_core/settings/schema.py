@@ -15,6 +15,7 @@ from qualia_core.settings.simulation import SimLidar
 
 _ROS_NAME = r"/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*"
 TopicName = Annotated[str, Field(pattern=f"^{_ROS_NAME}$")]
+DottedPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
 
 COUPLING_SCALE_RANGE = (0.25, 4.0)
 TLS_PORT = 8443
@@ -89,7 +90,7 @@ class Agent(Section):
 
     @property
     def network_address(self) -> tuple[str, int] | None:
-        """Where the TLS surface listens, if there is one."""
+        """Where the TLS listener binds, if there is one."""
         return _host_and_port(self.listen) if self.listen else None
 
     @property
@@ -107,6 +108,18 @@ def _host_and_port(listen: str) -> tuple[str, int]:
     if not found or listen.isdigit() or not 0 < (port := int(found[3] or TLS_PORT)) < 2**16:
         raise ValueError("give HOST or HOST:PORT, such as 0.0.0.0 or [::]:8443")
     return found[1] or found[2] or "0.0.0.0", port
+
+
+class Navigation(Section):
+    planner: DottedPath = "qualia_runners.navigation.planners.dijkstra.DijkstraPlanner"
+    controller: DottedPath = (
+        "qualia_runners.navigation.controllers.pure_pursuit.PurePursuitController"
+    )
+    layers: tuple[DottedPath, ...] = ()
+
+
+class Missions(Section):
+    behaviors: tuple[DottedPath, ...] = ()
 
 
 class Battery(Section):
@@ -128,6 +141,8 @@ class Settings(Section):
     lidar: Lidar = Lidar()
     ros: Ros = Ros()
     map: Map = Map()
+    navigation: Navigation = Navigation()
+    missions: Missions = Missions()
     belief: BeliefSettings = BeliefSettings()
     fly: Fly = Fly()
     agent: Agent = Agent()

@@ -1,4 +1,4 @@
-"""What an exploration remembers: where it has been, and which goals are not to be tried again."""
+"""The goals and frontiers that exploration must not try again, and the trail that it has driven."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_runners.exploration.goal_selector import Goal, GoalHistory
 from qualia_runners.exploration.information_gain import InformationGain
-from qualia_runners.navigation.planners.dijkstra import no_points
+from qualia_runners.navigation.interfaces import Failure
+from qualia_runners.navigation.path import no_points
 
 TRAIL_M = 0.5
 SAME_PLACE_M = 1.5
@@ -21,11 +22,11 @@ class FailedGoal:
 
     x: float
     y: float
-    reason: str
+    failure: Failure
 
 
 @dataclass(frozen=True, eq=False)
-class _Dropped:
+class _Entry:
     """A viewpoint, with the frontier that goes with it."""
 
     point: Floats
@@ -35,49 +36,49 @@ class _Dropped:
 
 class GoalBlacklist:
     def __init__(self) -> None:
-        self.set_aside: tuple[FailedGoal, ...] = ()
+        self.failed: tuple[FailedGoal, ...] = ()
         self._pose, self._pose_sigma_m = Pose2(), 0.0
         self._trail = no_points()
-        self._dropped: list[_Dropped] = []
+        self._entries: list[_Entry] = []
         self._failed_from: list[Pose2] = []
         self._abandoned: list[Floats] = []
 
-    def pass_by(self, pose: Pose2, sigma_m: float) -> None:
+    def on_pose(self, pose: Pose2, sigma_m: float) -> None:
         self._pose, self._pose_sigma_m = pose, sigma_m
         if not len(self._trail) or math.dist(self._trail[-1], pose[:2]) > TRAIL_M:
             self._trail = np.vstack((self._trail, pose[:2]))
 
-    def visit(self, goal: Goal) -> None:
-        self._dropped.append(_Dropped(goal.point, no_points()))
+    def on_visited(self, goal: Goal) -> None:
+        self._entries.append(_Entry(goal.point, no_points()))
 
-    def retire(self, goal: Goal, grid: Grid) -> None:
-        """The robot stood there and looked, and the frontier stayed: a grille, or a dark wall."""
-        self._dropped.append(_Dropped(goal.point, _frontier_from(goal, grid)))
+    def on_unobservable(self, goal: Goal, grid: Grid) -> None:
+        """The robot reached the goal, and its frontier stayed unknown: a grille, or a dark wall."""
+        self._entries.append(_Entry(goal.point, _frontier_from(goal, grid)))
 
-    def abandon(self, goal: Goal) -> None:
-        """Another goal took over. One that looks good only from afar must not keep luring."""
+    def on_abandoned(self, goal: Goal) -> None:
+        """Another goal replaced it. One that is abandoned repeatedly is blacklisted."""
         before = sum(math.dist(goal.point, old) < TRAIL_M for old in self._abandoned)
         self._abandoned.append(goal.point)
         if before:
-            self._dropped.append(_Dropped(goal.point, no_points(), failures=before))
+            self._entries.append(_Entry(goal.point, no_points(), failures=before))
 
-    def fail(self, goal: Goal, reason: str, grid: Grid) -> None:
-        again = any(math.dist(goal.point, (old.x, old.y)) < SAME_PLACE_M for old in self.set_aside)
-        self._dropped.append(_Dropped(goal.point, _frontier_from(goal, grid), 1 + again))
-        self.set_aside += (FailedGoal(float(goal.point[0]), float(goal.point[1]), reason),)
+    def on_failed(self, goal: Goal, failure: Failure, grid: Grid) -> None:
+        again = any(math.dist(goal.point, (old.x, old.y)) < SAME_PLACE_M for old in self.failed)
+        self._entries.append(_Entry(goal.point, _frontier_from(goal, grid), 1 + again))
+        self.failed += (FailedGoal(float(goal.point[0]), float(goal.point[1]), failure),)
         self._failed_from.append(self._pose)
 
     def allow_retries(self) -> None:
-        self._dropped = [dropped for dropped in self._dropped if dropped.failures != 1]
+        self._entries = [entry for entry in self._entries if entry.failures != 1]
 
     def failures_here(self) -> int:
         return sum(pose.distance_m(self._pose) < TRAIL_M for pose in self._failed_from)
 
     def history(self, current: Goal | None = None, *, with_failures: bool = True) -> GoalHistory:
-        dropped = [each for each in self._dropped if with_failures or not each.failures]
-        retired = np.vstack([no_points(), *(each.frontier for each in dropped)])
-        spent = np.vstack([no_points(), *(each.point for each in dropped)])
-        return GoalHistory(self._trail, retired, spent, self._pose_sigma_m, current)
+        entries = [each for each in self._entries if with_failures or not each.failures]
+        frontiers = np.vstack([no_points(), *(each.frontier for each in entries)])
+        goals = np.vstack([no_points(), *(each.point for each in entries)])
+        return GoalHistory(self._trail, frontiers, goals, self._pose_sigma_m, current)
 
 
 def _frontier_from(goal: Goal, grid: Grid) -> Floats:

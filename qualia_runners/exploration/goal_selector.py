@@ -1,11 +1,12 @@
-"""What the explorer asks of a way of choosing goals."""
+"""The interface between the exploration loop and a strategy for selecting goals."""
 
 from dataclasses import dataclass
 from typing import Protocol
 
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats
-from qualia_runners.navigation.planners.dijkstra import Planner
+from qualia_core.state.site import MapPose
+from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,26 +15,28 @@ class Goal:
     unseen_m2: float
     """What it is expected to reveal."""
 
+    @property
+    def pose(self) -> MapPose:
+        return MapPose(x=float(self.point[0]), y=float(self.point[1]))
+
 
 @dataclass(frozen=True, eq=False)
 class GoalHistory:
-    """What the mission knows beyond the map. Points are (n, 2), in the map."""
+    """The exploration so far. Points are (n, 2), in the map."""
 
     trail: Floats
-    retired: Floats
-    """Frontier points that are not to be sought."""
-    spent: Floats
-    """Goals that are not to be chosen again."""
+    blacklisted_frontiers: Floats
+    blacklisted_goals: Floats
     pose_sigma_m: float
     current: Goal | None
 
 
 class GoalSelector(Protocol):
-    def choose(self, planner: Planner, history: GoalHistory) -> Goal | None:
-        """The next goal, among the planner's reachable points. May run on the worker thread."""
+    def select(self, tree: ShortestPathTree, history: GoalHistory) -> Goal | None:
+        """The next goal, among the tree's reachable points. Runs on the planning thread."""
 
     def is_done(self, goal: Goal, grid: Grid, history: GoalHistory) -> bool:
-        """Whether a new map already shows what a goal was chosen for."""
+        """Whether a new map already shows what a goal was selected for."""
 
     def is_due(self, driven_m: float, elapsed_s: float) -> bool:
-        """Whether it is time to think again, this long after the last choice."""
+        """Whether to select again, this long after the last selection."""

@@ -14,10 +14,10 @@ from qualia_runners.navigation.costmap import Field, Mask, at_planning_scale, pa
 
 RAYS = 72
 RANGE_M = 5.0
-APPROACH_M = 2.0  # a frontier further off than this is not sure to give way
-FREE_PATH_M = 2.0  # how far a ray can expect to go through the unknown before it meets something
-RETIRED_RADIUS_M = 0.15
-STEP = 1.5  # cells: obstacles are thickened to three, so no step jumps one
+APPROACH_M = 2.0  # a frontier further off than this may not be observable
+FREE_PATH_M = 2.0  # the mean free path of a ray through unknown cells
+BLACKLIST_RADIUS_M = 0.15
+STEP = 1.5  # cells: obstacles are dilated to three, so no step jumps one
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,28 +27,28 @@ class Views:
     unseen_m2: Field
     frontier: Floats
     """(…, 2): where the ray enters its largest stretch of the unknown."""
-    anchored: Floats
-    """The share of each viewpoint's rays that reach a mapped obstacle, to fix the pose by."""
+    wall_fraction: Floats
+    """The fraction of each viewpoint's rays that reach a mapped obstacle."""
 
 
 class InformationGain:
-    """Rays stop a cell short of obstacles, which closes the holes in a wall seen at a slant.
+    """Rays stop a cell short of obstacles, which closes gaps in a wall seen at a grazing angle.
 
-    They also stop at `retired` points: frontiers that were visited and gave nothing.
+    They also stop at `blacklisted` points: frontiers that were visited and stayed unknown.
     """
 
-    def __init__(self, grid: Grid, retired: Floats) -> None:
+    def __init__(self, grid: Grid, blacklisted: Floats) -> None:
         self.grid = grid
-        self._opaque = _thickened(grid.cells)
-        paint(self._opaque, grid, retired, RETIRED_RADIUS_M, True)
+        self._opaque = _dilated(grid.cells)
+        paint(self._opaque, grid, blacklisted, BLACKLIST_RADIUS_M, True)
 
     @classmethod
-    def around(cls, point: Floats, grid: Grid, retired: Floats) -> "InformationGain":
-        """Sight over only that part of a map, of any resolution, which one viewpoint needs."""
+    def around(cls, point: Floats, grid: Grid, blacklisted: Floats) -> "InformationGain":
+        """Over only the part of a map, of any resolution, that one viewpoint can see."""
         rows, columns = np.maximum(grid.index(np.array([point - RANGE_M, point + RANGE_M])), 0)
         left, bottom = np.array([columns[0], rows[0]]) * grid.resolution_m + grid.origin
         cells = grid.cells[rows[0] : rows[1] + 1, columns[0] : columns[1] + 1]
-        return cls(at_planning_scale(Grid(cells, grid.resolution_m, (left, bottom))), retired)
+        return cls(at_planning_scale(Grid(cells, grid.resolution_m, (left, bottom))), blacklisted)
 
     def frontier(self) -> Floats:
         """The centres of unknown cells that a ray can enter from a free one."""
@@ -58,8 +58,10 @@ class InformationGain:
     def from_points(self, points: Floats) -> Views:
         grid = self.grid
         in_cells = (points - grid.origin) / grid.resolution_m
-        unseen_m2, frontier, anchored = _cast(grid.cells, self._opaque, in_cells, grid.resolution_m)
-        return Views(unseen_m2, frontier * grid.resolution_m + grid.origin, anchored)
+        unseen_m2, frontier, wall_fraction = _cast(
+            grid.cells, self._opaque, in_cells, grid.resolution_m
+        )
+        return Views(unseen_m2, frontier * grid.resolution_m + grid.origin, wall_fraction)
 
 
 def unmapped_m2(scan: Scan, map_from_base: Pose2, grid: Grid) -> float:
@@ -76,7 +78,7 @@ def unmapped_m2(scan: Scan, map_from_base: Pose2, grid: Grid) -> float:
 
 
 @kernel
-def _thickened(cells: NDArray[np.int8]) -> Mask:
+def _dilated(cells: NDArray[np.int8]) -> Mask:
     height, width = cells.shape
     opaque = np.zeros(cells.shape, np.bool_)
     for row in range(1, height - 1):
@@ -110,7 +112,7 @@ def _cast(
     height, width = cells.shape
     unseen_m2 = np.zeros((len(points), RAYS), np.float32)
     frontier = np.zeros((len(points), RAYS, 2))
-    anchored = np.zeros(len(points))
+    wall_fraction = np.zeros(len(points))
     step_m = STEP * cell_m
     survival, wedge_m2 = math.exp(-step_m / FREE_PATH_M), step_m * step_m * math.tau / RAYS
     for i in range(len(points)):
@@ -123,7 +125,7 @@ def _cast(
                 x, y = x + dx, y + dy
                 if x >= 0 and y >= 0 and x < width and y < height:
                     if opaque[int(y), int(x)]:
-                        anchored[i] += 1 / RAYS
+                        wall_fraction[i] += 1 / RAYS
                         break
                     if cells[int(y), int(x)] != UNKNOWN:
                         stretch, entered = 0.0, step
@@ -137,4 +139,4 @@ def _cast(
             unseen_m2[i, ray] = total * wedge_m2
             frontier[i, ray, 0] = points[i, 0] + best * dx
             frontier[i, ray, 1] = points[i, 1] + best * dy
-    return unseen_m2, frontier, anchored
+    return unseen_m2, frontier, wall_fraction

@@ -1,4 +1,4 @@
-"""Chooses where to go: generate viewpoints, screen them, and plan a tour of the best few."""
+"""Next-best-view selection: sample viewpoints, score them, and plan a tour of the best few."""
 
 import math
 
@@ -12,72 +12,75 @@ from qualia_core.geometry.pose import Floats
 from qualia_runners.exploration.goal_selector import Goal, GoalHistory
 from qualia_runners.exploration.information_gain import InformationGain, Views
 from qualia_runners.exploration.tour import tour_costs
-from qualia_runners.exploration.utility import utility
 from qualia_runners.navigation.costmap import MARGIN_M
-from qualia_runners.navigation.planners.dijkstra import Planner
+from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
 
 SPACING_M = 0.6  # between viewpoints
 NEAR_FRONTIER = 3  # spacings
-PATCH_M = 0.6  # a frontier is shared out among the stops in patches of this size
-SPENT_RADIUS_M = 0.5
-WORTHWHILE_FRACTION, WORTHWHILE_M2 = 0.002, (0.04, 0.2)  # of the floor so far, within these bounds
+PATCH_M = 0.6  # a frontier is divided among the stops in patches of this size
+BLACKLIST_RADIUS_M = 0.5
+MIN_GAIN_FRACTION, MIN_GAIN_M2 = 0.002, (0.04, 0.2)  # of the mapped floor, within these bounds
 SHORTLIST = 12
-FULL_NEED = 3.0  # the score of a need that is wholly felt and wholly met
+MAX_SCORE = 3.0  # of the pose and novelty objectives
 NOVEL_M = 3.0  # from the trail
-UNSURE_M = 0.3  # of pose error
+LARGE_SIGMA_M = 0.3  # a pose uncertainty at which mapped walls in view count in full
 NEARBY_M = 4.0
 WEIGHT_POWER, LENGTH_WEIGHT = 1.0, 0.25
 TURN_M_PER_RAD = 0.3
-COMMITMENT_M = 1.5  # what another first stop must save
+HYSTERESIS_M = 1.5  # what a new goal must save, to replace the current one
 DONE_FRACTION = 0.25
-RETHINK_M = 2.0
+RESELECT_M = 2.0
 
 
 class NextBestViewSelector:
     def __init__(self) -> None:
         self.scores = np.empty((3, 0))
-        """The last screen's scores (unseen area, pose, novelty), a column for each viewpoint."""
+        """The last selection's scores (unseen area, pose, novelty), a column for each viewpoint."""
 
-    def choose(self, planner: Planner, history: GoalHistory) -> Goal | None:
-        sight = InformationGain(planner.costmap.grid, history.retired)
-        points, costs_m = _viewpoints(planner, sight, history)
-        views = sight.from_points(points)
-        novelty = planner.request.belief_risk.semantic_novelty
-        other_needs = FULL_NEED * np.array(
+    def select(self, tree: ShortestPathTree, history: GoalHistory) -> Goal | None:
+        # 1. Sample viewpoints near frontiers, and raycast what each would reveal.
+        request = tree.costmap.request
+        gain = InformationGain(tree.costmap.grid, history.blacklisted_frontiers)
+        points, costs_m = _viewpoints(tree, gain, history)
+        views = gain.from_points(points)
+
+        # 2. Score them for pose certainty and for novelty too, and shortlist the best.
+        to_trail_m = KDTree(history.trail).query(points)[0]
+        others = MAX_SCORE * np.array(
             [
-                views.anchored * min(history.pose_sigma_m / UNSURE_M, 1),
-                novelty * np.minimum(KDTree(history.trail).query(points)[0] / NOVEL_M, 1),
+                views.wall_fraction * min(history.pose_sigma_m / LARGE_SIGMA_M, 1),
+                request.belief_risk.semantic_novelty * np.minimum(to_trail_m / NOVEL_M, 1),
             ]
         )
         current = history.current
         committed = bool(current and len(points) and math.dist(points[0], current.point) < 0.3)
-        least_m2 = _worthwhile_m2(sight.grid)
-        stops, unseen_m2 = self._shortlist(views, costs_m, other_needs, least_m2, committed)
+        min_m2 = _min_gain_m2(gain.grid)
+        stops, unseen_m2 = self._shortlist(views, costs_m, others, min_m2, committed)
         if not stops:
             return None
 
-        start = planner.request.start
-        ahead = start.inverse().apply(points[stops])
+        # 3. Solve a weighted open tour of the shortlist, and take its first stop.
+        ahead = request.start.inverse().apply(points[stops])
         first_m = costs_m[stops] + TURN_M_PER_RAD * np.abs(np.arctan2(ahead[:, 1], ahead[:, 0]))
-        first_m[0] -= COMMITMENT_M * (committed and stops[0] == 0)
-        weights = unseen_m2**WEIGHT_POWER * (1 + other_needs[:, stops].mean(axis=0))
-        between_m = planner.costs_between(points[stops])
+        first_m[0] -= HYSTERESIS_M * (committed and stops[0] == 0)
+        weights = unseen_m2**WEIGHT_POWER * (1 + others[:, stops].mean(axis=0))
+        between_m = tree.costs_between(points[stops])
         tours = tour_costs(first_m, between_m, weights / weights.sum(), LENGTH_WEIGHT)
         best = stops[tours.argmin()]
         return Goal(points[best], float(views.unseen_m2[best].sum()))
 
     def is_done(self, goal: Goal, grid: Grid, history: GoalHistory) -> bool:
-        sight = InformationGain.around(goal.point, grid, history.retired)
-        unseen_m2 = float(sight.from_points(goal.point[None]).unseen_m2.sum())
-        return unseen_m2 < max(DONE_FRACTION * goal.unseen_m2, 0.7 * _worthwhile_m2(grid))
+        gain = InformationGain.around(goal.point, grid, history.blacklisted_frontiers)
+        unseen_m2 = float(gain.from_points(goal.point[None]).unseen_m2.sum())
+        return unseen_m2 < max(DONE_FRACTION * goal.unseen_m2, 0.7 * _min_gain_m2(grid))
 
     def is_due(self, driven_m: float, elapsed_s: float) -> bool:
-        return driven_m > RETHINK_M
+        return driven_m > RESELECT_M
 
     def _shortlist(
-        self, views: Views, costs_m: Floats, other_needs: Floats, least_m2: float, committed: bool
+        self, views: Views, costs_m: Floats, others: Floats, min_m2: float, committed: bool
     ) -> tuple[list[int], Floats]:
-        """The best few by the screen, each credited only with what the better ones do not see."""
+        """Greedy set cover: each stop is credited only with what the better ones do not see."""
         owners, rays = np.nonzero(views.unseen_m2)
         areas_m2 = views.unseen_m2[owners, rays]
         patches = _blocks(views.frontier[owners, rays], PATCH_M)[0]
@@ -86,45 +89,56 @@ class NextBestViewSelector:
         credits_m2 = []
         while len(stops) < SHORTLIST:
             unseen_m2 = np.bincount(owners, areas_m2 * ~claimed[patches], len(costs_m))
-            worthwhile = unseen_m2 >= least_m2
-            if not worthwhile.any():
+            useful = unseen_m2 >= min_m2
+            if not useful.any():
                 break
-            area = np.log1p(unseen_m2 / least_m2 / (1 + costs_m / NEARBY_M) ** 2)
-            scores = np.vstack((area, other_needs))
-            best = int((utility(scores) * worthwhile).argmax())
+            area = np.log1p(unseen_m2 / min_m2 / (1 + costs_m / NEARBY_M) ** 2)
+            scores = np.vstack((area, others))
+            best = int((utility(scores) * useful).argmax())
             if not stops:
-                self.scores = scores[:, worthwhile]
-                best = 0 if committed and worthwhile[0] else best
+                self.scores = scores[:, useful]
+                best = 0 if committed and useful[0] else best
             stops.append(best)
             credits_m2.append(unseen_m2[best])
             claimed[patches[owners == best]] = True
         return stops, np.array(credits_m2)
 
 
-def best_view(planner: Planner, history: GoalHistory) -> Goal:
+def utility(scores: Floats) -> Floats:
+    """Combine each column's scores: their mean × exp(their log-mean-exp about that mean).
+
+    The second factor is 1 for equal scores, and grows with their spread. So, of two viewpoints with
+    the same mean, the one that is strong in one objective wins.
+    """
+    mean = scores.mean(axis=0)
+    value: Floats = mean * np.exp(scores - mean).mean(axis=0)
+    return value
+
+
+def best_view(tree: ShortestPathTree, history: GoalHistory) -> Goal:
     """The reachable viewpoint that would reveal the most, however far off it is."""
-    sight = InformationGain(planner.costmap.grid, history.retired)
-    points, _ = _viewpoints(planner, sight, history)
+    gain = InformationGain(tree.costmap.grid, history.blacklisted_frontiers)
+    points, _ = _viewpoints(tree, gain, history)
     if not len(points):
-        return Goal(np.array(planner.request.start[:2]), 0.0)
-    unseen_m2 = sight.from_points(points).unseen_m2.sum(axis=1)
+        return Goal(np.array(tree.costmap.request.start[:2]), 0.0)
+    unseen_m2 = gain.from_points(points).unseen_m2.sum(axis=1)
     return Goal(points[unseen_m2.argmax()], float(unseen_m2.max()))
 
 
-def _worthwhile_m2(grid: Grid) -> float:
+def _min_gain_m2(grid: Grid) -> float:
     floor_m2 = np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2
-    return float(np.clip(WORTHWHILE_FRACTION * floor_m2, *WORTHWHILE_M2))
+    return float(np.clip(MIN_GAIN_FRACTION * floor_m2, *MIN_GAIN_M2))
 
 
 def _viewpoints(
-    planner: Planner, sight: InformationGain, history: GoalHistory
+    tree: ShortestPathTree, gain: InformationGain, history: GoalHistory
 ) -> tuple[Floats, Floats]:
-    """The current goal, then each block's roomiest point near a frontier.
+    """The current goal, then each block's point of most clearance, for blocks near a frontier.
 
-    There must be room to turn, and walls in sight.
+    A viewpoint needs room to rotate, and mapped walls in view.
     """
-    points, costs_m = planner.reachable()
-    frontier = sight.frontier()
+    points, costs_m = tree.reachable()
+    frontier = gain.frontier()
     if not (len(points) and len(frontier)):
         return points[:0], costs_m[:0]
     blocks, shape = _blocks(np.vstack((points, frontier)), SPACING_M)
@@ -132,18 +146,18 @@ def _viewpoints(
     has_frontier.flat[blocks[len(points) :]] = True
     near = ndimage.maximum_filter(has_frontier, 2 * NEAR_FRONTIER + 1).ravel()
     nodes = np.flatnonzero(near[blocks[: len(points)]])
-    room_m = planner.costmap.turning_room_m(*sight.grid.index(points[nodes]))
+    room_m = tree.costmap.turning_room_m(*gain.grid.index(points[nodes]))
     by_room = np.argsort(room_m, kind="stable")
-    nodes = nodes[by_room[room_m[by_room] >= planner.request.footprint.reach_m + MARGIN_M]]
+    nodes = nodes[by_room[room_m[by_room] >= tree.costmap.footprint.reach_m + MARGIN_M]]
     roomiest = np.full(near.size, -1)
-    roomiest[blocks[nodes]] = nodes  # the last written stays
+    roomiest[blocks[nodes]] = nodes  # the last write wins
     chosen = roomiest[roomiest >= 0]
-    if landmarks := planner.request.landmarks:
+    if landmarks := tree.costmap.request.landmarks:
         chosen = chosen[landmarks.in_sight(points[chosen])]
     if history.current:
         offsets = points - history.current.point
         chosen = np.append((offsets[:, 0] ** 2 + offsets[:, 1] ** 2).argmin(), chosen)
-    chosen = chosen[KDTree(history.spent).query(points[chosen])[0] > SPENT_RADIUS_M]
+    chosen = chosen[KDTree(history.blacklisted_goals).query(points[chosen])[0] > BLACKLIST_RADIUS_M]
     return points[chosen], costs_m[chosen]
 
 

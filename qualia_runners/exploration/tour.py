@@ -1,4 +1,4 @@
-"""Orders a few stops exactly, by Held and Karp's dynamic programme."""
+"""Orders a few stops exactly, by the Held-Karp algorithm."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ def tour_costs(first_m: Floats, between_m: Floats, weights: Floats, length_weigh
     """For each stop, the cost of the best open tour that begins with it.
 
     Each metre costs `length_weight` plus the weights of the stops still waiting. So a tour is
-    short, and yet gets to the weighty stops early.
+    short, and yet reaches the stops of most weight early.
     """
     count = len(weights)
     onward = np.zeros((1 << count, count))  # to finish a set of waiting stops, from each stop

@@ -1,82 +1,96 @@
-"""Carries out whichever mission has the robot, on the map as its zones and its area leave it."""
+"""Runs one mission: its behavior, on a navigator of its own, one velocity for each scan."""
 
 import numpy as np
 
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
-from qualia_core.geometry.pose import Pose2, Velocity
-from qualia_core.missions import Mission, MissionProgress
+from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
+from qualia_core.missions import MissionProgress, MissionRequest, Outcome
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import Site
-from qualia_runners.missions.behaviors.base import Behavior, Outcome, Step
-from qualia_runners.missions.behaviors.explore import Explore
-from qualia_runners.missions.behaviors.follow_waypoints import FollowWaypoints
+from qualia_runners.missions.kinds import MissionKinds
+from qualia_runners.missions.reachability import AREA_OFF_MAP, has_free_cells
+from qualia_runners.navigation.interfaces import REST, Moves
+from qualia_runners.navigation.navigator import Navigator
 
-RIM_CELLS = 2
+MAX_STEP_NS = NS_PER_S // 2  # the mission's clock stands still through a longer gap
 
 
 class MissionExecutor:
-    """One mission's pilot. Give it the map and the site before its first step."""
+    """`resume_from` is the mission's last report. The robot stays at rest until there is a map."""
 
     def __init__(
-        self, settings: Settings, risk: BeliefRisk, mission: Mission, *, background: bool = False
+        self,
+        settings: Settings,
+        risk: BeliefRisk,
+        order: MissionRequest,
+        resume_from: MissionProgress | None = None,
+        *,
+        background: bool = False,
     ) -> None:
-        self.mission_id = mission.id
-        self.report = MissionProgress(
-            progress=mission.progress, leg=mission.leg, skipped=mission.skipped
-        )
-        self._area = mission.order.region
-        self._area_is_mapped = True
-        self._site = Site()
-        self._grid: Grid | None = None
-        self.activity: Behavior = (
-            Explore(settings, risk, background=background)
-            if mission.kind == "explore"
-            else FollowWaypoints(settings, risk, mission, background=background)
+        kinds, last = MissionKinds(settings), resume_from or MissionProgress()
+        request = kinds.validate(order)
+        self.navigator = Navigator(settings, risk, background=background)
+        self.navigator.area = request.region
+        self.behavior = behavior = kinds.behaviors[request.kind](request, self.navigator)
+        behavior.progress, behavior.leg, behavior.skipped = last.progress, last.leg, last.skipped
+        self.outcome: Outcome | None = None
+        self._moves = self._run()
+        self._clock_ns = self._last_ns = 0
+
+    @property
+    def report(self) -> MissionProgress:
+        behavior, outcome = self.behavior, self.outcome
+        return MissionProgress(
+            progress=min(max(behavior.progress, 0), 1),
+            leg=behavior.leg,
+            skipped=behavior.skipped,
+            outcome=outcome.status if outcome else "",
+            reason=outcome.reason if outcome else "",
         )
 
     def on_site(self, site: Site) -> None:
-        before, self._site = self._site, site
-        if isinstance(self.activity, FollowWaypoints):
-            self.activity.site = site
-        if self._grid and site.zones != before.zones:
-            self.on_map(self._grid)
-            self.activity.replan()
+        if self.navigator.on_site(site):
+            self._replan()
 
-    def on_map(self, grid: Grid) -> None:
-        """Zones become walls. So does whatever is unknown outside the area, if there is one."""
-        self._grid = grid
-        if self._area or self._site.zones:
-            x, y = np.subtract(grid.origin, RIM_CELLS * grid.resolution_m)
-            cells = np.pad(grid.cells, RIM_CELLS, constant_values=UNKNOWN)
-            grid = Grid(cells, grid.resolution_m, (float(x), float(y)))
-            for zone in self._site.zones.values():
-                cells[zone.region.mask(grid)] = OCCUPIED
-            if self._area:
-                inside = self._area.mask(grid)
-                cells[~inside & (cells == UNKNOWN)] = OCCUPIED
-                self._area_is_mapped = bool((cells[inside] == FREE).any())
-        self.activity.on_map(grid, self._grid)
+    def resume(self, now_ns: int) -> None:
+        """Continue after a pause, in which the robot may have been driven anywhere."""
+        self._last_ns = now_ns
+        self._replan()
 
     def step(
-        self,
-        now_ns: int,
-        map_from_base: Pose2,
-        velocity: Velocity,
-        scan: Scan | None,
-        pose_sigma_m: float = 0.0,
-    ) -> Step:
-        activity = self.activity
-        if self._area_is_mapped:
-            step = activity.step(now_ns, map_from_base, velocity, scan, pose_sigma_m)
-        else:
-            step = Step(Velocity(), None, Outcome("failed", "none of the area is on the map"), ())
-        if isinstance(activity, FollowWaypoints):
-            self.report = MissionProgress(
-                progress=activity.progress, leg=activity.leg, skipped=activity.skipped
-            )
-        if outcome := step.outcome:
-            ending = {"outcome": outcome.status, "reason": outcome.reason}
-            self.report = self.report.model_copy(update=ending)
-        return step
+        self, now_ns: int, pose: Pose2, velocity: Velocity, scan: Scan | None, sigma_m: float = 0.0
+    ) -> Velocity:
+        """Call once for each scan, with the pose in the map and the velocity from odometry."""
+        self._clock_ns += min(max(now_ns - self._last_ns, 0), MAX_STEP_NS)
+        self._last_ns = now_ns
+        self.navigator.update(self._clock_ns, pose, velocity, scan)
+        self.behavior.on_pose(sigma_m)
+        if self.navigator.map_count and not self.outcome:
+            try:
+                return next(self._moves)
+            except StopIteration as end:
+                self.outcome = end.value
+        return REST
+
+    def _replan(self) -> None:
+        self.navigator.set_path(None)
+        self._moves = self._run()
+
+    def _run(self) -> Moves[Outcome]:
+        if (area := self.navigator.area) and not has_free_cells(area, self.navigator.grid):
+            return Outcome("failed", AREA_OFF_MAP)
+        if not isinstance(outcome := (yield from self.behavior.run()), Outcome):
+            raise TypeError(f"{type(self.behavior).__name__}.run must return an Outcome")
+        return outcome
+
+
+def warm_up() -> None:
+    """Compile or load every kernel, by exploring for one step in a room with one side open."""
+    cells = np.full((60, 60), FREE, np.int8)
+    cells[0], cells[50:] = OCCUPIED, UNKNOWN
+    executor = MissionExecutor(Settings(), BeliefRisk(0.5, 0.5), MissionRequest(kind="explore"))
+    executor.navigator.on_map(Grid(cells, 0.05, (-1.0, -1.0)))
+    scan = Scan(0, (0.0, 0.0), np.array([0.0, 0.1]), np.ones(2), 3.0, 0.1, 3.0)
+    executor.step(0, Pose2(), REST, scan)

@@ -1,6 +1,6 @@
 """The mission queue. The oldest open mission has the robot; the others wait their turn.
 
-A robot that has been held sets off again only on a resume or a new order. Neither arming nor the
+A paused robot moves again only on a resume or a new request. Neither arming nor the
 end of a paused mission starts anything.
 """
 
@@ -15,12 +15,17 @@ from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.missions import Ended, MissionProgress, MissionRequest
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.state.site import Site
+from qualia_runners.missions.behaviors.base import BehaviorRequest
+from qualia_runners.missions.behaviors.explore import ExploreRequest
+from qualia_runners.missions.behaviors.goto import GotoRequest
+from qualia_runners.missions.behaviors.return_home import ReturnHomeRequest
 from qualia_runners.missions.store import MissionStore, StoredMission
 
 MAX_OPEN = 100
-LOCALISING_S = 60.0  # how long a mission waits for the robot to find itself
-ARMING_S = 60.0  # how long a new order waits for the robot to be armed
+LOCALIZING_S = 60.0  # how long a mission waits for the robot to find itself
+ARMING_S = 60.0  # how long a new request waits for the robot to be armed
 HOME_ATTEMPTS, RETRY_S = 3, 5.0  # of the trip home on a low battery
+TRIP_HOME = ReturnHomeRequest()
 GOAL_PREFIX = "goal"
 LOW_BATTERY = "the battery is low"
 HALTED = "the robot was stopped or disarmed"
@@ -32,11 +37,11 @@ class Conditions:
     """And not stopped."""
     lost: bool = False
     at_rest: bool = False
-    """Odometry has shown the robot standing still since the mission was told to stop."""
-    relocalising: bool = False
+    """Odometry has shown the robot active still since the mission was told to stop."""
+    relocalizing: bool = False
     """The robot has no pose for the moment, and is not yet counted as lost."""
     last_halt_ns: int = 0
-    """Changes at every stop or disarm. 0 says nothing."""
+    """Changes at every stop or disarm. 0 if there has been none."""
     steady_ns: int = 0
 
 
@@ -44,23 +49,23 @@ class MissionQueue:
     """Each change is stored in one transaction and reported after, so a crash loses nothing."""
 
     def __init__(
-        self, book: MissionStore, report: Callable[[Event, str], None], conditions: Conditions
+        self, store: MissionStore, report: Callable[[Event, str], None], conditions: Conditions
     ) -> None:
-        self._book, self._report = book, report
+        self._store, self._report = store, report
         self.on_change: Callable[[StoredMission], None] = lambda _: None
-        self.rule_out: Callable[[MissionRequest], str] = lambda _: ""
-        """Why the map makes an order impossible, if it does."""
+        self.rule_out: Callable[[BehaviorRequest], str] = lambda _: ""
+        """Why the map makes a request impossible, if it does."""
         self._conditions = conditions
         self._waited_s = 0.0
         self._last_running = ""
-        self.queue = book.open_ones()
+        self.missions = store.open_ones()
         self.battery_low = False
-        leftovers = [entry for entry in self.queue if entry.run_id != book.run_id]
-        self._commit(*(_ended(entry, "interrupted", "its run ended first") for entry in leftovers))
+        stale = [entry for entry in self.missions if entry.run_id != store.run_id]
+        self._commit(*(_ended(entry, "interrupted", "its run ended first") for entry in stale))
 
     def submit(
         self,
-        order: MissionRequest,
+        request: BehaviorRequest,
         site: Site,
         key: str | None = None,
         *,
@@ -71,51 +76,51 @@ class MissionQueue:
         An `interactive` one comes from a click, on the page or in RViz. A repeat of it adds
         nothing, and as a goto it replaces the one that was clicked before.
         """
-        if key and (first := self._book.with_key(key)):
+        if key and (first := self._store.with_key(key)):
             return first
-        for waypoint in order.route:
-            if (mark := waypoint.on(site)) is None:
+        for waypoint in request.route:
+            if (pose := waypoint.resolve(site)) is None:
                 known = ", ".join(site.places) or "none"
                 raise RefusedError(
                     ErrorCode.INVALID, f"there is no place {waypoint.place!r}; known: {known}"
                 )
-            if zone := site.zone_at(mark.x, mark.y):
+            if zone := site.zone_at(pose.x, pose.y):
                 raise RefusedError(
                     ErrorCode.INVALID, f"{waypoint} is inside the keep-out zone {zone!r}"
                 )
-        if self.battery_low and order.kind != "return_home":
+        if self.battery_low and not isinstance(request, ReturnHomeRequest):
             raise RefusedError(
                 ErrorCode.CONFLICT, "the battery is low: only return_home is accepted"
             )
-        standing = _standing(self.queue)
-        is_held = bool(standing) and standing[0].status == "paused"
-        twins = [entry for entry in standing if entry.order == order and entry.status != "paused"]
-        if interactive and twins and not is_held:
-            return twins[0]
+        active = _active(self.missions)
+        is_paused = bool(active) and active[0].status == "paused"
+        repeats = [e for e in active if e.order == _stored(request) and e.status != "paused"]
+        if interactive and repeats and not is_paused:
+            return repeats[0]
 
-        is_goal = interactive and order.kind == "goto"
-        new = self._entry(order, GOAL_PREFIX if is_goal else order.kind, key=key)
+        is_goal = interactive and isinstance(request, GotoRequest)
+        new = self._entry(request, GOAL_PREFIX if is_goal else request.kind, key=key)
         displaced = []
-        for entry in standing:
+        for entry in active:
             if is_goal and entry.id.startswith(GOAL_PREFIX):
                 displaced.append(self._stopped(entry, "cancelled", f"replaced by {new.id}"))
-            elif is_held or entry.id == EXPLORE_FRONTIER:
+            elif is_paused or entry.id == EXPLORE_FRONTIER:
                 displaced.append(self._stopped(entry, "interrupted", f"pre-empted by {new.id}"))
-        if len(self.queue) - len(displaced) >= MAX_OPEN:
+        if len(self.missions) - len(displaced) >= MAX_OPEN:
             raise RefusedError(ErrorCode.CONFLICT, f"the queue is full, at {MAX_OPEN} missions")
-        if displaced and (why := self.rule_out(order)):
+        if displaced and (why := self.rule_out(request)):
             self._commit(_ended(new, "failed", why))
         else:
             self._commit(*displaced, new)
-        return self._book.find(new.id)
+        return self._store.find(new.id)
 
     def open_frontier(self, *, paused: bool) -> None:
-        """Open the run's own exploration, once. If an operator has been quicker, it ends there."""
+        """Open the run's own exploration, once. An earlier request pre-empts it."""
         with suppress(RefusedError):
-            self._book.find(EXPLORE_FRONTIER)
+            self._store.find(EXPLORE_FRONTIER)
             return
-        entry = _with(self._entry(MissionRequest(kind="explore")), id=EXPLORE_FRONTIER)
-        if earlier := self._book.recent(1):
+        entry = _with(self._entry(ExploreRequest()), id=EXPLORE_FRONTIER)
+        if earlier := self._store.recent(1):
             entry = _ended(entry, "interrupted", f"pre-empted by {earlier[0].id}")
         elif self.battery_low:
             entry = _ended(entry, "interrupted", LOW_BATTERY)
@@ -124,16 +129,16 @@ class MissionQueue:
         self._commit(entry)
 
     def send_home(self) -> None:
-        """Drop everything for the battery's sake. If the robot is held, so is the trip."""
-        standing = _standing(self.queue)
-        if {entry.kind for entry in standing} == {"return_home"}:
+        """Interrupt everything, for a low battery. If the robot is paused, so is the trip."""
+        active = _active(self.missions)
+        if {entry.kind for entry in active} == {TRIP_HOME.kind}:
             return
-        dropped = (self._stopped(entry, "interrupted", LOW_BATTERY) for entry in standing)
+        dropped = (self._stopped(entry, "interrupted", LOW_BATTERY) for entry in active)
         self._commit(*dropped, self._trip_home(attempt=1))
 
     def control(self, mission_id: str, action: str, reason: str = "") -> StoredMission:
-        """Show, pause, resume or cancel. Asking twice is asking once."""
-        entry = self._book.find(mission_id)
+        """Show, pause, resume or cancel. Each is idempotent."""
+        entry = self._store.find(mission_id)
         if action not in ("show", "pause", "resume", "cancel"):
             raise RefusedError(
                 ErrorCode.INVALID, f"{action!r} is not show, pause, resume or cancel"
@@ -144,7 +149,7 @@ class MissionQueue:
             return entry
         if not entry.is_open or entry.stopping:
             raise RefusedError(ErrorCode.CONFLICT, f"{entry.id} is {entry.ends_as or entry.status}")
-        entry = next(queued for queued in self.queue if queued.id == mission_id)
+        entry = next(queued for queued in self.missions if queued.id == mission_id)
         if action == "cancel":
             self._commit(self._stopped(entry, "cancelled", reason or "cancelled by the operator"))
         elif action == "pause":
@@ -152,11 +157,11 @@ class MissionQueue:
         elif entry.status == "paused":
             now_ns = self._conditions.steady_ns
             self._commit(_with(entry, status="queued", reason="", ordered_ns=now_ns))
-        return self._book.find(mission_id)
+        return self._store.find(mission_id)
 
     def on_report(self, mission_id: str, report: MissionProgress) -> None:
-        """Take `explore`'s report. One that is late or repeated changes nothing."""
-        if not self.queue or (entry := self.queue[0]).id != mission_id or entry.stopping:
+        """Apply the executor's report. One that is late or repeated changes nothing."""
+        if not self.missions or (entry := self.missions[0]).id != mission_id or entry.stopping:
             return
         if report.leg >= entry.leg:
             entry = _with(entry, **report.model_dump(exclude={"outcome", "reason"}))
@@ -165,11 +170,11 @@ class MissionQueue:
             self._commit(entry, *retries)
 
     def tick(self, elapsed_s: float, conditions: Conditions) -> None:
-        """Let some of the robot's time pass."""
+        """Advance the robot's time, and apply timeouts and the conditions."""
         self._conditions = conditions
-        if not self.queue:
+        if not self.missions:
             return
-        entry = self.queue[0]
+        entry = self.missions[0]
         is_waiting = entry.status == "queued" and conditions.armed
         self._waited_s = self._waited_s + elapsed_s if is_waiting else 0.0
         is_under_way = entry.status == "running" or (is_waiting and entry.id == self._last_running)
@@ -178,14 +183,14 @@ class MissionQueue:
             self._commit(entry)
         elif self._is_halted(entry):
             self._commit(entry)
-        elif self._waited_s > LOCALISING_S and (conditions.lost or conditions.relocalising):
-            self._give_up(entry, "failed", "the robot cannot find itself in the map")
+        elif self._waited_s > LOCALIZING_S and (conditions.lost or conditions.relocalizing):
+            self._abort(entry, "failed", "the robot cannot find itself in the map")
         elif is_under_way and conditions.lost:
-            self._give_up(entry, "interrupted", "the robot is lost")
+            self._abort(entry, "interrupted", "the robot is lost")
         elif entry.status == "running":
             entry = _with(entry, elapsed_s=entry.elapsed_s + elapsed_s)
             if (timeout_s := entry.order.timeout_s) and entry.elapsed_s > timeout_s:
-                self._give_up(entry, "failed", f"timed out after {timeout_s:g} s")
+                self._abort(entry, "failed", f"timed out after {timeout_s:g} s")
             else:
                 self._commit(entry)
         else:
@@ -193,53 +198,54 @@ class MissionQueue:
 
     def end_run(self) -> None:
         self._commit(
-            *(_ended(entry, "interrupted", "the stack was stopped") for entry in self.queue)
+            *(_ended(entry, "interrupted", "the stack was stopped") for entry in self.missions)
         )
 
     def _entry(
-        self, order: MissionRequest, prefix: str = "", key: str | None = None
+        self, request: BehaviorRequest, prefix: str = "", key: str | None = None
     ) -> StoredMission:
         return StoredMission(
-            id=f"{prefix or order.kind}-{secrets.token_hex(5)}",
-            kind=order.kind,
+            id=f"{prefix or request.kind}-{secrets.token_hex(5)}",
+            kind=request.kind,
+            title=request.title,
             status="queued",
-            order=order,
-            run_id=self._book.run_id,
+            order=_stored(request),
+            run_id=self._store.run_id,
             key=key,
             ordered_ns=self._conditions.steady_ns,
             last_halt_ns=self._conditions.last_halt_ns,
         )
 
     def _trip_home(self, attempt: int) -> StoredMission:
-        trip = _with(self._entry(MissionRequest(kind="return_home")), attempt=attempt)
-        is_held = any(entry.status == "paused" for entry in _standing(self.queue)[:1])
-        return _paused(trip, LOW_BATTERY) if is_held or not self._conditions.armed else trip
+        trip = _with(self._entry(TRIP_HOME), attempt=attempt)
+        is_paused = any(entry.status == "paused" for entry in _active(self.missions)[:1])
+        return _paused(trip, LOW_BATTERY) if is_paused or not self._conditions.armed else trip
 
     def _retries(self, failed: StoredMission) -> list[StoredMission]:
         """The next trip home is queued at once, so that an operator can see it and stop it."""
-        is_last_way_home = failed.kind == "return_home" and len(_standing(self.queue)) == 1
+        is_last_way_home = failed.kind == TRIP_HOME.kind and len(_active(self.missions)) == 1
         if self.battery_low and is_last_way_home and failed.attempt < HOME_ATTEMPTS:
             return [self._trip_home(failed.attempt + 1)]
         return []
 
-    def _give_up(self, entry: StoredMission, status: Ended, reason: str) -> None:
+    def _abort(self, entry: StoredMission, status: Ended, reason: str) -> None:
         self._commit(self._stopped(entry, status, reason), *self._retries(entry))
 
     def _stopped(self, entry: StoredMission, status: Ended, reason: str) -> StoredMission:
         """A mission that may have set the robot moving ends only once the robot is at rest."""
-        if entry.id != self.queue[0].id or (entry.status == "queued" and not entry.elapsed_s):
+        if entry.id != self.missions[0].id or (entry.status == "queued" and not entry.elapsed_s):
             return _ended(entry, status, reason)
         return _with(entry, stopping=True, ends_as=status, reason=reason)
 
     def _is_halted(self, entry: StoredMission) -> bool:
-        """Whether a stop or a disarm has come since it was ordered, though it may be over."""
+        """Whether a stop or a disarm has come since it was requested, though it may be over."""
         now = self._conditions
         is_missed = now.last_halt_ns not in (0, entry.last_halt_ns)
         return is_missed or (entry.status == "running" and not now.armed)
 
-    def _held(self, first: StoredMission) -> StoredMission:
+    def _paused_if_due(self, first: StoredMission) -> StoredMission:
         """The mission whose turn it is, paused if nobody has just asked for it to move."""
-        now, before = self._conditions, _standing(self.queue)
+        now, before = self._conditions, _active(self.missions)
         if first.status == "paused":
             return first
         if self._is_halted(first):
@@ -255,7 +261,7 @@ class MissionQueue:
         now = self._conditions
         if not now.armed:
             reason = "waiting for the robot to be armed"
-        elif now.lost or now.relocalising:
+        elif now.lost or now.relocalizing:
             reason = "waiting for the robot to find itself in the map"
         elif (
             head.attempt > 1
@@ -270,45 +276,50 @@ class MissionQueue:
 
     def _scheduled(self, entries: list[StoredMission]) -> list[StoredMission]:
         """The open missions that are not stopping, each with the status that it should now have."""
-        if not (standing := _standing(entries)):
+        if not (active := _active(entries)):
             return []
-        first, *others = standing
-        held = self._held(first)
+        first, *others = active
+        due = self._paused_if_due(first)
         is_head = first is next(entry for entry in entries if entry.is_open)
-        if is_head and held.status != "paused":
-            held = self._started(held)
-        behind = f"waiting behind {held.id}, which is paused" if held.status == "paused" else ""
+        if is_head and due.status != "paused":
+            due = self._started(due)
+        behind = f"waiting behind {due.id}, which is paused" if due.status == "paused" else ""
         others = [_with(e, reason=behind) if e.status == "queued" else e for e in others]
         if last_halt_ns := self._conditions.last_halt_ns:
-            return [_with(entry, last_halt_ns=last_halt_ns) for entry in (held, *others)]
-        return [held, *others]
+            return [_with(entry, last_halt_ns=last_halt_ns) for entry in (due, *others)]
+        return [due, *others]
 
     def _commit(self, *changed: StoredMission) -> None:
-        before = {entry.id: entry for entry in self.queue}
+        before = {entry.id: entry for entry in self.missions}
         after = before | {entry.id: entry for entry in changed}
         head = next((entry for entry in after.values() if entry.is_open), None)
         if head and head.id != next(iter(before), None):
             self._waited_s = 0.0
         after |= {entry.id: entry for entry in self._scheduled(list(after.values()))}
-        # Progress is worth a write to flash about once a second of the robot's time.
-        news = [e for e in after.values() if _gist(e) != _gist(before.get(e.id))]
-        if news:
-            self._book.write(news)
-        self.queue = [entry for entry in after.values() if entry.is_open]
-        for head in self.queue[:1]:
+        # To spare the flash, progress is written only about once a second.
+        updates = [e for e in after.values() if _essentials(e) != _essentials(before.get(e.id))]
+        if updates:
+            self._store.write(updates)
+        self.missions = [entry for entry in after.values() if entry.is_open]
+        for head in self.missions[:1]:
             if head.status != "queued":
                 self._last_running = head.id if head.status == "running" else ""
-        if news or not changed:
-            self._book.report(self._report)
-        for entry in news:
+        if updates or not changed:
+            self._store.report(self._report)
+        for entry in updates:
             self.on_change(entry)
 
 
-def _standing(entries: Iterable[StoredMission]) -> list[StoredMission]:
+def _stored(request: BehaviorRequest) -> MissionRequest:
+    return MissionRequest(**request.model_dump(mode="json", by_alias=True))
+
+
+def _active(entries: Iterable[StoredMission]) -> list[StoredMission]:
     return [entry for entry in entries if entry.is_open and not entry.stopping]
 
 
-def _gist(entry: StoredMission | None) -> object:
+def _essentials(entry: StoredMission | None) -> object:
+    """The fields whose change is stored at once."""
     if entry is None:
         return None
     whole_s = int(entry.elapsed_s)

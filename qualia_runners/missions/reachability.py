@@ -1,52 +1,65 @@
-"""Whether the map rules an order out, asked before the order displaces another mission.
+"""Checks a request against the map, before it displaces another mission.
 
-It labels the connected floor on which the robot fits. The planner would answer too, but loading it
-would triple the broker's memory.
+It uses connected components of the cells where the robot fits. The global planner could answer
+too, but loading it would triple the broker's memory.
 """
 
 import numpy as np
 
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
+from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_core.missions import MissionRequest, Waypoint
+from qualia_core.missions import Waypoint
 from qualia_core.state.site import Site
+from qualia_runners.missions.behaviors.base import BehaviorRequest
+from qualia_runners.navigation.interfaces import Failure
 
 MARGIN_M, GOAL_TOLERANCE_M, ONTO_FLOOR_M = 0.07, 0.3, 0.4  # as the planner has them
-SLACK_M = 0.04  # the planner's lattice steps over a pinch this much too tight
-SPECK_M = 0.1  # and over this much of the unknown
-MAX_CELLS = 2_000_000  # in a larger map, only the goal's surroundings are looked at
+SLACK_M = 0.04  # the planner's lattice can cross a gap that is this much too narrow
+SPECK_M = 0.1  # and this much of the unknown
+MAX_CELLS = 2_000_000  # in a larger map, only the goal's surroundings are checked
+AREA_OFF_MAP = "none of the area is on the map"
 
 
 def rule_out(
-    order: MissionRequest, grid: Grid, site: Site, robot: Pose2 | None, half_width_m: float
+    request: BehaviorRequest, grid: Grid, site: Site, robot: Pose2 | None, half_width_m: float
 ) -> str:
-    """Why the order would fail before the robot had moved. Empty if it might not."""
-    if area := order.region:
-        is_mapped = (grid.cells[area.mask(grid)] == FREE).any()
-        return "" if is_mapped else "none of the area is on the map"
-    needed = order.route if order.on_blocked == "skip" else order.route[:1]
+    """Why the mission would fail before the robot had moved. Empty if it might not."""
+    if (area := request.region) and not has_free_cells(area, grid):
+        return AREA_OFF_MAP
     floor, why = None, ""
-    for waypoint in needed:
-        if (goal := _point_of(waypoint, site)) is None:
+    for waypoint in request.first_goals:
+        if (pose := waypoint.resolve(site)) is None:
             return ""
+        goal = np.array([pose.x, pose.y])
         if grid.cells.size > MAX_CELLS:
             floor = _Floor(_around(grid, goal), site, None, half_width_m)
         floor = floor or _Floor(grid, site, robot, half_width_m)
         if floor.reaches(goal):
             return ""
-        reasons = {FREE: "no way to it is wide enough", OCCUPIED: "it is inside an obstacle"}
-        reason = reasons.get(int(grid.at(goal[None])[0]), "it is not on the map")
-        if robot and (zone := site.zone_at(robot.x, robot.y)):
-            reason = f"the robot is inside the keep-out zone {zone!r}"
-        why = f"cannot reach {waypoint}: {reason}"
+        failure = Failure.unreachable(goal, grid)
+        why = f"cannot reach {explain_failure(waypoint, failure, site, robot)}"
     return why
+
+
+def has_free_cells(area: Region, grid: Grid) -> bool:
+    return bool((grid.cells[area.mask(grid)] == FREE).any())
+
+
+def explain_failure(waypoint: Waypoint, failure: Failure, site: Site, robot: Pose2 | None) -> str:
+    """The waypoint and the failure's sentence, or the keep-out zone that is its cause."""
+    if failure in (Failure.NO_PATH, Failure.GOAL_IN_OBSTACLE, Failure.GOAL_OFF_MAP):
+        for subject, pose in (("the robot", robot), ("it", waypoint.resolve(site))):
+            if pose and (zone := site.zone_at(pose.x, pose.y)):
+                return f"{waypoint}: {subject} is inside the keep-out zone {zone!r}"
+    return f"{waypoint}: {failure.value}"
 
 
 class _Floor:
     """The cells that the robot can get to or, with no pose, all those on which it fits."""
 
     def __init__(self, grid: Grid, site: Site, robot: Pose2 | None, half_width_m: float) -> None:
-        from scipy import ndimage  # only a broker that is asked pays for it
+        from scipy import ndimage  # large, and seldom needed
 
         self._grid = grid
         solid, known = grid.cells == OCCUPIED, grid.cells != UNKNOWN
@@ -69,11 +82,6 @@ class _Floor:
 
     def reaches(self, goal: Floats) -> bool:
         return bool(self._fits[_square(self._grid, goal, GOAL_TOLERANCE_M)].any())
-
-
-def _point_of(waypoint: Waypoint, site: Site) -> Floats | None:
-    mark = waypoint.on(site)
-    return np.array([mark.x, mark.y]) if mark else None
 
 
 def _square(grid: Grid, centre: Floats, radius_m: float) -> tuple[slice, slice]:

@@ -1,4 +1,4 @@
-"""Keeps the run's `site.json`: the one writer of its places and zones."""
+"""Edits the run's `site.json`: the one writer of its places and zones."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,9 +7,10 @@ from pydantic import Field, ValidationError, model_validator
 
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_core.state.site import HOME, Coordinate, MapPose, Outline, Site, Strict, Zone
+from qualia_core.state.site import HOME, Coordinate, MapPose, Outline, Site, Zone
 from qualia_core.state.site_edits import SiteEdits
 from qualia_core.storage.files import explain, write_model
+from qualia_core.strict import Strict
 
 
 class PlaceBody(Strict):
@@ -42,14 +43,14 @@ class SiteEditor:
         self.robot: Pose2 | None = None
         """Where the robot stands, if that is known."""
 
-    def settle(self, pose: Pose2) -> None:
-        """Make a pose home, if the map has none."""
+    def set_default_home(self, pose: Pose2) -> None:
+        """Make a pose the place `home`, if the map has none."""
         if not self.site.home:
             self._replace("places", HOME, MapPose(**pose._asdict()))
 
     def follow(self, keyframe_poses: Floats) -> None:
         self._keyframe_poses = keyframe_poses
-        self._keep(self.site)
+        self._save(self.site)
 
     def edit(self, kind: str, name: str, json: str) -> list[str]:
         """Set one of the `places` or `zones` or, given no JSON, remove it. Returns warnings."""
@@ -86,7 +87,7 @@ class SiteEditor:
         if self.robot and region.contains(self.robot.x, self.robot.y):
             warnings.append(f"the zone {name!r} covers the robot: drive it out by hand")
         places = [
-            repr(n) for n, mark in self.site.places.items() if region.contains(mark.x, mark.y)
+            repr(n) for n, pose in self.site.places.items() if region.contains(pose.x, pose.y)
         ]
         if places:
             noun = "place" if len(places) == 1 else "places"
@@ -96,16 +97,16 @@ class SiteEditor:
 
     def _place(self, body: PlaceBody) -> MapPose:
         if body.x is not None and body.y is not None:
-            mark = MapPose(x=body.x, y=body.y, yaw=body.yaw)
+            pose = MapPose(x=body.x, y=body.y, yaw=body.yaw)
         elif self.robot:
-            mark = MapPose(**self.robot._asdict())
+            pose = MapPose(**self.robot._asdict())
         else:
             raise RefusedError(
                 ErrorCode.CONFLICT, "the robot does not know where it is: give x and y"
             )
-        if zone := self.site.zone_at(mark.x, mark.y):
+        if zone := self.site.zone_at(pose.x, pose.y):
             raise RefusedError(ErrorCode.INVALID, f"that is inside the keep-out zone {zone!r}")
-        return mark
+        return pose
 
     def _remove(self, kind: str, name: str) -> None:
         kept = dict(getattr(self.site, kind))
@@ -113,14 +114,14 @@ class SiteEditor:
             raise RefusedError(ErrorCode.NOT_FOUND, f"there is no {kind[:-1]} {name!r}")
         if (kind, name) == ("places", HOME):
             raise RefusedError(ErrorCode.CONFLICT, "home can be moved, but not removed")
-        self._keep(self.site.model_copy(update={kind: kept}))
+        self._save(self.site.model_copy(update={kind: kept}))
 
     def _replace(self, kind: str, name: str, value: MapPose | Zone) -> None:
-        self._keep(
+        self._save(
             Site.model_validate(dict(self.site) | {kind: getattr(self.site, kind) | {name: value}})
         )
 
-    def _keep(self, site: Site) -> None:
+    def _save(self, site: Site) -> None:
         if self._keyframe_poses is not None:
             site = site.follow(self._keyframe_poses)
         if site != self.site:

@@ -37,7 +37,7 @@ def event_key(run_id: str, mission_id: str, what: str) -> str:
 
 
 class StoredMission(Mission):
-    """A mission, with what only the broker needs to know of it."""
+    """A mission, with the fields that only the broker uses."""
 
     run_id: str
     key: str | None = None
@@ -69,7 +69,7 @@ class MissionStore:
         raise RefusedError(ErrorCode.NOT_FOUND, f"there is no mission {mission_id!r}")
 
     def outcome_of(self, mission_id: str) -> str:
-        """A mission that the book has lost was interrupted."""
+        """A mission that is not in the store counts as interrupted."""
         entries = self._select("id = ? AND run_id = ?", mission_id, self.run_id)
         return entries[0].status if entries else "interrupted"
 
@@ -94,7 +94,7 @@ class MissionStore:
             )
 
     def report(self, report: Callable[[Event, str], None]) -> None:
-        """Tell the braid what it has not heard. The keys make a repeat after a crash harmless."""
+        """Report what the braid lacks. The keys make a repeat after a crash harmless."""
         unreported = self._select("NOT reported")
         for entry in unreported:
             key = partial(event_key, entry.run_id, entry.id)

@@ -1,22 +1,23 @@
-"""What it costs to be in each cell: nearness to obstacles and, with the prior, to unseen space."""
+"""The costmap: the static map, the layers on top of it, and inflation."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
+from qualia_runners.navigation.interfaces import CostmapLayer, PlanRequest
 
 CELL_M = 0.05
 MARGIN_M = 0.07  # the least that a path leaves beside the robot
-COMFORT_M = 0.3  # nearer than this costs, whatever the prior
-CAUTION_M = 0.8  # nearer than this costs in proportion to `uncertainty_weight`
-COMFORT_COST, CAUTION_COST, UNSEEN_COST = 4.0, 3.0, 1.5
-NO_LANDMARK_COST = 20.0  # with no wall in range the pose drifts, and the guard halts a mission
-UNKNOWN_COST = 20.0  # so that a path steps over a speck of the unknown, and round a patch
+INFLATION_M = 0.3  # a smaller gap to an obstacle always costs
+RISK_INFLATION_M = 0.8  # a smaller gap costs in proportion to `uncertainty_weight`
+INFLATION_COST, RISK_COST, FRONTIER_COST = 4.0, 3.0, 1.5
+UNKNOWN_COST = 20.0  # so that a path crosses a few unknown cells, and goes round a patch
+MAX_LAYER_COST = 200.0  # the search's bucket queue needs a bound
 
 Field = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -24,7 +25,7 @@ Squares = NDArray[np.uint16]
 
 
 def at_planning_scale(grid: Grid) -> Grid:
-    """The same map with cells near 5 cm, split or merged by a whole number, in a rim of unknown."""
+    """The map resampled by a whole factor to cells near 5 cm, with a border of unknown cells."""
     cells, cell_m = grid.cells, grid.resolution_m
     if (split := math.ceil(cell_m / (1.2 * CELL_M))) > 1:
         cells, cell_m = cells.repeat(split, 0).repeat(split, 1), cell_m / split
@@ -42,39 +43,53 @@ def paint(mask: Mask, grid: Grid, points: Floats, radius_m: float, value: bool) 
 
 
 class Costmap:
-    """`cost` is per metre, and 1 in the open. A path needs `clearance_m` of `needed_m` or more."""
+    """A path needs a `clearance_m` of at least `needed_m`, and minimises the integral of `cost`."""
 
-    def __init__(self, grid: Grid, solid: Mask, footprint: Footprint, caution: float) -> None:
-        self.grid, self._footprint = grid, footprint
-        self.needed_m = footprint.half_width_m + MARGIN_M
-        self.floor: Mask = grid.cells != UNKNOWN
+    def __init__(self, request: PlanRequest, layers: Iterable[CostmapLayer]) -> None:
+        self.request, self.footprint = request, request.footprint
+        self.needed_m = self.footprint.half_width_m + MARGIN_M
 
-        # Distances are whole squares of cells, so each cost is worked out once, in a table.
-        reach = math.ceil((footprint.reach_m + CAUTION_M) / grid.resolution_m)
-        metres = np.sqrt(np.arange(reach**2 + 1)) * grid.resolution_m
-        gap_m = metres - footprint.reach_m
-        wary = np.clip(1 - gap_m / CAUTION_M, 0, 1) ** 2 * caution
-        cramped = np.clip(1 - gap_m / COMFORT_M, 0, None) ** 2
-        to_solid = _squared_distances(solid, reach)
-        self.clearance_m: Field = _look_up(metres, to_solid)
-        self.cost: Field = _look_up(1 + COMFORT_COST * cramped + CAUTION_COST * wary, to_solid)
-        np.add(self.cost, UNKNOWN_COST, out=self.cost, where=~self.floor)
-        if caution:
-            unseen = _squared_distances(_open_unknown(grid.cells), reach)
-            self.cost += _look_up(UNSEEN_COST * wary, unseen)
+        # 1. Start from the static map.
+        self.grid = at_planning_scale(request.grid)
+        self.lethal: Mask = self.grid.cells == OCCUPIED
+        self.cost: Field = np.zeros(self.lethal.shape, np.float32)
+        """Per metre. Layers add from 0 to 200. After inflation, open floor costs 1."""
+        # 2. Apply the layers, in order.
+        for layer in layers:
+            layer.apply(self, request)
+        # 3. Clear the cells under the robot, so that it can leave wherever it stands.
+        radius_m = self.footprint.half_width_m - self.grid.resolution_m
+        paint(self.lethal, self.grid, np.array([request.start[:2]]), radius_m, False)
+        # 4. Inflate, last, so that every layer's obstacles get their clearance.
+        self.known: Mask = self.grid.cells != UNKNOWN
+        self.clearance_m, inflation = self._inflate(request.belief_risk.uncertainty_weight)
+        np.clip(self.cost, 0, MAX_LAYER_COST, out=self.cost)
+        self.cost += inflation
 
     def turning_room_m(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Field:
         """Some cells' clearance. For a polygon the unknown counts too: it may hide a wall."""
         room_m: Field = self.clearance_m[rows, columns]
-        if self._footprint.reach_m == self._footprint.half_width_m:
+        if self.footprint.reach_m == self.footprint.half_width_m:
             return room_m
         cell_m = self.grid.resolution_m
-        reach = math.ceil((self._footprint.reach_m + COMFORT_M) / cell_m)
-        squares = _squared_distances(~self.floor, reach)[rows, columns]
+        reach = math.ceil((self.footprint.reach_m + INFLATION_M) / cell_m)
+        squares = _squared_distances(~self.known, reach)[rows, columns]
         return np.minimum(room_m, np.sqrt(squares, dtype=np.float32) * np.float32(cell_m))
 
-    def avoid_drift(self, no_landmark: Mask) -> None:
-        np.add(self.cost, NO_LANDMARK_COST, out=self.cost, where=no_landmark)
+    def _inflate(self, risk: float) -> tuple[Field, Field]:
+        """Each cell's clearance and cost. Squared distances are integers, so both use a table."""
+        reach_m, cell_m = self.footprint.reach_m, self.grid.resolution_m
+        reach = math.ceil((reach_m + RISK_INFLATION_M) / cell_m)
+        metres = np.sqrt(np.arange(reach**2 + 1)) * cell_m
+        risky = np.clip(1 - (metres - reach_m) / RISK_INFLATION_M, 0, 1) ** 2 * risk
+        close = np.clip(1 - (metres - reach_m) / INFLATION_M, 0, None) ** 2
+        to_lethal = _squared_distances(self.lethal, reach)
+        cost = _look_up(1 + INFLATION_COST * close + RISK_COST * risky, to_lethal)
+        np.add(cost, UNKNOWN_COST, out=cost, where=~self.known)
+        if risk:
+            to_frontier = _squared_distances(_open_unknown(self.grid.cells), reach)
+            cost += _look_up(FRONTIER_COST * risky, to_frontier)
+        return _look_up(metres, to_lethal), cost
 
 
 @kernel
@@ -92,7 +107,7 @@ def _paint(
 
 @kernel
 def _open_unknown(cells: NDArray[np.int8]) -> Mask:
-    """Unknown cells that border on free ones. What lies behind a wall is no danger."""
+    """Unknown cells next to free ones. Those behind a wall are no risk."""
     height, width = cells.shape
     edge = np.zeros(cells.shape, np.bool_)
     for row in range(1, height - 1):

@@ -1,4 +1,4 @@
-"""Tells a thin leg, which a beam keeps hitting, from speckle, which is somewhere new each scan."""
+"""Drops speckle: a lone hit that, unlike a thin leg, is somewhere new in each scan."""
 
 from collections import deque
 
@@ -17,7 +17,7 @@ class SpeckleFilter:
         self._lone: deque[Floats] = deque(maxlen=SCANS)
 
     def hits(self, scan: Scan, map_from_base: Pose2, range_m: float) -> Floats:
-        """The hits near the base, in the map. A lone one counts from its second sighting."""
+        """The hits near the base, in the map. A lone one counts from its second scan."""
         ranges = scan.ranges[~np.isnan(scan.ranges)]
         beside = np.minimum(np.roll(ranges, 1), np.roll(ranges, -1))
         near = np.hypot(*scan.hits.T) < range_m

@@ -1,4 +1,4 @@
-"""Runs the slow thinking, off the control loop or, for repeatable runs, in it."""
+"""Runs planning jobs on a thread or, for repeatable runs, in the control loop."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""The `explore` node's side of the fly prior: loading it, and following the dial."""
+"""Loads the fly prior for the `explore` node, and follows its coupling scale."""
 
 import math
 from dataclasses import asdict
@@ -15,7 +15,7 @@ from qualia_core.state import flags
 from qualia_ros import topics
 from qualia_ros.base_node import StackNode
 
-DIAL_PARAMETER = "fly.coupling_scale"
+PARAMETER = "fly.coupling_scale"
 
 
 class FlyPriorParameter:
@@ -27,11 +27,11 @@ class FlyPriorParameter:
         try:
             self._prior = choose_prior(node.settings.fly)
         except QualiaError as error:
-            node.warn(f"going on without a fly prior: {error}")
-        node.ros.declare_parameter(DIAL_PARAMETER, float(flags.coupling_scale(node.run)))
+            node.warn(f"continuing without a fly prior: {error}")
+        node.ros.declare_parameter(PARAMETER, float(flags.coupling_scale(node.run)))
         node.ros.add_on_set_parameters_callback(self._set_parameters)
-        self._follow_dial()
-        node.every(0.5, self._follow_dial)
+        self._poll_scale()
+        node.every(0.5, self._poll_scale)
 
     def adapt(self, *, failed: bool) -> None:
         if (fly := self._node.settings.fly).adapt:
@@ -43,13 +43,13 @@ class FlyPriorParameter:
     def _set_parameters(self, parameters: list[Any]) -> Any:
         try:
             for parameter in parameters:
-                if parameter.name == DIAL_PARAMETER:
+                if parameter.name == PARAMETER:
                     flags.set_coupling_scale(self._node.run, parameter.value)
         except ValueError as error:
             return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)
 
-    def _follow_dial(self) -> None:
+    def _poll_scale(self) -> None:
         if (scale := flags.coupling_scale(self._node.run)) == self._scale:
             return
         self._scale = scale

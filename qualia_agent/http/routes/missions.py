@@ -1,19 +1,23 @@
 """HTTP for missions, places and zones. Reads come from disk; changes go to the broker."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import reduce
+from operator import or_
 from typing import Annotated, Literal, Protocol
 
 from fastapi import APIRouter, Body
 from pydantic import ValidationError
 
 from qualia_agent.http.auth import ADMIN, READ
-from qualia_agent.http.request_body import JsonBody, schema_of
+from qualia_agent.http.request_body import schema_of
 from qualia_agent.http.routes.braid import IdempotencyKey
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.missions import Mission, MissionRequest
 from qualia_core.state.run import Run
 from qualia_core.state.site import Name, Site
 from qualia_core.storage.files import explain
+from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.site_editor import PlaceBody, ZoneBody
 from qualia_runners.missions.store import MissionStore
 
@@ -36,18 +40,22 @@ class BrokerClient(Protocol):
 
 def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
     router = APIRouter(tags=["missions"])
+    kinds = MissionKinds(run.settings)
+    any_kind = schema_of(reduce(or_, (kind.request_model for kind in kinds.behaviors.values())))
 
     def open_store() -> "closing[MissionStore]":
         return closing(MissionStore(run.home.missions, run.id))
 
     @router.post("/missions", status_code=202, dependencies=ADMIN)
     def submit_mission(
-        order: JsonBody[MissionRequest],
+        body: Annotated[bytes, any_kind, Body()],
         idempotency_key: IdempotencyKey = "",
         interactive: bool = False,
     ) -> Mission:
         """With `interactive`, a duplicate is ignored, and a goto replaces the previous such one."""
-        return broker.submit(order, idempotency_key, interactive=interactive)
+        with _refusing_invalid():
+            request = kinds.validate(MissionRequest.model_validate_json(body))
+        return broker.submit(request, idempotency_key, interactive=interactive)
 
     @router.get("/missions", dependencies=READ)
     def list_missions() -> list[Mission]:
@@ -74,10 +82,8 @@ def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
     def set_place_or_zone(
         kind: SiteKind, name: Name, body: PlaceOrZoneJson
     ) -> Site | SiteWithWarnings:
-        try:
+        with _refusing_invalid():
             entry = (PlaceBody if kind == "places" else ZoneBody).model_validate_json(body)
-        except ValidationError as error:
-            raise RefusedError(ErrorCode.INVALID, explain(error)) from error
         return site_with(broker.edit(kind, name, entry.model_dump_json()))
 
     @router.delete("/site/{kind}/{name}", dependencies=ADMIN)
@@ -85,3 +91,11 @@ def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
         return site_with(broker.edit(kind, name, ""))
 
     return router
+
+
+@contextmanager
+def _refusing_invalid() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise RefusedError(ErrorCode.INVALID, explain(error)) from error

@@ -1,101 +1,71 @@
-"""What every kind of mission has in common: a navigator, a clock, and one velocity a step.
+"""The mission plug-in: a `Behavior`, and the `BehaviorRequest` that holds its fields.
 
-A mission is a generator that yields those velocities, so it reads from top to bottom.
+The broker and the agent import every kind, for its request. So keep a kind's module light, and
+import anything large where it is used.
 """
 
 from abc import ABC, abstractmethod
-from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from qualia_braid.fly_prior.prior import BeliefRisk
-from qualia_core.geometry.grid import Grid
-from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity
-from qualia_core.sensors.scans import Scan
-from qualia_core.settings import Settings
-from qualia_runners.exploration.blacklist import FailedGoal, GoalBlacklist
-from qualia_runners.navigation.navigator import REST, Moves, Navigator, Result
-from qualia_runners.navigation.worker import Worker
+from pydantic import ConfigDict
 
-MAX_STEP_NS = NS_PER_S // 2  # the mission's clock stands still through a longer gap
+from qualia_core.geometry.polygons import Region
+from qualia_core.missions import MissionRequest, Outcome, Waypoint
+from qualia_runners.navigation.interfaces import Moves
+
+if TYPE_CHECKING:
+    from qualia_runners.navigation.navigator import Navigator
 
 
-@dataclass(frozen=True)
-class Outcome:
-    status: Literal["completed", "failed"]
-    reason: str
+class BehaviorRequest(MissionRequest):
+    """The body of `POST /missions` for one kind. Declare `kind: Literal["name"] = "name"`."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @property
+    def title(self) -> str:
+        """What the page and the terminal call the mission."""
+        return self.kind.replace("_", " ").capitalize()
+
+    @property
+    def route(self) -> list[Waypoint]:
+        """Where it will go, if that is known. An unknown place, or one in a zone, is refused."""
+        return []
+
+    @property
+    def first_goals(self) -> list[Waypoint]:
+        """If the map rules out all of these, the mission fails without displacing another."""
+        return self.route[:1]
+
+    @property
+    def region(self) -> Region | None:
+        """The part of the map that it works in."""
+        return None
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
-    velocity: Velocity
-    path: Floats | None
-    """The same object until it changes."""
-    outcome: Outcome | None
-    set_aside: tuple[FailedGoal, ...]
-    """Every failed goal so far, oldest first."""
+Request = TypeVar("Request", bound=BehaviorRequest)
 
 
-class Behavior(ABC):
-    """With `background`, plans are made on a worker thread while the robot drives on."""
+class Behavior(ABC, Generic[Request]):
+    """One mission of one kind."""
 
-    def __init__(self, settings: Settings, risk: BeliefRisk, *, background: bool = False) -> None:
-        self.risk = risk
-        self._worker = Worker(background=background)
-        self._navigator = Navigator(settings.robot, risk, self._worker)
-        self._logbook = GoalBlacklist()
-        self._mission = self._moves()
-        self._outcome: Outcome | None = None
-        self._clock_ns = self._last_ns = 0
-        self._scan: Scan | None = None
-        self._maps = 0
+    request_model: ClassVar[type[BehaviorRequest]]
+
+    def __init__(self, request: Request, navigator: "Navigator") -> None:
+        self.request, self.navigator = request, navigator
+        self.progress = 0.0
+        """From 0 to 1."""
+        self.leg = self.skipped = 0
+        """Steps finished, and how many of those were skipped. Both survive a node's restart."""
+        self.warnings: list[str] = []
+        """Append to it, and the node logs the line."""
 
     @abstractmethod
-    def _moves(self) -> Moves[Outcome]:
-        """The mission, from wherever it has got to."""
+    def run(self) -> Moves[Outcome]:
+        """The mission, from `leg` on. It is called afresh after a pause, or a change of zones."""
 
-    def on_map(self, grid: Grid, walls: Grid | None = None) -> None:
-        """If zones have been drawn into `grid`, `walls` is the map without them."""
-        self._navigator.grid, self._navigator.walls = grid, walls
-        self._maps += 1
-
-    def alarm(self) -> None:
-        self._navigator.alarm()
-
-    def replan(self) -> None:
-        """Drop the path and think afresh."""
-        self._navigator.take(None)
-        self._mission = self._moves()
-
-    def resume(self, now_ns: int) -> None:
-        """Carry on after a pause, in which the robot may have been driven anywhere."""
-        self._last_ns = now_ns
-        self.replan()
-
-    def step(
-        self,
-        now_ns: int,
-        map_from_base: Pose2,
-        velocity: Velocity,
-        scan: Scan | None,
-        pose_sigma_m: float = 0.0,
-    ) -> Step:
-        """Call once a scan. `velocity` is what odometry measures."""
-        self._clock_ns += min(max(now_ns - self._last_ns, 0), MAX_STEP_NS)
-        self._last_ns, self._scan = now_ns, scan
-        self._navigator.risk = self.risk
-        self._navigator.observe(self._clock_ns, map_from_base, velocity, scan)
-        self._logbook.pass_by(map_from_base, pose_sigma_m)
-        request = REST
-        if self._maps and not self._outcome:
-            try:
-                request = next(self._mission)
-            except StopIteration as end:
-                self._outcome = end.value
-        return Step(request, self._navigator.path, self._outcome, self._logbook.set_aside)
+    def on_pose(self, sigma_m: float) -> None:
+        """Called before each step, with the standard deviation of the robot's position."""
 
 
-def awaited(future: Future[Result]) -> Moves[Result]:
-    while not future.done():
-        yield REST
-    return future.result()
+AnyBehavior = Behavior[Any]

@@ -1,4 +1,4 @@
-"""Says where the lidar would still see enough of the map to fix the pose by."""
+"""The landmark layer: a cost where too little mapped wall is in lidar range to localize by."""
 
 import math
 from dataclasses import dataclass
@@ -10,17 +10,25 @@ from scipy import ndimage
 from qualia_core.geometry.grid import OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
-from qualia_runners.navigation.costmap import Mask
+from qualia_runners.navigation.costmap import Costmap, Mask
+from qualia_runners.navigation.interfaces import CostmapLayer, PlanRequest
 
-USEFUL_RANGE = 0.85  # of `range_max`: surfaces fade before it
-RAYS, ENOUGH_RAYS = 72, 6  # 30° of wall. A post fixes nothing
+USEFUL_RANGE = 0.85  # of `range_max`: returns thin out before it
+RAYS, ENOUGH_RAYS = 72, 6  # 30° of wall. A post does not constrain the pose
 ENOUGH_WALL_M = 1.0
-BLOCKS = 8  # to the lidar's reach
+BLOCKS = 8  # per lidar range
+NO_LANDMARK_COST = 20.0  # with no wall in range the pose drifts, and the guard halts a mission
+
+
+class LandmarkLayer(CostmapLayer):
+    def apply(self, costmap: Costmap, request: PlanRequest) -> None:
+        if request.landmarks and (far := request.landmarks.out_of_range(costmap.grid)) is not None:
+            np.add(costmap.cost, NO_LANDMARK_COST, out=costmap.cost, where=far)
 
 
 @dataclass(frozen=True, eq=False)
 class Landmarks:
-    """`grid` is the map as it was drawn: a keep-out zone is no wall to a lidar."""
+    """`grid` is the map without keep-out zones, which a lidar cannot see."""
 
     grid: Grid
     lidar_range_m: float
@@ -75,7 +83,7 @@ def _in_sight(cells: NDArray[np.int8], points: Floats, reach: float) -> Mask:
     for i in range(len(points)):
         hits = 0
         for ray in range(RAYS):
-            angle = math.tau * (ray * 29 + 0.3) / RAYS  # every way early, so as to finish early
+            angle = math.tau * (ray * 29 + 0.3) / RAYS  # spread out, so that it can exit early
             dx, dy = math.cos(angle) / 2, math.sin(angle) / 2
             for step in range(1, int(2 * reach)):
                 x, y = points[i, 0] + step * dx, points[i, 1] + step * dy

@@ -1,7 +1,7 @@
-"""A lattice over the floor, and Dijkstra's search on it.
+"""A grid graph over the costmap, and Dijkstra's search on it.
 
-Each block of cells has one node, at its clearest cell. So the lattice runs down the middle of a
-narrow door, where a coarser grid would wall it up, and is searched many times faster than cells.
+Each block of cells has one node, at the cell with most clearance. So the lattice passes through a
+narrow door that a coarser grid would close, and is searched many times faster than the cells.
 """
 
 import math
@@ -15,7 +15,7 @@ from qualia_runners.navigation.costmap import Costmap, Field, Mask
 
 Nodes = NDArray[np.intp]
 Table = NDArray[np.int32]
-BUCKETS = 4096  # one cell of cost each: more than the dearest edge or seed
+BUCKETS = 4096  # one cell of cost each: more than the costliest edge or seed
 
 
 class Lattice:
@@ -25,7 +25,7 @@ class Lattice:
         self._grid = costmap.grid
         self._block = max(round(spacing_m / self._grid.resolution_m), 1)
         self._node_of_block, cells = _nodes(
-            costmap.clearance_m, costmap.floor, costmap.needed_m, self._block
+            costmap.clearance_m, costmap.known, costmap.needed_m, self._block
         )
         self._neighbours, self._weights = _edges(
             self._node_of_block, cells, costmap.clearance_m, costmap.cost, edge_clearance_m
@@ -52,15 +52,15 @@ class Lattice:
 
 
 @kernel
-def _nodes(clearance_m: Field, floor: Mask, needed_m: float, block: int) -> tuple[Table, Nodes]:
-    height, width = floor.shape
+def _nodes(clearance_m: Field, known: Mask, needed_m: float, block: int) -> tuple[Table, Nodes]:
+    height, width = known.shape
     node_of_block = np.full((height // block + 1, width // block + 1), -1, np.int32)
     cells = np.empty((node_of_block.size, 2), np.intp)
     count = 0
     for row in range(height):
         blocks = node_of_block[row // block]
         for column in range(width):
-            if floor[row, column] and clearance_m[row, column] >= needed_m:
+            if known[row, column] and clearance_m[row, column] >= needed_m:
                 node = blocks[column // block]
                 if node < 0:
                     node = blocks[column // block] = count
@@ -100,7 +100,7 @@ def _edges(
 def _search(
     neighbours: Table, weights: Field, seeds: Nodes, seed_costs: Floats
 ) -> tuple[Floats, Table]:
-    """Dial's ring of buckets in place of a heap: exact, as no edge is cheaper than one bucket."""
+    """Dial's algorithm, with a circular bucket queue. Exact, as no edge costs under one bucket."""
     count = len(neighbours)
     costs = np.full(count, np.inf)
     parents = np.full(count, -1, np.int32)

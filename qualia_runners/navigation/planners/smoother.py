@@ -1,4 +1,4 @@
-"""Turns the lattice's zigzag into a smooth path that is no dearer and no nearer to anything."""
+"""Smooths a lattice path by shortcutting and relaxation, with no more cost or less clearance."""
 
 import math
 
@@ -7,22 +7,18 @@ import numpy as np
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
 from qualia_runners.navigation.costmap import Costmap, Field
+from qualia_runners.navigation.path import arc_lengths_m
 
 SPACING_M = 0.1
 MAX_SHORTCUT = 80  # lattice nodes
 RELAXATIONS = 40
 
 
-def lengths_m(path: Floats) -> Floats:
-    """The distance along a path to each of its points."""
-    return np.append(0, np.hypot(*np.diff(path, axis=0).T).cumsum())
-
-
 def smooth(path: Floats, costmap: Costmap) -> Floats:
     """Take every shortcut that costs less, space the points evenly, then relax them."""
     grid, fields = costmap.grid, (costmap.cost, costmap.clearance_m, costmap.needed_m)
     corners = _shortcut((path - grid.origin) / grid.resolution_m, *fields)
-    along_m = lengths_m(corners) * grid.resolution_m
+    along_m = arc_lengths_m(corners) * grid.resolution_m
     even_m = np.linspace(0, along_m[-1], 2 + int(along_m[-1] / SPACING_M))
     points = np.column_stack([np.interp(even_m, along_m, axis) for axis in corners.T])
     _relax(points, *fields)
@@ -82,7 +78,7 @@ def _shortcut(points: Floats, cost: Field, clearance_m: Field, needed_m: float) 
 
 @kernel
 def _relax(points: Floats, cost: Field, clearance_m: Field, needed_m: float) -> None:
-    """Move each point towards the cheapest curve, whose curvature is the slope of log cost."""
+    """Move each point towards the cheapest curve, whose curvature is the gradient of log cost."""
     for _ in range(RELAXATIONS):
         for i in range(1, len(points) - 1):
             x, y = points[i, 0], points[i, 1]

@@ -6,22 +6,19 @@ import pytest
 
 from qualia_braid.fly_prior.adaptation import adapted
 from qualia_braid.fly_prior.prior import BeliefRisk
-from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, UNKNOWN, Grid
-from qualia_core.geometry.pose import Pose2
-from qualia_core.settings.robot import Robot
 from qualia_runners.exploration.goal_selector import GoalHistory
-from qualia_runners.exploration.next_best_view import NextBestViewSelector
+from qualia_runners.exploration.next_best_view import NextBestViewSelector, utility
 from qualia_runners.exploration.tour import tour_costs
-from qualia_runners.exploration.utility import utility
-from qualia_runners.navigation.planners.dijkstra import Planner, PlanRequest, no_points
+from qualia_runners.navigation.path import no_points
+from support.planning import tree_from
 from support.rooms import cells_of, floor
 
 
-def choose(grid, start, novelty=0, **history):
-    request = PlanRequest(grid, Pose2(*start), Footprint(Robot()), BeliefRisk(0, novelty))
+def select(grid, start, novelty=0, **history):
+    tree = tree_from(grid, start, BeliefRisk(0, novelty))
     blank = GoalHistory(np.array([start[:2]]), no_points(), no_points(), 0.0, None)
-    return NextBestViewSelector().choose(Planner(request), replace(blank, **history))
+    return NextBestViewSelector().select(tree, replace(blank, **history))
 
 
 def unseen(grid, *boxes):
@@ -35,7 +32,7 @@ def corridor():
     return unseen(floor(20, 2), (0, 0, 5, 2), (15, 0, 20, 2))
 
 
-def test_of_two_with_the_same_mean_the_one_that_meets_one_need_strongly_wins():
+def test_of_two_with_the_same_mean_the_one_that_is_strong_in_one_objective_wins():
     even, strong = utility(np.array([[1, 3], [1, 0], [1, 0]]))
     assert even == 1
     assert strong == pytest.approx((np.exp(2) + 2 * np.exp(-1)) / 3)
@@ -57,43 +54,43 @@ def test_the_tour_is_the_best_of_all_orders(count):
 
 
 def test_a_finished_map_has_no_goal():
-    assert choose(floor(6, 4), (1, 1)) is None
+    assert select(floor(6, 4), (1, 1)) is None
 
 
 def test_the_edge_of_the_grid_is_a_frontier():
     room = floor(8, 3)
-    goal = choose(Grid(room.cells[:, :-2].copy(), 0.05, room.origin), (1, 1))
+    goal = select(Grid(room.cells[:, :-2].copy(), 0.05, room.origin), (1, 1))
     assert goal.point[0] > 6
 
 
 def test_goals_are_ranked_by_path_and_not_as_the_crow_flies():
     grid = unseen(floor(14, 4, (0, 2, 12, 2.1)), (0, 0, 2, 2), (0, 2.1, 6, 4))
-    x, y = choose(grid, (7, 1.2)).point
+    x, y = select(grid, (7, 1.2)).point
     assert x < 4.2
     assert y < 2
 
 
 def test_a_frontier_out_of_reach_is_no_goal():
-    assert choose(unseen(floor(10, 3, (4, 0, 4.1, 3)), (8, 0, 10, 3)), (1, 1)) is None
+    assert select(unseen(floor(10, 3, (4, 0, 4.1, 3)), (8, 0, 10, 3)), (1, 1)) is None
 
 
 def test_holes_in_a_wall_seen_at_a_slant_are_no_frontier():
     grid = floor(8, 3)
     grid.cells[:2, 10:-10:4] = grid.cells[:2, 11:-10:4] = UNKNOWN
-    assert choose(grid, (1, 1)) is None
+    assert select(grid, (1, 1)) is None
 
 
 def test_it_commits_to_a_goal_until_another_is_clearly_better():
-    east = choose(corridor(), (11, 1, 0))
+    east = select(corridor(), (11, 1, 0))
     assert east.point[0] > 12
-    assert choose(corridor(), (9.6, 1, np.pi / 2)).point[0] < 8
-    assert choose(corridor(), (9.6, 1, np.pi / 2), current=east).point[0] > 12
-    assert choose(corridor(), (7, 1, np.pi / 2), current=east).point[0] < 8
+    assert select(corridor(), (9.6, 1, np.pi / 2)).point[0] < 8
+    assert select(corridor(), (9.6, 1, np.pi / 2), current=east).point[0] > 12
+    assert select(corridor(), (7, 1, np.pi / 2), current=east).point[0] < 8
 
 
 def test_a_goal_is_done_once_the_map_shows_what_it_was_for():
     grid = corridor()
-    goal, history = choose(grid, (11, 1, 0)), GoalHistory(*[no_points()] * 3, 0.0, None)
+    goal, history = select(grid, (11, 1, 0)), GoalHistory(*[no_points()] * 3, 0.0, None)
     assert not NextBestViewSelector().is_done(goal, grid, history)
     grid.cells[cells_of(grid, (15, 0, 20, 2))] = FREE
     assert NextBestViewSelector().is_done(goal, grid, history)
@@ -101,20 +98,20 @@ def test_a_goal_is_done_once_the_map_shows_what_it_was_for():
 
 def test_semantic_novelty_draws_it_away_from_its_own_trail():
     trail = np.column_stack((np.arange(5, 10, 0.5), np.ones(10)))
-    assert choose(corridor(), (9.6, 1, np.pi / 2), novelty=0, trail=trail).point[0] < 8
-    assert choose(corridor(), (9.6, 1, np.pi / 2), novelty=1, trail=trail).point[0] > 12
+    assert select(corridor(), (9.6, 1, np.pi / 2), novelty=0, trail=trail).point[0] < 8
+    assert select(corridor(), (9.6, 1, np.pi / 2), novelty=1, trail=trail).point[0] > 12
 
 
 def test_an_unsure_pose_draws_it_to_where_mapped_walls_are_in_view():
     grid = floor(32, 14, (20, 3.5, 26, 4), (20, 10, 26, 10.5), (26, 3.5, 26.5, 10.5))
     unseen(grid, (7, 6, 9, 8), (23, 6, 25, 8))
-    assert choose(grid, (15.4, 7, np.pi / 2), pose_sigma_m=0).point[0] < 12
-    assert choose(grid, (15.4, 7, np.pi / 2), pose_sigma_m=1).point[0] > 20
+    assert select(grid, (15.4, 7, np.pi / 2), pose_sigma_m=0).point[0] < 12
+    assert select(grid, (15.4, 7, np.pi / 2), pose_sigma_m=1).point[0] > 20
 
 
 @pytest.mark.parametrize(
     ("scale", "failed", "expected"),
     [(1, True, 1.1), (3.9, True, 4), (2.2, False, 2), (1.05, False, 1), (0.5, False, 0.5)],
 )
-def test_failure_raises_the_dial_by_a_tenth_and_success_eases_it_back(scale, failed, expected):
+def test_failure_raises_the_scale_by_a_tenth_and_success_eases_it_back(scale, failed, expected):
     assert adapted(scale, failed=failed) == pytest.approx(expected)

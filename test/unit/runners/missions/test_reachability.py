@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2
@@ -9,9 +8,12 @@ from qualia_core.missions import MissionRequest
 from qualia_core.settings.robot import Robot
 from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.missions import reachability
-from qualia_runners.missions.reachability import rule_out
-from qualia_runners.navigation.planners.dijkstra import Planner, PlanRequest
+from qualia_runners.missions.behaviors.goto import GotoRequest
+from qualia_runners.missions.reachability import GOAL_TOLERANCE_M, rule_out
+from qualia_runners.navigation.interfaces import Failure
 from qualia_sim.buildings import generate
+from support.planning import plan_path, tree_from
+from support.queue_rig import KINDS
 
 ROBOT = Pose2(1, 2)
 
@@ -25,7 +27,9 @@ def two_rooms(door_m):
 
 
 def why(order, door_m=1.0, site=None):
-    return rule_out(MissionRequest(**order), two_rooms(door_m), site or Site(), ROBOT, 0.15)
+    return rule_out(
+        KINDS.validate(MissionRequest(**order)), two_rooms(door_m), site or Site(), ROBOT, 0.15
+    )
 
 
 def test_a_wall_the_unknown_a_narrow_door_and_a_zone_across_the_way_rule_a_goal_out():
@@ -60,17 +64,15 @@ def test_it_agrees_with_the_planner(seed):
     random, grid, footprint = np.random.default_rng(seed), generate(seed), Footprint(Robot())
     grid.cells[:, grid.cells.shape[1] * 2 // 3 :] = UNKNOWN
     floor = grid.centres(*np.nonzero(grid.cells == FREE))
-    planners = (
-        Planner(PlanRequest(grid, Pose2(*start), footprint, BeliefRisk()))
-        for start in random.permutation(floor)
-    )
-    planner = next(p for p in planners if len(p.reachable()[0]) > 1000)
+    trees = (tree_from(grid, start) for start in random.permutation(floor))
+    tree = next(tree for tree in trees if len(tree.reachable()[0]) > 1000)
     refused = 0
     for x, y in random.uniform(floor.min(axis=0) - 1, floor.max(axis=0) + 1, (60, 2)).tolist():
-        path, order = planner.path_to(np.array([x, y])), MissionRequest(kind="goto", x=x, y=y)
-        if rule_out(order, grid, Site(), planner.request.start, footprint.half_width_m):
+        path, order = plan_path(tree.costmap, (x, y)), GotoRequest(x=x, y=y)
+        if rule_out(order, grid, Site(), tree.costmap.request.start, footprint.half_width_m):
             refused += 1
-            assert path is None or np.abs(path[-1] - (x, y)).max() > reachability.GOAL_TOLERANCE_M
+            is_failure = isinstance(path, Failure)
+            assert is_failure or np.abs(path.points[-1] - (x, y)).max() > GOAL_TOLERANCE_M
         else:
-            assert path is not None
+            assert not isinstance(path, Failure)
     assert 5 < refused < 55

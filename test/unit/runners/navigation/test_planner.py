@@ -5,26 +5,21 @@ import pytest
 from scipy import ndimage
 
 from qualia_braid.fly_prior.prior import DEFAULT_PRIOR, BeliefRisk
-from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2, wrap
-from qualia_core.settings.robot import Robot
-from qualia_runners.navigation.costmap import Costmap
+from qualia_runners.navigation.interfaces import Failure
 from qualia_runners.navigation.layers.landmarks import Landmarks
-from qualia_runners.navigation.planners.dijkstra import Planner, PlanRequest
-from qualia_runners.navigation.planners.smoother import lengths_m
+from qualia_runners.navigation.path import arc_lengths_m
 from qualia_sim.raycast import Walls
+from support.planning import costmap_of, plan_path, tree_from
 from support.rooms import cells_of, floor, two_rooms
 
 OFF, BOLD, WARY = BeliefRisk(), DEFAULT_PRIOR.risk(0.25), DEFAULT_PRIOR.risk(4)
 
 
-def planner(grid, start, risk=OFF, **points):
-    return Planner(PlanRequest(grid, Pose2(*start), Footprint(Robot()), risk, **points))
-
-
-def path_between(grid, start, goal, risk=OFF, **points):
-    return planner(grid, start, risk, **points).path_to(np.array(goal, float))
+def path_between(grid, start, goal, risk=OFF, **fields):
+    path = plan_path(costmap_of(grid, start, risk, **fields), goal)
+    return None if isinstance(path, Failure) else path.points
 
 
 def clearances_m(plan, path):
@@ -33,17 +28,15 @@ def clearances_m(plan, path):
 
 def test_clearance_is_the_exact_distance_transform():
     solid = np.random.default_rng(0).random((70, 90)) < 0.002
-    costmap = Costmap(
-        Grid(np.zeros(solid.shape, np.int8), 0.05, (0, 0)), solid, Footprint(Robot()), 0
-    )
+    costmap = costmap_of(Grid((solid * OCCUPIED).astype(np.int8), 0.05, (0, 0)), (-9, -9))
     exact_m = np.minimum(ndimage.distance_transform_edt(~solid) * 0.05, 1)
-    np.testing.assert_allclose(costmap.clearance_m, exact_m, atol=1e-6)
+    np.testing.assert_allclose(costmap.clearance_m[1:-1, 1:-1], exact_m, atol=1e-6)
 
 
 def test_in_the_open_a_path_is_straight_and_ends_on_the_goal():
     path = path_between(floor(10, 6), (1.5, 1.5), (8.43, 4.11))
     assert path[[0, -1]] == pytest.approx(np.array([(1.5, 1.5), (8.43, 4.11)]))
-    assert lengths_m(path)[-1] == pytest.approx(math.hypot(6.93, 2.61), rel=0.002)
+    assert arc_lengths_m(path)[-1] == pytest.approx(math.hypot(6.93, 2.61), rel=0.002)
 
 
 @pytest.mark.parametrize("cell_m", [0.02, 0.03, 0.05, 0.1])
@@ -88,7 +81,7 @@ def test_what_the_lidar_sees_overrules_the_map_both_ways():
     drawn_shut = two_rooms()
     drawn_shut.cells[drawn_shut.index(door)] = OCCUPIED
     assert path_between(drawn_shut, (2, 1), (6, 1)) is None
-    assert path_between(drawn_shut, (2, 1), (6, 1), gone=door[3:-3]) is not None
+    assert path_between(drawn_shut, (2, 1), (6, 1), cleared=door[3:-3]) is not None
 
 
 def test_belief_risk_changes_the_route_from_a_narrow_passage_to_a_wide_one():
@@ -107,7 +100,7 @@ def test_belief_risk_buys_distance_from_unseen_space():
 
 
 def test_costs_between_stops_go_round_walls():
-    search = planner(floor(8, 4, (4, 0, 4.05, 3)), (1, 1))
+    search = tree_from(floor(8, 4, (4, 0, 4.05, 3)), (1, 1))
     places, _ = search.reachable()
     stops = [places[np.hypot(*(places - stop).T).argmin()] for stop in [(3, 1), (5, 1), (7, 1)]]
     between_m = search.costs_between(np.array(stops))
@@ -124,3 +117,15 @@ def test_a_short_lidar_crosses_a_wide_hall_along_its_walls_and_a_post_is_no_wall
 
     assert furthest_from_a_wall_m(12) > 6
     assert furthest_from_a_wall_m(3.5) < 3.3
+
+
+def test_a_path_has_headings_along_it_and_ends_with_the_goals():
+    path = plan_path(costmap_of(floor(6, 6), (1.5, 1.5)), (4.5, 4.5), yaw=-2.0)
+    assert path.yaws[:-1] == pytest.approx(math.pi / 4, abs=0.02)
+    assert (path.yaws[-1], set(path.directions)) == (-2, {1})
+
+
+def test_a_failure_says_which_it_is():
+    costmap = costmap_of(floor(8, 4, (4, 0, 5, 4)), (1, 1))
+    failures = [plan_path(costmap, goal) for goal in ((7, 1), (4.5, 2), (60, 1))]
+    assert failures == [Failure.NO_PATH, Failure.GOAL_IN_OBSTACLE, Failure.GOAL_OFF_MAP]

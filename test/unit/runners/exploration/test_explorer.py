@@ -10,7 +10,9 @@ from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.settings import Settings
 from qualia_runners.exploration.goal_selector import Goal
 from qualia_runners.exploration.next_best_view import NextBestViewSelector
-from qualia_runners.missions.behaviors.explore import Explore
+from qualia_runners.missions.behaviors.explore import ExploreRequest
+from qualia_runners.missions.executor import MissionExecutor
+from qualia_runners.navigation.interfaces import Failure
 from qualia_sim.bench import Trial
 from qualia_sim.world import World
 from support.rooms import GuardedRobot, cells_of, floor, two_rooms
@@ -33,8 +35,8 @@ def set_door(trial, *, shut):
     trial.world.walls.solid[cells_of(trial.world.walls.plan, DOOR)] = shut
 
 
-def unseen_share(trial):
-    return np.mean(trial.grid.at(trial.findable.points) == UNKNOWN)
+def unseen_fraction(trial):
+    return np.mean(trial.grid.at(trial.visible_area.points) == UNKNOWN)
 
 
 def half_seen():
@@ -43,15 +45,25 @@ def half_seen():
     return grid
 
 
-def on_a_fixed_map(explorer, robot, grid, *, republished=True):
-    """Steps to the end of the mission, on a map that never learns anything."""
+def exploration(selector=None, *, background=False):
+    executor = MissionExecutor(Settings(), RISK, ExploreRequest(), background=background)
+    executor.behavior.explorer.selector = selector or NextBestViewSelector()
+    return executor
+
+
+def failures(executor):
+    return [goal.failure for goal in executor.behavior.explorer.blacklist.failed]
+
+
+def on_a_fixed_map(executor, robot, grid, *, republished=True):
+    """Steps to the end of the mission, on a map that never changes."""
     for scans in range(6000):
         if scans == 0 or (republished and scans % 10 == 0):
-            explorer.on_map(grid)
-        step = explorer.step(robot.world.now_ns, robot.world.truth, robot.velocity, robot.scan)
-        if step.outcome:
-            return step
-        robot.drive(step.velocity)
+            executor.navigator.on_map(grid)
+        command = executor.step(robot.world.now_ns, robot.world.truth, robot.velocity, robot.scan)
+        if executor.outcome:
+            return executor
+        robot.drive(command)
     raise AssertionError("the mission never ended")
 
 
@@ -65,7 +77,7 @@ def test_it_finishes_on_ragged_walls_at_any_resolution(plan_m, map_m):
     trial = trial_in(plan, (1, 1, 0.4), map={"resolution_m": map_m})
     result = trial.run()
     assert (result.outcome, result.collisions) == ("completed", 0)
-    assert unseen_share(trial) < 0.01
+    assert unseen_fraction(trial) < 0.01
 
 
 def test_it_waits_out_a_door_that_shuts_in_its_face():
@@ -77,7 +89,7 @@ def test_it_waits_out_a_door_that_shuts_in_its_face():
     set_door(trial, shut=False)
     result = trial.run()
     assert (result.outcome, result.collisions) == ("completed", 0)
-    assert unseen_share(trial) < 0.01
+    assert unseen_fraction(trial) < 0.01
 
 
 def test_a_door_that_stays_shut_is_blocked_and_not_complete():
@@ -96,43 +108,43 @@ def test_floor_beyond_a_slit_does_not_keep_it_from_completing():
     assert result.time_s < 120
 
 
-def test_a_frontier_that_never_gives_way_is_retired():
+def test_a_frontier_that_never_gives_way_is_blacklisted():
     robot = GuardedRobot(floor(6, 3), (1, 1, 0))
-    step = on_a_fixed_map(Explore(Settings(), RISK), robot, half_seen(), republished=False)
-    assert step.outcome.status == "completed"
+    executor = on_a_fixed_map(exploration(), robot, half_seen(), republished=False)
+    assert executor.outcome.status == "completed"
     assert 3 < robot.world.distance_m < 15
 
 
 def test_a_map_that_has_stopped_coming_is_not_explored():
     robot = GuardedRobot(floor(10, 3), (1, 1, 0))
-    step = on_a_fixed_map(Explore(Settings(), RISK), robot, half_seen(), republished=False)
-    assert step.outcome.status == "failed"
+    executor = on_a_fixed_map(exploration(), robot, half_seen(), republished=False)
+    assert executor.outcome.status == "failed"
 
 
 def test_an_empty_map_is_not_explored():
     empty = Grid(np.full((50, 50), UNKNOWN, np.int8), 0.05, (0, 0))
-    step = on_a_fixed_map(Explore(Settings(), RISK), GuardedRobot(floor(3, 3), (1, 1, 0)), empty)
-    assert (step.outcome.status, step.outcome.reason) == ("failed", "the map is empty")
+    executor = on_a_fixed_map(exploration(), GuardedRobot(floor(3, 3), (1, 1, 0)), empty)
+    assert (executor.outcome.status, executor.outcome.reason) == ("failed", "the map is empty")
 
 
 def test_a_robot_that_cannot_move_records_its_failed_goals_and_gives_up():
     robot = GuardedRobot(floor(10, 3), (1, 1, 0))
     robot.guard.hazard(True, 0)
-    step = on_a_fixed_map(Explore(Settings(), RISK), robot, half_seen())
-    assert step.outcome.status == "failed"
-    assert {goal.reason for goal in step.set_aside} == {"stuck"}
-    assert 2 <= len(step.set_aside) <= 4
+    executor = on_a_fixed_map(exploration(), robot, half_seen())
+    assert executor.outcome.status == "failed"
+    assert set(failures(executor)) == {Failure.STUCK}
+    assert 2 <= len(failures(executor)) <= 4
 
 
-@pytest.mark.parametrize(("apart_m", "reasons"), [(0, []), (0.6, ["the way keeps changing"])])
+@pytest.mark.parametrize(("apart_m", "reasons"), [(0, []), (0.6, [Failure.OSCILLATING])])
 def test_shuttling_between_goals_is_noticed_whether_or_not_they_repeat(apart_m, reasons):
     offsets_m = count(0, apart_m)
 
     class Fickle(NextBestViewSelector):
-        def choose(self, planner, history):
-            if len(history.spent):
+        def select(self, tree, history):
+            if len(history.blacklisted_goals):
                 return None
-            x = 9.0 if planner.request.start.x < 5 else 1.0
+            x = 9.0 if tree.costmap.request.start.x < 5 else 1.0
             return Goal(np.array([x, 1 + next(offsets_m)]), 1.0)
 
         def is_done(self, *_):
@@ -142,48 +154,50 @@ def test_shuttling_between_goals_is_noticed_whether_or_not_they_repeat(apart_m, 
             return driven_m > 2
 
     robot = GuardedRobot(floor(10, 20), (4, 1.5, 0))
-    step = on_a_fixed_map(Explore(Settings(), RISK, chooser=Fickle()), robot, floor(10, 20))
-    assert step.outcome.status == "completed"
-    assert [goal.reason for goal in step.set_aside[:1]] == reasons
+    executor = on_a_fixed_map(exploration(Fickle()), robot, floor(10, 20))
+    assert executor.outcome.status == "completed"
+    assert failures(executor)[:1] == reasons
 
 
 def test_without_a_map_it_stands_still_and_does_not_finish():
-    explorer = Explore(Settings(), RISK)
-    steps = [explorer.step(i * NS_PER_S, Pose2(), Velocity(), None) for i in range(200)]
-    assert {(step.velocity, step.outcome) for step in steps} == {(Velocity(), None)}
+    executor = exploration()
+    commands = [executor.step(i * NS_PER_S, Pose2(), Velocity(), None) for i in range(200)]
+    assert (set(commands), executor.outcome) == ({Velocity()}, None)
 
 
 def test_no_timeout_runs_through_a_pause_and_it_plans_afresh_from_where_it_is():
-    explorer = Explore(Settings(), RISK)
-    explorer.on_map(half_seen())
-    first, second = (explorer.step(i, Pose2(1, 1), Velocity(), None) for i in range(2))
-    assert second.path is first.path
-    explorer.resume(3600 * NS_PER_S)
-    step = explorer.step(3600 * NS_PER_S, Pose2(2, 2), Velocity(), None)
-    assert step.path[0] == pytest.approx((2, 2))
-    assert step.velocity != Velocity()
-    assert not step.set_aside
+    executor = exploration()
+    executor.navigator.on_map(half_seen())
+    executor.step(0, Pose2(1, 1), Velocity(), None)
+    first = executor.navigator.path
+    executor.step(1, Pose2(1, 1), Velocity(), None)
+    assert executor.navigator.path is first
+    executor.resume(3600 * NS_PER_S)
+    command = executor.step(3600 * NS_PER_S, Pose2(2, 2), Velocity(), None)
+    assert executor.navigator.path.points[0] == pytest.approx((2, 2))
+    assert command != Velocity()
+    assert not failures(executor)
 
 
 def test_a_decision_on_the_worker_never_interrupts_control():
     answered, release = threading.Event(), threading.Event()
 
     class Slow(NextBestViewSelector):
-        def choose(self, planner, history):
+        def select(self, tree, history):
             if history.current:
                 answered.set()
                 assert release.wait(60)
-            return super().choose(planner, history)
+            return super().select(tree, history)
 
         def is_due(self, *_):
             return True
 
-    explorer = Explore(Settings(), RISK, background=True, chooser=Slow())
-    explorer.on_map(half_seen())
+    executor = exploration(Slow(), background=True)
+    executor.navigator.on_map(half_seen())
     while not answered.wait(0.01):
-        explorer.step(0, Pose2(1, 1.5), Velocity(), None)
+        executor.step(0, Pose2(1, 1.5), Velocity(), None)
     try:
-        steps = [explorer.step(i, Pose2(1, 1.5), Velocity(), None) for i in range(20)]
+        commands = [executor.step(i, Pose2(1, 1.5), Velocity(), None) for i in range(20)]
     finally:
         release.set()
-    assert all(step.velocity.linear_mps > 0.3 for step in steps)
+    assert all(command.linear_mps > 0.3 for command in commands)

@@ -5,12 +5,16 @@ import pytest
 
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.grid import UNKNOWN, Grid
-from qualia_core.geometry.pose import Pose2, Velocity, wrap
-from qualia_core.missions import Mission, MissionRequest
+from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity, wrap
+from qualia_core.missions import MissionProgress, MissionRequest
+from qualia_core.sensors.scans import Scan
 from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.missions.executor import MissionExecutor
+from qualia_runners.navigation.interfaces import Failure
 from qualia_runners.safety.keep_out import KeepOut
 from support.rooms import GuardedRobot, cells_of, floor, two_rooms
+
+BEARINGS = np.radians(np.arange(-180.0, 180.0))
 
 
 def box(left, bottom, right, top):
@@ -21,28 +25,27 @@ def box(left, bottom, right, top):
 class Trip:
     def __init__(self, plan, site=None, grid=None, leg=0, **order):
         self.robot = GuardedRobot(plan, (1, 1, 0))
-        order = MissionRequest(**order)
-        mission = Mission(id="m", kind=order.kind, status="running", order=order, leg=leg)
-        self.pilot = MissionExecutor(self.robot.settings, BeliefRisk(), mission)
+        order, last = MissionRequest(**order), MissionProgress(leg=leg)
+        self.executor = MissionExecutor(self.robot.settings, BeliefRisk(), order, last)
         self.update(site or Site())
-        self.pilot.on_map(grid or plan)
+        self.executor.navigator.on_map(grid or plan)
         self.path, self.progress = [], []
 
     def update(self, site):
-        self.pilot.on_site(site)
+        self.executor.on_site(site)
         self.robot.guard.keep_out = KeepOut(site)
 
     def go(self, scans=2000):
         robot = self.robot
-        while len(self.path) < scans and not self.pilot.report.outcome:
-            step = self.pilot.step(
+        while len(self.path) < scans and not self.executor.report.outcome:
+            command = self.executor.step(
                 robot.world.now_ns, robot.world.truth, robot.velocity, robot.scan
             )
-            robot.drive(step.velocity)
+            robot.drive(command)
             self.path.append(robot.world.truth)
-            self.progress.append(self.pilot.report.progress)
+            self.progress.append(self.executor.report.progress)
         assert robot.world.collisions == 0
-        return self.pilot.report
+        return self.executor.report
 
     def passed(self, x, y):
         return min(pose.distance_m(Pose2(x, y)) for pose in self.path) < 0.15
@@ -178,3 +181,18 @@ def test_where_zones_cannot_bind_only_an_operator_may_drive_and_slowly(reason):
         robot.guard.teleop(Velocity(0.5, 0), robot.world.now_ns)
         robot.drive(Velocity())
     assert math.isclose(robot.decision.velocity.linear_mps, 0.15)
+
+
+def test_a_zone_stays_closed_where_a_person_once_stood():
+    plan, doorway = two_rooms(), box(4, 2.4, 4.2, 3.3)
+    trip = Trip(plan, kind="goto", x=7, y=1)
+    navigator, cells = trip.executor.navigator, cells_of(plan, (4, 2.5, 4.2, 3.2))
+    for second, is_there in enumerate((True, True, False)):
+        trip.robot.world.walls.solid[cells] = is_there
+        ranges = trip.robot.world.walls.cast(3, 2.85, BEARINGS, 12)
+        scan = Scan(0, (0.0, 0.0), BEARINGS, ranges, 3.0)
+        navigator.update(second * NS_PER_S, Pose2(3, 2.85), Velocity(), scan)
+        if second == 1:
+            trip.update(Site(zones={"doorway": doorway}))
+    assert len(navigator.obstacles.cleared())
+    assert navigator.plan(MapPose(x=7, y=1)).result() is Failure.NO_PATH

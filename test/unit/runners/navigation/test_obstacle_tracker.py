@@ -4,7 +4,7 @@ import pytest
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.sensors.scans import Scan
-from qualia_runners.navigation.layers.obstacles import ObstacleLayer
+from qualia_runners.navigation.obstacle_tracker import ObstacleTracker
 from qualia_sim.raycast import Walls
 from support.rooms import cells_of, floor, two_rooms
 
@@ -22,12 +22,12 @@ def look(obstacles, second, pose, *, truth, drawn):
     """Returns whether the middle of the door is held to be solid, and to be gone."""
     scan = Scan(0, (0.0, 0.0), BEARINGS, Walls(truth).cast(pose.x, pose.y, BEARINGS, 12), 3.0)
     obstacles.update(scan, pose, drawn, second * NS_PER_S)
-    lists = obstacles.solid(), obstacles.gone()
+    lists = obstacles.occupied(), obstacles.cleared()
     return tuple(bool((np.hypot(*(points - (4, 2.85)).T) < 0.1).any()) for points in lists)
 
 
-def test_a_shut_door_is_given_the_benefit_of_the_doubt_once():
-    obstacles = ObstacleLayer()
+def test_a_shut_door_expires_once_and_then_persists():
+    obstacles = ObstacleTracker()
     assert look(obstacles, 0, AT_THE_DOOR, truth=shut(), drawn=two_rooms()) == (True, False)
     assert look(obstacles, 29, FAR_OFF, truth=shut(), drawn=shut()) == (True, False)
     assert look(obstacles, 31, FAR_OFF, truth=shut(), drawn=shut()) == (False, True)
@@ -36,14 +36,14 @@ def test_a_shut_door_is_given_the_benefit_of_the_doubt_once():
 
 
 def test_a_door_seen_open_is_gone_until_the_map_agrees_and_is_then_forgotten():
-    obstacles = ObstacleLayer()
+    obstacles = ObstacleTracker()
     look(obstacles, 0, AT_THE_DOOR, truth=shut(), drawn=two_rooms())
     assert look(obstacles, 1, AT_THE_DOOR, truth=two_rooms(), drawn=shut()) == (False, True)
     assert look(obstacles, 2, AT_THE_DOOR, truth=two_rooms(), drawn=two_rooms()) == (False, False)
 
 
 def test_a_wall_found_at_the_edge_of_the_map_is_never_taken_to_be_gone():
-    obstacles, drawn = ObstacleLayer(), two_rooms()
+    obstacles, drawn = ObstacleTracker(), two_rooms()
     drawn.cells[cells_of(drawn, (4.05, 0, 8, 4))] = UNKNOWN
     look(obstacles, 0, AT_THE_DOOR, truth=shut(), drawn=drawn)
     assert look(obstacles, 31, FAR_OFF, truth=shut(), drawn=shut()) == (False, False)
@@ -58,12 +58,12 @@ def watch(obstacles, scan, x, start_s, seconds):
     """Returns whether anything is held to be solid at (4, 2), in a bare hall."""
     for tenth in range(round(10 * start_s), round(10 * (start_s + seconds))):
         obstacles.update(scan, Pose2(x, 2, 0), floor(8, 4), tenth * NS_PER_S // 10)
-    return bool((np.hypot(*(obstacles.solid() - (4, 2)).T) < 0.05).any())
+    return bool((np.hypot(*(obstacles.occupied() - (4, 2)).T) < 0.05).any())
 
 
 @pytest.mark.parametrize(("seen_from_m", "missed_from_m"), [(1.5, 0.6), (0.8, 2)])
 def test_a_dark_surface_is_kept_while_it_returns_nothing(seen_from_m, missed_from_m):
-    obstacles = ObstacleLayer()
+    obstacles = ObstacleTracker()
     assert watch(obstacles, ahead(seen_from_m), 4 - seen_from_m, 0, 2)
     assert watch(obstacles, ahead(np.inf), 4 - missed_from_m, 2, 5)
     assert len(obstacles.hits)
@@ -72,20 +72,20 @@ def test_a_dark_surface_is_kept_while_it_returns_nothing(seen_from_m, missed_fro
 
 @pytest.mark.parametrize(("stood_s", "then_x"), [(5, 2.5), (0.5, 2.8)])
 def test_someone_who_leaves_a_wide_hall_is_gone_though_no_beam_returns(stood_s, then_x):
-    obstacles = ObstacleLayer()
+    obstacles = ObstacleTracker()
     assert watch(obstacles, ahead(1.5), 2.5, 0, stood_s)
     assert not watch(obstacles, ahead(np.inf), then_x, stood_s, 0.1)
 
 
 def test_one_beams_hit_is_speckle_until_it_comes_again():
-    obstacles = ObstacleLayer()
+    obstacles = ObstacleTracker()
     assert not watch(obstacles, ahead(1.5, beams=1, others=3.2), 2.5, 0, 0.1)
     assert not watch(obstacles, ahead(3.2, others=3.2), 2.5, 0.1, 0.1)
     assert watch(obstacles, ahead(1.5, beams=1, others=3.2), 2.5, 0.2, 0.1)
 
 
 def test_a_wall_found_at_a_slant_is_never_taken_to_be_movable():
-    truth, drawn, obstacles = floor(8, 4), floor(8, 4), ObstacleLayer()
+    truth, drawn, obstacles = floor(8, 4), floor(8, 4), ObstacleTracker()
     drawn.cells[cells_of(drawn, (0, -0.1, 8, 0))] = FREE
     look(obstacles, 0, Pose2(1, 0.3, 0), truth=truth, drawn=drawn)
     assert len(obstacles.movable())

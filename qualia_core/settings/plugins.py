@@ -1,0 +1,24 @@
+"""Loads the classes that the settings name by dotted path."""
+
+from inspect import isabstract
+from pkgutil import resolve_name
+from typing import TypeVar
+
+from qualia_core.errors import QualiaError
+
+Base = TypeVar("Base", bound=type)
+
+
+def load_plugin(setting: str, path: str, base: Base) -> Base:
+    """Import a subclass of `base`. An error names the setting and the cause."""
+    try:
+        plugin: Base = resolve_name(path)
+    except Exception as error:  # importing runs the user's module
+        cause = f"{type(error).__name__}: {error}"
+        raise QualiaError(f"{setting}: cannot import {path} ({cause})") from error
+    if not (isinstance(plugin, type) and issubclass(plugin, base)):
+        raise QualiaError(f"{setting}: {path} is not a subclass of {base.__name__}")
+    if isabstract(plugin):
+        missing = ", ".join(sorted(vars(plugin)["__abstractmethods__"]))
+        raise QualiaError(f"{setting}: {path} does not define {missing}")
+    return plugin

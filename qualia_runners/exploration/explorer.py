@@ -1,0 +1,190 @@
+"""The exploration loop: select a goal, drive to it, and decide when nothing is left."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+
+import numpy as np
+
+from qualia_core.geometry.grid import FREE
+from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.missions import Outcome
+from qualia_runners.exploration.blacklist import GoalBlacklist
+from qualia_runners.exploration.goal_selector import Goal, GoalHistory, GoalSelector
+from qualia_runners.exploration.information_gain import unmapped_m2
+from qualia_runners.exploration.next_best_view import NextBestViewSelector, best_view
+from qualia_runners.navigation.costmap import Costmap
+from qualia_runners.navigation.interfaces import REST, Failure, Moves
+from qualia_runners.navigation.navigator import Navigator
+from qualia_runners.navigation.obstacle_tracker import EXPIRY_NS
+from qualia_runners.navigation.path_tracker import PathTracker
+from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
+
+MAP_DELAY_S, MAP_TIMEOUT_S = 2.5, 15.0
+UNMAPPED_M2 = 1.0
+SAME_GOAL_M = 0.15
+OSCILLATION_M = 20.0  # of driving, beyond twice the longest path, in which no goal is finished
+MAX_FAILURES_IN_ONE_PLACE = 4
+MIN_WAIT_M2 = 0.5  # it waits for an obstacle to leave only if this much unseen floor is behind it
+MIN_BLOCKED_M2 = 2.0  # with less than this out of reach, the exploration counts as complete
+MIN_MAP_M2 = 1.0
+
+Selection = tuple[Goal | None, PathTracker | Failure | None]
+"""A goal, and the plan to it."""
+
+
+class Explorer:
+    def __init__(self, navigator: Navigator, warn: Callable[[str], None]) -> None:
+        self.selector: GoalSelector = NextBestViewSelector()
+        self.blacklist = GoalBlacklist()
+        self._navigator, self._warn = navigator, warn
+        self._last_goal_m = self._longest_path_m = 0.0
+
+    def run(self) -> Moves[Outcome]:
+        while (failures := self.blacklist.failures_here()) < MAX_FAILURES_IN_ONE_PLACE:
+            self._reset_oscillation()
+            # 1. Select a goal. If there is none, make sure of that before ending.
+            selected = (yield from self._select()) or (yield from self._confirm_end())
+            if isinstance(selected, Outcome):
+                return selected
+            # 2. Drive to it, and to any better goal that replaces it on the way.
+            goal: Goal | None = selected
+            while goal:
+                goal = yield from self._pursue(goal)
+        last = self.blacklist.failed[-1].failure
+        return Outcome("failed", f"{failures} goals failed from this position: {last.value}")
+
+    def _pursue(self, goal: Goal) -> Moves[Goal | None]:
+        """Drive towards a goal, reselecting on the way. Returns the goal that replaces it."""
+        navigator = self._navigator
+        trip = navigator.go_to(goal.pose)
+        maps, since_m, since_s = navigator.map_count, navigator.driven_m, navigator.now_s
+        selection: Future[Selection] | None = None
+        # Two routes that each look open only from far away would make the robot oscillate.
+        while navigator.driven_m - self._last_goal_m < OSCILLATION_M + 2 * self._longest_path_m:
+            try:
+                yield next(trip)
+            except StopIteration as end:
+                if end.value:
+                    self._fail(goal, end.value)
+                elif not selection:
+                    yield from self._inspect(goal)
+                return None
+            if not navigator.can_rotate:  # a new goal might lie behind
+                selection = None
+            elif not selection:
+                if done := maps != navigator.map_count and self._is_done(goal):
+                    self._reset_oscillation()
+                    selection = self._start_selection(None)
+                elif not navigator.is_blocked and self.selector.is_due(
+                    navigator.driven_m - since_m, navigator.now_s - since_s
+                ):
+                    selection = self._start_selection(goal)
+                maps = navigator.map_count
+            if selection and selection.done():
+                selected = self._adopt(selection.result())
+                if not selected or math.dist(selected.point, goal.point) > SAME_GOAL_M:
+                    if not done:
+                        self.blacklist.on_abandoned(goal)
+                    return selected
+                goal, selection = replace(selected, point=goal.point), None
+                since_m, since_s = navigator.driven_m, navigator.now_s
+        self._fail(goal, Failure.OSCILLATING)
+        return None
+
+    def _inspect(self, goal: Goal) -> Moves[None]:
+        """At a goal whose frontier is still there: spin, and blacklist what stays unseen."""
+        if not (yield from self._spin(lambda: self._is_done(goal))):
+            self._fail(goal, Failure.STALE_MAP)
+        elif self._is_done(goal):
+            self.blacklist.on_visited(goal)
+        else:
+            self.blacklist.on_unobservable(goal, self._navigator.grid)
+
+    def _spin(self, is_enough: Callable[[], bool]) -> Moves[bool]:
+        """Turn a full circle and wait for the map to show it. Returns whether the map caught up."""
+        navigator = self._navigator
+        before = maps = navigator.map_count
+        for velocity in navigator.turn(math.tau):
+            yield velocity
+            if maps != navigator.map_count and is_enough():
+                return True
+            maps = navigator.map_count
+        turned_s = navigator.now_s
+        while navigator.now_s - turned_s < MAP_TIMEOUT_S:
+            is_due = navigator.now_s - turned_s > MAP_DELAY_S
+            if is_due and (navigator.map_count != before or not self._map_is_behind()):
+                return True
+            yield REST
+        return False
+
+    def _map_is_behind(self) -> bool:
+        """Tells a mapper that has died from one that has nothing to add: neither publishes."""
+        navigator, scan = self._navigator, self._navigator.scan
+        return not scan or unmapped_m2(scan, navigator.pose, navigator.grid) > UNMAPPED_M2
+
+    def _confirm_end(self) -> Moves[Goal | Outcome]:
+        """Retry on a fresh map. If there is still no goal, tell complete from blocked."""
+        navigator = self._navigator
+        is_fresh = yield from self._spin(lambda: False)
+        self.blacklist.allow_retries()
+        deadline_s = navigator.now_s + EXPIRY_NS / NS_PER_S + MAP_DELAY_S
+        while not (goal := (yield from self._select())) and navigator.now_s < deadline_s:
+            if (yield from self._best_if_clear(self.blacklist.history())).unseen_m2 < MIN_WAIT_M2:
+                break
+            yield from navigator.wait(1)  # a door may open, or a person move on
+        if goal:
+            return goal
+
+        grid = navigator.grid
+        if np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2 < MIN_MAP_M2:
+            return Outcome("failed", "the map is empty")
+        if not is_fresh:
+            return Outcome("failed", Failure.STALE_MAP.value)
+        missed = yield from self._best_if_clear(self.blacklist.history(with_failures=False))
+        if missed.unseen_m2 > MIN_BLOCKED_M2:
+            x, y = missed.point
+            return Outcome("failed", f"blocked: cannot reach unseen floor at ({x:.1f}, {y:.1f})")
+        return Outcome("completed", "nothing within reach is left unseen")
+
+    def _select(self) -> Moves[Goal | None]:
+        self._navigator.set_path(None)
+        return self._adopt((yield from self._navigator.wait_for(self._start_selection(None))))
+
+    def _best_if_clear(self, history: GoalHistory) -> Moves[Goal]:
+        """The best viewpoint if every dynamic obstacle were out of the way."""
+
+        def find(costmap: Costmap) -> Goal:
+            return best_view(ShortestPathTree(costmap, costmap.request.start), history)
+
+        return self._navigator.wait_for(self._navigator.submit(find, ignore_dynamic=True))
+
+    def _start_selection(self, current: Goal | None) -> Future[Selection]:
+        history = self.blacklist.history(current)
+
+        def select(costmap: Costmap) -> Selection:
+            tree = ShortestPathTree(costmap, costmap.request.start)
+            goal = self.selector.select(tree, history)
+            return goal, self._navigator.plan_on(costmap, goal.pose) if goal else None
+
+        return self._navigator.submit(select)
+
+    def _adopt(self, selection: Selection) -> Goal | None:
+        goal, plan = selection
+        self._navigator.set_path(plan)
+        if path := self._navigator.path:
+            self._longest_path_m = max(self._longest_path_m, path.length_m)
+        return goal
+
+    def _is_done(self, goal: Goal) -> bool:
+        return self.selector.is_done(goal, self._navigator.grid, self.blacklist.history())
+
+    def _fail(self, goal: Goal, failure: Failure) -> None:
+        self.blacklist.on_failed(goal, failure, self._navigator.grid)
+        self._warn(
+            f"goal at ({goal.pose.x:.1f}, {goal.pose.y:.1f}) is blacklisted: {failure.value}"
+        )
+
+    def _reset_oscillation(self) -> None:
+        self._last_goal_m, self._longest_path_m = self._navigator.driven_m, 0.0

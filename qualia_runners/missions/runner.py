@@ -1,0 +1,105 @@
+"""Follows the broker's queue: it keeps an executor for whichever mission has the robot."""
+
+import math
+import traceback
+from collections.abc import Callable
+
+from qualia_braid.fly_prior.prior import BeliefRisk
+from qualia_core.geometry.grid import Grid
+from qualia_core.geometry.pose import Pose2, Velocity
+from qualia_core.missions import Mission, MissionProgress
+from qualia_core.sensors.scans import Scan
+from qualia_core.settings import Settings
+from qualia_core.state.site import SiteWatcher
+from qualia_runners.missions.executor import MissionExecutor
+from qualia_runners.navigation.path import Path
+
+
+class MissionRunner:
+    def __init__(self, settings: Settings, site: SiteWatcher, warn: Callable[[str], None]) -> None:
+        self.mission: Mission | None = None
+        """The one that has the robot, while it is running."""
+        self.started_id, self.report = "", MissionProgress()
+        """The open mission that was last started, and how far it has got."""
+        self.grid: Grid | None = None
+        self.risk = BeliefRisk()
+        self._settings, self._site, self._warn = settings, site, warn
+        self._executor: MissionExecutor | None = None
+        self._is_driving = False
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether there is an unfinished mission to step, and a map."""
+        if not (self.mission and self.grid):
+            return False
+        return self.mission.id != self.started_id or not self.report.outcome
+
+    @property
+    def path(self) -> Path | None:
+        return self._executor.navigator.path if self._executor else None
+
+    def on_mission(self, mission: Mission) -> bool:
+        """Returns whether the mission that was started here has just ended."""
+        if mission.is_driving:
+            self.mission = mission
+        elif self.mission and mission.id == self.mission.id:
+            self.mission = None
+        if has_ended := mission.id == self.started_id and not mission.is_open:
+            self.started_id, self._executor = "", None
+        return has_ended
+
+    def on_map(self, grid: Grid) -> None:
+        self.grid = grid
+        if self._executor:
+            self._executor.navigator.on_map(grid)
+
+    def on_alarm(self, fault: str) -> None:
+        if self._executor and fault != "kidnapped":  # relocalizing is the job of `pose`
+            self._executor.navigator.on_alarm()
+
+    def pause(self) -> bool:
+        """Returns whether the robot was being driven. The next step replans."""
+        was_driving, self._is_driving = self._is_driving, False
+        return was_driving
+
+    def step(
+        self, now_ns: int, pose: Pose2, velocity: Velocity, scan: Scan, sigma_m: float
+    ) -> Velocity:
+        """Call only if `is_ready`. An error in a plug-in fails the mission, and not the node."""
+        site_changed = self._site.refresh()
+        try:
+            executor = self._current_executor(site_changed=site_changed)
+            if not self._is_driving:
+                self._is_driving = True
+                executor.resume(now_ns)
+            executor.navigator.risk = self.risk
+            command = executor.step(now_ns, pose, velocity, scan, sigma_m)
+            if not (isinstance(command, Velocity) and math.isfinite(sum(command))):
+                raise TypeError(f"expected a finite Velocity, not {command!r}")
+            self.report = executor.report
+            while executor.behavior.warnings:
+                self._warn(executor.behavior.warnings.pop(0))
+        except Exception as error:
+            for line in traceback.format_exc().splitlines():
+                self._warn(line)
+            ending = {"outcome": "failed", "reason": f"{type(error).__name__}: {error}"}
+            self.report, command = self.report.model_copy(update=ending), Velocity()
+        return command
+
+    def _current_executor(self, *, site_changed: bool) -> MissionExecutor:
+        mission = self.mission
+        assert mission
+        assert self.grid
+        if not self._executor or self.started_id != mission.id:
+            self.started_id, self._executor = mission.id, None
+            self.report = MissionProgress(
+                progress=mission.progress, leg=mission.leg, skipped=mission.skipped
+            )
+            self._executor = MissionExecutor(
+                self._settings, self.risk, mission.order, self.report, background=True
+            )
+            self._executor.on_site(self._site.site)
+            self._executor.navigator.on_map(self.grid)
+        elif site_changed:
+            self._executor.on_site(self._site.site)
+        return self._executor

@@ -1,0 +1,111 @@
+"""The navigation plug-ins: `GlobalPlanner`, `Controller` and `CostmapLayer`, and their inputs.
+
+Each is chosen in the `navigation` settings, and constructed once for each mission. Points and
+poses are in the map frame.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, TypeVar
+
+from qualia_braid.fly_prior.prior import BeliefRisk
+from qualia_core.geometry.footprint import Footprint
+from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
+from qualia_core.geometry.pose import Floats, Pose2, Velocity
+from qualia_core.settings import Settings
+from qualia_core.state.site import MapPose, Site
+from qualia_runners.navigation.path import Path, no_points
+
+if TYPE_CHECKING:  # the mission broker imports this module, and must not load numba
+    from qualia_runners.navigation.costmap import Costmap
+    from qualia_runners.navigation.layers.landmarks import Landmarks
+
+Result = TypeVar("Result")
+Moves = Generator[Velocity, None, Result]
+"""An action that takes time. It yields one velocity for each scan, and returns its result."""
+
+REST = Velocity()
+
+
+class Failure(Enum):
+    """Why the robot did not reach a goal."""
+
+    NO_PATH = "no way to it is wide enough"
+    GOAL_IN_OBSTACLE = "it is inside an obstacle"
+    GOAL_OFF_MAP = "it is not on the map"
+    GOAL_REMOVED = "the place has been removed"
+    GOAL_OCCUPIED = "something is standing on it"
+    BLOCKED = "the way is blocked"
+    STUCK = "stuck"
+    OSCILLATING = "the path keeps changing"
+    CANNOT_TURN = "the robot is there, but cannot turn to face that way"
+    STALE_MAP = "the map does not show what the lidar sees"
+
+    @classmethod
+    def unreachable(cls, goal: Floats, grid: Grid) -> "Failure":
+        """The failure for a goal to which there is no path, by what the grid shows there."""
+        by_cell = {FREE: cls.NO_PATH, OCCUPIED: cls.GOAL_IN_OBSTACLE}
+        return by_cell.get(int(grid.at(goal[None])[0]), cls.GOAL_OFF_MAP)
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether waiting may help."""
+        return self in (Failure.GOAL_OCCUPIED, Failure.BLOCKED, Failure.STUCK, Failure.OSCILLATING)
+
+
+@dataclass(frozen=True, eq=False)
+class PlanRequest:
+    """What one costmap is built from. It is a snapshot, so another thread may read it."""
+
+    grid: Grid
+    start: Pose2
+    footprint: Footprint
+    belief_risk: BeliefRisk
+    obstacles: Floats = field(default_factory=no_points)
+    """(n, 2) points that the lidar found occupied, whatever the map shows."""
+    cleared: Floats = field(default_factory=no_points)
+    """(n, 2) points where the map may show an obstacle that has since left."""
+    landmarks: "Landmarks | None" = None
+    keep_out: Grid | None = None
+    """Occupied where the robot must not go."""
+    site: Site = field(default_factory=Site)
+
+
+@dataclass(frozen=True, eq=False)
+class ControlRequest:
+    path: Path
+    """The same object until the navigator replans."""
+    index: int
+    """The point of the path that the robot has reached."""
+    pose: Pose2
+    velocity: Velocity
+    """As odometry measures it."""
+    costmap: "Costmap"
+    """The one on which the path was planned."""
+    obstacles: Floats
+    """(n, 2) points near the robot: the newest scan's, and tracked ones that it cannot see."""
+
+
+class Plugin:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+
+class GlobalPlanner(Plugin, ABC):
+    @abstractmethod
+    def plan(self, costmap: "Costmap", start: Pose2, goal: MapPose) -> Path | Failure:
+        """A path to the goal, or as near as the robot fits. Runs on the planning thread."""
+
+
+class Controller(Plugin, ABC):
+    @abstractmethod
+    def compute_velocity(self, request: ControlRequest) -> Velocity:
+        """Called once for each scan. The guard may still reduce the velocity."""
+
+
+class CostmapLayer(Plugin, ABC):
+    @abstractmethod
+    def apply(self, costmap: "Costmap", request: PlanRequest) -> None:
+        """Mark `costmap.lethal`, or add to `costmap.cost`. Runs on the planning thread."""

@@ -1,0 +1,24 @@
+"""Constructs the planner, controller and costmap layers that the settings choose."""
+
+from qualia_core.settings import Settings
+from qualia_core.settings.plugins import load_plugin
+from qualia_runners.navigation.interfaces import Controller, CostmapLayer, GlobalPlanner
+from qualia_runners.navigation.layers.keep_out import KeepOutLayer
+from qualia_runners.navigation.layers.landmarks import LandmarkLayer
+from qualia_runners.navigation.layers.obstacles import ObstacleLayer
+
+
+def load_planner(settings: Settings) -> GlobalPlanner:
+    return load_plugin("navigation.planner", settings.navigation.planner, GlobalPlanner)(settings)
+
+
+def load_controller(settings: Settings) -> Controller:
+    path = settings.navigation.controller
+    return load_plugin("navigation.controller", path, Controller)(settings)
+
+
+def load_layers(settings: Settings) -> list[CostmapLayer]:
+    """Keep-out is last, so that no other layer can erase a zone."""
+    paths = settings.navigation.layers
+    added = (load_plugin("navigation.layers", path, CostmapLayer) for path in paths)
+    return [layer(settings) for layer in (ObstacleLayer, LandmarkLayer, *added, KeepOutLayer)]
