@@ -70,6 +70,12 @@ def stack(unstarted_stack):
     return unstarted_stack.up()
 
 
+@pytest.fixture(scope="class")
+def all_nodes_ok(stack):
+    """Waits once for the class, so that a stack that cannot start costs only one timeout."""
+    stack.until_ok()
+
+
 @pytest.fixture(autouse=True)
 def _stack_output(request):
     """Adds a shared stack's output so far to the report of each test that fails."""

@@ -1,4 +1,4 @@
-"""Small floors and drives that the pose and map tests share."""
+"""Simulated drives around a small hall, and helpers that run SLAM on them."""
 
 from dataclasses import replace
 from functools import cache

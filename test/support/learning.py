@@ -29,10 +29,10 @@ SETTINGS = Settings(learning=Learning(min_driving_s=60, iterations=600))
 
 
 class Wanderer:
-    """Weaves along, and turns on the spot when something is ahead."""
+    """A simulated robot that drives a wavy line, and turns in place at an obstacle."""
 
-    def __init__(self, seed, **hardships):
-        self.world = FaultyWorld(generate(seed), seed, Disturbances(**hardships))
+    def __init__(self, seed, **disturbances):
+        self.world = FaultyWorld(generate(seed), seed, Disturbances(**disturbances))
         self._synchronizer = ScanOdomSynchronizer(SETTINGS)
         self._synchronizer.add(self.world.mount)
 
@@ -52,8 +52,8 @@ class Wanderer:
 def record(home, duration_s, seed=0):
     """Seal a drive in a home, in segments of 30 s."""
     wanderer, messages, run_id = Wanderer(seed), Messages(), f"run-{seed}"
-    with closing(EvidenceStore(home)) as vault:
-        recorder = Recorder(vault, run_id, EvidenceSettings(segment_s=30), lambda *_: None, print)
+    with closing(EvidenceStore(home)) as store:
+        recorder = Recorder(store, run_id, EvidenceSettings(segment_s=30), lambda *_: None, print)
         for reading in (wanderer.world.mount, *wanderer.readings(duration_s)):
             topic, (type_name, cdr) = usual_topic(reading), messages.serialised(reading)
             channel = Channel(topic=topic, type_name=type_name, latched=topic == "/tf_static")
@@ -70,9 +70,9 @@ def chain_in(home, settings=SETTINGS, warn=print):
 def _trained():
     folder = tempfile.TemporaryDirectory()
     home = record(Home(Path(folder.name)), 110)
-    with chain_in(home) as chain:
-        sha256 = chain.train()
-        return folder, chain.registry.folder.candidate(sha256)
+    with chain_in(home) as pipeline:
+        sha256 = pipeline.train()
+        return folder, pipeline.registry.folder.candidate(sha256)
 
 
 def candidate(**manifest):
@@ -88,11 +88,11 @@ def reweighted(change):
 
 
 def home_with_evidence(path):
-    """The home that the shared model was trained in, before it was judged."""
+    """The home that the shared model was trained in, before its evaluation."""
     return Home(shutil.copytree(_trained()[0].name, path / "home"))
 
 
 def promote(home, data, now_ns=1):
-    """Put a file straight into service, past every gate."""
+    """Promote a model file without running the gates."""
     with closing(Registry(home)) as registry:
         return registry.conclude(registry.submit(data), registry.pointer().generation, [], now_ns)

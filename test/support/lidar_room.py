@@ -1,4 +1,4 @@
-"""A room with a pillar, and a noiseless lidar to see it with."""
+"""Noiseless scans, odometry and transforms, in a polygonal room with a pillar."""
 
 import math
 
@@ -21,7 +21,7 @@ def ns(seconds):
 
 
 def cast(origins, headings):
-    """The range along each heading, from places given as complex numbers."""
+    """The range along each heading, from origins given as complex numbers."""
     rays, to_start = np.exp(1j * headings), _STARTS - origins
     with np.errstate(divide="ignore", invalid="ignore"):
         across = (rays.conj() * _WALLS).imag
@@ -32,7 +32,7 @@ def cast(origins, headings):
 
 
 def off_the_walls_m(observation):
-    """How far the worst hit lies from any wall, if the odometry is true."""
+    """The largest distance from a scan point to its nearest wall, if the odometry is exact."""
     points = observation.odom_from_base.apply(observation.scan.hits) @ [1, 1j] - _STARTS
     return np.abs(points - np.clip((points / _WALLS).real, 0, 1) * _WALLS).min(axis=0).max()
 
@@ -57,7 +57,7 @@ def path(seconds):
 
 
 def drive(scans=40, period_s=0.1):
-    """A clean recording: the mount, then true odometry and a scan under each stamp."""
+    """A clean recording: the mount, then exact odometry and a scan at each stamp."""
     readings = [mount()]
     for seconds in np.arange(scans) * period_s:
         readings += [odometry(seconds, path(seconds)), scan(seconds, path(seconds))]

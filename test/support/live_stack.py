@@ -1,4 +1,4 @@
-"""A running stack as a test sees it, whichever launcher started it."""
+"""Starts a stack for a test, in its own home and ROS domain, and gives access to it."""
 
 import json
 import os
@@ -24,7 +24,7 @@ START_S = 240  # a first start compiles every kernel
 
 
 class Outsider:
-    """A ROS node of the test's own, in a process of its own, that talks in lines of JSON."""
+    """One of `programs/`, run as a ROS node outside the stack. Its stdin and stdout are JSON."""
 
     def __init__(self, script, arguments, environment, prefix=()):
         self.lines = []
@@ -44,14 +44,14 @@ class Outsider:
             if line.startswith("{"):  # Fast DDS logs to stdout too
                 self.lines.append(json.loads(line))
 
-    def tell(self, **switches):
-        print(json.dumps(switches), file=self._process.stdin, flush=True)
+    def tell(self, **fields):
+        print(json.dumps(fields), file=self._process.stdin, flush=True)
 
     def since(self, moment_s):
         return [line for line in self.lines if line["at_s"] > moment_s]
 
     def close(self):
-        """It leaves when its input ends. rclpy's own signal handlers sometimes hang."""
+        """The program exits when its stdin closes. rclpy's own signal handlers sometimes hang."""
         with self._process:
             self._process.stdin.close()
             self._reader.join(10)
@@ -59,24 +59,27 @@ class Outsider:
 
 
 class LiveStack(ExitStack):
+    """`options` are those of `qualia up`. One that is callable is called with `folder`."""
+
     def __init__(self, folder, ros, options, settings=None):
         super().__init__()
         folder.mkdir(exist_ok=True)
         self.home = Home(folder / "home")
         self.log = folder / "output.log"
         self.log.touch()
-        self.prefix = []  # a command that runs the stack's, as on another host
+        self.prefix = []  # put before each command, for example to run it in a network namespace
         config = folder / "settings.yaml"
         config.write_text(yaml.safe_dump({"/**": {"ros__parameters": settings}}))
         options = {name: v(folder) if callable(v) else v for name, v in options.items()}
         self.options = {"home": self.home.path, "port": free_port(), "config": config} | options
-        # Even a stack that believes it is on a real robot must find only this test's nodes.
+        # Even a stack that is set up for a real robot must find only this test's nodes.
         self.environment = isolated(ros, self.enter_context(private_domain(str(folder))))
         self.environment |= {"ROS_LOG_DIR": str(folder / "ros"), "QUALIA_HOME": str(self.home.path)}
         url = f"http://127.0.0.1:{self.options['port']}"
         self.http = self.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=30))
 
     def flags(self):
+        """The options as arguments of `qualia up`, where the plan is the value of `--sim`."""
         for name, value in self.options.items():
             if name != "plan":
                 yield f"--{name.replace('_', '-')}"
@@ -111,6 +114,7 @@ class LiveStack(ExitStack):
 
     @property
     def run(self):
+        """The newest run in the home."""
         found = until(lambda: list(self.home.path.glob("runs/*/run.json")), "the run", START_S)
         return Run.load(max(found, key=lambda path: path.stat().st_mtime_ns).parent)
 
@@ -118,6 +122,7 @@ class LiveStack(ExitStack):
         return self.log.read_text()
 
     def said(self, pattern, timeout_s=60):
+        """Wait until the output matches a regular expression, and return the match."""
         return until(lambda: re.search(pattern, self.output()), repr(pattern), timeout_s)
 
     def get(self, route):
@@ -128,6 +133,11 @@ class LiveStack(ExitStack):
                 return self.http.get(route)
 
         return until(answer, "the agent", START_S).json()
+
+    def post(self, route, *, headers=None, **request):
+        """A POST with the admin token."""
+        token = {"Authorization": f"Bearer {self.home.token('admin')}"}
+        return self.http.post(route, headers=token | (headers or {}), **request)
 
     def health(self, node):
         return self.get("/health")["nodes"][node]
@@ -142,11 +152,12 @@ class LiveStack(ExitStack):
         return pid
 
     def kill(self, node):
-        """SIGKILL a node, and wait for its successor."""
+        """SIGKILL a node, and wait for its restart."""
         pid = self.signal(node, signal.SIGKILL)
         until(lambda: self.run.pid_of(node) not in (pid, None), f"a new {node}")
 
     def command(self, *arguments):
+        """Run a `qualia` command, which must succeed, and return its output."""
         done = subprocess.run(
             [*self.prefix, *QUALIA, *arguments],
             env=self.environment,
@@ -157,7 +168,7 @@ class LiveStack(ExitStack):
         return done.stdout + done.stderr
 
     def ros_environment(self):
-        """For a node that is to join this stack."""
+        """The environment for a node that joins this stack."""
         self.said("ROS domain", START_S)
         return self.environment | {
             "ROS_DOMAIN_ID": re.findall(r"ROS domain (\d+)", self.output())[-1]

@@ -1,4 +1,4 @@
-"""Small floor plans, and a simulated robot on them that knows its true pose."""
+"""Small floor plans as occupancy grids, and a simulated robot that drives through the guard."""
 
 import numpy as np
 
@@ -30,10 +30,12 @@ def two_rooms(door_m=0.7, cell_m=0.05):
 
 
 class GuardedRobot:
-    def __init__(self, plan, start, settings=None, seed=0, **hardships):
+    """The simulator and the guard in a closed loop, without ROS. The guard gets the true pose."""
+
+    def __init__(self, plan, start, settings=None, seed=0, **disturbances):
         self.settings = settings or Settings()
-        if hardships:
-            self.settings = self.settings.model_copy(update={"sim": Disturbances(**hardships)})
+        if disturbances:
+            self.settings = self.settings.model_copy(update={"sim": Disturbances(**disturbances)})
         self.world = World.from_settings(plan, seed, self.settings, start and Pose2(*start))
         self._truths = {}
         self.restart()
@@ -45,13 +47,13 @@ class GuardedRobot:
             self.drive(Velocity())
 
     def restart(self):
-        self.loop = DriveLoop(self.settings, self._obey)
+        self.loop = DriveLoop(self.settings, self._on_decision)
         self.loop.on_reading(self.world.mount, 0, 0)
         self.guard = self.loop.guard
         self.guard.armed = True
 
     def drive(self, request, seconds=0.1, *, by_hand=False):
-        """Keep up a request while some time passes."""
+        """Repeat a velocity request for `seconds`, and return the last decision."""
         world, guard = self.world, self.guard
         for _ in range(round(seconds * 20)):
             (guard.teleop if by_hand else guard.request)(request, world.now_ns)
@@ -70,7 +72,7 @@ class GuardedRobot:
     def _truth_at(self, odometry):
         return self._truths.get(odometry.stamp_ns, self.world.truth)
 
-    def _obey(self, decision):
+    def _on_decision(self, decision):
         self.decision = decision
         if decision.velocity is not None:
             self.world.command(decision.velocity)

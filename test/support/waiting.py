@@ -1,3 +1,5 @@
+"""Waits for a condition, and finds a free port."""
+
 import socket
 import time
 
@@ -5,7 +7,7 @@ import time
 def until(condition, what, timeout_s=60):
     """Poll until `condition()` is true, and return its value.
 
-    Ever less often, since most conditions cost the stack an answer.
+    The interval grows, since most conditions send the stack a request.
     """
     start_s = time.monotonic()
     while not (value := condition()):

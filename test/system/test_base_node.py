@@ -1,6 +1,10 @@
+"""Urgent messages reach a node whose main thread is busy."""
+
 import json
 import subprocess
 import sys
+
+import pytest
 
 from qualia_braid.belief.arena import ARENA_SIZE
 from qualia_bringup.dds_domain import isolated, private_domain
@@ -8,24 +12,26 @@ from qualia_core.settings import Settings
 from qualia_core.storage.shared_memory import PREFIX, owned_region
 from support import PROGRAMS
 
+pytestmark = pytest.mark.humble_executor
 
-def test_a_hazard_waits_behind_no_backlog_of_odometry_on_humbles_executor(ros, run):
+
+def test_a_hazard_is_not_delayed_by_a_backlog_of_odometry(ros, run):
     names = {"namespace": "bot", "hazard_topic": "bumped", "battery_topic": "/power"}
     run = run.model_copy(update={"settings": Settings.model_validate({"ros": names})})
     run.save()
     with private_domain(str(run.folder)) as domain:
         done = subprocess.run(
             [sys.executable, PROGRAMS / "busy_node.py", run.folder],
-            env=isolated(ros, domain) | {"_QUALIA_EXECUTOR": "humble"},
+            env=isolated(ros, domain),
             stdout=subprocess.PIPE,
             timeout=60,
             check=True,
         )
-    seen = json.loads(done.stdout)
-    assert seen["served"].index("hazard") <= 1
-    assert seen["side_heard"]
-    assert seen["threads"] == 1
-    assert seen["names"] == ["/bot/bumped", "/power"]
+    result = json.loads(done.stdout)
+    assert result["callbacks"].index("hazard") <= 1
+    assert result["side_node_received"]
+    assert result["threads"] == 1
+    assert result["names"] == ["/bot/bumped", "/power"]
 
 
 def test_drive_obeys_a_hazard_and_the_stop_service_while_its_main_thread_is_stuck(ros, run):
@@ -34,7 +40,7 @@ def test_drive_obeys_a_hazard_and_the_stop_service_while_its_main_thread_is_stuc
     with private_domain(str(run.folder)) as domain, owned_region(run.shm_name, ARENA_SIZE):
         subprocess.run(
             [sys.executable, PROGRAMS / "stuck_drive.py", run.folder],
-            env=isolated(ros, domain) | {"_QUALIA_EXECUTOR": "humble"},
+            env=isolated(ros, domain),
             timeout=60,
             check=True,
         )

@@ -5,10 +5,10 @@ import time
 from support.live_stack import START_S, LiveStack
 from support.waiting import until
 
-NAMED = "the odom topic disagrees with odom → base_link on tf"
+WARNING = "the odom topic disagrees with odom → base_link on tf"
 
 
-def test_our_map_to_odom_is_right_for_those_who_use_tf(tmp_path, ros):
+def test_our_map_to_odom_is_right_for_tf_listeners(tmp_path, ros):
     with LiveStack(tmp_path, ros, {"only": "agent,belief,pose"}) as stack:
         robot = stack.up().outsider("ekf_robot.py")
         until(lambda: robot.lines, "map → odom", START_S)
@@ -16,7 +16,7 @@ def test_our_map_to_odom_is_right_for_those_who_use_tf(tmp_path, ros):
         turning_s = time.monotonic()
         until(lambda: len(robot.since(turning_s)) > 20, "some driving")
         assert max(line["error_m"] for line in robot.lines) < 0.1
-        until(lambda: NAMED in stack.health("pose")["reason"], "health to name it")
+        until(lambda: WARNING in stack.health("pose")["reason"], "the warning")
 
 
 def test_another_slam_is_followed_until_it_stops(tmp_path, ros):
@@ -25,7 +25,7 @@ def test_another_slam_is_followed_until_it_stops(tmp_path, ros):
 
     with LiveStack(tmp_path, ros, {"only": "agent,mission_broker,explore"}) as stack:
         robot = stack.up().outsider("ekf_robot.py", "slam")
-        until(lambda: NAMED in stack.health("explore")["reason"], "health to name it", START_S)
+        until(lambda: WARNING in stack.health("explore")["reason"], "the warning", START_S)
         stack.command("arm")
         stack.command("mission", "cancel")
         stack.command("mission", "goto", "2", "0")  # straight ahead, if the robot is placed right
@@ -34,5 +34,5 @@ def test_another_slam_is_followed_until_it_stops(tmp_path, ros):
         assert abs(turn) < 0.3
 
         robot.tell(localize=False)
-        until(lambda: "stale" in stack.health("explore")["reason"], "health to say so")
-        until(lambda: not is_asked_to_move(), "a request to rest")
+        until(lambda: "stale" in stack.health("explore")["reason"], "the timeout")
+        until(lambda: not is_asked_to_move(), "a zero request")

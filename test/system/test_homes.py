@@ -1,4 +1,4 @@
-"""A simulation has a home of its own, and commands find the one that is meant."""
+"""A simulation has a home of its own, and each command picks the right home."""
 
 import errno
 from contextlib import contextmanager
@@ -69,7 +69,7 @@ def test_a_replay_has_that_home_too_and_a_named_home_wins(robot, tmp_path):
         assert qualia("prior", "dial", 2) == "2\n"
 
 
-def test_with_both_running_stop_stops_both_and_nothing_else_guesses(robot):
+def test_with_both_running_stop_stops_both_and_other_commands_ask_which(robot):
     with running() as real, running(sim=True) as simulated:
         for words in ("arm", "mission resume", "mission goto 1 0", "zone remove stairs"):
             with pytest.raises(QualiaError, match="two stacks are running") as refusal:
@@ -85,7 +85,7 @@ def test_with_both_running_stop_stops_both_and_nothing_else_guesses(robot):
         assert not flags.ArmSwitch(real).read().may_move
 
 
-def test_a_disk_that_refuses_one_stop_does_not_spare_the_other_stack(robot, monkeypatch):
+def test_a_disk_error_in_one_home_still_stops_the_other_stack(robot, monkeypatch):
     def stop(home, stop=flags.stop):
         if home == robot:
             raise OSError(errno.EIO, "Input/output error")
@@ -98,7 +98,7 @@ def test_a_disk_that_refuses_one_stop_does_not_spare_the_other_stack(robot, monk
         assert not flags.ArmSwitch(simulated).read().may_move
 
 
-def test_with_none_running_stop_says_so_and_holds_for_the_next(robot):
+def test_with_none_running_stop_fails_but_applies_to_the_next_run(robot):
     with pytest.raises(QualiaError, match="NOTHING WAS STOPPED: there is no home"):
         qualia("stop")
     with running(sim=True):
@@ -117,9 +117,9 @@ def test_with_none_running_maps_are_the_last_runs_and_secrets_the_real_robots(ro
         save_map(demo.home.saved_maps / "office", floor(3, 2))
     listed = qualia("map", "list")
     assert ("office" in listed, "depot" in listed) == (True, False)
-    token, told = robot.token("admin"), qualia("token", "rotate", "admin")
+    token, output = robot.token("admin"), qualia("token", "rotate", "admin")
     assert robot.token("admin") != token
-    assert f"pass --home {demo.home.path}" in told
+    assert f"pass --home {demo.home.path}" in output
 
     with running(saved_map="office") as real:
         assert real.map_path == demo.home.saved_maps / "office/map.yaml"

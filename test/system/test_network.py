@@ -19,13 +19,13 @@ from support.live_stack import START_S, LiveStack, Outsider
 from support.scenarios import MISSION, evidence_of, journal_of, moving, score_of
 from support.waiting import until
 
-TICKS_A_SECOND = NS_PER_S // TICK_NS
+TICKS_PER_S = NS_PER_S // TICK_NS
 
 
 def test_two_robots_in_two_namespaces_share_a_domain_without_crosstalk(tmp_path, ros):
-    with ExitStack() as held:
+    with ExitStack() as cleanup:
         left, right = (
-            held.enter_context(LiveStack(tmp_path / name, ros, {"namespace": name, **options}))
+            cleanup.enter_context(LiveStack(tmp_path / name, ros, {"namespace": name, **options}))
             for name, options in (
                 ("left", {"without": "registry,jepa_runtime,recorder"}),
                 ("right", {"only": "agent,mission_broker,recorder,drive"}),
@@ -49,7 +49,7 @@ def test_two_robots_in_two_namespaces_share_a_domain_without_crosstalk(tmp_path,
         right_robot.tell(teleop=[0, 0.3])
         moving(right_robot)
         right_robot.tell(scan=False, hazard=True)
-        until(lambda: not any(right_robot.lines[-1]["velocity"]), "the right one to rest")
+        until(lambda: not any(right_robot.lines[-1]["velocity"]), "the right robot to stop")
         moving(left_robot)
         assert left.get(MISSION)["status"] == "running"
         for stack in (left, right):
@@ -91,25 +91,25 @@ def two_hosts():
         yield robot, desk
 
 
-def test_a_subscriber_on_a_choked_link_holds_back_nothing_on_the_robot(ros):
+def test_a_subscriber_on_a_slow_link_delays_nothing_on_the_robot(ros):
     environment = ros | {"ROS_AUTOMATIC_DISCOVERY_RANGE": "SUBNET"}  # which is only the cable
-    with two_hosts() as (robot, desk), ExitStack() as held:
+    with two_hosts() as (robot, desk), ExitStack() as cleanup:
         _, base, laptop = (
-            held.enter_context(
+            cleanup.enter_context(
                 closing(Outsider("streamer.py", [role], environment, ["ip", "netns", "exec", host]))
             )
             for host, role in ((robot, "send"), (robot, "watch"), (desk, "watch"))
         )
-        until(lambda: base.lines and laptop.lines, "both to hear")
+        until(lambda: base.lines and laptop.lines, "scans at both subscribers")
 
         ip(f"netns exec {robot} tc qdisc add dev cable root tbf rate 8kbit burst 2k limit 10m")
-        choked_s = time.monotonic()
-        until(lambda: len(base.since(choked_s)) > 80, "three send buffers of scans on the robot")
-        assert len(laptop.since(choked_s)) < 10
+        throttled_s = time.monotonic()
+        until(lambda: len(base.since(throttled_s)) > 80, "three send buffers of scans on the robot")
+        assert len(laptop.since(throttled_s)) < 10
 
         ip(f"netns exec {robot} tc qdisc delete dev cable root")
         cleared_s = time.monotonic()
-        until(lambda: len(laptop.since(cleared_s)) > 20, "the laptop to hear again")
+        until(lambda: len(laptop.since(cleared_s)) > 20, "scans at the laptop again")
 
 
 class RemoteSim(ExitStack):
@@ -127,7 +127,7 @@ class RemoteSim(ExitStack):
         self.callback(process.terminate)
 
     def speeds(self):
-        """The speed that it was told at each tick so far, or NaN."""
+        """The commanded speed at each tick so far, or NaN."""
         path = self.run.folder / "truth/commands.bin"
         data = path.read_bytes() if path.exists() else b""
         return np.frombuffer(data, "<f8,<f8,<u4", len(data) // 20)["f0"]
@@ -151,21 +151,21 @@ def test_a_cut_link_stops_the_robot_and_the_mission_goes_on_once_it_is_back(tmp_
                 START_S,
             )
             stack.command("mission", "resume")
-            sim.drives_for(TICKS_A_SECOND)
+            sim.drives_for(TICKS_PER_S)
 
             ip(f"-n {desk} link set cable down")
             cut = len(sim.speeds())
-            until(lambda: len(sim.speeds()) > cut + 3 * TICKS_A_SECOND, "three seconds")
+            until(lambda: len(sim.speeds()) > cut + 3 * TICKS_PER_S, "three seconds")
             restored = len(sim.speeds())
             ip(f"-n {desk} link set cable up")
 
-            sim.drives_for(2 * TICKS_A_SECOND)
+            sim.drives_for(2 * TICKS_PER_S)
             assert "running" in stack.command("mission", "show", "explore-frontier")
             assert stack.interrupt() == 0
         stack.assert_left_nothing()
 
     path = [pose for _, pose in load_trajectory(sim.run.folder / "truth/trajectory.tum")]
-    at_rest = path[cut + 3 * TICKS_A_SECOND // 2]  # the base's own timeout, then its braking
+    at_rest = path[cut + 3 * TICKS_PER_S // 2]  # the base's own timeout, then its braking
     assert path[0].distance_m(path[cut]) > 0.1
     assert at_rest.distance_m(path[restored]) < 0.001
     assert at_rest.distance_m(path[-1]) > 0.2

@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,10 +13,9 @@ from qualia_bringup.ros_arguments import settings_from
 from qualia_core.errors import QualiaError
 from qualia_core.settings import load_settings
 from qualia_core.state.home import Home
-from support.live_stack import QUALIA, START_S, LiveStack
+from support import ROOT
+from support.live_stack import QUALIA, START_S
 from support.waiting import until
-
-ROOT = Path(__file__).parents[2]
 
 
 def test_colcon_installs_a_command_for_every_node():
@@ -40,7 +38,7 @@ def test_ros_arguments_become_settings(tmp_path):
     }
 
 
-def test_a_variable_outranks_the_parameter_file(tmp_path, monkeypatch):
+def test_a_variable_overrides_the_parameter_file(tmp_path, monkeypatch):
     file = tmp_path / "robot.yaml"
     file.write_text("/**: {ros__parameters: {agent: {port: 8080}}}")
     monkeypatch.setenv("QUALIA_WEB_PORT", "9000")
@@ -59,43 +57,59 @@ def test_a_variable_outranks_the_parameter_file(tmp_path, monkeypatch):
         ("-r map:=other", "map cannot be remapped"),
     ],
 )
-def test_a_ros_argument_that_cannot_be_honoured_is_refused(words, named):
+def test_a_ros_argument_that_is_not_supported_is_refused(words, named):
     with pytest.raises(QualiaError, match=named):
         settings_from(["--ros-args", *words.split()], "pose")
 
 
-def test_nodes_started_one_by_one_share_a_run_and_end_with_the_first(tmp_path, ros):
-    def start(*words):
-        with stack.log.open("a") as log:
-            command = [*QUALIA, "node", *words]
-            process = subprocess.Popen(command, env=stack.environment, stdout=log, stderr=log)
-        stack.callback(process.wait)
-        stack.callback(process.terminate)
-        return process
+def start_node(stack, *words):
+    with stack.log.open("a") as log:
+        command = [*QUALIA, "node", *words]
+        process = subprocess.Popen(command, env=stack.environment, stdout=log, stderr=log)
+    stack.callback(process.wait)
+    stack.callback(process.terminate)
+    return process
 
-    with LiveStack(tmp_path, ros, {}) as stack:
-        stack.callback(lambda: print(stack.output()))
-        stack.home = Home(stack.home.path / "sim")  # since the first node follows /clock
-        port = f"agent.port:={stack.options['port']}"
-        first = start("mission_broker", "--ros-args", "-p", port, "-p", "use_sim_time:=true")
+
+@pytest.mark.stack
+class TestNodesStartedOneByOne:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def stack(cls, unstarted_stack):
+        unstarted_stack.home = Home(unstarted_stack.home.path / "sim")  # the broker follows /clock
+        return unstarted_stack
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def nodes(cls, stack):
+        port = ["--ros-args", "-p", f"agent.port:={stack.options['port']}"]
+        broker = start_node(stack, "mission_broker", *port, "-p", "use_sim_time:=true")
         until(lambda: stack.run.pid_of("mission_broker"), "the first node", START_S)
-        agent = start("agent", "--ros-args", "-p", port)
+        agent = start_node(stack, "agent", *port)
         until(lambda: "/clock" in stack.health("mission_broker")["reason"], "it to miss the clock")
+        return broker, agent
+
+    def test_they_share_a_run(self, stack):
         stack.command("mission", "explore")
         until(lambda: stack.get("/braid")["open_missions"] == 1, "its event to reach the agent")
         assert stack.get("/health")["nodes"].keys() == {"mission_broker", "agent"}
 
-        assert start("agent").wait(60) == 1
+    def test_a_second_copy_of_a_node_is_refused(self, stack):
+        assert start_node(stack, "agent").wait(60) == 1
         stack.said("already has agent")
-        assert start("drive", "--ros-args", "-r", "__ns:=/other").wait(60) == 1
+
+    def test_a_node_with_other_settings_is_refused(self, stack):
+        assert start_node(stack, "drive", "--ros-args", "-r", "__ns:=/other").wait(60) == 1
         stack.said("ros.namespace = /, not /other")
 
-        first.terminate()
-        assert (first.wait(60), agent.wait(60)) == (0, 0)
+    def test_they_all_end_with_the_first(self, stack, nodes):
+        broker, agent = nodes
+        broker.terminate()
+        assert (broker.wait(60), agent.wait(60)) == (0, 0)
         stack.assert_left_nothing()
 
 
-def test_a_node_that_fails_and_then_hangs_in_its_exit_still_makes_way(run, ros):
+def test_a_node_that_fails_and_then_hangs_while_exiting_is_ended_by_an_alarm(run, ros):
     run.home.missions.write_bytes(b"no database" * 400)
     code = "import atexit, signal, sys, qualia_bringup.node_main as node; "
     code += "atexit.register(signal.pause); "

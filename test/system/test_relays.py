@@ -20,15 +20,17 @@ IN_NAMESPACE = ["--ros-args", "-r", "__ns:=/bot"]
 
 @pytest.fixture
 def start(tmp_path, ros):
-    with ExitStack() as held:
-        domain = held.enter_context(private_domain(str(tmp_path)))
+    with ExitStack() as cleanup:
+        domain = cleanup.enter_context(private_domain(str(tmp_path)))
 
         def start(command, base_arguments, environment=ros):
             environment = isolated(environment, domain) | {"ROS_LOG_DIR": str(tmp_path)}
-            base = Outsider("base.py", base_arguments, environment)
-            held.callback(base.close)
-            relay = held.enter_context(subprocess.Popen([*command, *IN_NAMESPACE], env=environment))
-            held.callback(relay.kill)
+            base = Outsider("mock_base.py", base_arguments, environment)
+            cleanup.callback(base.close)
+            relay = cleanup.enter_context(
+                subprocess.Popen([*command, *IN_NAMESPACE], env=environment)
+            )
+            cleanup.callback(relay.kill)
             return relay, base
 
         yield start
@@ -40,19 +42,19 @@ def create3(ros):
     return with_messages(ros, "irobot_create_msgs", ROOT / "test/support/create3_fields", print)
 
 
-def is_told(base, speed, times=3):
+def until_commanded(base, speed, times=3):
     start = len(base.lines)
     until(lambda: [x["speed"] for x in base.lines[start:][-times:]] == [speed] * times, speed)
 
 
 def test_the_deadman_stops_a_base_whose_commands_end(start):
     deadman, base = start([*QUALIA, "deadman"], ["TwistStamped", "cmd_vel"])
-    is_told(base, 0)  # it may have been running before
+    until_commanded(base, 0)  # it may have been running before
     for speed in (0.2, -0.1):
         base.tell(speed=speed)
-        is_told(base, speed, times=10)
+        until_commanded(base, speed, times=10)
         base.tell(speed=None)
-        is_told(base, 0)
+        until_commanded(base, 0)
     assert base.lines[-1]["stamp_s"] > 0
     deadman.terminate()
     assert deadman.wait(30) == 0
@@ -62,10 +64,10 @@ def test_a_copy_of_the_deadman_alone_relays_and_leaves_a_zero(start, tmp_path):
     copy = shutil.copy(Path(qualia_ros.__file__).with_name("deadman.py"), tmp_path)
     assert "import qualia" not in (code := Path(copy).read_text())
     assert "from qualia" not in code
-    deadman, base = start([sys.executable, copy, "--input", "wish"], ["Twist", "wish"])
+    deadman, base = start([sys.executable, copy, "--input", "request"], ["Twist", "request"])
     for speed in (0.2, None, 0.1):
         base.tell(speed=speed)
-        is_told(base, speed or 0)
+        until_commanded(base, speed or 0)
     deadman.terminate()
     assert deadman.wait(30) == 0
     until(lambda: base.lines[-1]["speed"] == 0, "a last zero")
@@ -79,7 +81,7 @@ def test_a_copy_of_the_deadman_alone_relays_and_leaves_a_zero(start, tmp_path):
         ("create3-hazards --ros-args -r nonsense", "bad --ros-args"),
     ],
 )
-def test_a_relay_refuses_to_feed_itself_or_to_take_a_bad_remapping(tmp_path, create3, words, error):
+def test_a_relay_refuses_a_loop_or_a_bad_remapping(tmp_path, create3, words, error):
     with private_domain(str(tmp_path)) as domain:
         environment = isolated(create3, domain) | {"ROS_LOG_DIR": str(tmp_path)}
         done = subprocess.run(
@@ -90,7 +92,7 @@ def test_a_relay_refuses_to_feed_itself_or_to_take_a_bad_remapping(tmp_path, cre
     assert "Traceback" not in done.stderr
 
 
-def test_a_create_3s_bumps_and_cliffs_are_hazards_and_its_backup_limit_is_none(start, create3):
+def test_a_create_3s_bumps_and_cliffs_are_hazards_and_its_backup_limit_is_not(start, create3):
     relay, base = start([*QUALIA, "create3-hazards"], ["Twist", "cmd_vel"], create3)
 
     def reports(hazard, *detections):

@@ -1,4 +1,4 @@
-"""Whole explorations, on small plans, by robots that are unlike the default one."""
+"""Whole explorations, of small floor plans, by robots other than the default one."""
 
 import numpy as np
 import pytest
@@ -13,8 +13,8 @@ from qualia_sim.world import World
 from support.rooms import floor, two_rooms
 
 
-def trial_of(robot, plan, start, **hardships):
-    flags = {f"sim.{name}": value for name, value in hardships.items()}
+def trial_of(robot, plan, start, **disturbances):
+    flags = {f"sim.{name}": value for name, value in disturbances.items()}
     settings = load_settings(flags=flags, robot=robot)
     return Trial(
         World.from_settings(plan, 0, settings, Pose2(*start)), settings, DEFAULT_PRIOR.risk()
@@ -39,7 +39,7 @@ def test_out_of_an_open_door_a_short_lidar_keeps_the_house_in_sight():
     assert trial.grid.at(behind_the_house) == 0
 
 
-def test_speckle_and_dropouts_neither_litter_the_map_nor_hold_the_robot_up():
+def test_speckle_and_dropouts_add_no_obstacles_and_little_delay():
     plan, start = two_rooms(0.8), (1, 1, 0.4)
     trial = trial_of("turtlebot3_burger", plan, start, speckle=0.01, dropouts=0.05)
     result = trial.run()

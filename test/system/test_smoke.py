@@ -16,15 +16,14 @@ def one_room(folder):
 
 @pytest.mark.smoke
 @pytest.mark.stack(sim=True, plan=one_room, speed=4)
+@pytest.mark.usefixtures("all_nodes_ok")
 class TestSmoke:
     @pytest.fixture(scope="class")
     @classmethod
     def explored(cls, stack):
-        stack.until_ok()
         until(lambda: stack.get(MISSION).get("status") == "completed", "the exploration", 240)
 
     def test_every_node_starts(self, stack):
-        stack.until_ok()
         assert stack.get("/health")["nodes"].keys() == set(stack.run.nodes)
 
     def test_the_robot_maps_the_room(self, stack, explored):

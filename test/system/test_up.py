@@ -1,6 +1,5 @@
-"""The stack under `qualia up`."""
+"""`qualia up`: starting, stopping, restarting nodes, and refusing bad requests."""
 
-import shutil
 import signal
 import sqlite3
 import subprocess
@@ -12,21 +11,9 @@ from benchmarks.relations import score
 from qualia_agent.http.port import listen
 from qualia_core.mapfiles import load_trajectory
 from qualia_core.storage.shared_memory import FOLDER
-from support import map_scenarios, model_scenarios  # noqa: F401 (they add to SCENARIOS)
 from support.live_stack import QUALIA, LiveStack
-from support.scenarios import SCENARIOS, evidence_of
+from support.scenarios import evidence_of, private_mounts
 from support.waiting import until
-
-
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_the_stack(scenario, tmp_path, ros):
-    body, options, settings = scenario
-    with LiveStack(tmp_path, ros, options, settings) as stack:
-        steps = body(stack.up())
-        next(steps)
-        assert stack.interrupt() == 0
-        stack.assert_left_nothing()
-        next(steps, None)
 
 
 def test_a_real_log_goes_through_the_live_graph_without_losing_scans(tmp_path, ros, data):
@@ -56,29 +43,29 @@ def test_two_stacks_run_side_by_side_and_neither_leaves_orphans(tmp_path, ros):
         b.until_ok()
 
         b.launcher.kill()
-        until(lambda: not any(map(b.run.pid_of, b.run.nodes)), "the orphans to leave")
+        until(lambda: not any(map(b.run.pid_of, b.run.nodes)), "the orphans to exit")
         a.up().until_ok()
         assert not (FOLDER / b.run.shm_name).exists()
 
 
-def test_improve_now_runs_the_chain_though_learning_is_not_automatic(tmp_path, ros):
+def test_improve_now_runs_the_pipeline_though_learning_is_not_automatic(tmp_path, ros):
     options, settings = {"only": "agent,registry"}, {"learning": {"automatic": False}}
     with LiveStack(tmp_path, ros, options, settings) as stack:
         stack.up().until_ok()
-        token = {"Authorization": f"Bearer {stack.home.token('admin')}"}
-        until(lambda: stack.http.post("/models/improve", headers=token).is_success, "the request")
-        assert "driving" in until(lambda: stack.get("/models")["last_word"], "the chain's word")
-        until(lambda: not stack.run.improve_request.exists(), "the request to be spent")
+        until(lambda: stack.post("/models/improve").is_success, "the request")
+        assert "driving" in until(
+            lambda: stack.get("/models")["last_word"], "the pipeline's result"
+        )
+        until(lambda: not stack.run.improve_request.exists(), "the request to be removed")
 
 
 def test_ctrl_c_during_the_start_is_clean(tmp_path, ros):
     with LiveStack(tmp_path, ros, {"sim": True}) as stack:
         stack.up().signal("pose", signal.SIGCONT)
-        assert stack.interrupt() == 0
-        stack.assert_left_nothing()
+        stack.shut_down()
 
 
-def test_a_node_that_keeps_dying_is_restarted_ever_later_and_fails_the_run(tmp_path, ros):
+def test_a_node_that_keeps_dying_is_restarted_with_backoff_and_fails_the_run(tmp_path, ros):
     options = {"sim": True, "only": "explore,mission_broker", "until_done": True}
     with LiveStack(tmp_path, ros, options) as stack:
         stack.home.path.mkdir()
@@ -122,18 +109,18 @@ def test_a_bad_request_gets_one_clear_line_and_makes_no_home(
         assert not stack.home.path.exists()
 
 
-def test_a_taken_port_and_a_locked_home_get_one_clear_line(tmp_path, ros):
-    with LiveStack(tmp_path, ros, {"sim": True}) as stack:
-        with listen(stack.options["port"]):
-            assert f"port {stack.options['port']}" in refusal(stack)
-        with stack.home.locked("another"):
-            assert "locked" in refusal(stack)
+def test_a_taken_port_gets_one_clear_line(tmp_path, ros):
+    with LiveStack(tmp_path, ros, {"sim": True}) as stack, listen(stack.options["port"]):
+        assert f"port {stack.options['port']}" in refusal(stack)
+
+
+def test_a_locked_home_gets_one_clear_line(tmp_path, ros):
+    with LiveStack(tmp_path, ros, {"sim": True}) as stack, stack.home.locked("another"):
+        assert "locked" in refusal(stack)
 
 
 def test_a_full_dev_shm_gets_one_clear_line(tmp_path, ros):
-    private = ["unshare", "--map-root-user", "--mount"]
-    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
-        pytest.skip("needs unshare, with permission to make a mount namespace")
+    private = private_mounts()
     fill = (
         'mount -t tmpfs -o size=4k none /dev/shm && head -c 4k /dev/zero >/dev/shm/x && exec "$@"'
     )

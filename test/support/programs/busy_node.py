@@ -1,4 +1,4 @@
-"""A node that is flooded with odometry. Prints what it served, in order, as JSON."""
+"""A node that is flooded with odometry. Prints the order of its callbacks as JSON."""
 
 import json
 import sys
@@ -15,9 +15,9 @@ from qualia_ros.topics import interface
 
 rclpy.init()
 node = StackNode("busy", Run.load(Path(sys.argv[1])))
-served, urgent = [], threading.Event()
-node.subscribe(topics.ODOM, lambda _: served.append("odom"))
-hazards = node.subscribe(topics.HAZARD, lambda _: served.append("hazard"))
+callbacks, urgent = [], threading.Event()
+node.subscribe(topics.ODOM, lambda _: callbacks.append("odom"))
+hazards = node.subscribe(topics.HAZARD, lambda _: callbacks.append("hazard"))
 battery = node.subscribe(topics.BATTERY, print)
 node.side_node("side").subscribe(topics.HAZARD, lambda _: urgent.set())
 odom, hazard = node.publisher(topics.ODOM), node.publisher(topics.HAZARD)
@@ -28,11 +28,11 @@ while not odom.get_subscription_count() or hazard.get_subscription_count() < 2:
 hazard.publish(interface(topics.HAZARD.type_name)(data=True))
 for _ in range(100):
     odom.publish(interface(topics.ODOM.type_name)())
-side_heard = urgent.wait(20)  # while the main thread serves nothing
-while "hazard" not in served:
+side_node_received = urgent.wait(20)  # while the main thread runs no callbacks
+while "hazard" not in callbacks:
     node.spin_once()
 names = [hazards.topic_name, battery.topic_name]
 node.leave()
 rclpy.shutdown()
-threads = threading.active_count()
-print(json.dumps({"served": served, "side_heard": side_heard, "names": names, "threads": threads}))
+result = {"callbacks": callbacks, "side_node_received": side_node_received, "names": names}
+print(json.dumps(result | {"threads": threading.active_count()}))

@@ -1,14 +1,12 @@
-"""A robot that circles by itself. Its `odom` topic skids, and its EKF's tf does not.
+"""A robot whose `odom` topic has wheel slip, while its EKF's tf is exact.
 
     ekf_robot.py [slam]
 
-For each `map → odom` that it hears, it prints how far a tf user would be from the truth. With
-`slam` it plays another SLAM package until told `localize=False`, and prints each velocity request.
+For each `map → odom` that it receives, it prints the position error that a tf listener would have.
+With `slam` it mocks another SLAM package until `localize=False`, and prints each velocity request.
 """
 
-import json
 import sys
-import threading
 import time
 from dataclasses import replace
 
@@ -24,22 +22,15 @@ from qualia_core.sensors.from_messages import transforms_from
 from qualia_core.sensors.readings import Transform
 from qualia_ros import convert
 from support import lidar_room as room
+from support.programs.json_lines import report, spin
 from support.rooms import floor
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 EKF_FROM_ROOM = Pose2(2, -1, 0.5)
 
 
-def say(**fields):
-    print(json.dumps(fields | {"at_s": time.monotonic()}), flush=True)
-
-
 def main(slam=False):
     switches = {"localize": bool(slam), "velocity": (0, 0)}
-    told = threading.Thread(
-        target=lambda: [switches.update(json.loads(line)) for line in sys.stdin], daemon=True
-    )
-    told.start()
     rclpy.init()
     node = rclpy.create_node("robot")
     scans = node.create_publisher(LaserScan, "scan", 10)
@@ -68,19 +59,18 @@ def main(slam=False):
         if ticks % 2:
             scans.publish(convert.laser_scan(replace(room.scan(0, truth), stamp_ns=stamp_ns)))
 
-    def on_report(message):
+    def on_tf(message):
         for edge in transforms_from(message, False):
             if edge.frame == "map" and not slam:
                 map_from_odom = Pose2(*edge.translation[:2], yaw_of(*edge.rotation))
-                say(error_m=(map_from_odom @ EKF_FROM_ROOM @ truth).distance_m(truth))
+                report(error_m=(map_from_odom @ EKF_FROM_ROOM @ truth).distance_m(truth))
 
-    node.create_subscription(TFMessage, "tf", on_report, 10)
+    node.create_subscription(TFMessage, "tf", on_tf, 10)
     node.create_subscription(
-        Twist, "cmd_vel_request", lambda m: say(velocity=convert.velocity_from(m)), 10
+        Twist, "cmd_vel_request", lambda m: report(velocity=convert.velocity_from(m)), 10
     )
     node.create_timer(0.05, tick)
-    while told.is_alive():
-        rclpy.spin_once(node, timeout_sec=0.1)
+    spin(node, switches.update)
     rclpy.shutdown()
 
 

@@ -1,29 +1,24 @@
 """A plain rclpy node that prints when each message arrives: `listener.py TOPIC…`."""
 
-import json
 import sys
-import threading
-import time
 
 import rclpy
 
 from qualia_ros import topics
+from support.programs.json_lines import report, spin
 
 
 def main():
-    told = threading.Thread(target=sys.stdin.read, daemon=True)
-    told.start()
     rclpy.init()
     node = rclpy.create_node("listener")
     for topic in topics.TOPICS:
         if topic.name in sys.argv[1:]:
 
-            def heard(_, name=topic.name):
-                print(json.dumps({"topic": name, "at_s": time.monotonic()}), flush=True)
+            def on_message(_, name=topic.name):
+                report(topic=name)
 
-            node.create_subscription(topics.interface(topic.type_name), topic.name, heard, 100)
-    while told.is_alive():
-        rclpy.spin_once(node, timeout_sec=0.1)
+            node.create_subscription(topics.interface(topic.type_name), topic.name, on_message, 100)
+    spin(node)
     rclpy.shutdown()
 
 

@@ -1,19 +1,15 @@
-"""Says on `lost` what `pose` says after one bad scan, and prints what became of the mission."""
-
-import json
-import sys
-import threading
-import time
+"""Sets and clears `lost`, as `pose` does after one bad scan. Prints the mission's status."""
 
 import rclpy
 from qualia.msg import Mission
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Bool
 
+from support.programs.json_lines import read_stdin, report
+
 
 def main():
-    told = threading.Thread(target=sys.stdin.read, daemon=True)
-    told.start()
+    reader = read_stdin()
     rclpy.init()
     node, statuses = rclpy.create_node("lost_scan"), []
     latched = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -25,8 +21,8 @@ def main():
     while statuses[-1].status == "running" and not statuses[-1].stopping:
         rclpy.spin_once(node, timeout_sec=0.1)
     flags.publish(Bool(data=False))
-    print(json.dumps({"status": statuses[-1].status, "at_s": time.monotonic()}), flush=True)
-    told.join()
+    report(status=statuses[-1].status)
+    reader.join()
     rclpy.shutdown()
 
 

@@ -1,4 +1,4 @@
-"""A plain rclpy node that calls services: a line in is a request, and a line out its answer."""
+"""A plain rclpy node that calls services: a request on each line in, a response on each out."""
 
 import json
 import signal

@@ -1,15 +1,13 @@
-"""A robot that is no part of the stack: real time, best-effort sensors, a stubborn base.
+"""A mock of a real robot: wall time, best-effort sensors, and a base with no command timeout.
 
     outside_robot.py NAMESPACE Twist|TwistStamped [slam] [short]
 
 It prints each command that it gets. A line of JSON on stdin changes `switches`. With `slam` it
-also plays another SLAM package, publishing `map` and `map → odom`. With `short` it has a
-TurtleBot 3's lidar, stands in a long corridor, and has latched `bumper` as pressed.
+also mocks another SLAM package, publishing `map` and `map → odom`. With `short` it has a
+TurtleBot 3's lidar, starts in a long corridor, and has latched `bumper` as pressed.
 """
 
-import json
 import sys
-import threading
 import time
 from dataclasses import replace
 
@@ -31,6 +29,7 @@ from qualia_core.settings.simulation import SimLidar
 from qualia_ros import convert, topics
 from qualia_sim.buildings import generate
 from qualia_sim.world import TICK_NS, World, warm_up
+from support.programs.json_lines import report, spin
 from support.rooms import floor
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -39,13 +38,13 @@ LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 class Robot:
     def __init__(self, node, twist, kinds):
         self.switches = {"scan": True, "hazard": False, "teleop": None, "battery": 0.9}
-        self._plan, self._slam, placing = generate(1), "slam" in kinds, {}
+        self._plan, self._slam, options = generate(1), "slam" in kinds, {}
         if "short" in kinds:
             self._plan = floor(60, 1.5)
             lidar = SimLidar(range_min_m=0.12, range_max_m=3.5, rate_hz=5, miss="zero")
-            placing = {"start": Pose2(10, 0.75), "lidar": lidar}
-        self._world = World(self._plan, 1, Disturbances(holds_command=True), **placing)
-        self._seen = np.full_like(self._plan.cells, UNKNOWN)
+            options = {"start": Pose2(10, 0.75), "lidar": lidar}
+        self._world = World(self._plan, 1, Disturbances(holds_command=True), **options)
+        self._map_cells = np.full_like(self._plan.cells, UNKNOWN)
 
         publisher, sensor = node.create_publisher, qos_profile_sensor_data
         self._scans = publisher(LaserScan, "scan", sensor)
@@ -57,7 +56,7 @@ class Robot:
         }
         self._cliff = None
         self._battery = publisher(BatteryState, "battery_state", sensor)
-        self._warmth = publisher(Temperature, "temperature", sensor)
+        self._temperature = publisher(Temperature, "temperature", sensor)
         self._goals = publisher(PoseStamped, "goal_pose", 1)
         self._teleop = publisher(topics.interface(topics.TWIST), "cmd_vel_teleop", 1)
         self._tf = publisher(TFMessage, "tf", 10)
@@ -66,36 +65,36 @@ class Robot:
         publisher(TFMessage, "tf_static", LATCHED).publish(convert.transforms([self._world.mount]))
         self._bumpers["bumper"].publish(Bool(data="short" in kinds))
         command_type = topics.interface(f"geometry_msgs/msg/{twist}")
-        node.create_subscription(command_type, "cmd_vel", self._obey, 10)
+        node.create_subscription(command_type, "cmd_vel", self._on_command, 10)
         self._due_ns = time.monotonic_ns()
-        node.create_timer(TICK_NS / 1e9, self._keep_time)
+        node.create_timer(TICK_NS / 1e9, self._on_timer)
 
-    def _keep_time(self):
-        """A late timer skips its turns, but a robot's clock loses no time."""
+    def _on_timer(self):
+        """Catch up on the ticks that a late timer skipped: a robot's clock loses no time."""
         while time.monotonic_ns() - self._due_ns > TICK_NS // 2:
             self._due_ns += TICK_NS
             self._tick()
 
-    def _obey(self, message):
+    def _on_command(self, message):
         world = self._world
         world.command(velocity := convert.velocity_from(message))
-        said = {"velocity": velocity, "distance_m": world.distance_m, "hits": world.collisions}
+        fields = {"velocity": velocity, "distance_m": world.distance_m, "hits": world.collisions}
         if hasattr(message, "header"):
-            said["stamp_age_s"] = (world.now_ns - convert.stamp_ns(message.header.stamp)) / 1e9
-        print(json.dumps(said | {"at_s": time.monotonic()}), flush=True)
+            fields["stamp_age_s"] = (world.now_ns - convert.stamp_ns(message.header.stamp)) / 1e9
+        report(**fields)
 
-    def _localise(self, wheels):
-        plan, seen, truth = self._plan, self._seen, self._world.truth
+    def _publish_slam(self, wheels):
+        plan, cells, truth = self._plan, self._map_cells, self._world.truth
         edge = Transform.planar(wheels.stamp_ns, "map", "odom", truth @ wheels.pose.inverse())
         self._tf.publish(convert.transforms([edge]))
         if wheels.stamp_ns % (20 * TICK_NS) == 0:
-            rows, columns = np.indices(seen.shape).reshape(2, -1)
+            rows, columns = np.indices(cells.shape).reshape(2, -1)
             near = np.hypot(*(plan.centres(rows, columns) - truth[:2]).T) < 3
-            seen.flat[near] = plan.cells.flat[near]
-            grid = replace(plan, cells=seen)
+            cells.flat[near] = plan.cells.flat[near]
+            grid = replace(plan, cells=cells)
             self._maps.publish(convert.occupancy_grid(wheels.stamp_ns, "map", grid))
 
-    def _act_once(self):
+    def _apply_one_shot_switches(self):
         switches = self.switches
         for name, publisher in self._bumpers.items():
             if name in switches:
@@ -111,7 +110,7 @@ class Robot:
             self._goals.publish(PoseStamped(header=convert.header(0, "map"), pose=pose))
 
     def _tick(self):
-        self._act_once()
+        self._apply_one_shot_switches()
         switches, (wheels, *scan) = self.switches, self._world.step()
         if speed := switches.pop("twist", None):
             wheels = replace(wheels, velocity=Velocity(speed, 0))
@@ -123,14 +122,14 @@ class Robot:
         if scan and switches["scan"]:
             self._scans.publish(convert.laser_scan(*scan))
         if scan:
-            self._warmth.publish(Temperature(temperature=40.0))
+            self._temperature.publish(Temperature(temperature=40.0))
             self._battery.publish(BatteryState(percentage=switches["battery"]))
         if switches["teleop"]:
-            wish = convert.twist(Velocity(*switches["teleop"]))
-            wish.linear.y = switches.get("sideways", 0.0)
-            self._teleop.publish(wish)
+            command = convert.twist(Velocity(*switches["teleop"]))
+            command.linear.y = switches.get("sideways", 0.0)
+            self._teleop.publish(command)
         if self._slam:
-            self._localise(wheels)
+            self._publish_slam(wheels)
 
 
 def main(namespace, twist, *kinds):
@@ -138,12 +137,7 @@ def main(namespace, twist, *kinds):
     rclpy.init()
     node = rclpy.create_node("robot", namespace=namespace)
     robot = Robot(node, twist, kinds)
-    told = threading.Thread(
-        target=lambda: [robot.switches.update(json.loads(line)) for line in sys.stdin], daemon=True
-    )
-    told.start()
-    while told.is_alive():
-        rclpy.spin_once(node, timeout_sec=0.1)
+    spin(node, robot.switches.update)
     rclpy.shutdown()
 
 

@@ -1,7 +1,7 @@
 """`sim` for a stack on wall time: `real_time_sim.py RUN_FOLDER`.
 
-Like a real robot's, its clock loses no time when its process is held up. The guard would take lost
-time for a delay that never ends.
+Like a real robot's, its clock loses no time when its process is delayed. The guard would treat lost
+time as a permanent sensor delay.
 """
 
 import sys

@@ -3,34 +3,25 @@
 It prints a line for each scan that it receives, until its input ends.
 """
 
-import json
 import sys
 import tempfile
-import threading
-import time
 from pathlib import Path
 
 import rclpy
 from sensor_msgs.msg import LaserScan
 
 from qualia_ros.context import ros_context
-
-
-def say(_scan):
-    print(json.dumps({"at_s": time.monotonic()}), flush=True)
+from support.programs.json_lines import report, spin
 
 
 def main(role):
-    told = threading.Thread(target=sys.stdin.read)
-    told.start()
     node = rclpy.create_node(role)
     if role == "send":
         scans = node.create_publisher(LaserScan, "scan", 10)
         node.create_timer(0.05, lambda: scans.publish(LaserScan(ranges=[1.0] * 4000)))
     else:
-        node.create_subscription(LaserScan, "scan", say, 10)
-    while told.is_alive():
-        rclpy.spin_once(node, timeout_sec=0.05)
+        node.create_subscription(LaserScan, "scan", lambda _: report(), 10)
+    spin(node)
 
 
 if __name__ == "__main__":

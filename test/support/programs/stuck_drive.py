@@ -1,4 +1,4 @@
-"""A `drive` whose main thread serves nothing. It must still obey `hazard` and `stop`."""
+"""A `drive` whose main thread is not spinning. It must still obey `hazard` and `stop`."""
 
 import sys
 import time

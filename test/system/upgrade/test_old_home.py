@@ -1,4 +1,4 @@
-"""Everything in a home from an earlier release still opens. README.md says how it was made."""
+"""Everything in a home from an earlier release still opens. README.md describes how it was made."""
 
 import hashlib
 import json
@@ -36,10 +36,14 @@ WAS = json.loads(Path(__file__).with_name("home-04af086.json").read_text("utf-8"
 EXPLORED, EXTENDED, KILLED = WAS["runs"]
 
 
+def unpack(folder):
+    subprocess.run(["tar", "-xf", ARCHIVE, "-C", folder], check=True)
+    return Home(folder / "home")
+
+
 @pytest.fixture
 def home(tmp_path):
-    subprocess.run(["tar", "-xf", ARCHIVE, "-C", tmp_path], check=True)
-    return Home(tmp_path / "home")
+    return unpack(tmp_path)
 
 
 @pytest.fixture
@@ -58,17 +62,17 @@ def stored(name):
         return archive.extractfile(f"home/{name}").read()
 
 
-def only(now, was):
-    """What is left of today's JSON without the fields that it has gained."""
+def old_fields(now, was):
+    """Today's JSON, without the fields that were added since."""
     if isinstance(was, dict) and isinstance(now, dict):
-        return {key: only(now[key], value) for key, value in was.items() if key in now}
+        return {key: old_fields(now[key], value) for key, value in was.items() if key in now}
     if isinstance(was, list) and isinstance(now, list) and len(now) == len(was):
-        return list(map(only, now, was))
+        return list(map(old_fields, now, was))
     return now
 
 
-def assert_holds(now, was):
-    assert only(now, was) == was
+def assert_contains(now, was):
+    assert old_fields(now, was) == was
 
 
 def run_in(home, run_id):
@@ -78,17 +82,19 @@ def run_in(home, run_id):
 @pytest.mark.parametrize("run_id", WAS["runs"])
 def test_a_run_keeps_its_settings_missions_map_and_site(home, run_id):
     run, was = run_in(home, run_id), WAS["runs"][run_id]
-    assert_holds(
+    assert_contains(
         run.settings.model_dump(mode="json"),
         json.loads(stored(f"runs/{run_id}/run.json"))["settings"],
     )
-    with closing(MissionStore(home.missions, run_id, owner=True)) as book:
-        assert_holds([entry.model_dump(mode="json") for entry in book.recent(99)], was["missions"])
+    with closing(MissionStore(home.missions, run_id, owner=True)) as store:
+        assert_contains(
+            [entry.model_dump(mode="json") for entry in store.recent(99)], was["missions"]
+        )
     if "keyframes" in was:
         with closing(Slam(run.graph_path)) as slam:
             assert slam.whole_graph().poses == pytest.approx(np.array(was["keyframes"]), abs=1e-4)
     site = json.loads(stored(f"maps/{run_id}/site.json"))
-    assert_holds(
+    assert_contains(
         Site.load(run.site_path).model_dump(mode="json"), site | {"version": Site().version}
     )
     snapshot = snapshot_of(run)
@@ -99,7 +105,7 @@ def test_a_run_keeps_its_settings_missions_map_and_site(home, run_id):
     assert np.mean(snapshot.grid.at(drawn.centres(*known)) == drawn.cells[known]) > 0.97
 
 
-def test_the_journal_folds_to_the_same_braid_and_remembers_its_keys(home):
+def test_the_journal_folds_to_the_same_braid_and_keeps_its_keys(home):
     with closing(Journal(home.journal, KILLED)) as journal:
         assert journal.state.view().model_dump() == WAS["braid"]
         assert Counter(each.event["event"] for each in journal.since(0, 999)) == WAS["events"]
@@ -116,7 +122,7 @@ def test_the_saved_map_has_its_cells_places_and_zones(home, qualia):
         "sha256": hashlib.sha256(grid.cells.tobytes()).hexdigest(),
     } == WAS["map"]
     site = json.loads(stored("saved_maps/office/site.json"))
-    assert_holds(site_beside(path).model_dump(mode="json"), site | {"version": Site().version})
+    assert_contains(site_beside(path).model_dump(mode="json"), site | {"version": Site().version})
     assert len(load_trajectory(path.with_name("trajectory.tum"))) == WAS["runs"][EXPLORED]["scans"]
     assert all(name in qualia("map", "show", "office") for name in ("café door", "two rugs"))
     assert KILLED in qualia("map", "save", "latest")
@@ -124,7 +130,7 @@ def test_the_saved_map_has_its_cells_places_and_zones(home, qualia):
 
 
 def test_the_evidence_verifies_maps_and_is_recovered(home, qualia, tmp_path):
-    assert_holds(json.loads(qualia("evidence", "list", "--json")), WAS["segments"])
+    assert_contains(json.loads(qualia("evidence", "list", "--json")), WAS["segments"])
     assert "10 segments are as they were sealed, and 5 have expired" in qualia("evidence", "verify")
     assert f"salvaged {WAS['unsealed_messages']} messages" in qualia("evidence", "recover")
     assert "11 segments" in qualia("evidence", "verify")
@@ -139,10 +145,10 @@ def test_the_evidence_verifies_maps_and_is_recovered(home, qualia, tmp_path):
     assert len(load_trajectory(tmp_path / "map/trajectory.tum")) > 100
 
 
-def test_the_model_is_served_approved_and_answers_as_it_did(home, qualia):
+def test_the_model_is_served_approved_and_gives_the_same_scores(home, qualia):
     overview = json.loads(qualia("model", "list", "--json"))
     assert overview["generation"] == 1
-    assert_holds(overview["generations"], WAS["generations"])
+    assert_contains(overview["generations"], WAS["generations"])
     assert "pass  AUROC, slipping" in qualia("model", "show", "1")
     folder = ModelFolder(home)
     network = folder.candidate(folder.pointer().candidate).network()
@@ -162,35 +168,49 @@ def test_the_switches_and_secrets_are_kept(home):
         assert home.token(scope) == stored(f"tokens/{scope}").decode().strip()
 
 
-def test_a_stack_starts_there_stopped_and_works_in_the_saved_map(home, tmp_path, ros):
-    options = {"sim": True, "plan": home.run_folder(KILLED) / "truth", "map": "office"}
+@pytest.fixture(scope="class")
+def stack(tmp_path_factory, ros):
+    folder = tmp_path_factory.mktemp("old")
+    options = {"sim": True, "plan": unpack(folder).run_folder(KILLED) / "truth", "map": "office"}
     settings = {"learning": {"automatic": False}, "fly": {"adapt": True}}
-    with LiveStack(tmp_path, ros, options | {"seed": 1, "speed": 3}, settings) as stack:
+    with LiveStack(folder, ros, options | {"seed": 1, "speed": 3}, settings) as stack:
         stack.up().said("ROS domain")
         stack.until_ok(*set(stack.run.nodes) - {"drive"})
+        yield stack
+
+
+class TestStackInTheOldHome:
+    def test_it_serves_the_model(self, stack):
         stack.said("serving generation 1")
+
+    def test_it_starts_stopped(self, stack):
         assert stack.get("/pulse")["drive"]["stopped"]
+
+    def test_it_keeps_the_dial(self, stack):
         assert stack.get("/dial")["scale"] == json.loads(stored("dial.json"))["scale"]
-        assert stack.get("/missions") == []
+
+    def test_it_keeps_the_zones(self, stack):
         assert stack.get("/site")["zones"].keys() == {"stairs", "two rugs"}
+
+    def test_it_interrupts_the_mission_that_was_left_open(self, stack):
+        assert stack.get("/missions") == []
         left_open = WAS["runs"][KILLED]["missions"][-1]["id"]
         assert stack.get(f"/missions/{left_open}")["status"] == "interrupted"
-        headers = {
-            "Authorization": f"Bearer {home.token('admin')}",
-            "Idempotency-Key": "to the desk",
-        }
-        repeat = stack.http.post(
-            "/missions", json={"kind": "goto", "place": "desk"}, headers=headers
-        )
+
+    def test_it_knows_an_old_idempotency_key(self, stack):
+        request, key = {"kind": "goto", "place": "desk"}, {"Idempotency-Key": "to the desk"}
+        repeat = stack.post("/missions", json=request, headers=key)
         assert repeat.json()["id"] == WAS["runs"][EXPLORED]["missions"][1]["id"]
 
+    def test_it_drives_to_a_place_in_the_saved_map(self, stack):
         stack.command("arm")
         assert "arrived at desk" in stack.command("mission", "goto", "desk", "--wait")
-        until(
-            lambda: {"event": "evidence_sealed", "sha256": "ab" * 32} in journal_of(stack),
-            "the outbox",
-        )
-        assert stack.interrupt() == 0
-        stack.assert_left_nothing()
+
+    def test_it_delivers_the_event_that_was_left_in_an_outbox(self, stack):
+        event = {"event": "evidence_sealed", "sha256": "ab" * 32}
+        until(lambda: event in journal_of(stack), "the outbox")
+
+    def test_it_leaves_the_home_undamaged(self, stack):
+        stack.shut_down()
         assert "5 have expired" in stack.command("evidence", "verify")
-    assert not list(home.path.rglob("*.damaged-*"))
+        assert not list(stack.home.path.rglob("*.damaged-*"))

@@ -1,11 +1,9 @@
-"""A robot for the doctor to examine, turning left for ever: `patient.py AILMENT`.
+"""A robot with one fault for `qualia doctor` to find: `faulty_robot.py FAULT`.
 
-It prints a line when it is up, and one for each command that it gets.
+It turns left all the time. It prints a line when it is up, and one for each command that it gets.
 """
 
-import json
 import sys
-import threading
 import time
 from dataclasses import replace
 
@@ -19,43 +17,37 @@ from tf2_msgs.msg import TFMessage
 from qualia_core.geometry.pose import Pose2
 from qualia_ros import convert
 from support import lidar_room
+from support.programs.json_lines import report, spin
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 LIDAR = Pose2(0.1, 0, 0)
 TURN_RAD = 0.15  # between two scans
 
 
-def say(**what):
-    print(json.dumps(what), flush=True)
-
-
-def main(ailment):
-    told = threading.Thread(target=sys.stdin.read, daemon=True)
-    told.start()
+def main(fault):
     rclpy.init()
     node = rclpy.create_node("robot")
     scans = node.create_publisher(LaserScan, "scan", qos_profile_sensor_data)
     odometry = node.create_publisher(Odometry, "odom", 10)
-    if ailment != "no tf":
+    if fault != "no tf":
         mount = convert.transforms([lidar_room.mount(LIDAR)])
         node.create_publisher(TFMessage, "tf_static", LATCHED).publish(mount)
-    if ailment != "deaf":
-        node.create_subscription(TwistStamped, "cmd_vel", lambda _: say(commanded=True), 10)
+    if fault != "no base":
+        node.create_subscription(TwistStamped, "cmd_vel", lambda _: report(commanded=True), 10)
     pose = Pose2()
 
     def tick():
         nonlocal pose
         pose, now_ns = pose @ Pose2(yaw=TURN_RAD), time.time_ns()
-        base_ns = now_ns + 5 * 10**9 * (ailment == "skew")
+        base_ns = now_ns + 5 * 10**9 * (fault == "skew")
         odometry.publish(convert.odometry(replace(lidar_room.odometry(0, pose), stamp_ns=base_ns)))
-        if ailment != "no scan":
+        if fault != "no scan":
             scan = replace(lidar_room.scan(0, pose @ LIDAR), stamp_ns=now_ns)
             scans.publish(convert.laser_scan(scan))
 
     node.create_timer(0.1, tick)
-    say(ready=True)
-    while told.is_alive():
-        rclpy.spin_once(node, timeout_sec=0.1)
+    report(ready=True)
+    spin(node)
     rclpy.shutdown()
 
 
