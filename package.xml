@@ -28,7 +28,8 @@
   <exec_depend>std_srvs</exec_depend>
   <exec_depend>tf2_msgs</exec_depend>
 
-  <!-- The rest of requirements.txt is too old or missing in Ubuntu: see docs/on-your-robot.md. -->
+  <!-- Install the rest of requirements.txt with pip: Ubuntu lacks it, or has too old a version
+       (22.04 has shapely 1.8). -->
   <exec_depend>python3-cryptography</exec_depend>
   <exec_depend>python3-msgpack</exec_depend>
   <exec_depend>python3-numpy</exec_depend>

@@ -24,7 +24,7 @@ setup(
     package_data={
         "": ["*.msg", "*.srv", "*.xml", "*.yaml"],
         "qualia_ros.share.config": ["robots/*.yaml"],
-        "qualia_agent": ["page/*.*"],
+        "qualia_agent": ["page/**/*.*"],
         "qualia_ros": ["cmake/*.*", "cmake/tf2_msgs/msg/*.msg"],
     },
     install_requires=requirements("requirements.txt"),
