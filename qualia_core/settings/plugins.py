@@ -2,17 +2,15 @@
 
 from inspect import isabstract
 from pkgutil import resolve_name
-from typing import TypeVar
+from typing import Any
 
 from qualia_core.errors import QualiaError
 
-Base = TypeVar("Base", bound=type)
 
-
-def load_plugin(setting: str, path: str, base: Base) -> Base:
+def load_plugin(setting: str, path: str, base: type) -> Any:
     """Import a subclass of `base`. An error names the setting and the cause."""
     try:
-        plugin: Base = resolve_name(path)
+        plugin = resolve_name(path)
     except Exception as error:  # importing runs the user's module
         cause = f"{type(error).__name__}: {error}"
         raise QualiaError(f"{setting}: cannot import {path} ({cause})") from error

@@ -1,5 +1,7 @@
 """Constructs the planner, controller and costmap layers that the settings choose."""
 
+from typing import cast
+
 from qualia_core.settings import Settings
 from qualia_core.settings.plugins import load_plugin
 from qualia_runners.navigation.interfaces import Controller, CostmapLayer, GlobalPlanner
@@ -9,12 +11,13 @@ from qualia_runners.navigation.layers.obstacles import ObstacleLayer
 
 
 def load_planner(settings: Settings) -> GlobalPlanner:
-    return load_plugin("navigation.planner", settings.navigation.planner, GlobalPlanner)(settings)
+    planner = load_plugin("navigation.planner", settings.navigation.planner, GlobalPlanner)
+    return cast(GlobalPlanner, planner(settings))
 
 
 def load_controller(settings: Settings) -> Controller:
-    path = settings.navigation.controller
-    return load_plugin("navigation.controller", path, Controller)(settings)
+    controller = load_plugin("navigation.controller", settings.navigation.controller, Controller)
+    return cast(Controller, controller(settings))
 
 
 def load_layers(settings: Settings) -> list[CostmapLayer]:
