@@ -1,1 +1,1 @@
-"""Evidence: MCAP segments, their catalog and the recorder node."""
+"""Evidence: MCAP segments, their receipts and catalog, retention and the recorder node."""

@@ -54,7 +54,7 @@ MIGRATIONS = (
 )
 KEPT = "expiry_signature IS NULL"
 
-Report = Callable[[Event, str], object]
+Reporter = Callable[[Event, str], object]
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class CatalogEntry:
 
 
 class Catalog:
-    """Rows are stored first and reported after, under keys: a crash between loses nothing."""
+    """Rows are stored, then reported with an idempotency key: a crash between loses nothing."""
 
     def __init__(self, home: Home, *, check: bool = False) -> None:
         self._home = home
@@ -83,16 +83,16 @@ class Catalog:
     def close(self) -> None:
         self._database.close()
 
-    def enter(self, receipt: Receipt) -> None:
+    def add(self, receipt: Receipt) -> None:
         s = receipt.seal
-        self._change(
+        self._commit(
             "INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, 0)",
             *(s.sequence, s.run_id, s.name, s.sha256, s.size_bytes, s.start_ns, s.end_ns),
             *(receipt.body, receipt.signature),
         )
 
     def entries(self, condition: str = "1", *values: object, limit: int = -1) -> list[CatalogEntry]:
-        """In the order of sealing, which holds whatever the date was."""
+        """In the order of sealing, which does not depend on the wall clock."""
         rows = self._database.execute(
             "SELECT run_id, name, body, signature, expiry_signature, "
             "(SELECT group_concat(reason, char(10)) FROM pins WHERE pins.sha256 = segments.sha256) "
@@ -143,7 +143,7 @@ class Catalog:
             raise CorruptFileError(self._home.catalog, f"a row of {run_id}") from error
 
     def _from_receipts(self, query: str, run_id: str) -> list[Any]:
-        """SQLite adds them up, without the GIL: a long run has thousands."""
+        """Aggregate receipts in SQLite, which releases the GIL: a long run has thousands."""
         broken = f"SELECT 1 FROM segments WHERE run_id = ? AND {KEPT} AND NOT json_valid(body)"
         if self._database.execute(broken, (run_id,)).fetchall():
             raise CorruptFileError(self._home.catalog, f"a row of {run_id}")
@@ -159,13 +159,13 @@ class Catalog:
 
     def expire(self, entry: CatalogEntry, signature: str) -> None:
         statement = "UPDATE segments SET expiry_signature = ? WHERE name = ?"
-        self._change(statement, signature, entry.path.name)
+        self._commit(statement, signature, entry.path.name)
 
     def pin(self, sha256: str, reason: str) -> None:
-        self._change("INSERT OR IGNORE INTO pins VALUES (?, ?)", sha256, reason)
+        self._commit("INSERT OR IGNORE INTO pins VALUES (?, ?)", sha256, reason)
 
     def unpin(self, sha256: str) -> None:
-        self._change("DELETE FROM pins WHERE sha256 = ?", sha256)
+        self._commit("DELETE FROM pins WHERE sha256 = ?", sha256)
 
     def pin_only(self, hashes: Iterable[str], reason: str) -> None:
         """Make these the only segments that are pinned for this reason."""
@@ -175,32 +175,32 @@ class Catalog:
             self._database.executemany("INSERT INTO pins VALUES (?, ?)", rows)
 
     def pin_around(self, run_id: str, from_ns: int, to_ns: int, reason: str) -> None:
-        """Pin a stretch of a run, with the segments of it that are yet to be sealed."""
-        self._change("INSERT INTO incidents VALUES (?, ?, ?, ?)", run_id, from_ns, to_ns, reason)
+        """Pin a time range of a run, including the segments that are not sealed yet."""
+        self._commit("INSERT INTO incidents VALUES (?, ?, ?, ?)", run_id, from_ns, to_ns, reason)
 
     def quarantine(self, name: str, reason: str) -> None:
-        self._change("INSERT OR IGNORE INTO quarantines (name, reason) VALUES (?, ?)", name, reason)
+        self._commit("INSERT OR IGNORE INTO quarantines (name, reason) VALUES (?, ?)", name, reason)
 
     def quarantined(self, *, salvaged: bool) -> list[str]:
         query = "SELECT name FROM quarantines WHERE salvaged = ? ORDER BY rowid"
         return [name for (name,) in self._database.execute(query, (salvaged,))]
 
     def mark_salvaged(self, name: str) -> None:
-        self._change("UPDATE quarantines SET salvaged = 1 WHERE name = ?", name)
+        self._commit("UPDATE quarantines SET salvaged = 1 WHERE name = ?", name)
 
-    def report_seals(self, report: Report) -> None:
+    def report_seals(self, report: Reporter) -> None:
         query = "SELECT name, sha256 FROM segments WHERE NOT reported ORDER BY sequence"
         for name, sha256 in self._database.execute(query).fetchall():
             report(EvidenceSealed(sha256=sha256), f"evidence/{name}")
-            self._change("UPDATE segments SET reported = 1 WHERE name = ?", name)
+            self._commit("UPDATE segments SET reported = 1 WHERE name = ?", name)
 
-    def report_quarantines(self, report: Report) -> None:
+    def report_quarantines(self, report: Reporter) -> None:
         query = "SELECT name, reason FROM quarantines WHERE NOT reported ORDER BY rowid"
         for name, reason in self._database.execute(query).fetchall():
             path = str(self._home.quarantine / name)
             report(Quarantined(path=path, reason=reason), f"quarantine/{name}")
-            self._change("UPDATE quarantines SET reported = 1 WHERE name = ?", name)
+            self._commit("UPDATE quarantines SET reported = 1 WHERE name = ?", name)
 
-    def _change(self, statement: str, *values: object) -> None:
+    def _commit(self, statement: str, *values: object) -> None:
         with self._database:
             self._database.execute(statement, values)

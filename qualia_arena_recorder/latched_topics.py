@@ -1,10 +1,10 @@
-"""What the latched topics say now, so that a file which starts here can stand alone."""
+"""The current messages of latched topics, repeated so that each new file is self-contained."""
 
 from collections.abc import Iterator
 
 from qualia_arena_recorder.segment import Channel, Message
 
-STATIC_TRANSFORMS_KEPT = 100
+MAX_STATIC_TRANSFORMS = 100
 
 
 class LatchedTopics:
@@ -14,10 +14,10 @@ class LatchedTopics:
     def update(self, message: Message) -> None:
         if not (channel := message.channel).latched:
             return
-        # Each publisher of static transforms latches its own; elsewhere the newest says it all.
+        # Each publisher of static transforms latches its own; other topics need only the newest.
         others = self._messages.get(channel, []) if channel.topic.endswith("/tf_static") else []
         distinct = [other for other in others if other.cdr != message.cdr]
-        self._messages[channel] = [*distinct, message][-STATIC_TRANSFORMS_KEPT:]
+        self._messages[channel] = [*distinct, message][-MAX_STATIC_TRANSFORMS:]
 
     def __iter__(self) -> Iterator[Message]:
         for messages in self._messages.values():

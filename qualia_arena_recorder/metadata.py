@@ -37,7 +37,7 @@ def write_metadata(
         "compression_mode": "",
     }
     lines = [yaml.safe_dump({"rosbag2_bagfile_information": information}, sort_keys=False)]
-    # The lists grow with the run. JSON is YAML too, and a hundred times quicker to write.
+    # The lists grow with the run. JSON is valid YAML, and a hundred times quicker than PyYAML.
     lines += ["  relative_file_paths:\n", *(f"  - {json.dumps(name)}\n" for name in names)]
     lines += ["  files:\n"]
     lines += (f"  - {json.dumps({'path': name, **_extent(*rest)})}\n" for name, *rest in spans)

@@ -27,10 +27,10 @@ from qualia_ros import topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.topics import Delivery, Topic, interface
 
-DDS_BACKLOG = 2000  # messages a topic, kept for us while we are busy
-LISTED_BACKLOG = 200  # the user's topics may be images
-TOLD_ONCE = (topics.BRAID_EVENTS, topics.LOGS)
-"""Latched only for late joiners: repeating one in each segment would tell of it twice."""
+QUEUE_DEPTH = 2000  # messages per topic that DDS queues while the node is busy
+LISTED_QUEUE_DEPTH = 200  # the user's topics may be images
+EVENT_TOPICS = (topics.BRAID_EVENTS, topics.LOGS)
+"""Latched only for late joiners: repeating one in each segment would duplicate the event."""
 
 
 class RecorderNode(StackNode):
@@ -38,39 +38,39 @@ class RecorderNode(StackNode):
         super().__init__(name, run)
         self._strand = Strand(run.home.outbox(name), run.settings.agent.address, run.has_agent)
         restarted = run.evidence_folder.exists()
-        self._vault = EvidenceStore(run.home)
+        self._store = EvidenceStore(run.home)
         self._recorder = Recorder(
-            self._vault, run.id, self.settings.evidence, self._strand.report, self.log_info
+            self._store, run.id, self.settings.evidence, self._strand.report, self.log_info
         )
         self._policy = RecordingPolicy(self._recorder, partial(self._record, topics.MAP))
         self._channels: dict[tuple[str, str], tuple[Channel, str]] = {}
-        # Stamps run on by the steady clock, so they keep their order if the date steps.
+        # Stamps advance with the steady clock, so they stay in order if the wall clock steps.
         self._epoch_ns = run.started_unix_ns - run.started_steady_ns
 
-        watchers = {
+        callbacks = {
             topics.MAP: self._policy.on_map,
             topics.MISSION: self._on_mission,
             topics.DRIVE_STATUS: self._on_drive,
             topics.LOGS: self._on_log,
         }
         for topic in topics.TOPICS:
-            deep = topic if topic is topics.MAP else replace(topic, depth=DDS_BACKLOG)
+            deep = topic if topic is topics.MAP else replace(topic, depth=QUEUE_DEPTH)
             if restarted and topic in (topics.MISSION, topics.BRAID_EVENTS):
-                deep = replace(deep, delivery=Delivery.RELIABLE)  # their past is recorded already
+                deep = replace(deep, delivery=Delivery.RELIABLE)  # their history is on disk
             if topic in topics.EITHER_TWIST:
                 self.subscribe_to_either_twist(deep, self._record, raw=True)
             elif topic.recorded:
-                self.subscribe(deep, watchers.get(topic) or partial(self._record, topic), raw=True)
+                self.subscribe(deep, callbacks.get(topic) or partial(self._record, topic), raw=True)
         ours = {self.ros.resolve_topic_name(t.name) for t in topics.TOPICS if t.recorded}
         listed = map(self.ros.resolve_topic_name, self.settings.evidence.topics)
         # A profile may list sensors that its simulation or its replay lacks.
         missing = "nobody publishes it" if run.source == "robot" else ""
-        self._unfound = {name: missing for name in listed if name not in ours}
+        self._unsubscribed = {name: missing for name in listed if name not in ours}
 
         about = {"version": __version__, "run": run.model_dump(mode="json")}
         self.publisher(topics.RUN_INFO).publish(String(data=json.dumps(about)))
         self.every(MAP_PERIOD_S, self._policy.flush_map)
-        self.every(0.5, self._look_for_listed_topics)
+        self.every(0.5, self._subscribe_to_listed_topics)
 
     def problem(self) -> str:
         if failure := self._recorder.failure:
@@ -79,7 +79,7 @@ class RecorderNode(StackNode):
             self._recorder.problem,
             self._recorder.check_drops(time.monotonic()),
             self._strand.problem,
-            *(f"not recording {name}: {why}" for name, why in self._unfound.items() if why),
+            *(f"not recording {name}: {why}" for name, why in self._unsubscribed.items() if why),
         ]
         return "; ".join(filter(None, problems))
 
@@ -87,7 +87,7 @@ class RecorderNode(StackNode):
         self._policy.flush_map()
         self._recorder.close()
         self._strand.close()
-        self._vault.close()
+        self._store.close()
         if failure := self._recorder.failure:
             raise failure
         if dropped := self._recorder.dropped:
@@ -99,7 +99,7 @@ class RecorderNode(StackNode):
 
     def _record(self, topic: Topic, cdr: bytes) -> None:
         if (key := (topic.name, topic.type_name)) not in self._channels:
-            latched = topic.delivery is Delivery.LATCHED and topic not in TOLD_ONCE
+            latched = topic.delivery is Delivery.LATCHED and topic not in EVENT_TOPICS
             name = self.ros.resolve_topic_name(topic.name)
             channel = Channel(topic=name, type_name=topic.type_name, latched=latched)
             self._channels[key] = channel, schema_of(topic.type_name)
@@ -118,24 +118,24 @@ class RecorderNode(StackNode):
         if is_own_logger(_decoded(topics.LOGS, cdr).name, self.ros.get_namespace()):
             self._record(topics.LOGS, cdr)
 
-    def _look_for_listed_topics(self) -> None:
-        """Subscribe as its publishers offer, so that nothing is lost that need not be."""
-        for name in list(self._unfound):
-            if not (ends := self.ros.get_publishers_info_by_topic(name)):
+    def _subscribe_to_listed_topics(self) -> None:
+        """Subscribe to each with the strongest QoS that all of its publishers offer."""
+        for name in list(self._unsubscribed):
+            if not (publishers := self.ros.get_publishers_info_by_topic(name)):
                 continue
-            offers, type_name = [end.qos_profile for end in ends], ends[0].topic_type
+            offers, type_name = [p.qos_profile for p in publishers], publishers[0].topic_type
             delivery = Delivery.SENSOR
             if all(qos.reliability == ReliabilityPolicy.RELIABLE for qos in offers):
                 latched = all(qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in offers)
                 delivery = Delivery.LATCHED if latched else Delivery.RELIABLE
-            topic = Topic(name, type_name, delivery, LISTED_BACKLOG)
+            topic = Topic(name, type_name, delivery, LISTED_QUEUE_DEPTH)
             try:
                 schema_of(type_name)
                 self.subscribe(topic, partial(self._record, topic), raw=True)
             except (QualiaError, ImportError):
-                self._unfound[name] = f"its type, {type_name}, is not installed"
+                self._unsubscribed[name] = f"its type, {type_name}, is not installed"
             else:
-                del self._unfound[name]
+                del self._unsubscribed[name]
 
 
 def _decoded(topic: Topic, cdr: bytes) -> Any:

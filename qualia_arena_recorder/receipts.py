@@ -1,4 +1,4 @@
-"""Receipts: what was sealed, each naming the one before it, signed with the robot's key."""
+"""Receipts: a hash chain of the sealed segments, signed with the robot's key."""
 
 import hashlib
 from functools import cached_property
@@ -20,7 +20,7 @@ PEM = serialization.Encoding.PEM
 class Seal(Contents):
     sequence: int
     previous: str
-    """The SHA-256 of the last receipt's body; empty for the first."""
+    """The SHA-256 of the previous receipt's body; empty for the first."""
     run_id: str
     name: str
     salvaged: bool
@@ -79,7 +79,7 @@ class Keys:
         except ValueError:
             key = None
         if not isinstance(key, Ed25519PrivateKey):
-            raise CorruptFileError(path, "it is no Ed25519 key")
+            raise CorruptFileError(path, "it is not an Ed25519 key")
         public = key.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
         path = self._folder / f"{hashlib.sha256(public).hexdigest()[:16]}.pub"
         if not path.exists() or path.read_bytes() != public:

@@ -12,7 +12,7 @@ from qualia_arena_recorder.catalog import KEPT, Catalog
 from qualia_arena_recorder.store import EvidenceStore
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.settings.schema import EvidenceSettings
-from qualia_core.storage.locks import taking_turns
+from qualia_core.storage.locks import folder_lock
 
 MB = 1_000_000
 RESERVE_BYTES = 1 * MB
@@ -36,7 +36,7 @@ def pin_incident(catalog: Catalog, run_id: str, incident: Incident) -> None:
 def enforce_retention(store: EvidenceStore, limits: EvidenceSettings) -> str:
     """Expire the oldest unpinned segments until the limits are met. Returns the problem, if any."""
     reserve = store.home.path / "reserve"  # deleted on a full disk, so the catalog can be written
-    with taking_turns(store.home.evidence):
+    with folder_lock(store.home.evidence):
         if is_disk_low(store, limits):
             reserve.unlink(missing_ok=True)
             store.adopt_receipts()

@@ -15,7 +15,7 @@ def schema_of(type_name: str) -> str:
     package, _, name = type_name.split("/")
     wanted = [(package, name)]
     sections: list[str] = []
-    for package, name in wanted:  # grows as nested types turn up
+    for package, name in wanted:  # grows as nested types are found
         text = _definition(package, name)
         sections.append(f"{'=' * 80}\nMSG: {package}/{name}\n{text}" if sections else text)
         for nested_package, nested_name in _NESTED.findall(text):

@@ -1,4 +1,4 @@
-"""One MCAP file of evidence, as rosbag2 would write it, and how to read what is left of one."""
+"""Writes and reads a segment: one MCAP file of evidence, as rosbag2 would write it."""
 
 import fcntl
 import hashlib
@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import yaml
@@ -16,11 +15,11 @@ from mcap.writer import CompressionType, Writer
 from pydantic import BaseModel, ConfigDict
 
 from qualia_core import __version__
-from qualia_core.logs.stream_readers import read_intact_chunks
+from qualia_core.logs.streams import read_intact_chunks
 from qualia_core.storage.locks import is_flocked
 
 PARTIAL = ".partial"
-_FOREVER = {"sec": 2**31 - 1, "nsec": 2**32 - 1}
+_INFINITE_DURATION = {"sec": 2**31 - 1, "nsec": 2**32 - 1}
 _QOS_KEY = "offered_qos_profiles"
 
 
@@ -39,10 +38,10 @@ class Channel(BaseModel):
             "depth": 10,
             "reliability": 1,
             "durability": 1 if self.latched else 2,
-            "deadline": dict(_FOREVER),
-            "lifespan": dict(_FOREVER),
+            "deadline": dict(_INFINITE_DURATION),
+            "lifespan": dict(_INFINITE_DURATION),
             "liveliness": 1,
-            "liveliness_lease_duration": dict(_FOREVER),
+            "liveliness_lease_duration": dict(_INFINITE_DURATION),
             "avoid_ros_namespace_conventions": False,
         }
         return yaml.safe_dump([profile], sort_keys=False)
@@ -67,7 +66,7 @@ class Contents(BaseModel):
 
 
 class Segment:
-    """A file being written. Its writer holds a lock on it, which is how recovery tells."""
+    """A file being written. The writer holds a lock on it, so that recovery leaves it alone."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -130,7 +129,7 @@ class Segment:
 def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        for block in iter(partial(file.read, 1 << 20), b""):
+        while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
 
@@ -141,7 +140,7 @@ def has_writer(path: Path) -> bool:
 
 
 def messages_in(path: Path) -> Iterator[Message]:
-    """The messages of every whole chunk of a segment, finished or not."""
+    """The messages of every intact chunk of a segment, finished or not."""
     schemas: dict[int, records.Schema] = {}
     channels: dict[int, tuple[Channel, str]] = {}
     for record in read_intact_chunks(path):

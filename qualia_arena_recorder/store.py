@@ -1,4 +1,4 @@
-"""A home's evidence: sealing it, repairing it after a crash, and letting the oldest go."""
+"""A home's evidence: opens, seals and deletes segments, and recovers them after a crash."""
 
 import shutil
 from contextlib import closing, suppress
@@ -11,18 +11,13 @@ from qualia_arena_recorder.segment import PARTIAL, Segment, has_writer, messages
 from qualia_core.errors import CorruptFileError
 from qualia_core.state.home import Home
 from qualia_core.storage.files import read_model, rename_durably, write_model
-from qualia_core.storage.locks import taking_turns
+from qualia_core.storage.locks import folder_lock
 
-QUARANTINED_KEPT = 8  # originals, once they have been salvaged
-
-
-def expiry_of(entry: CatalogEntry) -> str:
-    """What is signed when retention removes a segment, so that `verify` can tell it from theft."""
-    return f"expired {entry.receipt.digest}"
+MAX_QUARANTINED = 8  # originals, once they have been salvaged
 
 
 class EvidenceStore:
-    """Any process may open one. A lock on the evidence folder puts their changes in order."""
+    """Any process may open one. A lock on the evidence folder serializes their changes."""
 
     def __init__(self, home: Home) -> None:
         home.evidence.mkdir(parents=True, exist_ok=True)
@@ -35,7 +30,7 @@ class EvidenceStore:
 
     def begin(self, run_id: str) -> Segment:
         folder = self.home.evidence / run_id
-        with taking_turns(self.home.evidence):
+        with folder_lock(self.home.evidence):
             folder.mkdir(exist_ok=True)
             names = [*self.catalog.names(run_id), *(path.name for path in folder.iterdir())]
             numbers = (name.split(".")[0].rpartition("_")[2] for name in names)
@@ -43,14 +38,14 @@ class EvidenceStore:
             return Segment(folder / f"{run_id}_{number}.mcap{PARTIAL}")
 
     def seal(self, segment: Segment) -> None:
-        with closing(segment), taking_turns(self.home.evidence):
+        with closing(segment), folder_lock(self.home.evidence):
             self.adopt_receipts()
             self._seal(segment, segment.path.with_suffix(""), salvaged=False)
 
     def recover(self) -> list[str]:
-        """Finish whatever a crash interrupted, and say what was done."""
-        with taking_turns(self.home.evidence):
-            notes = [f"entered {name} in the catalog" for name in self.adopt_receipts()]
+        """Finish whatever a crash interrupted, and return a line for each action."""
+        with folder_lock(self.home.evidence):
+            notes = [f"added {name} to the catalog" for name in self.adopt_receipts()]
             for path in sorted(self.home.evidence.glob(f"*/*.mcap{PARTIAL}")):
                 if not path.is_symlink() and not has_writer(path):
                     self.home.quarantine.mkdir(exist_ok=True)
@@ -58,15 +53,20 @@ class EvidenceStore:
             for path in sorted(self.home.quarantine.glob(f"*.mcap{PARTIAL}")):
                 self.catalog.quarantine(path.name, "its recorder did not finish it")
             notes += map(self._salvage, self.catalog.quarantined(salvaged=False))
-            for name in self.catalog.quarantined(salvaged=True)[:-QUARANTINED_KEPT]:
+            for name in self.catalog.quarantined(salvaged=True)[:-MAX_QUARANTINED]:
                 (self.home.quarantine / name).unlink(missing_ok=True)
-            self._tidy()
+            self._clean_up()
         return notes
 
     def expire(self, entry: CatalogEntry) -> None:
         """Delete a segment. The caller holds the lock, and calls `update_metadata` afterwards."""
-        self.catalog.expire(entry, self.keys.sign(expiry_of(entry)))
+        self.catalog.expire(entry, self.keys.sign(f"expired {entry.receipt.digest}"))
         _remove(entry)
+
+    def has_expired(self, entry: CatalogEntry) -> bool:
+        """Expiry is signed, so that a segment that retention deleted is not reported as missing."""
+        text, signature = f"expired {entry.receipt.digest}", entry.expiry_signature
+        return self.keys.verify_signature(text, signature) if signature else False
 
     def _seal(self, segment: Segment, path: Path, *, salvaged: bool) -> None:
         """The signed receipt goes to disk first. From then on, recovery can do the rest."""
@@ -82,13 +82,13 @@ class EvidenceStore:
         receipt = Receipt(body=body, signature=self.keys.sign(body))
         write_model(receipt_path(path), receipt)
         rename_durably(segment.path, path)
-        self.catalog.enter(receipt)
+        self.catalog.add(receipt)
         self.update_metadata(path.parent)
 
     def adopt_receipts(self) -> list[str]:
-        """Receipts on disk that the catalog lacks: after a crash, or when it had to be set aside.
+        """Add the receipts on disk that the catalog lacks, after a crash or a corrupt catalog.
 
-        A segment with no receipt of ours is never adopted.
+        A segment without a receipt signed by this robot is never added.
         """
         known = {path.stem for path in self.catalog.kept_files().values()}
         found = []
@@ -98,17 +98,17 @@ class EvidenceStore:
                     receipt = read_model(path, Receipt)
                     if self.keys.verify_signature(receipt.body, receipt.signature):
                         found.append(receipt)
-        entered = []
+        added = []
         for receipt in sorted(found, key=lambda receipt: receipt.seal.sequence):
             seal = receipt.seal
             path = self.home.evidence / seal.run_id / seal.name
-            for unnamed in (path.with_name(path.name + PARTIAL), _salvage_path(path)):
-                if unnamed.exists() and sha256_of(unnamed) == seal.sha256:
-                    rename_durably(unnamed, path)
+            for temporary in (path.with_name(path.name + PARTIAL), _salvage_path(path)):
+                if temporary.exists() and sha256_of(temporary) == seal.sha256:
+                    rename_durably(temporary, path)
             if not self.catalog.entries("name = ? OR sequence = ?", seal.name, seal.sequence):
-                self.catalog.enter(receipt)
-                entered.append(seal.name)
-        return entered
+                self.catalog.add(receipt)
+                added.append(seal.name)
+        return added
 
     def _salvage(self, name: str) -> str:
         path = self.home.evidence / name.rpartition("_")[0] / name.removesuffix(PARTIAL)
@@ -126,11 +126,11 @@ class EvidenceStore:
         self.catalog.mark_salvaged(name)
         return f"quarantined {name}, and salvaged {count} messages"
 
-    def _tidy(self) -> None:
-        """Finish removals, and bring each folder's metadata into line with the catalog."""
+    def _clean_up(self) -> None:
+        """Finish interrupted deletions, and rewrite each folder's metadata from the catalog."""
         for folder in filter(Path.is_dir, self.home.evidence.iterdir()):
             for entry in self.catalog.entries(f"name GLOB ? AND NOT {KEPT}", f"{folder.name}_*"):
-                if self.keys.verify_signature(expiry_of(entry), entry.expiry_signature or ""):
+                if self.has_expired(entry):
                     _remove(entry)
             self.update_metadata(folder)
 
@@ -139,7 +139,7 @@ class EvidenceStore:
             write_metadata(folder, spans, self.catalog.topic_counts(folder.name))
         elif self.catalog.names(folder.name):
             (folder / "metadata.yaml").unlink(missing_ok=True)
-            with suppress(OSError):  # its recorder may still be at work there
+            with suppress(OSError):  # its recorder may still be writing there
                 folder.rmdir()
 
 

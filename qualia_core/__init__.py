@@ -1,3 +1,3 @@
-"""Settings, run and home, geometry, transforms, scans, map files and log readers. No ROS."""
+"""Geometry, sensors, log readers, settings, storage, state and map files. No ROS."""
 
 __version__ = "0.1.0"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 class QualiaError(Exception):
-    """Something the user can put right. The message names the cause and, if it can, the fix."""
+    """An error that the user can fix. The message names the cause and, if it can, the fix."""
 
 
 class HomeInUseError(QualiaError):
@@ -13,7 +13,7 @@ class HomeInUseError(QualiaError):
 
 
 class CorruptFileError(QualiaError):
-    """One of Qualia's own stores cannot be read. A node that meets this sets the file aside."""
+    """One of Qualia's own stores cannot be read. The node then renames the file."""
 
     def __init__(self, path: Path, why: str) -> None:
         super().__init__(f"{path} is damaged ({why})")

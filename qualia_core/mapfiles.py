@@ -18,10 +18,10 @@ from qualia_core.storage.files import explain, read_yaml, write_atomically
 UNKNOWN_GREY = 205
 
 Trajectory = list[tuple[int, Pose2]]
-"""The base's pose under each scan's stamp, in the order the scans arrived."""
+"""The base's pose at each scan's stamp, in the order the scans arrived."""
 
 
-class _Description(BaseModel):
+class _MapYaml(BaseModel):
     """A map_server YAML file."""
 
     model_config = ConfigDict(allow_inf_nan=False)
@@ -44,34 +44,32 @@ def load_map(path: Path, *, keep_unknown: bool = False) -> Grid:
     if path.is_dir():
         path /= "map.yaml"
     try:
-        described = _Description.model_validate(read_yaml(path))
+        metadata = _MapYaml.model_validate(read_yaml(path))
     except ValidationError as error:
         raise QualiaError(f"{path} is not a map_server map: {explain(error)}") from error
     try:
-        with Image.open(path.parent / described.image) as image:
+        with Image.open(path.parent / metadata.image) as image:
             if image.width * image.height > MAX_CELLS:
                 raise ValueError(f"{image.width} × {image.height} is over {MAX_CELLS:,} cells")
+            source: Image.Image = image
             if image.mode.startswith("I"):  # 16 bits deep, which `convert` would clip
-                pixels = np.asarray(
-                    Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGBA")
-                )
-            else:
-                pixels = np.asarray(image.convert("RGBA"))
+                source = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            pixels = np.asarray(source.convert("RGBA"))
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise QualiaError(f"cannot read the image of {path}: {error}") from error
 
     grey = pixels[::-1, :, :3].mean(axis=2, dtype=np.float32)
-    if described.mode == "raw":
+    if metadata.mode == "raw":
         occupancy = np.where(grey <= 100, grey / 100, np.nan)
     else:
-        occupancy = grey / 255 if described.negate else 1 - grey / 255
+        occupancy = grey / 255 if metadata.negate else 1 - grey / 255
     cells = np.full(grey.shape, UNKNOWN, np.int8)
-    cells[occupancy < described.free_thresh] = FREE
-    cells[(occupancy > described.occupied_thresh) | (occupancy == 1)] = OCCUPIED
-    if keep_unknown and described.mode == "trinary" and not described.negate:
+    cells[occupancy < metadata.free_thresh] = FREE
+    cells[(occupancy > metadata.occupied_thresh) | (occupancy == 1)] = OCCUPIED
+    if keep_unknown and metadata.mode == "trinary" and not metadata.negate:
         cells[grey == UNKNOWN_GREY] = UNKNOWN
     cells[pixels[::-1, :, 3] < 255] = UNKNOWN
-    return Grid.placed(cells, described.resolution, Pose2(*described.origin))
+    return Grid.placed(cells, metadata.resolution, Pose2(*metadata.origin))
 
 
 def save_map(folder: Path, grid: Grid) -> None:
@@ -91,8 +89,8 @@ def encode_picture(grid: Grid, kind: Literal["PPM", "PNG"]) -> bytes:
 def map_files(grid: Grid) -> dict[str, bytes]:
     """The YAML file comes last, since it names the picture."""
     x, y = (round(float(value), 6) for value in grid.origin)
-    described = _Description(image="map.pgm", resolution=grid.resolution_m, origin=(x, y, 0))
-    fields = described.model_dump(mode="json") | {"negate": 0}  # map_server wants an integer
+    metadata = _MapYaml(image="map.pgm", resolution=grid.resolution_m, origin=(x, y, 0))
+    fields = metadata.model_dump(mode="json") | {"negate": 0}  # map_server wants an integer
     text = yaml.safe_dump(fields, sort_keys=False, default_flow_style=None)
     return {
         "map.pgm": encode_picture(grid, "PPM"),

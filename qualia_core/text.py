@@ -2,5 +2,5 @@
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot command the terminal."""
+    """Escape control characters, so that a name cannot inject terminal escape sequences."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

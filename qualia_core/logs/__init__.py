@@ -10,13 +10,13 @@ from qualia_core.settings.schema import Ros
 
 __all__ = ["NO_ODOMETRY", "Log", "open_log"]
 
-_USUAL = Ros()
+_ROS = Ros()  # the default settings
 
 
 def open_log(
-    path: Path, *, scan_topic: str | None = None, odom_topic: str | None = None, ros: Ros = _USUAL
+    path: Path, *, scan_topic: str | None = None, odom_topic: str | None = None, ros: Ros = _ROS
 ) -> Log:
-    """Open a log of any kind. Topics that are not named are found, or the error lists them.
+    """Open a log of any kind. Topics that are not named are detected, or the error lists them.
 
     `odom_topic` may also be `tf`, or `none` to leave odometry out. Topics that `ros` renames
     count as named.
@@ -30,11 +30,11 @@ def open_log(
                 raise QualiaError(f"{path} is not a file: a log has to be read twice")
             if not magic_of(path):
                 return CarmenLog(path, scan_topic, odom_topic)
-        from qualia_core.logs.bag import BagLog  # slow to import, and CARMEN does without
+        from qualia_core.logs.bag import BagLog  # slow to import, and CARMEN does not need it
 
-        if ros.scan_topic != _USUAL.scan_topic:
+        if ros.scan_topic != _ROS.scan_topic:
             scan_topic = scan_topic or ros.scan_topic
-        if ros.odom_topic != _USUAL.odom_topic:
+        if ros.odom_topic != _ROS.odom_topic:
             odom_topic = odom_topic or ros.odom_topic
         files, gaps = bag_parts(path) if path.is_dir() else ([path], [])
         log = BagLog(path, files, scan_topic, odom_topic)

@@ -5,22 +5,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from qualia_core.errors import QualiaError
-from qualia_core.logs.containers import Record
+from qualia_core.logs.containers import BagRecord
 from qualia_core.logs.decoding import ODOMETRY, SCAN, TF, decode, type_of
 from qualia_core.sensors.readings import Odometry, RawScan, Transform
 
 MAP_FRAME = "map"
-STILL_M = 1e-3
+MIN_SHIFT_M = 1e-3
 
 
 @dataclass
-class Edge:
-    """A tf edge through a whole bag: a static one's last value, or any other's first."""
+class BagEdge:
+    """A tf edge over a whole bag. `transform` is the last value if static, or else the first."""
 
     transform: Transform
     topic: str
     changes: bool = False
-    travels: bool = False
+    translates: bool = False
 
     def update(self, later: Transform) -> None:
         first = self.transform
@@ -28,7 +28,7 @@ class Edge:
             self.transform = later
         elif (later.translation, later.rotation) != (first.translation, first.rotation):
             self.changes = True
-            self.travels |= math.dist(later.translation[:2], first.translation[:2]) > STILL_M
+            self.translates |= math.dist(later.translation[:2], first.translation[:2]) > MIN_SHIFT_M
 
 
 @dataclass
@@ -37,25 +37,25 @@ class BagIndex:
 
     scans: dict[str, RawScan] = field(default_factory=dict)
     odometry: dict[str, Odometry] = field(default_factory=dict)
-    edges: dict[tuple[str, str, str], Edge] = field(default_factory=dict)
+    edges: dict[tuple[str, str, str], BagEdge] = field(default_factory=dict)
     """By topic, frame and child frame."""
-    places: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """Where each topic's first and last records lie among all of them."""
+    positions: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The positions of each topic's first and last records in the bag."""
     counts: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, records: Iterable[Record]) -> "BagIndex":
-        survey = cls()
-        for place, record in enumerate(records):
+    def of(cls, records: Iterable[BagRecord]) -> "BagIndex":
+        index = cls()
+        for position, record in enumerate(records):
             name, kind = record.topic.name, type_of(record.topic)
-            survey.places[name] = survey.places.get(name, (place,))[0], place
-            survey.counts[name] = survey.counts.get(name, 0) + 1
-            first_scan = kind == SCAN and name not in survey.scans
-            if kind == TF or first_scan or (kind == ODOMETRY and name not in survey.odometry):
-                survey._note(name, record)
-        return survey
+            index.positions[name] = index.positions.get(name, (position,))[0], position
+            index.counts[name] = index.counts.get(name, 0) + 1
+            first_scan = kind == SCAN and name not in index.scans
+            if kind == TF or first_scan or (kind == ODOMETRY and name not in index.odometry):
+                index._add(name, record)
+        return index
 
-    def _note(self, topic: str, record: Record) -> None:
+    def _add(self, topic: str, record: BagRecord) -> None:
         for reading in decode(record) or ():
             if isinstance(reading, RawScan):
                 self.scans[topic] = reading
@@ -64,17 +64,17 @@ class BagIndex:
             elif edge := self.edges.get(key := (topic, reading.frame, reading.child_frame)):
                 edge.update(reading)
             else:
-                self.edges[key] = Edge(reading, topic)
+                self.edges[key] = BagEdge(reading, topic)
 
-    def edges_beside(self, scan_topic: str) -> list[Edge]:
-        """One robot's tree: two robots in namespaces often give their frames the same names."""
+    def edges_for(self, scan_topic: str) -> list[BagEdge]:
+        """One robot's tf edges: robots in different namespaces often use the same frame names."""
         topics = {edge.topic for edge in self.edges.values()}
         static = {topic for topic in topics if topic.endswith("_static")}
-        own = beside(scan_topic, static) + beside(scan_topic, topics - static)
+        own = in_namespace_of(scan_topic, static) + in_namespace_of(scan_topic, topics - static)
         return [edge for edge in self.edges.values() if edge.topic in own]
 
 
-def beside(scan_topic: str, topics: Iterable[str]) -> list[str]:
+def in_namespace_of(scan_topic: str, topics: Iterable[str]) -> list[str]:
     """The topics in the innermost namespace around the lidar that has any."""
     topics = sorted(topics)
     namespace = scan_topic.strip("/").split("/")[:-1]
@@ -84,29 +84,24 @@ def beside(scan_topic: str, topics: Iterable[str]) -> list[str]:
     return [topic for topic in topics if "/" not in topic.strip("/")] or topics
 
 
-def named(topics: Iterable[str], name: str, what: str) -> str:
-    """The topic that a user means, with or without its slash or its namespace."""
+def choose_topic(topics: Iterable[str], requested: str | None, usual: str, what: str) -> str:
+    """The requested topic, or else the only one, or else the one with the usual name."""
     topics = sorted(topics)
-    matches = _called(topics, name)
-    if len(matches) != 1:
+    matches = _matching(topics, requested) if requested else _matching(topics, usual) or topics
+    if len(matches) == 1:
+        return matches[0]
+    if requested:
         choices = ", ".join(matches or topics) or "none"
         problem = "several" if matches else "no"
-        raise QualiaError(f"{problem} {what} topics are called {name}; the log has: {choices}")
-    return matches[0]
+        raise QualiaError(f"{problem} {what} topics are called {requested}; the log has: {choices}")
+    raise QualiaError(
+        f"the log has several {what} topics ({', '.join(topics)}): "
+        f"choose one with --{usual}-topic, or the setting ros.{usual}_topic"
+    )
 
 
-def preferred(topics: Sequence[str], usual: str, what: str) -> str:
-    """The only topic, or the one with the usual name."""
-    matches = _called(topics, usual) or list(topics)
-    if len(matches) > 1:
-        raise QualiaError(
-            f"the log has several {what} topics ({', '.join(sorted(topics))}): "
-            f"choose one with --{usual}-topic, or the setting ros.{usual}_topic"
-        )
-    return matches[0]
-
-
-def _called(topics: Sequence[str], name: str) -> list[str]:
+def _matching(topics: Sequence[str], name: str) -> list[str]:
+    """A name may lack its leading slash or its namespace."""
     name = name.strip("/")
     exact = [topic for topic in topics if topic.strip("/") == name]
     return exact or [topic for topic in topics if topic.endswith(f"/{name}")]

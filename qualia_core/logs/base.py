@@ -1,4 +1,4 @@
-"""What every kind of log offers."""
+"""The interface of every log format."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -11,16 +11,16 @@ NO_ODOMETRY = "none"
 class Log(ABC):
     """One lidar's scans, with the odometry and the transforms that place them.
 
-    Odometry always comes as `Odometry`, wherever the log keeps it, and whatever localised the
-    robot when it was recorded (`map → odom`) is left out. So the readings can be republished.
+    Odometry always comes as `Odometry`, wherever the log keeps it. The recorded localization
+    (`map → odom`) is left out, so the readings can be republished.
     """
 
     def __init__(self) -> None:
         self.has_odometry = True
         self.progress = 0.0
-        """How much `readings` has read, from 0 to 1."""
+        """The fraction that `readings` has read, from 0 to 1."""
         self.notes: list[str] = []
-        """What was chosen when the log was opened."""
+        """The topics and frames that were chosen when the log was opened."""
         self.warnings: list[str] = []
         """What is wrong with the log. It grows as `readings` finds damage."""
 

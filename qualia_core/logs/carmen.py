@@ -31,7 +31,7 @@ MAX_LINE_CHARACTERS = 1 << 20
 MAX_PREAMBLE_CHARACTERS = 16 << 20
 
 
-class _Entry(NamedTuple):
+class _ScanLine(NamedTuple):
     mount: Pose2
     odometry: Pose2
     scan: RawScan
@@ -68,8 +68,8 @@ class CarmenLog(Log):
         if damaged:
             self.warn(f"skipped {damaged} cut or damaged scans, the first on line {first_damaged}")
 
-    def _read_preamble(self, wanted: str | None) -> tuple[str, _Entry]:
-        """Up to the first scan, whose kind is kept to: newer logs hold each scan in both."""
+    def _read_preamble(self, wanted: str | None) -> tuple[str, _ScanLine]:
+        """Read up to the first scan. Only its kind is used: newer logs hold each scan in both."""
         if wanted not in (None, *SCAN_KINDS):
             raise QualiaError(f"a CARMEN log has no topic {wanted}: use {' or '.join(SCAN_KINDS)}")
         kinds = (wanted,) if wanted else SCAN_KINDS
@@ -82,7 +82,7 @@ class CarmenLog(Log):
                             self._parameters[name] = float(value)
                     case [kind, *_] if kind in kinds and (entry := self._parse(line)):
                         return kind, entry
-                characters += len(line) + 80  # so that short lines, too, run out soon
+                characters += len(line) + 80  # so that the number of short lines is limited too
                 if characters > MAX_PREAMBLE_CHARACTERS:
                     break
         raise QualiaError(
@@ -102,36 +102,36 @@ class CarmenLog(Log):
                 except (EOFError, zlib.error, gzip.BadGzipFile):
                     self.warn(f"{self._path.name} is cut short or damaged: read up to there")
 
-    def _parse(self, line: str) -> _Entry | None:
+    def _parse(self, line: str) -> _ScanLine | None:
         try:
             return self._flaser(line) if line.startswith("FLASER") else _robotlaser(line.split())
         except (ValueError, IndexError, ArithmeticError):
             return None
 
-    def _flaser(self, line: str) -> _Entry:
+    def _flaser(self, line: str) -> _ScanLine:
         # Ranges are most of a log. `loadtxt` reads them in half the time that splitting takes.
         _, beams, rest = line.split(maxsplit=2)
         numbers, *tail = rest.rsplit(maxsplit=9)
         ranges = np.loadtxt([numbers], np.float32, comments=None, ndmin=1)
         if len(ranges) != int(beams) or len(tail) != 9:
             raise ValueError("the line is cut")
-        given = self._parameters.get
-        # The laser's own pose is no guide to its mount: a mapper may have corrected it.
+        parameter = self._parameters.get
+        # The line's laser pose does not give the mount: a mapper may have corrected it.
         mount = Pose2(
-            given("robot_frontlaser_offset", 0.0),
-            given("robot_frontlaser_side_offset", 0.0),
-            given("robot_frontlaser_angular_offset", 0.0),
+            parameter("robot_frontlaser_offset", 0.0),
+            parameter("robot_frontlaser_side_offset", 0.0),
+            parameter("robot_frontlaser_angular_offset", 0.0),
         )
         steps = len(ranges) - len(ranges) % 2  # an even count lacks the last beam
-        step = math.radians(given("laser_front_laser_resolution", 0.0))
+        step = math.radians(parameter("laser_front_laser_resolution", 0.0))
         if not 99 < math.degrees(step * steps) < 271:  # unset, or left from another laser
             step = math.pi / steps
         stamp_ns = _stamp_ns(tail[6])
         scan = RawScan(stamp_ns, "laser", -step * steps / 2, step, 0.0, 0.0, NO_RETURN_M, ranges)
-        return _Entry(mount, _pose(tail[3:6]), scan)
+        return _ScanLine(mount, _pose(tail[3:6]), scan)
 
 
-def _robotlaser(fields: list[str]) -> _Entry:
+def _robotlaser(fields: list[str]) -> _ScanLine:
     start, _, step, max_range_m = map(float, fields[2:6])
     end = 9 + int(fields[8])
     tail = fields[end + 1 + int(fields[end]) :]
@@ -141,7 +141,7 @@ def _robotlaser(fields: list[str]) -> _Entry:
     max_range_m = min(max_range_m, NO_RETURN_M)
     scan = RawScan(_stamp_ns(tail[-3]), "laser", start, step, 0.0, 0.0, max_range_m, ranges)
     odometry = _pose(tail[3:6])
-    return _Entry(odometry.inverse() @ _pose(tail[:3]), odometry, scan)
+    return _ScanLine(odometry.inverse() @ _pose(tail[:3]), odometry, scan)
 
 
 def _pose(fields: list[str]) -> Pose2:
@@ -149,7 +149,7 @@ def _pose(fields: list[str]) -> Pose2:
 
 
 def _stamp_ns(seconds: str) -> int:
-    """Exact, which a float of Unix seconds is not."""
+    """Parsed as a decimal: a float of Unix seconds is not exact to the nanosecond."""
     if not 0 <= float(seconds) < 2**31:
-        raise ValueError("no ROS stamp can hold this")
+        raise ValueError("out of range for a ROS stamp")
     return int(Decimal(seconds) * NS_PER_S)

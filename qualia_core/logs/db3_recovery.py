@@ -1,7 +1,7 @@
-"""Salvages the messages of a cut .db3 from its pages, as SQLite's file format lays them out.
+"""Salvages the messages of a truncated .db3 by parsing SQLite's B-tree pages directly.
 
-SQLite itself cannot: it pads a cut page with zeros, and the tree that leads to the early rows
-often lies beyond the cut. A recorder only appends, so its leaves are in order in the file.
+SQLite itself cannot: it pads a partial page with zeros, and the interior pages that lead to the
+early rows are often in the lost part. A recorder only appends, so the leaf pages are in order.
 """
 
 import struct
@@ -13,14 +13,14 @@ TABLE_LEAF = 13
 _INTEGER_BYTES = {1: 1, 2: 2, 3: 3, 4: 4, 5: 6, 6: 8, 8: 0, 9: 0}
 
 
-def is_cut(path: Path) -> bool:
+def is_truncated(path: Path) -> bool:
     with path.open("rb") as file:
         page_bytes, pages = _extent(file)
     return path.stat().st_size < page_bytes * pages
 
 
 def salvage(path: Path) -> Iterator[tuple[int, int, bytes]]:
-    """Each whole row of `messages`, as its topic id, timestamp and data. Ends in EOFError."""
+    """The topic id, timestamp and data of each complete message. Then it raises EOFError."""
     with path.open("rb") as file:
         page_bytes, pages = _extent(file)
         for number in range(2, pages + 1):
@@ -47,13 +47,13 @@ def _page(file: IO[bytes], number: int, page_bytes: int) -> bytes:
 def _payload(file: IO[bytes], page: bytes, start: int) -> bytes:
     size, start = _varint(page, start)
     _, start = _varint(page, start)  # the row's id
-    most, least = len(page) - 35, (len(page) - 12) * 32 // 255 - 23
-    if size <= most:
+    max_local, min_local = len(page) - 35, (len(page) - 12) * 32 // 255 - 23
+    if size <= max_local:
         return page[start : start + size]
-    kept = least + (size - least) % (len(page) - 4)
-    end = start + (kept if kept <= most else least)
+    local = min_local + (size - min_local) % (len(page) - 4)
+    end = start + (local if local <= max_local else min_local)
     payload, link = bytearray(page[start:end]), page[end : end + 4]
-    visited = {0}  # which marks the chain's end
+    visited = {0}  # page 0 marks the end of the chain
     while len(payload) < size:
         if (number := int.from_bytes(link, "big")) in visited:
             raise ValueError("the chain of overflow pages is broken")

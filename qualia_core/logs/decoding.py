@@ -1,4 +1,4 @@
-"""A bag's records as readings. Definitions are the standard ones, so a bag need not carry any."""
+"""Deserializes a bag's records with the standard message definitions, so a bag needs none."""
 
 import struct
 from functools import cache
@@ -8,7 +8,7 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from qualia_core.logs.containers import BagTopic, Record
+from qualia_core.logs.containers import BagRecord, BagTopic
 from qualia_core.sensors.from_messages import odometry_from, scan_from, transforms_from
 from qualia_core.sensors.readings import Reading
 
@@ -22,11 +22,11 @@ _TYPES = {
 
 
 def type_of(topic: BagTopic) -> str | None:
-    """SCAN, ODOMETRY or TF, or None for a topic that is of no use here."""
+    """SCAN, ODOMETRY or TF, or None for any other type or encoding."""
     return _TYPES.get(topic.message_type) if topic.encoding in ("cdr", "ros1") else None
 
 
-def decode(record: Record) -> list[Reading] | None:
+def decode(record: BagRecord) -> list[Reading] | None:
     """None if the message is damaged."""
     topic, kind = record.topic, _TYPES[record.topic.message_type]
     try:

@@ -1,4 +1,4 @@
-"""Tells what kind of log a path holds, by its contents, and which files belong to it."""
+"""Detects a log's format from its contents, and lists the files that belong to it."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ _BAG_FILE = re.compile(r"[^.].*?(?:_(?P<part>\d+))?\.(mcap|db3|bag)(\.zstd|\.act
 
 
 def magic_of(path: Path) -> bytes:
-    """Which of the marks above a file starts with, or nothing if it is no bag."""
+    """The magic bytes that a file starts with. Empty if it is not a bag."""
     with path.open("rb") as file:
         head = file.read(len(SQLITE))
     return next((magic for magic in (MCAP, ROS1, SQLITE, ZSTD) if head.startswith(magic)), b"")
@@ -23,7 +23,7 @@ def magic_of(path: Path) -> bytes:
 def bag_parts(folder: Path) -> tuple[list[Path], list[int]]:
     """A folder's bag files in order, and the numbers of any that are missing between them.
 
-    `metadata.yaml` is not needed: a recorder that dies leaves none, or a stale one.
+    `metadata.yaml` is not needed: a recorder that crashes leaves none, or a stale one.
     """
     present = {path.name for path in folder.iterdir() if path.is_file()}
     parts = sorted(

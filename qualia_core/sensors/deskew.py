@@ -1,9 +1,9 @@
-"""Straightens the walls that a moving robot bends, by moving each beam back to the scan's stamp.
+"""Deskewing: removes motion distortion by transforming each beam to the time of the scan's stamp.
 
-A message says how long a sweep took, but not truthfully which way it ran: an RPLIDAR spins
-clockwise and lists its beams anticlockwise, and a simulator may take them all at once. Undoing
-the wrong sweep doubles the bend, so the order is learned in the robot's first turns: only the
-right one makes scans that were taken at different turn rates agree.
+A message gives a sweep's duration, but not reliably its direction: an RPLIDAR spins clockwise and
+lists its beams anticlockwise, and a simulator may measure them all at one instant. The wrong order
+doubles the distortion, so the order is estimated during the robot's first turns: only the right
+one aligns scans that were taken at different turn rates.
 """
 
 import math
@@ -23,20 +23,20 @@ MAX_SWEEP_TURN = 1.0  # any more, and the odometry has jumped
 ORDERS = ("forward", "reversed", "instant")
 TRIALS = 40
 RECENT_SWEEPS = 12
-TELLING_TURN = 0.04  # the least difference in turn between two sweeps that shows their order
-FORWARD_FAVOUR = 1.03  # it is what the message claims
-SAME_WALL_M = 0.1
+MIN_TURN_DIFFERENCE = 0.04  # between two sweeps, to estimate the order from them
+FORWARD_BIAS = 1.03  # favours the order that the message declares
+INLIER_DISTANCE_M = 0.1
 HEADING_ERRORS = np.linspace(-0.2, 0.2, 41)
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """A cleaned scan, and how the base moved during `Deskewer.span_ns` of it."""
+    """A filtered scan, and how the base moved during `Deskewer.span_ns` of it."""
 
     raw: RawScan
     scan: Scan
     mirrored: bool
-    """`scan` lists the beams the other way round from `raw`."""
+    """`scan` lists the beams in the reverse order of `raw`."""
     odom_from_base: Pose2
     motion: Pose2
 
@@ -46,36 +46,36 @@ class Deskewer:
         self._stamp_offset_s = lidar.stamp_offset_s
         self.order: str = "forward" if lidar.sweep == "auto" else lidar.sweep
         self._trials_left = TRIALS if lidar.sweep == "auto" else 0
-        self._agreement = dict.fromkeys(ORDERS, 0.0)
+        self._scores = dict.fromkeys(ORDERS, 0.0)
         self._recent: deque[Sweep] = deque(maxlen=RECENT_SWEEPS)
 
     def span_ns(self, raw: RawScan) -> tuple[int, int]:
-        """The time that holds a scan's stamp and all of its beams, counted from the stamp."""
+        """The interval that covers a scan's stamp and all its beams, relative to the stamp."""
         times_s = 0, self._stamp_offset_s, self._stamp_offset_s + _duration_s(raw)
         return round(min(times_s) * NS_PER_S), round(max(times_s) * NS_PER_S)
 
     def deskew(self, sweep: Sweep) -> Scan:
-        """The scan as if it had been taken all at once, at its stamp."""
+        """The scan as if every beam had been measured at its stamp."""
         if abs(sweep.motion.yaw) > MAX_SWEEP_TURN:
             return sweep.scan
         if self._trials_left:
-            self._learn_from(sweep)
-        return self._straightened(sweep, self.order)
+            self._estimate_order(sweep)
+        return self._deskewed(sweep, self.order)
 
-    def _learn_from(self, sweep: Sweep) -> None:
+    def _estimate_order(self, sweep: Sweep) -> None:
         self._recent.append(sweep)
         other = max(self._recent, key=lambda past: abs(past.motion.yaw - sweep.motion.yaw))
-        if abs(other.motion.yaw - sweep.motion.yaw) < TELLING_TURN:
+        if abs(other.motion.yaw - sweep.motion.yaw) < MIN_TURN_DIFFERENCE:
             return
         here_from_other = sweep.odom_from_base.inverse() @ other.odom_from_base
         for order in ORDERS:
-            here, there = self._straightened(sweep, order), self._straightened(other, order)
-            favour = FORWARD_FAVOUR if order == "forward" else 1
-            self._agreement[order] += favour * _agreement(here, here_from_other.apply(there.hits))
-        self.order = max(ORDERS, key=self._agreement.__getitem__)
+            here, there = self._deskewed(sweep, order), self._deskewed(other, order)
+            bias = FORWARD_BIAS if order == "forward" else 1
+            self._scores[order] += bias * _alignment_score(here, here_from_other.apply(there.hits))
+        self.order = max(ORDERS, key=self._scores.__getitem__)
         self._trials_left -= 1
 
-    def _straightened(self, sweep: Sweep, order: str) -> Scan:
+    def _deskewed(self, sweep: Sweep, order: str) -> Scan:
         scan, motion = sweep.scan, sweep.motion
         duration_s = 0.0 if order == "instant" else _duration_s(sweep.raw)
         taken_s = self._stamp_offset_s + np.linspace(0, duration_s, len(scan.ranges))
@@ -84,7 +84,7 @@ class Deskewer:
         start_ns, end_ns = self.span_ns(sweep.raw)
         fraction = taken_s * NS_PER_S / (end_ns - start_ns)
 
-        # On an arc, the chord to any point leaves at half of the turn made by then.
+        # On an arc, the direction of the chord to a point is half of the turn up to that point.
         turn = fraction * motion.yaw
         chord_m = fraction * math.hypot(motion.x, motion.y)
         heading = math.atan2(motion.y, motion.x) + (turn - motion.yaw) / 2
@@ -103,13 +103,13 @@ def _duration_s(raw: RawScan) -> float:
     return duration_s if abs(duration_s) <= MAX_SWEEP_S else 0.0
 
 
-def _agreement(scan: Scan, points: Floats) -> float:
-    """How many points lie on a scan's walls, at the best of the headings near odometry's."""
+def _alignment_score(scan: Scan, points: Floats) -> float:
+    """A soft count of the points on a scan's surfaces, maximized over small heading errors."""
     hit = np.isfinite(scan.ranges)
     if not hit.any():
         return 0.0
     x, y = (points - scan.origin).T
     bearings = np.arctan2(y, x) + HEADING_ERRORS[:, None]
     walls_m = np.interp(bearings, scan.bearings[hit], scan.ranges[hit], period=math.tau)
-    closeness = 1 - np.abs(walls_m - np.hypot(x, y)) / SAME_WALL_M
+    closeness = 1 - np.abs(walls_m - np.hypot(x, y)) / INLIER_DISTANCE_M
     return float(closeness.clip(min=0).sum(axis=1).max())

@@ -1,4 +1,4 @@
-"""ROS messages as readings. Any object with a message's fields will do: rclpy's or a bag's."""
+"""ROS messages as readings. They may come from rclpy or from a bag."""
 
 from typing import Any
 
@@ -25,12 +25,12 @@ def scan_from(message: Any) -> RawScan:
 def odometry_from(message: Any) -> Odometry:
     """From a `nav_msgs/Odometry`."""
     pose, twist = message.pose.pose, message.twist.twist
-    turn = pose.orientation
+    q = pose.orientation
     return Odometry(
         _stamp_ns(message.header),
         _frame(message.header.frame_id) or "odom",
         _frame(message.child_frame_id) or "base_link",  # small bases often leave it empty
-        Pose2(pose.position.x, pose.position.y, yaw_of(turn.x, turn.y, turn.z, turn.w)),
+        Pose2(pose.position.x, pose.position.y, yaw_of(q.x, q.y, q.z, q.w)),
         Velocity(twist.linear.x, twist.angular.z),
     )
 
@@ -41,13 +41,13 @@ def transforms_from(message: Any, static: bool) -> list[Transform]:
 
 
 def _transform_from(stamped: Any, static: bool) -> Transform:
-    shift, turn = stamped.transform.translation, stamped.transform.rotation
+    translation, rotation = stamped.transform.translation, stamped.transform.rotation
     return Transform(
         _stamp_ns(stamped.header),
         _frame(stamped.header.frame_id),
         _frame(stamped.child_frame_id),
-        (shift.x, shift.y, shift.z),
-        (turn.x, turn.y, turn.z, turn.w),
+        (translation.x, translation.y, translation.z),
+        (rotation.x, rotation.y, rotation.z, rotation.w),
         static,
     )
 

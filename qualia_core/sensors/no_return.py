@@ -1,8 +1,8 @@
-"""Decides what a beam with no return means.
+"""Classifies each beam with no return (a miss) as open space or as unknown.
 
-Drivers send 0, NaN or +inf alike for "too far", "too near", "black" and "covered", so the code
-tells nothing. History does: whether that bearing has ever returned, and whether its surface faded
-at the edge of the range or vanished close by.
+Drivers send 0, NaN or +inf alike for "too far", "too near", "black" and "covered", so the value
+cannot be used. The filter uses history: whether that bearing has ever had a return, and whether its
+surface went out of range (faded) or disappeared close to the lidar (vanished).
 """
 
 import math
@@ -17,57 +17,57 @@ from qualia_core.sensors.scans import Scan
 
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
-Sighting = tuple[Scan, Mask, Pose2]  # a scan, its solid returns, and its pose in odometry
+_PastScan = tuple[Scan, Mask, Pose2]  # a scan, its valid returns, and its pose in odometry
 
-UNTRIED, WORKING, VANISHED = 0, 1, 2  # the states of each degree of bearing
+UNTESTED, WORKING, VANISHED = 0, 1, 2  # the states of each degree of bearing
 MIN_RETURNS = 5
-DROPOUT = math.radians(5.5)  # a narrower run of misses, between near surfaces, is no opening
+MAX_DROPOUT = math.radians(5.5)  # a narrower gap between near surfaces is not an opening
 AHEAD = math.radians(45)
 DOORWAY = math.radians(60)
-FADING = 0.75  # the share of `range_max` beyond which a surface may fade out
+FADING = 0.75  # the fraction of `range_max` beyond which a surface may fade out
 ROOM_M = 6.0  # a lidar that reaches further seldom misses indoors
 NEAR_M = 2.0
-UNLIKELY_RANGE_M = 50.0
-SUDDEN = math.radians(50)  # a wall that fades out dwindles to less than this first
+MAX_PLAUSIBLE_RANGE_M = 50.0
+MAX_FADING_ANGLE = math.radians(50)  # a fading wall shrinks below this angle before it is gone
 LOOK_BACK_NS = 400 * NS_PER_MS
-WALL_M = 1.2  # when more surface than this vanishes at once, it was no person or door
+WALL_M = 1.2  # a longer surface that vanishes in one step was not a person or a door
 SLIVER_M = 0.4
 EDGE = math.radians(10)  # how far a turn can smear a surface's edge
 
 
 class NoReturnFilter:
     def __init__(self) -> None:
-        self._states = np.full(360, UNTRIED)
-        self._recent: deque[Sighting] = deque(maxlen=32)
-        self._last_walls: Sighting | None = None
+        self._states = np.full(360, UNTESTED)
+        self._recent: deque[_PastScan] = deque(maxlen=32)
+        self._last_walls: _PastScan | None = None
         self._farthest_m = 0.0
         self._covered = False
 
     def judge(self, scan: Scan, odom_from_base: Pose2 | None) -> Scan:
-        """Leave +inf where a miss is presumed open, and put NaN where it says nothing."""
-        solid, missed = _solid(scan.ranges), np.isinf(scan.ranges)
+        """Leave +inf where a miss is presumed open, and put NaN where it is unknown."""
+        valid, missed = _valid_hits(scan.ranges), np.isinf(scan.ranges)
         degrees = np.rint(np.degrees(scan.bearings)).astype(np.intp) % 360
-        self._states[degrees[solid]] = WORKING
-        empty = int(np.count_nonzero(solid)) < MIN_RETURNS
-        self._farthest_m = scan.ranges[solid].max(initial=self._farthest_m)
-        self._covered = empty and (self._covered or self._is_cut_off(scan, odom_from_base))
-        if odom_from_base and self._near_surface_m(scan, solid, scan.ranges[solid]) > WALL_M:
-            self._last_walls = scan, solid, odom_from_base
-        earlier = self._look_back(scan, solid, odom_from_base)
+        self._states[degrees[valid]] = WORKING
+        empty = int(np.count_nonzero(valid)) < MIN_RETURNS
+        self._farthest_m = scan.ranges[valid].max(initial=self._farthest_m)
+        self._covered = empty and (self._covered or self._is_newly_covered(scan, odom_from_base))
+        if odom_from_base and self._near_surface_m(scan, valid, scan.ranges[valid]) > WALL_M:
+            self._last_walls = scan, valid, odom_from_base
+        earlier = self._look_back(scan, valid, odom_from_base)
         if not (missed.any() or empty):
             return scan
 
-        runs = _Runs(scan, solid, missed, self._reach_m(scan))
-        if earlier and odom_from_base and runs.widths.max() > 2 * EDGE:
-            self._note_vanishing(scan, runs, degrees, earlier, odom_from_base)
+        sectors = _Sectors(scan, valid, missed, self._range_m(scan))
+        if earlier and odom_from_base and sectors.widths.max() > 2 * EDGE:
+            self._mark_vanished(scan, sectors, degrees, earlier, odom_from_base)
         states = self._states[degrees]
-        untried_is_open = runs.are_explained()[runs.of_beam]
-        is_open = (states == WORKING) | (states == UNTRIED) & untried_is_open
+        untested_is_open = sectors.are_likely_open()[sectors.of_beam]
+        is_open = (states == WORKING) | (states == UNTESTED) & untested_is_open
         if empty:
-            tried = (self._states == WORKING).any() or self._reach_m(scan) <= ROOM_M
-            is_open &= tried and not self._covered
+            tested = (self._states == WORKING).any() or self._range_m(scan) <= ROOM_M
+            is_open &= tested and not self._covered
         else:
-            is_open &= ~runs.are_dropouts()[runs.of_beam]
+            is_open &= ~sectors.are_dropouts()[sectors.of_beam]
         return replace(
             scan,
             ranges=np.where(missed & ~is_open, np.nan, scan.ranges),
@@ -75,95 +75,95 @@ class NoReturnFilter:
             empty=empty,
         )
 
-    def _reach_m(self, scan: Scan) -> float:
-        """`range_max`, or the farthest return so far where a driver claims any large number."""
-        believable = scan.range_max_m < UNLIKELY_RANGE_M or not self._farthest_m
-        return scan.range_max_m if believable else self._farthest_m
+    def _range_m(self, scan: Scan) -> float:
+        """`range_max`, or the farthest return so far if the driver gives an implausible value."""
+        plausible = scan.range_max_m < MAX_PLAUSIBLE_RANGE_M or not self._farthest_m
+        return scan.range_max_m if plausible else self._farthest_m
 
-    def _near_surface_m(self, scan: Scan, solid: Mask, ranges_now: Floats) -> float:
-        """How much of a scan's surface is, at these ranges, too near to have faded out."""
+    def _near_surface_m(self, scan: Scan, valid: Mask, ranges_now: Floats) -> float:
+        """The length of a scan's surface that, at these ranges, is too near to have faded."""
         near_m = min(max(FADING * min(scan.range_max_m, self._farthest_m), NEAR_M), ROOM_M)
-        return float(scan.ranges[solid][ranges_now < near_m].sum()) * beam_step(scan)
+        return float(scan.ranges[valid][ranges_now < near_m].sum()) * beam_step(scan)
 
-    def _is_cut_off(self, scan: Scan, odom_from_base: Pose2 | None) -> bool:
+    def _is_newly_covered(self, scan: Scan, odom_from_base: Pose2 | None) -> bool:
         """Whether an empty scan follows a full one, or walls that should still be in range."""
         if not (self._recent and odom_from_base):
             return False
-        last, solid, _ = self._recent[-1]
-        length_m = last.ranges[solid].sum() * beam_step(last)
-        if np.count_nonzero(solid) * beam_step(last) > SUDDEN and length_m > WALL_M:
+        last, valid, _ = self._recent[-1]
+        length_m = last.ranges[valid].sum() * beam_step(last)
+        if np.count_nonzero(valid) * beam_step(last) > MAX_FADING_ANGLE and length_m > WALL_M:
             return True
         if not self._last_walls:
             return False
-        ranges, _ = beams_towards(scan, _carried(self._last_walls, odom_from_base))
+        ranges, _ = beams_towards(scan, _hits_in_base(self._last_walls, odom_from_base))
         return self._near_surface_m(*self._last_walls[:2], ranges) > WALL_M / 2
 
-    def _look_back(self, scan: Scan, solid: Mask, odom_from_base: Pose2 | None) -> Sighting | None:
+    def _look_back(self, scan: Scan, valid: Mask, odom_from_base: Pose2 | None) -> _PastScan | None:
         recent = self._recent
         while len(recent) > 1 and abs(scan.stamp_ns - recent[1][0].stamp_ns) >= LOOK_BACK_NS:
             recent.popleft()
         earlier = recent[0] if recent else None
         if odom_from_base:
-            recent.append((scan, solid, odom_from_base))
+            recent.append((scan, valid, odom_from_base))
         return earlier
 
-    def _note_vanishing(
+    def _mark_vanished(
         self,
         scan: Scan,
-        runs: "_Runs",
+        sectors: "_Sectors",
         degrees: Indices,
-        earlier: Sighting,
+        earlier: _PastScan,
         odom_from_base: Pose2,
     ) -> None:
-        """Distrust the bearings on which a near surface of a moment ago should still return."""
-        old, solid, _ = earlier
-        ranges, beams = beams_towards(scan, _carried(earlier, odom_from_base))
-        near = (ranges > scan.range_min_m) & (ranges < min(FADING * self._reach_m(scan), ROOM_M))
+        """Mark as VANISHED the bearings that miss a near surface of the earlier scan."""
+        old, valid, _ = earlier
+        ranges, beams = beams_towards(scan, _hits_in_base(earlier, odom_from_base))
+        near = (ranges > scan.range_min_m) & (ranges < min(FADING * self._range_m(scan), ROOM_M))
         gone = near & (beams >= 0) & np.isinf(scan.ranges[beams])
-        beams, lengths_m = beams[gone], old.ranges[solid][gone] * beam_step(old)
-        lengths_m *= runs.inward[beams] > EDGE
+        beams, lengths_m = beams[gone], old.ranges[valid][gone] * beam_step(old)
+        lengths_m *= sectors.inward[beams] > EDGE
 
         def vanished_m(weights: Floats) -> Floats:
-            return np.bincount(runs.of_beam[beams], weights, len(runs.widths)).astype(np.float64)
+            return np.bincount(sectors.of_beam[beams], weights, len(sectors.widths)).astype(float)
 
-        walls = vanished_m(lengths_m)[runs.of_beam[beams]] > WALL_M
-        untried = self._states[degrees] == UNTRIED
-        cropped = vanished_m(lengths_m * untried[beams])[runs.of_beam] > SLIVER_M
-        self._states[degrees[untried & cropped]] = VANISHED
+        walls = vanished_m(lengths_m)[sectors.of_beam[beams]] > WALL_M
+        untested = self._states[degrees] == UNTESTED
+        cropped = vanished_m(lengths_m * untested[beams])[sectors.of_beam] > SLIVER_M
+        self._states[degrees[untested & cropped]] = VANISHED
         self._states[_widened(degrees[beams[walls]])] = VANISHED
 
 
-class _Runs:
-    """The stretches of beams between solid returns. The last goes on into the first."""
+class _Sectors:
+    """The sectors of beams between valid returns. The last wraps around into the first."""
 
-    def __init__(self, scan: Scan, solid: Mask, missed: Mask, reach_m: float) -> None:
-        self._scan, self._reach_m = scan, reach_m
-        ends, beams, step = np.flatnonzero(solid), np.arange(len(solid)), beam_step(scan)
-        self.of_beam = np.cumsum(solid) % max(len(ends), 1)
+    def __init__(self, scan: Scan, valid: Mask, missed: Mask, max_range_m: float) -> None:
+        self._scan, self._range_m = scan, max_range_m
+        ends, beams, step = np.flatnonzero(valid), np.arange(len(valid)), beam_step(scan)
+        self.of_beam = np.cumsum(valid) % max(len(ends), 1)
         self.widths = np.bincount(self.of_beam, missed, 1) * step
-        self.inward = np.full(len(solid), math.pi)
-        """Each beam's angle from the nearer end of its run."""
+        self.inward = np.full(len(valid), math.pi)
+        """Each beam's angle from the nearer end of its sector."""
         self._faded_ends = np.zeros(1, int)
         if len(ends):
-            faded = (scan.ranges[ends] > FADING * reach_m).astype(int)
+            faded = (scan.ranges[ends] > FADING * max_range_m).astype(int)
             self._faded_ends = faded + np.roll(faded, 1)
             before, after = beams - ends[self.of_beam - 1], ends[self.of_beam] - beams
-            self.inward = np.minimum(before % len(solid), after % len(solid)) * step
+            self.inward = np.minimum(before % len(valid), after % len(valid)) * step
 
     def are_dropouts(self) -> Mask:
-        narrow = self.widths < max(DROPOUT, 1.5 * beam_step(self._scan))
+        narrow = self.widths < max(MAX_DROPOUT, 1.5 * beam_step(self._scan))
         dropouts: Mask = narrow & (self._faded_ends == 0)
         return dropouts
 
-    def are_explained(self) -> Mask:
-        """Where open space is a likelier cause than a lidar that is cropped or masked there."""
-        ahead = np.zeros(len(self.widths), bool)  # nobody mounts a lidar to be blind there
+    def are_likely_open(self) -> Mask:
+        """The sectors where open space is more likely than a cropped or masked lidar."""
+        ahead = np.zeros(len(self.widths), bool)  # a lidar is never mounted to be blind ahead
         ahead[self.of_beam[np.abs(wrap(self._scan.bearings)) < AHEAD]] = True
-        short = self._reach_m <= ROOM_M
+        short = self._range_m <= ROOM_M
         likely = short | (self.widths < DOORWAY) | (self._faded_ends > 0)
-        believed = self._reach_m == self._scan.range_max_m
-        explained: Mask = (self._faded_ends == 2) & believed | ahead & likely
-        return explained
+        plausible = self._range_m == self._scan.range_max_m
+        likely_open: Mask = (self._faded_ends == 2) & plausible | ahead & likely
+        return likely_open
 
 
 def beam_step(scan: Scan) -> float:
@@ -180,20 +180,20 @@ def beams_towards(scan: Scan, points: Floats) -> tuple[Floats, Indices]:
     return np.hypot(x, y), np.where(beams < len(bearings), beams, -1)
 
 
-def _carried(sighting: Sighting, odom_from_base: Pose2) -> Floats:
-    scan, solid, then = sighting
-    return (odom_from_base.inverse() @ then).apply(scan.hits[solid[np.isfinite(scan.ranges)]])
+def _hits_in_base(past: _PastScan, odom_from_base: Pose2) -> Floats:
+    scan, valid, then = past
+    return (odom_from_base.inverse() @ then).apply(scan.hits[valid[np.isfinite(scan.ranges)]])
 
 
-def _solid(ranges: Floats) -> Mask:
-    """The hits that a neighbour bears out, one or two beams away. Speckle has none."""
+def _valid_hits(ranges: Floats) -> Mask:
+    """The hits with a similar range one or two beams away. This excludes speckle noise."""
     hits = np.where(np.isinf(ranges), np.nan, ranges)
-    solid = np.zeros(len(hits), bool)
+    valid = np.zeros(len(hits), bool)
     for apart in (1, 2):
         alike = np.abs(hits[apart:] - hits[:-apart]) < 0.03 + 0.25 * hits[apart:]
-        solid[apart:] |= alike
-        solid[:-apart] |= alike
-    return solid
+        valid[apart:] |= alike
+        valid[:-apart] |= alike
+    return valid
 
 
 def _widened(degrees: Indices) -> Indices:

@@ -1,7 +1,7 @@
 """Relates the `odom` topic to tf, and so `map → odom` to the topic.
 
-The stack steers by the topic. On many robots an EKF owns `odom → base` on tf and tells another
-story, so there are two odometry frames, often of one name: the topic's, and tf's.
+The stack uses the topic. On many robots an EKF publishes a different estimate as `odom → base` on
+tf, so there are two odometry frames, often of one name: the topic's, and tf's.
 """
 
 import math
@@ -9,46 +9,42 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2, yaw_of
+from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2
 from qualia_core.sensors.odometry_buffer import OdometryBuffer
 from qualia_core.sensors.odometry_jumps import is_jump
 from qualia_core.sensors.plausibility import is_possible
 from qualia_core.sensors.readings import Odometry, Transform
 
-APART_M, APART_RAD = 0.03, 0.02
-IN_A_ROW = 3  # comparisons that must say the same, since stamps jitter
-COMPARE_EVERY_NS = 45 * NS_PER_MS
+MAX_GAP_M, MAX_GAP_RAD = 0.03, 0.02
+DEBOUNCE = 3  # consecutive comparisons that must agree, since stamps jitter
+COMPARE_PERIOD_NS = 45 * NS_PER_MS
 SAME_CLOCK_NS = NS_PER_S
-DISCOVERY_NS = 1500 * NS_PER_MS  # for tf to tell its story, if it has one
-SETTLING_NS = NS_PER_S  # after the topic leaps, for the localizer to follow
+DISCOVERY_NS = 1500 * NS_PER_MS  # how long to wait for odometry on tf
+SETTLING_NS = NS_PER_S  # after a jump of the topic, for the localizer to follow
 
 
-class _Edge(NamedTuple):
+class _Link(NamedTuple):
     parent: str
     pose: Pose2
     static: bool
 
 
-def _planar(edge: Transform) -> Pose2:
-    return Pose2(*edge.translation[:2], yaw_of(*edge.rotation))
-
-
 class OdomFrames:
-    """Where the topic's odometry frame lies in tf's. They are one until shown to differ."""
+    """The transform between the two odometry frames: identity until they are found to differ."""
 
     def __init__(self, map_frame: str) -> None:
         self.latest: Odometry | None = None
         self.differ = False
         self.gap = Pose2()
-        """Where tf last put the base, seen from where the topic did."""
+        """The base's last pose on tf, relative to its pose on the topic."""
         self.comparisons = 0
         self._map_frame = map_frame
-        self._edges: dict[str, _Edge] = {}
-        self._trail = OdometryBuffer()
+        self._edges: dict[str, _Link] = {}
+        self._buffer = OdometryBuffer()
         self._poses: deque[Pose2] = deque(maxlen=20)
         self._sample: tuple[int, Pose2] | None = None
         self._offsets: deque[tuple[int, Pose2]] = deque(maxlen=40)
-        self._contrary = 0
+        self._disagreements = 0
 
     @property
     def tf_frame(self) -> str:
@@ -78,17 +74,17 @@ class OdomFrames:
     def on_odometry(self, odometry: Odometry) -> None:
         self.latest = odometry
         self._poses.append(odometry.pose)
-        self._trail.add(odometry)
-        self._trail.forget_all_but(odometry.stamp_ns, SAME_CLOCK_NS)
+        self._buffer.add(odometry)
+        self._buffer.trim_to(odometry.stamp_ns, SAME_CLOCK_NS)
         self._compare(odometry)
 
     def on_transform(self, edge: Transform) -> None:
         if edge.frame == self._map_frame or not is_possible(edge):
             return
-        self._edges[edge.child_frame] = added = _Edge(edge.frame, _planar(edge), edge.static)
+        self._edges[edge.child_frame] = added = _Link(edge.frame, edge.planar_pose, edge.static)
         if edge.static or self._sample or not (odometry := self.latest):
             return
-        if self._offsets and 0 <= edge.stamp_ns - self._offsets[-1][0] < COMPARE_EVERY_NS:
+        if self._offsets and 0 <= edge.stamp_ns - self._offsets[-1][0] < COMPARE_PERIOD_NS:
             return
         if (chain := self._chain(odometry)) and chain[-1] is added:
             tf_from_base = Pose2()
@@ -97,9 +93,9 @@ class OdomFrames:
             self._sample = edge.stamp_ns, tf_from_base
             self._compare(odometry)
 
-    def _chain(self, odometry: Odometry) -> list[_Edge]:
+    def _chain(self, odometry: Odometry) -> list[_Link]:
         """The edges from the base up to the topic's frame, or else to the root."""
-        chain: list[_Edge] = []
+        chain: list[_Link] = []
         frame = odometry.child_frame
         while frame != odometry.frame and (edge := self._edges.get(frame)) and edge not in chain:
             chain.append(edge)
@@ -110,28 +106,28 @@ class OdomFrames:
         if self._sample is None or 0 < self._sample[0] - latest.stamp_ns < SAME_CLOCK_NS:
             return
         (stamp_ns, tf_from_base), self._sample = self._sample, None
-        # One driver that sends both may stamp them apart, but its poses are the same.
+        # One driver that sends both may stamp them differently, but its poses are the same.
         same = (pose for pose in self._poses if _is_small(pose.inverse() @ tf_from_base, 1e-4))
-        topic_from_base = next(same, None) or self._trail.at(stamp_ns) or latest.pose
+        topic_from_base = next(same, None) or self._buffer.at(stamp_ns) or latest.pose
         self._offsets.append((stamp_ns, tf_from_base @ topic_from_base.inverse()))
         self.gap = topic_from_base.inverse() @ tf_from_base
         self.comparisons += 1
         differ = not _is_small(self.gap, 0.1 if self.differ else 1.0)
-        self._contrary = self._contrary + 1 if differ != self.differ else 0
-        if self._contrary == IN_A_ROW or self.comparisons == 1:
-            self.differ, self._contrary = differ, 0
+        self._disagreements = self._disagreements + 1 if differ != self.differ else 0
+        if self._disagreements == DEBOUNCE or self.comparisons == 1:
+            self.differ, self._disagreements = differ, 0
 
 
 def _is_small(gap: Pose2, fraction: float) -> bool:
-    return math.hypot(gap.x, gap.y) < fraction * APART_M and abs(gap.yaw) < fraction * APART_RAD
+    return math.hypot(gap.x, gap.y) < fraction * MAX_GAP_M and abs(gap.yaw) < fraction * MAX_GAP_RAD
 
 
 @dataclass(frozen=True)
 class Localization:
     stamp_ns: int
-    """Of the transform. Localizers date it up to a second ahead."""
+    """Of the transform. Localizers stamp it up to a second in the future."""
     heard_ns: int | None
-    """When it was last renewed, on the caller's clock. None if it is static, and never ages."""
+    """When it was last updated, on the caller's clock. None if it is static: it never expires."""
     map_from_odom: Pose2
     """To the frame of the `odom` topic."""
 
@@ -142,12 +138,12 @@ class LocalizationListener:
     def __init__(self, map_frame: str) -> None:
         self.frames = OdomFrames(map_frame)
         self._map_frame = map_frame
-        self._heard: dict[str, tuple[Transform, int]] = {}
-        self._leapt_ns: int | None = None
+        self._received: dict[str, tuple[Transform, int]] = {}
+        self._jumped_ns: int | None = None
         self._started_ns: int | None = None
 
     def knows_frames(self, now_ns: int) -> bool:
-        """Whether the topic has been compared with tf, or tf has had its time to speak."""
+        """Whether the topic has been compared with tf, or the wait for tf has timed out."""
         waited = self._started_ns is not None and abs(now_ns - self._started_ns) > DISCOVERY_NS
         return waited or self.frames.comparisons > 0
 
@@ -155,7 +151,7 @@ class LocalizationListener:
         if (before := self.frames.latest) and is_jump(
             before.pose, odometry.pose, odometry.stamp_ns - before.stamp_ns
         ):
-            self._leapt_ns = now_ns
+            self._jumped_ns = now_ns
         if self._started_ns is None:
             self._started_ns = now_ns
         self.frames.on_odometry(odometry)
@@ -163,19 +159,19 @@ class LocalizationListener:
     def on_transform(self, edge: Transform, now_ns: int) -> None:
         self.frames.on_transform(edge)
         if edge.frame == self._map_frame and is_possible(edge):
-            known, _ = self._heard.get(edge.child_frame, (None, 0))
-            # A SLAM that has stalled may go on repeating its last transform, stamp and all.
+            known, _ = self._received.get(edge.child_frame, (None, 0))
+            # A SLAM that has stalled may keep repeating its last transform with the same stamp.
             if edge != known or not edge.stamp_ns:
-                self._heard[edge.child_frame] = edge, now_ns
+                self._received[edge.child_frame] = edge, now_ns
 
     def latest(self, now_ns: int) -> Localization | None:
-        """None before the first, and for a moment after the topic leaps, as at a base's reboot."""
-        if self._leapt_ns is not None and 0 <= now_ns - self._leapt_ns < SETTLING_NS:
+        """None before the first, and for a moment after the topic jumps, as at a base's reboot."""
+        if self._jumped_ns is not None and 0 <= now_ns - self._jumped_ns < SETTLING_NS:
             return None
-        if not (self.knows_frames(now_ns) and (heard := self._heard.get(self.frames.tf_frame))):
+        if not (self.knows_frames(now_ns) and (entry := self._received.get(self.frames.tf_frame))):
             return None
-        edge, heard_ns = heard
-        map_from_odom = _planar(edge) @ self.frames.tf_from_topic()
+        edge, heard_ns = entry
+        map_from_odom = edge.planar_pose @ self.frames.tf_from_topic()
         return Localization(edge.stamp_ns, None if edge.static else heard_ns, map_from_odom)
 
     def fresh(self, now_ns: int, timeout_ns: int) -> Pose2 | None:
@@ -187,19 +183,19 @@ class LocalizationListener:
 
 
 class TfSchedule:
-    """When a node that only checks the two frames need listen to the busy `tf`.
+    """When a node that only compares the two frames subscribes to `tf`, which has a high rate.
 
-    It looks at the start, after each stretch of driving and once a minute. It stays if they differ.
+    Briefly at the start, after some travel and once a minute. Continuously if the frames differ.
     """
 
-    LOOK_NS, REST_NS = 3 * NS_PER_S, 60 * NS_PER_S
-    FIRST_STRETCH, MAX_STRETCH = 0.5, 8.0  # metres plus radians
+    LISTEN_NS, PAUSE_NS = 3 * NS_PER_S, 60 * NS_PER_S
+    FIRST_TRAVEL, MAX_TRAVEL = 0.5, 8.0  # metres plus radians
 
     def __init__(self, frames: OdomFrames, now_ns: int) -> None:
         self._frames = frames
         self._listening, self._since_ns, self._comparisons = True, now_ns, 0
         self._pose: Pose2 | None = None
-        self._moved, self._stretch = 0.0, self.FIRST_STRETCH
+        self._moved, self._travel = 0.0, self.FIRST_TRAVEL
 
     def should_listen(self, now_ns: int) -> bool:
         frames = self._frames
@@ -210,11 +206,11 @@ class TfSchedule:
         self._pose, self._moved = frames.latest.pose, self._moved + math.hypot(x, y) + abs(yaw)
         waited_ns = now_ns - self._since_ns
         if self._listening:
-            seen = frames.comparisons > self._comparisons + IN_A_ROW or waited_ns > self.LOOK_NS
-            if seen and not frames.differ:
+            done = frames.comparisons > self._comparisons + DEBOUNCE or waited_ns > self.LISTEN_NS
+            if done and not frames.differ:
                 self._listening, self._since_ns, self._moved = False, now_ns, 0.0
-        elif self._moved > self._stretch or waited_ns > self.REST_NS:
-            if self._moved > self._stretch:
-                self._stretch = min(2 * self._stretch, self.MAX_STRETCH)
+        elif self._moved > self._travel or waited_ns > self.PAUSE_NS:
+            if self._moved > self._travel:
+                self._travel = min(2 * self._travel, self.MAX_TRAVEL)
             self._listening, self._since_ns, self._comparisons = True, now_ns, frames.comparisons
         return self._listening

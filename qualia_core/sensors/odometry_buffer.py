@@ -1,4 +1,4 @@
-"""Recent odometry, asked where the base was at a given time."""
+"""A buffer of recent odometry that interpolates the base's pose at a given time."""
 
 from collections import deque
 
@@ -21,7 +21,7 @@ class OdometryBuffer:
         return self._readings[-1] if self._readings else None
 
     def add(self, odometry: Odometry) -> None:
-        """A leap starts the trail afresh: no scan may be placed or deskewed across it."""
+        """A jump clears the buffer: no pose may be interpolated across it."""
         if (last := self.latest) and is_jump(
             last.pose, odometry.pose, odometry.stamp_ns - last.stamp_ns
         ):
@@ -29,7 +29,7 @@ class OdometryBuffer:
         self._readings.append(odometry)
 
     def at(self, stamp_ns: int) -> Pose2 | None:
-        """The pose under that stamp, or between two readings that straddle it."""
+        """The pose at that stamp, or interpolated between the readings on either side of it."""
         between = None
         after = None
         for before in reversed(self._readings):
@@ -38,27 +38,25 @@ class OdometryBuffer:
             if between is None and after and before.stamp_ns < stamp_ns < after.stamp_ns:
                 gap_ns = after.stamp_ns - before.stamp_ns
                 if gap_ns <= MAX_GAP_NS:
-                    between = _blend(before.pose, after.pose, (stamp_ns - before.stamp_ns) / gap_ns)
+                    between = _interpolate(
+                        before.pose, after.pose, (stamp_ns - before.stamp_ns) / gap_ns
+                    )
             after = before
         return between
 
     def near(self, stamp_ns: int, tolerance_ns: int) -> Pose2 | None:
         """The pose of the closest reading, if it is close enough."""
-        closest = min(self._readings, key=lambda r: abs(r.stamp_ns - stamp_ns), default=None)
-        return (
-            closest.pose if closest and abs(closest.stamp_ns - stamp_ns) <= tolerance_ns else None
-        )
+        best = min(self._readings, key=lambda r: abs(r.stamp_ns - stamp_ns), default=None)
+        return best.pose if best and abs(best.stamp_ns - stamp_ns) <= tolerance_ns else None
 
     def motion(self, start_ns: int, end_ns: int) -> Pose2 | None:
-        """How the base moved between two times, or over as long a time just past if that is all
-        that is known yet."""
+        """The motion between two times, shifted back if the end is after the newest reading."""
         early_ns = max(end_ns - self._readings[-1].stamp_ns, 0)
         start, end = self.at(start_ns - early_ns), self.at(end_ns - early_ns)
         return start.inverse() @ end if start and end else None
 
-    def forget_all_but(self, stamp_ns: int, margin_ns: int) -> None:
-        """Drop what came before the readings around a time, so that no later scan can be matched
-        with an earlier spell of a clock that has stepped back."""
+    def trim_to(self, stamp_ns: int, margin_ns: int) -> None:
+        """Drop older readings, so that no scan matches one from before a backward clock step."""
         readings = self._readings
         while len(readings) > 1 and (
             readings[1].stamp_ns <= stamp_ns - margin_ns
@@ -67,7 +65,7 @@ class OdometryBuffer:
             readings.popleft()
 
 
-def _blend(before: Pose2, after: Pose2, fraction: float) -> Pose2:
+def _interpolate(before: Pose2, after: Pose2, fraction: float) -> Pose2:
     return Pose2(
         before.x + fraction * (after.x - before.x),
         before.y + fraction * (after.y - before.y),

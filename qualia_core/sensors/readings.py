@@ -1,16 +1,16 @@
-"""What a robot's drivers say, free of ROS. Topics, logs and the simulator all yield these."""
+"""Sensor data as plain types, without ROS. Topics, logs and the simulator all yield these."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qualia_core.geometry.pose import Pose2, Velocity
+from qualia_core.geometry.pose import Pose2, Velocity, yaw_of
 
 
 @dataclass(frozen=True, eq=False)
 class RawScan:
-    """A `sensor_msgs/LaserScan`, exactly as it came."""
+    """A `sensor_msgs/LaserScan`, exactly as received."""
 
     stamp_ns: int
     frame: str
@@ -49,6 +49,10 @@ class Transform:
         cls, stamp_ns: int, frame: str, child_frame: str, pose: Pose2, *, static: bool = False
     ) -> "Transform":
         return cls(stamp_ns, frame, child_frame, (pose.x, pose.y, 0.0), pose.quaternion(), static)
+
+    @property
+    def planar_pose(self) -> Pose2:
+        return Pose2(*self.translation[:2], yaw_of(*self.rotation))
 
 
 Reading = RawScan | Odometry | Transform

@@ -1,4 +1,4 @@
-"""A scan once it is cleaned: level, in the base's frame, and free of its driver's quirks."""
+"""A filtered scan: projected onto the floor, in the base's frame, the same for any driver."""
 
 import math
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from qualia_core.geometry.pose import Floats, Pose2
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Beams fanning out from `origin`, the lidar's place on the base, anticlockwise.
+    """Beams from `origin`, the lidar's position on the base, in anticlockwise order.
 
     A range is finite for a hit, +inf for a miss (presumed open for `clear_range_m`, though a dark
-    surface gives one too), and NaN where the beam says nothing. Every beam has its entry.
+    surface gives one too), and NaN where it is unknown. Every beam has an entry.
     Bearings rise without wrapping, so they may pass π; deskewing can swap close neighbours.
     """
 
@@ -28,7 +28,7 @@ class Scan:
     too_close: tuple[float, ...] = ()
     """The bearings on which the driver reports something inside `range_min_m` (REP 117)."""
     empty: bool = False
-    """Next to no beam returned. If its misses are still +inf, the walls are out of range."""
+    """Almost no beam returned. If its misses are still +inf, the walls are out of range."""
 
     @cached_property
     def hits(self) -> Floats:
@@ -41,7 +41,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class Observation:
-    """A scan, and where odometry put the base at its stamp (None on a robot without any)."""
+    """A scan, and the base's odometry pose at its stamp (None on a robot without odometry)."""
 
     scan: Scan
     odom_from_base: Pose2 | None

@@ -1,6 +1,4 @@
-"""The tf tree, as far as it takes to find where a sensor sits on the base."""
-
-from __future__ import annotations
+"""A minimal tf tree, to look up a sensor's extrinsics (its mount on the base)."""
 
 import math
 from collections.abc import Iterable
@@ -15,12 +13,12 @@ from qualia_core.sensors.readings import Transform
 
 BASE_FRAMES = ("base_link", "base_footprint")
 
-_Placement = tuple[tuple[float, float, float], tuple[float, float, float, float]]
+_Rigid = tuple[tuple[float, float, float], tuple[float, float, float, float]]
 
 
 @dataclass(frozen=True)
 class SensorExtrinsics:
-    """A sensor seen from above the base: its place, and the shadows of its x and y axes."""
+    """A sensor's origin and its x and y axes, projected onto the base's xy plane."""
 
     origin: tuple[float, float] = (0.0, 0.0)
     x_axis: tuple[float, float] = (1.0, 0.0)
@@ -65,7 +63,7 @@ class TransformTree:
         return next((f for f in self.ancestors(frame) if f.rpartition("/")[2] in BASE_FRAMES), None)
 
     def route(self, base: str, sensor: str) -> tuple[list[Transform], list[Transform]] | None:
-        """The edges that lead up from each of two frames to where they meet, if they do."""
+        """The edges that lead up from each of two frames to their common ancestor, if any."""
         above_base, above_sensor = self.ancestors(base), self.ancestors(sensor)
         for height, frame in enumerate(above_sensor):
             if frame in above_base:
@@ -82,18 +80,16 @@ class TransformTree:
 
 
 @lru_cache(maxsize=8)
-def _mount(
-    above_base: tuple[_Placement, ...], above_sensor: tuple[_Placement, ...]
-) -> SensorExtrinsics:
+def _mount(above_base: tuple[_Rigid, ...], above_sensor: tuple[_Rigid, ...]) -> SensorExtrinsics:
     base_from_sensor = np.linalg.solve(_chained(above_base), _chained(above_sensor))
     x_axis, y_axis, _, origin = map(tuple, base_from_sensor[:2].T.tolist())
     return SensorExtrinsics(origin, x_axis, y_axis)
 
 
-def _chained(placements: tuple[_Placement, ...]) -> Floats:
-    """The 4 × 4 matrix that carries points up through edges, listed from the lowest."""
+def _chained(transforms: tuple[_Rigid, ...]) -> Floats:
+    """The product of the edges, listed from the lowest, as a 4 × 4 homogeneous matrix."""
     chain: Floats = np.eye(4)
-    for translation, rotation in placements:
+    for translation, rotation in transforms:
         x, y, z, w = np.array(rotation) / math.hypot(*rotation)
         cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
         edge = np.eye(4)

@@ -1,4 +1,4 @@
-"""Settings that say how to read the robot's sensors."""
+"""Settings for interpreting the lidar's scans."""
 
 from typing import Literal
 
@@ -9,11 +9,11 @@ from qualia_core.settings.section import Section
 
 class Lidar(Section):
     clear_range_m: float = Field(default=3.0, ge=0, le=30)
-    """How far a beam that met nothing (+inf, or past `range_max`) is trusted to be clear."""
+    """How far a beam with no return (+inf, or past `range_max`) is assumed to be clear."""
     stamp_offset_s: float = Field(default=0.0, ge=-0.5, le=0.5)
-    """When the sweep began, counted from the scan's stamp. An LD19 at 10 Hz needs -0.1."""
+    """When the sweep began, relative to the scan's stamp. An LD19 at 10 Hz needs -0.1."""
     sweep: Literal["auto", "forward", "reversed", "instant"] = "auto"
-    """The order in which the beams were taken, against the order in which they are listed."""
+    """The order in which the beams were measured, relative to their order in the message."""
     blind_sectors_deg: tuple[float, ...] = ()
     """Bearings to ignore: from, to, from, to, … anticlockwise, with 0 ahead of the base."""
 
@@ -25,5 +25,5 @@ class Lidar(Section):
         if any(
             (end - start) % 360 == 0 for start, end in zip(edges[::2], edges[1::2], strict=True)
         ):
-            raise ValueError("a sector must be more than nothing and less than a full turn")
+            raise ValueError("a sector must be wider than 0° and narrower than 360°")
         return edges

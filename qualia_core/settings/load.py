@@ -1,4 +1,4 @@
-"""The one settings loader: defaults, a robot's profile, a ROS parameter file, variables, flags."""
+"""Loads settings: defaults, then a robot's profile, a parameter file, the environment and flags."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -79,11 +79,11 @@ def _flattened(tree: Mapping[Any, object], prefix: str = "") -> Iterator[tuple[s
 
 def _nested(values: Mapping[str, object]) -> dict[str, object]:
     sections: dict[str, dict[str, object]] = {}
-    strays = {}
+    top_level = {}
     for dotted, value in values.items():
         section, _, key = dotted.partition(".")
         if key:
             sections.setdefault(section, {})[key] = value
         else:
-            strays[section] = value
-    return sections | strays
+            top_level[section] = value
+    return sections | top_level

@@ -4,4 +4,4 @@ from qualia_core.strict import Strict
 
 
 class Section(Strict):
-    pass
+    """A group of settings under one key, such as `lidar`."""

@@ -21,7 +21,7 @@ class SimLidar(Section):
     miss: Literal["inf", "nan", "zero", "past_max", "under_max"] = "inf"
     """What a beam with no return reads, whatever the cause."""
     sweep: Literal["instant", "forward", "reversed"] = "instant"
-    """The order in which the beams are taken, against the order in which they are listed."""
+    """The order in which the beams are measured, relative to their order in the message."""
     stamp: Literal["start", "end"] = "start"
     """Which end of the sweep a scan's stamp is."""
 

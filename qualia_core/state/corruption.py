@@ -1,4 +1,4 @@
-"""A damaged store is set aside and named, never silently reset."""
+"""A corrupt store is renamed and reported, never silently reset."""
 
 from itertools import count
 from pathlib import Path
@@ -6,22 +6,22 @@ from pathlib import Path
 from qualia_core.errors import CorruptFileError
 from qualia_core.state.home import Home
 
-MARK = ".damaged-"
+SUFFIX = ".damaged-"
 
 
 def move_corrupt_file(error: CorruptFileError) -> str:
-    """Rename the file, with SQLite's companions to it. Returns a line that says so."""
+    """Rename the file, and SQLite's -wal and -shm files. Returns a line for the log."""
     path = error.path
-    names = (path.with_name(f"{path.name}{MARK}{number}") for number in count(1))
-    aside = next(name for name in names if not name.exists())
+    names = (path.with_name(f"{path.name}{SUFFIX}{number}") for number in count(1))
+    target = next(name for name in names if not name.exists())
     for suffix in ("-wal", "-shm", ""):
         if (part := Path(f"{path}{suffix}")).exists():
-            part.rename(f"{aside}{suffix}")
-    return f"{error}; it is set aside as {aside.name}"
+            part.rename(f"{target}{suffix}")
+    return f"{error}; it was renamed to {target.name}"
 
 
 def move_corrupt_file_in(home: Home, run_id: str) -> list[str]:
-    """What has been set aside in a home and not yet removed, by paths within it."""
+    """The renamed files that are still in a home, as paths relative to it."""
     folders = ("", "outbox/*/", "keys/", "models/", f"runs/{run_id}/", f"maps/{run_id}/")
-    found = (path for folder in folders for path in home.path.glob(f"{folder}*{MARK}*[0-9]"))
+    found = (path for folder in folders for path in home.path.glob(f"{folder}*{SUFFIX}*[0-9]"))
     return sorted(str(path.relative_to(home.path)) for path in found)

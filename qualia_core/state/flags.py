@@ -1,4 +1,4 @@
-"""The operator's switches. They outlive any node, and need none to be set."""
+"""The stop, arming, training requests and the coupling scale. Setting them needs no live node."""
 
 import errno
 import os
@@ -74,7 +74,7 @@ class ArmSwitch:
         latches.stop.set()
 
     def store_stop(self) -> None:
-        """Make a latched stop outlast the run. It may wait for the disk, or raise `OSError`."""
+        """Store a latched stop for later runs. It may wait for the disk, or raise `OSError`."""
         if stop := self._latched_stop():
             first = _store(self._run.home, stop)
             self._latches.reason = first.reason.encode(errors="replace")[:REASON_BYTES]
@@ -95,17 +95,17 @@ class ArmSwitch:
         return ""
 
     def disarm(self) -> None:
-        """Unlike a stop, this leaves the base to others, and ends with the run."""
+        """Unlike a stop, this lets other nodes drive the base, and ends with the run."""
         self._latches.disarm.set()
         try:
-            self._armed.unlink(missing_ok=True)  # which even a full disk allows
+            self._armed.unlink(missing_ok=True)  # works even on a full disk
             self._disarmed.touch()
         except OSError:
             if not self._is_shared:
                 raise
 
     def arm(self) -> None:
-        """Release the stop, and allow motion. If the disk refuses, nothing latched is released."""
+        """Release the stop, and allow motion. If the disk fails, nothing latched is released."""
         stop, disarm = self._latches.stop, self._latches.disarm
         seen_ns = stop.set_ns, disarm.set_ns
         if self._run.source != "sim":
@@ -113,7 +113,7 @@ class ArmSwitch:
         self._disarmed.unlink(missing_ok=True)
         (self._run.home.path / "stopped").unlink(missing_ok=True)
         stop.released_ns, disarm.released_ns = seen_ns
-        self.store_stop()  # one that came meanwhile has just lost its file
+        self.store_stop()  # a stop that arrived meanwhile has just had its file deleted
 
     def _latched_stop(self) -> Stop | None:
         latches = self._latches
@@ -127,7 +127,7 @@ def _stop_at(unix_ns: int, reason: str) -> Stop:
 
 
 def _stored_stop(home: Home) -> Stop | None:
-    """The file's presence is the stop, whatever it holds."""
+    """If the file exists the robot is stopped, whatever its contents."""
     path = home.path / "stopped"
     try:
         status = path.stat()
@@ -157,7 +157,7 @@ def _store(home: Home, stop: Stop) -> Stop:
     return stop
 
 
-def _live_switchboard(home: Home) -> ArmSwitch | None:
+def _live_switch(home: Home) -> ArmSwitch | None:
     with suppress(QualiaError, OSError):
         return ArmSwitch(Run.live(home))
     return None
@@ -165,8 +165,8 @@ def _live_switchboard(home: Home) -> ArmSwitch | None:
 
 def stop(home: Home, reason: str = BY_OPERATOR) -> str:
     """Stop the stack in a home, or the next to start there. It may return a warning."""
-    if switchboard := _live_switchboard(home):
-        return switchboard.stop(reason)
+    if switch := _live_switch(home):
+        return switch.stop(reason)
     try:
         _store(home, _stop_at(time.time_ns(), reason))
     except OSError as error:
@@ -176,16 +176,16 @@ def stop(home: Home, reason: str = BY_OPERATOR) -> str:
 
 
 def stop_of(home: Home) -> Stop | None:
-    switchboard = _live_switchboard(home)
-    return switchboard.read().stop if switchboard else _stored_stop(home)
+    switch = _live_switch(home)
+    return switch.read().stop if switch else _stored_stop(home)
 
 
 def request_training(run: Run) -> None:
-    """Have the registry train when the robot next rests, even if it would not by itself."""
+    """Have the registry train when the robot is next idle, even if it would not by itself."""
     write_atomically(run.improve_request, str(time.monotonic_ns()).encode())
 
 
-class _Dial(BaseModel):
+class _StoredScale(BaseModel):
     version: Literal[1] = 1
     scale: float
     configured_scale: float
@@ -195,18 +195,19 @@ class _Dial(BaseModel):
 def coupling_scale(run: Run) -> float:
     """The fly prior's coupling scale now.
 
-    A turn of the dial lasts for its run or, with adaptation on, until the setting is changed.
+    A value that was set lasts for its run or, with adaptation on, until the setting is changed.
     """
     fly, path = run.settings.fly, run.home.path / "dial.json"
     if path.exists():
-        turned = read_model(path, _Dial)
-        if turned.run_id == run.id or (fly.adapt and turned.configured_scale == fly.coupling_scale):
-            return turned.scale
+        stored = read_model(path, _StoredScale)
+        if stored.run_id == run.id or (fly.adapt and stored.configured_scale == fly.coupling_scale):
+            return stored.scale
     return fly.coupling_scale
 
 
 def set_coupling_scale(run: Run, scale: float) -> None:
     coupling_scale(run)  # refuses a newer file before it is overwritten
     configured = run.settings.fly.coupling_scale
-    turned = _Dial(scale=clamp_coupling_scale(scale), configured_scale=configured, run_id=run.id)
-    write_model(run.home.path / "dial.json", turned)
+    scale = clamp_coupling_scale(scale)
+    stored = _StoredScale(scale=scale, configured_scale=configured, run_id=run.id)
+    write_model(run.home.path / "dial.json", stored)

@@ -53,7 +53,7 @@ class Home:
         return cls.running(given) or max(cls.candidates(given), key=cls.last_run_ns)
 
     def last_run_ns(self) -> int:
-        """When a stack last started or showed life here. 0 if none has."""
+        """When a stack last started or had a heartbeat here. 0 if none has."""
         stamps_ns = [0]
         for path in (self.path / "runs/index", *self.path.glob("runs/*/*.pid")):
             with suppress(OSError):
@@ -125,7 +125,7 @@ class Home:
 
     @contextmanager
     def locked(self, run_id: str) -> Iterator[None]:
-        """Keep a second stack out. The kernel lets go if this process dies."""
+        """Lock the home against a second stack. The kernel unlocks it if this process dies."""
         with ExitStack() as stack:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -139,14 +139,14 @@ class Home:
             yield
 
     def await_orphans(self, timeout_s: float) -> None:
-        """The nodes of a launcher that was killed take a moment to finish by themselves."""
+        """Wait for the nodes of a killed launcher, which take a moment to exit by themselves."""
         deadline_s = time.monotonic() + timeout_s
         for path in self.path.glob("runs/*/*.pid"):
             while label := holder_of(path):
                 if time.monotonic() > deadline_s:
                     pid = label.split()[0]
                     raise QualiaError(
-                        f"{path.stem} of an earlier run still lives, as process {pid}"
+                        f"{path.stem} of an earlier run is still running, as process {pid}"
                     )
                 time.sleep(0.1)
 

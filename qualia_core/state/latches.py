@@ -1,7 +1,7 @@
 """The stop and the disarm, at the start of a run's shared memory. They need no disk and no lock.
 
 A latch is two words: when it was last set, and which setting was last released. Setting and
-releasing write different words, so an arming can never undo a stop that it has not seen.
+releasing write different words, so arming can never undo a stop that came after its read.
 """
 
 import ctypes

@@ -42,9 +42,9 @@ class Run(BaseModel):
     source_path: Path | None
     """The floor plan or the log. A simulation without one generates its building."""
     map_path: Path | None = None
-    """The YAML file of the map that the robot wakes up in, if it does not draw a new one."""
+    """The YAML file of the map that the robot localizes in, if it does not build a new one."""
     extend: bool = False
-    """Whether it goes on mapping there."""
+    """Whether it continues mapping in that map."""
     has_odometry: bool
     speed: float
     seed: int
@@ -78,14 +78,14 @@ class Run(BaseModel):
 
     def members(self) -> tuple[str, ...]:
         """The launcher's nodes, and those that have joined the run by themselves."""
-        present = {path.stem for path in self.folder.glob("*.pid")}
-        return (*self.nodes, *sorted(present.difference(self.nodes)))
+        joined = {path.stem for path in self.folder.glob("*.pid")}
+        return (*self.nodes, *sorted(joined.difference(self.nodes)))
 
     def has(self, node: str) -> bool:
         return node in self.nodes or node in self.members()
 
     def has_agent(self) -> bool:
-        """With no agent of ours, whoever has the port is another stack's."""
+        """If the run has no agent, any server on the port belongs to another stack."""
         return bool(self.settings.agent.url) or self.has("agent")
 
     @property
@@ -119,18 +119,18 @@ class Run(BaseModel):
 
     @contextmanager
     def present(self, node: str) -> Iterator[Callable[[], None]]:
-        """Show the others that this process is `node`. Yields a way to show that it is awake."""
+        """Register this process as `node`. Yields the function that sends a heartbeat."""
         pid = os.getpid()
         with holding(self.folder / f"{node}.pid", str(pid)) as relabel:
             yield lambda: relabel(f"{pid} {time.monotonic_ns()}")
 
     def pid_of(self, node: str) -> int | None:
-        """The process that is `node` now. Unlike the ROS graph, this knows of a death at once."""
+        """The process ID of `node`. Unlike the ROS graph, it shows an exit immediately."""
         label = holder_of(self.folder / f"{node}.pid")
         return int(label.split()[0]) if label else None
 
     def heartbeat_of(self, node: str) -> str:
-        """Changes whenever the node shows that it is awake. Empty until it first does."""
+        """A value that changes with each heartbeat of the node. Empty before the first."""
         return (holder_of(self.folder / f"{node}.pid") or "").partition(" ")[2]
 
     def conclude(self, outcome: RunOutcome) -> None:
@@ -141,7 +141,7 @@ class Run(BaseModel):
         return read_model(path, RunOutcome) if path.exists() else None
 
     def announce_end(self) -> None:
-        """Tell a node that is signalled that all the others are stopping too."""
+        """Mark the run as ending, so a node that gets a signal can check that all are stopping."""
         (self.folder / "ended").touch()
 
     def is_ending(self) -> bool:

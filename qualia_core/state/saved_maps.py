@@ -52,7 +52,7 @@ class SavedMaps:
 
     @contextmanager
     def drafting(self) -> Iterator[Path]:
-        """A folder to fill and `keep`. Nothing is left of it otherwise."""
+        """A temporary folder to fill and pass to `keep`. Otherwise it is deleted."""
         self.path.mkdir(exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=".draft-", dir=self.path))
         try:
@@ -61,24 +61,24 @@ class SavedMaps:
             shutil.rmtree(scratch)
 
     def keep(self, draft: Path, name: str, *, force: bool) -> Path | None:
-        """Give a draft its name. Returns where the map that had the name has gone, if one did."""
+        """Give a draft its name. Returns the backup of the map that it replaced, if any."""
         self.check(name, force=force)
-        target, aside = self.path / name, None
+        target, backup = self.path / name, None
         if force and target.exists():
-            shelf = self.path / ".replaced"
-            shelf.mkdir(exist_ok=True)
+            backups = self.path / ".replaced"
+            backups.mkdir(exist_ok=True)
             prefix = f"{name}-{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-"
-            aside = Path(tempfile.mkdtemp(prefix=prefix, dir=shelf))
-            rename_durably(target, aside)
-        rename_durably(draft, target)  # which fails, if another has just taken the name
-        return aside
+            backup = Path(tempfile.mkdtemp(prefix=prefix, dir=backups))
+            rename_durably(target, backup)
+        rename_durably(draft, target)  # fails if another process has just taken the name
+        return backup
 
     def _choices(self) -> str:
         return f"{self.path.parent} has {', '.join(self.names()) or 'none'}"
 
 
 def site_beside(map_yaml: Path) -> Site:
-    """A map folder's places and zones. Any other YAML file stands alone."""
+    """A map folder's places and zones. A YAML file of any other name has none."""
     if map_yaml.name != "map.yaml":
         return Site()
     return Site.load(map_yaml.with_name(SITE_FILE)).released()

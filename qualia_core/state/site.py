@@ -19,18 +19,18 @@ MAX_CORNERS = 10_000
 MAX_OUTLINE_M = 5_000
 
 
-def _tidy(name: str) -> str:
+def _valid_name(name: str) -> str:
     name = name.strip()
     if not name.strip(".") or name.startswith("-") or "/" in name or not name.isprintable():
         raise ValueError("a name must be printable, with no slash, and no dash in front")
     return name
 
 
-Name = Annotated[str, Field(max_length=64), AfterValidator(_tidy)]
+Name = Annotated[str, Field(max_length=64), AfterValidator(_valid_name)]
 Coordinate = Annotated[float, Field(ge=-1e5, le=1e5, strict=True)]
 
 
-def _encloses_something(corners: list[tuple[float, float]]) -> list[tuple[float, float]]:
+def _valid_outline(corners: list[tuple[float, float]]) -> list[tuple[float, float]]:
     points = np.array(corners)
     if np.linalg.matrix_rank(points - points[0], tol=1e-6) < 2:
         raise ValueError("the corners lie in one line")
@@ -44,18 +44,18 @@ def _length_m(ring: Floats) -> float:
 
 
 Outline = Annotated[
-    list[tuple[Coordinate, Coordinate]], Field(min_length=3), AfterValidator(_encloses_something)
+    list[tuple[Coordinate, Coordinate]], Field(min_length=3), AfterValidator(_valid_outline)
 ]
 
 
 class MapPose(Strict):
-    """A spot in the map. It is tied to the nearest keyframe, and moves when that does."""
+    """A pose in the map. It is anchored to the nearest keyframe, and moves with it."""
 
     x: Coordinate
     y: Coordinate
     yaw: float | None = None
     tie: tuple[int, float, float, float] | None = None
-    """The keyframe's number, and its pose when the spot was where it now says."""
+    """The anchor: the keyframe's number, and its pose when `x`, `y` and `yaw` were last set."""
 
     def follow(self, keyframe_poses: Floats) -> "MapPose":
         if self.tie is None or self.tie[0] >= len(keyframe_poses):
@@ -74,7 +74,7 @@ class Zone(Strict):
 
     @property
     def region(self) -> Region:
-        return Region([np.array([(mark.x, mark.y) for mark in ring]) for ring in self.rings])
+        return Region([np.array([(pose.x, pose.y) for pose in ring]) for ring in self.rings])
 
 
 class Site(Strict):
@@ -105,15 +105,15 @@ class Site(Strict):
         return next((name for name, zone in self.zones.items() if zone.region.contains(x, y)), None)
 
     def follow(self, keyframe_poses: Floats) -> "Site":
-        """The site once its keyframes have these poses."""
-        return self._with(lambda mark: mark.follow(keyframe_poses)) if len(keyframe_poses) else self
+        """The site, moved with its keyframes to these poses."""
+        return self._with(lambda pose: pose.follow(keyframe_poses)) if len(keyframe_poses) else self
 
     def released(self) -> "Site":
-        """The same spots, tied to nothing: for use with another pose graph."""
-        return self._with(lambda mark: mark.model_copy(update={"tie": None}))
+        """The same poses without their anchors: for use with another pose graph."""
+        return self._with(lambda pose: pose.model_copy(update={"tie": None}))
 
     def _with(self, change: Callable[[MapPose], MapPose]) -> "Site":
-        places = {name: change(mark) for name, mark in self.places.items()}
+        places = {name: change(pose) for name, pose in self.places.items()}
         zones = {
             name: Zone(rings=[list(map(change, ring)) for ring in zone.rings])
             for name, zone in self.zones.items()
@@ -122,11 +122,11 @@ class Site(Strict):
 
 
 class SiteWatcher:
-    """Follows the broker's file, so that zones bind even while the broker is down."""
+    """Polls the broker's file, so that zones apply even while the broker is down."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._seen: tuple[int, int] | None = None
+        self._version: tuple[int, int] | None = None
         self.site = Site()
 
     def refresh(self) -> bool:
@@ -134,7 +134,7 @@ class SiteWatcher:
         if not self._path.exists():
             return False
         status = self._path.stat()
-        if (seen := (status.st_ino, status.st_mtime_ns)) == self._seen:
+        if (version := (status.st_ino, status.st_mtime_ns)) == self._version:
             return False
-        self.site, self._seen = Site.load(self._path), seen
+        self.site, self._version = Site.load(self._path), version
         return True

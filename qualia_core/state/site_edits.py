@@ -1,4 +1,4 @@
-"""Writes a run's edits to places and zones through to its maps, so that they outlast the run.
+"""Writes a run's edits to places and zones through to its maps, so they persist after it.
 
 A run's maps are the one that it was given and those that it has saved. A saved map takes an edit
 in its own `site.json`. A map outside the home is never written to: the home keeps its edits.
@@ -19,12 +19,12 @@ from qualia_core.state.run import Run
 from qualia_core.state.saved_maps import site_beside
 from qualia_core.state.site import SITE_FILE, MapPose, Name, Site, Zone
 from qualia_core.storage.files import explain, read_model, write_model
-from qualia_core.storage.locks import taking_turns
+from qualia_core.storage.locks import folder_lock
 from qualia_core.strict import Strict
 
 
 class SiteEdits(Strict):
-    """What was set, by name. Null stands for a removal."""
+    """What was set, by name. Null means removed."""
 
     version: Literal[1] = 1
     places: dict[Name, MapPose | None] = Field(default={})
@@ -42,7 +42,7 @@ class SiteEdits(Strict):
         return SiteEdits(places=self.places | later.places, zones=self.zones | later.zones)
 
     def applied_to(self, site: Site) -> Site:
-        places = {name: mark for name, mark in {**site.places, **self.places}.items() if mark}
+        places = {name: pose for name, pose in {**site.places, **self.places}.items() if pose}
         zones = {name: zone for name, zone in {**site.zones, **self.zones}.items() if zone}
         try:
             return Site(places=places, zones=zones)
@@ -50,23 +50,23 @@ class SiteEdits(Strict):
             raise QualiaError(f"the map cannot hold all its edits: {explain(error)}") from error
 
 
-class _KeptEdits(SiteEdits):
+class _ExternalEdits(SiteEdits):
     """The edits to a map outside the home, whose owner may change it."""
 
     removed: Site = Site()
-    """What the removals took from the map. They hide nothing else that gets one of these names."""
+    """The entries that were removed. A removal does not hide a new entry of the same name."""
 
     @classmethod
-    def of(cls, edits: SiteEdits, own: Site) -> "_KeptEdits":
+    def of(cls, edits: SiteEdits, own: Site) -> "_ExternalEdits":
         left = edits.applied_to(own)
-        places = {name: mark for name, mark in own.places.items() if name not in left.places}
+        places = {name: pose for name, pose in own.places.items() if name not in left.places}
         zones = {name: zone for name, zone in own.zones.items() if name not in left.zones}
         return cls(places=edits.places, zones=edits.zones, removed=Site(places=places, zones=zones))
 
     def still_valid_for(self, own: Site) -> SiteEdits:
         changed = SiteEdits.between(self.removed, own)
         return SiteEdits(
-            places={n: mark for n, mark in self.places.items() if mark or n not in changed.places},
+            places={n: pose for n, pose in self.places.items() if pose or n not in changed.places},
             zones={n: zone for n, zone in self.zones.items() if zone or n not in changed.zones},
         )
 
@@ -80,7 +80,7 @@ def site_of(home: Home, map_yaml: Path) -> Site:
 def write_through(run: Run, edits: SiteEdits) -> list[str]:
     """Returns a warning for each of the run's maps that could not take the edits."""
     warnings = []
-    with taking_turns(run.folder):
+    with folder_lock(run.folder):
         saved = (run.home.saved_maps / link.name / "map.yaml" for link in _saved_as(run).glob("*"))
         for map_yaml in dict.fromkeys((run.map_path, *saved)):
             try:
@@ -93,10 +93,10 @@ def write_through(run: Run, edits: SiteEdits) -> list[str]:
 
 @contextmanager
 def saving_as(run: Run, name: str) -> Iterator[None]:
-    """Around the saving of a run's map. It then takes the edits made meanwhile, and later ones."""
+    """Wraps saving a run's map. The saved map gets the edits made meanwhile, and later ones."""
     before = Site.load(run.site_path)
     yield
-    with taking_turns(run.folder):
+    with folder_lock(run.folder):
         _saved_as(run).mkdir(exist_ok=True)
         (_saved_as(run) / name).touch()
         missed = SiteEdits.between(before, Site.load(run.site_path))
@@ -106,7 +106,7 @@ def saving_as(run: Run, name: str) -> Iterator[None]:
 def _write(home: Home, map_yaml: Path, edits: SiteEdits) -> None:
     if not _is_saved(home, map_yaml):
         own = site_beside(map_yaml)
-        kept = _KeptEdits.of(_edits_of(home, map_yaml, own).then(edits), own)
+        kept = _ExternalEdits.of(_edits_of(home, map_yaml, own).then(edits), own)
         _edits_path(home, map_yaml).parent.mkdir(exist_ok=True)
         write_model(_edits_path(home, map_yaml), kept)
     elif map_yaml.exists():  # else its user has deleted it
@@ -114,8 +114,8 @@ def _write(home: Home, map_yaml: Path, edits: SiteEdits) -> None:
 
 
 def _is_saved(home: Home, map_yaml: Path) -> bool:
-    shelves = map_yaml.parent.parent.resolve(), map_yaml.resolve().parent.parent
-    return map_yaml.name == "map.yaml" and home.saved_maps.resolve() in shelves
+    parents = map_yaml.parent.parent.resolve(), map_yaml.resolve().parent.parent
+    return map_yaml.name == "map.yaml" and home.saved_maps.resolve() in parents
 
 
 def _saved_as(run: Run) -> Path:
@@ -129,4 +129,4 @@ def _edits_path(home: Home, map_yaml: Path) -> Path:
 
 def _edits_of(home: Home, map_yaml: Path, own: Site) -> SiteEdits:
     path = _edits_path(home, map_yaml)
-    return read_model(path, _KeptEdits).still_valid_for(own) if path.exists() else SiteEdits()
+    return read_model(path, _ExternalEdits).still_valid_for(own) if path.exists() else SiteEdits()

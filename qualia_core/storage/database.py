@@ -8,26 +8,26 @@ from typing import Any
 
 from qualia_core.errors import CorruptFileError, QualiaError
 from qualia_core.storage.files import rename_durably
-from qualia_core.storage.locks import taking_turns
+from qualia_core.storage.locks import folder_lock
 
 BUSY_TIMEOUT_S = 2.0
 
 
 class _Connection(sqlite3.Connection):
-    """Names its file when it finds it damaged."""
+    """Raises `CorruptFileError`, with the file's path, when SQLite finds corruption."""
 
     path: Path
 
     def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
-        with self._naming_damage():
+        with self._reporting_corruption():
             return super().execute(sql, parameters)
 
     def executemany(self, sql: str, parameters: Any, /) -> sqlite3.Cursor:
-        with self._naming_damage():
+        with self._reporting_corruption():
             return super().executemany(sql, parameters)
 
     @contextmanager
-    def _naming_damage(self) -> Iterator[None]:
+    def _reporting_corruption(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.DatabaseError as error:
@@ -63,8 +63,8 @@ def open_database(
 
 
 def _create(path: Path, script: str) -> None:
-    """A store appears whole, so one that is found empty has been damaged."""
-    with taking_turns(path.parent):  # two nodes may open a new store at once
+    """Create the store atomically, so that an empty one can only be corrupt."""
+    with folder_lock(path.parent):  # two nodes may open a new store at the same time
         if not path.exists():
             (scratch := path.with_name(f".{path.name}.new")).unlink(missing_ok=True)
             with closing(sqlite3.connect(scratch)) as database:
@@ -90,6 +90,6 @@ def _prepare(database: _Connection, migrations: Sequence[str], *, check: bool) -
         raise CorruptFileError(database.path, " ".join(finding.split()))
     database.execute("PRAGMA synchronous = FULL")
     if version() < len(migrations):
-        with taking_turns(database.path.parent):
+        with folder_lock(database.path.parent):
             for reached, script in enumerate(migrations[version() :], start=version() + 1):
                 database.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT;")

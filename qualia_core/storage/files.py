@@ -1,4 +1,4 @@
-"""Reading what users write, and writing what must survive a power cut."""
+"""Reads YAML and JSON with clear errors, and writes files so that they survive a power cut."""
 
 import os
 import threading
@@ -15,7 +15,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def write_atomically(path: Path, data: bytes, *, mode: int = 0o666) -> None:
-    """Replace `path` so that a crash leaves the old contents or the new, whole."""
+    """Replace `path` so that a crash leaves the old contents or the new, never a part."""
     scratch = path.with_name(f".{path.name}.{threading.get_native_id()}.tmp")
     try:
         with open(scratch, "wb", opener=partial(os.open, mode=mode)) as file:
@@ -28,7 +28,7 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o666) -> None:
 
 
 def set_flag(path: Path, *, raised: bool) -> None:
-    """An empty file that stands for a fact which must outlive its node."""
+    """Store a boolean as the presence of an empty file, so that it survives a node's restart."""
     if raised and not path.exists():
         path.touch()
     elif not raised:
@@ -64,8 +64,8 @@ def write_model(path: Path, model: BaseModel) -> None:
     write_atomically(path, model.model_dump_json(indent=2).encode())
 
 
-class _OnceOnlyLoader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, silently losing a block that was pasted in."""
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """Rejects a duplicate key. PyYAML has no option for this, and silently keeps the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -78,7 +78,7 @@ class _OnceOnlyLoader(yaml.SafeLoader):
 
 def read_yaml(path: Path) -> Any:
     try:
-        return yaml.load(path.read_bytes(), _OnceOnlyLoader)
+        return yaml.load(path.read_bytes(), _UniqueKeyLoader)
     except OSError as error:
         raise QualiaError(f"cannot read {path}: {error.strerror}") from error
     except yaml.YAMLError as error:
@@ -86,7 +86,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def explain(error: ValidationError) -> str:
-    """One line that names each key a model refused, and why."""
+    """One line that names each key that failed validation, and why."""
     problems = []
     for problem in error.errors():
         key = ".".join(map(str, problem["loc"]))

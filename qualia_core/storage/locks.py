@@ -1,4 +1,4 @@
-"""Lock files that say who holds them. The kernel lets go when the holder dies."""
+"""File locks between processes. The kernel releases them when the holder dies."""
 
 import fcntl
 import os
@@ -16,11 +16,11 @@ _LABEL_BYTES = 64
 
 @contextmanager
 def holding(path: Path, label: str) -> Iterator[Callable[[str], None]]:
-    """Hold the lock under a label, or raise `BlockingIOError`. Yields a way to change the label."""
+    """Hold the lock under a label, or raise `BlockingIOError`. Yields a function to relabel it."""
     file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
 
     def relabel(label: str) -> None:
-        os.pwrite(file, label.ljust(_LABEL_BYTES).encode(), 0)  # in place, so a full disk will do
+        os.pwrite(file, label.ljust(_LABEL_BYTES).encode(), 0)  # in place: works on a full disk
 
     try:
         fcntl.fcntl(file, fcntl.F_OFD_SETLK, _WHOLE_FILE)
@@ -50,8 +50,8 @@ def is_flocked(file: int) -> bool:
 
 
 @contextmanager
-def taking_turns(folder: Path) -> Iterator[None]:
-    """Wait until no other process is in such a block for this folder."""
+def folder_lock(folder: Path) -> Iterator[None]:
+    """Hold an exclusive lock on a folder, waiting for it if need be."""
     file = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -1,7 +1,7 @@
-"""POSIX shared memory that one run owns: preallocated, locked, and never left behind for long.
+"""POSIX shared memory that one run owns: preallocated, locked, and reclaimed after a crash.
 
 At a logout, systemd may empty `/dev/shm`. A region then loses only its name: its owner still has
-it open, and it is found there.
+it open, and others open it through `/proc/PID/fd`.
 """
 
 import errno
@@ -21,7 +21,7 @@ from qualia_core.storage.locks import is_flocked
 FOLDER = Path("/dev/shm")
 PREFIX = "qualia-"
 MAGIC = b"QUALIAv1"
-DDS_ROOM_BYTES = 16 << 20  # for whoever uses Fast DDS's shared memory, which dies of SIGBUS without
+DDS_ROOM_BYTES = 16 << 20  # left free: without it, Fast DDS's shared memory raises SIGBUS
 
 
 @contextmanager
@@ -30,8 +30,8 @@ def owned_region(name: str, size: int) -> Iterator[None]:
     for leftover in {FOLDER / name, *FOLDER.glob(f"{PREFIX}*")}:
         _reclaim(leftover)
     in_use = QualiaError(f"{FOLDER / name} is in use: set another QUALIA_SHM_NAME")
-    if (unnamed := _open_unnamed(name)) is not None:
-        os.close(unnamed)
+    if (unlinked := _open_unlinked(name)) is not None:
+        os.close(unlinked)
         raise in_use
     full = QualiaError(f"{FOLDER} is full: the stack needs {DDS_ROOM_BYTES >> 20} MiB free there")
     if shutil.disk_usage(FOLDER).free < size + DDS_ROOM_BYTES:
@@ -41,7 +41,7 @@ def owned_region(name: str, size: int) -> Iterator[None]:
     except posix_ipc.ExistentialError:
         raise in_use from None
     try:
-        fcntl.flock(region.fd, fcntl.LOCK_EX)  # before the magic, which invites reclaiming
+        fcntl.flock(region.fd, fcntl.LOCK_EX)  # before the magic, which allows reclaiming
         try:
             os.pwrite(region.fd, MAGIC, 0)
             os.posix_fallocate(region.fd, 0, len(MAGIC) + size)
@@ -59,7 +59,7 @@ def attach(name: str) -> memoryview:
     try:
         file = posix_ipc.SharedMemory(f"/{name}").fd
     except posix_ipc.ExistentialError:
-        if (file := _open_unnamed(name)) is None:
+        if (file := _open_unlinked(name)) is None:
             raise QualiaError(f"{FOLDER / name} is gone") from None
     try:
         return memoryview(mmap.mmap(file, 0))[len(MAGIC) :]
@@ -67,7 +67,7 @@ def attach(name: str) -> memoryview:
         os.close(file)
 
 
-def _open_unnamed(name: str) -> int | None:
+def _open_unlinked(name: str) -> int | None:
     """A region that has been removed from `/dev/shm` under a live owner."""
     removed = f"{FOLDER.resolve() / name} (deleted)"
     for link in _open_files():
@@ -80,7 +80,7 @@ def _open_unnamed(name: str) -> int | None:
 
 
 def _open_files() -> Iterator[Path]:
-    """Those of every process that we may look into, nearest first."""
+    """The open files of every process that we may inspect, nearest process ID first."""
     yield from Path("/proc/self/fd").iterdir()
     pids = (int(path.name) for path in Path("/proc").iterdir() if path.name.isdecimal())
     for pid in sorted(pids, key=lambda pid: abs(pid - os.getppid())):

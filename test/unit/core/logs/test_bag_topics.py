@@ -58,7 +58,7 @@ def test_each_quirk_shows_the_same_walls(opened, quirk):
         (["/a/scan", "/b/scan"], "/b/scan", "/b/scan"),
     ],
 )
-def test_the_lidar_is_chosen_and_the_choice_is_told(opened, topics, asked, chosen):
+def test_the_lidar_is_chosen_and_the_choice_is_reported(opened, topics, asked, chosen):
     log = opened([(t, scan(beams=100 + n)) for n, t in enumerate(topics)], scan_topic=asked)
     assert [len(s.scan.ranges) for s in observed(log)] == [100 + topics.index(chosen)]
     assert log.notes[0].startswith(f"scans from {chosen}")

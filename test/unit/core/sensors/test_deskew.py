@@ -35,7 +35,7 @@ def test_walls_stay_straight_while_the_robot_moves(velocity, step, odometry_unti
     assert off_the_walls_m(seen) < 0.003 < 0.05 < off_the_walls_m(bent)
 
 
-def test_an_ld19_is_straightened_by_its_settings():
+def test_an_ld19_is_deskewed_by_its_settings():
     readings = swept(Velocity(0.4, 2.1), 0.9 + SWEEP_S[::-1], odometry_until_s=1.02)
     [seen], [bent] = observe(*readings, lidar=LD19), observe(*readings)
     assert off_the_walls_m(seen) < 0.003 < 0.3 < off_the_walls_m(bent)

@@ -34,10 +34,10 @@ def test_a_driver_that_repeats_one_stamp_is_late():
     assert stream(2, lambda _: 0).is_late
 
 
-@pytest.mark.parametrize(("behind_s", "forgiven"), [(0.8, True), (3, False)])
-def test_a_new_baseline_is_taken_only_where_the_delay_is_still_allowed_for(behind_s, forgiven):
+@pytest.mark.parametrize(("behind_s", "reset"), [(0.8, True), (3, False)])
+def test_a_new_baseline_is_taken_only_where_the_delay_is_still_allowed_for(behind_s, reset):
     latency = stream(20, lambda t: t - min(t / 5, behind_s))
     assert latency.is_late
     latency.restart()
     stream(1, lambda t: t - behind_s, latency, start_s=20)
-    assert (latency.is_late, latency.delay_s) == (not forgiven, pytest.approx(behind_s, abs=0.02))
+    assert (latency.is_late, latency.delay_s) == (not reset, pytest.approx(behind_s, abs=0.02))

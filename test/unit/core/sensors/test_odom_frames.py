@@ -1,4 +1,4 @@
-"""A robot whose EKF owns tf, while its `odom` topic has the skidding wheels' own story."""
+"""A robot whose EKF owns tf, while its `odom` topic has raw odometry from skidding wheels."""
 
 import math
 from dataclasses import replace
@@ -18,7 +18,7 @@ class Robot:
     def __init__(self, skid=1.0, *, topic_frame="odom", tf_lead_ns=0, tf_first=False):
         self.listener, self.now_ns = LocalizationListener("map"), 100 * NS_PER_S
         self.filtered = self.wheels = Pose2()
-        self.skid, self.localizing, self.hears_tf = skid, True, True
+        self.skid, self.localizing, self.receives_tf = skid, True, True
         self._topic_frame, self._tf_lead_ns, self._tf_first = topic_frame, tf_lead_ns, tf_first
         self._footprint = Pose2(0.1, 0, 0)
         self.send("base_footprint", "base_link", self._footprint, static=True)
@@ -41,7 +41,7 @@ class Robot:
         self.listener.on_odometry(odometry, self.now_ns)
 
     def _tf(self):
-        if self.hears_tf:
+        if self.receives_tf:
             pose = self.filtered @ self._footprint.inverse()
             self.send("odom", "base_footprint", pose, self._tf_lead_ns)
             if self.localizing:
@@ -67,13 +67,13 @@ def test_another_slam_places_the_robot_though_the_topic_has_drifted_from_tf(quir
     assert robot.listener.frames.problem == "the odom topic disagrees with odom → base_link on tf"
 
 
-def test_a_node_that_starts_late_gives_no_pose_before_it_has_heard_the_ekf():
+def test_a_node_that_starts_late_gives_no_pose_before_it_has_received_the_ekfs_tf():
     robot = Robot(skid=1.3).drive(5)
-    robot.listener, robot.hears_tf = LocalizationListener("map"), False
+    robot.listener, robot.receives_tf = LocalizationListener("map"), False
     robot.send("base_footprint", "base_link", Pose2(0.1, 0, 0), static=True)
     robot.drive(0.5).send("map", "odom", MAP_FROM_TF)
     assert robot.map_from_odom() is None
-    robot.hears_tf = True
+    robot.receives_tf = True
     assert robot.drive(0.02).error() < 1e-6
 
 
@@ -112,19 +112,19 @@ def test_a_base_that_reboots_is_not_placed_until_the_frames_have_settled():
     assert robot.drive(1.1).error() < 0.03
 
 
-def test_tf_is_heard_only_now_and_then_until_it_disagrees():
-    def share_heard(seconds, velocity):
-        heard = 0
+def test_tf_is_subscribed_only_briefly_until_it_disagrees():
+    def fraction_subscribed(seconds, velocity):
+        subscribed = 0
         for _ in range(2 * seconds):
-            robot.hears_tf = schedule.should_listen(robot.drive(0.5, velocity).now_ns)
-            heard += robot.hears_tf
-        return heard / (2 * seconds)
+            robot.receives_tf = schedule.should_listen(robot.drive(0.5, velocity).now_ns)
+            subscribed += robot.receives_tf
+        return subscribed / (2 * seconds)
 
     robot = Robot()
     schedule = TfSchedule(robot.listener.frames, robot.now_ns)
-    assert share_heard(130, Velocity()) < 0.02
-    assert share_heard(100, Velocity(0.5, 0.2)) < 0.15
+    assert fraction_subscribed(130, Velocity()) < 0.02
+    assert fraction_subscribed(100, Velocity(0.5, 0.2)) < 0.15
     robot.skid = 1.3
-    share_heard(13, Velocity(0.5, 0.2))
+    fraction_subscribed(13, Velocity(0.5, 0.2))
     assert robot.listener.frames.differ
-    assert share_heard(10, Velocity()) == 1
+    assert fraction_subscribed(10, Velocity()) == 1

@@ -13,7 +13,7 @@ from support.sensing import feed
 
 
 @pytest.mark.parametrize("twist", [(100, 0), (math.inf, 0), (0, -1e19), (math.nan, 0)])
-def test_an_impossible_twist_gives_way_to_the_last_and_keeps_its_pose(twist):
+def test_an_impossible_twist_is_replaced_by_the_last_and_keeps_its_pose(twist):
     synchronizer = ScanOdomSynchronizer(Settings())
     synchronizer.add(replace(odometry(), velocity=Velocity(0.3, 0)))
     synchronizer.add(replace(odometry(0.1, Pose2(0.03)), velocity=Velocity(*twist)))
@@ -22,7 +22,7 @@ def test_an_impossible_twist_gives_way_to_the_last_and_keeps_its_pose(twist):
 
 
 @pytest.mark.parametrize("pose", [(1e19, 0, 0), (0, math.nan, 0), (0, 0, math.inf), (50, 0, 0)])
-def test_one_wild_pose_is_dropped(pose):
+def test_one_outlier_pose_is_dropped(pose):
     synchronizer = ScanOdomSynchronizer(Settings())
     feed(synchronizer, mount(), odometry(), odometry(0.1, Pose2(*pose)), odometry(0.2))
     [seen] = synchronizer.add(scan(0.1))
@@ -30,7 +30,7 @@ def test_one_wild_pose_is_dropped(pose):
     assert synchronizer.impossible == {"odometry pose": 1}
 
 
-def test_a_base_that_reboots_is_believed_from_its_second_reading():
+def test_a_base_that_reboots_is_accepted_from_its_second_reading():
     synchronizer = ScanOdomSynchronizer(Settings())
     feed(synchronizer, odometry(0, Pose2(50)), odometry(0.1), odometry(0.2))
     assert synchronizer.odometry.pose == Pose2()

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qualia_core.geometry.pose import Pose2
-from qualia_core.sensors.synchronizer import MAX_HELD_SCANS, ScanOdomSynchronizer
+from qualia_core.sensors.synchronizer import MAX_QUEUED_SCANS, ScanOdomSynchronizer
 from qualia_core.settings import Settings
 from support.lidar_room import drive, mount, ns, odometry, off_the_walls_m, scan
 from support.sensing import feed, observe
 
 
-def test_a_scan_is_released_at_once_by_odometry_with_its_stamp():
+def test_a_scan_is_released_immediately_by_odometry_with_its_stamp():
     synchronizer = ScanOdomSynchronizer(Settings())
     feed(synchronizer, mount(), odometry(0, Pose2(1)))
     assert [s.odom_from_base for s in synchronizer.add(scan(0))] == [Pose2(1)]
@@ -20,7 +20,7 @@ def test_a_scan_is_released_at_once_by_odometry_with_its_stamp():
     assert [s.odom_from_base for s in synchronizer.add(odometry(0.1, Pose2(2)))] == [Pose2(2)]
 
 
-def test_a_scan_waits_for_odometry_and_is_placed_between_two():
+def test_a_scan_waits_for_odometry_and_is_interpolated_between_two():
     synchronizer = ScanOdomSynchronizer(Settings())
     assert not feed(synchronizer, mount(), odometry(0, Pose2(0, 0, 3.0)), scan(0.075))
     assert synchronizer.waiting_for is None
@@ -38,9 +38,9 @@ def test_a_missing_mount_is_named_and_costs_no_scan():
     assert max(map(off_the_walls_m, seen)) < 1e-4
 
 
-def test_scans_are_not_held_without_limit():
+def test_scans_are_not_queued_without_limit():
     synchronizer = ScanOdomSynchronizer(Settings())
-    feed(synchronizer, odometry(), *[scan()] * (MAX_HELD_SCANS + 3))
+    feed(synchronizer, odometry(), *[scan()] * (MAX_QUEUED_SCANS + 3))
     assert synchronizer.dropped == {"no transform base_link → laser": 3}
 
 
@@ -78,14 +78,14 @@ def test_the_last_scan_of_a_log_takes_the_last_odometry():
     assert [s.odom_from_base for s in synchronizer.flush()] == [Pose2(1)]
 
 
-def test_odometry_that_is_not_a_number_is_passed_over():
+def test_odometry_that_is_not_a_number_is_skipped():
     [seen] = observe(
         mount(), odometry(0), odometry(1, Pose2(math.nan)), scan(1), odometry(2, Pose2(2))
     )
     assert seen.odom_from_base == Pose2(1)
 
 
-def test_without_odometry_scans_pass_at_once():
+def test_without_odometry_scans_pass_immediately():
     synchronizer = ScanOdomSynchronizer(Settings(), with_odometry=False)
     bare, placed = feed(synchronizer, scan(), mount(Pose2(0.3), "pinkie/base_link"), scan())
     assert (bare.odom_from_base, bare.scan.origin, placed.scan.origin) == (None, (0, 0), (0.3, 0))

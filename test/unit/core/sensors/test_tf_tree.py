@@ -45,7 +45,7 @@ def test_the_latest_value_wins_even_with_a_new_parent():
     assert tree.mount("base_link", "laser").origin == (5, 0)
 
 
-def test_a_moving_edge_does_not_unseat_a_static_one():
+def test_a_moving_edge_does_not_replace_a_static_one():
     stray = replace(mount(Pose2(9), "odom", "base_link"), static=False)
     tree = tree_of(mount(parent="base_footprint"), mount(Pose2(), "base_footprint", "base_link"))
     tree.add(stray)

@@ -22,15 +22,15 @@ run = Run.load(pathlib.Path(sys.argv[1]))
 subprocess.run(["mount", "-t", "tmpfs", "-o", "nr_inodes=16", "none", run.home.path], check=True)
 run.save()
 with run.home.locked(run.id):
-    switchboard = flags.Switchboard(run)
-    switchboard.arm()
-    assert switchboard.read().may_move
+    arm_switch = flags.ArmSwitch(run)
+    arm_switch.arm()
+    assert arm_switch.read().may_move
     with contextlib.suppress(OSError):
         for n in itertools.count():
             (run.home.path / str(n)).touch()
     with contextlib.suppress(OSError):
-        print(flags.stop(run.home) if sys.argv[2] == "stop" else switchboard.disarm())
-    print(switchboard.read().may_move)
+        print(flags.stop(run.home) if sys.argv[2] == "stop" else arm_switch.disarm())
+    print(arm_switch.read().may_move)
 """
 
 

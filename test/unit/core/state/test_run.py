@@ -115,14 +115,14 @@ def test_a_home_that_has_become_read_only_stops_the_robot(run):
     code = (
         "import sys, pathlib; from qualia_core.state import flags, run;"
         "ours = run.Run.load(pathlib.Path(sys.argv[1]));"
-        "print(flags.Switchboard(ours).read().may_move); flags.stop(ours.home)"
+        "print(flags.ArmSwitch(ours).read().may_move); flags.stop(ours.home)"
     )
     read_only = ["sh", "-c", 'mount -o bind,ro "$0" "$0" && exec "$@"', run.home.path]
     command = [*private, *read_only, sys.executable, "-c", code, run.folder]
     assert subprocess.check_output(command, text=True) == "False\n"
 
 
-def test_the_dial_outlasts_a_run_only_with_adaptation_and_an_unchanged_setting(run):
+def test_a_set_coupling_scale_outlasts_a_run_only_with_adaptation_and_an_unchanged_setting(run):
     def next_run(**fly):
         return run.model_copy(update={"id": "next", "settings": Settings(fly=fly)})
 
@@ -133,7 +133,7 @@ def test_the_dial_outlasts_a_run_only_with_adaptation_and_an_unchanged_setting(r
     assert flags.coupling_scale(next_run(adapt=True, coupling_scale=2)) == 2
 
 
-def test_old_runs_are_forgotten_in_the_order_they_ran_but_never_the_latest_map(run):
+def test_old_runs_are_pruned_in_the_order_they_ran_but_never_the_latest_map(run):
     maps = run.home.path / "maps"
     for name in ("2030", "2031", "1970-a", "1970-b", "1970-c"):
         (maps / name).mkdir(parents=True)

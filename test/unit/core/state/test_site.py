@@ -17,15 +17,15 @@ SQUARE = '{"polygon": [[9, 1], [11, 1], [11, 3], [9, 3]]}'
 
 
 @pytest.fixture
-def keeper(tmp_path):
+def editor(tmp_path):
     return SiteEditor(tmp_path / "site.json")
 
 
-def test_places_and_zones_move_with_their_keyframes_when_a_loop_closes(keeper, tmp_path):
-    keeper.settle(Pose2())
-    keeper.follow(np.array([[0, 0, 0], [10, 0, 0.0]]))
-    keeper.edit("places", "café 2", '{"x": 11, "y": 0, "yaw": 0}')
-    keeper.edit("zones", "stairs", SQUARE)
+def test_places_and_zones_move_with_their_keyframes_when_a_loop_closes(editor, tmp_path):
+    editor.settle(Pose2())
+    editor.follow(np.array([[0, 0, 0], [10, 0, 0.0]]))
+    editor.edit("places", "café 2", '{"x": 11, "y": 0, "yaw": 0}')
+    editor.edit("zones", "stairs", SQUARE)
 
     restarted = SiteEditor(tmp_path / "site.json")
     restarted.follow(np.array([[0, 0, 0], [10, 5, math.pi / 2], [11, 0, 0]]))
@@ -50,13 +50,13 @@ def test_places_and_zones_move_with_their_keyframes_when_a_loop_closes(keeper, t
         ("zones", "z", '{"polygon": [[0, 0], [90000, 0], [0, 1]]}', "over 5,000 m"),
     ],
 )
-def test_a_bad_edit_is_refused_and_changes_nothing(keeper, tmp_path, kind, name, body, named):
-    keeper.settle(Pose2())
-    keeper.edit("zones", "stairs", SQUARE)
-    before = keeper.site
+def test_a_bad_edit_is_refused_and_changes_nothing(editor, tmp_path, kind, name, body, named):
+    editor.settle(Pose2())
+    editor.edit("zones", "stairs", SQUARE)
+    before = editor.site
     with pytest.raises(RefusedError, match=named):
-        keeper.edit(kind, name, body)
-    assert Site.load(tmp_path / "site.json") == keeper.site == before
+        editor.edit(kind, name, body)
+    assert Site.load(tmp_path / "site.json") == editor.site == before
 
 
 @given(st.integers(0, 1000))

@@ -27,21 +27,21 @@ def a_map(folder, site=SITE):
 
 
 def keeper_on(run, map_yaml):
-    """The keeper of a run that has just started."""
+    """The editor of a run that has just started."""
     run = run.model_copy(update={"map_path": map_yaml})
     run.map_folder.mkdir(parents=True, exist_ok=True)
     write_model(run.site_path, site_of(run.home, map_yaml) if map_yaml else SITE)
     return SiteEditor(run.site_path, partial(write_through, run))
 
 
-def test_edits_go_into_a_saved_map_untied_from_the_runs_keyframes(run):
+def test_edits_go_into_a_saved_map_detached_from_the_runs_keyframes(run):
     office = a_map(run.home.saved_maps / "office")
-    keeper = keeper_on(run, office)
-    keeper.follow(np.array([[0, 0, 0], [5, 5, 0.0]]))  # as with --extend
-    keeper.edit("zones", " stairs ", square(5, 5))
-    keeper.edit("places", "desk", "")
-    assert Site.load(office.with_name("site.json")) == keeper.site.released() != keeper.site
-    assert (list(keeper.site.places), list(keeper.site.zones)) == (["home"], ["stairs"])
+    editor = keeper_on(run, office)
+    editor.follow(np.array([[0, 0, 0], [5, 5, 0.0]]))  # as with --extend
+    editor.edit("zones", " stairs ", square(5, 5))
+    editor.edit("places", "desk", "")
+    assert Site.load(office.with_name("site.json")) == editor.site.released() != editor.site
+    assert (list(editor.site.places), list(editor.site.zones)) == (["home"], ["stairs"])
 
 
 @pytest.mark.parametrize("name", ["map.yaml", "depot.yaml"])
@@ -82,32 +82,32 @@ def test_a_removed_zone_does_not_hide_a_new_one_of_its_name(run, tmp_path, was_o
 
 
 def test_edits_during_and_after_a_save_reach_each_map_that_the_run_has_saved(run):
-    keeper, saved = keeper_on(run, None), []
+    editor, saved = keeper_on(run, None), []
     stranger = a_map(run.home.saved_maps / "stranger")
     for name in ("first", "deleted", "second"):
         with saving_as(run, name):
-            snapshot = keeper.site
-            keeper.edit("zones", f"during {name}", square(5, 5))
+            snapshot = editor.site
+            editor.edit("zones", f"during {name}", square(5, 5))
             saved.append(a_map(run.home.saved_maps / name, snapshot))
     shutil.rmtree(saved.pop(1).parent)
-    assert keeper.edit("zones", "after", square(5, 8)) == []
-    assert [site_of(run.home, path) for path in saved] == [keeper.site] * 2
+    assert editor.edit("zones", "after", square(5, 8)) == []
+    assert [site_of(run.home, path) for path in saved] == [editor.site] * 2
     assert site_of(run.home, stranger) == SITE
 
 
-def test_a_zone_binds_at_once_even_if_its_map_cannot_take_it(run):
+def test_a_zone_applies_immediately_even_if_its_map_cannot_take_it(run):
     office = a_map(run.home.saved_maps / "office")
-    keeper = keeper_on(run, office)
+    editor = keeper_on(run, office)
     office.with_name("site.json").write_text('{"version": 2}')
-    (warning,) = keeper.edit("zones", "stairs", square(5, 5))
+    (warning,) = editor.edit("zones", "stairs", square(5, 5))
     assert "only for the run" in warning
     assert Site.load(run.site_path).zone_at(5, 5) == "stairs"
     assert office.with_name("site.json").read_text() == '{"version": 2}'
 
 
 def test_a_zone_over_the_robot_or_a_place_brings_a_warning(run):
-    keeper = keeper_on(run, None)
-    keeper.robot = Pose2(10.5, 2)
-    over_robot, over_place = keeper.edit("zones", "wet", square(10, 2))
+    editor = keeper_on(run, None)
+    editor.robot = Pose2(10.5, 2)
+    over_robot, over_place = editor.edit("zones", "wet", square(10, 2))
     assert "covers the robot" in over_robot
     assert "covers the place 'desk'" in over_place
