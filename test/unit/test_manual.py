@@ -62,7 +62,7 @@ def test_each_command_and_flag_that_a_page_shows_exists(page):
 def test_each_setting_benchmark_and_link_on_a_page_exists(page):
     sections = "|".join(Settings.model_fields)
     for code in code_in(page):
-        if re.fullmatch(rf"({sections})\.(?!yaml|pgm|png|zip|key|json)[a-z_0-9]+", code):
+        if re.fullmatch(rf"({sections})\.(?!yaml|pgm|png|zip|key|json|sqlite)[a-z_0-9]+", code):
             assert code in SETTINGS
         for name in re.findall(r"-m benchmarks\.([a-z_]+)", code):
             assert find_spec(f"benchmarks.{name}")
