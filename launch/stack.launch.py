@@ -26,7 +26,7 @@ from launch.substitutions import LaunchConfiguration
 from launch import LaunchDescription
 from qualia_bringup.liveness import POLL_S, LivenessMonitor
 from qualia_bringup.node_table import Backoff
-from qualia_bringup.stack import STOP_TIMEOUT_S, Request, open_run
+from qualia_bringup.stack import STOP_TIMEOUT_S, Request, node_command, open_run
 
 RVIZ_CONFIG = Path(__file__).parents[1] / "config/qualia.rviz"
 ARGUMENTS = {
@@ -118,6 +118,11 @@ def _kill_frozen(running, log_info):
                 os.kill(pid, signal.SIGKILL)
 
 
+def _run_action(context, function, *arguments):
+    description = LaunchDescription([OpaqueFunction(function=function, args=arguments)])
+    context.emit_event_sync(IncludeLaunchDescription(description))
+
+
 def _conclude(_context, outcome):
     if not outcome.succeeded:  # an exception is the only way to a non-zero exit status
         raise RuntimeError(outcome.summary)
@@ -131,7 +136,7 @@ def _start(context):
     held = ExitStack()
     atexit.register(held.close)
     stack = held.enter_context(open_run(request, log_info))
-    running = {}
+    running, started = {}, [*stack.run.nodes]
 
     def start(context, name, backoff):
         started_s = time.monotonic()
@@ -149,9 +154,10 @@ def _start(context):
 
         if context.is_shutdown:
             return None
+        stack.restore_run_file()
         process = ExecuteProcess(
             name=name,
-            cmd=stack.command(name),
+            cmd=node_command(stack.run, name),
             env=stack.environment,
             output="screen",
             output_format="{line}",
@@ -174,11 +180,13 @@ def _start(context):
         if context.is_shutdown:
             return
         if request.until_done and (outcome := stack.run.outcome()):
-            ending = LaunchDescription([OpaqueFunction(function=_conclude, args=[outcome])])
-            context.emit_event_sync(IncludeLaunchDescription(ending))
+            _run_action(context, _conclude, outcome)
             return
         context.asyncio_loop.call_later(POLL_S, watch, context)
         _kill_frozen(running, log_info)
+        if stack.needs_watchdog(started):
+            started.append("watchdog")
+            _run_action(context, start, "watchdog", Backoff())
 
     return [
         RegisterEventHandler(OnShutdown(on_shutdown=shut_down)),

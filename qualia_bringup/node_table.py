@@ -20,7 +20,7 @@ NODES = {
     ),
     "recorder": NodeSpec(
         "qualia_arena_recorder.node:RecorderNode",
-        ("mission_broker", "belief", "pose", "map", "explore", "drive", *_STAND_INS),
+        ("mission_broker", "belief", "pose", "map", "explore", "drive", "watchdog", *_STAND_INS),
     ),
     "mission_broker": NodeSpec("qualia_runners.nodes.mission_broker:BrokerNode", ("explore",)),
     "registry": NodeSpec("qualia_jepa_runtime.nodes.registry:RegistryNode"),
@@ -30,9 +30,12 @@ NODES = {
     "map": NodeSpec("qualia_runners.nodes.map:MapNode", ("pose",)),
     "explore": NodeSpec("qualia_runners.nodes.explore:ExploreNode"),
     "drive": NodeSpec("qualia_runners.nodes.drive:DriveNode"),
+    "watchdog": NodeSpec("qualia_runners.nodes.watchdog:WatchdogNode", ("drive",)),
     "sim": NodeSpec("qualia_sim.node:SimNode", ("drive",)),
     "player": NodeSpec("qualia_sim.player:PlayerNode"),
 }
+WATCHDOG_HOSTS = {"belief", "watchdog"}
+"""Each of these runs the `cmd_vel` watchdog, and `drive` never runs without one."""
 
 
 def choose_nodes(source: RobotSource, only: str, without: str) -> tuple[str, ...]:
@@ -42,12 +45,14 @@ def choose_nodes(source: RobotSource, only: str, without: str) -> tuple[str, ...
     for name in (*kept, *dropped):
         if name not in available:
             raise QualiaError(f"this stack has no node {name!r}; it has {', '.join(available)}")
-    chosen = tuple(
-        name for name in available if name in (kept or available) and name not in dropped
-    )
+    chosen = (set(kept) or set(available) - {"watchdog"}) - set(dropped)
+    if "drive" in chosen and not chosen & WATCHDOG_HOSTS:
+        if "watchdog" in dropped:
+            raise QualiaError("drive needs belief or watchdog, to stop the base if drive dies")
+        chosen.add("watchdog")
     if not chosen:
         raise QualiaError("--only and --without leave no node to start")
-    return chosen
+    return tuple(name for name in available if name in chosen)
 
 
 class Backoff:

@@ -3,7 +3,7 @@
 import os
 import socket
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from qualia_agent.http.tls import certificate_of
 from qualia_braid.belief.arena import ARENA_SIZE
 from qualia_braid.endpoint import Endpoint
 from qualia_bringup.dds_domain import isolated, private_domain
-from qualia_bringup.node_table import choose_nodes
+from qualia_bringup.node_table import WATCHDOG_HOSTS, choose_nodes
 from qualia_core.errors import CorruptFileError, QualiaError
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.logs import open_log
@@ -93,14 +93,21 @@ class Stack:
     run: Run
     environment: dict[str, str]
 
-    def command(self, node: str) -> list[str]:
-        """Call it for each start: it first puts back the run's file, if that has been lost."""
-        with suppress(QualiaError, OSError):  # the node will say so, and be tried again
+    def restore_run_file(self) -> None:
+        """Rewrite `run.json` if it is missing or corrupt. Call it before each start of a node."""
+        with suppress(QualiaError, OSError):  # the node will report the error, and be restarted
             try:
                 Run.load(self.run.folder)
             except (CorruptFileError, FileNotFoundError):
                 self.run.save()
-        return node_command(self.run, node)
+
+    def needs_watchdog(self, started: Iterable[str]) -> bool:
+        """Whether `drive` has joined by itself, so that the launcher must start `watchdog` too."""
+        pid_of = self.run.pid_of
+        with suppress(OSError):
+            if WATCHDOG_HOSTS.isdisjoint(started):
+                return bool(pid_of("drive")) and not pid_of("watchdog")
+        return False
 
 
 def node_command(run: Run, node: str) -> list[str]:
@@ -156,8 +163,6 @@ def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stac
             log_info(f"disarmed: `qualia arm`{then}")
         if "drive" in run.nodes and (stop := flags.stop_of(run.home)):
             log_info(f"the robot is stopped, until `qualia arm` ({stop})")
-        if "drive" in run.nodes and "belief" not in run.nodes:
-            log_info("warning: without belief, nothing stops the base if drive dies")
         yield Stack(run, environment)
 
 

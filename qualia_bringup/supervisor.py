@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from qualia_bringup.liveness import POLL_S, LivenessMonitor
 from qualia_bringup.node_table import Backoff
-from qualia_bringup.stack import STOP_TIMEOUT_S, Stack
+from qualia_bringup.stack import STOP_TIMEOUT_S, Stack, node_command
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -23,8 +23,9 @@ class _Child:
         self._started_s = time.monotonic()
         self._restart_s: float | None = None
         self._vigil = LivenessMonitor(self._stack.run, self.name)
+        self._stack.restore_run_file()
         self.process = subprocess.Popen(
-            self._stack.command(self.name),
+            node_command(self._stack.run, self.name),
             env=self._stack.environment,
             stdin=subprocess.DEVNULL,
             start_new_session=True,  # so that a terminal's Ctrl-C reaches only us
@@ -58,6 +59,8 @@ def supervise(stack: Stack, until_done: bool, log_info: Callable[[str], None]) -
         while not signals:
             for child in children:
                 child.keep_alive(log_info)
+            if stack.needs_watchdog(child.name for child in children):
+                children.append(_Child(stack, "watchdog"))
             if until_done and (hopeless := [c.name for c in children if c.backoff.hopeless]):
                 log_info(f"giving up: {hopeless[0]} keeps dying")
                 succeeded = False

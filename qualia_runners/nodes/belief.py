@@ -1,7 +1,7 @@
 """The `belief` node.
 
-Reads `scan`, `odom`, `pose`, `plan`, `map` and `hazard`. Writes the belief slots, `belief` and,
-only if `drive` falls silent while the robot moves, zeros on `cmd_vel`.
+Reads `scan`, `odom`, `pose`, `plan` and `map`. Writes the belief slots and `belief`.
+It also runs the `cmd_vel` watchdog, which saves the stack a process.
 """
 
 import time
@@ -11,18 +11,16 @@ import numpy as np
 from qualia.msg import BeliefSummary
 
 from qualia_braid.belief.arena import Arena, Layer
-from qualia_core.geometry.pose import NS_PER_S, Velocity
+from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
 from qualia_ros import convert, topics
 from qualia_ros.base_node import StackNode
-from qualia_ros.cmd_vel import CmdVelPublisher
-from qualia_ros.hazard_subscriber import HazardSubscriber
 from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_runners.belief.layers import BeliefUpdater
-from qualia_runners.safety.watchdog import PERIOD_S, CmdVelWatchdog
+from qualia_runners.nodes.watchdog import DriveWatchdog
 
 
 class BeliefNode(StackNode):
@@ -30,7 +28,6 @@ class BeliefNode(StackNode):
         super().__init__(name, run)
         arena = Arena(attach(run.shm_name))
         self._believer = BeliefUpdater(arena)
-        self._base: CmdVelPublisher | None = None
         self._feed = SensorSubscriber(
             self, on_observation=self._on_scan, on_odometry=self._on_odometry
         )
@@ -39,24 +36,14 @@ class BeliefNode(StackNode):
         self.subscribe(topics.MAP, self._on_map)
         self._summaries = self.publisher(topics.BELIEF)
         self.every(1.0, lambda: self._summarise(arena))
-        self._backstop = CmdVelWatchdog(arena, lambda: run.pid_of("drive"))
-        self._stop_looking = self.every(0.25, self._look_for_drive)
+        self._watchdog = DriveWatchdog(self, arena)
 
     def problem(self) -> str:
         return self._feed.problem()
 
-    def _look_for_drive(self) -> None:
-        """It may join later. A stack without it leaves `cmd_vel` alone."""
-        if self.run.has("drive"):
-            self._stop_looking()
-            self._base = CmdVelPublisher(self)
-            HazardSubscriber(self)  # for a `drive` that is down when a hazard is reported
-            self.every(PERIOD_S, self._watch_drive)
-
     def _on_odometry(self, odometry: Odometry) -> None:
         self._believer.on_odometry(odometry, time.monotonic_ns())
-        if self._base:
-            self._base.on_odometry(odometry)
+        self._watchdog.on_odometry(odometry)
 
     def _on_scan(self, observation: Observation) -> None:
         self._believer.on_scan(observation, time.monotonic_ns())
@@ -84,8 +71,3 @@ class BeliefNode(StackNode):
                 (time.monotonic_ns() - belief.stamp_ns) / NS_PER_S if belief else np.nan
             )
         self._summaries.publish(summary)
-
-    def _watch_drive(self) -> None:
-        base = self._base
-        if base and self._backstop.must_stop(time.monotonic_ns(), connected=base.connected):
-            base.send(Velocity())

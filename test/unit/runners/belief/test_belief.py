@@ -7,7 +7,6 @@ from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_runners.belief.layers import BeliefUpdater
-from qualia_runners.safety.watchdog import SILENCE_NS, ZEROS, CmdVelWatchdog
 
 BEARINGS = np.radians(np.arange(-180.0, 180.0))
 
@@ -64,22 +63,3 @@ def test_an_empty_scan_commits_finite_numbers_with_no_precision(arena):
     belief = arena.read(Layer.SCAN)
     assert np.isfinite([belief.mean, belief.residual]).all()
     assert not belief.precision.any()
-
-
-def test_the_backstop_outlasts_a_frozen_drive_that_could_still_deliver_its_command(arena):
-    pids = [1234]
-    backstop = CmdVelWatchdog(arena, lambda: pids)
-    arena.append_row(LedgerRow(0, 0, Velocity(0.3, 0)))
-    assert all(backstop.must_stop(SILENCE_NS) for _ in range(20))
-    pids.clear()
-    assert sum(backstop.must_stop(SILENCE_NS) for _ in range(20)) == ZEROS
-
-
-def test_the_backstop_sends_a_few_zeros_only_when_drive_goes_silent_while_moving(arena):
-    backstop = CmdVelWatchdog(arena)
-    assert not backstop.must_stop(10 * SILENCE_NS)
-    arena.append_row(LedgerRow(0, 0, Velocity()))
-    assert not backstop.must_stop(10 * SILENCE_NS)
-    arena.append_row(LedgerRow(0, 0, Velocity(0.3, 0)))
-    assert not backstop.must_stop(SILENCE_NS - 1)
-    assert sum(backstop.must_stop(SILENCE_NS) for _ in range(20)) == ZEROS

@@ -1,0 +1,61 @@
+"""The `watchdog` node, which the launchers add when `drive` runs without `belief`.
+
+Reads `odom` and `hazard`. Writes zeros on `cmd_vel`, only if `drive` hangs or dies in motion.
+"""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from qualia_braid.belief.arena import Arena
+from qualia_core.geometry.pose import Velocity
+from qualia_core.sensors.from_messages import odometry_from
+from qualia_core.sensors.plausibility import PlausibilityFilter
+from qualia_core.sensors.readings import Odometry
+from qualia_core.state.run import Run
+from qualia_core.storage.shared_memory import attach
+from qualia_ros import topics
+from qualia_ros.base_node import StackNode
+from qualia_ros.cmd_vel import CmdVelPublisher
+from qualia_ros.hazard_subscriber import HazardSubscriber
+from qualia_runners.safety.watchdog import PERIOD_S, CmdVelWatchdog
+
+
+class DriveWatchdog:
+    """The watchdog's timers and topics, in any node but `drive`. `belief` has one as well."""
+
+    def __init__(self, node: StackNode, arena: Arena) -> None:
+        self._node = node
+        self._watchdog = CmdVelWatchdog(arena, lambda: node.run.pid_of("drive"))
+        self._base: CmdVelPublisher | None = None
+        self._cancel_waiting = node.every(0.25, self._wait_for_drive)
+
+    def on_odometry(self, odometry: Odometry) -> None:
+        """A `TwistStamped` needs the base's frame and clock."""
+        if self._base:
+            self._base.on_odometry(odometry)
+
+    def _wait_for_drive(self) -> None:
+        """It may join later. A stack without it does not publish `cmd_vel`."""
+        if self._node.run.has("drive"):
+            self._cancel_waiting()
+            self._base = CmdVelPublisher(self._node)
+            HazardSubscriber(self._node)  # stores a hazard that comes while `drive` is down
+            self._node.every(PERIOD_S, self._check)
+
+    def _check(self) -> None:
+        base = self._base
+        if base and self._watchdog.must_stop(time.monotonic_ns(), connected=base.connected):
+            base.send(Velocity())
+
+
+class WatchdogNode(StackNode):
+    def __init__(self, name: str, run: Run) -> None:
+        super().__init__(name, run)
+        self._watchdog = DriveWatchdog(self, Arena(attach(run.shm_name)))
+        self._filter = PlausibilityFilter()
+        self.subscribe(replace(topics.ODOM, depth=5), self._on_odometry)
+
+    def _on_odometry(self, message: Any) -> None:
+        if odometry := self._filter.odometry(odometry_from(message)):
+            self._watchdog.on_odometry(odometry)
