@@ -17,7 +17,7 @@ from qualia_core.storage.shared_memory import attach
 from qualia_ros import topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.cmd_vel import CmdVelPublisher
-from qualia_ros.hazard_subscriber import HazardSubscriber
+from qualia_runners.nodes.hazard_subscriber import HazardSubscriber
 from qualia_runners.safety.watchdog import PERIOD_S, CmdVelWatchdog
 
 

@@ -1,4 +1,4 @@
-from qualia_runners.safety.mission_hold import MissionHold
+from qualia_runners.safety.command_mux import MissionHold
 
 
 def test_a_halted_mission_is_held_until_the_broker_has_paused_it():
