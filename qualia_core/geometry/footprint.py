@@ -22,7 +22,11 @@ class Footprint:
         return np.column_stack((self.reach_m * np.cos(angles), self.reach_m * np.sin(angles)))
 
     def gap_m(self, x: Floats, y: Floats) -> Floats:
-        """How far points lie outside the outline. Negative is inside."""
+        """The signed distance from points to the outline. Negative is inside.
+
+        Not shapely's, which takes 7 times as long for 10,000 points and 4 corners. In a narrow
+        corridor that took the guard's slowest decisions from 5 ms to 83 ms; it has 50 ms.
+        """
         if not len(self._corners):
             beyond: Floats = np.hypot(x, y) - self.reach_m
             return beyond

@@ -1,6 +1,8 @@
-"""Regions of the floor, as outlines. A point is inside if an odd number of rings go round it."""
+"""Regions of the floor, as closed rings. A point is inside if an odd number of rings enclose it.
 
-from collections import defaultdict
+shapely is imported on first use, since most nodes never test a point against a region.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +14,7 @@ from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats
 
 RIM_SPACING_M = 0.025
+SIMPLIFY_CELLS = 0.75
 Mask = NDArray[np.bool_]
 
 
@@ -20,77 +23,62 @@ class Region:
     rings: Sequence[Floats]
 
     @cached_property
-    def _edges(self) -> tuple[Floats, Floats]:
-        return np.vstack(self.rings), np.vstack([np.roll(ring, -1, axis=0) for ring in self.rings])
-
-    @cached_property
     def rim(self) -> Floats:
         """Points along the outline, closer together than any robot is wide."""
-        starts, ends = self._edges
+        starts = np.vstack(self.rings)
+        ends = np.vstack([np.roll(ring, -1, axis=0) for ring in self.rings])
         counts = np.ceil(np.hypot(*(ends - starts).T) / RIM_SPACING_M).astype(int)
         edges = zip(starts, ends, counts, strict=True)
         return np.vstack([np.linspace(a, b, count, endpoint=False) for a, b, count in edges])
 
+    @cached_property
+    def _polygons(self) -> NDArray[np.object_]:
+        """One for each ring: rings may cross, and would then make no valid polygon with holes."""
+        import shapely
+
+        polygons = np.array([shapely.Polygon(ring) for ring in self.rings])
+        shapely.prepare(polygons)
+        return polygons
+
+    def rings_around(self, x: float, y: float) -> Mask:
+        """For each ring, whether it encloses the point or passes through it."""
+        import shapely
+
+        return shapely.intersects_xy(self._polygons, x, y)
+
     def contains(self, x: float, y: float) -> bool:
-        return bool(np.count_nonzero(self._crossings(y) > x) % 2)
+        return bool(np.count_nonzero(self.rings_around(x, y)) % 2)
 
     def mask(self, grid: Grid) -> Mask:
-        """The cells that it touches."""
+        """The cells whose centre is inside, and those on the outline."""
+        import shapely
+
         height, width = grid.cells.shape
         mask = np.zeros((height, width), bool)
+        for ring, polygon in zip(self.rings, self._polygons, strict=True):
+            rows, columns = grid.index(ring)
+            bottom, top = np.clip((rows.min(), rows.max() + 1), 0, height)
+            left, right = np.clip((columns.min(), columns.max() + 1), 0, width)
+            x = grid.origin[0] + (np.arange(left, right) + 0.5) * grid.resolution_m
+            y = grid.origin[1] + (np.arange(bottom, top) + 0.5) * grid.resolution_m
+            mask[bottom:top, left:right] ^= shapely.intersects_xy(polygon, x, y[:, None])
         rows, columns = grid.index(self.rim)
-        for row in range(max(rows.min(), 0), min(rows.max() + 1, height)):
-            crossings = np.sort(self._crossings(grid.origin[1] + (row + 0.5) * grid.resolution_m))
-            at = np.rint((crossings - grid.origin[0]) / grid.resolution_m).clip(0, width)
-            for first, last in at.astype(int).reshape(-1, 2):
-                mask[row, first:last] = True
         on_grid = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
         mask[rows[on_grid], columns[on_grid]] = True
         return mask
 
-    def _crossings(self, y: float) -> Floats:
-        """Where the outline crosses a horizontal line."""
-        starts, ends = self._edges
-        crossing = (starts[:, 1] > y) != (ends[:, 1] > y)
-        (ax, ay), (bx, by) = starts[crossing].T, ends[crossing].T
-        crossings: Floats = ax + (y - ay) / (by - ay) * (bx - ax)
-        return crossings
-
 
 def outline_of(mask: Mask, grid: Grid) -> Region:
-    """Trace the marked cells of a grid, cutting no corner by as much as a cell."""
-    padded = np.pad(mask, 1)
-    onward: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
-    corners = [(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]
-    for side, (dx, dy) in enumerate([(0, -1), (1, 0), (0, 1), (-1, 0)]):
-        (ax, ay), (bx, by) = corners[side : side + 2]
-        beyond = np.roll(padded, (-dy, -dx), axis=(0, 1))[1:-1, 1:-1]
-        for y, x in np.argwhere(mask & ~beyond).tolist():
-            onward[x + ax, y + ay].append((x + bx, y + by))
+    """Trace the marked cells of a grid, and simplify (Douglas-Peucker) by less than a cell."""
+    import shapely
+
+    rows, columns = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
+    runs = shapely.box(columns[::2], rows[::2], columns[1::2], rows[::2] + 1)
     rings = []
-    for start in list(onward):
-        while onward[start]:
-            ring = [start, onward[start].pop()]
-            while ring[-1] != start:
-                ring.append(onward[ring[-1]].pop())
-            rings.append(_straightened(np.array(ring, float)) * grid.resolution_m + grid.origin)
+    for ring in shapely.get_rings(shapely.get_parts(shapely.union_all(runs))):
+        line = shapely.LineString(ring)  # simplifying a LinearRing can exceed the tolerance
+        simple = line.simplify(SIMPLIFY_CELLS, preserve_topology=False)
+        if len(simple.coords) < 5:  # a thin ring keeps all its corners
+            simple = line.simplify(0)
+        rings.append(shapely.get_coordinates(simple)[:-1] * grid.resolution_m + grid.origin)
     return Region(rings)
-
-
-def _straightened(loop: Floats) -> Floats:
-    """Douglas-Peucker on a closed chain of cell corners. A thin ring keeps its every corner."""
-    for tolerance in (0.75, 0.01):
-        keep = np.zeros(len(loop), bool)
-        far = int(np.hypot(*(loop - loop[0]).T).argmax())
-        keep[[0, far]] = True
-        spans = [(0, far), (far, len(loop) - 1)]
-        for first, last in spans:  # grows as spans are split
-            chord, offsets = loop[last] - loop[first], loop[first:last] - loop[first]
-            along = np.clip(offsets @ chord / max(chord @ chord, 1), 0, 1)
-            gaps = np.hypot(*(offsets - along[:, None] * chord).T)
-            if gaps.max() > tolerance:
-                keep[split := first + int(gaps.argmax())] = True
-                spans += [(first, split), (split, last)]
-        if keep.sum() >= 4:
-            break
-    return loop[keep]

@@ -1,7 +1,5 @@
 """Settings that say what the robot's body is, and how it may move."""
 
-import cmath
-
 from pydantic import Field, field_validator
 
 from qualia_core.settings.section import Section
@@ -32,8 +30,10 @@ class Robot(Section):
         corners = list(map(complex, numbers[::2], numbers[1::2]))
         if max(map(abs, corners)) > 2:
             raise ValueError("corners are in metres, at most 2 from the base's origin")
-        edges = zip(corners, corners[1:] + corners[:1], strict=True)
-        if 0 in corners or abs(sum(cmath.phase(b / a) for a, b in edges)) < cmath.pi:
+        import shapely  # only a robot with a polygon pays for the import
+
+        outline = shapely.Polygon([(corner.real, corner.imag) for corner in corners])
+        if 0 in corners or not shapely.intersects_xy(outline, 0, 0):
             raise ValueError("the corners must go round the base's origin, in order")
         return numbers
 

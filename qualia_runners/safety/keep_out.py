@@ -18,9 +18,12 @@ class KeepOut:
         zones = [zone.region.rings for zone in site.zones.values()]
         rings = [ring for zone in zones for ring in zone]
         self._zone_of_ring = np.repeat(np.arange(len(zones)), [len(zone) for zone in zones])
-        self._starts, self._ring_of_edge = _joined(rings)
-        self._ends, _ = _joined([np.roll(ring, -1, axis=0) for ring in rings])
-        self._rim, self._ring_of_point = _joined([Region([ring]).rim for ring in rings])
+        rims = [Region([ring]).rim for ring in rings]
+        self._rim = np.vstack([np.empty((0, 2)), *rims])
+        self._ring_of_point = np.repeat(np.arange(len(rims)), [len(rim) for rim in rims])
+        self._all_rings = Region(rings)
+        if rings:  # builds the polygons now, and not on the guard's thread
+            self._all_rings.rings_around(0, 0)
         self._centre, self._covered_m = (0.0, 0.0), -math.inf
         self._near, self._ring_of_near = self._rim[:0], self._ring_of_point[:0]
 
@@ -39,17 +42,8 @@ class KeepOut:
             near = near[np.hypot(*(self._rim[near] - (x, y)).T) < self._covered_m]
             self._near, self._ring_of_near = self._rim[near], self._ring_of_point[near]
 
-        edges = np.flatnonzero((self._starts[:, 1] > y) != (self._ends[:, 1] > y))
-        (ax, ay), (bx, by) = self._starts[edges].T, self._ends[edges].T
-        crossed = self._ring_of_edge[edges[ax + (y - ay) / (by - ay) * (bx - ax) > x]]
-        in_ring = np.bincount(crossed, minlength=len(self._zone_of_ring)) % 2 == 1
+        in_ring = self._all_rings.rings_around(x, y)
         in_zone = np.bincount(self._zone_of_ring, in_ring) % 2 == 1
         left_out = in_ring & in_zone[self._zone_of_ring]
         fence = self._near[~left_out[self._ring_of_near]] if left_out.any() else self._near
         return map_from_base.inverse().apply(fence), bool(in_zone.any())
-
-
-def _joined(parts: list[Floats]) -> tuple[Floats, np.typing.NDArray[np.intp]]:
-    """The points of all the parts, and the part that each came from."""
-    owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    return np.vstack([np.empty((0, 2)), *parts]), owners

@@ -24,6 +24,8 @@ def test_a_polygons_gap_is_signed_however_it_is_listed(corners):
         (BOX[:4], "3 to 64 corners"),
         (tuple(100 * number for number in BOX), "in metres"),
         ((1, 1, 1.2, 1, 1, 1.2), "round the base's origin"),
+        ((0, 0, 0.3, -0.2, 0.3, 0.2), "round the base's origin"),
+        (BOX * 2, "round the base's origin"),
     ],
 )
 def test_a_bad_polygon_is_refused_with_the_reason(corners, complaint):

@@ -138,9 +138,9 @@ def test_status_is_published_at_10_hz_when_driving_at_1_hz_when_idle_and_at_each
 def test_sideways_motion_is_logged_once_and_reported_for_two_seconds(rig):
     status, now_ns = rig.core.status, rig.now_ns()
     assert [status.on_sideways(speed, now_ns) for speed in (0.0, 0.2, -0.2)] == [False, True, False]
-    rig.run(1.9, request=AHEAD)
+    rig.run(1.9, request=REST)
     assert rig.statuses[-1].code is GuardReason.SIDEWAYS_IGNORED
-    rig.run(0.2, request=AHEAD)
+    rig.run(0.2)
     assert not status.problem(rig.core.loop.decision, rig.now_ns())
 
 

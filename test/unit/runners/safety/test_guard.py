@@ -287,8 +287,9 @@ def test_a_loop_closing_is_not_taken_for_skid():
         assert set(rig.reasons) == {""}
 
 
-def test_the_guard_loads_neither_numba_nor_scipy():
-    code = "import sys, qualia_runners.safety.guard; print({'numba', 'scipy'} & set(sys.modules))"
+def test_a_guard_with_no_polygon_loads_no_numba_scipy_or_shapely():
+    code = "import sys, qualia_runners.safety.guard as g; g.Guard(g.Settings()); "
+    code += "print({'numba', 'scipy', 'shapely'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
