@@ -34,8 +34,8 @@ ARGUMENTS = {
     "plan": ("", "The floor plan to simulate; by default a generated building"),
     "play": ("", "A log to replay"),
     "map": ("", "Start in a saved map's name, a map folder or a map.yaml"),
-    "extend": ("false", "Go on mapping in that map"),
-    "speed": ("1.0", "A ceiling, in multiples of real time"),
+    "extend": ("false", "Continue mapping in that map"),
+    "speed": ("1.0", "The top speed, in multiples of real time"),
     "seed": ("0", "Picks the generated building, the start and the noise"),
     "until_done": ("false", "Shut down when the log or the exploration ends"),
     "only": ("", "Start only these nodes, listed with commas"),
@@ -111,9 +111,9 @@ def _rviz(stack) -> ExecuteProcess:
 
 
 def _kill_frozen(running, log_info):
-    for name, (process, vigil) in running.items():
+    for name, (process, liveness) in running.items():
         with suppress(OSError):  # it has just exited
-            if (pid := (process.process_details or {}).get("pid")) and vigil.is_frozen(pid):
+            if (pid := (process.process_details or {}).get("pid")) and liveness.is_frozen(pid):
                 log_info(f"{name} is frozen")
                 os.kill(pid, signal.SIGKILL)
 
@@ -123,7 +123,7 @@ def _run_action(context, function, *arguments):
     context.emit_event_sync(IncludeLaunchDescription(description))
 
 
-def _conclude(_context, outcome):
+def _finish(_context, outcome):
     if not outcome.succeeded:  # an exception is the only way to a non-zero exit status
         raise RuntimeError(outcome.summary)
     return [Shutdown(reason=outcome.summary)]
@@ -144,9 +144,9 @@ def _start(context):
         def exited(_event, context):
             del running[name]
             if context.is_shutdown:
-                return leave_if_last()
-            wait_s = backoff.after_death(time.monotonic() - started_s)
-            if request.until_done and backoff.hopeless:
+                return close_if_last()
+            wait_s = backoff.after_exit(time.monotonic() - started_s)
+            if request.until_done and backoff.exhausted:
                 raise RuntimeError(f"giving up: {name} keeps dying")
             log_info(f"restarting {name} in {wait_s:g} s")
             again = OpaqueFunction(function=start, args=[name, backoff])
@@ -167,22 +167,22 @@ def _start(context):
         running[name] = process, LivenessMonitor(stack.run, name)
         return [process]
 
-    def leave_if_last():
+    def close_if_last():
         if not running:
             held.close()
 
     def shut_down(_event, _context):
         stack.run.announce_end()
-        leave_if_last()
+        close_if_last()
 
-    def watch(context):
-        """On the loop itself, since each `TimerAction` leaves an event handler behind."""
+    def poll(context):
+        """Runs on the asyncio loop, since each `TimerAction` leaves an event handler behind."""
         if context.is_shutdown:
             return
         if request.until_done and (outcome := stack.run.outcome()):
-            _run_action(context, _conclude, outcome)
+            _run_action(context, _finish, outcome)
             return
-        context.asyncio_loop.call_later(POLL_S, watch, context)
+        context.asyncio_loop.call_later(POLL_S, poll, context)
         _kill_frozen(running, log_info)
         if stack.needs_watchdog(started):
             started.append("watchdog")
@@ -191,6 +191,6 @@ def _start(context):
     return [
         RegisterEventHandler(OnShutdown(on_shutdown=shut_down)),
         *(OpaqueFunction(function=start, args=[name, Backoff()]) for name in stack.run.nodes),
-        OpaqueFunction(function=watch),
+        OpaqueFunction(function=poll),
         *([_rviz(stack)] if rviz else []),
     ]

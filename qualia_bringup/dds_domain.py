@@ -1,4 +1,4 @@
-"""Keeps a simulation or a replay away from every real robot on the network."""
+"""Isolates a simulation or a replay from every real robot on the network, by its ROS domain."""
 
 import os
 import socket
@@ -9,10 +9,10 @@ from pathlib import Path
 
 from qualia_core.errors import QualiaError
 
-# Above the ids that people pick by hand, and below those whose ports Linux also hands out.
+# Above the ids that people pick by hand, and below those whose ports are Linux's ephemeral ports.
 PRIVATE_DOMAINS = range(60, 101)
 _FAST_DDS = "rmw_fastrtps_cpp"
-_WAYS_OFF_THIS_HOST = (
+_NETWORK_VARIABLES = (
     "CYCLONEDDS_URI",
     "FASTDDS_BUILTIN_TRANSPORTS",
     "FASTDDS_DEFAULT_PROFILES_FILE",
@@ -36,7 +36,7 @@ def private_domain(key: str) -> Iterator[int]:
             continue
         with socket.socket(socket.AF_UNIX) as reservation:
             try:
-                reservation.bind(f"\0qualia-domain-{domain}")  # abstract, so it dies with us
+                reservation.bind(f"\0qualia-domain-{domain}")  # an abstract socket: freed at exit
             except OSError:
                 continue
             yield domain
@@ -45,8 +45,8 @@ def private_domain(key: str) -> Iterator[int]:
 
 
 def isolated(environment: Mapping[str, str], domain: int) -> dict[str, str]:
-    """An environment whose nodes find only each other, on this host."""
-    kept = {name: value for name, value in environment.items() if name not in _WAYS_OFF_THIS_HOST}
+    """An environment whose nodes discover only each other, on this host."""
+    kept = {name: value for name, value in environment.items() if name not in _NETWORK_VARIABLES}
     if environment.get("ROS_DISTRO") == "humble":
         kept["ROS_LOCALHOST_ONLY"] = "1"
     # Cyclone on Humble allows too few processes on loopback, and Zenoh needs a router.

@@ -1,4 +1,4 @@
-"""Tells a frozen node from a busy one, for both launchers."""
+"""Distinguishes a frozen node from a busy one, for both launchers."""
 
 from pathlib import Path
 
@@ -9,25 +9,26 @@ FROZEN_S, HUNG_S = 4.0, 60.0
 
 
 class LivenessMonitor:
-    """Over one process of a node. Ask it every `POLL_S`."""
+    """Monitors one process of a node. Call `is_frozen` every `POLL_S`."""
 
     def __init__(self, run: Run, node: str) -> None:
         self._run, self._node = run, node
-        self._pulse, self._ticks = "", 0
+        self._heartbeat, self._ticks = "", 0
         self._quiet_polls = self._idle_polls = 0
 
     def is_frozen(self, pid: int) -> bool:
-        """No pulse, and its main thread neither works nor waits for the disk; or none for long.
+        """No heartbeat for `FROZEN_S` with an idle main thread, or none at all for `HUNG_S`.
 
-        Counting polls, not seconds, spares the nodes when the whole stack was suspended.
+        It counts polls, not seconds, so that suspending the whole stack kills no node.
         """
-        pulse = self._run.heartbeat_of(self._node)
-        if pulse != self._pulse:
-            self._pulse, self._quiet_polls, self._idle_polls = pulse, 0, 0
+        heartbeat = self._run.heartbeat_of(self._node)
+        if heartbeat != self._heartbeat:
+            self._heartbeat, self._quiet_polls, self._idle_polls = heartbeat, 0, 0
             return False
+        # psutil reads a thread's CPU time only with all the others', at ten times the cost.
         state, *fields = Path(f"/proc/{pid}/task/{pid}/stat").read_text().rpartition(")")[2].split()
         ticks, self._ticks = self._ticks, int(fields[10]) + int(fields[11])
-        starting = not pulse and state != "T"  # it may be compiling, or waiting for another that is
+        starting = not heartbeat and state != "T"  # compiling, or waiting for a node that is
         self._quiet_polls += not starting
         idle = not starting and state not in "RD" and ticks == self._ticks
         self._idle_polls = self._idle_polls + 1 if idle else 0

@@ -10,7 +10,7 @@ import sys
 def main(name: str, run_folder: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until it is up, a node has nothing to save
     atexit.register(gc.freeze)  # a last collection would only delay the restart
-    gc.disable()  # until it is up: imports make many objects and little garbage
+    gc.disable()  # during start-up: imports make many objects and little garbage
     from pathlib import Path
     from pkgutil import resolve_name
 

@@ -10,23 +10,23 @@ from qualia_core.state.run import RobotSource
 class NodeSpec:
     entry: str
     outlives: tuple[str, ...] = ()
-    """When the stack stops, this node works on until those have gone."""
+    """When the stack stops, this node keeps running until those have exited."""
 
 
-_STAND_INS = ("sim", "player")
+_SOURCE_NODES = ("sim", "player")
 NODES = {
     "agent": NodeSpec(
         "qualia_agent.node:AgentNode", ("mission_broker", "recorder", "jepa_runtime")
     ),
     "recorder": NodeSpec(
         "qualia_arena_recorder.node:RecorderNode",
-        ("mission_broker", "belief", "pose", "map", "explore", "drive", "watchdog", *_STAND_INS),
+        ("mission_broker", "belief", "pose", "map", "explore", "drive", "watchdog", *_SOURCE_NODES),
     ),
     "mission_broker": NodeSpec("qualia_runners.nodes.mission_broker:BrokerNode", ("explore",)),
     "registry": NodeSpec("qualia_jepa_runtime.nodes.registry:RegistryNode"),
     "jepa_runtime": NodeSpec("qualia_jepa_runtime.nodes.runtime:RuntimeNode"),
-    "belief": NodeSpec("qualia_runners.nodes.belief:BeliefNode", ("drive", *_STAND_INS)),
-    "pose": NodeSpec("qualia_runners.nodes.pose:PoseNode", _STAND_INS),
+    "belief": NodeSpec("qualia_runners.nodes.belief:BeliefNode", ("drive", *_SOURCE_NODES)),
+    "pose": NodeSpec("qualia_runners.nodes.pose:PoseNode", _SOURCE_NODES),
     "map": NodeSpec("qualia_runners.nodes.map:MapNode", ("pose",)),
     "explore": NodeSpec("qualia_runners.nodes.explore:ExploreNode"),
     "drive": NodeSpec("qualia_runners.nodes.drive:DriveNode"),
@@ -40,7 +40,7 @@ WATCHDOG_HOSTS = {"belief", "watchdog"}
 
 def choose_nodes(source: RobotSource, only: str, without: str) -> tuple[str, ...]:
     """Apply `--only` and `--without`, which are lists with commas."""
-    available = [name for name in NODES if name == source or name not in _STAND_INS]
+    available = [name for name in NODES if name == source or name not in _SOURCE_NODES]
     kept, dropped = (names.replace(",", " ").split() for names in (only, without))
     for name in (*kept, *dropped):
         if name not in available:
@@ -56,18 +56,18 @@ def choose_nodes(source: RobotSource, only: str, without: str) -> tuple[str, ...
 
 
 class Backoff:
-    """The wait before a dead node is restarted. It doubles while the node keeps dying young."""
+    """Exponential backoff for restarts. It resets once a node has run for `HEALTHY_S`."""
 
-    FIRST_S, MAX_S, HEALTHY_S, HOPELESS_DEATHS = 0.25, 4.0, 15.0, 5
+    FIRST_S, MAX_S, HEALTHY_S, MAX_EXITS = 0.25, 4.0, 15.0, 5
 
     def __init__(self) -> None:
-        self._deaths = 0
+        self._exits = 0
 
-    def after_death(self, lived_s: float) -> float:
-        self._deaths = 1 if lived_s > self.HEALTHY_S else self._deaths + 1
-        return min(self.FIRST_S * 2.0 ** min(self._deaths - 1, 16), self.MAX_S)
+    def after_exit(self, uptime_s: float) -> float:
+        self._exits = 1 if uptime_s > self.HEALTHY_S else self._exits + 1
+        return min(self.FIRST_S * 2.0 ** min(self._exits - 1, 16), self.MAX_S)
 
     @property
-    def hopeless(self) -> bool:
+    def exhausted(self) -> bool:
         """Whether `--until-done` should give up, and not wait for ever."""
-        return self._deaths >= self.HOPELESS_DEATHS
+        return self._exits >= self.MAX_EXITS

@@ -18,10 +18,10 @@ _SETTING_OF = {
 _TF = ("tf", "tf_static")
 
 
-def settings_from(words: Sequence[str], node: str) -> dict[str, object]:
-    """Dotted keys and their values. A later word overrides an earlier one, as in ROS."""
+def settings_from(arguments: Sequence[str], node: str) -> dict[str, object]:
+    """Dotted keys and their values. A later argument overrides an earlier one, as in ROS."""
     settings: dict[str, object] = {}
-    rest = iter(word for word in words if word not in ("--ros-args", "--"))
+    rest = iter(part for part in arguments if part not in ("--ros-args", "--"))
     for flag in rest:
         if flag not in ("--params-file", "-p", "--param", "-r", "--remap"):
             raise QualiaError(f"a node does not take {flag}: --ros-args has --params-file, -p, -r")
@@ -38,9 +38,9 @@ def settings_from(words: Sequence[str], node: str) -> dict[str, object]:
 
 
 def _file(path: Path) -> dict[str, object]:
-    """As with `--config`, a `QUALIA_*` variable outranks the file."""
-    outranked = {key for name, key in VARIABLES.items() if os.environ.get(name)}
-    return {key: value for key, value in read_parameters(path).items() if key not in outranked}
+    """As with `--config`, a `QUALIA_*` variable overrides the file."""
+    overridden = {key for name, key in VARIABLES.items() if os.environ.get(name)}
+    return {key: value for key, value in read_parameters(path).items() if key not in overridden}
 
 
 def _parameter(name: str, text: str) -> dict[str, object]:
@@ -53,7 +53,7 @@ def _parameter(name: str, text: str) -> dict[str, object]:
 def _rule(name: str, target: str, node: str) -> dict[str, object]:
     if name in ("__node", "__name"):
         if target != node:
-            raise QualiaError(f"{node} cannot be renamed: the others know it by its name")
+            raise QualiaError(f"{node} cannot be renamed: the other nodes find it by its name")
         return {}
     if name.lstrip("/") in _TF and target.lstrip("/") == name.lstrip("/"):
         return {"ros.global_tf": target.startswith("/")}

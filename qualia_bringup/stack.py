@@ -88,7 +88,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Stack:
-    """A run that has been entered, and how to start each of its nodes."""
+    """An open run, and the environment for its nodes."""
 
     run: Run
     environment: dict[str, str]
@@ -154,7 +154,7 @@ def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stac
         if run.source == "robot" and "drive" in run.nodes:
             if not (robot := run.settings.robot).size_given:
                 log_info(
-                    f"warning: no size was given, so the robot is taken for a disc of "
+                    f"warning: no size was given, so the robot is treated as a disc of "
                     f"{robot.radius_m:g} m radius that may drive at {robot.max_speed_mps:g} m/s. "
                     f"Set robot.radius_m or robot.footprint, or name the robot with --robot "
                     f"(robot:= under ros2 launch): {', '.join(robot_profiles())}"
@@ -181,7 +181,7 @@ def check_ports(run: Run) -> None:
 
 
 def endpoints_of(run: Run, token: str = "") -> list[Endpoint]:
-    """Loopback, and then the TLS surface if there is one."""
+    """Loopback, and then the TLS listener if there is one."""
     agent = run.settings.agent
     endpoints = [Endpoint(agent.local_address, token)]
     if agent.network_address:
@@ -193,10 +193,10 @@ def endpoints_of(run: Run, token: str = "") -> list[Endpoint]:
 
 
 def announce_page(run: Run, log_info: Callable[[str], None]) -> None:
-    """A token goes only to a terminal, and never by `say`, which may be writing a log file."""
+    """A token goes only to a terminal, and never to `log_info`, which may be writing a log file."""
     for endpoint in endpoints_of(run):
-        pin = endpoint.fingerprint and f" (certificate SHA-256 {endpoint.fingerprint})"
-        log_info(f"the operator page is at {endpoint.address}/{pin}")
+        certificate = endpoint.fingerprint and f" (certificate SHA-256 {endpoint.fingerprint})"
+        log_info(f"the operator page is at {endpoint.address}/{certificate}")
     if sys.stderr.isatty():
         for endpoint in endpoints_of(run, run.home.token("admin")):
             print(f"qualia: to command the robot too, open {endpoint.link}", file=sys.stderr)
@@ -207,7 +207,7 @@ def announce_page(run: Run, log_info: Callable[[str], None]) -> None:
 def _read_given_map(home: Home, path: Path) -> tuple[Grid, Site]:
     grid = load_map(path, keep_unknown=True)
     if not (grid.cells == FREE).any() or not (grid.cells == OCCUPIED).any():
-        raise QualiaError(f"{path} needs both floor and walls for a robot to be found in it")
+        raise QualiaError(f"{path} needs both floor and walls to localize a robot in it")
     return grid, site_of(home, path)
 
 
@@ -215,8 +215,8 @@ def _find_map(request: Request, home: Home) -> Path | None:
     """A name that this home lacks may have been saved in the other default home."""
     if (name := request.saved_map) is None:
         return None
-    shelves = map(SavedMaps, (home, *Home.candidates(request.home)))
-    return next((maps for maps in shelves if name in maps.names()), SavedMaps(home)).find(name)
+    stores = map(SavedMaps, (home, *Home.candidates(request.home)))
+    return next((maps for maps in stores if name in maps.names()), SavedMaps(home)).find(name)
 
 
 def _plan_run(request: Request) -> Run:
@@ -224,8 +224,8 @@ def _plan_run(request: Request) -> Run:
     if not (domain := os.environ.get("ROS_DOMAIN_ID", "").strip() or "0").isdecimal():
         raise QualiaError(f"ROS_DOMAIN_ID must be a number, not {domain!r}")
     nodes = choose_nodes(source, request.only, request.without)
-    ends_it = {"player"} if request.play else {"explore", "mission_broker"}
-    if request.until_done and (missing := ends_it - set(nodes)):
+    required = {"player"} if request.play else {"explore", "mission_broker"}
+    if request.until_done and (missing := required - set(nodes)):
         raise QualiaError(f"--until-done would never end without {' and '.join(sorted(missing))}")
     if request.until_done and request.saved_map and not request.play:
         raise QualiaError("--until-done would never end: nothing explores a saved map by itself")

@@ -22,7 +22,7 @@ class _Child:
     def start(self) -> None:
         self._started_s = time.monotonic()
         self._restart_s: float | None = None
-        self._vigil = LivenessMonitor(self._stack.run, self.name)
+        self._liveness = LivenessMonitor(self._stack.run, self.name)
         self._stack.restore_run_file()
         self.process = subprocess.Popen(
             node_command(self._stack.run, self.name),
@@ -37,10 +37,10 @@ class _Child:
             if now_s >= self._restart_s:
                 self.start()
         elif (code := self.process.poll()) is not None:
-            wait_s = self.backoff.after_death(now_s - self._started_s)
+            wait_s = self.backoff.after_exit(now_s - self._started_s)
             self._restart_s = now_s + wait_s
-            log_info(f"{self.name} {_fate(code)}; restarting it in {wait_s:g} s")
-        elif self._vigil.is_frozen(self.process.pid):
+            log_info(f"{self.name} {_describe_exit(code)}; restarting it in {wait_s:g} s")
+        elif self._liveness.is_frozen(self.process.pid):
             log_info(f"{self.name} is frozen")
             self.process.kill()
             self.process.wait()
@@ -61,8 +61,8 @@ def supervise(stack: Stack, until_done: bool, log_info: Callable[[str], None]) -
                 child.keep_alive(log_info)
             if stack.needs_watchdog(child.name for child in children):
                 children.append(_Child(stack, "watchdog"))
-            if until_done and (hopeless := [c.name for c in children if c.backoff.hopeless]):
-                log_info(f"giving up: {hopeless[0]} keeps dying")
+            if until_done and (exhausted := [c.name for c in children if c.backoff.exhausted]):
+                log_info(f"giving up: {exhausted[0]} keeps dying")
                 succeeded = False
                 break
             if not outcome and (outcome := stack.run.outcome()):
@@ -78,7 +78,7 @@ def supervise(stack: Stack, until_done: bool, log_info: Callable[[str], None]) -
 
 
 def _stop(children: list[_Child], log_info: Callable[[str], None]) -> bool:
-    """Signal all at once; the nodes keep their own order. Returns whether each saved its work."""
+    """Signal every node; they order their own exits. Returns whether all exited cleanly."""
     running = [child for child in children if child.process.poll() is None]
     for child in running:
         child.process.terminate()
@@ -92,10 +92,10 @@ def _stop(children: list[_Child], log_info: Callable[[str], None]) -> bool:
             child.process.kill()
             code = child.process.wait()
         if code not in (0, -signal.SIGTERM):  # SIGTERM simply ends a node that is not up yet
-            log_info(f"{child.name} {_fate(code)} while stopping")
+            log_info(f"{child.name} {_describe_exit(code)} while stopping")
             clean = False
     return clean
 
 
-def _fate(code: int) -> str:
+def _describe_exit(code: int) -> str:
     return f"exited with status {code}" if code >= 0 else f"died ({signal.strsignal(-code)})"

@@ -13,8 +13,8 @@ from qualia_sim.world import World
 
 
 @dataclass(frozen=True)
-class Present:
-    """What a mission steers by: a scan and its pose, brought up to the newest odometry."""
+class RobotState:
+    """A mission's input: a scan and its pose, extrapolated to the newest odometry."""
 
     map_from_base: Pose2
     velocity: Velocity
@@ -24,10 +24,8 @@ class Present:
 class ClosedLoop:
     def __init__(self, world: World, settings: Settings) -> None:
         self._world = world
-        self._synchronizer, self._drive = (
-            ScanOdomSynchronizer(settings),
-            DriveLoop(settings, self._obey),
-        )
+        self._synchronizer = ScanOdomSynchronizer(settings)
+        self._drive = DriveLoop(settings, self._send)
         self.guard = self._drive.guard
         self.guard.armed = True
         self._synchronizer.add(world.mount)
@@ -38,7 +36,7 @@ class ClosedLoop:
         return self._drive.decision
 
     def tick(self) -> list[Observation]:
-        """The guard decides, and one tick passes. Returns the scans that it brought."""
+        """The guard decides, and one tick passes. Returns the new scans."""
         world, observations = self._world, []
         self._drive.tick(world.now_ns)
         for reading in world.step():
@@ -46,7 +44,7 @@ class ClosedLoop:
             observations += self._synchronizer.add(reading)
         return observations
 
-    def on_estimate(self, observation: Observation, estimate: Estimate) -> Present:
+    def on_estimate(self, observation: Observation, estimate: Estimate) -> RobotState:
         odometry, scan = self._synchronizer.odometry, observation.scan
         assert odometry
         assert observation.odom_from_base
@@ -56,8 +54,8 @@ class ClosedLoop:
         since_scan = observation.odom_from_base.inverse() @ odometry.pose
         x, y, yaw = since_scan.inverse() @ Pose2(*scan.origin)
         scan = replace(scan, origin=(x, y), bearings=scan.bearings + yaw)
-        return Present(estimate.map_from_base @ since_scan, odometry.velocity, scan)
+        return RobotState(estimate.map_from_base @ since_scan, odometry.velocity, scan)
 
-    def _obey(self, decision: Decision) -> None:
+    def _send(self, decision: Decision) -> None:
         if decision.velocity is not None:
             self._world.command(decision.velocity)

@@ -26,19 +26,20 @@ class Grid:
 
     @classmethod
     def placed(cls, cells: NDArray[np.int8], resolution_m: float, origin: Pose2) -> Grid:
-        """A grid whose origin may be turned, as ROS allows, resampled onto the frame's axes."""
+        """A grid whose origin may be rotated, as ROS allows, resampled onto the frame's axes."""
         if abs(origin.yaw) < 1e-6:
             return cls(cells, resolution_m, (origin.x, origin.y))
-        own = cls(cells, resolution_m, (0.0, 0.0))
+        source = cls(cells, resolution_m, (0.0, 0.0))
         height, width = np.array(cells.shape) * resolution_m
         corners = origin.apply(np.array([[0, 0], [width, 0], [0, height], [width, height]]))
         left, bottom = corners.min(axis=0)
         columns, rows = np.ceil(np.ptp(corners, axis=0) / resolution_m - 1e-6).astype(int)
-        level = cls(np.empty((rows, columns), np.int8), resolution_m, (float(left), float(bottom)))
+        corner = float(left), float(bottom)
+        aligned = cls(np.empty((rows, columns), np.int8), resolution_m, corner)
         for row in range(rows):
-            centres = level.centres(np.full(columns, row), np.arange(columns))
-            level.cells[row] = own.at(origin.inverse().apply(centres))
-        return level
+            centres = aligned.centres(np.full(columns, row), np.arange(columns))
+            aligned.cells[row] = source.at(origin.inverse().apply(centres))
+        return aligned
 
     def index(self, points: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The rows and columns that hold (n, 2) points. They may lie outside the grid."""
@@ -51,7 +52,7 @@ class Grid:
         return offsets + self.origin
 
     def at(self, points: Floats) -> NDArray[np.int8]:
-        """What the grid holds at (n, 2) points."""
+        """The cell values at (n, 2) points."""
         rows, columns = self.index(points)
         height, width = self.cells.shape
         inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)

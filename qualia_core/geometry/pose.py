@@ -46,7 +46,7 @@ class Pose2(NamedTuple):
         return Pose2(-cos * self.x - sin * self.y, sin * self.x - cos * self.y, wrap(-self.yaw))
 
     def apply(self, points: Floats) -> Floats:
-        """Carry (n, 2) points from this pose's own frame into its parent's."""
+        """Transform (n, 2) points from this pose's own frame into its parent's."""
         cos, sin = math.cos(self.yaw), math.sin(self.yaw)
         moved: Floats = points @ np.array([[cos, sin], [-sin, cos]]) + (self.x, self.y)
         return moved
@@ -66,7 +66,7 @@ class Velocity(NamedTuple):
     angular_radps: float = 0.0
 
     def over(self, duration_s: float) -> Pose2:
-        """Where holding this velocity leads, seen from where it starts."""
+        """The pose after holding this velocity, relative to the start."""
         half_turn = self.angular_radps * duration_s / 2
         chord = self.linear_mps * duration_s * (math.sin(half_turn) / half_turn if half_turn else 1)
         return Pose2(chord * math.cos(half_turn), chord * math.sin(half_turn), wrap(2 * half_turn))

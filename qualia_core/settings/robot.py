@@ -1,4 +1,4 @@
-"""Settings that say what the robot's body is, and how it may move."""
+"""Settings for the robot's footprint and motion limits, and the simulator's disturbances."""
 
 from pydantic import Field, field_validator
 
@@ -12,7 +12,7 @@ class Robot(Section):
     max_speed_mps: float = Field(default=0.5, gt=0, le=3)
     max_turn_radps: float = Field(default=1.5, gt=0, le=6)
     max_accel_mps2: float = Field(default=1.0, gt=0, le=10)
-    """The guard also counts on the base braking this hard."""
+    """The guard also assumes that the base can brake this hard."""
     max_turn_accel_radps2: float = Field(default=4.0, gt=0, le=30)
 
     @property
@@ -22,7 +22,7 @@ class Robot(Section):
 
     @field_validator("footprint")
     @classmethod
-    def _a_polygon_round_the_axle(cls, numbers: tuple[float, ...]) -> tuple[float, ...]:
+    def _check_footprint(cls, numbers: tuple[float, ...]) -> tuple[float, ...]:
         if not numbers:
             return numbers
         if len(numbers) % 2 or not 6 <= len(numbers) <= 128:
@@ -39,14 +39,14 @@ class Robot(Section):
 
 
 class Disturbances(Section):
-    """What the simulator does to make life hard."""
+    """The faults and obstacles that the simulator adds."""
 
     people: bool = False
-    """People walk about. They get in the robot's way, but do not step under its wheels."""
+    """People walk about. They get in the robot's way, but never walk into it."""
     closing_doors: bool = False
     """Some doors shut as the robot comes up to them, and open again 20 s later."""
     skid: bool = False
-    """The base turns less than its wheels say, and now and then they spin."""
+    """The base turns less than its odometry reports, and its wheels sometimes slip."""
     dead_band: bool = False
     """Commands under 0.05 m/s or 0.2 rad/s move nothing."""
     latency: bool = False
@@ -56,13 +56,13 @@ class Disturbances(Section):
     holds_command: bool = False
     """The base keeps its last command for 3 s, not 0.5 s."""
     dark_surfaces: float = Field(default=0.0, ge=0, le=1)
-    """The share of the walls that return a beam only from within 1 m."""
+    """The fraction of the walls that return a beam only from within 1 m."""
     vanishing_surfaces: float = Field(default=0.0, ge=0, le=1)
-    """The share of the walls that stop returning within 0.7 m."""
+    """The fraction of the walls that stop returning within 0.7 m."""
     dropouts: float = Field(default=0.0, ge=0, le=1)
-    """The share of the beams that get no return, at random."""
+    """The fraction of the beams that get no return, at random."""
     speckle: float = Field(default=0.0, ge=0, le=1)
-    """The share of the beams that return from thin air, at random."""
+    """The fraction of the beams that return from empty space, at random."""
     lag_s: float = Field(default=0.0, ge=0, le=10)
     """How late scans and odometry arrive."""
     lag_growth: float = Field(default=0.0, ge=0, le=1)

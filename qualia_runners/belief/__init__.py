@@ -1,1 +1,1 @@
-"""Turns senses into belief commits."""
+"""Turns sensor data into belief commits."""

@@ -1,4 +1,4 @@
-"""What the robot believes: each layer sets something that it senses against what it expected."""
+"""The belief layers: each compares a measurement with its prediction."""
 
 import math
 from collections import deque
@@ -32,23 +32,23 @@ class BeliefUpdater:
         self._arena = arena
         self._estimators = {layer: Estimator(noise) for layer, noise in SENSOR_NOISE.items()}
         self._recent: deque[Observation] = deque(maxlen=50)
-        self._placed: tuple[Pose2, Pose2 | None] | None = None
+        self._last_poses: tuple[Pose2, Pose2 | None] | None = None
         self._path: Floats | None = None
-        self._left_m: float | None = None
+        self._remaining_m: float | None = None
 
     def on_scan(self, observation: Observation, now_ns: int) -> None:
         """The scan against the last one moved by odometry; the nearest hit; the lidar's period."""
         scan = observation.scan
-        seen = _nearest_by_sector(scan.hits)
-        if np.isfinite(seen).any():
-            self._commit(Layer.CLEARANCE, seen.min(), None, now_ns)
+        measured = _nearest_by_sector(scan.hits)
+        if np.isfinite(measured).any():
+            self._commit(Layer.CLEARANCE, measured.min(), None, now_ns)
         expected = None
         if self._recent:
             last = self._recent[-1]
             moved = _step(observation.odom_from_base, last.odom_from_base) or Pose2()
             expected = _nearest_by_sector(moved.apply(last.scan.hits))
             self._commit(Layer.TEMPO, (scan.stamp_ns - last.scan.stamp_ns) / NS_PER_S, None, now_ns)
-        self._commit(Layer.SCAN, seen, expected, now_ns)
+        self._commit(Layer.SCAN, measured, expected, now_ns)
         self._recent.append(observation)
 
     def on_odometry(self, odometry: Odometry, now_ns: int) -> None:
@@ -59,25 +59,25 @@ class BeliefUpdater:
         )
 
     def on_pose(self, stamp_ns: int, map_from_base: Pose2, now_ns: int) -> None:
-        """The matcher's step against odometry's; the way left against the way driven."""
+        """The matcher's step against odometry's; the path's remaining length against travel."""
         odom_from_base = next(
             (o.odom_from_base for o in reversed(self._recent) if o.scan.stamp_ns == stamp_ns), None
         )
-        before, self._placed = self._placed, (map_from_base, odom_from_base)
+        before, self._last_poses = self._last_poses, (map_from_base, odom_from_base)
         if before is None:
             return
         matched = before[0].inverse() @ map_from_base
-        if wheeled := _step(before[1], odom_from_base):
-            self._commit(Layer.POSE, matched, wheeled, now_ns)
+        if odometry_step := _step(before[1], odom_from_base):
+            self._commit(Layer.POSE, matched, odometry_step, now_ns)
         if self._path is not None:
-            left_m = _way_left_m(self._path, map_from_base)
+            remaining_m = _remaining_path_m(self._path, map_from_base)
             driven_m = math.hypot(matched.x, matched.y)
-            expected_m = left_m if self._left_m is None else self._left_m - driven_m
-            self._commit(Layer.PROGRESS, left_m, expected_m, now_ns)
-            self._left_m = left_m
+            expected_m = remaining_m if self._remaining_m is None else self._remaining_m - driven_m
+            self._commit(Layer.PROGRESS, remaining_m, expected_m, now_ns)
+            self._remaining_m = remaining_m
 
     def on_plan(self, path: Floats) -> None:
-        self._path, self._left_m = path if len(path) else None, None
+        self._path, self._remaining_m = path if len(path) else None, None
 
     def on_map(self, grid: Grid, now_ns: int) -> None:
         """The free area."""
@@ -85,9 +85,9 @@ class BeliefUpdater:
         self._commit(Layer.COVERAGE, area_m2, None, now_ns)
 
     def _commit(
-        self, layer: Layer, seen: ArrayLike, expected: ArrayLike | None, now_ns: int
+        self, layer: Layer, measured: ArrayLike, expected: ArrayLike | None, now_ns: int
     ) -> None:
-        self._arena.commit(layer, self._estimators[layer].update(seen, expected, now_ns))
+        self._arena.commit(layer, self._estimators[layer].update(measured, expected, now_ns))
 
 
 def _step(start: Pose2 | None, end: Pose2 | None) -> Pose2 | None:
@@ -101,7 +101,7 @@ def _nearest_by_sector(points: Floats) -> Floats:
     return nearest
 
 
-def _way_left_m(path: Floats, pose: Pose2) -> float:
+def _remaining_path_m(path: Floats, pose: Pose2) -> float:
     gaps = np.hypot(*(path - pose[:2]).T)
     nearest = int(gaps.argmin())
     return float(gaps[nearest] + np.hypot(*np.diff(path[nearest:], axis=0).T).sum())

@@ -27,42 +27,40 @@ class BeliefNode(StackNode):
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         arena = Arena(attach(run.shm_name))
-        self._believer = BeliefUpdater(arena)
-        self._feed = SensorSubscriber(
+        self._updater = BeliefUpdater(arena)
+        self._sensors = SensorSubscriber(
             self, on_observation=self._on_scan, on_odometry=self._on_odometry
         )
         self.subscribe(topics.POSE, self._on_pose)
         self.subscribe(topics.PLAN, self._on_plan)
         self.subscribe(topics.MAP, self._on_map)
         self._summaries = self.publisher(topics.BELIEF)
-        self.every(1.0, lambda: self._summarise(arena))
+        self.every(1.0, lambda: self._publish_summary(arena))
         self._watchdog = DriveWatchdog(self, arena)
 
     def problem(self) -> str:
-        return self._feed.problem()
+        return self._sensors.problem()
 
     def _on_odometry(self, odometry: Odometry) -> None:
-        self._believer.on_odometry(odometry, time.monotonic_ns())
+        self._updater.on_odometry(odometry, time.monotonic_ns())
         self._watchdog.on_odometry(odometry)
 
     def _on_scan(self, observation: Observation) -> None:
-        self._believer.on_scan(observation, time.monotonic_ns())
+        self._updater.on_scan(observation, time.monotonic_ns())
         self.health_tracker.produced()
 
     def _on_pose(self, message: Any) -> None:
-        stamp_ns, pose = (
-            convert.stamp_ns(message.header.stamp),
-            convert.pose_from(message.pose.pose),
-        )
-        self._believer.on_pose(stamp_ns, pose, time.monotonic_ns())
+        stamp_ns = convert.stamp_ns(message.header.stamp)
+        pose = convert.pose_from(message.pose.pose)
+        self._updater.on_pose(stamp_ns, pose, time.monotonic_ns())
 
     def _on_plan(self, message: Any) -> None:
-        self._believer.on_plan(convert.points_from(message))
+        self._updater.on_plan(convert.points_from(message))
 
     def _on_map(self, message: Any) -> None:
-        self._believer.on_map(convert.grid_from(message), time.monotonic_ns())
+        self._updater.on_map(convert.grid_from(message), time.monotonic_ns())
 
-    def _summarise(self, arena: Arena) -> None:
+    def _publish_summary(self, arena: Arena) -> None:
         summary = BeliefSummary(stamp=convert.stamp(self.stamp_ns()))
         for layer in Layer:
             belief = arena.read(layer)

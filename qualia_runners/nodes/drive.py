@@ -153,9 +153,7 @@ class DriveNode(StackNode):
 
     def _poll(self) -> None:
         if (hold := self._core.commands.hold).taken_over:
-            self._control_mission(
-                id=hold.running, action="pause", reason="an operator took the wheel"
-            )
+            self._control_mission(id=hold.running, action="pause", reason="an operator took over")
         if (done := self._reading).done():
             self._reading = self._reader.submit(self._read_zones)
             done.result()

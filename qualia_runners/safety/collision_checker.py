@@ -1,4 +1,4 @@
-"""The collision check: how much of a velocity leaves room to stop short of every point."""
+"""The collision check: forward simulation, to find the speed that can stop short of every point."""
 
 import math
 
@@ -9,7 +9,7 @@ from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings.robot import Robot
-from qualia_runners.safety.motion_prediction import State
+from qualia_runners.safety.motion_prediction import PredictedState
 
 MARGIN_M = 0.04
 MIN_MARGIN_M = 0.01
@@ -22,21 +22,21 @@ TRAVEL_CONE = math.radians(40)  # either side of the direction of travel
 class CollisionChecker:
     """For one decision. The points are in the frame of the newest odometry's pose.
 
-    A robot that is already inside the margin may do whatever brings it no nearer.
+    A robot that is already inside the margin may make any move that brings it no nearer.
     """
 
     def __init__(
-        self, robot: Robot, footprint: Footprint, points: Floats, reaction_s: float, sight_m: float
+        self, robot: Robot, footprint: Footprint, points: Floats, reaction_s: float, range_m: float
     ) -> None:
         self._robot, self._footprint = robot, footprint
-        self._spots, self._reaction_s, self._sight_m = points @ (1, 1j), reaction_s, sight_m
+        self._points, self._reaction_s, self._range_m = points @ (1, 1j), reaction_s, range_m
         self._margins_m = np.full(len(points), MARGIN_M)
-        close = np.flatnonzero(np.abs(self._spots) < footprint.reach_m + MARGIN_M)
+        close = np.flatnonzero(np.abs(self._points) < footprint.reach_m + MARGIN_M)
         if len(close) and (gaps_m := footprint.gap_m(*points[close].T)).min() < MARGIN_M:
             self._margins_m[:] = max(gaps_m.min(), MIN_MARGIN_M)
             self._margins_m[close] = np.minimum(self._margins_m[close], gaps_m)
 
-    def fraction(self, velocity: Velocity, states: list[State]) -> float:
+    def fraction(self, velocity: Velocity, states: list[PredictedState]) -> float:
         """The largest k ≤ 1 at which k × velocity is safe from each of the states."""
         fraction = 1.0
         for pose, actual in states:
@@ -53,10 +53,10 @@ class CollisionChecker:
             (k for k in fractions if self._brakes_clear(k * np.array(velocity), states)), 0.0
         )
 
-    def _brakes_clear(self, command: Floats, states: list[State]) -> bool:
+    def _brakes_clear(self, command: Floats, states: list[PredictedState]) -> bool:
         """Whether one command, and then zero, keeps half the margin on a base that leaves its arc.
 
-        One that limits its two accelerations apart stops turning sooner than it stops rolling.
+        A base that limits its two accelerations separately stops turning before it stops rolling.
         """
         rates = np.array([self._robot.max_accel_mps2, self._robot.max_turn_accel_radps2])
         starts, twists = (np.array(part)[:, None] for part in zip(*states, strict=True))
@@ -69,9 +69,9 @@ class CollisionChecker:
         twists = twists + (command - twists).clip(-held, held)
         moves = (twists - twists.clip(held - braked, braked - held)) * step_s
         yaws = starts[..., 2] + moves[..., 1].cumsum(axis=1)
-        strides = moves[..., 0] * np.exp(1j * (yaws - moves[..., 1] / 2))
-        places = starts[..., :2] @ (1, 1j) + strides.cumsum(axis=1)
-        return self._first_too_near(places.ravel(), yaws.ravel(), margin=0.5) is None
+        displacements = moves[..., 0] * np.exp(1j * (yaws - moves[..., 1] / 2))
+        positions = starts[..., :2] @ (1, 1j) + displacements.cumsum(axis=1)
+        return self._first_collision(positions.ravel(), yaws.ravel(), margin=0.5) is None
 
     def _stoppable_fraction(self, start: Pose2, velocity: Velocity) -> float:
         linear, angular = velocity
@@ -82,7 +82,7 @@ class CollisionChecker:
         horizon_s = reaction_s + braking_s / 2
         free_s = self._time_to_collision_s(start, velocity, horizon_s)
         if linear:
-            free_s = min(free_s, max(self._sight_m - math.hypot(start.x, start.y), 0) / abs(linear))
+            free_s = min(free_s, max(self._range_m - math.hypot(start.x, start.y), 0) / abs(linear))
         if free_s >= horizon_s:
             return 1.0
         # The root of: k × reaction + k² × braking / 2 = free
@@ -94,38 +94,38 @@ class CollisionChecker:
         times_s = np.linspace(0, horizon_s, count + 1)
         turns = velocity.angular_radps * times_s
         chords_m = velocity.linear_mps * times_s * np.sinc(turns / math.tau)
-        places = complex(start.x, start.y) + chords_m * np.exp(1j * (start.yaw + turns / 2))
-        first = self._first_too_near(places, start.yaw + turns, margin=1)
+        positions = complex(start.x, start.y) + chords_m * np.exp(1j * (start.yaw + turns / 2))
+        first = self._first_collision(positions, start.yaw + turns, margin=1)
         return math.inf if first is None else float(times_s[max(first - 1, 0)])
 
     def _steps(self, velocity: Velocity, horizon_s: float) -> int:
         linear, angular = velocity
-        sweep_m = (abs(linear) + abs(angular) * self._footprint.reach_m) * horizon_s
-        return min(1 + int(sweep_m / STEP_M), MAX_STEPS)
+        swept_m = (abs(linear) + abs(angular) * self._footprint.reach_m) * horizon_s
+        return min(1 + int(swept_m / STEP_M), MAX_STEPS)
 
-    def _first_too_near(
-        self, places: NDArray[np.complex128], yaws: Floats, margin: float
+    def _first_collision(
+        self, positions: NDArray[np.complex128], yaws: Floats, margin: float
     ) -> int | None:
-        """The first of some poses at which a point is within this share of its margin."""
-        reach_m, middle = self._footprint.reach_m + MARGIN_M, places[len(places) // 2]
-        near = np.abs(self._spots - middle) < reach_m + np.abs(places - middle).max()
+        """The first of some poses at which a point is within this fraction of its margin."""
+        reach_m, middle = self._footprint.reach_m + MARGIN_M, positions[len(positions) // 2]
+        near = np.abs(self._points - middle) < reach_m + np.abs(positions - middle).max()
         if not near.any():
             return None
-        seen = (self._spots[near] - places[:, None]) * np.exp(-1j * yaws[:, None])
-        steps, which = np.nonzero(np.abs(seen) < reach_m)
-        seen, margins_m = seen[steps, which], self._margins_m[near][which]
-        least_m = np.minimum(margins_m, margin * margins_m) - 1e-6
-        too_near = steps[self._footprint.gap_m(seen.real, seen.imag) < least_m]
+        local = (self._points[near] - positions[:, None]) * np.exp(-1j * yaws[:, None])
+        steps, which = np.nonzero(np.abs(local) < reach_m)
+        local, margins_m = local[steps, which], self._margins_m[near][which]
+        min_gaps_m = np.minimum(margins_m, margin * margins_m) - 1e-6
+        too_near = steps[self._footprint.gap_m(local.real, local.imag) < min_gaps_m]
         return int(too_near[0]) if len(too_near) else None
 
 
-def blind_ways(scan: Scan) -> tuple[bool, bool]:
-    """Whether ahead, and astern, is near a wide gap between the beams that say something."""
+def blind_directions(scan: Scan) -> tuple[bool, bool]:
+    """Whether ahead, and behind, is near a wide gap between the valid beams."""
     bearings = np.sort(scan.bearings[~np.isnan(scan.ranges)] % math.tau)
     if not len(bearings):
         return True, True
     gaps = np.diff(bearings, append=bearings[0] + math.tau)
     halves = gaps[gaps > BLIND_GAP] / 2
     off_ahead = np.abs(wrap(bearings[gaps > BLIND_GAP] + halves))
-    ahead, astern = ((off < halves + TRAVEL_CONE).any() for off in (off_ahead, math.pi - off_ahead))
-    return bool(ahead), bool(astern)
+    ahead, behind = ((off < halves + TRAVEL_CONE).any() for off in (off_ahead, math.pi - off_ahead))
+    return bool(ahead), bool(behind)

@@ -1,4 +1,4 @@
-"""The way to the base: each command is entered in the ledger, and a halt overtakes them all."""
+"""Sends each command to the base and records it in the ledger. A halt overrides every command."""
 
 import threading
 from collections import deque
@@ -30,18 +30,18 @@ class CommandOutput:
         self.moving = bool(row and row.velocity != REST)
         """The base may be moving on a command of ours, or of the `drive` before us."""
 
-    def halt(self, tell_guard: Callable[[], object]) -> None:
-        """Send zero now, and nothing else until `catch_up` has told the guard why."""
+    def halt(self, update_guard: Callable[[], object]) -> None:
+        """Send zero now, and nothing else until `run_deferred` has called `update_guard`."""
         with self._lock:
-            self._deferred.append(tell_guard)
+            self._deferred.append(update_guard)
             self._halted = True
             if self.moving:
                 self._send(REST)
 
-    def defer(self, tell_guard: Callable[[], object]) -> None:
-        self._deferred.append(tell_guard)
+    def defer(self, update_guard: Callable[[], object]) -> None:
+        self._deferred.append(update_guard)
 
-    def catch_up(self) -> None:
+    def run_deferred(self) -> None:
         """Call it before each decision."""
         with self._lock:
             while self._deferred:
@@ -54,7 +54,7 @@ class CommandOutput:
 
     def _send(self, velocity: Velocity | None) -> None:
         row = LedgerRow(self._arena.newest_commit_ns() or 0, self._steady_ns(), velocity or REST)
-        # Whenever we might die with the base moving, the ledger must already say so.
+        # Record motion before sending it, so that the watchdog acts if this process dies between.
         if row.velocity != REST:
             self._arena.append_row(row)
             self.moving = True

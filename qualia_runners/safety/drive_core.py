@@ -50,7 +50,7 @@ class DriveCore:
         self._hazard = self._has_odometry = False
 
     def tick(self) -> None:
-        self._output.catch_up()
+        self._output.run_deferred()
         self._read_switch()
         if self._output.moving:
             self.guard.resend_zeros()

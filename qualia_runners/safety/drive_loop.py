@@ -1,4 +1,4 @@
-"""The guard's loop: a decision at a steady 20 Hz, and between two only a change for the slower."""
+"""The guard's loop: it decides at a steady 20 Hz. Between ticks, a scan can only slow the robot."""
 
 from collections import deque
 from collections.abc import Callable
@@ -11,20 +11,20 @@ from qualia_runners.safety.guard import Decision, Guard
 
 PERIOD_NS = 50 * NS_PER_MS
 MAX_GAP_NS = 200 * NS_PER_MS
-RECENT_TICKS = 10  # these may take twice their time
-CHECK_GAP_NS = 20 * NS_PER_MS  # a scan this soon before a tick is left to it
+RECENT_TICKS = 10  # together they may take twice their nominal time
+CHECK_GAP_NS = 20 * NS_PER_MS  # a scan this soon before a tick is checked by that tick
 
 
 class DriveLoop:
     """Give it every reading, and call `tick` whenever `due_ns` has come."""
 
-    def __init__(self, settings: Settings, carry_out: Callable[[Decision], None]) -> None:
+    def __init__(self, settings: Settings, send: Callable[[Decision], None]) -> None:
         self.guard = Guard(settings)
         self.synchronizer = ScanOdomSynchronizer(settings)
         self.decision = Decision(None, None, teleop=False)
         self.belief_lag_ms = 0.0
         self.due_ns = 0
-        self._carry_out = carry_out
+        self._send = send
         self._simulated = settings.ros.use_sim_time
         self._ticks_ns: deque[int] = deque(maxlen=RECENT_TICKS + 1)
 
@@ -32,7 +32,7 @@ class DriveLoop:
         if isinstance(reading, RawScan):
             if observation := self.synchronizer.latest(reading):
                 self.guard.on_scan(observation, now_ns, ros_ns)
-                self._check(now_ns)
+                self._recheck(now_ns)
             return
         before = self.synchronizer.odometry
         self.synchronizer.add(reading)
@@ -40,24 +40,24 @@ class DriveLoop:
             self.guard.on_odometry(odometry, now_ns, ros_ns)
 
     def tick(self, now_ns: int) -> None:
-        if self._is_behind(now_ns):
-            self.guard.fell_behind(now_ns)
+        if self._has_overrun(now_ns):
+            self.guard.on_overrun(now_ns)
         self.due_ns = min(max(self.due_ns + PERIOD_NS, now_ns + PERIOD_NS // 2), now_ns + PERIOD_NS)
         self.decision = self.guard.decide(now_ns, self.belief_lag_ms)
-        self._carry_out(self.decision)
+        self._send(self.decision)
 
-    def _check(self, now_ns: int) -> None:
+    def _recheck(self, now_ns: int) -> None:
         moving = self.decision.velocity not in (None, Velocity())
         if moving and self.due_ns - now_ns > CHECK_GAP_NS:
             decision = self.guard.decide(now_ns, self.belief_lag_ms, steer=False)
             if decision.velocity != self.decision.velocity:
                 self.decision = decision
-                self._carry_out(decision)
+                self._send(decision)
 
-    def _is_behind(self, now_ns: int) -> bool:
+    def _has_overrun(self, now_ns: int) -> bool:
         ticks_ns = self._ticks_ns
         ticks_ns.append(now_ns)
         gap_ns = now_ns - ticks_ns[-2] if len(ticks_ns) > 1 else 0
-        if self._simulated:  # such a clock comes in jumps
+        if self._simulated:  # simulated time advances in jumps
             return gap_ns > self.guard.surroundings.scans.timeout_s * NS_PER_S
         return gap_ns > MAX_GAP_NS or now_ns - ticks_ns[0] > 2 * RECENT_TICKS * PERIOD_NS

@@ -1,7 +1,7 @@
 """The guard: every velocity passes through it on the way to the base.
 
-`now_ns` is a steady clock of the caller's. `ros_ns` is the ROS time at the same moment, against
-which the messages' stamps are held.
+`now_ns` is the caller's steady clock. `ros_ns` is the ROS time at the same moment, for comparison
+with the messages' stamps.
 """
 
 import math
@@ -16,28 +16,28 @@ from qualia_core.settings import Settings
 from qualia_core.state.site import Site
 from qualia_runners.safety.keep_out import KeepOut
 from qualia_runners.safety.motion_consistency import OdometryCheck
-from qualia_runners.safety.perception import SLOWEST, Perception
+from qualia_runners.safety.perception import MIN_SPEED_FRACTION, Perception
 from qualia_runners.safety.reasons import SLOWED_BY_ZONES, GuardReason
 
 REST = Velocity()
 NEVER_NS = -(2**62)
-TELEOP_STALE_NS = 300 * NS_PER_MS
-TELEOP_NS = NS_PER_S  # an operator keeps the wheel this long after moving the robot
-HAZARD_NS = NS_PER_S  # a hazard holds this long after it clears
-ALARM_NS = NS_PER_S
-BEHIND_NS = NS_PER_S
-POSE_STALE_NS = 2500 * NS_PER_MS  # longer than the belief pace holds a pose back by default
-LOST_NS = 5 * NS_PER_S
+TELEOP_TIMEOUT_NS = 300 * NS_PER_MS
+TELEOP_PRIORITY_NS = NS_PER_S  # teleoperation has priority for this long after its last motion
+HAZARD_HOLD_NS = NS_PER_S  # after it clears
+ALARM_TIMEOUT_NS = NS_PER_S
+OVERRUN_HALT_NS = NS_PER_S
+POSE_TIMEOUT_NS = 2500 * NS_PER_MS  # longer than the belief pace delays a pose by default
+MAX_LOST_NS = 5 * NS_PER_S
 COASTING_NS = 600 * NS_PER_MS
-ZEROS, ZEROS_NS = 3, 500 * NS_PER_MS  # the least that is sent before falling silent
+MIN_ZEROS, MIN_ZEROS_NS = 3, 500 * NS_PER_MS  # sent before publishing stops
 
 
 @dataclass(frozen=True)
 class Decision:
     velocity: Velocity | None
-    """None means stay silent, so that a gamepad or a docking routine can have the base."""
+    """None means publish nothing, so that a gamepad or a docking routine can use the base."""
     code: GuardReason | None
-    """Why the guard is holding back, if it is."""
+    """Why the guard limits the command, if it does."""
     teleop: bool
     detail: str = ""
 
@@ -60,10 +60,10 @@ class Guard:
         self._map_from_odom: Pose2 | None = None
         self._request = self._teleop = self._sent = REST
         self._request_ns = self._teleop_ns = self._operator_ns = self._steered_ns = NEVER_NS
-        self._drove_ns = self._behind_ns = NEVER_NS
+        self._drove_ns = self._overrun_ns = NEVER_NS
         self._matched: tuple[Pose2, Pose2] | None = None  # the last pose: in the map, in odometry
         self._hazard_until_ns: float = NEVER_NS
-        self._danger: GuardReason | None = None
+        self._blocked: GuardReason | None = None
         self._alarm, self._alarm_ns = "", NEVER_NS
         self._lost_since_ns: float = math.inf
         self._pose_stale_ns: float = math.inf
@@ -71,7 +71,7 @@ class Guard:
 
     @property
     def armed(self) -> bool:
-        """False at first. Arming afresh also lifts a halt over odometry that made no sense."""
+        """False at first. Arming again also clears an odometry fault, and resets a late stream."""
         return self._armed
 
     @armed.setter
@@ -85,14 +85,14 @@ class Guard:
 
     @property
     def fault(self) -> str:
-        """Why the guard wants the stop latched, if it does."""
+        """Why the stop must be latched, if it must."""
         return fault.value if (fault := self._odometry_check.fault) else ""
 
     def request(self, velocity: Velocity, now_ns: int) -> None:
         self._request, self._request_ns = velocity, now_ns
 
     def teleop(self, velocity: Velocity, now_ns: int) -> None:
-        """An idle gamepad's zeros do not take the wheel."""
+        """An idle gamepad's zeros do not take over from the mission."""
         self._teleop, self._teleop_ns = velocity, now_ns
         if velocity != REST:
             self._operator_ns = now_ns
@@ -102,19 +102,19 @@ class Guard:
         if active and self._sent.linear_mps > 0:  # or an operator's turn would ramp down from it
             self._sent = REST
         self._hazard_until_ns = (
-            math.inf if active else min(self._hazard_until_ns, now_ns + HAZARD_NS)
+            math.inf if active else min(self._hazard_until_ns, now_ns + HAZARD_HOLD_NS)
         )
 
     def alarm(self, fault: str, now_ns: int) -> None:
-        """An approved world model's word. It can only slow the robot, and only while it repeats."""
+        """An approved world model's alarm. It can only slow the robot, while it repeats."""
         self._alarm, self._alarm_ns = fault, now_ns
 
-    def fell_behind(self, now_ns: int) -> None:
-        """The caller has not kept its rate. What has queued up meanwhile goes stale in the halt."""
-        self._behind_ns = now_ns
+    def on_overrun(self, now_ns: int) -> None:
+        """The loop missed its rate. Halt for long enough that the queued inputs become stale."""
+        self._overrun_ns = now_ns
 
     def resend_zeros(self) -> None:
-        """The base may not have heard the zeros so far, so they do not count towards silence."""
+        """The base may not have received the zeros so far, so count them again from the start."""
         self._zeros = 0
 
     def on_scan(self, observation: Observation, now_ns: int, ros_ns: int) -> None:
@@ -126,7 +126,7 @@ class Guard:
         elapsed_s, was_fresh = stream.silence_s(now_ns), not stream.is_stale(now_ns)
         if not surroundings.on_odometry(odometry, now_ns, ros_ns):
             self._matched = self._map_from_odom = None
-        # Once our last command has run its course, whatever moves the base is someone else's.
+        # Once the base has coasted to rest, any motion comes from another publisher's commands.
         elif last and was_fresh and now_ns - self._drove_ns <= COASTING_NS:
             sent = surroundings.commands.command_at(now_ns - round(stream.growth_s * NS_PER_S))
             measured = last.pose.inverse() @ odometry.pose
@@ -134,20 +134,20 @@ class Guard:
 
     def expect_pose(self, now_ns: int) -> None:
         """From now, a pose that is not renewed in time counts as lost."""
-        self._pose_stale_ns = now_ns + POSE_STALE_NS
+        self._pose_stale_ns = now_ns + POSE_TIMEOUT_NS
 
     def on_lost(self, now_ns: int, *, lost: bool) -> None:
         self._lost_since_ns = min(self._lost_since_ns, now_ns) if lost else math.inf
 
     def on_pose(self, stamp_ns: int, map_from_base: Pose2, now_ns: int, *, lost: bool) -> None:
-        """The scan matcher's view. The guard works without it, but then cannot notice skid."""
+        """The scan matcher's pose. The guard works without it, but cannot detect wheel slip."""
         self.on_lost(now_ns, lost=lost)
         before, odom_from_base = self._matched, self.surroundings.odometry_at(stamp_ns)
         self._matched = (map_from_base, odom_from_base) if odom_from_base and not lost else None
         self.expect_pose(now_ns)
         if self._matched:
             self._map_from_odom = map_from_base @ self._matched[1].inverse()
-        elif not lost:  # it is too old, or on another clock, to place anything
+        elif not lost:  # the pose is too old, or on another clock, to place the zones
             self._map_from_odom = None
         if before and self._matched:
             matched, measured = (
@@ -156,61 +156,71 @@ class Guard:
             self._odometry_check.against_scans(matched, measured, now_ns)
 
     def on_localization(self, map_from_odom: Pose2 | None, renewed_ns: int) -> None:
-        """Another SLAM's view, in place of `on_pose`."""
+        """Another SLAM's transform, in place of `on_pose`."""
         self._map_from_odom = map_from_odom
         self.expect_pose(renewed_ns)
 
     def decide(self, now_ns: int, belief_lag_ms: float, *, steer: bool = True) -> Decision:
-        """Without `steer` it only checks what it last sent, and so uses up no acceleration."""
-        teleop = now_ns - self._operator_ns <= TELEOP_NS
-        if teleop:
-            wish, fresh = self._teleop, now_ns - self._teleop_ns <= TELEOP_STALE_NS
-        else:  # a mission answers each scan
-            timeout_ns = self.surroundings.scans.timeout_s * NS_PER_S
-            wish, fresh = self._request, now_ns - self._request_ns <= timeout_ns
-        wanted = wish != REST and fresh
-        fence, zone_problem = self._fence(now_ns) if wanted else (np.empty((0, 2)), None)
-        velocity, reason = REST, self._halt(now_ns, teleop, zone_problem)
-        if not reason and wish != REST:
-            if not wanted:
-                reason = GuardReason.REQUEST_STALE
-            elif not all(map(math.isfinite, wish)):
-                reason = GuardReason.REQUEST_NOT_FINITE
-            else:
-                fraction, reason = self._caution(now_ns, belief_lag_ms, zone_problem)
-                aim = self._limited(wish, fraction, now_ns) if steer else self._sent
-                velocity, danger = self.surroundings.safe_part(
-                    aim, fence, now_ns, may_back_out=not teleop
-                )
-                self._danger = danger if steer else danger or self._danger
-                reason = self._danger or reason
+        """Without `steer` it only checks the last output again, and so uses no acceleration."""
+        # 1. Select the command: teleoperation has priority over the mission.
+        command, fresh, teleop = self._select_command(now_ns)
+        active = command != REST and fresh
+
+        # 2. Halt for a stop, a hazard, bad sensor data, a keep-out problem or a bad command.
+        zone_points, zone_problem = self._zones(now_ns) if active else (np.empty((0, 2)), None)
+        velocity, reason = REST, self._halt_reason(now_ns, teleop, zone_problem)
+        if not reason and command != REST:
+            reason = _rejection(command, fresh)
+
+        if active and not reason:
+            # 3. Apply the speed and acceleration limits.
+            fraction, reason = self._speed_fraction(now_ns, belief_lag_ms, zone_problem)
+            target = self._limited(command, fraction, now_ns) if steer else self._sent
+
+            # 4. Collision check: slow down until the robot can stop short of every obstacle.
+            velocity, blocked = self.surroundings.safe_velocity(
+                target, zone_points, now_ns, may_back_out=not teleop
+            )
+            self._blocked = blocked if steer else blocked or self._blocked
+            reason = self._blocked or reason
+
+        # 5. Record the output, for the next limits and the motion prediction.
         self._sent = velocity
         self.surroundings.commands.record(velocity, now_ns)
         if steer:
             self._steered_ns = now_ns
         if velocity != REST:
             self._drove_ns = now_ns
-        silent = self._silent(now_ns, idle=not (self.stopped or (wanted and self._armed)))
+
+        # 6. When idle, send a few zeros and then publish nothing.
+        silent = self._silent(now_ns, idle=not (self.stopped or (active and self._armed)))
         return Decision(None if silent else velocity, reason, teleop, self._detail(reason))
+
+    def _select_command(self, now_ns: int) -> tuple[Velocity, bool, bool]:
+        """The command, whether it is fresh, and whether it is an operator's."""
+        if now_ns - self._operator_ns <= TELEOP_PRIORITY_NS:
+            return self._teleop, now_ns - self._teleop_ns <= TELEOP_TIMEOUT_NS, True
+        timeout_ns = self.surroundings.scans.timeout_s * NS_PER_S  # a mission answers each scan
+        return self._request, now_ns - self._request_ns <= timeout_ns, False
 
     def _detail(self, code: GuardReason | None) -> str:
         if code is GuardReason.SLOWED_MODEL_ALARM:
             return f" {self._alarm}"
         return ": stop, then arm again" if code and code is self._odometry_check.fault else ""
 
-    def _halt(
+    def _halt_reason(
         self, now_ns: int, teleop: bool, zone_problem: GuardReason | None
     ) -> GuardReason | None:
         """Why the robot may not move at all."""
         scans, odometry = self.surroundings.scans, self.surroundings.odometry
-        scan, doubt = self.surroundings.scan, self._odometry_check.doubt(now_ns)
+        scan, mismatch = self.surroundings.scan, self._odometry_check.pause_reason(now_ns)
         empty = bool(scan and scan.empty)
         backing_off = teleop and self._teleop.linear_mps <= 0
         halts = (
             (self.stopped, GuardReason.STOPPED),
             (not self._armed, GuardReason.DISARMED),
             (now_ns < self._hazard_until_ns and not backing_off, GuardReason.HAZARD),
-            (now_ns - self._behind_ns < BEHIND_NS, GuardReason.LOOP_OVERRUN),
+            (now_ns - self._overrun_ns < OVERRUN_HALT_NS, GuardReason.LOOP_OVERRUN),
             (not self.has_base, GuardReason.NO_BASE),
             (odometry.is_stale(now_ns), GuardReason.ODOM_STALE),
             (scans.is_stale(now_ns), GuardReason.SCAN_STALE),
@@ -218,58 +228,59 @@ class Guard:
             (scans.is_late, GuardReason.SCAN_LATE),
             (empty and scan and not np.isinf(scan.ranges).any(), GuardReason.SCAN_INVALID),
         )
-        unless_by_hand = (
+        mission_halts = (
             (empty, GuardReason.NO_RETURNS),
-            (doubt, doubt),
+            (mismatch, mismatch),
             (zone_problem, zone_problem),
-            (self._lost_ns(now_ns) > LOST_NS, GuardReason.LOST),
+            (self._lost_ns(now_ns) > MAX_LOST_NS, GuardReason.LOST),
         )
-        applying = halts if teleop else halts + unless_by_hand
+        applying = halts if teleop else halts + mission_halts
         return next((reason for applies, reason in applying if applies), None)
 
     def _lost_ns(self, now_ns: int) -> float:
         """For how long; negative if the robot is not lost."""
         return now_ns - min(self._lost_since_ns, self._pose_stale_ns)
 
-    def _fence(self, now_ns: int) -> tuple[Floats, GuardReason | None]:
-        """The zones' outlines in the base's frame, and why they cannot bind, if they cannot."""
+    def _zones(self, now_ns: int) -> tuple[Floats, GuardReason | None]:
+        """The zones' outlines in the base's frame, and why they cannot be enforced, if so."""
         odometry = self.surroundings.newest
         if not self.keep_out:
             return np.empty((0, 2)), None
         if not (self._map_from_odom and odometry):
             return np.empty((0, 2)), GuardReason.ZONES_UNPLACED
         map_from_base = self._map_from_odom @ odometry.pose
-        fence, inside = self.keep_out.fence(map_from_base, self.surroundings.radius_m)
+        points, inside = self.keep_out.fence(map_from_base, self.surroundings.radius_m)
         if self._lost_ns(now_ns) >= 0:
-            return fence, GuardReason.LOST_AMONG_ZONES
-        return fence, GuardReason.INSIDE_ZONE if inside else None
+            return points, GuardReason.LOST_AMONG_ZONES
+        return points, GuardReason.INSIDE_ZONE if inside else None
 
-    def _caution(
+    def _speed_fraction(
         self, now_ns: int, belief_lag_ms: float, zone_problem: GuardReason | None
     ) -> tuple[float, GuardReason | None]:
-        """The share of the speed limits that may be used, and why it is not all."""
+        """The fraction of the speed limits that may be used, and why it is below 1."""
         if now_ns < self._hazard_until_ns:
-            return SLOWEST, GuardReason.SLOWED_HAZARD
+            return MIN_SPEED_FRACTION, GuardReason.SLOWED_HAZARD
         if zone_problem:
-            return SLOWEST, SLOWED_BY_ZONES[zone_problem]
+            return MIN_SPEED_FRACTION, SLOWED_BY_ZONES[zone_problem]
         if self.surroundings.scan and self.surroundings.scan.empty:
-            return SLOWEST, GuardReason.SLOWED_NO_RETURNS
+            return MIN_SPEED_FRACTION, GuardReason.SLOWED_NO_RETURNS
         if self._lost_ns(now_ns) >= 0:
-            return SLOWEST, GuardReason.SLOWED_LOST
-        if now_ns - self._alarm_ns <= ALARM_NS:
-            return SLOWEST, GuardReason.SLOWED_MODEL_ALARM
+            return MIN_SPEED_FRACTION, GuardReason.SLOWED_LOST
+        if now_ns - self._alarm_ns <= ALARM_TIMEOUT_NS:
+            return MIN_SPEED_FRACTION, GuardReason.SLOWED_MODEL_ALARM
         if 0 < self._pace_ms < belief_lag_ms:
-            return max(self._pace_ms / belief_lag_ms, SLOWEST), GuardReason.SLOWED_BELIEF_LATE
+            fraction = max(self._pace_ms / belief_lag_ms, MIN_SPEED_FRACTION)
+            return fraction, GuardReason.SLOWED_BELIEF_LATE
         return 1.0, None
 
-    def _limited(self, wish: Velocity, fraction: float, now_ns: int) -> Velocity:
-        """Within the speed and acceleration limits. Both parts shrink alike, to keep the curve."""
+    def _limited(self, command: Velocity, fraction: float, now_ns: int) -> Velocity:
+        """Within the speed and acceleration limits. Both parts scale alike, to keep curvature."""
         robot, sent = self._robot, self._sent
-        linear, angular = _within(
-            wish, fraction * robot.max_speed_mps, fraction * robot.max_turn_radps
+        linear, angular = _scaled_to(
+            command, fraction * robot.max_speed_mps, fraction * robot.max_turn_radps
         )
         elapsed_s = min(max(now_ns - self._steered_ns, 0) / NS_PER_S, 0.1)
-        change = _within(
+        change = _scaled_to(
             Velocity(linear - sent.linear_mps, angular - sent.angular_radps),
             robot.max_accel_mps2 * elapsed_s,
             robot.max_turn_accel_radps2 * elapsed_s,
@@ -282,10 +293,16 @@ class Guard:
         self._zeros = self._zeros + 1 if idle else 0
         if self._zeros == 1:
             self._zeros_since_ns = now_ns
-        return self._zeros > ZEROS and now_ns - self._zeros_since_ns > ZEROS_NS
+        return self._zeros > MIN_ZEROS and now_ns - self._zeros_since_ns > MIN_ZEROS_NS
 
 
-def _within(velocity: Velocity, linear_limit: float, angular_limit: float) -> Velocity:
+def _rejection(command: Velocity, fresh: bool) -> GuardReason | None:
+    if not fresh:
+        return GuardReason.REQUEST_STALE
+    return None if all(map(math.isfinite, command)) else GuardReason.REQUEST_NOT_FINITE
+
+
+def _scaled_to(velocity: Velocity, linear_limit: float, angular_limit: float) -> Velocity:
     pairs = zip(velocity, (linear_limit, angular_limit), strict=True)
     fraction = min((limit / abs(part) for part, limit in pairs if abs(part) > limit), default=1.0)
     return Velocity(velocity.linear_mps * fraction, velocity.angular_radps * fraction)

@@ -1,4 +1,4 @@
-"""Keep-out zones as the guard sees them: a fence of points that the lidar never will."""
+"""Keep-out zones for the guard: a virtual fence, as obstacle points along each outline."""
 
 import math
 
@@ -12,7 +12,7 @@ REFRESH_M = 0.25  # of travel, before the near part of the fence is looked up ag
 
 
 class KeepOut:
-    """Only the part of the fence that is near the robot is carried into each decision."""
+    """Only the part of the fence that is near the robot is transformed for each decision."""
 
     def __init__(self, site: Site) -> None:
         zones = [zone.region.rings for zone in site.zones.values()]
@@ -33,7 +33,7 @@ class KeepOut:
     def fence(self, map_from_base: Pose2, reach_m: float = 8.0) -> tuple[Floats, bool]:
         """The near outlines in the base's frame, and whether the robot stands within a zone.
 
-        The ring round it is then left out, so that an operator can drive the robot out.
+        The enclosing ring is then left out, so that an operator can drive the robot out.
         """
         x, y, _ = map_from_base
         if math.dist(self._centre, (x, y)) + reach_m > self._covered_m:

@@ -1,4 +1,4 @@
-"""Checks that two accounts of the robot's motion agree, such as odometry and scan matching."""
+"""Checks that two estimates of the robot's motion agree, such as odometry and scan matching."""
 
 from collections import defaultdict
 
@@ -7,13 +7,13 @@ from qualia_runners.safety.reasons import GuardReason
 
 SPANS = (0.4, 1.2)  # metres and radians
 TOLERANCE = 0.6
-PAUSE_STRIKES, HALT_STRIKES = 2, 4
+PAUSE_FAILURES, HALT_FAILURES = 2, 4
 PAUSE_NS = 5 * NS_PER_S  # long enough that the retry is the navigator's recovery
 STEERING_RADPS = 0.3  # a base that drives well may still ignore a gentler correction than this
 
 
 class MotionConsistency:
-    """Compares the two each time that either has claimed a span of travel, or of turn.
+    """Compares the two each time that either reports a full span of travel, or of rotation.
 
     Counting by motion, not by time, catches a dead band at any speed. One bad span is a wheel
     slipping or a loop closing, so what matters is how many come in a row.
@@ -21,38 +21,38 @@ class MotionConsistency:
 
     def __init__(self) -> None:
         self._sums = [(0.0, 0.0), (0.0, 0.0)]
-        self._strikes = [0, 0]
+        self._failures = [0, 0]
 
     @property
-    def strikes(self) -> int:
-        return max(self._strikes)
+    def failures(self) -> int:
+        return max(self._failures)
 
     def add(self, one: Pose2, other: Pose2) -> bool:
-        """Take each account of one short step. Returns whether that ended a bad span."""
-        struck = False
+        """Add each estimate of one short step. Returns whether that ended a bad span."""
+        failed = False
         for axis, step in enumerate(((one.x, other.x), (one.yaw, other.yaw))):
             a, b = self._sums[axis][0] + step[0], self._sums[axis][1] + step[1]
-            if (claimed := max(abs(a), abs(b))) >= SPANS[axis]:
-                bad = abs(a - b) > TOLERANCE * claimed
-                self._strikes[axis] = self._strikes[axis] + 1 if bad else 0
-                struck |= bad
+            if (larger := max(abs(a), abs(b))) >= SPANS[axis]:
+                bad = abs(a - b) > TOLERANCE * larger
+                self._failures[axis] = self._failures[axis] + 1 if bad else 0
+                failed |= bad
                 a = b = 0.0
             self._sums[axis] = a, b
-        return struck
+        return failed
 
 
 class OdometryCheck:
-    """Pauses the robot when two accounts keep disagreeing; faults if they still do on the retry."""
+    """Pauses the robot when two estimates keep disagreeing; faults if the retry fails too."""
 
     def __init__(self) -> None:
-        self._agreements: dict[GuardReason, MotionConsistency] = defaultdict(MotionConsistency)
-        self._doubt: GuardReason | None = None
-        self._doubt_until_ns = 0
+        self._checks: dict[GuardReason, MotionConsistency] = defaultdict(MotionConsistency)
+        self._pause_reason: GuardReason | None = None
+        self._pause_until_ns = 0
         self.fault: GuardReason | None = None
 
-    def doubt(self, now_ns: int) -> GuardReason | None:
+    def pause_reason(self, now_ns: int) -> GuardReason | None:
         """Why no mission may drive now, if none may."""
-        return self.fault or (self._doubt if now_ns < self._doubt_until_ns else None)
+        return self.fault or (self._pause_reason if now_ns < self._pause_until_ns else None)
 
     def against_command(
         self, sent: Velocity, elapsed_s: float, measured: Pose2, now_ns: int
@@ -69,9 +69,9 @@ class OdometryCheck:
         self._compare(GuardReason.ODOM_SCAN_MISMATCH, matched, measured, now_ns)
 
     def _compare(self, reason: GuardReason, one: Pose2, other: Pose2, now_ns: int) -> None:
-        agreement = self._agreements[reason]
-        if agreement.add(one, other) and not self.fault:
-            if agreement.strikes >= HALT_STRIKES:
+        check = self._checks[reason]
+        if check.add(one, other) and not self.fault:
+            if check.failures >= HALT_FAILURES:
                 self.fault = reason
-            elif agreement.strikes == PAUSE_STRIKES:
-                self._doubt, self._doubt_until_ns = reason, now_ns + PAUSE_NS
+            elif check.failures == PAUSE_FAILURES:
+                self._pause_reason, self._pause_until_ns = reason, now_ns + PAUSE_NS

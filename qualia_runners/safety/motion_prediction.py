@@ -1,7 +1,7 @@
 """Where the base will be when the next command reaches its wheels.
 
-Odometry is old when it arrives, and commands are still on their way. Neither delay is known
-exactly, so the recent commands are replayed for several delays, from none to the most assumed.
+Odometry arrives late, and recent commands have yet to take effect. Neither delay is known
+exactly, so the recent commands are replayed for several delays, from zero to the maximum.
 """
 
 import math
@@ -13,19 +13,19 @@ from typing import NamedTuple
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.settings.robot import Robot
 
-COMMAND_DELAY_S = 0.25  # the most that a command is assumed to take to the wheels
+MAX_COMMAND_DELAY_S = 0.25  # assumed, from publishing to the wheels
 SPACING_S = 0.35  # between the delays that are tried
 STEP_S = 0.05
 HISTORY_NS = 3 * NS_PER_S
 
 
-class State(NamedTuple):
+class PredictedState(NamedTuple):
     pose: Pose2
-    """Seen from the newest odometry's."""
+    """Relative to the newest odometry's pose."""
     velocity: Velocity
 
 
-class Predictor:
+class MotionPredictor:
     def __init__(self, robot: Robot) -> None:
         self._accelerations = robot.max_accel_mps2, robot.max_turn_accel_radps2
         self._commands: deque[tuple[int, Velocity]] = deque([(-(2**62), Velocity())])
@@ -40,27 +40,29 @@ class Predictor:
     def command_at(self, time_ns: int) -> Velocity:
         return self._commands[max(bisect(self._commands, time_ns, key=itemgetter(0)) - 1, 0)][1]
 
-    def states(self, twist: Velocity, age_s: float, delay_s: float, now_ns: int) -> list[State]:
-        """From odometry that arrived `age_s` ago, after up to `delay_s` on its way."""
-        spread_s = delay_s + COMMAND_DELAY_S
+    def states(
+        self, twist: Velocity, age_s: float, delay_s: float, now_ns: int
+    ) -> list[PredictedState]:
+        """From odometry that arrived `age_s` ago, with a latency of up to `delay_s`."""
+        spread_s = delay_s + MAX_COMMAND_DELAY_S
         count = math.ceil(spread_s / SPACING_S)
         lags_s = (age_s + spread_s * i / count for i in range(count + 1))
         return list(dict.fromkeys(self._replayed(twist, lag_s, now_ns) for lag_s in lags_s))
 
-    def _replayed(self, twist: Velocity, lag_s: float, now_ns: int) -> State:
+    def _replayed(self, twist: Velocity, lag_s: float, now_ns: int) -> PredictedState:
         start_ns = now_ns - round(lag_s * NS_PER_S)
         # Some drivers leave the twist at zero, or filter it heavily.
         pairs = zip(twist, self.command_at(start_ns), strict=True)
         linear, angular = (max(pair, key=abs) for pair in pairs)
         steps = math.ceil(lag_s / STEP_S)
         step_s = lag_s / max(steps, 1)
-        most_linear, most_angular = (rate * step_s for rate in self._accelerations)
+        max_linear, max_angular = (rate * step_s for rate in self._accelerations)
         x = y = yaw = 0.0
         for step in range(steps):
             command = self.command_at(start_ns + round((step + 0.5) * step_s * NS_PER_S))
-            linear += min(max(command.linear_mps - linear, -most_linear), most_linear)
-            angular += min(max(command.angular_radps - angular, -most_angular), most_angular)
+            linear += min(max(command.linear_mps - linear, -max_linear), max_linear)
+            angular += min(max(command.angular_radps - angular, -max_angular), max_angular)
             x += linear * step_s * math.cos(yaw + angular * step_s / 2)
             y += linear * step_s * math.sin(yaw + angular * step_s / 2)
             yaw += angular * step_s
-        return State(Pose2(x, y, yaw), Velocity(linear, angular))
+        return PredictedState(Pose2(x, y, yaw), Velocity(linear, angular))

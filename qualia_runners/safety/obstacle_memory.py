@@ -1,7 +1,7 @@
 """The points near the robot: those of the newest scan, and those that the lidar cannot see now.
 
-A confirmed point stays until there is evidence that it has gone. A miss alone is no such evidence:
-dark surfaces and things inside `range_min` give misses too.
+A confirmed point stays until a rule in `obstacle_clearing` removes it. A beam with no return is not
+enough: dark surfaces and objects inside `range_min` give no return either.
 """
 
 import cmath
@@ -17,36 +17,36 @@ from qualia_runners.safety import obstacle_clearing
 from qualia_runners.safety.cluster_tracker import ClusterTracker
 from qualia_runners.safety.heading_error import heading_error
 from qualia_runners.safety.obstacle_points import (
-    CONFIRMED,
+    MATCH_M,
+    MIN_RETURNS,
+    MIN_WIDTH_M,
     POINT,
-    SAME_M,
-    THINNEST_M,
     Mask,
     Points,
-    View,
+    ScanComparison,
+    downsampled,
     gaps_m,
-    thinned,
     xy,
 )
 
-UNCONFIRMED_S = 1.0
+UNCONFIRMED_TIMEOUT_S = 1.0
 CLOSE_M = 0.25
-UNPROVEN_RANGE_M = 0.15  # a driver may claim a `range_min` of zero
+ASSUMED_RANGE_MIN_M = 0.15  # a driver may claim a `range_min` of zero
 DRIFT_PER_M, DRIFT_PER_RAD, MAX_ERROR_M = 0.04, 0.08, 0.3
-SKID = 0.4  # the largest share of a turn that is corrected
+MAX_CORRECTION = 0.4  # the largest fraction of a turn that is corrected
 STILL_M, STILL_RAD, STILL_S = 0.003, 0.01, 0.5
-NEWEST_SCAN = 0.3  # its weight in a point's steadiness
+HIT_RATE_WEIGHT = 0.3  # of the newest scan, in a point's moving average
 
 
 class ObstacleMemory:
     def __init__(self, footprint: Footprint, radius_m: float) -> None:
         self._footprint, self._radius_m = footprint, radius_m
-        self._movers = ClusterTracker()
+        self._tracker = ClusterTracker()
         self._points: Points = np.empty(0, POINT)
         self._hits: Floats = np.empty((0, 2))
         self._pose = self._rest_pose = Pose2()
         self._rest_s = math.inf
-        self._nearest_return_m = UNPROVEN_RANGE_M
+        self._nearest_return_m = ASSUMED_RANGE_MIN_M
         self._returned_s = np.full(360, -math.inf)  # on each degree of bearing
         self.obstacles: Floats = np.empty((0, 2))
         """What the robot must not touch, in the odometry frame."""
@@ -55,22 +55,22 @@ class ObstacleMemory:
         """The confirmed points that the lidar cannot see, or that are about to be too near."""
         points, here = self._points, complex(*self._pose[:2])
         close = np.abs(points["at"] - here) < self._footprint.reach_m + CLOSE_M
-        points = points[(close | (points["unseen"] > 0)) & (points["returns"] >= CONFIRMED)]
-        spots = (thinned(points) if len(points) > count else points)["at"]
-        return xy(spots[np.abs(spots - here).argsort()[:count]])
+        points = points[(close | (points["unseen"] > 0)) & (points["returns"] >= MIN_RETURNS)]
+        positions = (downsampled(points) if len(points) > count else points)["at"]
+        return xy(positions[np.abs(positions - here).argsort()[:count]])
 
     def restore(self, points: Floats, pose: Pose2) -> None:
-        """Take over what an earlier process remembered."""
+        """Load the points that an earlier `drive` process stored."""
         self._points = np.zeros(len(points), POINT)
         self._points["at"], self._points["seen_from"] = points @ (1, 1j), complex(*pose[:2])
-        self._points["returns"], self._points["steadiness"] = CONFIRMED, 1.0
+        self._points["returns"], self._points["hit_rate"] = MIN_RETURNS, 1.0
         self._pose = self._rest_pose = pose
 
     def move_frame(self, new_from_old: Pose2) -> None:
         """Odometry has been reset, and the robot has stayed where it was."""
         self._move_points(new_from_old)
         self.obstacles, self._pose = new_from_old.apply(self.obstacles), new_from_old @ self._pose
-        self._hits, self._movers = new_from_old.apply(self._hits), ClusterTracker()
+        self._hits, self._tracker = new_from_old.apply(self._hits), ClusterTracker()
 
     def update(
         self, scan: Scan, pose: Pose2, twist: Velocity, period_s: float, now_ns: int
@@ -81,12 +81,12 @@ class ObstacleMemory:
         self._returned_s[degrees[neighbours > 1]] = now_s
         self._nearest_return_m = scan.ranges[neighbours > 1].min(initial=self._nearest_return_m)
 
-        # 1. Carry the old points to this scan.
+        # 1. Align the old points with this scan, and grow their error.
         self._move_points(self._correction(scan, pose))
-        self._age(pose, now_s)
-        old, view = self._points, self._view(scan, pose, self._points)
+        self._add_drift(pose, now_s)
+        old, view = self._points, self._compare(scan, pose, self._points)
 
-        # 2. The new hits take over from those that they meet again.
+        # 2. Each new hit replaces the old points that it matches, and inherits their state.
         beams = np.flatnonzero(scan.ranges < self._radius_m)
         new = np.zeros(len(beams), POINT)
         new["at"] = lidar + scan.ranges[beams] * np.exp(1j * (scan.bearings[beams] + pose.yaw))
@@ -94,57 +94,55 @@ class ObstacleMemory:
         new["at_rest"] = now_s - self._rest_s >= STILL_S
         new["error_m"] = abs(twist.angular_radps) * period_s / 2 * scan.ranges[beams]
         returns = 1 + neighbours + view.inherit(old["returns"], spread=1)
-        new["returns"] = returns[beams].clip(max=CONFIRMED)
-        new["returns"][scan.ranges[beams] > self._radius_m - CLOSE_M] = (
-            1  # cut off from its cluster
-        )
-        kept = old["steadiness"] * (1 - NEWEST_SCAN) ** (old["unseen"] + 1)
-        new["steadiness"] = NEWEST_SCAN + view.inherit(kept, spread=1)[beams]
-        tracks = view.inherit(old["track"], spread=0)[beams].astype(np.int64)
+        new["returns"] = returns[beams].clip(max=MIN_RETURNS)
+        at_edge = scan.ranges[beams] > self._radius_m - CLOSE_M  # so cut off from its cluster
+        new["returns"][at_edge] = 1
+        kept = old["hit_rate"] * (1 - HIT_RATE_WEIGHT) ** (old["unseen"] + 1)
+        new["hit_rate"] = HIT_RATE_WEIGHT + view.inherit(kept, spread=1)[beams]
+        ids = view.inherit(old["track"], spread=0)[beams].astype(np.int64)
         inside = set(old["track"][view.too_near].tolist())
-        new["track"], new["extent_m"] = self._movers.update(new["at"], lidar, tracks, inside, now_s)
-        moving = self._movers.moving(now_s)
+        new["track"], new["extent_m"] = self._tracker.update(new["at"], lidar, ids, inside, now_s)
+        moving = self._tracker.moving(now_s)
         new["moving"] = np.isin(new["track"], list(moving))
 
-        # 3. The rest stay, unless there is evidence that they have gone.
-        if len(old := old[~view.met]):
-            view = self._view(scan, pose, old)
-            _note_fringes(old, new, view)
-            gone = obstacle_clearing.walked_off(
-                old, view, moving, now_s
-            ) | obstacle_clearing.seen_through(old, view)
-            gone |= obstacle_clearing.left(old, new, view, now_s) | obstacle_clearing.blurred(
-                old, new, view, now_s
-            )
+        # 3. Keep the unmatched points, unless a clearing rule removes them.
+        if len(old := old[~view.matched]):
+            view = self._compare(scan, pose, old)
+            _mark_fringes(old, new, view)
+            gone = obstacle_clearing.moved_away(old, view, moving, now_s)
+            gone |= obstacle_clearing.seen_through(old, view)
+            gone |= obstacle_clearing.removed(old, new, view, now_s)
+            gone |= obstacle_clearing.blurred(old, new, view, now_s)
             gone |= obstacle_clearing.backed_off_from(old, view, lidar, self._returned_s[degrees])
-            gone |= (old["returns"] < CONFIRMED) & (now_s - old["seen_s"] > UNCONFIRMED_S)
+            gone |= (old["returns"] < MIN_RETURNS) & (now_s - old["seen_s"] > UNCONFIRMED_TIMEOUT_S)
             gone |= (view.ranges > self._radius_m) | self._is_under_the_robot(view.points)
-            old = thinned(old[~gone])
+            old = downsampled(old[~gone])
             old["unseen"] += 1
         self._points = np.concatenate((new, old))
 
-        # A lone return, where the thinnest leg would give three, is speckle until it comes again.
-        speckle = (new["returns"] == 1) & (scan.ranges[beams] * view.step * 3 < THINNEST_M)
+        # 4. A single return, where the thinnest leg would give three, is speckle until it repeats.
+        speckle = (new["returns"] == 1) & (scan.ranges[beams] * view.step * 3 < MIN_WIDTH_M)
         solid = xy(np.concatenate((new["at"][~speckle], old["at"][old["returns"] > 1])))
         self.obstacles = np.vstack((solid, pose.apply(self._too_close(scan))))
 
-    def _view(self, scan: Scan, pose: Pose2, points: Points) -> View:
+    def _compare(self, scan: Scan, pose: Pose2, points: Points) -> ScanComparison:
         range_min_m = max(scan.range_min_m, self._nearest_return_m)
-        return View(scan, pose.inverse().apply(xy(points["at"])), points["error_m"], range_min_m)
+        in_base = pose.inverse().apply(xy(points["at"]))
+        return ScanComparison(scan, in_base, points["error_m"], range_min_m)
 
     def _move_points(self, by: Pose2) -> None:
         for field in ("at", "seen_from"):
             self._points[field] = self._points[field] * cmath.exp(1j * by.yaw) + complex(*by[:2])
 
     def _correction(self, scan: Scan, pose: Pose2) -> Pose2:
-        """Keeps the old points in line with the walls, where odometry misjudges a turn."""
+        """Corrects odometry's heading error, to keep the old points aligned with the walls."""
         earlier, self._hits = self._hits, pose.apply(scan.hits)
-        if (most := SKID * abs(wrap(pose.yaw - self._pose.yaw))) < 1e-3:
+        if (limit := MAX_CORRECTION * abs(wrap(pose.yaw - self._pose.yaw))) < 1e-3:
             return Pose2()
         error = heading_error(scan, pose.inverse().apply(earlier))
-        return pose @ Pose2(yaw=min(max(error, -most), most)) @ pose.inverse()
+        return pose @ Pose2(yaw=min(max(error, -limit), limit)) @ pose.inverse()
 
-    def _age(self, pose: Pose2, now_s: float) -> None:
+    def _add_drift(self, pose: Pose2, now_s: float) -> None:
         points, rest = self._points, self._rest_pose
         driven_m, turned = self._pose.distance_m(pose), abs(wrap(pose.yaw - self._pose.yaw))
         swept_m = turned * np.abs(points["at"] - complex(*pose[:2]))
@@ -158,33 +156,33 @@ class ObstacleMemory:
     def _is_under_the_robot(self, points: Floats) -> Mask:
         under: Mask = np.hypot(*points.T) < self._footprint.reach_m
         if under.any():
-            under[under] = self._footprint.gap_m(*points[under].T) < -SAME_M
+            under[under] = self._footprint.gap_m(*points[under].T) < -MATCH_M
         return under
 
     def _too_close(self, scan: Scan) -> Floats:
-        """Wherever, outside the robot, the things may be that the driver calls too close."""
+        """Points outside the robot, along each beam that the driver reports as too close (-inf)."""
         if not scan.too_close:
             return np.empty((0, 2))
         ranges = np.linspace(0, scan.range_min_m, 8)[:, None]
-        spots = (complex(*scan.origin) + ranges * np.exp(1j * np.array(scan.too_close))).ravel()
-        return xy(spots[self._footprint.gap_m(spots.real, spots.imag) > 0])
+        positions = (complex(*scan.origin) + ranges * np.exp(1j * np.array(scan.too_close))).ravel()
+        return xy(positions[self._footprint.gap_m(positions.real, positions.imag) > 0])
 
 
 def _neighbours(scan: Scan) -> NDArray[np.int64]:
-    """For each beam, how many of the four beside it end on the same thing."""
+    """For each beam, how many of the four beside it have about the same range."""
     hits = np.where(np.isinf(scan.ranges), np.nan, scan.ranges)
     counts = np.zeros(len(hits), np.int64)
     for apart in (1, 2):
-        alike = np.abs(hits[apart:] - hits[:-apart]) < SAME_M
+        alike = np.abs(hits[apart:] - hits[:-apart]) < MATCH_M
         counts[apart:] += alike
         counts[:-apart] += alike
     return counts
 
 
-def _note_fringes(old: Points, new: Points, view: View) -> None:
-    """Of the points that have just gone out of sight, those that were part of a wide surface."""
+def _mark_fringes(old: Points, new: Points, view: ScanComparison) -> None:
+    """Mark the points that have just stopped returning, and were part of a wide surface."""
     fresh = np.flatnonzero((old["unseen"] == 0) & (view.measured > view.ranges))
-    wide = new["at"][(new["returns"] >= CONFIRMED) & (new["extent_m"] > 2 * SAME_M)]
+    wide = new["at"][(new["returns"] >= MIN_RETURNS) & (new["extent_m"] > 2 * MATCH_M)]
     approach_m = np.abs(old["at"] - old["seen_from"])[fresh] - view.ranges[fresh]
-    smear_m = old["error_m"][fresh] * (approach_m < THINNEST_M)
-    old["fringe"][fresh] = gaps_m(old["at"][fresh], wide) < SAME_M + smear_m
+    smear_m = old["error_m"][fresh] * (approach_m < MIN_WIDTH_M)
+    old["fringe"][fresh] = gaps_m(old["at"][fresh], wide) < MATCH_M + smear_m

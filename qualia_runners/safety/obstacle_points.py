@@ -1,4 +1,4 @@
-"""The guard's remembered points, and what a scan's beams say about them."""
+"""The guard's remembered points, and their comparison with a scan's beams."""
 
 from functools import cached_property
 
@@ -18,43 +18,43 @@ POINT = np.dtype(
         ("seen_from", np.complex128),
         ("seen_s", np.float64),
         ("returns", np.int64),
-        ("steadiness", np.float64),  # the share of its last few scans in which it returned
-        ("error_m", np.float64),  # how far out it may be, by a sweep's timing and odometry's drift
+        ("hit_rate", np.float64),  # the fraction of recent scans in which it returned
+        ("error_m", np.float64),  # position error, from scan timing and odometry drift
         ("extent_m", np.float64),  # of its cluster
         ("track", np.int64),
         ("unseen", np.int64),  # for this many scans
         ("shadows", np.int64),  # the scans whose beams it has blocked from inside `range_min`
         ("moving", np.bool_),
         ("at_rest", np.bool_),  # the robot stood still as it was last seen, and just after
-        ("fringe", np.bool_),  # it went out of sight at the edge of a surface, or in a turn
+        ("fringe", np.bool_),  # it stopped returning at the edge of a surface, or in a turn
     ]
 )
-CONFIRMED = 3  # returns, in one scan or several
-SAME_M = 0.04
-THINNEST_M = 0.015  # the least that is sure to be told from dropouts
+MIN_RETURNS = 3  # returns, in one scan or several
+MATCH_M = 0.04
+MIN_WIDTH_M = 0.015  # the thinnest object that is distinguished from dropouts
 CELL_M = 0.02
-CAPACITY = 4096
+MAX_POINTS = 4096
 
 
-def xy(spots: NDArray[np.complex128]) -> Floats:
-    return np.column_stack((spots.real, spots.imag))
+def xy(positions: NDArray[np.complex128]) -> Floats:
+    return np.column_stack((positions.real, positions.imag))
 
 
-def gaps_m(spots: NDArray[np.complex128], others: NDArray[np.complex128]) -> Floats:
-    """From each spot to the nearest of the others."""
-    gaps: Floats = np.abs(spots[:, None] - others).min(axis=1, initial=np.inf)
+def gaps_m(positions: NDArray[np.complex128], others: NDArray[np.complex128]) -> Floats:
+    """The distance from each position to the nearest of the others."""
+    gaps: Floats = np.abs(positions[:, None] - others).min(axis=1, initial=np.inf)
     return gaps
 
 
-def thinned(points: Points) -> Points:
-    """The best confirmed point in each cell, and of those the newest."""
+def downsampled(points: Points) -> Points:
+    """Voxel filter: in each cell, the point with the most returns, and of those the newest."""
     points = points[np.lexsort((-points["seen_s"], -points["returns"]))]
     _, firsts = np.unique(np.round(points["at"] / CELL_M), return_index=True)
-    return points[np.sort(firsts)[:CAPACITY]]
+    return points[np.sort(firsts)[:MAX_POINTS]]
 
 
-class View:
-    """Some points, given in the base's frame, held against a scan."""
+class ScanComparison:
+    """Some points, given in the base's frame, compared with a scan."""
 
     def __init__(self, scan: Scan, points: Floats, errors_m: Floats, range_min_m: float) -> None:
         self.scan, self.points, self._errors_m = scan, points, errors_m
@@ -62,25 +62,25 @@ class View:
         self.ranges, self.beams = beams_towards(scan, points)
         self.too_near = self.ranges < range_min_m + CELL_M / 2
         self.measured = np.where(self.beams >= 0, scan.ranges[self.beams], np.nan)
-        self.tolerances_m = SAME_M + 0.01 * self.ranges
-        self.met = (np.abs(self.measured - self.ranges) < self.tolerances_m) & ~self.too_near
+        self.tolerances_m = MATCH_M + 0.01 * self.ranges
+        self.matched = (np.abs(self.measured - self.ranges) < self.tolerances_m) & ~self.too_near
         self.missed = np.isinf(self.measured) & ~self.too_near
         self.absent = (self.measured > self.ranges + self.tolerances_m) & ~self.too_near
         """Its own beam misses, or ends beyond it."""
 
     def inherit(self, values: Floats, spread: int) -> Floats:
-        """For each beam, the largest value among the points that its hit meets again."""
+        """For each beam, the largest value among the points that its hit matches."""
         inherited = np.zeros(len(self.scan.ranges))
         for offset in range(-spread, spread + 1):
             beams = (self.beams + offset) % len(inherited)
-            met = np.abs(self.scan.ranges[beams] - self.ranges) < self.tolerances_m
-            met &= self.beams >= 0
-            np.maximum.at(inherited, beams[met], values[met])
+            matched = np.abs(self.scan.ranges[beams] - self.ranges) < self.tolerances_m
+            matched &= self.beams >= 0
+            np.maximum.at(inherited, beams[matched], values[matched])
         return inherited
 
     @cached_property
     def is_passed(self) -> Mask:
-        """Every beam that could meet the point, and returns, does so from beyond it."""
+        """Every beam that could hit the point, and returns, does so from beyond it."""
         ranges = np.where(np.isfinite(self.scan.ranges), self.scan.ranges, np.inf)
         passed: Mask = self._over_windows(np.minimum, ranges) > self.ranges + self.tolerances_m
         return passed
@@ -92,7 +92,7 @@ class View:
         returned &= np.roll(returned, 1) | np.roll(returned, -1)  # a lone one may be speckle
         runs = np.cumsum(returned)
         widest = self._over_windows(np.maximum, np.bincount(runs, ~returned)[runs] * ~returned)
-        shaded: Mask = (widest > 0) & ((widest + 1) * self.step * self.ranges > THINNEST_M)
+        shaded: Mask = (widest > 0) & ((widest + 1) * self.step * self.ranges > MIN_WIDTH_M)
         return shaded
 
     def _over_windows(self, reduction: np.ufunc, per_beam: Floats) -> Floats:

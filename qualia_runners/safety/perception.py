@@ -1,4 +1,4 @@
-"""What the scan and the odometry say of the robot's surroundings, and how fresh that is."""
+"""The guard's sensor state: obstacles, recent odometry, and the latency of each stream."""
 
 import math
 from collections import deque
@@ -11,16 +11,16 @@ from qualia_core.sensors.latency import Latency
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_core.settings import Settings
-from qualia_runners.safety.collision_checker import CollisionChecker, blind_ways
-from qualia_runners.safety.motion_prediction import Predictor
+from qualia_runners.safety.collision_checker import CollisionChecker, blind_directions
+from qualia_runners.safety.motion_prediction import MotionPredictor
 from qualia_runners.safety.obstacle_memory import ObstacleMemory
 from qualia_runners.safety.reasons import GuardReason
 
-SLOWEST = 0.3  # the share of the speed limits that is left when the guard is most wary
+MIN_SPEED_FRACTION = 0.3  # of the speed limits, when the guard slows the robot most
 TICK_S = 0.05
-LEAP_M, LEAP_RAD = 0.2, 0.5  # beyond what the limits explain: odometry has been reset
-SKEW_S = 0.25
-BACKING_MPS, BACKING_M, TRACK_M, TRACK_S = 0.15, 0.2, 0.15, 60.0
+JUMP_M, JUMP_RAD = 0.2, 0.5  # beyond what the limits explain: odometry has been reset
+MAX_SKEW_S = 0.25
+MAX_BACKING_MPS, BACKING_M, PATH_M, PATH_AGE_S = 0.15, 0.2, 0.15, 60.0
 ROOM_TO_TURN_M = 0.25
 
 
@@ -30,23 +30,23 @@ class Perception:
         self._footprint = Footprint(robot)
         self.scans = Latency(shared_clock=settings.ros.use_sim_time)
         self.odometry = Latency(shared_clock=settings.ros.use_sim_time)
-        self.commands = Predictor(robot)
+        self.commands = MotionPredictor(robot)
         stopping_m = robot.max_speed_mps * (2 + robot.max_speed_mps / robot.max_accel_mps2 / 2)
         self.radius_m = self._footprint.reach_m + max(stopping_m, 1.5)
         """Nothing further away can matter to a decision."""
         self.memory = ObstacleMemory(self._footprint, self.radius_m)
         self.scan: Scan | None = None
         self._readings: deque[Odometry] = deque(maxlen=256)
-        self._track: deque[tuple[float, Pose2]] = deque(maxlen=256)
+        self._path: deque[tuple[float, Pose2]] = deque(maxlen=256)
         self._blind = True, True
-        self._if_skewed: Floats = np.empty((0, 2))
+        self._skewed_hits: Floats = np.empty((0, 2))
 
     @property
     def newest(self) -> Odometry | None:
         return self._readings[-1] if self._readings else None
 
     def on_odometry(self, odometry: Odometry, now_ns: int, ros_ns: int) -> bool:
-        """Returns whether it carries on from the last reading, as it does unless it was reset."""
+        """Returns whether it is continuous with the last reading: false after a reset."""
         last, robot = self.newest, self._robot
         continuous = True
         if last:
@@ -57,17 +57,17 @@ class Perception:
             speed = max(2 * robot.max_speed_mps, abs(odometry.velocity.linear_mps))
             turn = max(2 * robot.max_turn_radps, abs(odometry.velocity.angular_radps))
             continuous = (
-                math.hypot(step.x, step.y) < LEAP_M + speed * elapsed_s
-                and abs(step.yaw) < LEAP_RAD + turn * elapsed_s
+                math.hypot(step.x, step.y) < JUMP_M + speed * elapsed_s
+                and abs(step.yaw) < JUMP_RAD + turn * elapsed_s
             )
             if not continuous:
                 self.memory.move_frame(odometry.pose @ last.pose.inverse())
                 self._readings.clear()
-                self._track.clear()
+                self._path.clear()
         self._readings.append(odometry)
         self.odometry.add(odometry.stamp_ns, now_ns, ros_ns)
-        if not self._track or self._track[-1][1].distance_m(odometry.pose) > TRACK_M / 3:
-            self._track.append((now_ns / NS_PER_S, odometry.pose))
+        if not self._path or self._path[-1][1].distance_m(odometry.pose) > PATH_M / 3:
+            self._path.append((now_ns / NS_PER_S, odometry.pose))
         return continuous
 
     def on_scan(self, observation: Observation, now_ns: int, ros_ns: int) -> None:
@@ -75,13 +75,14 @@ class Perception:
             return
         self.scan, pose = observation.scan, observation.odom_from_base or newest.pose
         self.scans.add(self.scan.stamp_ns, now_ns, ros_ns)
-        self._blind = blind_ways(self.scan)
+        self._blind = blind_directions(self.scan)
         if not self._is_recent(pose):
             pose = newest.pose
         self.memory.update(self.scan, pose, newest.velocity, self.scans.period_s, now_ns)
-        # Stamps that are far apart may be a late scan or two clocks, so the hits count both ways.
+        # Stamps that are far apart may be a late scan or two clocks, so use the hits at both poses.
         behind_s = (newest.stamp_ns - self.scan.stamp_ns) / NS_PER_S - self.scans.period_s
-        self._if_skewed = newest.pose.apply(self.scan.hits[: None if behind_s > SKEW_S else 0])
+        hits = self.scan.hits[: None if behind_s > MAX_SKEW_S else 0]
+        self._skewed_hits = newest.pose.apply(hits)
 
     def odometry_at(self, stamp_ns: int) -> Pose2 | None:
         """The newest odometry at or just before a stamp; None if the two clocks are far apart."""
@@ -91,18 +92,18 @@ class Perception:
                 return odometry.pose if near else None
         return None
 
-    def safe_part(
-        self, velocity: Velocity, fence: Floats, now_ns: int, *, may_back_out: bool
+    def safe_velocity(
+        self, velocity: Velocity, zone_points: Floats, now_ns: int, *, may_back_out: bool
     ) -> tuple[Velocity, GuardReason | None]:
-        """As much of a velocity as leaves room to stop, or failing that its turn on the spot."""
+        """The velocity, scaled to leave room to stop; or failing that, its rotation alone."""
         assert self.scan
         newest, scans, odometry = self._readings[-1], self.scans, self.odometry
-        seen = newest.pose.inverse().apply(np.vstack((self.memory.obstacles, self._if_skewed)))
-        # Something new shows only in the next scan, and a scan may be later than its odometry.
+        obstacles = np.vstack((self.memory.obstacles, self._skewed_hits))
+        # A new obstacle shows only in the next scan, and a scan may be later than its odometry.
         reaction_s = TICK_S + max(scans.period_s, 0.1) + max(scans.delay_s - odometry.delay_s, 0)
-        sight_m = min(self.scan.range_max_m, self.radius_m) - self._footprint.reach_m
-        points = np.vstack((seen, fence))
-        check = CollisionChecker(self._robot, self._footprint, points, reaction_s, sight_m)
+        range_m = min(self.scan.range_max_m, self.radius_m) - self._footprint.reach_m
+        points = np.vstack((newest.pose.inverse().apply(obstacles), zone_points))
+        check = CollisionChecker(self._robot, self._footprint, points, reaction_s, range_m)
         states = self.commands.states(
             newest.velocity, odometry.silence_s(now_ns), odometry.delay_s, now_ns
         )
@@ -114,7 +115,7 @@ class Perception:
             fraction = check.fraction(velocity, states)
             reason = GuardReason.OBSTACLE if fraction < 1 else None
         turn = Velocity(0.0, velocity.angular_radps)
-        may_turn = fraction < SLOWEST and turn not in (velocity, Velocity())
+        may_turn = fraction < MIN_SPEED_FRACTION and turn not in (velocity, Velocity())
         if may_turn and (turn_fraction := check.fraction(turn, states)) > fraction:
             velocity, fraction = turn, turn_fraction
         return Velocity(velocity.linear_mps * fraction, velocity.angular_radps * fraction), reason
@@ -122,19 +123,19 @@ class Perception:
     def _is_recent(self, pose: Pose2) -> bool:
         """False for a pose from before odometry was reset."""
         return any(
-            pose.distance_m(reading.pose) < LEAP_M + self._robot.max_speed_mps * self.scans.period_s
-            and abs(wrap(pose.yaw - reading.pose.yaw)) < LEAP_RAD
+            pose.distance_m(reading.pose) < JUMP_M + self._robot.max_speed_mps * self.scans.period_s
+            and abs(wrap(pose.yaw - reading.pose.yaw)) < JUMP_RAD
             for reading in reversed(self._readings)
         )
 
     def _is_backing_out(self, velocity: Velocity, points: Floats, now_ns: int) -> bool:
-        """A long robot with no room to turn may crawl back along the track that it just drove."""
+        """A long robot with no room to turn may reverse slowly along the path that it drove."""
         footprint = self._footprint
-        if not -BACKING_MPS - 1e-6 <= velocity.linear_mps < 0:
+        if not -MAX_BACKING_MPS - 1e-6 <= velocity.linear_mps < 0:
             return False
-        hemmed_in = (np.hypot(*points.T) < footprint.reach_m + ROOM_TO_TURN_M).any()
+        confined = (np.hypot(*points.T) < footprint.reach_m + ROOM_TO_TURN_M).any()
         behind = self._readings[-1].pose @ Pose2(-BACKING_M)
-        return bool(hemmed_in and footprint.reach_m > footprint.half_width_m) and any(
-            now_ns / NS_PER_S - at_s < TRACK_S and behind.distance_m(pose) < TRACK_M
-            for at_s, pose in self._track
+        return bool(confined and footprint.reach_m > footprint.half_width_m) and any(
+            now_ns / NS_PER_S - at_s < PATH_AGE_S and behind.distance_m(pose) < PATH_M
+            for at_s, pose in self._path
         )

@@ -164,7 +164,7 @@ def test_it_never_drives_where_the_lidar_is_blind_but_may_turn(kind):
     assert rig.run(1, AHEAD).velocity == AHEAD
 
 
-def test_a_scan_that_says_nothing_is_no_licence_to_drive():
+def test_a_scan_that_has_no_valid_beam_allows_no_driving():
     rig = Rig()
     rig.ranges = np.full(360, np.nan)
     assert rig.run(1, AHEAD).velocity == REST
@@ -195,7 +195,7 @@ def test_a_hazard_holds_the_mission_but_lets_an_operator_back_off_slowly():
     assert rig.run(1, teleop=ASTERN).velocity == pytest.approx((-0.15, 0))
 
 
-def test_the_briefest_bump_is_felt_and_a_stream_of_all_clears_is_not():
+def test_the_briefest_hazard_halts_it_and_a_stream_of_all_clears_does_not():
     rig = Rig()
     rig.guard.hazard(False, rig.now_ns)
     assert rig.run(0.6, AHEAD).velocity == AHEAD
@@ -205,7 +205,7 @@ def test_the_briefest_bump_is_felt_and_a_stream_of_all_clears_is_not():
     assert rig.run(2, AHEAD).velocity == AHEAD
 
 
-def test_teleoperation_takes_the_wheel_through_the_same_guard():
+def test_teleoperation_takes_over_through_the_same_guard():
     rig = Rig()
     decision = rig.run(1, AHEAD, teleop=TURN)
     assert (decision.velocity, decision.teleop) == (TURN, True)
@@ -214,7 +214,7 @@ def test_teleoperation_takes_the_wheel_through_the_same_guard():
     assert rig.run(1, teleop=AHEAD).velocity == REST
 
 
-def test_an_idle_gamepad_does_not_take_the_wheel():
+def test_an_idle_gamepad_does_not_take_over():
     decision = Rig().run(1, AHEAD, teleop=REST)
     assert (decision.velocity, decision.teleop) == (AHEAD, False)
 

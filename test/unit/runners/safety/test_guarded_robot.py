@@ -19,11 +19,11 @@ def test_flat_out_at_a_wall_it_stops_just_short(latency):
 
 
 @pytest.mark.parametrize(
-    "hardships", [Disturbances(), Disturbances.everything()], ids=["kind", "unkind"]
+    "disturbances", [Disturbances(), Disturbances.everything()], ids=["kind", "unkind"]
 )
 @pytest.mark.parametrize("seed", range(3))
-def test_a_reckless_driver_hits_nothing(seed, hardships):
-    robot = GuardedRobot(generate(seed), None, seed=seed, **dict(hardships))
+def test_a_reckless_driver_hits_nothing(seed, disturbances):
+    robot = GuardedRobot(generate(seed), None, seed=seed, **dict(disturbances))
     random = np.random.default_rng(seed)
     for _ in range(60):
         request = Velocity(random.choice([-0.5, 0.5, 0.5]), random.choice([0, 0, 1.5, -1.5, 0.5]))
@@ -51,7 +51,7 @@ def box(left, bottom, right, top):
     ("zones", "reason", "limit_m"),
     [({"far": box(40, 0, 41, 1)}, "lost among keep-out zones", 1.5), ({}, "lost", 2.3)],
 )
-def test_a_pose_that_falls_silent_counts_as_lost(zones, reason, limit_m):
+def test_a_pose_that_times_out_counts_as_lost(zones, reason, limit_m):
     robot = GuardedRobot(floor(40, 2), (1, 1, 0))
     robot.guard.keep_out = KeepOut(Site(zones=zones))
     robot.drive(Velocity(0.5, 0), 1)
@@ -62,7 +62,7 @@ def test_a_pose_that_falls_silent_counts_as_lost(zones, reason, limit_m):
     assert robot.drive(Velocity(0.5, 0), 1).velocity == pytest.approx((0.5, 0))
 
 
-def test_the_last_of_500_zones_binds_far_from_where_the_robot_started():
+def test_the_last_of_500_zones_is_enforced_far_from_where_the_robot_started():
     zones = {f"z{i}": box(i / 10, 9, i / 10 + 0.5, 9.5) for i in range(499)}
     robot = GuardedRobot(floor(9, 2), (1, 1, 0))
     robot.guard.keep_out = KeepOut(Site(zones=zones | {"glass": box(7, 0, 7.05, 2)}))

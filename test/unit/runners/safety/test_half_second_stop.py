@@ -37,7 +37,7 @@ class Link:
 
 
 class Stack:
-    """`drive`, its backstop and a mission that answers each scan."""
+    """`drive`, its watchdog and a mission that answers each scan."""
 
     def __init__(self, arena, **lidar):
         self.settings = Settings(sim_lidar=lidar, sim={"holds_command": True})
@@ -45,7 +45,7 @@ class Stack:
         self.arena, self.now_ns = arena, self.world.now_ns
         self.commands, self.failed, self._queued = [], set(), []
         self.start_drive(0)
-        self.start_backstop(0)
+        self.start_watchdog(0)
 
     def start_drive(self, wait_ns=DISCOVERY_NS):
         self.failed.discard("drive dies")
@@ -55,9 +55,9 @@ class Stack:
         self.loop.guard.armed = True
         self.loop.on_reading(self.world.mount, 0, 0)
 
-    def start_backstop(self, wait_ns=DISCOVERY_NS):
-        self._backstop = CmdVelWatchdog(self.arena, lambda: "drive dies" not in self.failed)
-        self._backstop_link = Link(self, wait_ns)
+    def start_watchdog(self, wait_ns=DISCOVERY_NS):
+        self._watchdog = CmdVelWatchdog(self.arena, lambda: "drive dies" not in self.failed)
+        self._watchdog_link = Link(self, wait_ns)
 
     def run(self, seconds):
         for _ in range(round(seconds * NS_PER_S / STEP_NS)):
@@ -69,9 +69,9 @@ class Stack:
                 self._queued.clear()
             elif "drive freezes" not in self.failed:
                 self._drive()
-            link = self._backstop_link
+            link = self._watchdog_link
             # Its timer may run half a period late.
-            if self.now_ns % round(1.5 * PERIOD_S * NS_PER_S) == 0 and self._backstop.must_stop(
+            if self.now_ns % round(1.5 * PERIOD_S * NS_PER_S) == 0 and self._watchdog.must_stop(
                 self.now_ns, connected=link.connected
             ):
                 link.send(REST)
@@ -88,7 +88,7 @@ class Stack:
                 if "mission dies" not in self.failed:
                     loop.guard.request(AHEAD, now_ns)
         if now_ns >= loop.due_ns:
-            self.output.catch_up()
+            self.output.run_deferred()
             loop.guard.has_base = self._link.connected
             if self.output.moving:
                 loop.guard.resend_zeros()
@@ -148,17 +148,17 @@ def test_a_woken_drive_does_not_act_on_the_scans_that_queued_up(arena):
     assert {velocity for _, velocity in stack.commands[woke:]} == {REST}
 
 
-def test_a_backstop_that_has_just_been_restarted_sends_its_zeros_once_they_can_arrive(arena):
+def test_a_watchdog_that_has_just_been_restarted_sends_its_zeros_once_they_can_arrive(arena):
     stack = Stack(arena)
     stack.run(1.2)
-    stack.start_backstop()
+    stack.start_watchdog()
     assert stack.seconds_to_rest("drive dies") <= DISCOVERY_NS / NS_PER_S + 0.1
 
 
 def test_a_restarted_drive_with_nothing_to_do_still_stops_a_base_that_was_left_moving(arena):
     stack = Stack(arena)
     stack.run(1.2)
-    stack.start_backstop(wait_ns=10**12)
+    stack.start_watchdog(wait_ns=10**12)
     stack.start_drive()
     assert stack.seconds_to_rest("mission dies") <= DISCOVERY_NS / NS_PER_S + 0.1
 
@@ -180,7 +180,7 @@ def test_one_lost_scan_of_a_slow_lidar_stops_nothing(arena):
     assert {velocity for _, velocity in stack.commands[cut:]} == {AHEAD}
 
 
-def test_a_guard_that_gets_a_third_of_its_ticks_halts_and_says_so(arena):
+def test_a_guard_that_gets_a_third_of_its_ticks_halts_and_reports_it(arena):
     stack = Stack(arena)
     stack.run(1.2)
     for _ in range(12):

@@ -16,13 +16,13 @@ LDS = {"range_min_m": 0.12, "range_max_m": 3.5, "rate_hz": 5, "miss": "zero"}
 NEARSIGHTED = {"range_min_m": 0.15, "x_m": 0.12}
 
 
-def robot_with(plan, start, seed=0, hardships=None, **lidar):
-    return GuardedRobot(plan, start, Settings(sim_lidar=lidar), seed, **(hardships or {}))
+def robot_with(plan, start, seed=0, disturbances=None, **lidar):
+    return GuardedRobot(plan, start, Settings(sim_lidar=lidar), seed, **(disturbances or {}))
 
 
-def in_a_hall(**hardships):
+def in_a_hall(**disturbances):
     """One wall is in range behind it, and nothing at all ahead."""
-    return robot_with(floor(40, 40), (0.6, 20, 0), hardships=hardships, **LDS)
+    return robot_with(floor(40, 40), (0.6, 20, 0), disturbances=disturbances, **LDS)
 
 
 def walk(robot, request, start, end, speed_mps=1.0):
@@ -170,7 +170,7 @@ def test_turns_leave_no_phantom_in_a_doorway_with_nothing_behind_it():
 
 @pytest.mark.parametrize("growth", [0.05, 0.2, 1.0])
 def test_a_delay_that_grows_halts_the_robot_until_it_has_gone(growth):
-    robot = robot_with(floor(3 + 0.2 / growth, 2), (1, 1, 0), hardships={"latency": True})
+    robot = robot_with(floor(3 + 0.2 / growth, 2), (1, 1, 0), disturbances={"latency": True})
     robot.drive(AHEAD, 2)
     robot.world.set_lag(0, growth, up_to_s=0.5)
     decision = robot.drive(AHEAD, 15)
@@ -189,7 +189,7 @@ def test_a_scan_that_falls_behind_alone_halts_it_too():
 @pytest.mark.parametrize("clock_error_s", [0, 3600, -3600])
 @pytest.mark.parametrize("lag_s", [0, 0.5, 0.95])
 def test_a_delay_from_the_start_is_allowed_for_whatever_the_clocks_say(lag_s, clock_error_s):
-    robot = robot_with(floor(5, 2), (1, 1, 0), hardships={"lag_s": lag_s, "latency": True})
+    robot = robot_with(floor(5, 2), (1, 1, 0), disturbances={"lag_s": lag_s, "latency": True})
     robot.clock_error_ns = clock_error_s * NS_PER_S
     robot.drive(AHEAD, 20)
     assert robot.world.collisions == 0
@@ -325,7 +325,7 @@ def test_a_short_lidar_that_claims_100_m_drives_down_a_wide_corridor():
     assert robot.drive(AHEAD, 2).velocity == pytest.approx((0.5, 0))
 
 
-def test_a_hazard_ends_forward_motion_at_once_though_the_operator_asks_for_a_turn():
+def test_a_hazard_ends_forward_motion_immediately_though_the_operator_asks_for_a_turn():
     robot = robot_with(floor(9, 2), (1, 1, 0))
     robot.drive(AHEAD, 2, by_hand=True)
     robot.guard.hazard(True, robot.world.now_ns)
