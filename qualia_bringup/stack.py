@@ -29,6 +29,7 @@ from qualia_core.state.site_edits import site_of
 from qualia_core.storage.files import write_model
 from qualia_core.storage.shared_memory import PREFIX, owned_region
 from qualia_ros.build_messages import ros_environment
+from qualia_runners.missions.kinds import check_plugins
 
 STOP_TIMEOUT_S = 30
 """How long the nodes get to save their work before they are killed."""
@@ -224,6 +225,8 @@ def _plan_run(request: Request) -> Run:
     if not (domain := os.environ.get("ROS_DOMAIN_ID", "").strip() or "0").isdecimal():
         raise QualiaError(f"ROS_DOMAIN_ID must be a number, not {domain!r}")
     nodes = choose_nodes(source, request.only, request.without)
+    if {"agent", "mission_broker", "explore"}.intersection(nodes):
+        check_plugins(settings)
     required = {"player"} if request.play else {"explore", "mission_broker"}
     if request.until_done and (missing := required - set(nodes)):
         raise QualiaError(f"--until-done would never end without {' and '.join(sorted(missing))}")

@@ -1,7 +1,7 @@
 import pytest
 
 from qualia_bringup.node_table import choose_nodes
-from qualia_bringup.stack import Stack
+from qualia_bringup.stack import Request, Stack, open_run
 from qualia_core.errors import QualiaError
 from qualia_core.state.run import Run
 
@@ -44,3 +44,9 @@ def test_a_corrupt_run_file_is_restored(run):
     (run.folder / "run.json").write_text("{")
     Stack(run, {}).restore_run_file()
     assert Run.load(run.folder).id == run.id
+
+
+def test_a_wrong_plugin_path_stops_the_launch(tmp_path):
+    request = Request(home=tmp_path, parameters={"missions.behaviors": ["no_such.Behavior"]})
+    with pytest.raises(QualiaError, match="no_such"), open_run(request, print):
+        pass
