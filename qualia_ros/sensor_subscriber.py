@@ -22,8 +22,8 @@ SCAN_TIMEOUT_S = 2.0
 class SensorSubscriber:
     """Subscribes to `scan`, `odom` and `tf_static`, and to the high-rate `tf` only when needed.
 
-    With `on_observation`, scans wait for their odometry. A node that cannot wait passes `at_once`:
-    its own synchronizer, and a callback for each reading. It gets only the newest queued scan.
+    With `on_observation`, scans wait for their odometry. A node that cannot wait passes its own
+    synchronizer and a reading callback as `at_once`, and gets only the newest queued scan.
     A `passive` node is not expected to produce output, and `sim` and `player` do not wait for it.
     """
 
