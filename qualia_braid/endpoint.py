@@ -29,7 +29,7 @@ class Endpoint:
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
                 raise ValueError
         except ValueError:
-            raise QualiaError(f"{address!r} is not an address such as https://robot:8443") from None
+            raise QualiaError(f"found no address like https://robot:8443 in {address!r}") from None
         given = dict(parse_qsl(fragment))
         token = given.get("token", os.environ.get("QUALIA_TOKEN", "")).strip()
         fingerprint = given.get("sha256", os.environ.get("QUALIA_FINGERPRINT", ""))
