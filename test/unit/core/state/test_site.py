@@ -22,7 +22,7 @@ def editor(tmp_path):
 
 
 def test_places_and_zones_move_with_their_keyframes_when_a_loop_closes(editor, tmp_path):
-    editor.settle(Pose2())
+    editor.set_default_home(Pose2())
     editor.follow(np.array([[0, 0, 0], [10, 0, 0.0]]))
     editor.edit("places", "café 2", '{"x": 11, "y": 0, "yaw": 0}')
     editor.edit("zones", "stairs", SQUARE)
@@ -51,7 +51,7 @@ def test_places_and_zones_move_with_their_keyframes_when_a_loop_closes(editor, t
     ],
 )
 def test_a_bad_edit_is_refused_and_changes_nothing(editor, tmp_path, kind, name, body, named):
-    editor.settle(Pose2())
+    editor.set_default_home(Pose2())
     editor.edit("zones", "stairs", SQUARE)
     before = editor.site
     with pytest.raises(RefusedError, match=named):
