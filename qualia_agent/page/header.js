@@ -4,13 +4,12 @@ import { call, sleep } from "./api.js";
 import { byId, fill, h } from "./dom.js";
 import { onArmResponse } from "./feed.js";
 import { duration, timestamp, sentence } from "./format.js";
-import { isOpen, titleOf } from "./missions.js";
+import { isOpen } from "./missions.js";
 import { notify } from "./dialogs.js";
 import { set, state, view } from "./store.js";
 import { releaseAll } from "./teleop.js";
 
 const SOURCES = { sim: "Simulation", player: "Replay", robot: "Real robot" };
-const DOINGS = { explore: "Exploring", goto: "On its way", patrol: "Patrolling", return_home: "Returning home" };
 
 export let stopPresses = 0;
 
@@ -50,9 +49,9 @@ function summary({ connection, pulse, armState, mission }) {
   if (pulse.source === "player") return ["good", "Replaying a log"];
   if (!armState?.armed) return ["warn", "Disarmed", "Arm the robot to move"];
   if (pulse.drive.teleop) return ["good", "Manual driving", limit];
-  if (!isOpen(mission)) return ["idle", "Idle", mission && `${titleOf(mission)}: ${mission.status}`];
+  if (!isOpen(mission)) return ["idle", "Idle", mission && `${mission.title}: ${mission.status}`];
   if (mission.status !== "running") return ["warn", sentence(mission.status), sentence(mission.reason)];
-  return ["good", DOINGS[mission.kind], limit || (mission.kind === "goto" && titleOf(mission))];
+  return ["good", "Running", limit || mission.title];
 }
 
 view(document.body, ["connection", "pulse", "armState", "mission", "queue", "staleS"], ({ pulse, queue, staleS }) => {

@@ -66,8 +66,9 @@ function paintScan(pen, { robot, scan }) {
 function paintRoute(pen, order, scene, site) {
   const plan = scene?.plan ?? [];
   pen.stroke(lineThrough(plan), palette.good, 2.5);
-  const poses = [order, ...order.waypoints].map((waypoint) => site?.places[waypoint.place] ?? waypoint);
-  const goals = poses.filter((pose) => pose.x != null).map(pointOf);
+  // The order's fields depend on its kind, which may be a plug-in.
+  const poses = [order, order.waypoints].flat().map((waypoint) => site?.places[waypoint?.place] ?? waypoint);
+  const goals = poses.filter((pose) => [pose?.x, pose?.y].every(Number.isFinite)).map(pointOf);
   for (const goal of goals.length ? goals : plan.slice(-1)) {
     pen.fill(circle(goal, 3), palette.good);
     pen.stroke(circle(goal, 8), palette.good, 1.5);

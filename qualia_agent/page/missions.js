@@ -2,19 +2,13 @@
 
 import { asAdmin, send } from "./commands.js";
 import { h } from "./dom.js";
-import { duration, position, sentence } from "./format.js";
+import { duration, sentence } from "./format.js";
 import { notify } from "./dialogs.js";
 import { action, titled } from "./widgets.js";
 
 const TONES = { running: "good", paused: "warn", failed: "bad", completed: "good" };
 
 export const isOpen = (mission) => ["queued", "running", "paused"].includes(mission?.status);
-
-export function titleOf({ kind, order }) {
-  if (kind === "goto") return `Go to ${order.place ?? position(order)}`;
-  if (kind === "patrol") return `Patrol ${order.waypoints.map((w) => w.place ?? position(w)).join(" → ")}`;
-  return kind === "explore" ? "Explore" : "Return home";
-}
 
 /** The active mission, and those queued behind it. */
 export const openMissions = ({ mission, queue = [] }) => [mission, ...queue].filter(isOpen);
@@ -26,8 +20,8 @@ export async function start(order) {
   if (status === "failed") throw new Error(reason);
   const open = status === "queued" && !reason ? await send("GET", "missions") : [];
   const ahead = open.filter((each) => isOpen(each) && !each.stopping && each.id !== mission.id);
-  const delay = reason || (ahead.length > 0 && `queued behind “${titleOf(ahead[0])}”`);
-  notify(titleOf(mission) + (delay ? `: ${delay}` : ""), delay ? "warn" : "");
+  const delay = reason || (ahead.length > 0 && `queued behind “${ahead[0].title}”`);
+  notify(mission.title + (delay ? `: ${delay}` : ""), delay ? "warn" : "");
 }
 
 const control = (id, verb) =>
@@ -39,25 +33,25 @@ const control = (id, verb) =>
 export function briefRow(mission) {
   const { id, status, stopping } = mission;
   const tag = h(`span.tag.${TONES[status] ?? "idle"}`, stopping ? "stopping" : status);
-  return h("li.row", { "data-key": id }, h("bdi.grow", titleOf(mission)), tag, !stopping && control(id, "cancel"));
+  return h("li.row", { "data-key": id }, h("bdi.grow", mission.title), tag, !stopping && control(id, "cancel"));
 }
 
 export function missionRow(mission) {
   const { id, status, stopping, reason, progress, elapsed_s: elapsedS } = mission;
   const tone = TONES[status] ?? "idle";
-  const hasEnd = mission.kind !== "explore"; // nobody knows how much of a building is left
-  const summary = (hasEnd ? `${Math.round(100 * progress)}% · ` : "") + duration(elapsedS);
+  const hasProgress = progress > 0; // it stays 0 for a kind that cannot measure it
+  const summary = (hasProgress ? `${Math.round(100 * progress)}% · ` : "") + duration(elapsedS);
   const isLive = isOpen(mission) && !stopping;
   return h(
     "li",
     { "data-key": id, title: id },
     h(
       "div.row",
-      titled(titleOf(mission), sentence(reason) || (!isLive && duration(elapsedS))),
+      titled(mission.title, sentence(reason) || (!isLive && duration(elapsedS))),
       h(`span.tag.${tone}`, stopping ? "stopping" : status),
     ),
     isLive && [
-      hasEnd && h(`progress.${tone}`, { value: progress.toFixed(2), "aria-label": "Progress" }),
+      hasProgress && h(`progress.${tone}`, { value: progress.toFixed(2), "aria-label": "Progress" }),
       h("div.row", h("small.grow", summary), control(id, status === "paused" ? "resume" : "pause"), control(id, "cancel")),
     ],
   );

@@ -160,12 +160,7 @@ def _drive(drive: DriveView) -> Text:
 def _mission(mission: Mission | None, width: int) -> Text:
     if mission is None:
         return _text(("none", DIM))
-    order, what = mission.order, mission.kind.replace("_", " ")
-    if mission.kind == "goto":
-        what += f" {order.route[0]}"
-    elif mission.kind == "patrol":
-        what += f" to {order.route[mission.leg % len(order.route)]}"
-    name = _text((what, ""))
+    name = _text((mission.title, ""))
     name.truncate(max(width // 2, 1), overflow="ellipsis")
     status = "stopping" if mission.stopping and mission.is_open else mission.status
     line = _text((f"{status}  ", _MISSION_STYLES.get(status, DIM))) + name

@@ -1,5 +1,6 @@
 """The operator page in Chromium, against one running simulated stack."""
 
+import json
 import math
 import re
 import shutil
@@ -94,7 +95,8 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     press(page, "Arm")
     assert not page.locator("#notice").text_content()
     press(page, "Resume")
-    expect(page.locator("#status")).to_contain_text("Exploring")
+    expect(page.locator("#status")).to_contain_text("Running")
+    expect(page.locator("#status")).to_contain_text("Explore")
     for _ in range(3):
         press(page, "Zoom out")
     page.locator("#map").click(position={"x": 10, "y": 300})
@@ -226,6 +228,21 @@ def test_a_place_and_a_zone_are_drawn_and_their_names_stay_text(stack, visit):
     press(page, "Go there")
     expect(page.locator("#current")).to_contain_text(f"Go to {MARKUP}")
     assert page.locator("img:not(h1 img), b").count() == 0
+
+
+def test_a_mission_of_an_unknown_kind_is_shown_by_its_title(stack, visit):
+    park(stack)
+    page, order = visit(), {"kind": "mop", "timeout_s": None}
+    mission = {"id": "m", "kind": "mop", "title": MARKUP, "status": "running", "order": order}
+    mission |= {"reason": "", "stopping": False, "progress": 0, "elapsed_s": 3}
+    pulse = stack.get("/pulse") | {"mission": mission}
+    pulse["drive"] |= {"armed": True, "stopped": False, "teleop": False, "code": ""}
+    stream = f"event: pulse\ndata: {json.dumps(pulse)}\n\n"
+    page.route("**/events?*", lambda route: route.fulfill(body=stream))
+    page.reload()
+    for part in ("#status", "#current"):
+        expect(page.locator(part)).to_contain_text(MARKUP)
+    assert page.locator("img:not(h1 img), #current progress").count() == 0
 
 
 def test_the_pad_turns_the_robot_only_while_it_is_held(stack, visit):

@@ -37,6 +37,7 @@ from qualia_core.settings import load_settings
 from qualia_core.state import flags
 from qualia_core.state.site import Site
 from qualia_ros.health import NodeHealth
+from qualia_runners.missions.behaviors.goto import GotoRequest
 from qualia_runners.missions.queue import Conditions, MissionQueue
 from qualia_runners.missions.store import MissionStore
 from support.live_stack import QUALIA
@@ -119,6 +120,11 @@ async def watching(endpoint, size=(80, 24), timeout_s=30):
         yield Viewer(pilot)
 
 
+def plug_in_mission(title, **fields):
+    order = MissionRequest(kind="mop", passes=2)
+    return Mission(id="m", kind="mop", title=title, order=order, **fields)
+
+
 def local(run):
     return Endpoint(run.settings.agent.local_address)
 
@@ -131,8 +137,7 @@ def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, r
     agent.arena.commit(Layer.SCAN, Belief(now_ns, *np.ones((4, 1)), free_energy=1.25))
     agent.arena.append_row(LedgerRow(now_ns - 42 * NS_PER_MS, now_ns, Velocity()))
     agent.report(PromotionAccepted(generation=3))
-    order = MissionRequest(kind="goto", place="dock")
-    agent.status.mission = Mission(id="m", kind="goto", status="running", progress=0.4, order=order)
+    agent.status.mission = plug_in_mission("Mop the hall", status="running", progress=0.4)
     fingerprint = certificate_of(run.home, run.settings.agent).fingerprint
     remote = Endpoint(f"https://{run.settings.agent.listen}", run.home.token("read"), fingerprint)
 
@@ -141,7 +146,14 @@ def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, r
             text = await viewer.wait_for(
                 "braid gen 3 · belief lag: 42 ms", "6 × 4 m", "at 1.0, 3.0"
             )
-            parts = ("▁    1.25", "pace gate", "pose down", "goto dock", "promotion_accepted", "↑")
+            parts = (
+                "▁    1.25",
+                "pace gate",
+                "pose down",
+                "Mop the hall",
+                "promotion_accepted",
+                "↑",
+            )
             assert [p for p in (*parts, *(x.name.lower() for x in Layer)) if p not in text] == []
             await viewer.press("s")
             await viewer.wait_for("STOPPED", "an operator stopped it", "stop latched")
@@ -158,7 +170,7 @@ def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, r
 def test_queued_missions_are_counted_until_they_end(agent, run):
     async def watch(broker):
         first, *waiting = (
-            broker.submit(MissionRequest(kind="goto", x=x, y=0), Site()) for x in range(3)
+            broker.submit(GotoRequest(kind="goto", x=x, y=0), Site()) for x in range(3)
         )
         agent.status.mission = first
         async with watching(local(run)) as viewer:
@@ -174,16 +186,13 @@ def test_queued_missions_are_counted_until_they_end(agent, run):
 
 def test_escape_sequences_and_markup_in_names_stay_text(agent, run):
     agent.report(MissionOpened(mission_id=HOSTILE))
-    order = MissionRequest(kind="goto", place="[bold red]dock")
-    agent.status.mission = Mission(
-        id="m", kind="goto", status="failed", reason=HOSTILE, order=order
-    )
+    agent.status.mission = plug_in_mission("Mop [bold red]dock", status="failed", reason=HOSTILE)
     health = NodeHealth(status="degraded", reason=HOSTILE, pid=os.getpid())
     agent.health.on_report("pose", health, time.monotonic_ns() + 10**12)
 
     async def watch():
         async with watching(local(run), (200, 40)) as viewer:
-            return await viewer.wait_for("● live", "mission_opened", "goto [bold red]dock")
+            return await viewer.wait_for("● live", "mission_opened", "Mop [bold red]dock")
 
     with run.present("pose"):
         text = asyncio.run(watch())
