@@ -151,7 +151,7 @@ def test_events_survive_an_unreachable_agent_and_a_restart_and_arrive_once_in_or
     strand = Strand(tmp_path / "outbox", f"http://127.0.0.1:{port}")
     for event in sent[:-1]:
         strand.report(event, key=event.mission_id)
-    assert "away" in until(lambda: strand.problem, "a failed post")
+    assert "unreachable" in until(lambda: strand.problem, "a failed post")
     strand.close(timeout_s=0)
 
     strand = Strand(tmp_path / "outbox", f"http://127.0.0.1:{port}")
