@@ -28,9 +28,9 @@ def robot(request, tmp_path, monkeypatch, ros):
 
 
 @contextmanager
-def running(**flags):
+def running(**options):
     """A run that holds its home, with no node started."""
-    with open_run(Request(only="drive", **flags), print) as stack:
+    with open_run(Request(only="drive", **options), print) as stack:
         yield stack.run
 
 
@@ -44,12 +44,12 @@ def files_of(home):
     return {path for path in home.path.rglob("*") if "sim" not in path.relative_to(home.path).parts}
 
 
-@pytest.mark.parametrize("flags", [{"sim": True}, {"use_sim_time": True}])
-def test_a_simulation_neither_releases_the_real_stop_nor_writes_in_its_home(robot, flags):
+@pytest.mark.parametrize("options", [{"sim": True}, {"use_sim_time": True}])
+def test_a_simulation_neither_releases_the_real_stop_nor_writes_in_its_home(robot, options):
     with running():
         qualia("stop")
     before = files_of(robot)
-    with running(**flags) as run:
+    with running(**options) as run:
         qualia("stop")
         assert not flags.ArmSwitch(run).read().may_move
         armed = qualia("arm")

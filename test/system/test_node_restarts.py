@@ -5,11 +5,11 @@ from functools import cache
 
 import pytest
 
-from qualia_bringup.node_table import NODES
+from qualia_bringup.node_table import choose_nodes
 from support.scenarios import evidence_of, journal_of, score_of, worst_pose_error_m
 from support.waiting import until
 
-KILLED = [node for node in NODES if node not in ("player", "registry")]
+KILLED = [node for node in choose_nodes("sim", only="", without="") if node != "registry"]
 
 
 @pytest.mark.humble_executor

@@ -124,5 +124,5 @@ def test_a_node_that_fails_and_then_hangs_while_exiting_is_ended_by_an_alarm(run
         done = subprocess.run(
             command, env=isolated(ros, domain), capture_output=True, text=True, timeout=START_S
         )
-    assert "set aside" in done.stderr
+    assert "was renamed to" in done.stderr
     assert done.returncode == -signal.SIGALRM
