@@ -53,7 +53,7 @@ def test_each_command_and_flag_that_a_page_shows_exists(page):
             continue
         words = [word for word in line[1].split() if word != "…"]
         fitting = [name for name in COMMANDS if name[: len(words)] == tuple(words[: len(name)])]
-        assert fitting or words[0] == "test", code
+        assert fitting or words[0] in ("test", "install"), code  # ./run's own commands
         for name in fitting:
             assert set(re.findall(r"--[a-z-]+", line[1])) <= COMMANDS[name], code
 
