@@ -50,8 +50,9 @@ class Checkout:
 
     def start(self, *arguments):
         env = {"PATH": f"{self.path}:{os.defpath}", "PYTHON": "python", "TMPDIR": str(self.path)}
+        # `env` undoes a SIGINT that is ignored, as it is in a shell's background job.
         pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        command = [self.path / "run", *arguments]
+        command = ["env", "--default-signal=INT", self.path / "run", *arguments]
         self.started.append(
             subprocess.Popen(command, cwd=self.path, env=env, start_new_session=True, **pipes)
         )
@@ -168,7 +169,7 @@ def test_an_interrupted_install_is_made_again_from_scratch(checkout):
     checkout.wait_for("ros")
     until(lambda: log.read_text().endswith("packages\n"), "pip's log")
     os.killpg(up.pid, signal.SIGINT)
-    up.communicate(timeout=60)
+    assert "failed" not in up.communicate(timeout=60)[1]
     slow.unlink()
     checkout.run("up")
     assert checkout.calls()[3:] == ["ros", "venv", "base", "ros", "qualia up"]
