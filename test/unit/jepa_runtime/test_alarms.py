@@ -5,8 +5,8 @@ import pytest
 
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.pose import Velocity
+from qualia_core.state.site import MapPose
 from qualia_runners.navigation.navigator import Navigator
-from qualia_runners.navigation.worker import Worker
 from support.rooms import GuardedRobot, floor
 
 AHEAD = Velocity(0.5, 0)
@@ -35,15 +35,16 @@ def test_an_alarm_does_not_override_the_guard():
 def test_an_alarm_starts_one_recovery_and_never_fails_the_trip():
     plan = floor(6, 4)
     robot = GuardedRobot(plan, (1, 2, 0), None)
-    navigator = Navigator(robot.settings.robot, BeliefRisk(), Worker(background=False))
-    navigator.grid, world = plan, robot.world
-    navigator.observe(world.now_ns, world.truth, robot.velocity, robot.scan)
+    navigator = Navigator(robot.settings, BeliefRisk())
+    navigator.on_map(plan)
+    world = robot.world
+    navigator.update(world.now_ns, world.truth, robot.velocity, robot.scan)
     headings = []
-    for request in navigator.go_to(np.array((5.0, 2.0))):
+    for request in navigator.go_to(MapPose(x=5.0, y=2.0)):
         robot.drive(request)
-        navigator.observe(world.now_ns, world.truth, robot.velocity, robot.scan)
+        navigator.update(world.now_ns, world.truth, robot.velocity, robot.scan)
         headings.append(abs(world.truth.yaw))
         if len(headings) >= 10:
-            navigator.alarm()
+            navigator.on_alarm()
     assert max(headings[:10]) < 0.2 < 2 < max(headings[10:50])
     assert np.hypot(world.truth.x - 5, world.truth.y - 2) < 0.15
