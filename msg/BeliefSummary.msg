@@ -1,4 +1,4 @@
-# The eight belief slots, in order. A slot that is unwritten has NaN in both.
+# The eight belief slots, in order. A slot that was never written has NaN in both arrays.
 
 builtin_interfaces/Time stamp
 float32[8] free_energy

@@ -1,4 +1,4 @@
-# New keyframes, and the poses that are new or have moved. Both lists run to the newest keyframe.
+# New keyframes, and the poses that are new or have moved. Both lists end at the newest keyframe.
 
 uint32 first_scan
 Keyframe[] scans

@@ -1,4 +1,4 @@
-# A named place or, if that is empty, a point in the map.
+# A named place or, if `place` is empty, a point in the map.
 
 string place
 float64 x

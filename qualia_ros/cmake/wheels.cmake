@@ -18,7 +18,7 @@ endfunction()
 
 cmake_language(DEFER CALL qualia_drop_missing_includes)
 
-# Nearly all of a C++ type support's compile time is its headers, so read those once a library.
+# Nearly all of a C++ type support's compile time is its headers, so use a unity build.
 function(qualia_build_quickly)
   foreach(kind c cpp fastrtps_c fastrtps_cpp)  # the introspection sources clash
     if(TARGET ${PROJECT_NAME}__rosidl_typesupport_${kind})
