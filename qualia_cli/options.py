@@ -1,6 +1,7 @@
 """Options and helpers that several commands share."""
 
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -69,6 +70,15 @@ def live_run(home: Path | None) -> "Run":
     from qualia_core.state.run import Run
 
     return Run.live(Home.find(home))
+
+
+def print_line(text: str) -> None:
+    """One line on stdout. Control characters, as from a user's files, are escaped."""
+    print(printable(text))
+
+
+def print_warning(text: str) -> None:
+    print(f"warning: {printable(text)}", file=sys.stderr)
 
 
 def print_error(text: str) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from qualia_core.settings.schema import clamp_coupling_scale
 
+ADAPTATION_FACTOR = 1.1
 DIMORPHISMS = (
     "isomorphic",
     "male-specific",
@@ -71,6 +72,13 @@ class FlyPrior:
     def risk(self, scale: float = 1.0) -> BeliefRisk:
         sex_specific, total = self.couple([cell.sex_specific for cell in self.types], scale)
         return BeliefRisk(min(total / len(self.types), 1.0), sum(sex_specific) / total)
+
+
+def adapt_coupling_scale(scale: float, *, failed: bool, baseline: float = 1.0) -> float:
+    """Raise the scale by 10% after a failed mission, or else lower it towards `baseline`."""
+    if failed:
+        return clamp_coupling_scale(scale * ADAPTATION_FACTOR)
+    return clamp_coupling_scale(max(scale / ADAPTATION_FACTOR, min(baseline, scale)))
 
 
 # Whole-CNS input synapses of twelve types in the Janelia FlyEM Male CNS, male-cns:v1.0

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from qualia_cli.commands.slam import prepare_output_folder
-from qualia_cli.options import ConfigOption, JsonOption, RobotOption
-from qualia_cli.terminal import say, warn
+from qualia_cli.options import ConfigOption, JsonOption, RobotOption, print_line, print_warning
 from qualia_core.errors import QualiaError
 
 
@@ -47,7 +46,7 @@ def explore(
     try:
         prior = choose_prior(settings.fly)
     except QualiaError as error:
-        warn(f"continuing without a fly prior: {error}")
+        print_warning(f"continuing without a fly prior: {error}")
         prior = None
 
     risk = prior.risk(settings.fly.coupling_scale) if prior else BeliefRisk()
@@ -60,6 +59,6 @@ def explore(
         print(json.dumps(fields))
     else:
         for name, value in fields.items():
-            say(f"{name}: {value}")
+            print_line(f"{name}: {value}")
     if result.outcome != "completed":
         raise typer.Exit(1)

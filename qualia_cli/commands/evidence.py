@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import HomeOption, JsonOption, find_home, live_run
-from qualia_cli.terminal import say
+from qualia_cli.options import HomeOption, JsonOption, find_home, live_run, print_line
 from qualia_core.errors import CorruptFileError, QualiaError
 
 if TYPE_CHECKING:
@@ -29,10 +28,10 @@ def list_segments(as_json: JsonOption = False, home: HomeOption = None) -> None:
     with _open_store(home) as store:
         entries = store.catalog.entries()
     if as_json:
-        say(json.dumps(list(map(_as_json, entries))))
+        print_line(json.dumps(list(map(_as_json, entries))))
     else:
         for line in map(_summary, entries) if entries else ["nothing has been sealed"]:
-            say(line)
+            print_line(line)
 
 
 def show(which: SegmentName, as_json: JsonOption = False, home: HomeOption = None) -> None:
@@ -40,15 +39,15 @@ def show(which: SegmentName, as_json: JsonOption = False, home: HomeOption = Non
     with _open_store(home) as store:
         entries = _find(store, which)
     if as_json:
-        say(json.dumps(list(map(_as_json, entries))))
+        print_line(json.dumps(list(map(_as_json, entries))))
         return
     for entry in entries:
         seal = entry.seal
         for line in (_summary(entry), f"  file      {entry.path}", f"  sha256    {seal.sha256}"):
-            say(line)
-        say(f"  receipt   {seal.sequence}, after {seal.previous[:16] or 'none'}")
+            print_line(line)
+        print_line(f"  receipt   {seal.sequence}, after {seal.previous[:16] or 'none'}")
         for channel, count in sorted(seal.counts, key=lambda pair: pair[0].topic):
-            say(f"  {count:8,}  {channel.topic}  {channel.type_name}")
+            print_line(f"  {count:8,}  {channel.topic}  {channel.type_name}")
 
 
 def verify(home: HomeOption = None) -> None:
@@ -58,11 +57,12 @@ def verify(home: HomeOption = None) -> None:
     with _open_store(home) as store:
         found, entries = list(verify_evidence(store)), store.catalog.entries()
     for problem in found:
-        say(problem)
+        print_line(problem)
     if found:
         raise typer.Exit(1)
     expired = sum(entry.expiry_signature is not None for entry in entries)
-    say(f"{len(entries) - expired} segments are as they were sealed, and {expired} have expired")
+    intact = len(entries) - expired
+    print_line(f"{intact} segments are as they were sealed, and {expired} have expired")
 
 
 def pin(
@@ -81,7 +81,7 @@ def pin(
             else:
                 store.catalog.pin(sha256, " ".join(reason.split()) or "pinned")
         for entry in _find(store, which):
-            say(_summary(entry))
+            print_line(_summary(entry))
 
 
 def export(
@@ -109,7 +109,7 @@ def export(
         raise QualiaError(
             f"nothing is recorded within {seconds:g} s of {_date(at_s)}: see `qualia evidence list`"
         )
-    say(f"{count:,} messages around {_date(at_s)} are in {out}")
+    print_line(f"{count:,} messages around {_date(at_s)} are in {out}")
 
 
 def recover(home: HomeOption = None) -> None:
@@ -119,11 +119,11 @@ def recover(home: HomeOption = None) -> None:
     try:
         opened = _open_store(home)
     except CorruptFileError as error:
-        say(move_corrupt_file(error))
+        print_line(move_corrupt_file(error))
         opened = _open_store(home)
     with opened as store:
         for note in store.recover() or ["nothing needed recovering"]:
-            say(note)
+            print_line(note)
 
 
 def _open_store(home: Path | None) -> "closing[EvidenceStore]":

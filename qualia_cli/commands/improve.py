@@ -11,9 +11,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption, HomeOption, RobotOption, find_home, print_error
+from qualia_cli.options import (
+    ConfigOption,
+    HomeOption,
+    RobotOption,
+    find_home,
+    print_error,
+    print_line,
+    print_warning,
+)
 from qualia_cli.progress import progress_bar
-from qualia_cli.terminal import say, warn
 from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
@@ -80,7 +87,7 @@ def running_pipeline(
                 print_error(stage.value.lower())
             stages.add(stage)
 
-        with open_pipeline(found, settings, progress, warn) as pipeline:
+        with open_pipeline(found, settings, progress, print_warning) as pipeline:
             for log in [*(logs or ()), *(more_logs or ())]:
                 pipeline.sources.seal_log(log)
             yield pipeline
@@ -94,10 +101,10 @@ def exit_with_round(entry: Round, folder: ModelFolder) -> None:
 
 def print_round(entry: Round, folder: ModelFolder) -> None:
     against = f", against generation {entry.incumbent}" if entry.incumbent else ""
-    say(f"round {entry.number}: candidate {entry.candidate[:12]}{against}")
+    print_line(f"round {entry.number}: candidate {entry.candidate[:12]}{against}")
     for gate in entry.gates:
         figure = "" if gate.figure is None else f"{gate.figure:7.3f}  {gate.wanted}"
-        say(f"  {'pass' if gate.passed else 'FAIL'}  {gate.name:<30}{figure or gate.detail}")
-    say(entry.verdict)
+        print_line(f"  {'pass' if gate.passed else 'FAIL'}  {gate.name:<30}{figure or gate.detail}")
+    print_line(entry.verdict)
     if (plot := folder.plot_file(entry.number)).exists():
-        say(f"plot: {plot}")
+        print_line(f"plot: {plot}")

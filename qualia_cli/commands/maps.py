@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import HomeOption, find_home, print_error
-from qualia_cli.terminal import say
+from qualia_cli.options import HomeOption, find_home, print_error, print_line
 from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
@@ -33,9 +32,9 @@ def save(name: Name, force: Force = False, home: HomeOption = None) -> None:
     from qualia_runners.localization.map_saver import keep_snapshot
 
     grid, backup = keep_snapshot(run.model_copy(update={"home": found}), name, force=force)
-    say(f"saved {name} from run {run.id} in {maps.folder(name)}: {_size_of(grid)}")
+    print_line(f"saved {name} from run {run.id} in {maps.folder(name)}: {_size_of(grid)}")
     if backup:
-        say(f"the previous map is now in {backup}")
+        print_line(f"the previous map is now in {backup}")
 
 
 def list_(home: HomeOption = None) -> None:
@@ -54,7 +53,7 @@ def list_(home: HomeOption = None) -> None:
         except QualiaError as error:
             size = str(error)
         saved = datetime.fromtimestamp(path.stat().st_mtime)
-        say(f"{name:{max(map(len, names))}}  {saved:%Y-%m-%d %H:%M}  {size}")
+        print_line(f"{name:{max(map(len, names))}}  {saved:%Y-%m-%d %H:%M}  {size}")
     if not names:
         print_error(f"there are no saved maps in {maps.path}")
 
@@ -68,17 +67,17 @@ def show(name: Name, home: HomeOption = None) -> None:
 
     path = SavedMaps(find_home(home)).folder(name) / "map.yaml"
     grid, site = load_map(path), site_beside(path)
-    say(f"{name}: {_size_of(grid)}, in cells of {100 * grid.resolution_m:g} cm")
-    say(f"picture: {path.with_suffix('.png')}")
-    say(f"places: {len(site.places)}")
+    print_line(f"{name}: {_size_of(grid)}, in cells of {100 * grid.resolution_m:g} cm")
+    print_line(f"picture: {path.with_suffix('.png')}")
+    print_line(f"places: {len(site.places)}")
     for label, pose in site.places.items():
         facing = "" if pose.yaw is None else f", facing {math.degrees(pose.yaw):.0f}°"
-        say(f"  {label}: ({pose.x:.2f}, {pose.y:.2f}){facing}")
-    say(f"zones: {len(site.zones)}")
+        print_line(f"  {label}: ({pose.x:.2f}, {pose.y:.2f}){facing}")
+    print_line(f"zones: {len(site.zones)}")
     for label, zone in site.zones.items():
         xs, ys = zip(*((pose.x, pose.y) for ring in zone.rings for pose in ring), strict=True)
         extent = f"({min(xs):.2f}, {min(ys):.2f}) to ({max(xs):.2f}, {max(ys):.2f})"
-        say(f"  {label}: {len(xs)} corners, within {extent}")
+        print_line(f"  {label}: {len(xs)} corners, within {extent}")
 
 
 def _latest_run(home: Home) -> Run:

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from qualia_cli.options import HomeOption, JsonOption, UrlOption, numbers, print_error
-from qualia_cli.terminal import say
+from qualia_cli.options import HomeOption, JsonOption, UrlOption, numbers, print_error, print_line
 from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
@@ -121,7 +120,7 @@ def list_missions(
     """List this run's missions."""
     records = _agent(home, url).ask("GET", "missions")
     for line in [json.dumps(records)] if as_json else map(_line, records):
-        say(line)
+        print_line(line)
 
 
 def show(
@@ -166,7 +165,7 @@ def cancel(
     agent = _agent(home, url)
     record = agent.ask("POST", "missions", mission_id or _current(agent), "cancel")
     record = _wait_for_end(agent, record)
-    say(json.dumps(record) if as_json else _line(record))
+    print_line(json.dumps(record) if as_json else _line(record))
     with suppress(QualiaError):  # the stack may have ended with its last mission
         for other in _active(agent.ask("GET", "missions")):
             print_error(f"still open: {_line(other)}")
@@ -274,7 +273,7 @@ def _print_queue_notes(agent: "AgentClient", record: Any, before: set[str]) -> N
 def _print_result(agent: "AgentClient", record: Any, wait: bool, as_json: bool) -> None:
     if wait:
         record = _wait_for_end(agent, record)
-    say(json.dumps(record) if as_json else _line(record))
+    print_line(json.dumps(record) if as_json else _line(record))
     if wait:
         raise typer.Exit(EXIT_STATUS[record["status"]])
 

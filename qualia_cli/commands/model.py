@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from qualia_cli.commands.improve import MoreLogs, exit_with_round, print_round, running_pipeline
-from qualia_cli.options import ConfigOption, HomeOption, RobotOption, find_home
-from qualia_cli.terminal import say
+from qualia_cli.options import ConfigOption, HomeOption, RobotOption, find_home, print_line
 
 if TYPE_CHECKING:
     from qualia_jepa_runtime.registry.records import Generation
@@ -32,17 +31,17 @@ def list_(as_json: AsJson = False, home: HomeOption = None) -> None:
         typer.echo(overview.model_dump_json(indent=2))
         return
     if not overview.generation:
-        say("* generation 0: no model")
+        print_line("* generation 0: no model")
     for generation in overview.generations:
         mark = "*" if generation.generation == overview.generation else " "
-        say(f"{mark} {_describe(generation)}")
+        print_line(f"{mark} {_describe(generation)}")
     for entry in overview.rounds:
         if not entry.generation:
-            say(f"  round {entry.number}: {entry.candidate[:12]}, {entry.reason}")
+            print_line(f"  round {entry.number}: {entry.candidate[:12]}, {entry.reason}")
     for sha256 in overview.waiting:
-        say(f"  {sha256[:12]} is waiting for evaluation")
+        print_line(f"  {sha256[:12]} is waiting for evaluation")
     if overview.improving:
-        say("a model is being trained or evaluated now")
+        print_line("a model is being trained or evaluated now")
 
 
 def show(
@@ -59,10 +58,12 @@ def show(
         typer.echo(details.model_dump_json(indent=2))
         return
     if details.generation:
-        say(_describe(details.generation))
-    say(f"file: {registry.folder.candidate_file(details.candidate)}")
+        print_line(_describe(details.generation))
+    print_line(f"file: {registry.folder.candidate_file(details.candidate)}")
     if manifest := details.manifest:
-        say(f"trained on {manifest.driving_s:.0f} s of driving in {len(manifest.evidence)} files")
+        print_line(
+            f"trained on {manifest.driving_s:.0f} s of driving in {len(manifest.evidence)} files"
+        )
     for entry in details.rounds:
         print_round(entry, registry.folder)
 
@@ -96,7 +97,7 @@ def approve(
     """Let a model's alarms slow the robot and start a recovery."""
     with _registry(home) as registry:
         number = registry.pointer().generation if generation is None else generation
-        say(_describe(registry.approve(number, by, time.time_ns())))
+        print_line(_describe(registry.approve(number, by, time.time_ns())))
 
 
 def rollback(
@@ -108,7 +109,9 @@ def rollback(
     with _registry(home) as registry:
         number = registry.pointer().generation if generation is None else generation
         pointer = registry.roll_back(number, reason, time.time_ns())
-    say(f"rolled back from generation {number} to {pointer.generation or '0, which is no model'}")
+    print_line(
+        f"rolled back from generation {number} to {pointer.generation or '0, which is no model'}"
+    )
 
 
 def fault(

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption, RobotOption
-from qualia_cli.terminal import say
+from qualia_cli.options import ConfigOption, RobotOption, print_line
 
 if TYPE_CHECKING:
     from qualia_braid.fly_prior.prior import FlyPrior
@@ -46,7 +45,7 @@ def show(
     fly = load_settings(config, robot=robot).fly
     prior = load_prior(path) if path else choose_prior(fly)
     if prior is None:
-        say("The fly prior is off: uncertainty_weight and semantic_novelty are both 0.")
+        print_line("The fly prior is off: uncertainty_weight and semantic_novelty are both 0.")
     else:
         _print_prior(prior, str(path or fly.prior_path or "built in"), fly.coupling_scale)
 
@@ -54,15 +53,17 @@ def show(
 def _print_prior(prior: FlyPrior, origin: str, scale: float) -> None:
     from qualia_braid.fly_prior.file import checksum
 
-    say(f"Fly prior: {origin}")
-    say(f"sha256 {checksum(prior)}")
+    print_line(f"Fly prior: {origin}")
+    print_line(f"sha256 {checksum(prior)}")
     width = max(len("type"), *(len(cell.name) for cell in prior.types))
-    say(f"{'type':{width}}  in-strength  factor  dimorphism")
+    print_line(f"{'type':{width}}  in-strength  factor  dimorphism")
     for cell, factor in zip(prior.types, prior.factors(scale), strict=True):
-        say(f"{cell.name:{width}}  {cell.in_strength:11,.0f}  {factor:6.3f}  {cell.dimorphism}")
+        print_line(
+            f"{cell.name:{width}}  {cell.in_strength:11,.0f}  {factor:6.3f}  {cell.dimorphism}"
+        )
     risk = prior.risk(scale)
-    say(f"At coupling scale {scale:g}:")
-    say(f"  uncertainty_weight={risk.uncertainty_weight:.6f}, the mean factor, at most 1")
-    say(f"  semantic_novelty={risk.semantic_novelty:.6f}, the non-isomorphic fraction")
-    say("The first increases clearance, the second favours new places.")
-    say("This is a convention for tuning the planner, not a claim about flies.")
+    print_line(f"At coupling scale {scale:g}:")
+    print_line(f"  uncertainty_weight={risk.uncertainty_weight:.6f}, the mean factor, at most 1")
+    print_line(f"  semantic_novelty={risk.semantic_novelty:.6f}, the non-isomorphic fraction")
+    print_line("The first increases clearance, the second favours new places.")
+    print_line("This is a convention for tuning the planner, not a claim about flies.")

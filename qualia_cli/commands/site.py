@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from qualia_cli.commands.mission import corners, spot
-from qualia_cli.options import HomeOption, JsonOption, UrlOption, print_error
-from qualia_cli.terminal import say
+from qualia_cli.options import HomeOption, JsonOption, UrlOption, print_error, print_line
 from qualia_core.errors import QualiaError
 
 
@@ -23,7 +22,7 @@ def add_place(
     if "place" in body:
         raise QualiaError(f"{body['place']!r} is not X Y or X Y YAW; quote a name that has spaces")
     site = _edit("PUT", "places", name, body, home, url)
-    say(_place_line(name.strip(), site["places"][name.strip()]))
+    print_line(_place_line(name.strip(), site["places"][name.strip()]))
 
 
 def remove_place(name: str, home: HomeOption = None, url: UrlOption = None) -> None:
@@ -37,7 +36,7 @@ def list_places(
     """List the places."""
     places = _site(home, url)["places"]
     for line in [json.dumps(places)] if as_json else map(_place_line, places, places.values()):
-        say(line)
+        print_line(line)
 
 
 def add_zone(
@@ -54,7 +53,7 @@ def add_zone(
         raise QualiaError("give either the zone's corners or --mask")
     first, *others = _mask_outline(mask) if mask else [corners(polygon or [])]
     site = _edit("PUT", "zones", name, {"polygon": first, "more_rings": others}, home, url)
-    say(_zone_line(name.strip(), site["zones"][name.strip()]))
+    print_line(_zone_line(name.strip(), site["zones"][name.strip()]))
 
 
 def remove_zone(name: str, home: HomeOption = None, url: UrlOption = None) -> None:
@@ -66,7 +65,7 @@ def list_zones(as_json: JsonOption = False, home: HomeOption = None, url: UrlOpt
     """List the keep-out zones."""
     zones = _site(home, url)["zones"]
     for line in [json.dumps(zones)] if as_json else map(_zone_line, zones, zones.values()):
-        say(line)
+        print_line(line)
 
 
 def _mask_outline(path: Path) -> list[list[list[float]]]:

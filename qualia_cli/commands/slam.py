@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import ConfigOption, RobotOption
+from qualia_cli.options import ConfigOption, RobotOption, print_line, print_warning
 from qualia_cli.progress import ProgressCallback, progress_bar
-from qualia_cli.terminal import say, warn
 from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ def slam(
         report("Opening the log", None)
         opened = open_log(log, scan_topic=scan_topic, odom_topic=odom_topic, ros=settings.ros)
     for note in opened.notes:
-        say(note)
+        print_line(note)
     prepare_output_folder(out)
 
     try:
@@ -65,19 +64,19 @@ def slam(
             result = map_log(opened, settings, report)
     finally:
         for warning in opened.warnings:
-            warn(warning)
+            print_warning(warning)
     for warning in result.warnings:
-        warn(warning)
+        print_warning(warning)
     with _writing_to(out):
         save_map(out, result.grid)
         save_trajectory(out / "trajectory.tum", result.trajectory)
 
     height_m, width_m = (cells * result.grid.resolution_m for cells in result.grid.cells.shape)
     if result.sweep_order != "forward":
-        say(f"the lidar's sweep: {result.sweep_order}")
-    say(f"scans: {len(result.trajectory)} used, {_dropped_summary(result.dropped)}")
-    say(f"loops closed: {result.loops_closed}")
-    say(f"map: {width_m:.1f} × {height_m:.1f} m, saved in {out}")
+        print_line(f"the lidar's sweep: {result.sweep_order}")
+    print_line(f"scans: {len(result.trajectory)} used, {_dropped_summary(result.dropped)}")
+    print_line(f"loops closed: {result.loops_closed}")
+    print_line(f"map: {width_m:.1f} × {height_m:.1f} m, saved in {out}")
 
 
 def map_log(log: Log, settings: Settings, report: ProgressCallback = lambda *_: None) -> SlamResult:

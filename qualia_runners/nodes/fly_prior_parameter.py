@@ -7,9 +7,8 @@ from typing import Any
 from qualia.msg import BeliefRisk as BeliefRiskMessage
 from rcl_interfaces.msg import SetParametersResult
 
-from qualia_braid.fly_prior.adaptation import adapted
 from qualia_braid.fly_prior.file import choose_prior
-from qualia_braid.fly_prior.prior import BeliefRisk, FlyPrior
+from qualia_braid.fly_prior.prior import BeliefRisk, FlyPrior, adapt_coupling_scale
 from qualia_core.errors import QualiaError
 from qualia_core.state import flags
 from qualia_ros import topics
@@ -35,8 +34,8 @@ class FlyPriorParameter:
 
     def adapt(self, *, failed: bool) -> None:
         if (fly := self._node.settings.fly).adapt:
-            scale = adapted(
-                flags.coupling_scale(self._node.run), failed=failed, resting=fly.coupling_scale
+            scale = adapt_coupling_scale(
+                flags.coupling_scale(self._node.run), failed=failed, baseline=fly.coupling_scale
             )
             flags.set_coupling_scale(self._node.run, scale)
 

@@ -4,8 +4,7 @@ from itertools import pairwise, permutations
 import numpy as np
 import pytest
 
-from qualia_braid.fly_prior.adaptation import adapted
-from qualia_braid.fly_prior.prior import BeliefRisk
+from qualia_braid.fly_prior.prior import BeliefRisk, adapt_coupling_scale
 from qualia_core.geometry.grid import FREE, UNKNOWN, Grid
 from qualia_runners.exploration.goal_selector import GoalHistory
 from qualia_runners.exploration.next_best_view import NextBestViewSelector, utility
@@ -114,4 +113,4 @@ def test_an_unsure_pose_draws_it_to_where_mapped_walls_are_in_view():
     [(1, True, 1.1), (3.9, True, 4), (2.2, False, 2), (1.05, False, 1), (0.5, False, 0.5)],
 )
 def test_failure_raises_the_scale_by_a_tenth_and_success_eases_it_back(scale, failed, expected):
-    assert adapted(scale, failed=failed) == pytest.approx(expected)
+    assert adapt_coupling_scale(scale, failed=failed) == pytest.approx(expected)
