@@ -14,11 +14,11 @@ from qualia_jepa_runtime.model.features import (
     FrameHistory,
     Steps,
     is_driving,
-    length_of,
+    motion_m,
     range_features,
 )
 from qualia_jepa_runtime.model.network import Network
-from qualia_jepa_runtime.model.scan_match_check import fraction_made_good
+from qualia_jepa_runtime.model.scan_match_check import achieved_fraction
 from qualia_jepa_runtime.model.scores import score
 from qualia_jepa_runtime.training.dataset import Dataset
 from qualia_jepa_runtime.training.evaluate import auroc, evaluate
@@ -85,5 +85,5 @@ def _matched(pair: Pair) -> Pose2 | None:
 
 def _suspicion(fault: str, pair: Pair, matched: Pose2 | None) -> float:
     if fault == "kidnapped":
-        return length_of(pair.odometry.inverse() @ matched) if matched else np.inf
-    return 1 - fraction_made_good(pair.odometry, matched or pair.odometry)
+        return motion_m(pair.odometry.inverse() @ matched) if matched else np.inf
+    return 1 - achieved_fraction(pair.odometry, matched or pair.odometry)

@@ -112,7 +112,7 @@ def kidnaps():
         plan, noticed, found, wrong = trial_of(name, 1).world.walls.plan, [], [], 0
         for seed in SEEDS:
             robot = woken(plan, plan, seed)
-            robot.localiser.set_initial_pose(robot.truth)
+            robot.localizer.set_initial_pose(robot.truth)
             robot.go(20, record=robot.stand(2))
             carry_off(robot.world, seed)
             record = robot.go(1)
@@ -188,13 +188,13 @@ def cost():
             robot = Wanderer(World(plan, seed), None)
             scans = [robot.observe(Velocity(0, 0.5)) for _ in range(60)]
             marks = [time.process_time()]
-            localiser = Localizer(plan)
+            localizer = Localizer(plan)
             marks.append(time.process_time())
-            localiser.track(scans[0])
+            localizer.track(scans[0])
             marks.append(time.process_time())
-            localiser.set_initial_pose(robot.world.start)
+            localizer.set_initial_pose(robot.world.start)
             for observation in scans[1:]:
-                localiser.track(observation)
+                localizer.track(observation)
             times_s[:, seed] = np.diff([*marks, time.process_time()]) / (1, 1, len(scans) - 1)
         row(name, *(f"{ms:.3g}" for ms in 1000 * np.median(times_s, axis=1)))
     return True

@@ -90,14 +90,17 @@ def main():
 
     first_day = Trial(World(plan, given.seed), SETTINGS, RISK)
     first_day.run()
-    map_from_plan, room_m = first_day.world.start.inverse(), first_day.world.walls.room_m()
+    map_from_plan, wall_distance_m = (
+        first_day.world.start.inverse(),
+        first_day.world.walls.wall_distance_m(),
+    )
 
     corners = ZONE_M / 2 * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
-    open_floor = largest_region(room_m > ROOM_M) & (room_m > ZONE_M)
+    open_floor = largest_region(wall_distance_m > ROOM_M) & (wall_distance_m > ZONE_M)
     squares = [random_pose(plan, open_floor, random).apply(corners) for _ in range(ZONES)]
     zoned = np.any([zone.region.mask(plan) for zone in site_of(squares).zones.values()], axis=0)
     to_zone_m = ndimage.distance_transform_edt(~zoned) * plan.resolution_m
-    reachable = largest_region(np.minimum(room_m, to_zone_m) > ROOM_M)
+    reachable = largest_region(np.minimum(wall_distance_m, to_zone_m) > ROOM_M)
 
     start = random_pose(plan, reachable, random)
     world = World(plan, given.seed + 1, Disturbances(people=True), start=start)

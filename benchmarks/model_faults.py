@@ -87,19 +87,19 @@ def main() -> None:
     false_alarms: Counter[str] = Counter()
     ticks_ms, recalibrations, minutes = [], 0, 0.0
     for seed, plan in enumerate(plans, start=1):
-        tape, monitor, drift = (
+        tape, detector, drift = (
             Taped(plan, seed, PEOPLE).explore(),
             FaultDetector(),
             Drift(calibration),
         )
         observations = observed(tape.readings)
         for observation in observations:
-            was, started_s = monitor.alarm, time.thread_time()
-            sighting = monitor.watch(Frame.of(observation), network, calibration)
+            was, started_s = detector.alarm, time.thread_time()
+            result = detector.update(Frame.of(observation), network, calibration)
             ticks_ms.append(1000 * (time.thread_time() - started_s))
-            false_alarms.update([monitor.alarm] if monitor.alarm and not was else [])
-            if sighting and sighting.driving:
-                drift.add(float(sighting.scores.misfit[0]))
+            false_alarms.update([detector.alarm] if detector.alarm and not was else [])
+            if result and result.driving:
+                drift.add(float(result.scores.misfit[0]))
         minutes += tape.now_ns / NS_PER_S / 60
         recalibrations += drift.recalibrated
         normal += list(pairs_in(observations))[::10]
@@ -112,10 +112,10 @@ def main() -> None:
                     if pair.after.stamp_ns > began_ns
                     and (pair.before.stamp_ns <= began_ns) == (fault == "kidnapped")
                 ]
-                monitor = FaultDetector()
+                detector = FaultDetector()
                 for frame in map(Frame.of, observations):
-                    monitor.watch(frame, network, calibration)
-                    if monitor.alarm == fault and frame.stamp_ns > began_ns:
+                    detector.update(frame, network, calibration)
+                    if detector.alarm == fault and frame.stamp_ns > began_ns:
                         delays_s[fault].append((frame.stamp_ns - began_ns) / NS_PER_S)
                         break
 

@@ -33,10 +33,10 @@ def main() -> None:
         others = Dataset.joined([datasets[other] for other in LOGS if other != name])
         network, _ = fit(others, settings.learning.iterations)
         pairs = list(pairs_in(observations))
-        exam = evaluate(network, steps_of(pairs))
-        for baseline, ratio in exam.error_ratios.items():
+        evaluation = evaluate(network, steps_of(pairs))
+        for baseline, ratio in evaluation.error_ratios.items():
             print(f"  error ÷ {baseline:<17}{ratio:.2f}")
-        print(f"  retrieval, 1 of 10       {exam.retrieved.mean():.2f}")
+        print(f"  retrieval, 1 of 10       {evaluation.retrieved.mean():.2f}")
 
         normal = [pairs[row] for row in np.linspace(0, len(pairs) - 1, SCORED).astype(int)]
         elsewhere = normal[SCORED // 2 :] + normal[: SCORED // 2]

@@ -36,8 +36,8 @@ class Record:
 class Wanderer:
     """Steers by its scans alone, as a person with a gamepad would."""
 
-    def __init__(self, world, localiser, map_from_plan=None, *, field_deg=360):
-        self.world, self.localiser = world, localiser
+    def __init__(self, world, localizer, map_from_plan=None, *, field_deg=360):
+        self.world, self.localizer = world, localizer
         self.map_from_plan = map_from_plan or Pose2()
         self._half_field = math.radians(field_deg) / 2
         self._synchronizer = ScanOdomSynchronizer(Settings())
@@ -62,7 +62,7 @@ class Wanderer:
         """Wander for some scans, or hold a velocity."""
         record = record or Record()
         for _ in range(scans):
-            self.estimate = self.localiser.track(self.observe(velocity or self._roam()))
+            self.estimate = self.localizer.track(self.observe(velocity or self._roam()))
             error_m = self.estimate.map_from_base.distance_m(self.truth)
             record.errors_m.append(math.nan if self.estimate.lost else error_m)
         return record
@@ -97,7 +97,7 @@ def furnished(grid, seed, each_m2=25):
 
 def carry_off(world, seed):
     """Put the robot down somewhere else, unknown to its wheels."""
-    roomy = largest_region(world.walls.room_m() > 0.35)
+    roomy = largest_region(world.walls.wall_distance_m() > 0.35)
     random, was = np.random.default_rng(seed), world.truth
     while world.truth.distance_m(was) < 2 or world.clearance_m(world.truth) < 0.1:
         world.truth = random_pose(world.walls.plan, roomy, random)

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from qualia_braid.belief.arena import BeliefClock
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S
 from qualia_core.state.run import Run
-from qualia_ros.health import TIMEOUT_S, NodeHealth
+from qualia_ros.health import STALL_TIMEOUT_S, NodeHealth
 
 DISCOVERY_TIMEOUT_S = 10.0
 
@@ -15,7 +15,7 @@ class Health(BaseModel):
     nodes: dict[str, NodeHealth]
 
 
-class HealthBoard:
+class HealthMonitor:
     def __init__(self, run: Run, clock: BeliefClock) -> None:
         self._run, self._clock = run, clock
         self._reports: dict[str, tuple[int, NodeHealth]] = {}
@@ -37,7 +37,7 @@ class HealthBoard:
         received_ns, health = self._reports.get(node, (now_ns, None))
         if health is None or health.pid != pid:
             return self._health_before_first_report(node, pid, now_ns)
-        if (age_s := (now_ns - received_ns) / NS_PER_S) > TIMEOUT_S:
+        if (age_s := (now_ns - received_ns) / NS_PER_S) > STALL_TIMEOUT_S:
             return NodeHealth(status="stalled", reason=f"no report for {age_s:.0f} s", pid=pid)
         return health
 

@@ -14,7 +14,7 @@ from typing import Any
 from std_msgs.msg import String
 
 from qualia_agent.broker_client import RosBrokerClient
-from qualia_agent.health import HealthBoard
+from qualia_agent.health import HealthMonitor
 from qualia_agent.http.app import create_app
 from qualia_agent.http.routes.braid import braid_routes
 from qualia_agent.http.routes.controls import control_routes
@@ -33,7 +33,7 @@ from qualia_agent.teleop import Teleop
 from qualia_braid.belief.arena import Arena, BeliefClock
 from qualia_braid.events import Event
 from qualia_core.errors import QualiaError
-from qualia_core.state.corruption import move_corrupt_file_in
+from qualia_core.state.corruption import list_corrupt_files
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
 from qualia_ros import convert, topics
@@ -48,7 +48,7 @@ class AgentNode(StackNode):
         self._events = self.publisher(topics.BRAID_EVENTS)
         self._journal = Journal(run.home.journal, run.id, self._publish_event)
         arena = Arena(attach(run.shm_name))
-        self._health = HealthBoard(run, BeliefClock(arena, time.monotonic_ns()))
+        self._health = HealthMonitor(run, BeliefClock(arena, time.monotonic_ns()))
         self.subscribe(topics.DIAGNOSTICS, self._on_diagnostics)
 
         for step in Reconciler(run, self._journal).steps():
@@ -73,7 +73,7 @@ class AgentNode(StackNode):
     def problem(self) -> str:
         if corruption := self._journal.corruption:
             raise corruption
-        moved = ", ".join(move_corrupt_file_in(self.run.home, self.run.id))
+        moved = ", ".join(list_corrupt_files(self.run.home, self.run.id))
         return self._journal.problem or (moved and f"damaged files to inspect and remove: {moved}")
 
     def finish(self) -> None:

@@ -9,7 +9,7 @@ from qualia_arena_recorder.catalog import Catalog
 from qualia_braid.events import Event, MissionClosed, MissionOpened
 from qualia_core.state.run import Run
 from qualia_jepa_runtime.registry.paths import ModelFolder
-from qualia_jepa_runtime.registry.records import MOVE_KEYS
+from qualia_jepa_runtime.registry.records import MOVE_KEY_PREFIX
 from qualia_runners.missions.store import MissionStore, event_key
 
 MAX_MISMATCHES = 5
@@ -57,7 +57,7 @@ class Reconciler:
         journal, pointer = self._journal, ModelFolder(self._run.home).pointer()
         differs = journal.state.generation != pointer.generation
         is_missed = differs and self._run.pid_of("jepa_runtime")
-        has_moved = is_missed and (pointer.move or journal.has(MOVE_KEYS, as_prefix=True))
+        has_moved = is_missed and (pointer.move or journal.has(MOVE_KEY_PREFIX, as_prefix=True))
         self._mismatches = self._mismatches + 1 if has_moved else 0
         if self._mismatches > MAX_MISMATCHES:
             event, key = pointer.report()

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from qualia_agent.health import HealthBoard
+from qualia_agent.health import HealthMonitor
 from qualia_agent.schemas import ArmStatus, DriveView, Host, LayerStatus, NodeStatus, Pace, Pulse
 from qualia_braid.belief.arena import Arena, BeliefClock, Layer
 from qualia_braid.belief.pace import state_at
@@ -34,7 +34,7 @@ def arm_status_of(arm_switch: flags.ArmSwitch) -> ArmStatus:
 
 
 class StatusCollector:
-    def __init__(self, run: Run, arena: Arena, health_monitor: HealthBoard) -> None:
+    def __init__(self, run: Run, arena: Arena, health_monitor: HealthMonitor) -> None:
         self._run, self._arena, self._health_monitor = run, arena, health_monitor
         self._clock = BeliefClock(arena, time.monotonic_ns())
         self._processes: dict[str, psutil.Process] = {}

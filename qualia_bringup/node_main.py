@@ -19,12 +19,12 @@ def main(name: str, run_folder: str) -> None:
     from qualia_core.state import flags
     from qualia_core.state.corruption import move_corrupt_file
     from qualia_core.state.run import Run
-    from qualia_ros.topic_monitor import DeafError
+    from qualia_ros.topic_monitor import NotReceivingError
 
     try:
         run = Run.load(Path(run_folder))
         try:
-            with run.present(name) as heartbeat:
+            with run.register_node(name) as heartbeat:
                 from qualia_ros.spin import spin_node
 
                 spin_node(
@@ -38,7 +38,7 @@ def main(name: str, run_folder: str) -> None:
                     f"{move_corrupt_file(error)}, and the robot is stopped"
                 ) from error
             raise QualiaError(move_corrupt_file(error)) from error
-        except DeafError as error:
+        except NotReceivingError as error:
             if name in run.nodes:
                 raise
             print(f"qualia-{name}: {error}; starting again", file=sys.stderr, flush=True)

@@ -146,7 +146,7 @@ def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stac
             write_model(run.site_path, given[1])
         for scope in SCOPES:
             run.home.token(scope)
-        run.home.forget_old_runs(run.id, run.settings.evidence.runs_kept)
+        run.home.prune_old_runs(run.id, run.settings.evidence.runs_kept)
         log_info(f"run {run.id} in {run.home.path}, ROS domain {run.ros_domain}")
         if run.map_path:
             log_info(f"the map is {run.map_path}")

@@ -12,7 +12,7 @@ from qualia_core.state.home import Home
 from qualia_core.state.run import Run
 
 
-class AgentAwayError(QualiaError):
+class AgentUnreachableError(QualiaError):
     pass
 
 
@@ -35,7 +35,7 @@ class AgentClient:
         self._endpoint = find_agent(home, url)
         self._http = httpx.Client(**self._endpoint.options(), timeout=20)
 
-    def ask(self, method: str, *path: str, body: str | None = None, key: str = "") -> Any:
+    def request(self, method: str, *path: str, body: str | None = None, key: str = "") -> Any:
         route = "/".join(quote(part, safe="") for part in path)
         headers = {"Idempotency-Key": quote(key)} if key else {}
         agent = f"the agent at {self._endpoint.address}"
@@ -50,7 +50,9 @@ class AgentClient:
                     f"{agent} is not trusted ({error}): give --url the whole link that "
                     "`qualia link` prints on the robot"
                 ) from error
-            raise AgentAwayError(f"{agent} does not answer") from error
+            raise AgentUnreachableError(f"{agent} does not answer") from error
         except (ValueError, KeyError, TypeError) as error:
-            raise AgentAwayError(f"{self._endpoint.address} is not a Qualia agent") from error
+            raise AgentUnreachableError(
+                f"{self._endpoint.address} is not a Qualia agent"
+            ) from error
         return result

@@ -18,7 +18,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from qualia_core.state.run import Run
 from qualia_ros import convert, topics
 from qualia_ros.executor import Executor, RoundRobinExecutor
-from qualia_ros.health import HEARTBEAT_S, TIMEOUT_S, HealthTracker
+from qualia_ros.health import HEARTBEAT_S, STALL_TIMEOUT_S, HealthTracker
 from qualia_ros.topic_monitor import CHECK_PERIOD_S, TopicMonitor, TrafficFiles
 from qualia_ros.topics import Delivery, Service, Topic, interface
 
@@ -37,7 +37,7 @@ class _Timer:
         return self.due_s + min(self.period_s / 2, MAX_TIMER_DELAY_S)
 
 
-class Endpoints:
+class BaseNode:
     """An rclpy node in the stack's namespace, with the topics and services of the table."""
 
     def __init__(self, name: str, run: Run, topic_monitor: TopicMonitor, **options: object) -> None:
@@ -116,7 +116,7 @@ class Endpoints:
         return [word for old, new in rules.items() for word in ("-r", f"{old}:={new}")]
 
 
-class SideNode(Endpoints):
+class SideNode(BaseNode):
     """A second node, with its own executor and thread: no other callback can delay its own."""
 
     def __init__(self, name: str, run: Run, topic_monitor: TopicMonitor) -> None:
@@ -135,7 +135,7 @@ class SideNode(Endpoints):
         if self._thread.ident is None:
             self._thread.start()
 
-    def leave(self) -> None:
+    def shutdown(self) -> None:
         self._stopping = True
         self._stop_signal.trigger()
         if self._thread.is_alive():
@@ -151,7 +151,7 @@ class SideNode(Endpoints):
             self.error = error
 
 
-class StackNode(Endpoints):
+class StackNode(BaseNode):
     """One process of the stack. Its callbacks and timers all run on the main thread."""
 
     follows_clock: ClassVar[bool] = False
@@ -256,7 +256,7 @@ class StackNode(Endpoints):
     def client(self, service: Service) -> Any:
         return self.ros.create_client(interface(service.type_name), service.name)
 
-    def caller(self, service: Service) -> Callable[..., None]:
+    def request_sender(self, service: Service) -> Callable[..., None]:
         """A function that sends a request and does not wait: repeat it until it takes effect."""
         client = self.client(service)
         pending: list[Any] = []
@@ -285,10 +285,10 @@ class StackNode(Endpoints):
         """One iteration of the node's main loop."""
         self.spin_once()
 
-    def leave(self, timeout_s: float = 0.5) -> None:
+    def shutdown(self, timeout_s: float = 0.5) -> None:
         """Destroy the node, once its last messages have been acknowledged."""
         for side in self._side_nodes:
-            side.leave()
+            side.shutdown()
         deadline_s = time.monotonic() + timeout_s
         for publisher in self.ros.publishers:
             if publisher is not self._diagnostics and "parameter_events" not in publisher.topic:
@@ -304,10 +304,12 @@ class StackNode(Endpoints):
 
     def _publish_health(self) -> None:
         disk_problem, at_s = self._disk_problem
-        problem = self.problem() or (disk_problem if time.monotonic() - at_s < TIMEOUT_S else "")
+        problem = self.problem() or (
+            disk_problem if time.monotonic() - at_s < STALL_TIMEOUT_S else ""
+        )
         if self._on_sim_time and not self.now_ns():
             problem = "use_sim_time is on, but nothing has arrived on /clock"
-        health = self.health_tracker.judge(problem, time.monotonic_ns())
+        health = self.health_tracker.evaluate(problem, time.monotonic_ns())
         if not_receiving := self.topic_monitor.problem():
             health.status, health.reason = "stalled", not_receiving
         health.pid, health.rate_hz = os.getpid(), self.health_tracker.rate_hz(time.monotonic_ns())

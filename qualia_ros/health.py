@@ -9,7 +9,7 @@ from qualia_core.geometry.pose import NS_PER_S
 
 Status = Literal["ok", "degraded", "stalled", "down"]
 HEARTBEAT_S = 0.5
-TIMEOUT_S = 3.0
+STALL_TIMEOUT_S = 3.0
 
 
 class NodeHealth(BaseModel):
@@ -23,17 +23,17 @@ class NodeHealth(BaseModel):
 class HealthTracker:
     """Reports a node as stalled when an input is not followed by an output within the timeout."""
 
-    def __init__(self, patience_s: float = TIMEOUT_S) -> None:
-        self._timeout_s = patience_s
+    def __init__(self, timeout_s: float = STALL_TIMEOUT_S) -> None:
+        self._timeout_s = timeout_s
         self._pending_since_ns: int | None = None
         self._outputs = 0
         self._counts: deque[tuple[int, int]] = deque(maxlen=5)
 
-    def took_input(self, now_ns: int) -> None:
+    def on_input(self, now_ns: int) -> None:
         if self._pending_since_ns is None:
             self._pending_since_ns = now_ns
 
-    def produced(self) -> None:
+    def on_output(self) -> None:
         self._pending_since_ns = None
         self._outputs += 1
 
@@ -45,7 +45,7 @@ class HealthTracker:
             return None
         return round((self._outputs - before) * NS_PER_S / (now_ns - then_ns), 1)
 
-    def judge(self, problem: str, now_ns: int) -> NodeHealth:
+    def evaluate(self, problem: str, now_ns: int) -> NodeHealth:
         if self._pending_since_ns is not None:
             pending_s = (now_ns - self._pending_since_ns) / NS_PER_S
             if pending_s > self._timeout_s:

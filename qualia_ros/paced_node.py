@@ -9,7 +9,7 @@ from qualia_braid.belief.pace import STALE_FACTOR, PaceGate, Result
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
 from qualia_ros.base_node import StackNode
-from qualia_ros.health import TIMEOUT_S, HealthTracker
+from qualia_ros.health import STALL_TIMEOUT_S, HealthTracker
 
 HOLDING_POLL_S = 0.01
 
@@ -21,7 +21,7 @@ class PacedNode(StackNode, ABC, Generic[Result]):
         clock = BeliefClock(Arena(attach(run.shm_name)), time.monotonic_ns())
         self.gate: PaceGate[Result] = PaceGate(name, clock, pace_ms, self.warn)
         max_hold_s = STALE_FACTOR * pace_ms / 1000  # holding a result is not a stall
-        self.health_tracker = HealthTracker(TIMEOUT_S + max_hold_s)
+        self.health_tracker = HealthTracker(STALL_TIMEOUT_S + max_hold_s)
 
     @abstractmethod
     def publish(self, result: Result) -> None:
@@ -41,4 +41,4 @@ class PacedNode(StackNode, ABC, Generic[Result]):
     def _release(self) -> None:
         if (result := self.gate.release(time.monotonic_ns())) is not None:
             self.publish(result)
-            self.health_tracker.produced()
+            self.health_tracker.on_output()

@@ -23,7 +23,7 @@ class SensorSubscriber:
     """Subscribes to `scan`, `odom` and `tf_static`, and to the high-rate `tf` only when needed.
 
     With `on_observation`, scans wait for their odometry. A node that cannot wait passes its own
-    synchronizer and a reading callback as `at_once`, and gets only the newest queued scan.
+    synchronizer and a reading callback as `unbuffered`, and gets only the newest queued scan.
     A `passive` node is not expected to produce output, and `sim` and `player` do not wait for it.
     """
 
@@ -33,10 +33,10 @@ class SensorSubscriber:
         *,
         on_observation: Callable[[Observation], None] = lambda _: None,
         on_odometry: Callable[[Odometry], None] = lambda _: None,
-        at_once: tuple[ScanOdomSynchronizer, Callable[[Reading], None]] | None = None,
+        unbuffered: tuple[ScanOdomSynchronizer, Callable[[Reading], None]] | None = None,
         passive: bool = False,
     ) -> None:
-        self.synchronizer, self._add = at_once or (
+        self.synchronizer, self._add = unbuffered or (
             ScanOdomSynchronizer(node.settings, with_odometry=node.run.has_odometry),
             self._synchronize,
         )
@@ -49,8 +49,8 @@ class SensorSubscriber:
         self._passive, acknowledges = passive, node.run.source != "robot" and not passive
         self._ack = node.publisher(topics.SCAN_TAKEN) if acknowledges else None
         self._tf = self._subscribe_tf() if node.run.source == "player" else None
-        odom = replace(topics.ODOM, depth=5) if at_once else topics.ODOM
-        scan = replace(topics.SCAN, depth=1) if at_once else topics.SCAN
+        odom = replace(topics.ODOM, depth=5) if unbuffered else topics.ODOM
+        scan = replace(topics.SCAN, depth=1) if unbuffered else topics.SCAN
         self._subscriptions = (
             node.subscribe(topics.TF_STATIC, lambda message: self._on_tf(message, static=True)),
             node.subscribe(odom, self._on_odometry),
@@ -87,7 +87,7 @@ class SensorSubscriber:
     def _on_scan(self, message: Any) -> None:
         self._scan_s = time.monotonic()
         if not self._passive:
-            self._node.health_tracker.took_input(time.monotonic_ns())
+            self._node.health_tracker.on_input(time.monotonic_ns())
         self._add(scan_from(message))
         if self._ack:
             message.header.frame_id = self._node.name

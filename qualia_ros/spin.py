@@ -12,7 +12,7 @@ from qualia_core.state.run import Run
 from qualia_ros.base_node import StackNode
 from qualia_ros.context import ros_context
 from qualia_ros.health import HEARTBEAT_S
-from qualia_ros.topic_monitor import DeafError
+from qualia_ros.topic_monitor import NotReceivingError
 
 END_NOTICE_S = 0.3  # a terminal's Ctrl-C can reach a node before it reaches the launcher
 MAX_WAIT_S = 20.0
@@ -27,7 +27,7 @@ def spin_node(
     outlives: Sequence[str],
     heartbeat: Callable[[], None],
 ) -> None:
-    """Spin until a signal or the launcher's exit. Raises `DeafError` to be restarted.
+    """Spin until a signal or the launcher's exit. Raises `NotReceivingError` to be restarted.
 
     When the whole stack is stopping, the node keeps running until the nodes in `outlives` have
     exited. So a launcher may signal all nodes together, and their last messages are not lost.
@@ -67,9 +67,9 @@ def spin_node(
         if outlives and not restart_reason:
             _wait_for_nodes(node, outlives)
         node.finish()
-        node.leave()
+        node.shutdown()
     if restart_reason:
-        raise DeafError(restart_reason)
+        raise NotReceivingError(restart_reason)
 
 
 @contextmanager

@@ -24,7 +24,7 @@ BUSY_FRACTION = 0.5
 _REPORT_BYTES = 4096
 
 
-class DeafError(QualiaError):
+class NotReceivingError(QualiaError):
     """The node is not receiving a topic, and exits so that it is restarted."""
 
 

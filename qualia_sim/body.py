@@ -22,7 +22,7 @@ class Body(Footprint):
         """The cells that its origin can reach, by connected components in (heading, y, x)."""
         (row,), (column,) = walls.plan.index(np.array([start[:2]]))
         if self.is_disc:
-            fits, heading = (walls.room_m() > self.reach_m)[None], 0
+            fits, heading = (walls.wall_distance_m() > self.reach_m)[None], 0
         else:  # two full turns, so that a region is not cut where the angle wraps
             yaws = np.arange(HEADINGS) * math.tau / HEADINGS
             fits = np.array([self._fits(walls, yaw) for yaw in yaws] * 2)

@@ -35,7 +35,7 @@ class FaultyWorld(World):
         self.fault = fault
         if fault == "kidnapped":
             random = np.random.default_rng(self.now_ns)
-            floor = largest_region(self.walls.room_m() > self.body.reach_m)
+            floor = largest_region(self.walls.wall_distance_m() > self.body.reach_m)
             poses = [random_pose(self.walls.plan, floor, random) for _ in range(KIDNAP_TRIES)]
             self.truth = max(poses, key=self._kidnap_score)
 
@@ -64,14 +64,14 @@ class FaultRequests(BaseModel):
     faults: tuple[str, ...] = ()
 
 
-def ordered_faults(run: Run) -> tuple[str, ...]:
+def requested_faults(run: Run) -> tuple[str, ...]:
     path = run.folder / "faults.json"
     return read_model(path, FaultRequests).faults if path.exists() else ()
 
 
-def order_fault(run: Run, fault: str) -> None:
+def request_fault(run: Run, fault: str) -> None:
     if not run.has("sim"):
         raise QualiaError("only a simulated robot can be given a fault")
     if fault not in FAULTS:
         raise QualiaError(f"there is no fault {fault!r}; there are {', '.join(FAULTS)}")
-    write_model(run.folder / "faults.json", FaultRequests(faults=(*ordered_faults(run), fault)))
+    write_model(run.folder / "faults.json", FaultRequests(faults=(*requested_faults(run), fault)))

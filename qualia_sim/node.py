@@ -17,7 +17,7 @@ from qualia_core.storage.files import write_atomically
 from qualia_ros import convert, topics
 from qualia_sim.buffered_file import BufferedFile
 from qualia_sim.buildings import generate
-from qualia_sim.faults import COMMAND, FaultyWorld, ordered_faults
+from qualia_sim.faults import COMMAND, FaultyWorld, requested_faults
 from qualia_sim.source_node import SourceNode
 from qualia_sim.world import TICK_NS, warm_up
 
@@ -38,7 +38,7 @@ class SimNode(SourceNode):
         self._path = BufferedFile((self._folder / "trajectory.tum").open("wb", buffering=0))
         self._path.add(tum_line(self._world.now_ns, self._world.truth))
         self._command = _NO_COMMAND
-        self._faults, self._injected = ordered_faults(run), 0
+        self._faults, self._injected = requested_faults(run), 0
         self.every(0.1, self._read_faults)
 
         # The world is deterministic, so a restarted simulator catches up by replaying its commands.
@@ -64,7 +64,7 @@ class SimNode(SourceNode):
         self.advance_clock(self._world.now_ns)  # also while the link delays the readings
         for reading in readings:
             self.emit(reading)
-        self.let_pass(TICK_NS / NS_PER_S)
+        self.delay_next(TICK_NS / NS_PER_S)
         if self._world.collisions > collisions:
             self.warn(f"collision at ({self._world.truth.x:.2f}, {self._world.truth.y:.2f})")
 
@@ -83,7 +83,7 @@ class SimNode(SourceNode):
         self._command = convert.velocity_from(message)
 
     def _read_faults(self) -> None:
-        self._faults = ordered_faults(self.run)
+        self._faults = requested_faults(self.run)
 
     def _tick(self, command: Velocity, faults: int) -> list[Reading]:
         for fault in self._faults[self._injected : faults]:

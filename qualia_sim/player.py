@@ -66,7 +66,7 @@ class PlayerNode(SourceNode):
             return
         gap_s = (self._next.stamp_ns - self._played_ns) / NS_PER_S
         if 0 < gap_s <= MAX_GAP_S:
-            self.let_pass(gap_s)
+            self.delay_next(gap_s)
         if not -MAX_GAP_S <= gap_s <= 0:
             self._played_ns = self._next.stamp_ns
 
@@ -75,4 +75,4 @@ class PlayerNode(SourceNode):
         for warning in self._log.warnings:
             self.warn(warning)
         self.log_info(summary)
-        self.run.conclude(RunOutcome(succeeded=succeeded, summary=summary))
+        self.run.save_outcome(RunOutcome(succeeded=succeeded, summary=summary))

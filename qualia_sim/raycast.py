@@ -45,7 +45,7 @@ class Walls:
         faces: Mask = self.solid & ndimage.binary_dilation(~self.solid)
         return faces
 
-    def room_m(self) -> Floats:
+    def wall_distance_m(self) -> Floats:
         """Euclidean distance transform: from each cell's centre to a wall, to within a cell."""
         between_centres: Floats = ndimage.distance_transform_edt(np.pad(~self.solid, 1))
         return (between_centres[1:-1, 1:-1] - 0.5) * self.plan.resolution_m

@@ -54,7 +54,7 @@ class SourceNode(StackNode):
         self.spin_once(wait_s)
         return wait_s <= 0
 
-    def let_pass(self, duration_s: float) -> None:
+    def delay_next(self, duration_s: float) -> None:
         """Delay the next reading by a duration of simulated time."""
         earliest_s = time.monotonic() - MAX_CATCH_UP_S
         self._due_s = max(self._due_s, earliest_s) + duration_s / self.run.speed

@@ -47,9 +47,11 @@ class World:
         )
         self.scene, self.body = SimScene(plan), Body(robot)
         self.walls = self.scene.walls
-        room_m, reach_m = self.walls.room_m(), self.body.reach_m
-        reachable = largest_region(room_m > (self.body.half_width_m if start else reach_m))
-        open_floor = reachable & (room_m >= min(max(2 * reach_m, 0.4), room_m[reachable].max()))
+        wall_distance_m, reach_m = self.walls.wall_distance_m(), self.body.reach_m
+        reachable = largest_region(wall_distance_m > (self.body.half_width_m if start else reach_m))
+        open_floor = reachable & (
+            wall_distance_m >= min(max(2 * reach_m, 0.4), wall_distance_m[reachable].max())
+        )
         self.start = self.truth = start or random_pose(plan, open_floor, placing)
         """Poses are in the plan's frame. Odometry starts at zero."""
         self.now_ns = NS_PER_S  # to ROS, a stamp of zero means "the latest"

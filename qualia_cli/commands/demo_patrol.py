@@ -66,11 +66,11 @@ def _patrol(agent: AgentClient, run: Run) -> None:
                 raise QualiaError("the operator has cancelled a mission")
             if not (now := switch.read()).may_move or now.last_halt_ns != last_halt_ns:
                 raise QualiaError("the robot has been stopped or disarmed")
-            patrol = agent.ask("POST", "missions", body=order)
+            patrol = agent.request("POST", "missions", body=order)
             if (
                 patrol["status"] == "queued"
             ):  # it must not start later, after the operator's mission
-                agent.ask("POST", "missions", patrol["id"], "cancel")
+                agent.request("POST", "missions", patrol["id"], "cancel")
                 raise QualiaError("the robot is not free")
             print_error(f"patrolling, for about {needed_s:.0f} s more of driving to learn from")
             mission = _wait_for_end(agent, patrol["id"])
@@ -86,7 +86,7 @@ def _wait_until_idle(agent: AgentClient) -> list[Mission]:
     """The run's missions, as soon as none is open."""
 
     def all_ended() -> list[Mission] | None:
-        missions = list(map(Mission.model_validate, agent.ask("GET", "missions")))
+        missions = list(map(Mission.model_validate, agent.request("GET", "missions")))
         return None if any(mission.is_open for mission in missions) else missions
 
     return _until(all_ended)
@@ -101,7 +101,7 @@ def patrol_of(grid: Grid, random: np.random.Generator) -> PatrolRequest:
 
 def _wait_for_end(agent: AgentClient, mission_id: str) -> Mission:
     def ended() -> Mission | None:
-        mission = Mission.model_validate(agent.ask("GET", "missions", mission_id))
+        mission = Mission.model_validate(agent.request("GET", "missions", mission_id))
         return None if mission.is_open else mission
 
     return _until(ended)
@@ -117,7 +117,7 @@ def _wait_for_training(agent: AgentClient, run: Run) -> Overview:
 
 
 def _overview(agent: AgentClient) -> Overview:
-    return _until(lambda: Overview.model_validate(agent.ask("GET", "models")))
+    return _until(lambda: Overview.model_validate(agent.request("GET", "models")))
 
 
 def _until(attempt: Callable[[], Found | None]) -> Found:

@@ -69,7 +69,7 @@ def stop(home: HomeOption = None, url: UrlOption = None) -> None:
 def _post(home: Path | None, url: str, route: str) -> Any:
     from qualia_cli.agent_client import AgentClient
 
-    return AgentClient(home, url).ask("POST", route)
+    return AgentClient(home, url).request("POST", route)
 
 
 def stop_here(given: Path | None, log_info: Callable[[str], None] = lambda _: None) -> None:

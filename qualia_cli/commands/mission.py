@@ -118,7 +118,7 @@ def list_missions(
     as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None
 ) -> None:
     """List this run's missions."""
-    records = _agent(home, url).ask("GET", "missions")
+    records = _agent(home, url).request("GET", "missions")
     for line in [json.dumps(records)] if as_json else map(_line, records):
         print_line(line)
 
@@ -132,7 +132,9 @@ def show(
 ) -> None:
     """Show a mission."""
     agent = _agent(home, url)
-    _print_result(agent, agent.ask("GET", "missions", mission_id or _current(agent)), wait, as_json)
+    _print_result(
+        agent, agent.request("GET", "missions", mission_id or _current(agent)), wait, as_json
+    )
 
 
 def pause(
@@ -163,11 +165,11 @@ def cancel(
 ) -> None:
     """Cancel a mission. Returns once the robot is at rest."""
     agent = _agent(home, url)
-    record = agent.ask("POST", "missions", mission_id or _current(agent), "cancel")
+    record = agent.request("POST", "missions", mission_id or _current(agent), "cancel")
     record = _wait_for_end(agent, record)
     print_line(json.dumps(record) if as_json else _line(record))
     with suppress(QualiaError):  # the stack may have ended with its last mission
-        for other in _active(agent.ask("GET", "missions")):
+        for other in _active(agent.request("GET", "missions")):
             print_error(f"still open: {_line(other)}")
 
 
@@ -224,7 +226,7 @@ def _agent(home: Path | None, url: str | None) -> "AgentClient":
 
 
 def _current(agent: "AgentClient") -> str:
-    records = agent.ask("GET", "missions")
+    records = agent.request("GET", "missions")
     if not records:
         raise QualiaError("this run has had no mission")
     still_open = [record for record in records if record["status"] not in EXIT_STATUS]
@@ -236,22 +238,24 @@ def _active(records: Any) -> list[Any]:
 
 
 def _control(mission_id: str | None, action: str, as_json: bool, agent: "AgentClient") -> None:
-    record = agent.ask("POST", "missions", mission_id or _current(agent), action)
+    record = agent.request("POST", "missions", mission_id or _current(agent), action)
     _print_result(agent, record, False, as_json)
 
 
 def _submit(
     order: dict[str, Any], key: str, wait: bool, as_json: bool, agent: "AgentClient"
 ) -> None:
-    before = {record["id"] for record in _active(agent.ask("GET", "missions"))}
-    record = agent.ask("POST", "missions", body=json.dumps(order), key=key)
+    before = {record["id"] for record in _active(agent.request("GET", "missions"))}
+    record = agent.request("POST", "missions", body=json.dumps(order), key=key)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(QualiaError):  # it has been submitted all the same
             _print_queue_notes(agent, record, before)
         _print_result(agent, record, wait, as_json)
     except KeyboardInterrupt:  # the robot must not drive on after its command is interrupted
-        _print_result(agent, agent.ask("POST", "missions", record["id"], "cancel"), wait, as_json)
+        _print_result(
+            agent, agent.request("POST", "missions", record["id"], "cancel"), wait, as_json
+        )
 
 
 def _print_queue_notes(agent: "AgentClient", record: Any, before: set[str]) -> None:
@@ -260,7 +264,7 @@ def _print_queue_notes(agent: "AgentClient", record: Any, before: set[str]) -> N
 
     if record["status"] in EXIT_STATUS:
         return
-    for other in agent.ask("GET", "missions"):
+    for other in agent.request("GET", "missions"):
         if other["id"] in before - {record["id"]}:
             print_error(f"{'ahead of it' if _active([other]) else 'ended'}: {_line(other)}")
     if not _may_move(agent):
@@ -283,7 +287,7 @@ def _may_move(agent: "AgentClient") -> bool:
 
     if agent.run:
         return flags.ArmSwitch(agent.run).read().may_move
-    drive = agent.ask("GET", "pulse")["drive"]
+    drive = agent.request("GET", "pulse")["drive"]
     return bool(drive["armed"] and not drive["stopped"])
 
 
@@ -312,13 +316,13 @@ def _from_store(run: "Run", record: Any) -> Any:
 
 def _from_agent(agent: "AgentClient", record: Any) -> Any:
     """The agent may be restarting, or the robot out of range."""
-    from qualia_cli.agent_client import AgentAwayError
+    from qualia_cli.agent_client import AgentUnreachableError
 
     deadline_s = time.monotonic() + RECONNECT_TIMEOUT_S
     while True:
         try:
-            return agent.ask("GET", "missions", record["id"])
-        except AgentAwayError:
+            return agent.request("GET", "missions", record["id"])
+        except AgentUnreachableError:
             if time.monotonic() > deadline_s:
                 raise
             time.sleep(POLL_S)

@@ -121,9 +121,9 @@ def fault(
     """Inject a fault into the running simulator, until the next one or `none`."""
     from qualia_core.state.home import Home
     from qualia_core.state.run import Run
-    from qualia_sim.faults import order_fault
+    from qualia_sim.faults import request_fault
 
-    order_fault(Run.live(Home.find(home)), kind)
+    request_fault(Run.live(Home.find(home)), kind)
 
 
 def _registry(home: Path | None) -> closing[Registry]:

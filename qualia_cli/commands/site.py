@@ -82,7 +82,7 @@ def _mask_outline(path: Path) -> list[list[list[float]]]:
 def _site(home: Path | None, url: str | None) -> Any:
     from qualia_cli.agent_client import AgentClient
 
-    return AgentClient(home, url).ask("GET", "site")
+    return AgentClient(home, url).request("GET", "site")
 
 
 def _edit(
@@ -99,8 +99,8 @@ def _edit(
     except ValidationError as error:
         raise QualiaError(explain(error)) from error
     agent = AgentClient(home, url)
-    exists = method == "PUT" and name.strip() in agent.ask("GET", "site")[kind]
-    site = agent.ask(method, "site", kind, name, body=json.dumps(body, separators=(",", ":")))
+    exists = method == "PUT" and name.strip() in agent.request("GET", "site")[kind]
+    site = agent.request(method, "site", kind, name, body=json.dumps(body, separators=(",", ":")))
     if exists:
         print_error(f"replaced the {kind[:-1]} {name.strip()!r}")
     for warning in site.get("warnings", ()):

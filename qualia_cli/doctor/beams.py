@@ -21,7 +21,7 @@ def check_no_returns(
     for arrival in observed.scans[-SCANS_USED:]:
         if not scan_filter.fault(arrival.reading, mount):
             cleaned = scan_filter.clean(arrival.reading, mount)
-            scan = no_returns.judge(cleaned, None)
+            scan = no_returns.classify(cleaned, None)
     if scan.empty:
         nothing = f"almost none of the {len(arrival.reading.ranges)} beams on {name} has a return"
         if np.isinf(scan.ranges).any():

@@ -14,7 +14,7 @@ from qualia_core.state.flags import Stop, stop_of
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import DDS_ROOM_BYTES, FOLDER
-from qualia_jepa_runtime.model.fault_detector import probe
+from qualia_jepa_runtime.model.fault_detector import self_test
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_ros.health import NodeHealth
 
@@ -75,7 +75,7 @@ def check_model(home: Home) -> Finding:
     try:
         network = folder.candidate(pointer.candidate).network()
         started_s = time.monotonic()
-        probe(network)
+        self_test(network)
     except QualiaError as error:
         return MODEL.failed(
             f"generation {pointer.generation} does not load: {error}",

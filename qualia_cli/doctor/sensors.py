@@ -11,7 +11,7 @@ from qualia_cli.doctor.beams import check_no_returns
 from qualia_cli.doctor.findings import ODOMETRY, SCAN, TF, Check, Finding
 from qualia_cli.doctor.observations import Arrival, Observations, full_name
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.sensors.latency import MAX_GROWTH_S, MAX_PERIOD_S, Latency
+from qualia_core.sensors.latency import MAX_EXCESS_S, MAX_PERIOD_S, Latency
 from qualia_core.sensors.plausibility import PlausibilityFilter
 from qualia_core.sensors.scan_filter import ScanFilter
 from qualia_core.sensors.tf_tree import SensorExtrinsics
@@ -155,16 +155,16 @@ def _check_timing(
     check: Check, name: str, arrivals: Sequence[Arrival[Any]], simulated: bool
 ) -> Finding | None:
     """Measure latency as the guard does. The minimum over the last quarter ignores our stalls."""
-    latency, growths_s = Latency(shared_clock=simulated), []
+    latency, excesses_s = Latency(shared_clock=simulated), []
     for arrival in arrivals:
         stamp_ns = arrival.reading.stamp_ns
         now_ns = (arrival.clock_ns or stamp_ns) if simulated else arrival.steady_ns
         latency.add(stamp_ns, now_ns, now_ns if simulated else arrival.unix_ns)
-        growths_s.append(latency.growth_s)
+        excesses_s.append(latency.excess_s)
     fix = "use a cable or a better link, and take load off the driver's computer"
-    if (growth_s := min(growths_s[-len(growths_s) // 4 :])) > MAX_GROWTH_S:
+    if (excess_s := min(excesses_s[-len(excesses_s) // 4 :])) > MAX_EXCESS_S:
         return check.failed(
-            f"{name} has fallen {growth_s:.1f} s behind, and the guard halts at {MAX_GROWTH_S:g}",
+            f"{name} has fallen {excess_s:.1f} s behind, and the guard halts at {MAX_EXCESS_S:g}",
             fix,
         )
     steps_s = np.diff([arrival.reading.stamp_ns for arrival in arrivals]) / NS_PER_S

@@ -15,7 +15,7 @@ import numpy as np
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, wrap
 from qualia_core.sensors.readings import RawScan
 from qualia_core.sensors.scans import Scan
-from qualia_core.settings.lidar import Lidar
+from qualia_core.settings.lidar import LidarSettings
 
 MAX_SWEEP_S = 0.5  # any longer, and the driver has put something else in `time_increment`
 MAX_SWEEP_TURN = 1.0  # any more, and the odometry has jumped
@@ -42,7 +42,7 @@ class Sweep:
 
 
 class Deskewer:
-    def __init__(self, lidar: Lidar) -> None:
+    def __init__(self, lidar: LidarSettings) -> None:
         self._stamp_offset_s = lidar.stamp_offset_s
         self.order: str = "forward" if lidar.sweep == "auto" else lidar.sweep
         self._trials_left = TRIALS if lidar.sweep == "auto" else 0

@@ -8,7 +8,7 @@ from qualia_core.geometry.pose import NS_PER_S
 
 MAX_ASSUMED_DELAY_S = 1.0
 """A constant offset between stamp and arrival counts as a delay up to this limit."""
-MAX_GROWTH_S = 0.4
+MAX_EXCESS_S = 0.4
 MIN_TIMEOUT_S = 0.3
 MAX_PERIOD_S = 0.5
 TIMEOUT_PERIODS = 2.2  # one message may be lost
@@ -35,7 +35,7 @@ class Latency:
         self.arrived_ns: int | None = None
         self.baseline_ns: int | None = None
         """The minimum of arrival time minus stamp."""
-        self.growth_s = 0.0
+        self.excess_s = 0.0
         self.period_s = 0.1
 
     def add(self, stamp_ns: int, now_ns: int, ros_ns: int) -> None:
@@ -49,12 +49,12 @@ class Latency:
             elapsed_ns, step_ns = now_ns - self.arrived_ns, stamp_ns - self._stamp_ns
             baseline_ns += round(MAX_CLOCK_DRIFT * elapsed_ns)
             if not stamp_ns or self._is_clock_step(step_ns / NS_PER_S, age_s):
-                baseline_ns = offset_ns - round(self.growth_s * NS_PER_S)
+                baseline_ns = offset_ns - round(self.excess_s * NS_PER_S)
             self._periods_s.append((step_ns if step_ns > 0 else elapsed_ns) / NS_PER_S)
             if len(self._periods_s) > 2:
                 self.period_s = min(median(self._periods_s), MAX_PERIOD_S)
         self.baseline_ns = min(baseline_ns, offset_ns)
-        self.growth_s = (offset_ns - self.baseline_ns) / NS_PER_S
+        self.excess_s = (offset_ns - self.baseline_ns) / NS_PER_S
         self._age_s = age_s
         self._stamp_ns, self.arrived_ns = stamp_ns, now_ns
 
@@ -72,12 +72,12 @@ class Latency:
     def restart(self) -> None:
         """Reset the baseline, unless that hides a delay: the clocks may have been set meanwhile."""
         if abs(self._age_s) <= MAX_ASSUMED_DELAY_S:
-            self.baseline_ns, self.growth_s = None, 0.0
+            self.baseline_ns, self.excess_s = None, 0.0
 
     @property
     def delay_s(self) -> float:
         """The assumed upper bound on the newest message's delay."""
-        return self.growth_s + min(abs(self._age_s - self.growth_s), MAX_ASSUMED_DELAY_S)
+        return self.excess_s + min(abs(self._age_s - self.excess_s), MAX_ASSUMED_DELAY_S)
 
     @property
     def timeout_s(self) -> float:
@@ -85,7 +85,7 @@ class Latency:
 
     @property
     def is_late(self) -> bool:
-        return self.growth_s > MAX_GROWTH_S
+        return self.excess_s > MAX_EXCESS_S
 
     def silence_s(self, now_ns: int) -> float:
         return math.inf if self.arrived_ns is None else max(now_ns - self.arrived_ns, 0) / NS_PER_S

@@ -43,7 +43,7 @@ class NoReturnFilter:
         self._farthest_m = 0.0
         self._covered = False
 
-    def judge(self, scan: Scan, odom_from_base: Pose2 | None) -> Scan:
+    def classify(self, scan: Scan, odom_from_base: Pose2 | None) -> Scan:
         """Leave +inf where a miss is presumed open, and put NaN where it is unknown."""
         valid, missed = _valid_hits(scan.ranges), np.isinf(scan.ranges)
         degrees = np.rint(np.degrees(scan.bearings)).astype(np.intp) % 360

@@ -126,7 +126,7 @@ def _is_small(gap: Pose2, fraction: float) -> bool:
 class Localization:
     stamp_ns: int
     """Of the transform. Localizers stamp it up to a second in the future."""
-    heard_ns: int | None
+    updated_ns: int | None
     """When it was last updated, on the caller's clock. None if it is static: it never expires."""
     map_from_odom: Pose2
     """To the frame of the `odom` topic."""
@@ -142,7 +142,7 @@ class LocalizationListener:
         self._jumped_ns: int | None = None
         self._started_ns: int | None = None
 
-    def knows_frames(self, now_ns: int) -> bool:
+    def frames_are_known(self, now_ns: int) -> bool:
         """Whether the topic has been compared with tf, or the wait for tf has timed out."""
         waited = self._started_ns is not None and abs(now_ns - self._started_ns) > DISCOVERY_NS
         return waited or self.frames.comparisons > 0
@@ -168,16 +168,20 @@ class LocalizationListener:
         """None before the first, and for a moment after the topic jumps, as at a base's reboot."""
         if self._jumped_ns is not None and 0 <= now_ns - self._jumped_ns < SETTLING_NS:
             return None
-        if not (self.knows_frames(now_ns) and (entry := self._received.get(self.frames.tf_frame))):
+        if not (
+            self.frames_are_known(now_ns) and (entry := self._received.get(self.frames.tf_frame))
+        ):
             return None
-        edge, heard_ns = entry
+        edge, updated_ns = entry
         map_from_odom = edge.planar_pose @ self.frames.tf_from_topic()
-        return Localization(edge.stamp_ns, None if edge.static else heard_ns, map_from_odom)
+        return Localization(edge.stamp_ns, None if edge.static else updated_ns, map_from_odom)
 
     def fresh(self, now_ns: int, timeout_ns: int) -> Pose2 | None:
         """`map_from_odom`, unless it is too old to drive on."""
         latest = self.latest(now_ns)
-        if not latest or (latest.heard_ns is not None and now_ns - latest.heard_ns > timeout_ns):
+        if not latest or (
+            latest.updated_ns is not None and now_ns - latest.updated_ns > timeout_ns
+        ):
             return None
         return latest.map_from_odom
 

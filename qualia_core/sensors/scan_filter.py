@@ -45,7 +45,7 @@ class ScanFilter:
             return "beam angles of more than two turns"
         if math.hypot(*mount.origin) > MAX_MOUNT_M:
             return f"the lidar is mounted over {MAX_MOUNT_M} m from the base"
-        if abs(mount.uprightness) < math.cos(math.radians(MAX_TILT_DEG)):
+        if abs(mount.cos_tilt) < math.cos(math.radians(MAX_TILT_DEG)):
             return f"the lidar is tilted by more than {MAX_TILT_DEG}°"
         return None
 
@@ -80,7 +80,7 @@ class ScanFilter:
 
 def mirrored(step: float, mount: SensorExtrinsics) -> bool:
     """Whether beams that are `step` apart run clockwise, seen from above."""
-    return step * mount.uprightness < 0
+    return step * mount.cos_tilt < 0
 
 
 @lru_cache(maxsize=32)

@@ -164,7 +164,7 @@ class ScanOdomSynchronizer:
 
     def _process(self, raw: RawScan, mount: SensorExtrinsics, pose: Pose2 | None) -> Observation:
         # 4. Filter the ranges into the base's frame, and classify the beams with no return.
-        scan = self._no_return_filter.judge(self._scan_filter.clean(raw, mount), pose)
+        scan = self._no_return_filter.classify(self._scan_filter.clean(raw, mount), pose)
         if pose is not None:
             # 5. Deskew with the motion during the sweep.
             stamp_ns = raw.stamp_ns + self.clock_offset_ns

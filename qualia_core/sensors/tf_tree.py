@@ -25,14 +25,14 @@ class SensorExtrinsics:
     y_axis: tuple[float, float] = (0.0, 1.0)
 
     @property
-    def uprightness(self) -> float:
+    def cos_tilt(self) -> float:
         """The cosine of the tilt: 1 when level, 0 on edge, -1 upside down."""
         return self.x_axis[0] * self.y_axis[1] - self.x_axis[1] * self.y_axis[0]
 
     def __str__(self) -> str:
         x, y = (round(value, 3) + 0.0 for value in self.origin)
         facing_deg = round(math.degrees(math.atan2(self.x_axis[1], self.x_axis[0])), 1) + 0.0
-        way_up = ", upside down" if self.uprightness < 0 else ""
+        way_up = ", upside down" if self.cos_tilt < 0 else ""
         return f"at x {x:g} m, y {y:g} m, facing {facing_deg:g}°{way_up}"
 
 

@@ -5,7 +5,7 @@ from pydantic import Field
 from qualia_core.settings.section import Section
 
 
-class Learning(Section):
+class LearningSettings(Section):
     automatic: bool = True
     """Whether the `registry` node trains by itself. It always evaluates imported models."""
     min_driving_s: float = Field(default=180, ge=30, le=3600)

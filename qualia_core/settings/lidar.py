@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from qualia_core.settings.section import Section
 
 
-class Lidar(Section):
+class LidarSettings(Section):
     clear_range_m: float = Field(default=3.0, ge=0, le=30)
     """How far a beam with no return (+inf, or past `range_max`) is assumed to be clear."""
     stamp_offset_s: float = Field(default=0.0, ge=-0.5, le=0.5)

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from qualia_core.errors import QualiaError
-from qualia_core.settings.learning import Learning
-from qualia_core.settings.lidar import Lidar
+from qualia_core.settings.learning import LearningSettings
+from qualia_core.settings.lidar import LidarSettings
 from qualia_core.settings.robot import Disturbances, Robot
 from qualia_core.settings.section import Section
 from qualia_core.settings.simulation import SimLidar
@@ -138,7 +138,7 @@ class EvidenceSettings(Section):
 
 class Settings(Section):
     robot: Robot = Robot()
-    lidar: Lidar = Lidar()
+    lidar: LidarSettings = LidarSettings()
     ros: Ros = Ros()
     map: Map = Map()
     navigation: Navigation = Navigation()
@@ -148,6 +148,6 @@ class Settings(Section):
     agent: Agent = Agent()
     battery: Battery = Battery()
     evidence: EvidenceSettings = EvidenceSettings()
-    learning: Learning = Learning()
+    learning: LearningSettings = LearningSettings()
     sim: Disturbances = Disturbances()
     sim_lidar: SimLidar = SimLidar()

@@ -20,7 +20,7 @@ def move_corrupt_file(error: CorruptFileError) -> str:
     return f"{error}; it was renamed to {target.name}"
 
 
-def move_corrupt_file_in(home: Home, run_id: str) -> list[str]:
+def list_corrupt_files(home: Home, run_id: str) -> list[str]:
     """The renamed files that are still in a home, as paths relative to it."""
     folders = ("", "outbox/*/", "keys/", "models/", f"runs/{run_id}/", f"maps/{run_id}/")
     found = (path for folder in folders for path in home.path.glob(f"{folder}*{SUFFIX}*[0-9]"))

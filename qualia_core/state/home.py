@@ -13,7 +13,7 @@ from typing import Literal
 
 from qualia_core.errors import HomeInUseError, QualiaError
 from qualia_core.storage.files import write_atomically
-from qualia_core.storage.locks import holder_of, holding
+from qualia_core.storage.locks import hold_lock, lock_holder
 
 Scope = Literal["read", "peer", "admin"]
 SCOPES: tuple[Scope, ...] = ("read", "peer", "admin")
@@ -99,7 +99,7 @@ class Home:
     def run_folder(self, run_id: str) -> Path:
         return self.path / "runs" / run_id
 
-    def forget_old_runs(self, newest: str, kept: int) -> None:
+    def prune_old_runs(self, newest: str, kept: int) -> None:
         """Remove the maps and working files of all but the last runs, in the order they ran."""
         index = self.path / "runs" / "index"
         runs = [*(index.read_text(errors="replace").split() if index.exists() else ()), newest]
@@ -129,7 +129,7 @@ class Home:
         with ExitStack() as stack:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(holding(self.path / "lock", run_id))
+                stack.enter_context(hold_lock(self.path / "lock", run_id))
             except BlockingIOError:
                 raise HomeInUseError(
                     f"{self.path} is locked by a running stack: stop it, or pass another --home"
@@ -142,7 +142,7 @@ class Home:
         """Wait for the nodes of a killed launcher, which take a moment to exit by themselves."""
         deadline_s = time.monotonic() + timeout_s
         for path in self.path.glob("runs/*/*.pid"):
-            while label := holder_of(path):
+            while label := lock_holder(path):
                 if time.monotonic() > deadline_s:
                     pid = label.split()[0]
                     raise QualiaError(
@@ -151,4 +151,4 @@ class Home:
                 time.sleep(0.1)
 
     def live_run_id(self) -> str | None:
-        return holder_of(self.path / "lock")
+        return lock_holder(self.path / "lock")

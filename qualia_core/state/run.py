@@ -16,7 +16,7 @@ from qualia_core.settings import Settings
 from qualia_core.state.home import Home
 from qualia_core.state.site import SITE_FILE
 from qualia_core.storage.files import read_model, write_model
-from qualia_core.storage.locks import holder_of, holding
+from qualia_core.storage.locks import hold_lock, lock_holder
 
 RobotSource = Literal["robot", "sim", "player"]
 EXPLORE_FRONTIER = "explore-frontier"
@@ -118,22 +118,22 @@ class Run(BaseModel):
         return self.map_folder / SITE_FILE
 
     @contextmanager
-    def present(self, node: str) -> Iterator[Callable[[], None]]:
+    def register_node(self, node: str) -> Iterator[Callable[[], None]]:
         """Register this process as `node`. Yields the function that sends a heartbeat."""
         pid = os.getpid()
-        with holding(self.folder / f"{node}.pid", str(pid)) as relabel:
+        with hold_lock(self.folder / f"{node}.pid", str(pid)) as relabel:
             yield lambda: relabel(f"{pid} {time.monotonic_ns()}")
 
     def pid_of(self, node: str) -> int | None:
         """The process ID of `node`. Unlike the ROS graph, it shows an exit immediately."""
-        label = holder_of(self.folder / f"{node}.pid")
+        label = lock_holder(self.folder / f"{node}.pid")
         return int(label.split()[0]) if label else None
 
     def heartbeat_of(self, node: str) -> str:
         """A value that changes with each heartbeat of the node. Empty before the first."""
-        return (holder_of(self.folder / f"{node}.pid") or "").partition(" ")[2]
+        return (lock_holder(self.folder / f"{node}.pid") or "").partition(" ")[2]
 
-    def conclude(self, outcome: RunOutcome) -> None:
+    def save_outcome(self, outcome: RunOutcome) -> None:
         write_model(self.folder / "outcome.json", outcome)
 
     def outcome(self) -> RunOutcome | None:

@@ -81,4 +81,4 @@ def site_beside(map_yaml: Path) -> Site:
     """A map folder's places and zones. A YAML file of any other name has none."""
     if map_yaml.name != "map.yaml":
         return Site()
-    return Site.load(map_yaml.with_name(SITE_FILE)).released()
+    return Site.load(map_yaml.with_name(SITE_FILE)).unanchored()

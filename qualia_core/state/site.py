@@ -108,7 +108,7 @@ class Site(Strict):
         """The site, moved with its keyframes to these poses."""
         return self._with(lambda pose: pose.follow(keyframe_poses)) if len(keyframe_poses) else self
 
-    def released(self) -> "Site":
+    def unanchored(self) -> "Site":
         """The same poses without their anchors: for use with another pose graph."""
         return self._with(lambda pose: pose.model_copy(update={"tie": None}))
 

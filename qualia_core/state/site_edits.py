@@ -34,7 +34,7 @@ class SiteEdits(Strict):
     def between(cls, before: Site, after: Site) -> "SiteEdits":
         changes = {}
         for kind in ("places", "zones"):
-            old, new = getattr(before.released(), kind), getattr(after.released(), kind)
+            old, new = getattr(before.unanchored(), kind), getattr(after.unanchored(), kind)
             changes[kind] = {n: new.get(n) for n in old | new if old.get(n) != new.get(n)}
         return cls.model_validate(changes)
 

@@ -15,7 +15,7 @@ _LABEL_BYTES = 64
 
 
 @contextmanager
-def holding(path: Path, label: str) -> Iterator[Callable[[str], None]]:
+def hold_lock(path: Path, label: str) -> Iterator[Callable[[str], None]]:
     """Hold the lock under a label, or raise `BlockingIOError`. Yields a function to relabel it."""
     file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
 
@@ -30,7 +30,7 @@ def holding(path: Path, label: str) -> Iterator[Callable[[str], None]]:
         os.close(file)
 
 
-def holder_of(path: Path) -> str | None:
+def lock_holder(path: Path) -> str | None:
     """The label of the lock's live holder."""
     try:
         with path.open() as file:

@@ -12,7 +12,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import Floats
 from qualia_core.sensors.scans import Observation
 from qualia_jepa_runtime.inference.drift import Drift
-from qualia_jepa_runtime.model.fault_detector import FaultDetector, probe
+from qualia_jepa_runtime.model.fault_detector import FaultDetector, self_test
 from qualia_jepa_runtime.model.features import Array, Frame
 from qualia_jepa_runtime.model.network import CHANNELS, Network
 from qualia_jepa_runtime.model.scan_match_check import CONSISTENT, ScanMatchCheck
@@ -90,7 +90,7 @@ class Runtime:
             return Tick(generation, geometry)
 
         had_alarm = self._detector.alarm
-        result = self._detector.watch(frame, model.network, model.drift.calibration)
+        result = self._detector.update(frame, model.network, model.drift.calibration)
         alarm, approved = self._detector.alarm, bool(self.served.approved_by) and not self.rollback
         if alarm and not had_alarm:
             effect = "; the model is approved, so the alarm takes effect" if approved else ""
@@ -106,7 +106,7 @@ class Runtime:
 
     def _load(self, sha256: str) -> _Model:
         candidate = self._folder.candidate(sha256)
-        probe(network := candidate.network())
+        self_test(network := candidate.network())
         return _Model(network, Drift(candidate.manifest.calibration))
 
     def _report_move(self, pointer: Pointer) -> None:

@@ -36,7 +36,7 @@ class FaultDetector:
         self._history.append(frame)
         self.alarm, self._held_back, self._outliers = "", 0, 0
 
-    def watch(self, frame: Frame, network: Network, normal: Calibration) -> StepResult | None:
+    def update(self, frame: Frame, network: Network, normal: Calibration) -> StepResult | None:
         """None if there is no recent frame to predict this one from."""
         if not (start := self._history.start_for(frame)):
             held = self._is_kidnapped(frame)
@@ -72,7 +72,7 @@ class FaultDetector:
         return since_ns is not None and abs(frame.stamp_ns - since_ns) < KIDNAPPED_NS
 
 
-def probe(network: Network) -> None:
+def self_test(network: Network) -> None:
     """Score one step in a synthetic room. Raises if the output is not finite."""
     room = (np.sin(np.linspace(0, 4 * np.pi, BINS))[None] + 0.5).astype(np.float32)
     with np.errstate(all="ignore"):

@@ -34,13 +34,13 @@ def range_features(scan: Scan) -> Array:
     return (sums / np.where(total > 0, total, np.nan)).astype(np.float32)
 
 
-def length_of(motion: Pose2) -> float:
+def motion_m(motion: Pose2) -> float:
     """Translation and rotation as one distance, in metres."""
     return math.hypot(motion.x, motion.y, LEVER_M * motion.yaw)
 
 
 def is_driving(action: Pose2) -> bool:
-    return length_of(action) >= MIN_MOTION_M
+    return motion_m(action) >= MIN_MOTION_M
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class FrameHistory(deque[Frame]):
             if (age_ns := abs(frame.stamp_ns - earlier.stamp_ns)) > MAX_STEP_NS:
                 break
             if age_ns >= STEP_NS:
-                if (length := length_of(earlier.action_to(frame))) >= MIN_MOTION_M:
+                if (length := motion_m(earlier.action_to(frame))) >= MIN_MOTION_M:
                     return earlier if length <= MAX_MOTION_M else None
                 still = still or earlier
         return still

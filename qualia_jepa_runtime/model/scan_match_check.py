@@ -3,28 +3,28 @@
 from collections import deque
 
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2
-from qualia_jepa_runtime.model.features import LEVER_M, is_driving, length_of
+from qualia_jepa_runtime.model.features import LEVER_M, is_driving, motion_m
 
 CONSISTENT, UNKNOWN = "well", "unknown"
-JUMP_M = 0.5  # see `length_of`
+JUMP_M = 0.5  # see `motion_m`
 SPAN_NS = 500 * NS_PER_MS
 STALE_NS = 2 * NS_PER_S
 
 
-def fraction_made_good(odometry: Pose2, matched: Pose2) -> float:
+def achieved_fraction(odometry: Pose2, matched: Pose2) -> float:
     """The matched motion, projected on the odometry's, as a fraction of it."""
     along = (
         odometry.x * matched.x + odometry.y * matched.y + LEVER_M**2 * odometry.yaw * matched.yaw
     )
-    return along / length_of(odometry) ** 2
+    return along / motion_m(odometry) ** 2
 
 
 def verdict_on(odometry: Pose2, matched: Pose2) -> str:
-    if length_of(odometry.inverse() @ matched) > JUMP_M:
+    if motion_m(odometry.inverse() @ matched) > JUMP_M:
         return "kidnapped"
     if not is_driving(odometry):
         return CONSISTENT
-    fraction = fraction_made_good(odometry, matched)
+    fraction = achieved_fraction(odometry, matched)
     return "stuck" if fraction < 0.25 else "slipping" if fraction < 0.7 else CONSISTENT
 
 

@@ -37,7 +37,7 @@ class RuntimeNode(StackNode):
         self._runtime = Runtime(self._folder, arena, self._strand.report, self.log_info, self.warn)
         self._ticks = self.publisher(topics.MODEL_TICK)
         self._alarms = self.publisher(topics.MODEL_ALARM)
-        self._roll_back = self.caller(topics.ROLL_BACK_MODEL)
+        self._roll_back = self.request_sender(topics.ROLL_BACK_MODEL)
         self._pointer_problem = ""
         self._sensors = SensorSubscriber(self, on_observation=self._on_observation)
         self.subscribe(topics.POSE, self._on_pose)
@@ -79,4 +79,4 @@ class RuntimeNode(StackNode):
         self._ticks.publish(ModelTick(stamp=stamp, **asdict(tick)))
         if tick.alarm and tick.approved:
             self._alarms.publish(String(data=tick.alarm))
-        self.health_tracker.produced()
+        self.health_tracker.on_output()

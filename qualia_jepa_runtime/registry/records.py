@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from qualia_braid.events import Event, PromotionAccepted, PromotionRolledBack
 from qualia_jepa_runtime.model.checkpoint import Manifest
 
-MOVE_KEYS = "model/"
+MOVE_KEY_PREFIX = "model/"
 
 
 class Gate(BaseModel):
@@ -67,7 +67,7 @@ class Pointer(BaseModel):
         if self.rolled_back is not None or not self.move:
             reason = self.rolled_back or "the registry has no generation"
             event = PromotionRolledBack(generation=self.generation, reason=reason)
-        return event, MOVE_KEYS + self.move
+        return event, MOVE_KEY_PREFIX + self.move
 
 
 class Overview(BaseModel):

@@ -14,7 +14,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
 from qualia_core.storage.database import open_database
 from qualia_core.storage.files import write_atomically, write_model
-from qualia_core.storage.locks import holder_of, holding
+from qualia_core.storage.locks import hold_lock, lock_holder
 from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.pins import FOR_MODEL, set_pins
@@ -213,13 +213,13 @@ class Registry:
         """Hold the lock that allows only one training pipeline in a home."""
         with ExitStack() as held:
             try:
-                held.enter_context(holding(self.folder.lock_file, "pipeline"))
+                held.enter_context(hold_lock(self.folder.lock_file, "pipeline"))
             except BlockingIOError:
                 raise QualiaError("a model is already being trained or evaluated here") from None
             yield
 
     def is_improving(self) -> bool:
-        return holder_of(self.folder.lock_file) is not None
+        return lock_holder(self.folder.lock_file) is not None
 
     def overview(self) -> Overview:
         return Overview(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from qualia_core.errors import QualiaError
 from qualia_jepa_runtime.model.checkpoint import Calibration
-from qualia_jepa_runtime.model.fault_detector import probe
+from qualia_jepa_runtime.model.fault_detector import self_test
 from qualia_jepa_runtime.model.network import Network
 from qualia_jepa_runtime.model.scores import FAULTS
 from qualia_jepa_runtime.registry.paths import ModelFolder
@@ -124,7 +124,7 @@ def _tick_ms(network: Network) -> float:
     times_ms = []
     for _ in range(21):
         started_s = time.thread_time()
-        probe(network)
+        self_test(network)
         times_ms.append(1000 * (time.thread_time() - started_s))
     return float(np.median(times_ms))
 

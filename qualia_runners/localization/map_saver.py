@@ -30,7 +30,7 @@ class Snapshot:
     def save(self, folder: Path) -> None:
         save_map(folder, self.grid)
         save_trajectory(folder / "trajectory.tum", self.trajectory)
-        write_model(folder / SITE_FILE, self.site.released())
+        write_model(folder / SITE_FILE, self.site.unanchored())
 
 
 def snapshot_of(run: Run) -> Snapshot:

@@ -26,7 +26,7 @@ MIN_FACE_M = 0.06  # a narrower surface has no usable normal
 NOISE_M = 0.012
 MAX_JOIN_M = 0.5
 MAX_WEDGE = math.radians(4)
-STANDS_OUT_M = 0.1
+ISOLATED_M = 0.1
 
 
 class ScanPolygons(NamedTuple):
@@ -91,7 +91,7 @@ def _polygon(bearings: Floats, ranges: Floats, clear_m: float, max_wedge: float)
 @kernel
 def _is_isolated(ends: Floats, count: int, this: int) -> bool:
     for other in ((this - 1) % count, (this + 1) % count):
-        if ends[other, 3] and ends[other, 2] < ends[this, 2] + STANDS_OUT_M:
+        if ends[other, 3] and ends[other, 2] < ends[this, 2] + ISOLATED_M:
             return False
     return not _same_surface(ends, count, (this + 1) % count)
 

@@ -77,7 +77,7 @@ class SiteEditor:
             raise RefusedError(ErrorCode.INVALID, explain(error)) from error
         name = name.strip()
         edits = SiteEdits.model_validate(
-            {kind: {name: getattr(self.site.released(), kind).get(name)}}
+            {kind: {name: getattr(self.site.unanchored(), kind).get(name)}}
         )
         covered = self._covered_by(name) if kind == "zones" and json else []
         return covered + self._write_through(edits)

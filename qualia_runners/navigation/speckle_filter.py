@@ -6,7 +6,7 @@ import numpy as np
 
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.sensors.scans import Scan
-from qualia_runners.mapping.scan_polygon import STANDS_OUT_M
+from qualia_runners.mapping.scan_polygon import ISOLATED_M
 
 SAME_M = 0.04
 SCANS = 4  # a leg may slip between the beams of the others
@@ -21,7 +21,7 @@ class SpeckleFilter:
         ranges = scan.ranges[~np.isnan(scan.ranges)]
         beside = np.minimum(np.roll(ranges, 1), np.roll(ranges, -1))
         near = np.hypot(*scan.hits.T) < range_m
-        lone = (ranges + STANDS_OUT_M < beside)[np.isfinite(ranges)][near]
+        lone = (ranges + ISOLATED_M < beside)[np.isfinite(ranges)][near]
         points = map_from_base.apply(scan.hits[near])
         suspects = points[lone]
         earlier = np.vstack((np.empty((0, 2)), *self._lone))

@@ -47,7 +47,7 @@ class BeliefNode(StackNode):
 
     def _on_scan(self, observation: Observation) -> None:
         self._updater.on_scan(observation, time.monotonic_ns())
-        self.health_tracker.produced()
+        self.health_tracker.on_output()
 
     def _on_pose(self, message: Any) -> None:
         stamp_ns = convert.stamp_ns(message.header.stamp)

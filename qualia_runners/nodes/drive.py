@@ -42,7 +42,7 @@ class DriveNode(StackNode):
         self._core = core = DriveCore(run, Arena(attach(run.shm_name)), self._base, self)
         self._loop, self._guard, commands = core.loop, core.guard, core.commands
         self._statuses = self.publisher(topics.DRIVE_STATUS)
-        self._control_mission = self.caller(topics.CONTROL_MISSION)
+        self._control_mission = self.request_sender(topics.CONTROL_MISSION)
         self._ticked_ns, self._lost = 0, False
 
         side_node = self.side_node("stop")
@@ -50,7 +50,9 @@ class DriveNode(StackNode):
         self._hazards = HazardSubscriber(self, core.on_hazard, side_node)
         self._localization = None if "pose" in run.nodes else TfListener(self)
         self._sensors = SensorSubscriber(
-            self, on_odometry=self._on_odometry, at_once=(core.loop.synchronizer, core.on_reading)
+            self,
+            on_odometry=self._on_odometry,
+            unbuffered=(core.loop.synchronizer, core.on_reading),
         )
         self.subscribe(topics.CMD_VEL_REQUEST, partial(self._on_twist, commands.on_request))
         self.subscribe_to_either_twist(
@@ -107,10 +109,10 @@ class DriveNode(StackNode):
         self._ticked_ns = time.monotonic_ns()
         self._ignoring_disk_errors(self._hazards.latch.read_flag)
         if self._localization and (latest := self._localization.listener.latest(self.now_ns())):
-            self._guard.on_localization(latest.map_from_odom, latest.heard_ns or self.now_ns())
+            self._guard.on_localization(latest.map_from_odom, latest.updated_ns or self.now_ns())
         self._guard.has_base = self._base.connected or self._base.is_forced
         self._core.tick()
-        self.health_tracker.produced()
+        self.health_tracker.on_output()
 
     def _on_odometry(self, odometry: Odometry) -> None:
         self._base.on_odometry(odometry)

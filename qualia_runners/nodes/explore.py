@@ -98,7 +98,7 @@ class ExploreNode(StackNode):
             self._prior.adapt(failed=mission.status == "failed")
 
     def _on_scan(self, observation: Observation) -> None:
-        self.health_tracker.produced()  # standing still for a reason is not a stall
+        self.health_tracker.on_output()  # standing still for a reason is not a stall
         runner, odometry = self._runner, self._sensors.synchronizer.odometry
         may_drive = runner.is_ready and self._switch.read().may_move
         if not (may_drive and odometry and (map_from_odom := self._map_from_odom())):

@@ -7,7 +7,7 @@ from typing import Any
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
 from qualia_ros import topics
-from qualia_ros.base_node import Endpoints, StackNode
+from qualia_ros.base_node import BaseNode, StackNode
 from qualia_ros.topics import Delivery
 from qualia_runners.safety.hazard_latch import CONFIRM_CLEAR_S, HazardLatch
 
@@ -19,7 +19,7 @@ class HazardSubscriber:
         self,
         node: StackNode,
         on_hazard: Callable[[bool], None] = lambda _: None,
-        side_node: Endpoints | None = None,
+        side_node: BaseNode | None = None,
     ) -> None:
         self._node, self._receiver = node, (receiver := side_node or node)
         timer = receiver.ros.create_timer(CONFIRM_CLEAR_S, lambda: self.latch.on_timer())

@@ -56,7 +56,7 @@ class MapNode(PacedNode[Grid]):
             self.log_info(f"map saved in {self.run.map_folder}")
 
     def _on_keyframes(self, message: Any) -> None:
-        self.health_tracker.took_input(time.monotonic_ns())
+        self.health_tracker.on_input(time.monotonic_ns())
         update = convert_keyframes.graph_update_from(message)
         self._missing = not self._mapper.apply(update)
         if not self._missing:

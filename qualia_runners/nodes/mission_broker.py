@@ -224,7 +224,7 @@ class BrokerNode(StackNode):
     def _publish_site(self) -> None:
         if (site := self._site.site) is not self._published_site:
             self._published_site = site
-            self._sites.publish(String(data=site.released().model_dump_json()))
+            self._sites.publish(String(data=site.unanchored().model_dump_json()))
 
     def _is_at_rest(self) -> bool:
         """Subscribes to odometry, a busy topic, only while a mission waits to end."""
@@ -255,4 +255,4 @@ class BrokerNode(StackNode):
             with suppress(RefusedError):
                 frontier = self._store.find(EXPLORE_FRONTIER)
                 succeeded = frontier.status == "completed"
-                self.run.conclude(RunOutcome(succeeded=succeeded, summary=str(frontier)))
+                self.run.save_outcome(RunOutcome(succeeded=succeeded, summary=str(frontier)))

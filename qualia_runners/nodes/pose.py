@@ -69,7 +69,7 @@ class PoseNode(PacedNode[Estimate]):
         stamp_ns, pose = result.stamp_ns, result.map_from_base
         self._poses.publish(convert.pose_with_covariance(stamp_ns, frame, pose, result.covariance))
         if self.run.has_odometry:
-            if not self._tf_check.listener.knows_frames(self.now_ns()):
+            if not self._tf_check.listener.frames_are_known(self.now_ns()):
                 return
             frames = self._tf_check.listener.frames
             child = frames.tf_frame
@@ -115,7 +115,7 @@ class PoseNode(PacedNode[Estimate]):
                 self.warn(f"found at ({x:.2f}, {y:.2f}), facing {math.degrees(yaw):.0f}°")
             self._publish_lost(lost=bool(estimate.lost))
         if self._localizer and estimate.lost:
-            self.health_tracker.produced()  # no pose while lost is intended, and not a stall
+            self.health_tracker.on_output()  # no pose while lost is intended, and not a stall
         else:
             self.offer(estimate)
         if self._slam:

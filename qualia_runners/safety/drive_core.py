@@ -66,10 +66,10 @@ class DriveCore:
         elif not isinstance(reading, RawScan | Odometry):
             self.loop.synchronizer.add(reading)
         if isinstance(reading, RawScan):
-            restart_state.store(self.guard.surroundings, self._arena)
+            restart_state.store(self.guard.perception, self._arena)
         elif not self._has_odometry and self.loop.synchronizer.odometry:
             self._has_odometry = True
-            restart_state.restore(self.guard.surroundings, self._arena)
+            restart_state.restore(self.guard.perception, self._arena)
             if "pose" in self._run.nodes:
                 self.guard.expect_pose(self._host.now_ns())
 

@@ -59,5 +59,5 @@ class DriveLoop:
         ticks_ns.append(now_ns)
         gap_ns = now_ns - ticks_ns[-2] if len(ticks_ns) > 1 else 0
         if self._simulated:  # simulated time advances in jumps
-            return gap_ns > self.guard.surroundings.scans.timeout_s * NS_PER_S
+            return gap_ns > self.guard.perception.scans.timeout_s * NS_PER_S
         return gap_ns > MAX_GAP_NS or now_ns - ticks_ns[0] > 2 * RECENT_TICKS * PERIOD_NS

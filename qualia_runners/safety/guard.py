@@ -51,7 +51,7 @@ class Guard:
     def __init__(self, settings: Settings) -> None:
         self._robot = settings.robot
         self._pace_ms = settings.belief.pace_ms
-        self.surroundings = Perception(settings)
+        self.perception = Perception(settings)
         self._odometry_check = OdometryCheck()
         self._armed = False
         self.stopped = False
@@ -78,7 +78,7 @@ class Guard:
     def armed(self, armed: bool) -> None:
         if armed and not self._armed:
             self._odometry_check = OdometryCheck()
-            for stream in (self.surroundings.scans, self.surroundings.odometry):
+            for stream in (self.perception.scans, self.perception.odometry):
                 if stream.is_late:
                     stream.restart()
         self._armed = armed
@@ -118,17 +118,17 @@ class Guard:
         self._zeros = 0
 
     def on_scan(self, observation: Observation, now_ns: int, ros_ns: int) -> None:
-        self.surroundings.on_scan(observation, now_ns, ros_ns)
+        self.perception.on_scan(observation, now_ns, ros_ns)
 
     def on_odometry(self, odometry: Odometry, now_ns: int, ros_ns: int) -> None:
-        surroundings = self.surroundings
-        last, stream = surroundings.newest, surroundings.odometry
+        perception = self.perception
+        last, stream = perception.newest, perception.odometry
         elapsed_s, was_fresh = stream.silence_s(now_ns), not stream.is_stale(now_ns)
-        if not surroundings.on_odometry(odometry, now_ns, ros_ns):
+        if not perception.on_odometry(odometry, now_ns, ros_ns):
             self._matched = self._map_from_odom = None
         # Once the base has coasted to rest, any motion comes from another publisher's commands.
         elif last and was_fresh and now_ns - self._drove_ns <= COASTING_NS:
-            sent = surroundings.commands.command_at(now_ns - round(stream.growth_s * NS_PER_S))
+            sent = perception.commands.command_at(now_ns - round(stream.excess_s * NS_PER_S))
             measured = last.pose.inverse() @ odometry.pose
             self._odometry_check.against_command(sent, elapsed_s, measured, now_ns)
 
@@ -142,7 +142,7 @@ class Guard:
     def on_pose(self, stamp_ns: int, map_from_base: Pose2, now_ns: int, *, lost: bool) -> None:
         """The scan matcher's pose. The guard works without it, but cannot detect wheel slip."""
         self.on_lost(now_ns, lost=lost)
-        before, odom_from_base = self._matched, self.surroundings.odometry_at(stamp_ns)
+        before, odom_from_base = self._matched, self.perception.odometry_at(stamp_ns)
         self._matched = (map_from_base, odom_from_base) if odom_from_base and not lost else None
         self.expect_pose(now_ns)
         if self._matched:
@@ -178,7 +178,7 @@ class Guard:
             target = self._limited(command, fraction, now_ns) if steer else self._sent
 
             # 4. Collision check: slow down until the robot can stop short of every obstacle.
-            velocity, blocked = self.surroundings.safe_velocity(
+            velocity, blocked = self.perception.safe_velocity(
                 target, zone_points, now_ns, may_back_out=not teleop
             )
             self._blocked = blocked if steer else blocked or self._blocked
@@ -186,7 +186,7 @@ class Guard:
 
         # 5. Record the output, for the next limits and the motion prediction.
         self._sent = velocity
-        self.surroundings.commands.record(velocity, now_ns)
+        self.perception.commands.record(velocity, now_ns)
         if steer:
             self._steered_ns = now_ns
         if velocity != REST:
@@ -200,7 +200,7 @@ class Guard:
         """The command, whether it is fresh, and whether it is an operator's."""
         if now_ns - self._operator_ns <= TELEOP_PRIORITY_NS:
             return self._teleop, now_ns - self._teleop_ns <= TELEOP_TIMEOUT_NS, True
-        timeout_ns = self.surroundings.scans.timeout_s * NS_PER_S  # a mission answers each scan
+        timeout_ns = self.perception.scans.timeout_s * NS_PER_S  # a mission answers each scan
         return self._request, now_ns - self._request_ns <= timeout_ns, False
 
     def _detail(self, code: GuardReason | None) -> str:
@@ -212,8 +212,8 @@ class Guard:
         self, now_ns: int, teleop: bool, zone_problem: GuardReason | None
     ) -> GuardReason | None:
         """Why the robot may not move at all."""
-        scans, odometry = self.surroundings.scans, self.surroundings.odometry
-        scan, mismatch = self.surroundings.scan, self._odometry_check.pause_reason(now_ns)
+        scans, odometry = self.perception.scans, self.perception.odometry
+        scan, mismatch = self.perception.scan, self._odometry_check.pause_reason(now_ns)
         empty = bool(scan and scan.empty)
         backing_off = teleop and self._teleop.linear_mps <= 0
         halts = (
@@ -243,13 +243,13 @@ class Guard:
 
     def _zones(self, now_ns: int) -> tuple[Floats, GuardReason | None]:
         """The zones' outlines in the base's frame, and why they cannot be enforced, if so."""
-        odometry = self.surroundings.newest
+        odometry = self.perception.newest
         if not self.keep_out:
             return np.empty((0, 2)), None
         if not (self._map_from_odom and odometry):
             return np.empty((0, 2)), GuardReason.ZONES_UNPLACED
         map_from_base = self._map_from_odom @ odometry.pose
-        points, inside = self.keep_out.fence(map_from_base, self.surroundings.radius_m)
+        points, inside = self.keep_out.fence(map_from_base, self.perception.radius_m)
         if self._lost_ns(now_ns) >= 0:
             return points, GuardReason.LOST_AMONG_ZONES
         return points, GuardReason.INSIDE_ZONE if inside else None
@@ -262,7 +262,7 @@ class Guard:
             return MIN_SPEED_FRACTION, GuardReason.SLOWED_HAZARD
         if zone_problem:
             return MIN_SPEED_FRACTION, SLOWED_BY_ZONES[zone_problem]
-        if self.surroundings.scan and self.surroundings.scan.empty:
+        if self.perception.scan and self.perception.scan.empty:
             return MIN_SPEED_FRACTION, GuardReason.SLOWED_NO_RETURNS
         if self._lost_ns(now_ns) >= 0:
             return MIN_SPEED_FRACTION, GuardReason.SLOWED_LOST

@@ -16,7 +16,7 @@ from qualia_arena_recorder.store import EvidenceStore
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from qualia_core.settings.learning import Learning
+from qualia_core.settings.learning import LearningSettings
 from qualia_core.settings.robot import Disturbances
 from qualia_core.settings.schema import EvidenceSettings
 from qualia_core.state.home import Home
@@ -25,7 +25,7 @@ from qualia_jepa_runtime.training.pipeline import open_pipeline
 from qualia_sim.buildings import generate
 from qualia_sim.faults import FaultyWorld
 
-SETTINGS = Settings(learning=Learning(min_driving_s=60, iterations=600))
+SETTINGS = Settings(learning=LearningSettings(min_driving_s=60, iterations=600))
 
 
 class Wanderer:
@@ -62,7 +62,7 @@ def record(home, duration_s, seed=0):
     return home
 
 
-def chain_in(home, settings=SETTINGS, warn=print):
+def pipeline_in(home, settings=SETTINGS, warn=print):
     return open_pipeline(home, settings, lambda *_: None, warn)
 
 
@@ -70,7 +70,7 @@ def chain_in(home, settings=SETTINGS, warn=print):
 def _trained():
     folder = tempfile.TemporaryDirectory()
     home = record(Home(Path(folder.name)), 110)
-    with chain_in(home) as pipeline:
+    with pipeline_in(home) as pipeline:
         sha256 = pipeline.train()
         return folder, pipeline.registry.folder.candidate(sha256)
 

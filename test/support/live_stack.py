@@ -23,7 +23,7 @@ QUALIA = [sys.executable, "-m", "qualia_cli"]
 START_S = 240  # a first start compiles every kernel
 
 
-class Outsider:
+class ExternalNode:
     """One of `programs/`, run as a ROS node outside the stack. Its stdin and stdout are JSON."""
 
     def __init__(self, script, arguments, environment, prefix=()):
@@ -44,7 +44,7 @@ class Outsider:
             if line.startswith("{"):  # Fast DDS logs to stdout too
                 self.lines.append(json.loads(line))
 
-    def tell(self, **fields):
+    def send(self, **fields):
         print(json.dumps(fields), file=self._process.stdin, flush=True)
 
     def since(self, moment_s):
@@ -121,7 +121,7 @@ class LiveStack(ExitStack):
     def output(self):
         return self.log.read_text()
 
-    def said(self, pattern, timeout_s=60):
+    def wait_for_log(self, pattern, timeout_s=60):
         """Wait until the output matches a regular expression, and return the match."""
         return until(lambda: re.search(pattern, self.output()), repr(pattern), timeout_s)
 
@@ -169,15 +169,15 @@ class LiveStack(ExitStack):
 
     def ros_environment(self):
         """The environment for a node that joins this stack."""
-        self.said("ROS domain", START_S)
+        self.wait_for_log("ROS domain", START_S)
         return self.environment | {
             "ROS_DOMAIN_ID": re.findall(r"ROS domain (\d+)", self.output())[-1]
         }
 
-    def outsider(self, script, *arguments):
-        outsider = Outsider(script, arguments, self.ros_environment())
-        self.callback(outsider.close)
-        return outsider
+    def external_node(self, script, *arguments):
+        external_node = ExternalNode(script, arguments, self.ros_environment())
+        self.callback(external_node.close)
+        return external_node
 
     def assert_left_nothing(self):
         assert "Traceback" not in self.output()

@@ -4,7 +4,7 @@ import numpy as np
 
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from support.lidar_room import mount, odometry
+from support.ideal_sensors import mount, odometry
 
 LD19 = {"stamp_offset_s": -0.1, "sweep": "reversed", "blind_sectors_deg": (135, 225)}
 

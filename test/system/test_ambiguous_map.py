@@ -43,7 +43,7 @@ class TestAmbiguousMap:
     @classmethod
     def rviz(cls, stack):
         """A mock of RViz, once the robot has reported that it is lost."""
-        rviz = stack.outsider("rviz.py")
+        rviz = stack.external_node("rviz.py")
         until(lambda: "several places" in stack.health("pose")["reason"], "a search", 240)
         until(lambda: rviz.lines, "the lost flag")
         return rviz
@@ -51,7 +51,7 @@ class TestAmbiguousMap:
     @pytest.fixture(scope="class")
     @classmethod
     def localized(cls, rviz):
-        rviz.tell(initialpose=start() @ Pose2(0.5, -0.4, 0.3))
+        rviz.send(initialpose=start() @ Pose2(0.5, -0.4, 0.3))
         until(lambda: len(poses(rviz)) > 5, "poses")
 
     @pytest.fixture(scope="class")
@@ -61,8 +61,8 @@ class TestAmbiguousMap:
         stack.shut_down()
 
     def test_an_initial_pose_outside_the_map_is_refused(self, stack, rviz):
-        rviz.tell(initialpose=[-50, 0, 0])
-        stack.said("initialpose refused")
+        rviz.send(initialpose=[-50, 0, 0])
+        stack.wait_for_log("initialpose refused")
         assert [line.get("lost") for line in rviz.lines] == [True]
 
     def test_a_rough_initial_pose_localizes_the_robot(self, rviz, localized):

@@ -15,7 +15,7 @@ class TestBaseWithoutTimeout:
     @pytest.fixture(scope="class")
     @classmethod
     def robot(cls, stack):
-        robot = stack.outsider("outside_robot.py", "/", "Twist")
+        robot = stack.external_node("outside_robot.py", "/", "Twist")
         stack.until_ok()
         stack.command("arm")
         stack.command("mission", "resume")
@@ -23,7 +23,7 @@ class TestBaseWithoutTimeout:
 
     @pytest.fixture(autouse=True)
     def _exploring(self, robot):
-        robot.tell(scan=True)
+        robot.send(scan=True)
         cruising(robot)
 
     @pytest.mark.parametrize("node", ["explore", "drive"])
@@ -41,10 +41,10 @@ class TestBaseWithoutTimeout:
 
     def test_it_stops_while_there_are_no_scans(self, stack, robot):
         cut_s = time.monotonic()
-        robot.tell(scan=False)
+        robot.send(scan=False)
         comes_to_rest(robot, cut_s)
         until(lambda: "no scan" in stack.health("drive")["reason"], "health to name the cause")
-        robot.tell(scan=True)
+        robot.send(scan=True)
         moving(robot)
 
     def test_it_stops_at_shutdown_and_has_hit_nothing(self, stack, robot):

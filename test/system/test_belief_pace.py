@@ -18,7 +18,7 @@ class TestBeliefPace:
         def poses_after(time_s):
             return [line["at_s"] for line in listener.since(time_s) if line["topic"] == "pose"]
 
-        listener = stack.outsider("listener.py", "pose", "keyframes")
+        listener = stack.external_node("listener.py", "pose", "keyframes")
         stack.until_ok()
         until(lambda: len(poses_after(0)) > 10, "poses while belief is fresh")
         start = len(stack.output())

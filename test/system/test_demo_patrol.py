@@ -32,7 +32,7 @@ class MockAgent:
         self.queue.on_report(EXPLORE_FRONTIER, MissionProgress(outcome="completed"))
         self.trip = self.queue.submit(GotoRequest(x=1, y=1), Site()).id
 
-    def ask(self, method, *path, body=None):
+    def request(self, method, *path, body=None):
         if method == "POST":
             raise PatrolledError(json.loads(body)["kind"])
         if path[1:]:

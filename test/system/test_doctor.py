@@ -11,7 +11,7 @@ from unittest.mock import ANY
 import pytest
 
 from qualia_bringup.dds_domain import isolated, private_domain
-from support.live_stack import QUALIA, Outsider
+from support.live_stack import QUALIA, ExternalNode
 from support.scenarios import private_mounts
 from support.waiting import until
 
@@ -21,7 +21,7 @@ FAULTS = ("none", "no scan", "no tf", "skew", "no base")
 def run_doctor(fault, folder, ros):
     with private_domain(str(folder / fault)) as domain:
         environment = isolated(ros, domain) | {"ROS_LOG_DIR": str(folder)}
-        with closing(Outsider("faulty_robot.py", [fault], environment)) as robot:
+        with closing(ExternalNode("faulty_robot.py", [fault], environment)) as robot:
             until(lambda: robot.lines, "the robot")
             command = [*QUALIA, "doctor", "--json", "--turn", "--home", folder / "home"]
             if fault in ("skew", "no base"):

@@ -10,9 +10,9 @@ WARNING = "the odom topic disagrees with odom → base_link on tf"
 
 def test_our_map_to_odom_is_right_for_tf_listeners(tmp_path, ros):
     with LiveStack(tmp_path, ros, {"only": "agent,belief,pose"}) as stack:
-        robot = stack.up().outsider("ekf_robot.py")
+        robot = stack.up().external_node("ekf_robot.py")
         until(lambda: robot.lines, "map → odom", START_S)
-        robot.tell(velocity=[0.3, 0.6])
+        robot.send(velocity=[0.3, 0.6])
         turning_s = time.monotonic()
         until(lambda: len(robot.since(turning_s)) > 20, "some driving")
         assert max(line["error_m"] for line in robot.lines) < 0.1
@@ -24,7 +24,7 @@ def test_another_slam_is_followed_until_it_stops(tmp_path, ros):
         return robot.lines and any(robot.lines[-1]["velocity"])
 
     with LiveStack(tmp_path, ros, {"only": "agent,mission_broker,explore"}) as stack:
-        robot = stack.up().outsider("ekf_robot.py", "slam")
+        robot = stack.up().external_node("ekf_robot.py", "slam")
         until(lambda: WARNING in stack.health("explore")["reason"], "the warning", START_S)
         stack.command("arm")
         stack.command("mission", "cancel")
@@ -33,6 +33,6 @@ def test_another_slam_is_followed_until_it_stops(tmp_path, ros):
         assert speed > 0
         assert abs(turn) < 0.3
 
-        robot.tell(localize=False)
+        robot.send(localize=False)
         until(lambda: "stale" in stack.health("explore")["reason"], "the timeout")
         until(lambda: not is_asked_to_move(), "a zero request")

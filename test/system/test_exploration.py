@@ -8,7 +8,7 @@ import pytest
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN
 from qualia_core.mapfiles import load_map, load_trajectory, save_map
 from qualia_sim.coverage import coverage
-from support.rooms import floor
+from support.floor_plans import floor
 from support.scenarios import MISSION, evidence_of, journal_of, score_of, worst_pose_error_m
 from support.waiting import until
 
@@ -44,7 +44,7 @@ class TestExploration:
         assert stack.get(MISSION)["status"] == "completed"
 
     def test_the_fly_prior_sets_the_risk_weights(self, stack, explored):
-        stack.said(r"fly prior: risk uncertainty_weight=0.267964 semantic_novelty=0.104415")
+        stack.wait_for_log(r"fly prior: risk uncertainty_weight=0.267964 semantic_novelty=0.104415")
 
     def test_the_robot_hits_nothing(self, finished_run):
         assert score_of(finished_run)["collisions"] == 0

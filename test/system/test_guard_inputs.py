@@ -25,7 +25,7 @@ class TestGuardInputs:
     @pytest.fixture(scope="class")
     @classmethod
     def robot(cls, stack):
-        robot = stack.outsider("outside_robot.py", "/", "TwistStamped", "short")
+        robot = stack.external_node("outside_robot.py", "/", "TwistStamped", "short")
         stack.until_ok()
         stack.command("arm")
         return robot
@@ -33,16 +33,16 @@ class TestGuardInputs:
     @pytest.fixture
     def driving(self, stack, robot):
         stack.post("/arm").raise_for_status()
-        robot.tell(bumper=False, teleop=[0.1, 0], sideways=0.0)
+        robot.send(bumper=False, teleop=[0.1, 0], sideways=0.0)
         cruising(robot)
 
     def test_a_bumper_pressed_before_the_start_holds_until_released(self, stack, robot):
         held_s = time.monotonic()
         until_reported(stack, "hazard")
-        robot.tell(teleop=[0.1, 0])
+        robot.send(teleop=[0.1, 0])
         until_held(stack, robot, "hazard")
         assert not any(any(line["velocity"]) for line in robot.since(held_s))
-        robot.tell(bumper=False)
+        robot.send(bumper=False)
         cruising(robot)
 
     def test_commands_are_stamped_with_the_robots_clock(self, robot, driving):
@@ -50,24 +50,24 @@ class TestGuardInputs:
         assert np.median([abs(line["stamp_age_s"]) for line in robot.lines[-10:]]) < 0.5
 
     def test_an_impossible_odometry_twist_is_reported(self, stack, robot, driving):
-        robot.tell(twist=100)
+        robot.send(twist=100)
         until_reported(stack, "dropped impossible odometry twist: 1 so far")
 
     def test_a_sideways_command_is_reported(self, stack, robot, driving):
-        robot.tell(sideways=0.2)
+        robot.send(sideways=0.2)
         until_reported(stack, "sideways motion is ignored")
 
     def test_a_bump_while_drive_restarts_is_not_missed(self, stack, robot, driving):
         stack.signal("drive", signal.SIGKILL)
-        robot.tell(bump=True)
+        robot.send(bump=True)
         until_held(stack, robot, "hazard")
-        robot.tell(bump=False)
+        robot.send(bump=False)
         cruising(robot)
 
     def test_one_sensor_does_not_clear_anothers_hazard(self, stack, robot, driving):
-        robot.tell(cliff=True)
+        robot.send(cliff=True)
         until_held(stack, robot, "hazard")
-        robot.tell(bump=True, cliff=False)
+        robot.send(bump=True, cliff=False)
         until_held(stack, robot, "stopped")
         assert "several nodes" in flags.stop_of(stack.home).reason
         stack.command("arm")
@@ -75,7 +75,7 @@ class TestGuardInputs:
 
     def test_a_stop_that_cannot_be_stored_holds_through_a_restart(self, stack, robot, driving):
         (stack.home.path / "stopped").symlink_to("nowhere/stopped")  # which cannot be written
-        robot.tell(stop=True)
+        robot.send(stop=True)
         until_held(stack, robot, "stopped")
         stack.kill("drive")
         until_held(stack, robot, "stopped")

@@ -12,7 +12,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.mapfiles import save_map
 from qualia_core.state import flags
 from qualia_core.state.home import Home
-from support.rooms import floor
+from support.floor_plans import floor
 
 
 @pytest.fixture(params=["by default", "by QUALIA_HOME"])

@@ -292,7 +292,7 @@ def test_a_remote_command_pins_the_certificate(stack):
         return subprocess.run([*QUALIA, *arguments], env=elsewhere, capture_output=True, text=True)
 
     remote = Endpoint.parse(stack.link)
-    stack.said(f"certificate SHA-256 {remote.fingerprint}")
+    stack.wait_for_log(f"certificate SHA-256 {remote.fingerprint}")
     assert "(0.50, 0.00)" in qualia("place", "add", "a", "0.5", "0", "--url", stack.link).stdout
     for fingerprint in ("0" * 64, ""):
         done = qualia("stop", "--url", Endpoint(remote.address, remote.token, fingerprint).link)

@@ -36,7 +36,7 @@ class TestLostConnections:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
     def robot(cls, stack):
-        robot = stack.outsider("outside_robot.py", "/", "Twist")
+        robot = stack.external_node("outside_robot.py", "/", "Twist")
         stack.until_ok()
         return robot
 
@@ -54,7 +54,7 @@ class TestLostConnections:
         stack.until_ok()
         expected_pids["drive"] = stack.run.pid_of("drive")
         stack.command("arm")
-        robot.tell(teleop=[0, 0.3])
+        robot.send(teleop=[0, 0.3])
         moving(robot)
         stack.command("stop")
         (stack.home.path / "stopped").unlink()  # which leaves only the latch in the arena
@@ -64,7 +64,7 @@ class TestLostConnections:
     def test_of_nodes_without_scans_only_one_that_receives_nothing_is_restarted(
         self, stack, robot, expected_pids
     ):
-        robot.tell(scan=False)
+        robot.send(scan=False)
         until(lambda: "no scan" in stack.health("belief")["reason"], "the scans to time out")
         try:
             deafen(recorder := expected_pids["recorder"])
@@ -113,12 +113,12 @@ class TestDiscoveryServer:
     @pytest.fixture(scope="class")
     @classmethod
     def robot(cls, stack):
-        robot = stack.outsider("outside_robot.py", "/", "TwistStamped")
+        robot = stack.external_node("outside_robot.py", "/", "TwistStamped")
         stack.command("arm")
         return robot
 
     def test_the_stack_finds_the_base(self, stack, robot):
-        robot.tell(teleop=[0, 0.3])
+        robot.send(teleop=[0, 0.3])
         moving(robot)
         assert_udp_only(stack)
 

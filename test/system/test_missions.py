@@ -66,7 +66,7 @@ class TestMissions:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
     def robot(cls, stack):
-        robot = stack.outsider("outside_robot.py", "/", "Twist")
+        robot = stack.external_node("outside_robot.py", "/", "Twist")
         stack.until_ok()
         stack.command("arm")
         return robot
@@ -76,7 +76,7 @@ class TestMissions:
     def kidnapped_patrol(cls, stack, robot):
         """The index of a patrol during which the robot is moved far from home."""
         index = start_patrol(stack, robot)
-        robot.tell(kidnap=free_spot(0))
+        robot.send(kidnap=free_spot(0))
         return index
 
     @pytest.fixture(scope="class")
@@ -84,7 +84,7 @@ class TestMissions:
     def trip_home(cls, stack, robot, kidnapped_patrol):
         """The index of the mission that a low battery starts. It is long enough for three tests."""
         until_relocalized(stack)
-        robot.tell(battery=0.1)
+        robot.send(battery=0.1)
         until_status(stack, kidnapped_patrol + 1, "running")
         return kidnapped_patrol + 1
 
@@ -113,15 +113,15 @@ class TestMissions:
 
     def test_a_goal_from_rviz_replaces_the_last_one(self, stack, robot):
         index = clear_queue(stack)
-        robot.tell(goal=free_spot(2))
+        robot.send(goal=free_spot(2))
         until_status(stack, index, "running")
         moving(robot)
-        robot.tell(goal=free_spot(3))
+        robot.send(goal=free_spot(3))
         assert "replaced" in until_status(stack, index, "cancelled")["reason"]
         moving(robot)
 
     def test_cancel_returns_once_the_robot_has_stopped(self, stack, robot):
-        robot.tell(goal=free_spot(3))
+        robot.send(goal=free_spot(3))
         moving(robot)
         assert "cancelled" in stack.command("mission", "cancel")
         assert not any(robot.lines[-1]["velocity"])
@@ -147,13 +147,13 @@ class TestMissions:
         moving(robot)
 
     def test_one_bad_scan_only_delays_the_trip_home(self, stack, robot, trip_home):
-        lost_scan = stack.outsider("lost_scan.py")
+        lost_scan = stack.external_node("lost_scan.py")
         assert until(lambda: lost_scan.lines, "the broker to react")[0]["status"] == "queued"
         until_status(stack, trip_home, "running")
         moving(robot)
 
     def test_the_trip_home_is_retried_after_a_kidnapping(self, stack, robot, trip_home):
-        robot.tell(kidnap=free_spot(3))
+        robot.send(kidnap=free_spot(3))
         assert until_status(stack, trip_home + 1, "running")["kind"] == "return_home"
         moving(robot)
 

@@ -10,7 +10,7 @@ import pytest
 from qualia_cli.commands.demo_patrol import patrol_of
 from qualia_core.mapfiles import load_map
 from qualia_jepa_runtime.registry.paths import ModelFolder
-from qualia_sim.faults import order_fault
+from qualia_sim.faults import request_fault
 from support.learning import promote
 from support.scenarios import MISSION, evidence_of, journal_of, score_of
 from support.waiting import until
@@ -30,7 +30,7 @@ def until_generation(stack, generation):
 
 def call(client, service, **fields):
     count = len(client.lines)
-    client.tell(service=service, **fields)
+    client.send(service=service, **fields)
     return until(lambda: client.lines[count:], service)[0]
 
 
@@ -41,7 +41,7 @@ class TestModelLifecycle:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
     def client(cls, stack):
-        return stack.outsider("model_client.py")
+        return stack.external_node("model_client.py")
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -76,14 +76,14 @@ class TestModelLifecycle:
         """Promotes a copy of the model, with a fault in the robot that makes it drift."""
         copy = replace(trained, manifest=trained.manifest.model_copy(update={"seed": 1}))
         promote(stack.home, copy.to_bytes())
-        order_fault(stack.run, "loose")
+        request_fault(stack.run, "loose")
         return until_generation(stack, 2)
 
     @pytest.fixture(scope="class")
     @classmethod
     def rolled_back(cls, stack, second_promotion_ns):
         until_generation(stack, 1)
-        order_fault(stack.run, "none")
+        request_fault(stack.run, "none")
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -94,7 +94,7 @@ class TestModelLifecycle:
     @classmethod
     def alarmed(cls, stack, approval, patrol):
         stack.command("fault", "slipping")
-        stack.said("model alarm: slipping.*the alarm takes effect")
+        stack.wait_for_log("model alarm: slipping.*the alarm takes effect")
         alarmed_s = stack.get(patrol)["elapsed_s"]
         until(lambda: stack.get(patrol)["elapsed_s"] > alarmed_s + 2, "the patrol to go on")
 

@@ -15,7 +15,7 @@ from qualia_core.mapfiles import load_trajectory
 from qualia_core.state.home import Home
 from qualia_sim.world import TICK_NS
 from support import PROGRAMS
-from support.live_stack import START_S, LiveStack, Outsider
+from support.live_stack import START_S, ExternalNode, LiveStack
 from support.scenarios import MISSION, evidence_of, journal_of, moving, score_of
 from support.waiting import until
 
@@ -33,8 +33,8 @@ def test_two_robots_in_two_namespaces_share_a_domain_without_crosstalk(tmp_path,
         )
         right.environment["ROS_DOMAIN_ID"] = left.environment["ROS_DOMAIN_ID"]
         left.up(), right.up()
-        left_robot = left.outsider("outside_robot.py", "left", "Twist")
-        right_robot = right.outsider("outside_robot.py", "right", "TwistStamped")
+        left_robot = left.external_node("outside_robot.py", "left", "Twist")
+        right_robot = right.external_node("outside_robot.py", "right", "TwistStamped")
         assert left.run.ros_domain == right.run.ros_domain
         for stack in (left, right):
             stack.until_ok()
@@ -46,9 +46,9 @@ def test_two_robots_in_two_namespaces_share_a_domain_without_crosstalk(tmp_path,
         assert right.http.get(MISSION).status_code == 404
         assert not any(any(line["velocity"]) for line in right_robot.lines)
 
-        right_robot.tell(teleop=[0, 0.3])
+        right_robot.send(teleop=[0, 0.3])
         moving(right_robot)
-        right_robot.tell(scan=False, hazard=True)
+        right_robot.send(scan=False, hazard=True)
         until(lambda: not any(right_robot.lines[-1]["velocity"]), "the right robot to stop")
         moving(left_robot)
         assert left.get(MISSION)["status"] == "running"
@@ -96,7 +96,9 @@ def test_a_subscriber_on_a_slow_link_delays_nothing_on_the_robot(ros):
     with two_hosts() as (robot, desk), ExitStack() as cleanup:
         _, base, laptop = (
             cleanup.enter_context(
-                closing(Outsider("streamer.py", [role], environment, ["ip", "netns", "exec", host]))
+                closing(
+                    ExternalNode("streamer.py", [role], environment, ["ip", "netns", "exec", host])
+                )
             )
             for host, role in ((robot, "send"), (robot, "watch"), (desk, "watch"))
         )

@@ -46,11 +46,11 @@ class TestNodeRestarts:
         stack.until_ok(node)
 
     def test_a_frozen_node_is_restarted(self, stack):
-        stack.said("registry is frozen")
+        stack.wait_for_log("registry is frozen")
         stack.until_ok()
 
     def test_the_robot_drives_on(self, stack, all_restarted):
-        listener = stack.outsider("listener.py", "keyframes")
+        listener = stack.external_node("listener.py", "keyframes")
         until(lambda: len(listener.lines) > 3 or stack.run.outcome(), "the robot to drive on")
 
     def test_the_robot_hits_nothing(self, finished_run):

@@ -96,11 +96,11 @@ class TestNodesStartedOneByOne:
 
     def test_a_second_copy_of_a_node_is_refused(self, stack):
         assert start_node(stack, "agent").wait(60) == 1
-        stack.said("already has agent")
+        stack.wait_for_log("already has agent")
 
     def test_a_node_with_other_settings_is_refused(self, stack):
         assert start_node(stack, "drive", "--ros-args", "-r", "__ns:=/other").wait(60) == 1
-        stack.said("ros.namespace = /, not /other")
+        stack.wait_for_log("ros.namespace = /, not /other")
 
     def test_they_all_end_with_the_first(self, stack, nodes):
         broker, agent = nodes

@@ -19,7 +19,7 @@ def until_held(stack, robot, reason):
 
 def explore(stack, robot):
     """Get the robot exploring, whatever an earlier test left."""
-    robot.tell(hazard=False, teleop=None)
+    robot.send(hazard=False, teleop=None)
     stack.post("/arm").raise_for_status()
 
     def is_exploring():  # a late teleoperation command pauses the mission again
@@ -39,7 +39,7 @@ class TestOperatorControls:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
     def robot(cls, stack):
-        robot = stack.outsider("outside_robot.py", "pinkie", "TwistStamped", "slam")
+        robot = stack.external_node("outside_robot.py", "pinkie", "TwistStamped", "slam")
         stack.until_ok()
         until_paused(stack)
         return robot
@@ -54,7 +54,7 @@ class TestOperatorControls:
     def finished_run(cls, stack, robot):
         """A run that has had a hazard and a stop."""
         stack.post("/arm").raise_for_status()
-        robot.tell(hazard=True, teleop=None)
+        robot.send(hazard=True, teleop=None)
         until(lambda: stack.health("drive")["reason"] == "hazard", "the hazard")
         stack.post("/stop").raise_for_status()
         until_held(stack, robot, "stopped")
@@ -66,7 +66,7 @@ class TestOperatorControls:
 
     def test_the_dial_scales_the_fly_prior(self, stack):
         assert stack.command("prior", "dial", "2") == "2\n"
-        stack.said(r"uncertainty_weight=0.535928")
+        stack.wait_for_log(r"uncertainty_weight=0.535928")
 
     def test_an_armed_robot_waits_for_the_mission_to_be_resumed(self, stack, robot, arm_output):
         assert not any(any(line["velocity"]) for line in robot.lines)
@@ -75,12 +75,12 @@ class TestOperatorControls:
 
     def test_a_hazard_holds_through_a_restart_of_drive(self, stack, robot):
         explore(stack, robot)
-        robot.tell(hazard=True)
+        robot.send(hazard=True)
         until_held(stack, robot, "hazard")
-        robot.tell(hazard=None)  # a sensor that reports only changes
+        robot.send(hazard=None)  # a sensor that reports only changes
         stack.kill("drive")
         until_held(stack, robot, "hazard")
-        robot.tell(hazard=False)
+        robot.send(hazard=False)
         moving(robot)
 
     def test_a_stop_holds_through_a_restart_and_arming_until_a_resume(self, stack, robot):
@@ -99,7 +99,7 @@ class TestOperatorControls:
 
     def test_teleoperation_pauses_the_mission(self, stack, robot):
         explore(stack, robot)
-        robot.tell(teleop=[0, 0.3])
+        robot.send(teleop=[0, 0.3])
         until_paused(stack)
         until(lambda: robot.lines[-1]["velocity"] == pytest.approx([0, 0.3]), "the operator's turn")
 

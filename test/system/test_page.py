@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from qualia_core.state import flags
 from qualia_jepa_runtime.registry.records import Gate
 from qualia_jepa_runtime.registry.registry import Registry
-from qualia_sim.faults import order_fault
+from qualia_sim.faults import request_fault
 from support.live_stack import LiveStack
 from support.operator_page import (
     answer,
@@ -351,7 +351,7 @@ def test_the_guards_own_stop_stays_visible_until_arming_which_starts_nothing(sta
     """Last, since wheels that spin may leave the pose wrong."""
     park(stack)
     start_long_patrol(stack)
-    order_fault(stack.run, "stuck")
+    request_fault(stack.run, "stuck")
     until(lambda: drive(stack)["stopped"], "the guard to stop the robot")
     page = visit()
     expect(page.locator("#status")).to_contain_text(re.compile(r"Stopped.*:\d\d · Odometry"))

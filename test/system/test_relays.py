@@ -12,7 +12,7 @@ import qualia_ros
 from qualia_bringup.dds_domain import isolated, private_domain
 from qualia_ros.build_messages import with_messages
 from support import ROOT
-from support.live_stack import QUALIA, Outsider
+from support.live_stack import QUALIA, ExternalNode
 from support.waiting import until
 
 IN_NAMESPACE = ["--ros-args", "-r", "__ns:=/bot"]
@@ -25,7 +25,7 @@ def start(tmp_path, ros):
 
         def start(command, base_arguments, environment=ros):
             environment = isolated(environment, domain) | {"ROS_LOG_DIR": str(tmp_path)}
-            base = Outsider("mock_base.py", base_arguments, environment)
+            base = ExternalNode("mock_base.py", base_arguments, environment)
             cleanup.callback(base.close)
             relay = cleanup.enter_context(
                 subprocess.Popen([*command, *IN_NAMESPACE], env=environment)
@@ -51,9 +51,9 @@ def test_the_deadman_stops_a_base_whose_commands_end(start):
     deadman, base = start([*QUALIA, "deadman"], ["TwistStamped", "cmd_vel"])
     until_commanded(base, 0)  # it may have been running before
     for speed in (0.2, -0.1):
-        base.tell(speed=speed)
+        base.send(speed=speed)
         until_commanded(base, speed, times=10)
-        base.tell(speed=None)
+        base.send(speed=None)
         until_commanded(base, 0)
     assert base.lines[-1]["stamp_s"] > 0
     deadman.terminate()
@@ -66,7 +66,7 @@ def test_a_copy_of_the_deadman_alone_relays_and_leaves_a_zero(start, tmp_path):
     assert "from qualia" not in code
     deadman, base = start([sys.executable, copy, "--input", "request"], ["Twist", "request"])
     for speed in (0.2, None, 0.1):
-        base.tell(speed=speed)
+        base.send(speed=speed)
         until_commanded(base, speed or 0)
     deadman.terminate()
     assert deadman.wait(30) == 0
@@ -97,7 +97,7 @@ def test_a_create_3s_bumps_and_cliffs_are_hazards_and_its_backup_limit_is_not(st
 
     def reports(hazard, *detections):
         def is_reported():
-            base.tell(detections=detections)
+            base.send(detections=detections)
             return base.lines[-1]["hazard"] == hazard
 
         until(is_reported, detections)

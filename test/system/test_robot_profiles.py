@@ -10,7 +10,7 @@ from qualia_core.settings import load_settings
 from qualia_core.settings.profiles import robot_profiles
 from qualia_sim.bench import Trial
 from qualia_sim.world import World
-from support.rooms import floor, two_rooms
+from support.floor_plans import floor, two_rooms
 
 
 def trial_of(robot, plan, start, **disturbances):
@@ -47,7 +47,10 @@ def test_speckle_and_dropouts_add_no_obstacles_and_little_delay():
     assert result.time_s < 1.5 * trial_of("turtlebot3_burger", plan, start).run().time_s
     drawn = trial.world.start.apply(trial.grid.centres(*np.nonzero(trial.grid.cells == OCCUPIED)))
     assert (
-        np.count_nonzero(trial.world.walls.room_m()[plan.index(drawn.clip(0, (8, 4)))] > 0.2) <= 2
+        np.count_nonzero(
+            trial.world.walls.wall_distance_m()[plan.index(drawn.clip(0, (8, 4)))] > 0.2
+        )
+        <= 2
     )
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from qualia_core.mapfiles import load_map, load_trajectory, save_map
 from qualia_sim.coverage import coverage
-from support.rooms import floor
+from support.floor_plans import floor
 from support.scenarios import MISSION, evidence_of, score_of
 from support.waiting import until
 

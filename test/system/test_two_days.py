@@ -13,8 +13,8 @@ from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import load_trajectory, save_map
 from qualia_sim.world import World
 from support import ROOT
+from support.floor_plans import floor
 from support.live_stack import QUALIA, LiveStack
-from support.rooms import floor
 from support.scenarios import MISSION, score_of
 from support.waiting import until
 

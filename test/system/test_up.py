@@ -35,7 +35,7 @@ def test_two_stacks_run_side_by_side_and_neither_leaves_orphans(tmp_path, ros):
     with LiveStack(tmp_path / "a", ros, options) as a, LiveStack(tmp_path / "b", ros, options) as b:
         for stack in (a.up(), b.up()):
             stack.until_ok()
-        assert a.said(r"ROS domain (\d+)")[1] != b.said(r"ROS domain (\d+)")[1]
+        assert a.wait_for_log(r"ROS domain (\d+)")[1] != b.wait_for_log(r"ROS domain (\d+)")[1]
 
         a.launcher.terminate()
         assert a.launcher.wait(60) == 0
@@ -72,7 +72,7 @@ def test_a_node_that_keeps_dying_is_restarted_with_backoff_and_fails_the_run(tmp
         with closing(sqlite3.connect(stack.home.missions)) as newer:
             newer.execute("PRAGMA user_version = 99")
         assert stack.up().launcher.wait(240) == 1
-        stack.said(
+        stack.wait_for_log(
             r"(?s)missions.sqlite has format version 99.* in 0.25 s.* in 0.5 s.* in 1 s.*giving up"
         )
         stack.assert_left_nothing()

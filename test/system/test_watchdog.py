@@ -11,12 +11,12 @@ DEADLINE_S = 0.5
 
 
 def start_turning(stack, twist):
-    robot = stack.outsider("outside_robot.py", "/", twist)
+    robot = stack.external_node("outside_robot.py", "/", twist)
     stack.until_ok("drive")
     if stack.run.has("watchdog"):
         stack.until_ok("watchdog")
     stack.command("arm")
-    robot.tell(teleop=[0, 1.0])
+    robot.send(teleop=[0, 1.0])
     return robot
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Union
 
 from fastapi import APIRouter, Body, Header, HTTPException
 
-from qualia_agent.health import Health, HealthBoard
+from qualia_agent.health import Health, HealthMonitor
 from qualia_agent.http.auth import PEER, READ
 from qualia_agent.http.request_body import schema_of
 from qualia_agent.journal import Journal
@@ -17,7 +17,7 @@ _POSTABLE = tuple(kind for kind in Event.__subclasses__() if kind is not Quarant
 EventJson = Annotated[bytes, schema_of(Union[_POSTABLE]), Body()]  # noqa: UP007
 
 
-def braid_routes(journal: Journal, health_monitor: HealthBoard) -> APIRouter:
+def braid_routes(journal: Journal, health_monitor: HealthMonitor) -> APIRouter:
     router = APIRouter(tags=["braid"])
 
     @router.get("/braid", dependencies=READ)

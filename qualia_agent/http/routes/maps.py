@@ -43,7 +43,7 @@ def map_routes(run: Run, scene_cache: SceneCache) -> APIRouter:
     @router.get("/map.zip", dependencies=READ, response_class=_Zip)
     def download_map() -> _Zip:
         """The map in map_server's format, with its places and zones."""
-        site = Site.load(run.site_path).released().model_dump_json(indent=2).encode()
+        site = Site.load(run.site_path).unanchored().model_dump_json(indent=2).encode()
         with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
             for name, contents in (map_files(scene_cache.grid()) | {SITE_FILE: site}).items():
                 archive.writestr(zipfile.ZipInfo(name), contents, zipfile.ZIP_DEFLATED)

@@ -73,7 +73,7 @@ def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
 
     @router.get("/site", dependencies=READ)
     def get_site() -> Site:
-        return Site.load(run.site_path).released()
+        return Site.load(run.site_path).unanchored()
 
     def site_with(warnings: list[str]) -> Site:
         return SiteWithWarnings(**dict(get_site()), warnings=warnings) if warnings else get_site()

@@ -32,7 +32,7 @@ side_node_received = urgent.wait(20)  # while the main thread runs no callbacks
 while "hazard" not in callbacks:
     node.spin_once()
 names = [hazards.topic_name, battery.topic_name]
-node.leave()
+node.shutdown()
 rclpy.shutdown()
 result = {"callbacks": callbacks, "side_node_received": side_node_received, "names": names}
 print(json.dumps(result | {"threads": threading.active_count()}))

@@ -21,9 +21,9 @@ from qualia_core.geometry.pose import Pose2, Velocity, yaw_of
 from qualia_core.sensors.from_messages import transforms_from
 from qualia_core.sensors.readings import Transform
 from qualia_ros import convert
-from support import lidar_room as room
+from support import ideal_sensors as room
+from support.floor_plans import floor
 from support.programs.json_lines import report, spin
-from support.rooms import floor
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 EKF_FROM_ROOM = Pose2(2, -1, 0.5)

@@ -16,7 +16,7 @@ from tf2_msgs.msg import TFMessage
 
 from qualia_core.geometry.pose import Pose2
 from qualia_ros import convert
-from support import lidar_room
+from support import ideal_sensors
 from support.programs.json_lines import report, spin
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -30,7 +30,7 @@ def main(fault):
     scans = node.create_publisher(LaserScan, "scan", qos_profile_sensor_data)
     odometry = node.create_publisher(Odometry, "odom", 10)
     if fault != "no tf":
-        mount = convert.transforms([lidar_room.mount(LIDAR)])
+        mount = convert.transforms([ideal_sensors.mount(LIDAR)])
         node.create_publisher(TFMessage, "tf_static", LATCHED).publish(mount)
     if fault != "no base":
         node.create_subscription(TwistStamped, "cmd_vel", lambda _: report(commanded=True), 10)
@@ -40,9 +40,11 @@ def main(fault):
         nonlocal pose
         pose, now_ns = pose @ Pose2(yaw=TURN_RAD), time.time_ns()
         base_ns = now_ns + 5 * 10**9 * (fault == "skew")
-        odometry.publish(convert.odometry(replace(lidar_room.odometry(0, pose), stamp_ns=base_ns)))
+        odometry.publish(
+            convert.odometry(replace(ideal_sensors.odometry(0, pose), stamp_ns=base_ns))
+        )
         if fault != "no scan":
-            scan = replace(lidar_room.scan(0, pose @ LIDAR), stamp_ns=now_ns)
+            scan = replace(ideal_sensors.scan(0, pose @ LIDAR), stamp_ns=now_ns)
             scans.publish(convert.laser_scan(scan))
 
     node.create_timer(0.1, tick)

@@ -29,8 +29,8 @@ from qualia_core.settings.simulation import SimLidar
 from qualia_ros import convert, topics
 from qualia_sim.buildings import generate
 from qualia_sim.world import TICK_NS, World, warm_up
+from support.floor_plans import floor
 from support.programs.json_lines import report, spin
-from support.rooms import floor
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 

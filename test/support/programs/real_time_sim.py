@@ -11,10 +11,10 @@ from qualia_bringup.node_main import main
 from qualia_sim.node import SimNode
 
 
-def let_pass(sim, duration_s):
+def delay_next(sim, duration_s):
     sim._due_s = (sim._due_s or time.monotonic()) + duration_s
 
 
 if __name__ == "__main__":
-    SimNode.let_pass = let_pass
+    SimNode.delay_next = delay_next
     main("sim", sys.argv[1])

@@ -32,5 +32,5 @@ assert commands == [Twist()]
 stop.wait_for_service()
 rclpy.spin_until_future_complete(robot, stop.call_async(Trigger.Request()))
 assert flags.stop_of(run.home)
-drive.leave()
+drive.shutdown()
 rclpy.shutdown()

@@ -174,14 +174,14 @@ def stack(tmp_path_factory, ros):
     options = {"sim": True, "plan": unpack(folder).run_folder(KILLED) / "truth", "map": "office"}
     settings = {"learning": {"automatic": False}, "fly": {"adapt": True}}
     with LiveStack(folder, ros, options | {"seed": 1, "speed": 3}, settings) as stack:
-        stack.up().said("ROS domain")
+        stack.up().wait_for_log("ROS domain")
         stack.until_ok(*set(stack.run.nodes) - {"drive"})
         yield stack
 
 
 class TestStackInTheOldHome:
     def test_it_serves_the_model(self, stack):
-        stack.said("serving generation 1")
+        stack.wait_for_log("serving generation 1")
 
     def test_it_starts_stopped(self, stack):
         assert stack.get("/pulse")["drive"]["stopped"]

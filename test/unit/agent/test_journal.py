@@ -11,7 +11,7 @@ import pytest
 import uvicorn
 
 from qualia_agent import journal as journal_module
-from qualia_agent.health import HealthBoard
+from qualia_agent.health import HealthMonitor
 from qualia_agent.http.app import create_app
 from qualia_agent.http.port import listen
 from qualia_agent.http.routes.braid import braid_routes
@@ -22,7 +22,7 @@ from qualia_braid.belief.arena import BeliefClock
 from qualia_braid.events import MissionClosed, MissionOpened, PromotionAccepted, PromotionRolledBack
 from qualia_braid.strand import Strand
 from qualia_core.errors import CorruptFileError, QualiaError
-from qualia_core.state.corruption import move_corrupt_file, move_corrupt_file_in
+from qualia_core.state.corruption import list_corrupt_files, move_corrupt_file
 from qualia_core.storage.files import write_model
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.records import Pointer
@@ -96,7 +96,7 @@ def test_many_clients_resending_concurrently_fold_each_event_once(tmp_path):
 def test_a_braid_that_lost_its_journal_or_its_broker_is_reconciled(run):
     def reconcile(journal):
         reconciler = Reconciler(run, journal)
-        with run.present("jepa_runtime"):
+        with run.register_node("jepa_runtime"):
             for step in reconciler.steps() * (MAX_MISMATCHES + 1):
                 step()
         return journal.state
@@ -119,7 +119,7 @@ def test_a_braid_that_lost_its_journal_or_its_broker_is_reconciled(run):
         pointer_file.unlink()
         state = reconcile(journal)
     assert (state.generation, state.open_mission_ids) == (0, {"someone else's"})
-    assert move_corrupt_file_in(run.home, run.id) == ["missions.sqlite.damaged-1"]
+    assert list_corrupt_files(run.home, run.id) == ["missions.sqlite.damaged-1"]
 
 
 def test_an_outbox_is_bounded_and_a_damaged_entry_blocks_nothing(tmp_path, monkeypatch):
@@ -187,26 +187,26 @@ def test_a_newer_outbox_is_refused(tmp_path):
 
 
 def test_a_node_with_input_and_no_output_is_stalled_and_one_without_input_is_not():
-    health_tracker = HealthTracker(patience_s=3)
-    assert health_tracker.judge("", 100 * S).status == "ok"
+    health_tracker = HealthTracker(timeout_s=3)
+    assert health_tracker.evaluate("", 100 * S).status == "ok"
     for at_s in range(100, 105):
-        health_tracker.took_input(at_s * S)
-    assert health_tracker.judge("holding", 102 * S) == NodeHealth(
+        health_tracker.on_input(at_s * S)
+    assert health_tracker.evaluate("holding", 102 * S) == NodeHealth(
         status="degraded", reason="holding"
     )
-    assert health_tracker.judge("", 104 * S).status == "stalled"
-    health_tracker.produced()
-    assert health_tracker.judge("", 200 * S).status == "ok"
+    assert health_tracker.evaluate("", 104 * S).status == "stalled"
+    health_tracker.on_output()
+    assert health_tracker.evaluate("", 200 * S).status == "ok"
 
 
 def test_health_follows_a_node_through_its_life(run, arena):
-    monitor = HealthBoard(run, BeliefClock(arena, 0))
+    monitor = HealthMonitor(run, BeliefClock(arena, 0))
 
     def pose_at(now_ns):
         return monitor.read(now_ns).nodes["pose"]
 
     assert pose_at(0).status == "down"
-    with run.present("pose"):
+    with run.register_node("pose"):
         assert (pose_at(0).status, pose_at(0).reason) == ("degraded", "starting")
         monitor.on_report("pose", NodeHealth(status="ok", pid=pose_at(0).pid), 0)
         assert [pose_at(S).status, pose_at(5 * S).status] == ["ok", "stalled"]

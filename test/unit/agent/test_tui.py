@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, closing
 import numpy as np
 import pytest
 
-from qualia_agent.health import HealthBoard
+from qualia_agent.health import HealthMonitor
 from qualia_agent.http.app import create_app
 from qualia_agent.http.routes import live
 from qualia_agent.http.routes.braid import braid_routes
@@ -52,7 +52,7 @@ class Agent:
         self.arena, self.awake, self.is_frozen = arena, threading.Event(), False
         self.awake.set()
         self.journal = Journal(run.home.journal, run.id)
-        self.health = HealthBoard(run, BeliefClock(arena, time.monotonic_ns()))
+        self.health = HealthMonitor(run, BeliefClock(arena, time.monotonic_ns()))
         self.status, self.scene_cache = (
             StatusCollector(run, arena, self.health),
             SceneCache(run.settings),
@@ -194,7 +194,7 @@ def test_escape_sequences_and_markup_in_names_stay_text(agent, run):
         async with watching(local(run), (200, 40)) as viewer:
             return await viewer.wait_for("● live", "mission_opened", "Mop [bold red]dock")
 
-    with run.present("pose"):
+    with run.register_node("pose"):
         text = asyncio.run(watch())
     assert text.count(ESCAPED) == 3
     assert text.replace("\n", "").isprintable()

@@ -30,13 +30,13 @@ def test_drive_may_not_run_without_any_watchdog():
 def test_the_launcher_starts_one_watchdog_for_a_drive_that_joins(run):
     stack = Stack(run, {})
     assert not stack.needs_watchdog(run.nodes)
-    with run.present("drive"):
+    with run.register_node("drive"):
         assert stack.needs_watchdog(run.nodes)
         assert not stack.needs_watchdog([*run.nodes, "watchdog"])
         assert not stack.needs_watchdog([*run.nodes, "belief"])
-        with run.present("belief"):  # it joined by itself, and may leave again
+        with run.register_node("belief"):  # it joined by itself, and may leave again
             assert stack.needs_watchdog(run.nodes)
-        with run.present("watchdog"):
+        with run.register_node("watchdog"):
             assert not stack.needs_watchdog(run.nodes)
 
 

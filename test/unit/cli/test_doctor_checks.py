@@ -25,7 +25,7 @@ from qualia_jepa_runtime.model.network import SHAPES
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_ros import topics
 from qualia_ros.health import NodeHealth
-from support import lidar_room as room
+from support import ideal_sensors as room
 from support.learning import promote
 
 LIDAR = TopicEndpoint("/scan", "/lidar", topics.SCAN.type_name)
@@ -240,15 +240,15 @@ def test_a_node_fails_on_a_bad_or_missing_health_report(run):
         return [finding.summary for finding in check_nodes(run, reports)]
 
     healthy = NodeHealth(status="ok", pid=os.getpid())
-    with run.present("agent"):
+    with run.register_node("agent"):
         assert summaries() == ["agent is not reporting its health", "pose is down"]
-        with run.present("pose"):
+        with run.register_node("pose"):
             assert summaries(agent=healthy, pose=healthy) == ["all 2 are ok"]
             late = NodeHealth(status="stalled", reason="no output", pid=os.getpid())
             assert summaries(agent=healthy, pose=late) == ["pose is stalled: no output"]
             held = NodeHealth(status="degraded", reason="stopped", pid=os.getpid())
             flags.stop(run.home, "the wheels spin")
-            with run.present("drive"):
+            with run.register_node("drive"):
                 [finding] = check_nodes(run, {"agent": healthy, "pose": healthy, "drive": held})
             assert (finding.status, finding.fix) == ("warning", "`qualia arm` releases the stop")
             assert "the wheels spin" in finding.summary

@@ -18,7 +18,7 @@ from qualia_core.storage.files import write_model
 from qualia_runners.localization.map_saver import Snapshot
 from qualia_runners.slam.slam import Slam
 from qualia_sim.world import World
-from support.rooms import floor
+from support.floor_plans import floor
 
 PLAN = floor(9, 3, (2, 0, 3, 1), (4, 0, 4.2, 1.2), (4, 2.2, 4.2, 3))
 STAIRS = Zone(rings=[[MapPose(x=1, y=0), MapPose(x=2, y=0), MapPose(x=2, y=1)]])

@@ -15,7 +15,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.geometry.grid import FREE, OCCUPIED
 from qualia_core.mapfiles import load_map, load_trajectory
 from qualia_core.sensors.readings import RawScan
-from support.lidar_room import drive, odometry, path, scan
+from support.ideal_sensors import drive, odometry, path, scan
 
 READINGS = drive(60)
 

@@ -7,7 +7,7 @@ from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.pose import Velocity
 from qualia_core.state.site import MapPose
 from qualia_runners.navigation.navigator import Navigator
-from support.rooms import GuardedRobot, floor
+from support.floor_plans import GuardedRobot, floor
 
 AHEAD = Velocity(0.5, 0)
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from qualia_core.errors import QualiaError
 from qualia_core.settings import Settings
-from qualia_core.settings.learning import Learning
+from qualia_core.settings.learning import LearningSettings
 from qualia_core.state.home import Home
 from qualia_jepa_runtime.training import pipeline as pipeline_module
 from qualia_jepa_runtime.training import sources
@@ -18,8 +18,8 @@ from qualia_jepa_runtime.training.train import new_weights
 from support.learning import (
     SETTINGS,
     candidate,
-    chain_in,
     home_with_evidence,
+    pipeline_in,
     promote,
     record,
     reweighted,
@@ -32,7 +32,7 @@ def home(tmp_path):
 
 
 def round_for(home, data):
-    with chain_in(home) as pipeline:
+    with pipeline_in(home) as pipeline:
         return pipeline.evaluate_and_promote(pipeline.registry.submit(data))
 
 
@@ -40,7 +40,7 @@ def test_a_good_candidate_is_promoted_with_its_figures_and_a_plot(home):
     entry = round_for(home, candidate().to_bytes())
     assert (entry.generation, entry.reason) == (1, "")
     assert {gate.name: gate.figure for gate in entry.gates}["error ÷ copy-last"] < 0.5
-    with chain_in(home) as pipeline, Image.open(pipeline.registry.folder.plot_file(1)) as plot:
+    with pipeline_in(home) as pipeline, Image.open(pipeline.registry.folder.plot_file(1)) as plot:
         assert pipeline.registry.folder.pointer().candidate == entry.candidate
         assert pipeline.registry.details("1").rounds == [entry]
         assert len(plot.getcolors(10**6)) > 4
@@ -151,7 +151,7 @@ def test_a_candidate_must_be_better_than_the_incumbent_and_no_worse(home):
 
 def test_too_little_evidence_trains_nothing_and_says_how_much_is_missing(tmp_path):
     home = Home(tmp_path)
-    with chain_in(home) as pipeline:
+    with pipeline_in(home) as pipeline:
         with pytest.raises(QualiaError, match="0 s of driving is sealed, and 60 s more"):
             pipeline.train()
         record(home, 20)
@@ -161,35 +161,38 @@ def test_too_little_evidence_trains_nothing_and_says_how_much_is_missing(tmp_pat
 
 
 def test_evidence_that_was_trained_on_is_not_new(home):
-    with chain_in(home) as pipeline, pytest.raises(QualiaError, match=" 0 s of new driving"):
+    with pipeline_in(home) as pipeline, pytest.raises(QualiaError, match=" 0 s of new driving"):
         pipeline.train(only_if_new=True)
 
 
 def test_training_stops_at_its_deadline(home, monkeypatch):
     monkeypatch.setattr(pipeline_module, "time", SimpleNamespace(monotonic=count().__next__))
-    short_deadline = Settings(learning=Learning(min_driving_s=60, deadline_s=5))
-    with chain_in(home, short_deadline) as pipeline, pytest.raises(QualiaError, match="deadline"):
+    short_deadline = Settings(learning=LearningSettings(min_driving_s=60, deadline_s=5))
+    with (
+        pipeline_in(home, short_deadline) as pipeline,
+        pytest.raises(QualiaError, match="deadline"),
+    ):
         pipeline.train()
 
 
 def test_without_torch_nothing_is_trained_but_an_import_is_evaluated(home, monkeypatch):
     monkeypatch.setattr(pipeline_module, "can_train", lambda: False)
-    with chain_in(home) as pipeline, pytest.raises(QualiaError, match="torch is not installed"):
+    with pipeline_in(home) as pipeline, pytest.raises(QualiaError, match="torch is not installed"):
         pipeline.train()
     assert round_for(home, candidate().to_bytes()).generation == 1
 
 
 def test_one_pipeline_runs_at_a_time(home):
-    with chain_in(home) as pipeline:
+    with pipeline_in(home) as pipeline:
         assert pipeline.registry.overview().improving
-        with pytest.raises(QualiaError, match="already"), chain_in(home):
+        with pytest.raises(QualiaError, match="already"), pipeline_in(home):
             pass
 
 
 def test_a_copy_of_the_evidence_keeps_its_hashes_on_a_workstation_and_counts_once(home, tmp_path):
     copy = shutil.copytree(home.path / "evidence/run-0", tmp_path / "copy")
     for where in (Home(tmp_path / "workstation"), home):
-        with chain_in(where) as pipeline:
+        with pipeline_in(where) as pipeline:
             pipeline.sources.seal_log(copy)
             found = sources.TrainingSources(pipeline.registry, SETTINGS, print)
             found.index_new(lambda *_: None)
@@ -200,7 +203,7 @@ def test_a_copy_of_the_evidence_keeps_its_hashes_on_a_workstation_and_counts_onc
 
 def test_a_long_history_gives_the_newest_evidence_and_the_oldest(home, monkeypatch):
     monkeypatch.setattr(sources, "MAX_SOURCES", 2)
-    with chain_in(home) as pipeline:
+    with pipeline_in(home) as pipeline:
         _, cited = sources.TrainingSources(pipeline.registry, SETTINGS, print).load_dataset(
             lambda *_: None
         )

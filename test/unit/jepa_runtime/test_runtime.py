@@ -11,7 +11,7 @@ from qualia_jepa_runtime.inference.drift import WINDOW_STEPS, Drift
 from qualia_jepa_runtime.inference.runtime import Runtime
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.registry import Registry
-from qualia_sim.faults import order_fault, ordered_faults
+from qualia_sim.faults import request_fault, requested_faults
 from support.learning import Wanderer, candidate, promote
 
 
@@ -125,12 +125,12 @@ def test_surprise_is_no_drift_unless_the_scan_matcher_agrees_with_odometry(serve
 
 def test_the_simulator_takes_only_faults_that_it_knows(run):
     with pytest.raises(QualiaError, match="simulated"):
-        order_fault(run, "stuck")
+        request_fault(run, "stuck")
     simulated = run.model_copy(update={"nodes": ("sim",)})
     with pytest.raises(QualiaError, match="there are none, stuck"):
-        order_fault(simulated, "stuk")
-    order_fault(simulated, "kidnapped")
-    assert ordered_faults(simulated) == ("kidnapped",)
+        request_fault(simulated, "stuk")
+    request_fault(simulated, "kidnapped")
+    assert requested_faults(simulated) == ("kidnapped",)
 
 
 def test_a_modest_shift_is_corrected_by_recalibration_alone():

@@ -1,4 +1,4 @@
-from qualia_agent.health import HealthBoard
+from qualia_agent.health import HealthMonitor
 from qualia_braid.belief.arena import BeliefClock
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_ros.topic_monitor import (
@@ -67,12 +67,12 @@ def test_restarts_that_do_not_help_end_until_the_topic_is_received_again(tmp_pat
 
 
 def test_a_running_node_that_never_reports_does_not_stay_starting(run, arena):
-    board = HealthBoard(run, BeliefClock(arena, 0))
+    board = HealthMonitor(run, BeliefClock(arena, 0))
 
     def status(at_s):
         return board.read(at_s * NS_PER_S).nodes["pose"].status
 
-    with run.present("pose") as heartbeat:
+    with run.register_node("pose") as heartbeat:
         assert [status(0), status(100)] == ["degraded", "degraded"]  # it may be compiling
         heartbeat()
         assert [status(101), status(120)] == ["degraded", "stalled"]

@@ -8,7 +8,7 @@ from qualia_cli.main import app
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.grid import FREE
 from qualia_core.mapfiles import load_map, load_trajectory, save_map
-from support.rooms import two_rooms
+from support.floor_plans import two_rooms
 
 
 def bench(*arguments):

@@ -7,7 +7,7 @@ from qualia_core.geometry.pose import Pose2
 from qualia_sim.buildings import generate
 from qualia_sim.coverage import VisibleArea, coverage
 from qualia_sim.raycast import Walls, largest_region
-from support.rooms import cells_of, floor, two_rooms
+from support.floor_plans import cells_of, floor, two_rooms
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -15,7 +15,7 @@ def test_every_room_of_a_generated_building_is_in_reach_and_there_is_a_loop(seed
     plan = generate(seed)
     free = plan.cells == FREE
     assert 140 < free.sum() * plan.resolution_m**2 < 200
-    passable = largest_region(Walls(plan).room_m() > 0.3)
+    passable = largest_region(Walls(plan).wall_distance_m() > 0.3)
     assert (ndimage.distance_transform_edt(~passable)[free] * plan.resolution_m < 1).mean() > 0.995
     islands = np.bincount(ndimage.label(~passable)[0].ravel())[2:] * plan.resolution_m**2
     assert islands.max() > 10

@@ -10,7 +10,7 @@ from qualia_core.settings import Settings, load_settings
 from qualia_core.settings.profiles import robot_profiles
 from qualia_sim.coverage import VisibleArea
 from qualia_sim.world import World
-from support.rooms import floor, two_rooms
+from support.floor_plans import floor, two_rooms
 
 BOX = {"footprint": [0.3, 0.15, -0.3, 0.15, -0.3, -0.15, 0.3, -0.15]}
 AHEAD = 180

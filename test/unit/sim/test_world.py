@@ -10,7 +10,7 @@ from qualia_core.sensors.readings import Odometry, RawScan
 from qualia_core.settings.robot import Disturbances
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
-from support.rooms import floor, two_rooms
+from support.floor_plans import floor, two_rooms
 
 AHEAD = Velocity(0.5, 0)
 

@@ -13,7 +13,7 @@ from benchmarks.bags import Messages, usual_topic, write_bag
 from qualia_core.errors import QualiaError
 from qualia_core.logs import open_log
 from qualia_core.sensors.readings import Odometry, RawScan
-from support.lidar_room import drive, scan
+from support.ideal_sensors import drive, scan
 
 READINGS = drive(400)
 SCANS = [reading for reading in READINGS if isinstance(reading, RawScan)]

@@ -14,7 +14,7 @@ from qualia_core.logs import open_log
 from qualia_core.sensors.readings import Odometry, Transform
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from support.lidar_room import drive, mount, ns, odometry, off_the_walls_m, path, scan
+from support.ideal_sensors import drive, mount, ns, odometry, off_the_walls_m, path, scan
 
 
 @pytest.fixture

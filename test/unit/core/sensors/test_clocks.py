@@ -7,7 +7,7 @@ from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.sensors.readings import Odometry, RawScan
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from support.lidar_room import mount, ns, odometry, scan
+from support.ideal_sensors import mount, ns, odometry, scan
 from support.sensing import feed, observe
 
 

@@ -8,7 +8,7 @@ from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.readings import RawScan
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from support.lidar_room import cast, mount, ns, odometry, off_the_walls_m, path, scan
+from support.ideal_sensors import cast, mount, ns, odometry, off_the_walls_m, path, scan
 from support.sensing import LD19, blind_deg, feed, observe
 
 LIDAR = Pose2(0.15, 0.05, math.pi / 2)

@@ -9,7 +9,7 @@ from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.readings import RawScan
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from support.lidar_room import mount, ns, odometry, scan
+from support.ideal_sensors import mount, ns, odometry, scan
 from support.sensing import blind_deg, feed
 
 BEARINGS = np.radians(np.arange(-180.0, 180.0))

@@ -8,7 +8,7 @@ import pytest
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from support.lidar_room import mount, odometry, scan
+from support.ideal_sensors import mount, odometry, scan
 from support.sensing import feed
 
 

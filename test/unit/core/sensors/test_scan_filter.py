@@ -10,7 +10,7 @@ from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.readings import Transform
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from support.lidar_room import cast, mount, odometry, off_the_walls_m, scan
+from support.ideal_sensors import cast, mount, odometry, off_the_walls_m, scan
 from support.sensing import blind_deg, cleaned, feed, observe
 
 

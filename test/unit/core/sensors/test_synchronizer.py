@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.synchronizer import MAX_QUEUED_SCANS, ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from support.lidar_room import drive, mount, ns, odometry, off_the_walls_m, scan
+from support.ideal_sensors import drive, mount, ns, odometry, off_the_walls_m, scan
 from support.sensing import feed, observe
 
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.readings import Transform
 from qualia_core.sensors.tf_tree import SensorExtrinsics, TransformTree
-from support.lidar_room import mount
+from support.ideal_sensors import mount
 
 
 def tree_of(*edges):

@@ -139,5 +139,5 @@ def test_old_runs_are_pruned_in_the_order_they_ran_but_never_the_latest_map(run)
         (maps / name).mkdir(parents=True)
         if name == "2030":
             (maps / "latest").symlink_to(name)
-        run.home.forget_old_runs(name, kept=2)
+        run.home.prune_old_runs(name, kept=2)
     assert sorted(path.name for path in maps.iterdir()) == ["1970-b", "1970-c", "2030", "latest"]

@@ -40,7 +40,7 @@ def test_edits_go_into_a_saved_map_detached_from_the_runs_keyframes(run):
     editor.follow(np.array([[0, 0, 0], [5, 5, 0.0]]))  # as with --extend
     editor.edit("zones", " stairs ", square(5, 5))
     editor.edit("places", "desk", "")
-    assert Site.load(office.with_name("site.json")) == editor.site.released() != editor.site
+    assert Site.load(office.with_name("site.json")) == editor.site.unanchored() != editor.site
     assert (list(editor.site.places), list(editor.site.zones)) == (["home"], ["stairs"])
 
 

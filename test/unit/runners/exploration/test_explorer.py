@@ -15,7 +15,7 @@ from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.navigation.interfaces import Failure
 from qualia_sim.bench import Trial
 from qualia_sim.world import World
-from support.rooms import GuardedRobot, cells_of, floor, two_rooms
+from support.floor_plans import GuardedRobot, cells_of, floor, two_rooms
 
 RISK = DEFAULT_PRIOR.risk()
 DOOR = (4, 2.5, 4.2, 3.2)

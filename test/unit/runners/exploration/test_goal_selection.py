@@ -10,8 +10,8 @@ from qualia_runners.exploration.goal_selector import GoalHistory
 from qualia_runners.exploration.next_best_view import NextBestViewSelector, utility
 from qualia_runners.exploration.tour import tour_costs
 from qualia_runners.navigation.path import no_points
+from support.floor_plans import cells_of, floor
 from support.planning import tree_from
-from support.rooms import cells_of, floor
 
 
 def select(grid, start, novelty=0, **history):

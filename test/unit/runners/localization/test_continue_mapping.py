@@ -13,7 +13,7 @@ from qualia_runners.mapping.keyframes import GraphUpdate
 from qualia_runners.mapping.prior_map import PriorMapMapper
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
-from support.rooms import cells_of, floor
+from support.floor_plans import cells_of, floor
 
 OFFICE = generate(1)
 PLAN = floor(16, 5, (2, 0, 3, 1), (5, 4, 5.5, 5), (1, 3, 1.4, 3.4), (10, 0, 11, 1), (13, 4, 14, 5))
@@ -41,7 +41,7 @@ def extending(old, *arguments, **options):
     robot = Wanderer(
         World(PLAN, 0, start=Pose2(3, 2.5, 0)), ContinuedSlam(old, *arguments), **options
     )
-    robot.localiser.set_initial_pose(robot.truth)
+    robot.localizer.set_initial_pose(robot.truth)
     robot.stand(5)
     return robot
 
@@ -51,9 +51,9 @@ def test_new_floor_is_mapped_in_the_old_frame_and_the_old_cells_stay(cell_m, fra
     old = resampled(WEST_END, cell_m, frame)
     robot = extending(old, map_from_plan=frame)
     assert np.max(robot.go(220, EASTWARD).errors_m) < 0.06
-    robot.localiser.finish()
+    robot.localizer.finish()
 
-    grid = drawn(robot.localiser, old)
+    grid = drawn(robot.localizer, old)
     assert np.mean(grid.at(frame.apply(centres_of(PLAN, FREE))) == FREE) > 0.96
     assert np.mean(grid.at(centres_of(old, FREE)) == FREE) > 0.99
     assert np.mean(grid.at(centres_of(old, OCCUPIED)) == OCCUPIED) > 0.9
@@ -81,10 +81,10 @@ def test_nothing_is_mapped_until_the_robot_is_found():
     robot = Wanderer(World(generate(2), 0), ContinuedSlam(OFFICE))
     assert not robot.stand(20).placed_m
     assert np.array_equal(
-        drawn(robot.localiser, OFFICE).at(centres_of(OFFICE, FREE)),
+        drawn(robot.localizer, OFFICE).at(centres_of(OFFICE, FREE)),
         OFFICE.cells[OFFICE.cells == FREE],
     )
-    assert not any(len(scan.ranges) for scan in robot.localiser.whole_graph().scans)
+    assert not any(len(scan.ranges) for scan in robot.localizer.whole_graph().scans)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -96,7 +96,7 @@ def test_a_kidnap_does_not_corrupt_the_map(seed):
     errors_m = robot.go(60).errors_m
     assert np.isnan(errors_m[:5]).any()
     assert errors_m[-1] < 0.05
-    assert np.mean(drawn(robot.localiser, OFFICE).at(centres_of(OFFICE, FREE)) == FREE) > 0.995
+    assert np.mean(drawn(robot.localizer, OFFICE).at(centres_of(OFFICE, FREE)) == FREE) > 0.995
 
 
 def test_neither_a_crowd_nor_a_restart_on_new_floor_loses_the_robot(tmp_path):
@@ -105,11 +105,11 @@ def test_neither_a_crowd_nor_a_restart_on_new_floor_loses_the_robot(tmp_path):
     robot.world.people = Crowd(12, 0.7, seed=0)
     assert np.max(robot.stand(40).errors_m) < 0.08
     robot.world.people = None
-    robot.localiser.close()
-    keyframes = len(robot.localiser.whole_graph().poses)
+    robot.localizer.close()
+    keyframes = len(robot.localizer.whole_graph().poses)
 
     again = ContinuedSlam(WEST_END, robot.estimate.map_from_odom, tmp_path / "graph.sqlite")
-    with closing(again) as robot.localiser:
+    with closing(again) as robot.localizer:
         assert len(again.whole_graph().poses) == keyframes
         assert np.max(robot.go(70, EASTWARD).errors_m) < 0.08
         assert len(again.whole_graph().poses) > keyframes

@@ -18,7 +18,7 @@ from qualia_runners.localization.pose_log import PoseLog
 from qualia_runners.slam.slam import LostReason
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
-from support.rooms import floor
+from support.floor_plans import floor
 from support.waiting import until
 
 OFFICE = generate(1)
@@ -34,7 +34,7 @@ def started(plan, seed=0, disturbances=BUSY, *, grid=None, start=None, **options
 
 
 def initialized(robot):
-    robot.localiser.set_initial_pose(robot.truth)
+    robot.localizer.set_initial_pose(robot.truth)
     assert robot.stand(2).placed_m
     return robot
 
@@ -77,7 +77,7 @@ def test_a_robot_is_tracked_far_from_the_corner_of_a_long_map():
 def test_a_symmetric_hall_stays_ambiguous(start):
     robot = started(HALL, start=start)
     assert not robot.stand(10).placed_m + robot.go(60).placed_m
-    assert robot.localiser.why_lost is LostReason.AMBIGUOUS
+    assert robot.localizer.why_lost is LostReason.AMBIGUOUS
 
 
 def test_one_of_identical_rooms_is_identified_only_from_outside_it():
@@ -98,20 +98,20 @@ def test_the_wrong_building_is_not_recognised(seed):
 
 def test_a_rough_initial_pose_resolves_an_ambiguity_and_a_wrong_one_changes_nothing():
     robot = started(HALL, start=IN_THE_HALL)
-    robot.localiser.set_initial_pose(IN_THE_HALL @ Pose2(0.8, -0.6, 0.5))
+    robot.localizer.set_initial_pose(IN_THE_HALL @ Pose2(0.8, -0.6, 0.5))
     assert robot.stand(3).errors_m[-1] < 0.03
-    assert not robot.localiser.take_refusal()
+    assert not robot.localizer.take_refusal()
 
-    robot.localiser.set_initial_pose(Pose2(1.0, 3.0, 1.8))
+    robot.localizer.set_initial_pose(Pose2(1.0, 3.0, 1.8))
     assert np.max(robot.stand(25).errors_m) < 0.03
-    assert robot.localiser.take_refusal()
+    assert robot.localizer.take_refusal()
 
 
 def test_an_initial_pose_in_a_featureless_corridor_keeps_its_covariance_along_it():
     robot = started(
         building([(0, 0, 60, 2)]).plan, disturbances=Disturbances(), start=Pose2(30, 1, 0)
     )
-    robot.localiser.set_initial_pose(Pose2(30.2, 1.3, 0.1))
+    robot.localizer.set_initial_pose(Pose2(30.2, 1.3, 0.1))
     robot.stand(10)
     x, y, _ = robot.estimate.map_from_base
     sigma_x, sigma_y, _ = np.sqrt(np.diag(robot.estimate.covariance))
@@ -146,7 +146,7 @@ def test_a_robot_that_leaves_the_map_soon_reports_lost():
     initialized(robot).world.people = None
     while robot.go(1, Velocity(0.5, 0)).placed_m:
         assert robot.truth.x < 25
-    assert robot.localiser.why_lost is LostReason.OFF_MAP
+    assert robot.localizer.why_lost is LostReason.OFF_MAP
     assert robot.truth.x > 8
     assert robot.estimate.map_from_base.distance_m(robot.truth) < 0.3
 
@@ -158,7 +158,7 @@ def test_scans_alone_are_enough_when_odometry_fails(odometry):
         observation = robot.observe(Velocity(0.05, 0.5))
         jump = Pose2(3, -2, 1) if scan < 30 else Pose2()
         wheels = None if odometry == "none" else jump @ observation.odom_from_base
-        estimate = robot.localiser.track(Observation(observation.scan, wheels))
+        estimate = robot.localizer.track(Observation(observation.scan, wheels))
         assert not estimate.lost
         assert estimate.map_from_base.distance_m(robot.truth) < 0.04
 
@@ -170,7 +170,7 @@ def test_a_restart_continues_in_an_ambiguous_place_unless_it_was_lost(tmp_path):
     log.append(robot.estimate)
     for _ in range(30):
         robot.observe(Velocity(0.2, 0.8))
-    robot.localiser = Localizer(HALL, PoseLog(tmp_path).map_from_odom())
+    robot.localizer = Localizer(HALL, PoseLog(tmp_path).map_from_odom())
     assert np.max(robot.go(30).errors_m) < 0.05
 
     log.append(replace(robot.estimate, lost=True))
@@ -187,7 +187,7 @@ def test_tracking_continues_during_a_search_and_its_result_is_moved_to_the_newes
     assert not robot.stand(1).placed_m + robot.go(40).placed_m
     may_answer.set()
     assert until(lambda: robot.stand(1).placed_m, "the search")[0] < 0.05
-    robot.localiser.close()
+    robot.localizer.close()
 
 
 NEARLY_SYMMETRIC = floor(9, 6, (2, 1, 3, 1.6), (6, 4.4, 7, 5), (0, 2.6, 0.3, 3.4))
@@ -199,13 +199,13 @@ def test_a_stale_initial_pose_does_not_override_a_pose_that_matches(plan, kind):
     start, turned_round = Pose2(3.75, 3.0, 0.3), Pose2(5.25, 3.0, 0.3 - math.pi)
     robot = initialized(Wanderer(World(plan, 0, start=start), kind(plan)))
     robot.stand(10)
-    robot.localiser.set_initial_pose(turned_round)
+    robot.localizer.set_initial_pose(turned_round)
     assert np.max(robot.stand(25).errors_m) < 0.05
-    assert robot.localiser.take_refusal()
+    assert robot.localizer.take_refusal()
 
-    robot.localiser.set_initial_pose(start @ Pose2(0.3, 0.2, 0.1))
+    robot.localizer.set_initial_pose(start @ Pose2(0.3, 0.2, 0.1))
     assert np.max(robot.stand(25).errors_m) < 0.05
-    assert not robot.localiser.take_refusal()
+    assert not robot.localizer.take_refusal()
 
 
 def test_an_initial_pose_that_matches_better_corrects_a_wrong_pose_immediately(monkeypatch):
@@ -213,7 +213,7 @@ def test_an_initial_pose_that_matches_better_corrects_a_wrong_pose_immediately(m
     monkeypatch.setattr(global_search, "search_everywhere", lambda *_: [])
     plan = floor(9, 6, (2, 1, 3, 1.6), (6, 4.4, 7, 5), (0, 2, 0.5, 4))
     robot = started(plan, disturbances=Disturbances(), start=Pose2(3.75, 3.0, 0.3))
-    robot.localiser.set_initial_pose(Pose2(5.25, 3.0, 0.3 - math.pi))
+    robot.localizer.set_initial_pose(Pose2(5.25, 3.0, 0.3 - math.pi))
     assert robot.stand(5).errors_m[-1] > 1
-    robot.localiser.set_initial_pose(robot.truth)
+    robot.localizer.set_initial_pose(robot.truth)
     assert robot.stand(1).errors_m[-1] < 0.05

@@ -11,7 +11,7 @@ from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Scan
 from qualia_runners.mapping.keyframes import GraphUpdate
 from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
-from support.floors import BRISK, LAP, laps, standing
+from support.slam_drives import BRISK, LAP, laps, standing
 
 ASKEW = Pose2(0.313, -0.271, 0.4)  # so that no wall runs along the map's cells
 ALL_ROUND = np.radians(np.arange(-180, 180.0))

@@ -12,7 +12,7 @@ from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.navigation.interfaces import Failure
 from qualia_runners.safety.keep_out import KeepOut
-from support.rooms import GuardedRobot, cells_of, floor, two_rooms
+from support.floor_plans import GuardedRobot, cells_of, floor, two_rooms
 
 BEARINGS = np.radians(np.arange(-180.0, 180.0))
 

@@ -22,7 +22,7 @@ from qualia_runners.navigation.interfaces import Controller, CostmapLayer, Failu
 from qualia_runners.navigation.navigator import Navigator
 from qualia_runners.navigation.path import Path
 from support.extending import write_example_package
-from support.rooms import GuardedRobot, floor
+from support.floor_plans import GuardedRobot, floor
 
 
 class Dogleg(GlobalPlanner):

@@ -8,7 +8,7 @@ from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import Failure
 from qualia_runners.navigation.navigator import Navigator
-from support.rooms import GuardedRobot, cells_of, floor, two_rooms
+from support.floor_plans import GuardedRobot, cells_of, floor, two_rooms
 
 ARRIVED, UNDER_WAY = None, "under way"
 

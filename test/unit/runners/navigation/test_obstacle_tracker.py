@@ -6,7 +6,7 @@ from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.sensors.scans import Scan
 from qualia_runners.navigation.obstacle_tracker import ObstacleTracker
 from qualia_sim.raycast import Walls
-from support.rooms import cells_of, floor, two_rooms
+from support.floor_plans import cells_of, floor, two_rooms
 
 BEARINGS = np.radians(np.arange(-180.0, 180.0))
 AT_THE_DOOR, FAR_OFF = Pose2(3, 2.85, 0), Pose2(0.3, 0.3, 0)

@@ -11,8 +11,8 @@ from qualia_runners.navigation.interfaces import Failure
 from qualia_runners.navigation.layers.landmarks import Landmarks
 from qualia_runners.navigation.path import arc_lengths_m
 from qualia_sim.raycast import Walls
+from support.floor_plans import cells_of, floor, two_rooms
 from support.planning import costmap_of, plan_path, tree_from
-from support.rooms import cells_of, floor, two_rooms
 
 OFF, BOLD, WARY = BeliefRisk(), DEFAULT_PRIOR.risk(0.25), DEFAULT_PRIOR.risk(4)
 

@@ -7,7 +7,7 @@ from qualia_core.state import flags
 from qualia_runners.safety.drive_core import DriveCore
 from qualia_runners.safety.reasons import GuardReason
 from qualia_sim.world import TICK_NS, World
-from support.rooms import floor
+from support.floor_plans import floor
 
 REST, AHEAD, BACK, TURN = Velocity(), Velocity(0.1, 0), Velocity(-0.1, 0), Velocity(0, 0.3)
 

@@ -6,7 +6,7 @@ from qualia_core.settings.robot import Disturbances
 from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.safety.keep_out import KeepOut
 from qualia_sim.buildings import generate
-from support.rooms import GuardedRobot, floor
+from support.floor_plans import GuardedRobot, floor
 
 
 @pytest.mark.parametrize("latency", [False, True])

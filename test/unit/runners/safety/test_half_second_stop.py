@@ -13,7 +13,7 @@ from qualia_runners.safety.command_output import CommandOutput
 from qualia_runners.safety.drive_loop import DriveLoop
 from qualia_runners.safety.watchdog import PERIOD_S, CmdVelWatchdog
 from qualia_sim.world import TICK_NS, World
-from support.rooms import floor
+from support.floor_plans import floor
 
 REST, AHEAD = Velocity(), Velocity(0.5, 0)
 STEP_NS = 5 * NS_PER_MS
@@ -82,9 +82,9 @@ class Stack:
             had_odometry = loop.synchronizer.odometry
             loop.on_reading(reading := self._queued.pop(0), now_ns, now_ns)
             if not had_odometry:
-                restart_state.restore(loop.guard.surroundings, self.arena)
+                restart_state.restore(loop.guard.perception, self.arena)
             if isinstance(reading, RawScan):
-                restart_state.store(loop.guard.surroundings, self.arena)
+                restart_state.store(loop.guard.perception, self.arena)
                 if "mission dies" not in self.failed:
                     loop.guard.request(AHEAD, now_ns)
         if now_ns >= loop.due_ns:

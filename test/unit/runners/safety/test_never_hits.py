@@ -7,7 +7,7 @@ import pytest
 
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.settings import Settings
-from support.rooms import GuardedRobot, floor
+from support.floor_plans import GuardedRobot, floor
 
 SIZE_M = 5
 

@@ -9,7 +9,7 @@ import pytest
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.sensors.readings import Odometry, RawScan
 from qualia_core.settings import Settings, load_settings
-from support.rooms import GuardedRobot, floor
+from support.floor_plans import GuardedRobot, floor
 
 REST, AHEAD, ASTERN, SPIN = Velocity(), Velocity(9, 0), Velocity(-9, 0), Velocity(0, 9)
 LDS = {"range_min_m": 0.12, "range_max_m": 3.5, "rate_hz": 5, "miss": "zero"}
@@ -220,7 +220,7 @@ def test_a_hidden_leg_is_kept_through_a_reset_of_the_odometry():
     robot = robot_with(floor(5, 4), (1, 2, 0), **NEARSIGHTED)
     robot.world.scene.add_post(2, 2, diameter_m=0.025)
     robot.drive(AHEAD, 8)
-    zero = robot.guard.surroundings.newest.pose.inverse()
+    zero = robot.guard.perception.newest.pose.inverse()
     robot.filter = lambda reading: (
         replace(reading, pose=zero @ reading.pose) if isinstance(reading, Odometry) else reading
     )

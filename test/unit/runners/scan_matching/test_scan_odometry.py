@@ -8,7 +8,7 @@ from benchmarks.drives import PINKIE, building, drive, path_through
 from qualia_core.geometry.pose import Pose2, wrap
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_runners.slam.slam import Slam
-from support.floors import (
+from support.slam_drives import (
     BRISK,
     DOOR,
     LAP,

@@ -17,7 +17,7 @@ from qualia_runners.slam.loop_verification import LoopQuery, verify_loop
 from qualia_runners.slam.optimizer import optimize
 from qualia_runners.slam.pose_graph import EDGE, PoseGraph
 from qualia_runners.slam.slam import Slam
-from support.floors import tracked
+from support.slam_drives import tracked
 
 ALL_ROUND = replace(SPARSE, beams=360, field_deg=360, range_m=6)
 

@@ -14,7 +14,7 @@ from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.slam.backend import SlamBackend
 from qualia_runners.slam.slam import IDLE_UPDATE_EVERY, Slam
 from support import ROOT
-from support.floors import errors_m, finished, laps, tracked
+from support.slam_drives import errors_m, finished, laps, tracked
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_a_restart_continues_in_the_same_frame(store, missed, odometry):
 def test_a_killed_process_loses_only_its_last_few_scans(store):
     script = """
 import os, pathlib, sys
-from support.floors import laps, tracked
+from support.slam_drives import laps, tracked
 from qualia_runners.slam.slam import Slam
 tracked(Slam(pathlib.Path(sys.argv[1])), laps(1).observations[:100])
 os.kill(os.getpid(), 9)
@@ -98,7 +98,7 @@ def test_a_disk_that_fills_for_a_while_stops_nothing_and_loses_nothing(store):
 def test_warming_up_leaves_no_kernel_to_compile(store):
     script = """
 import pathlib, sys
-from support.floors import laps, tracked
+from support.slam_drives import laps, tracked
 from qualia_runners.mapping import occupancy_mapper as mapper
 from qualia_runners.slam import slam
 def compiled():

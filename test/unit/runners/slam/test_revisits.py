@@ -10,7 +10,7 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN
 from qualia_core.geometry.pose import Pose2
 from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.slam.slam import Slam
-from support.floors import BRISK, DOOR, LAP, errors_m, finished, hall, laps, standing, tracked
+from support.slam_drives import BRISK, DOOR, LAP, errors_m, finished, hall, laps, standing, tracked
 
 DOORWAY = np.mgrid[11.9:12.1:0.02, 0.7:1.3:0.05].reshape(2, -1).T
 BEYOND_THE_DOOR = np.array([[14.0, 1.0]])

@@ -16,7 +16,7 @@ from qualia_runners.localization.continue_mapping import ContinuedSlam
 from qualia_runners.localization.localizer import Localizer
 from qualia_runners.slam.slam import Slam
 from qualia_sim.world import World
-from support.floors import errors_m
+from support.slam_drives import errors_m
 
 BURGER = load_settings(robot="turtlebot3_burger")
 SHORT = Rig(beams=360, field_deg=360, range_m=3.5, period_s=0.5, speed_mps=0.4)

@@ -61,8 +61,8 @@ class GuardedRobot:
             for reading in filter(None, map(self.filter, world.step())):
                 self.loop.on_reading(reading, world.now_ns, world.now_ns + self.clock_error_ns)
             self._truths[world.now_ns] = world.truth
-            if odometry := guard.surroundings.newest:
-                self.velocity, self.scan = odometry.velocity, guard.surroundings.scan
+            if odometry := guard.perception.newest:
+                self.velocity, self.scan = odometry.velocity, guard.perception.scan
                 if self.localised:
                     guard.on_pose(
                         odometry.stamp_ns, self._truth_at(odometry), world.now_ns, lost=self.lost
