@@ -67,16 +67,16 @@ def _request(context) -> Request:
         except ValueError:
             raise ValueError(f"{name}:={text} is not a valid {kind.__name__}") from None
 
-    switch = partial(_switch, context)
+    boolean = partial(_boolean, context)
     return Request(
-        sim=switch("sim"),
+        sim=boolean("sim"),
         plan=given("plan", _path),
         play=given("play", _path),
         saved_map=given("map", str),
-        extend=switch("extend"),
+        extend=boolean("extend"),
         speed=given("speed", float),
         seed=given("seed", int),
-        until_done=switch("until_done"),
+        until_done=boolean("until_done"),
         only=given("only", str) or "",
         without=given("without", str) or "",
         home=given("home", _path),
@@ -85,7 +85,7 @@ def _request(context) -> Request:
         robot=given("robot", str),
         config=given("params_file", _path),
         namespace=given("namespace", str),
-        use_sim_time=switch("use_sim_time") if given("use_sim_time", str) else None,
+        use_sim_time=boolean("use_sim_time") if given("use_sim_time", str) else None,
     )
 
 
@@ -94,7 +94,7 @@ def _path(text) -> Path:
     return Path(text).expanduser()
 
 
-def _switch(context, name) -> bool:
+def _boolean(context, name) -> bool:
     return evaluate_condition_expression(context, [LaunchConfiguration(name)])
 
 
@@ -131,7 +131,7 @@ def _finish(_context, outcome):
 
 def _start(context):
     request, log_info = _request(context), get_logger("qualia").info
-    if (rviz := _switch(context, "rviz")) and not shutil.which("rviz2"):
+    if (rviz := _boolean(context, "rviz")) and not shutil.which("rviz2"):
         raise RuntimeError("rviz:=true needs rviz2: apt install ros-$ROS_DISTRO-rviz2")
     held = ExitStack()
     atexit.register(held.close)

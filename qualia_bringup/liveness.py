@@ -28,7 +28,8 @@ class LivenessMonitor:
         # psutil reads a thread's CPU time only with all the others', at ten times the cost.
         state, *fields = Path(f"/proc/{pid}/task/{pid}/stat").read_text().rpartition(")")[2].split()
         ticks, self._ticks = self._ticks, int(fields[10]) + int(fields[11])
-        starting = not heartbeat and state != "T"  # compiling, or waiting for a node that is
+        # A starting node may be compiling, or waiting for another node to. "T" is suspended.
+        starting = not heartbeat and state != "T"
         self._quiet_polls += not starting
         idle = not starting and state not in "RD" and ticks == self._ticks
         self._idle_polls = self._idle_polls + 1 if idle else 0

@@ -28,29 +28,29 @@ def settings_from(arguments: Sequence[str], node: str) -> dict[str, object]:
         if (value := next(rest, None)) is None:
             raise QualiaError(f"{flag} needs a value")
         if flag == "--params-file":
-            settings |= _file(Path(value))
+            settings |= _read_file(Path(value))
             continue
         name, sign, text = value.removeprefix(f"{node}:").partition(":=")
         if not (name and sign and text):
             raise QualiaError(f"{flag} takes NAME:=VALUE, not {value!r}")
-        settings |= _parameter(name, text) if flag in ("-p", "--param") else _rule(name, text, node)
+        settings |= _param(name, text) if flag in ("-p", "--param") else _remap(name, text, node)
     return settings
 
 
-def _file(path: Path) -> dict[str, object]:
+def _read_file(path: Path) -> dict[str, object]:
     """As with `--config`, a `QUALIA_*` variable overrides the file."""
     overridden = {key for name, key in VARIABLES.items() if os.environ.get(name)}
     return {key: value for key, value in read_parameters(path).items() if key not in overridden}
 
 
-def _parameter(name: str, text: str) -> dict[str, object]:
+def _param(name: str, text: str) -> dict[str, object]:
     try:
         return {"ros.use_sim_time" if name == "use_sim_time" else name: yaml.safe_load(text)}
     except yaml.YAMLError:
         raise QualiaError(f"the value of {name} is not YAML: {text!r}") from None
 
 
-def _rule(name: str, target: str, node: str) -> dict[str, object]:
+def _remap(name: str, target: str, node: str) -> dict[str, object]:
     if name in ("__node", "__name"):
         if target != node:
             raise QualiaError(f"{node} cannot be renamed: the other nodes find it by its name")

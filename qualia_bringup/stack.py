@@ -83,7 +83,7 @@ class Request:
         return load_settings(self.config, {**self.parameters, **given}, self.robot)
 
     def is_simulated(self) -> bool:
-        """By our simulator or another, or replayed: whatever follows `/clock` is no real robot."""
+        """Whether it follows `/clock`: with our simulator, another simulator or a replay."""
         return self.settings().ros.use_sim_time
 
 
@@ -116,9 +116,12 @@ def node_command(run: Run, node: str) -> list[str]:
 
 
 def node_environment(run: Run, log_info: Callable[[str], None]) -> dict[str, str]:
-    environment = (
-        _NODE_DEFAULTS | {"ROS_LOG_DIR": str(run.folder / "logs")} | ros_environment(log_info)
-    )
+    defaults = {
+        "OPENBLAS_NUM_THREADS": "1",  # our matrices are tiny, and idle BLAS threads spin
+        "RCUTILS_CONSOLE_OUTPUT_FORMAT": "{message}",
+        "ROS_LOG_DIR": str(run.folder / "logs"),
+    }
+    environment = defaults | ros_environment(log_info)
     if run.source == "robot":
         return environment | {"ROS_DOMAIN_ID": str(run.ros_domain)}
     return isolated(environment, run.ros_domain)
@@ -165,12 +168,6 @@ def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stac
         if "drive" in run.nodes and (stop := flags.stop_of(run.home)):
             log_info(f"the robot is stopped, until `qualia arm` ({stop})")
         yield Stack(run, environment)
-
-
-_NODE_DEFAULTS = {
-    "OPENBLAS_NUM_THREADS": "1",  # our matrices are tiny, and idle BLAS threads spin
-    "RCUTILS_CONSOLE_OUTPUT_FORMAT": "{message}",
-}
 
 
 def check_ports(run: Run) -> None:
@@ -249,9 +246,7 @@ def _plan_run(request: Request) -> Run:
         source_path=source_path.absolute() if source_path else None,
         map_path=_find_map(request, home),
         extend=request.extend,
-        has_odometry=open_log(request.play, ros=settings.ros).has_odometry
-        if request.play
-        else True,
+        has_odometry=not request.play or open_log(request.play, ros=settings.ros).has_odometry,
         speed=request.speed,
         seed=request.seed,
         shm_name=shm_name or PREFIX + run_id,

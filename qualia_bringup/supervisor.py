@@ -9,8 +9,6 @@ from qualia_bringup.liveness import POLL_S, LivenessMonitor
 from qualia_bringup.node_table import Backoff
 from qualia_bringup.stack import STOP_TIMEOUT_S, Stack, node_command
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
 
 class _Child:
     def __init__(self, stack: Stack, name: str) -> None:
@@ -49,7 +47,7 @@ class _Child:
 def supervise(stack: Stack, until_done: bool, log_info: Callable[[str], None]) -> bool:
     """Keep the nodes running until a signal comes or the work is done. True if all went well."""
     signals: list[int] = []
-    for number in STOP_SIGNALS:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _frame: signals.append(number))
     children: list[_Child] = []
     succeeded = True

@@ -92,6 +92,10 @@ class BaseNode:
     def subscribed(self) -> set[str]:
         return {self._subscribed[s] for s in self.ros.subscriptions if s in self._subscribed}
 
+    def publishers_of(self, topic: Topic) -> Any:
+        """The discovered publishers of a topic, as rclpy's `TopicEndpointInfo`."""
+        return self.ros.get_publishers_info_by_topic(self.ros.resolve_topic_name(topic.name))
+
     def serve(self, service: Service, handler: Callable[[Any, Any], Any]) -> None:
         self.ros.create_service(interface(service.type_name), service.name, handler)
 
@@ -229,8 +233,7 @@ class StackNode(BaseNode):
         subscriptions: dict[str, Any] = {}
 
         def match() -> None:
-            name = self.ros.resolve_topic_name(topic.name)
-            offered = twist_types(self.ros.get_publishers_info_by_topic(name))
+            offered = twist_types(self.publishers_of(topic))
             if offered and not offered & subscriptions.keys():
                 if subscriptions:
                     self.ros.destroy_subscription(subscriptions.popitem()[1])

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import rclpy
@@ -20,7 +20,8 @@ def ros_context(folder: Path) -> Iterator[None]:
 
     rclpy's signal handlers stay off: they would prevent a last message, such as a zero velocity.
     """
-    with _middleware_settings(folder):
+    is_fast_dds = "fastrtps" in get_rmw_implementation_identifier()
+    with _fast_dds_settings(folder) if is_fast_dds else nullcontext():
         # Logs go to the terminal and to the evidence, which is bounded; log files are not.
         rclpy.init(
             args=["--ros-args", "--disable-external-lib-logs"],
@@ -33,10 +34,7 @@ def ros_context(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _middleware_settings(folder: Path) -> Iterator[None]:
-    if "fastrtps" not in get_rmw_implementation_identifier():
-        yield
-        return
+def _fast_dds_settings(folder: Path) -> Iterator[None]:
     before, overrides = dict(os.environ), overrides_for(os.environ)
     if overrides.profile:
         path = folder / f"fastdds-{zlib.crc32(overrides.profile):08x}.xml"

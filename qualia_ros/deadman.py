@@ -33,7 +33,7 @@ class Deadman:
     def __init__(self, source: str, target: str, timeout_s: float) -> None:
         self._source, self._target, self._timeout_s = source, target, timeout_s
         self._relays = source != target
-        # Nodes that look for a base go by this name: a relay counts as one, a monitor does not.
+        # Other nodes identify a base by its node name: a relay counts as one, a monitor does not.
         name = "qualia_relay" if self._relays else "qualia_deadman"
         self.node = rclpy.create_node(name, start_parameter_services=False)
         self._type: Any = None

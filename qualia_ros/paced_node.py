@@ -9,7 +9,7 @@ from qualia_braid.belief.pace import STALE_FACTOR, PaceGate, Result
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
 from qualia_ros.base_node import StackNode
-from qualia_ros.health import STALL_TIMEOUT_S, HealthTracker
+from qualia_ros.health import HEARTBEAT_S, STALL_TIMEOUT_S, HealthTracker
 
 HOLDING_POLL_S = 0.01
 
@@ -32,10 +32,8 @@ class PacedNode(StackNode, ABC, Generic[Result]):
         self._release()
 
     def step(self) -> None:
-        if self.gate.is_holding:  # a commit to the arena wakes no executor, so poll
-            self.spin_once(HOLDING_POLL_S)
-        else:
-            self.spin_once()
+        # A commit to the arena wakes no executor, so poll while a result is held.
+        self.spin_once(HOLDING_POLL_S if self.gate.is_holding else HEARTBEAT_S)
         self._release()
 
     def _release(self) -> None:

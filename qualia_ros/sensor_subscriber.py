@@ -133,9 +133,8 @@ class SensorSubscriber:
 
     def _qos_mismatch(self) -> str:
         """Describe a tf publisher with incompatible QoS. Scans and odometry match any QoS."""
-        ros = self._node.ros
         for topic in (topics.TF_STATIC, topics.TF):
-            for pub in ros.get_publishers_info_by_topic(ros.resolve_topic_name(topic.name)):
+            for pub in self._node.publishers_of(topic):
                 offers = f"; QoS mismatch: {pub.node_name} publishes {topic.name} as"
                 if pub.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT:
                     return f"{offers} best-effort, not reliable"

@@ -36,12 +36,12 @@ def spin_node(
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _frame: signals.append(number))
-    with _ros(run):
+    with _ros_with_teardown_timeout(run):
         launched, run_ended = name in run.nodes, threading.Event()
 
         def check_run() -> None:
-            if not launched and not _is_live(run):  # it has no launcher to signal it
-                run_ended.set()
+            if not launched and (run.is_ending() or run.home.live_run_id() != run.id):
+                run_ended.set()  # a node that joined by itself has no launcher to signal it
             elif run.is_ending():  # in a terminal, `ros2 launch` passes no SIGINT on
                 signals.append(signal.SIGINT)
 
@@ -73,17 +73,13 @@ def spin_node(
 
 
 @contextmanager
-def _ros(run: Run) -> Iterator[None]:
+def _ros_with_teardown_timeout(run: Run) -> Iterator[None]:
     with ros_context(run.folder):
         try:
             yield
         finally:
             if not run.is_ending():  # DDS teardown can hang, which would block the restart
                 signal.alarm(TEARDOWN_TIMEOUT_S)
-
-
-def _is_live(run: Run) -> bool:
-    return not run.is_ending() and run.home.live_run_id() == run.id
 
 
 def _wait_for_nodes(node: StackNode, outlives: Sequence[str]) -> None:

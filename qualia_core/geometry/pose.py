@@ -60,7 +60,7 @@ class Pose2(NamedTuple):
 
 
 class Velocity(NamedTuple):
-    """A differential-drive velocity. `Velocity()` is rest."""
+    """A differential-drive velocity."""
 
     linear_mps: float = 0.0
     angular_radps: float = 0.0
@@ -70,3 +70,6 @@ class Velocity(NamedTuple):
         half_turn = self.angular_radps * duration_s / 2
         chord = self.linear_mps * duration_s * (math.sin(half_turn) / half_turn if half_turn else 1)
         return Pose2(chord * math.cos(half_turn), chord * math.sin(half_turn), wrap(2 * half_turn))
+
+
+REST = Velocity()

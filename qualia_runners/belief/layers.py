@@ -6,14 +6,14 @@ from collections import deque
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qualia_braid.belief.arena import Arena, Layer
+from qualia_braid.belief.arena import Arena, Belief, Layer
 from qualia_core.geometry.grid import FREE, Grid
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, wrap
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
-from qualia_runners.belief.estimator import Estimator
 
 SECTORS = 36
+VARIANCE_RATE = 0.05
 SENSOR_NOISE = {
     Layer.SCAN: 0.02,
     Layer.MOTION: 0.02,
@@ -23,6 +23,37 @@ SENSOR_NOISE = {
     Layer.POSE: 0.005,
     Layer.TEMPO: 0.002,
 }
+
+
+class Estimator:
+    """One layer's filter: a diagonal Kalman update, with variance learned from residuals."""
+
+    def __init__(self, sensor_noise: float) -> None:
+        self._noise_variance = sensor_noise**2
+        self._mean: Floats | None = None
+        self._variance: Floats | float = 100 * self._noise_variance
+
+    def update(self, observed: ArrayLike, predicted: ArrayLike | None, now_ns: int) -> Belief:
+        """Fuse an observation with its prediction, which by default is the last mean.
+
+        An entry that is not finite on either side has no residual and no precision.
+        """
+        measured = np.atleast_1d(np.asarray(observed, float))
+        if predicted is None:
+            predicted = measured if self._mean is None else self._mean
+        prediction = np.atleast_1d(np.asarray(predicted, float))
+        known = np.isfinite(measured) & np.isfinite(prediction)
+        prediction = np.nan_to_num(
+            np.where(np.isfinite(prediction), prediction, measured), posinf=0, neginf=0
+        )
+        residual = np.where(known, measured - prediction, 0.0)
+
+        variance = self._variance + np.full_like(measured, self._noise_variance)
+        negative_log_likelihood = 0.5 * (residual**2 / variance + np.log(math.tau * variance))
+        self._mean = prediction + residual * self._variance / variance
+        self._variance = self._variance + VARIANCE_RATE * known * (residual**2 - self._variance)
+        free_energy = float(negative_log_likelihood[known].mean()) if known.any() else 0.0
+        return Belief(now_ns, self._mean, known / variance, prediction, residual, free_energy)
 
 
 class BeliefUpdater:

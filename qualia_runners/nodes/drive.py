@@ -15,7 +15,7 @@ from typing import Any
 from qualia.msg import DriveStatus
 
 from qualia_braid.belief.arena import Arena
-from qualia_core.geometry.pose import NS_PER_S, Velocity
+from qualia_core.geometry.pose import NS_PER_S, REST, Velocity
 from qualia_core.sensors.readings import Odometry
 from qualia_core.state.run import Run
 from qualia_core.state.site import SiteWatcher
@@ -68,9 +68,9 @@ class DriveNode(StackNode):
         self.serve(topics.ARM, self._on_arm)
 
         # Many zones take long to read, and the guard must not wait for that.
-        self._site, self._reader = SiteWatcher(run.site_path), ThreadPoolExecutor(1)
-        self._reading: Future[None] = self._reader.submit(self._read_zones)
-        self._reading.result()
+        self._site, self._zone_reader = SiteWatcher(run.site_path), ThreadPoolExecutor(1)
+        self._zones_read: Future[None] = self._zone_reader.submit(self._read_zones)
+        self._zones_read.result()
         self.every(0.25, self._poll)
 
     def problem(self) -> str:
@@ -93,7 +93,7 @@ class DriveNode(StackNode):
         self._core.shut_down()
 
     def publish_status(self, status: Decision, *, armed: bool) -> None:
-        velocity = status.velocity or Velocity()
+        velocity = status.velocity or REST
         message = DriveStatus(
             stamp=convert.stamp(self.stamp_ns()),
             linear_mps=float(velocity.linear_mps),
@@ -156,6 +156,6 @@ class DriveNode(StackNode):
     def _poll(self) -> None:
         if (hold := self._core.commands.hold).taken_over:
             self._control_mission(id=hold.running, action="pause", reason="an operator took over")
-        if (done := self._reading).done():
-            self._reading = self._reader.submit(self._read_zones)
+        if (done := self._zones_read).done():
+            self._zones_read = self._zone_reader.submit(self._read_zones)
             done.result()

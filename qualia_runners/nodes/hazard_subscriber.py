@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
@@ -21,7 +22,8 @@ class HazardSubscriber:
         on_hazard: Callable[[bool], None] = lambda _: None,
         side_node: BaseNode | None = None,
     ) -> None:
-        self._node, self._receiver = node, (receiver := side_node or node)
+        self._node, receiver = node, side_node or node
+        self._publishers = partial(receiver.publishers_of, topics.HAZARD)
         timer = receiver.ros.create_timer(CONFIRM_CLEAR_S, lambda: self.latch.on_timer())
         timer.cancel()
         self.latch: HazardLatch = HazardLatch(node.run, on_hazard, timer, self._has_several_nodes)
@@ -37,10 +39,6 @@ class HazardSubscriber:
             offered = {end.qos_profile.reliability for end in self._publishers()}
             if offered != {ReliabilityPolicy.RELIABLE}:
                 self.latch.on_report(message.data)
-
-    def _publishers(self) -> Any:
-        ros = self._receiver.ros
-        return ros.get_publishers_info_by_topic(ros.resolve_topic_name(topics.HAZARD.name))
 
     def _has_several_nodes(self) -> bool:
         """By name, since a killed node stays on the graph beside its replacement."""

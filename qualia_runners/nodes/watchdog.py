@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from qualia_braid.belief.arena import Arena
-from qualia_core.geometry.pose import Velocity
+from qualia_core.geometry.pose import REST
 from qualia_core.sensors.from_messages import odometry_from
 from qualia_core.sensors.plausibility import PlausibilityFilter
 from qualia_core.sensors.readings import Odometry
@@ -36,17 +36,16 @@ class DriveWatchdog:
             self._base.on_odometry(odometry)
 
     def _wait_for_drive(self) -> None:
-        """It may join later. A stack without it does not publish `cmd_vel`."""
+        """`drive` may join later. A stack without it must not advertise `cmd_vel`."""
         if self._node.run.has("drive"):
             self._cancel_waiting()
-            self._base = CmdVelPublisher(self._node)
+            self._base = base = CmdVelPublisher(self._node)
             HazardSubscriber(self._node)  # stores a hazard that comes while `drive` is down
-            self._node.every(PERIOD_S, self._check)
+            self._node.every(PERIOD_S, lambda: self._check(base))
 
-    def _check(self) -> None:
-        base = self._base
-        if base and self._watchdog.must_stop(time.monotonic_ns(), connected=base.connected):
-            base.send(Velocity())
+    def _check(self, base: CmdVelPublisher) -> None:
+        if self._watchdog.must_stop(time.monotonic_ns(), connected=base.connected):
+            base.send(REST)
 
 
 class WatchdogNode(StackNode):

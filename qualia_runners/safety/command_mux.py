@@ -1,7 +1,7 @@
 """Passes the commands of the mission, the gamepad and the page to the guard."""
 
-from qualia_core.geometry.pose import Velocity
-from qualia_runners.safety.guard import REST, Guard
+from qualia_core.geometry.pose import REST, Velocity
+from qualia_runners.safety.guard import Guard
 
 
 class MissionHold:

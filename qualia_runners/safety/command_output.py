@@ -6,9 +6,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from qualia_braid.belief.arena import Arena, LedgerRow
-from qualia_core.geometry.pose import Velocity
-
-REST = Velocity()
+from qualia_core.geometry.pose import REST, Velocity
 
 
 class Base(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from qualia_braid.belief.arena import Arena, BeliefClock
-from qualia_core.geometry.pose import NS_PER_MS
+from qualia_core.geometry.pose import NS_PER_MS, REST
 from qualia_core.sensors.readings import Odometry, RawScan, Reading
 from qualia_core.state.flags import ArmSwitch
 from qualia_core.state.run import Run
@@ -13,7 +13,7 @@ from qualia_runners.safety import restart_state
 from qualia_runners.safety.command_mux import CommandMux
 from qualia_runners.safety.command_output import Base, CommandOutput
 from qualia_runners.safety.drive_loop import DriveLoop
-from qualia_runners.safety.guard import REST, Decision
+from qualia_runners.safety.guard import Decision
 from qualia_runners.safety.reasons import GuardReason
 from qualia_runners.safety.status import StatusReporter
 

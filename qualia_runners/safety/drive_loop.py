@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Velocity
+from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, REST
 from qualia_core.sensors.readings import RawScan, Reading
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
@@ -47,7 +47,7 @@ class DriveLoop:
         self._send(self.decision)
 
     def _recheck(self, now_ns: int) -> None:
-        moving = self.decision.velocity not in (None, Velocity())
+        moving = self.decision.velocity not in (None, REST)
         if moving and self.due_ns - now_ns > CHECK_GAP_NS:
             decision = self.guard.decide(now_ns, self.belief_lag_ms, steer=False)
             if decision.velocity != self.decision.velocity:

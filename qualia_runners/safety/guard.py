@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Floats, Pose2, Velocity
+from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, REST, Floats, Pose2, Velocity
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
 from qualia_core.settings import Settings
@@ -19,7 +19,6 @@ from qualia_runners.safety.motion_consistency import OdometryCheck
 from qualia_runners.safety.perception import MIN_SPEED_FRACTION, Perception
 from qualia_runners.safety.reasons import SLOWED_BY_ZONES, GuardReason
 
-REST = Velocity()
 NEVER_NS = -(2**62)
 TELEOP_TIMEOUT_NS = 300 * NS_PER_MS
 TELEOP_PRIORITY_NS = NS_PER_S  # teleoperation has priority for this long after its last motion
@@ -200,7 +199,7 @@ class Guard:
         """The command, whether it is fresh, and whether it is an operator's."""
         if now_ns - self._operator_ns <= TELEOP_PRIORITY_NS:
             return self._teleop, now_ns - self._teleop_ns <= TELEOP_TIMEOUT_NS, True
-        timeout_ns = self.perception.scans.timeout_s * NS_PER_S  # a mission answers each scan
+        timeout_ns = self.perception.scans.timeout_s * NS_PER_S  # one request for each scan
         return self._request, now_ns - self._request_ns <= timeout_ns, False
 
     def _detail(self, code: GuardReason | None) -> str:

@@ -10,7 +10,7 @@ from collections import deque
 from operator import itemgetter
 from typing import NamedTuple
 
-from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
+from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity
 from qualia_core.settings.robot import Robot
 
 MAX_COMMAND_DELAY_S = 0.25  # assumed, from publishing to the wheels
@@ -28,7 +28,7 @@ class PredictedState(NamedTuple):
 class MotionPredictor:
     def __init__(self, robot: Robot) -> None:
         self._accelerations = robot.max_accel_mps2, robot.max_turn_accel_radps2
-        self._commands: deque[tuple[int, Velocity]] = deque([(-(2**62), Velocity())])
+        self._commands: deque[tuple[int, Velocity]] = deque([(-(2**62), REST)])
 
     def record(self, velocity: Velocity, now_ns: int) -> None:
         commands = self._commands

@@ -39,9 +39,9 @@ def seen_through(old: Points, view: ScanComparison) -> Mask:
     old["shadows"] = shadows
 
     spacings_m = view.step * view.ranges
-    slips_between_beams = (old["extent_m"] < 2 * spacings_m) & (spacings_m > MIN_WIDTH_M)
+    fits_between_beams = (old["extent_m"] < 2 * spacings_m) & (spacings_m > MIN_WIDTH_M)
     through: Mask = np.isfinite(view.measured) & view.is_passed
-    through &= ~(view.is_shaded | slips_between_beams)
+    through &= ~(view.is_shaded | fits_between_beams)
     through[unproven] &= shadows[unproven] > 1
     return through
 

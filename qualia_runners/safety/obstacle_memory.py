@@ -15,7 +15,6 @@ from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_runners.safety import obstacle_clearing
 from qualia_runners.safety.cluster_tracker import ClusterTracker
-from qualia_runners.safety.heading_error import heading_error
 from qualia_runners.safety.obstacle_points import (
     MATCH_M,
     MIN_RETURNS,
@@ -26,6 +25,7 @@ from qualia_runners.safety.obstacle_points import (
     ScanComparison,
     downsampled,
     gaps_m,
+    heading_error,
     xy,
 )
 

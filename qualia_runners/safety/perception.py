@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 
 from qualia_core.geometry.footprint import Footprint
-from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, wrap
+from qualia_core.geometry.pose import NS_PER_S, REST, Floats, Pose2, Velocity, wrap
 from qualia_core.sensors.latency import Latency
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation, Scan
@@ -115,7 +115,7 @@ class Perception:
             fraction = check.fraction(velocity, states)
             reason = GuardReason.OBSTACLE if fraction < 1 else None
         turn = Velocity(0.0, velocity.angular_radps)
-        may_turn = fraction < MIN_SPEED_FRACTION and turn not in (velocity, Velocity())
+        may_turn = fraction < MIN_SPEED_FRACTION and turn not in (velocity, REST)
         if may_turn and (turn_fraction := check.fraction(turn, states)) > fraction:
             velocity, fraction = turn, turn_fraction
         return Velocity(velocity.linear_mps * fraction, velocity.angular_radps * fraction), reason

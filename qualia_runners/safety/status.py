@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
-from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S
-from qualia_runners.safety.guard import REST, Decision
+from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, REST
+from qualia_runners.safety.guard import Decision
 from qualia_runners.safety.reasons import GuardReason
 
 PERIOD_NS, IDLE_PERIOD_NS = 90 * NS_PER_MS, NS_PER_S

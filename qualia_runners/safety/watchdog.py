@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from qualia_braid.belief.arena import Arena
-from qualia_core.geometry.pose import NS_PER_MS, Velocity
+from qualia_core.geometry.pose import NS_PER_MS, REST
 
 PERIOD_S = 0.05
 CMD_TIMEOUT_NS = 250 * NS_PER_MS
@@ -25,7 +25,7 @@ class CmdVelWatchdog:
         only once `connected` to the base, since this process may have just been restarted too.
         """
         row = self._arena.newest_row()
-        if row is None or row.velocity == Velocity() or now_ns - row.decided_ns < CMD_TIMEOUT_NS:
+        if row is None or row.velocity == REST or now_ns - row.decided_ns < CMD_TIMEOUT_NS:
             self._zeros_sent = 0
             return False
         self._zeros_sent = 0 if self._drive_is_alive() or not connected else self._zeros_sent + 1
