@@ -6,7 +6,9 @@ Writes `scan`, `odom`, tf and `/clock`. Ground truth goes only to the run's fold
 
 import json
 import math
+from contextlib import suppress
 from dataclasses import replace
+from io import FileIO
 from typing import Any
 
 from qualia_core.geometry.pose import NS_PER_S, Velocity
@@ -15,13 +17,30 @@ from qualia_core.sensors.readings import Reading
 from qualia_core.state.run import Run
 from qualia_core.storage.files import write_atomically
 from qualia_ros import convert, topics
-from qualia_sim.buffered_file import BufferedFile
 from qualia_sim.buildings import generate
 from qualia_sim.faults import COMMAND, FaultyWorld, requested_faults
 from qualia_sim.source_node import SourceNode
 from qualia_sim.world import TICK_NS, warm_up
 
 _NO_COMMAND = Velocity(math.nan, math.nan)
+
+
+class _BufferedFile:
+    """An append-only file that buffers in memory while the disk is full."""
+
+    def __init__(self, file: FileIO) -> None:
+        self._file = file
+        self._unsaved = bytearray()
+
+    def add(self, data: bytes) -> None:
+        """Append data. What cannot be written now is retried at the next call."""
+        self._unsaved += data
+        with suppress(OSError):
+            del self._unsaved[: self._file.write(self._unsaved)]
+
+    def close(self) -> None:
+        self.add(b"")
+        self._file.close()
 
 
 class SimNode(SourceNode):
@@ -35,7 +54,7 @@ class SimNode(SourceNode):
         save_map(self._folder, plan)
         self._world = FaultyWorld.from_settings(plan, run.seed, self.settings)
         self._start_ns = self._world.now_ns
-        self._path = BufferedFile((self._folder / "trajectory.tum").open("wb", buffering=0))
+        self._path = _BufferedFile((self._folder / "trajectory.tum").open("wb", buffering=0))
         self._path.add(tum_line(self._world.now_ns, self._world.truth))
         self._command = _NO_COMMAND
         self._faults, self._injected = requested_faults(run), 0
@@ -47,7 +66,7 @@ class SimNode(SourceNode):
         commands.seek(0)
         for *command, faults in COMMAND.iter_unpack(commands.read()):
             self._tick(Velocity(*command), faults)
-        self._commands = BufferedFile(commands)
+        self._commands = _BufferedFile(commands)
 
         stamped = self.settings.ros.cmd_vel_type == "TwistStamped"
         type_name = topics.TWIST_STAMPED if stamped else topics.TWIST

@@ -64,7 +64,7 @@ class World:
         self.odometry_link, self.scan_link = Link(), Link()
         self.set_lag(disturbances.lag_s, disturbances.lag_growth)
         if disturbances.people:
-            self.people = People(self.walls, open_floor, self.start, walking, reach_m)
+            self.scene.people = People(self.walls, open_floor, self.start, walking, reach_m)
         self.doors = Doors(self.walls, doors) if disturbances.closing_doors else None
         self.scene.darken_at_random(disturbances, darkness)
 
@@ -76,14 +76,6 @@ class World:
         return cls(
             plan, seed, settings.sim, start=start, robot=settings.robot, lidar=settings.sim_lidar
         )
-
-    @property
-    def people(self) -> People | None:
-        return self.scene.people
-
-    @people.setter
-    def people(self, people: People | None) -> None:
-        self.scene.people = people
 
     def command(self, velocity: Velocity) -> None:
         self._base.command(velocity, self.now_ns)
@@ -98,8 +90,8 @@ class World:
         tick_s, before = TICK_NS / NS_PER_S, self.truth
         self._move(self.truth @ self._base.advance(self.now_ns, tick_s).over(tick_s))
         self.now_ns += TICK_NS
-        if self.people:
-            self.people.advance(self.truth, self._base.wheels.linear_mps, tick_s)
+        if people := self.scene.people:
+            people.advance(self.truth, self._base.wheels.linear_mps, tick_s)
         if self.doors:
             self.doors.advance(self.now_ns, self.truth, self._nearest_body_m)
         odometry = Odometry(
@@ -142,8 +134,8 @@ class World:
         return gap_m
 
     def _nearest_body_m(self, point: Pose2) -> float:
-        robot_m = point.distance_m(self.truth) - self.body.reach_m
-        return min(robot_m, self.people.clearance_m(point)) if self.people else robot_m
+        robot_m, people = point.distance_m(self.truth) - self.body.reach_m, self.scene.people
+        return min(robot_m, people.clearance_m(point)) if people else robot_m
 
     def _scans(self, before: Pose2) -> list[RawScan]:
         start_ns = self.now_ns - TICK_NS

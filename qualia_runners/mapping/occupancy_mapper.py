@@ -14,7 +14,7 @@ from qualia_runners.mapping.phantom_floor import erase_phantom_floor
 from qualia_runners.mapping.rasterize import TILE
 from qualia_runners.mapping.scan_polygon import scan_polygons, to_cells
 
-LEVER_M = 5.0
+LEVER_M = 5.0  # the range at which a rotation is converted to a displacement
 SPARE_TILES = 8
 MAX_COORDINATE_M = 1e6
 

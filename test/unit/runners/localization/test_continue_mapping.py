@@ -102,9 +102,9 @@ def test_a_kidnap_does_not_corrupt_the_map(seed):
 def test_neither_a_crowd_nor_a_restart_on_new_floor_loses_the_robot(tmp_path):
     robot = extending(WEST_END, None, tmp_path / "graph.sqlite")
     robot.go(150, EASTWARD)
-    robot.world.people = Crowd(12, 0.7, seed=0)
+    robot.world.scene.people = Crowd(12, 0.7, seed=0)
     assert np.max(robot.stand(40).errors_m) < 0.08
-    robot.world.people = None
+    robot.world.scene.people = None
     robot.localizer.close()
     keyframes = len(robot.localizer.whole_graph().poses)
 

@@ -133,9 +133,9 @@ def test_a_kidnapped_robot_reports_lost_and_relocalizes(seed):
 @pytest.mark.parametrize(("count", "nearest_m"), [(6, 0.6), (14, 0.8), (30, 2.0)])
 def test_a_crowd_does_not_make_the_robot_lost(count, nearest_m):
     robot = initialized(started(HALL, start=IN_THE_HALL))
-    robot.world.people = Crowd(count, nearest_m, seed=0)
+    robot.world.scene.people = Crowd(count, nearest_m, seed=0)
     errors_m = robot.stand(30).errors_m + robot.go(50, Velocity(0.2, 0.3)).errors_m
-    robot.world.people = None
+    robot.world.scene.people = None
     assert np.max(errors_m) < 0.1
     assert robot.stand(10).errors_m[-1] < 0.03
 
@@ -143,7 +143,7 @@ def test_a_crowd_does_not_make_the_robot_lost(count, nearest_m):
 def test_a_robot_that_leaves_the_map_soon_reports_lost():
     plan = floor(30, 4, (2, 0, 3, 1), (5, 3, 5.5, 4))
     robot = started(plan, grid=replace(plan, cells=plan.cells[:, :140]), start=Pose2(4, 2, 0))
-    initialized(robot).world.people = None
+    initialized(robot).world.scene.people = None
     while robot.go(1, Velocity(0.5, 0)).placed_m:
         assert robot.truth.x < 25
     assert robot.localizer.why_lost is LostReason.OFF_MAP
