@@ -1,4 +1,4 @@
-"""Teleoperation. A command's timeout counts from its sending, so a bad link stops the robot."""
+"""Teleoperation. A command's timeout starts when it is sent, so a bad link stops the robot."""
 
 import asyncio
 import math

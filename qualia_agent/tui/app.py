@@ -46,7 +46,7 @@ class Panel(Widget):
 
 
 class Watch(App[None]):
-    """`latch`, given on the robot itself, latches the stop without the agent."""
+    """On the robot itself, `stop_locally` stops it without going through the agent."""
 
     TITLE = "qualia watch"
     ENABLE_COMMAND_PALETTE = False
@@ -71,9 +71,9 @@ class Watch(App[None]):
     .disconnected #middle, .disconnected #events {{ opacity: 55%; }}
     """
 
-    def __init__(self, feed: Feed, latch: Callable[[], None] | None = None) -> None:
+    def __init__(self, feed: Feed, stop_locally: Callable[[], None] | None = None) -> None:
         super().__init__()
-        self._feed, self._latch = feed, latch
+        self._feed, self._stop_locally = feed, stop_locally
         self._notice, self._was_stopped = _NO_NOTICE, False
 
     def compose(self) -> ComposeResult:
@@ -99,8 +99,9 @@ class Watch(App[None]):
         self._repaint()
 
     async def _stop_robot(self) -> None:
+        local = self._stop_locally
         try:
-            await (asyncio.to_thread(self._latch) if self._latch else self._feed.stop_robot())
+            await (asyncio.to_thread(local) if local else self._feed.stop_robot())
         except (QualiaError, OSError) as error:
             self._notice = f"STOP NOT CONFIRMED: {error}", f"bold {palette.BAD}"
             self.bell()

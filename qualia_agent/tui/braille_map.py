@@ -12,12 +12,13 @@ from rich.text import Text
 
 from qualia_agent.schemas import MapView, SceneView
 from qualia_agent.tui import palette
+from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats
 
 _BLANK = 0x2800
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 _ARROWS = "→↗↑↖←↙↓↘"
-_UNKNOWN = 205
+_UNKNOWN_GREY = 205
 
 
 class _Viewport:
@@ -44,40 +45,40 @@ class _Viewport:
         return np.asarray(np.einsum("rycx,yx->rc", cells, _DOTS))
 
     def centres(self) -> Floats:
-        """The middle of each character, as (rows, columns, 2)."""
+        """The centre of each character, row by row."""
         x, y = np.meshgrid(2 * np.arange(self.columns) + 1, 4 * np.arange(self.rows) + 2)
-        return np.asarray((np.dstack((x, y)) - self._size / 2) * self._step + self._centre)
+        return np.asarray((np.c_[x.flat, y.flat] - self._size / 2) * self._step + self._centre)
 
 
 class BrailleMap:
     def __init__(self, view: MapView) -> None:
         self.revision = view.revision
-        self._view = view
+        self._frontiers = np.reshape(view.frontiers, (-1, 2))
         with Image.open(io.BytesIO(base64.b64decode(view.png)), formats=["PNG"]) as image:
             grey = np.asarray(image.convert("L"))[::-1]
-        self._free = grey > _UNKNOWN
-        self._walls = self._cell_centres(np.argwhere(grey < _UNKNOWN))
-        known = grey != _UNKNOWN
-        spans = [np.flatnonzero(known.any(axis=axis)) for axis in (1, 0)]
+        cells = np.select([grey > _UNKNOWN_GREY, grey < _UNKNOWN_GREY], [FREE, OCCUPIED], UNKNOWN)
+        self._grid = Grid(cells.astype(np.int8), view.resolution_m, view.origin)
+        self._walls = self._grid.centres(*np.nonzero(cells == OCCUPIED))
+        spans = [np.flatnonzero((cells != UNKNOWN).any(axis=axis)) for axis in (1, 0)]
         ends = [span[[0, -1]] if len(span) else (0, 0) for span in spans]
-        self._corners = self._cell_centres(np.array(ends).T)
+        self._corners = self._grid.centres(*np.array(ends))
 
     @property
     def size_m(self) -> tuple[float, float]:
-        width_m, height_m = self._corners[1] - self._corners[0] + self._view.resolution_m
+        width_m, height_m = self._corners[1] - self._corners[0] + self._grid.resolution_m
         return float(width_m), float(height_m)
 
     def draw(self, scene: SceneView | None, columns: int, rows: int) -> list[Text]:
         robot = scene.robot if scene else None
         position = np.reshape([(robot.x, robot.y)] if robot else [], (-1, 2))
         viewport = _Viewport(
-            np.vstack((self._corners, position)), columns, rows, self._view.resolution_m
+            np.vstack((self._corners, position)), columns, rows, self._grid.resolution_m
         )
         plan = _resample(np.reshape(scene.plan if scene else [], (-1, 2)), viewport.dot_m)
         glyphs = np.full((rows, columns), " ")
         styles = np.full((rows, columns), palette.WALL, object)
         for points, style in (
-            (np.reshape(self._view.frontiers, (-1, 2)), palette.WARN),
+            (self._frontiers, palette.WARN),
             (self._walls, palette.WALL),
             (plan, palette.ACCENT),
         ):
@@ -85,7 +86,8 @@ class BrailleMap:
             glyphs[dots > 0], styles[dots > 0] = [chr(_BLANK + d) for d in dots[dots > 0]], style
         for x, y in viewport.dots(plan[-1:]):
             glyphs[y // 4, x // 2], styles[y // 4, x // 2] = "◆", palette.ACCENT
-        styles[self._is_floor(viewport.centres())] += f" on {palette.FLOOR}"
+        floor = self._grid.at(viewport.centres()) == FREE
+        styles[floor.reshape(rows, columns)] += f" on {palette.FLOOR}"
         if scene and robot:
             arrow = _ARROWS[round(robot.yaw / math.tau * 8) % 8]
             glyph, background = ("?", palette.BAD) if scene.lost else (arrow, palette.GOOD)
@@ -93,16 +95,6 @@ class BrailleMap:
                 glyphs[y // 4, x // 2] = glyph
                 styles[y // 4, x // 2] = f"bold {palette.BACKGROUND} on {background}"
         return [_line(*row) for row in zip(glyphs.tolist(), styles.tolist(), strict=True)]
-
-    def _cell_centres(self, cells: NDArray[np.int64]) -> Floats:
-        return np.asarray((cells[:, ::-1] + 0.5) * self._view.resolution_m + self._view.origin)
-
-    def _is_floor(self, points: Floats) -> NDArray[np.bool_]:
-        cells = np.floor((points - self._view.origin) / self._view.resolution_m).astype(int)
-        inside = ((cells >= 0) & (cells < self._free.shape[::-1])).all(axis=-1)
-        floor: NDArray[np.bool_] = np.zeros_like(inside)
-        floor[inside] = self._free[cells[inside][:, 1], cells[inside][:, 0]]
-        return floor
 
 
 def _resample(path: Floats, step_m: float) -> Floats:

@@ -81,9 +81,8 @@ class Feed:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _read_braid(self, http: httpx.AsyncClient) -> None:
-        braid = BraidView.model_validate_json(
-            (await _raise_for_status(await http.get("braid"))).content
-        )
+        response = await _raise_for_status(await http.get("braid"))
+        braid = BraidView.model_validate_json(response.content)
         if self.state.braid and self.state.braid.session_id != braid.session_id:
             self.state = FeedState()  # another run, and perhaps another journal
         self.state.braid = braid

@@ -108,10 +108,10 @@ def nodes(state: FeedState, width: int, height: int) -> list[Text]:
 
 
 def live_map(state: FeedState, width: int, height: int) -> list[Text]:
-    scene, note = state.scene, Text()
     if not state.braille_map or width < 2 or height < 2:
         empty = _text((("no map yet" if state.pulse else "").center(width), DIM))
-        return [_title("Map", note, width), *[Text()] * (height // 2 - 1), empty]
+        return [_title("Map", Text(), width), *[Text()] * (height // 2 - 1), empty]
+    scene = state.scene
     note = _text(("{:.0f} × {:.0f} m".format(*state.braille_map.size_m), DIM))
     if scene and scene.lost:
         note = _text(("lost", BAD), (" · ", DIM)) + note
@@ -144,17 +144,15 @@ def _drive(drive: DriveView) -> Text:
     if drive.stopped:
         since = f" {drive.stopped_at.astimezone():%b %d %H:%M:%S}" if drive.stopped_at else ""
         why = (f"{since}  {drive.stop_reason or ''}", TEXT)
-        line = _text((" STOPPED ", ALARM), why, ("  until `qualia arm`", DIM))
-    elif not drive.armed:
-        line = _text(("disarmed", WARN), ("  until `qualia arm`", DIM))
-    else:
-        linear, angular = (round(v, 2) + 0.0 for v in (drive.linear_mps, drive.angular_radps))
-        line = _text(
-            ("teleop " if drive.teleop else "armed  ", GOOD),
-            (f" {linear:5.2f} m/s  {angular:5.2f} rad/s  ", ""),
-            (drive.reason, WARN),
-        )
-    return line
+        return _text((" STOPPED ", ALARM), why, ("  until `qualia arm`", DIM))
+    if not drive.armed:
+        return _text(("disarmed", WARN), ("  until `qualia arm`", DIM))
+    linear, angular = (round(v, 2) + 0.0 for v in (drive.linear_mps, drive.angular_radps))
+    return _text(
+        ("teleop " if drive.teleop else "armed  ", GOOD),
+        (f" {linear:5.2f} m/s  {angular:5.2f} rad/s  ", ""),
+        (drive.reason, WARN),
+    )
 
 
 def _mission(mission: Mission | None, width: int) -> Text:

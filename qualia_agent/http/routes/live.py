@@ -21,13 +21,13 @@ PULSE_S = 1.0
 
 class _Stream(StreamingResponse):
     media_type = "text/event-stream"
-    on_end: Callable[[], object]
+    on_end: Callable[["_Stream"], None]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
         finally:
-            self.on_end()
+            self.on_end(self)
 
 
 def live_routes(
@@ -39,11 +39,7 @@ def live_routes(
         "pulse": Frames(status.collect, PULSE_S, on_view),
         "scene": Frames(scene_cache.scene, TICK_S, on_view),
     }
-    streams = 0
-
-    def on_stream_end() -> None:
-        nonlocal streams
-        streams -= 1
+    streams: set[_Stream] = set()
 
     @router.get("/events", response_class=_Stream)
     async def follow_events(
@@ -52,14 +48,14 @@ def live_routes(
         last_event_id: Annotated[int | None, Header(ge=0)] = None,
     ) -> _Stream:
         """Server-sent events: `braid`, resumed after `Last-Event-ID`, and what `also` names."""
-        nonlocal streams
-        if streams >= MAX_STREAMS:
+        if len(streams) >= MAX_STREAMS:
             raise RefusedError(ErrorCode.TOO_MANY, f"{MAX_STREAMS} streams are open already")
         stream = _Stream(
             event_stream(request, journal, last_event_id, {kind: frames[kind] for kind in also}),
             headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
         )
-        streams, stream.on_end = streams + 1, on_stream_end
+        streams.add(stream)
+        stream.on_end = streams.discard
         return stream
 
     @router.get("/pulse", response_model=Pulse)

@@ -1,8 +1,7 @@
 """`/models`: the registry over HTTP."""
 
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request
@@ -11,17 +10,13 @@ from pydantic import BaseModel, Field
 
 from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.request_body import JsonBody
-from qualia_core.errors import ErrorCode, QualiaError, RefusedError
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.state import flags
 from qualia_core.state.run import Run
 from qualia_jepa_runtime.registry.records import Generation, ModelDetails, Overview, Pointer
-from qualia_jepa_runtime.registry.registry import ModelRefusedError, Registry, UnknownModelError
+from qualia_jepa_runtime.registry.registry import Registry
 from qualia_jepa_runtime.training.scheduler import torch_problem
 
-_CODE_OF: dict[type, ErrorCode] = {
-    UnknownModelError: ErrorCode.NOT_FOUND,
-    ModelRefusedError: ErrorCode.CONFLICT,
-}
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _FILE_BODY = {"requestBody": {"required": True, "content": _FILE}}
 Number = Annotated[int, Path(ge=0, lt=2**63)]
@@ -38,14 +33,8 @@ class Rollback(BaseModel):
 def model_routes(run: Run) -> APIRouter:
     router = APIRouter(prefix="/models", tags=["models"])
 
-    @contextmanager
-    def open_registry() -> Iterator[Registry]:
-        try:
-            with closing(Registry(run.home)) as registry:
-                yield registry
-        except (QualiaError, OSError) as error:
-            code = _CODE_OF.get(type(error), ErrorCode.UNAVAILABLE)
-            raise RefusedError(code, str(error)) from error
+    def open_registry() -> "closing[Registry]":
+        return closing(Registry(run.home))
 
     def submit(data: bytes) -> ModelDetails:
         with open_registry() as registry:
