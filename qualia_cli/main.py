@@ -53,7 +53,7 @@ def _group(description: str, *commands: Command, **renamed: Command) -> typer.Ty
 app = _group(
     "Map, explore and keep evidence with a small lidar robot.",
     *(up.demo, up.up, node.node, slam.slam, drive.arm, drive.disarm, drive.stop),
-    *(watch.watch, doctor, access.link, improve.improve, model.fault),
+    *(watch.watch, doctor, access.link, improve.improve, drive.fault),
     *(relays.deadman, relays.create3_hazards),
 )
 _GROUPS = {

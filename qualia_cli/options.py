@@ -11,6 +11,7 @@ import typer
 from qualia_core.text import printable
 
 if TYPE_CHECKING:
+    from qualia_cli.agent_client import AgentClient
     from qualia_core.state.home import Home
     from qualia_core.state.run import Run
 
@@ -70,6 +71,12 @@ def live_run(home: Path | None) -> "Run":
     from qualia_core.state.run import Run
 
     return Run.live(Home.find(home))
+
+
+def connect(home: Path | None, url: str | None) -> "AgentClient":
+    from qualia_cli.agent_client import AgentClient
+
+    return AgentClient(home, url)
 
 
 def print_line(text: str) -> None:

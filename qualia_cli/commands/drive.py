@@ -1,13 +1,13 @@
-"""`qualia arm`, `disarm`, `stop` and `prior dial`: commands that control a running stack."""
+"""`qualia arm`, `disarm`, `stop`, `prior dial` and `fault`: they control a running stack."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from qualia_cli.commands.mission import paused_note
-from qualia_cli.options import HomeOption, UrlOption, live_run, print_error
+from qualia_cli.options import HomeOption, UrlOption, connect, live_run, print_error
 from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def arm(home: HomeOption = None, url: UrlOption = None) -> None:
     from qualia_core.state import flags
 
     if url:
-        _post(home, url, "arm")
+        connect(home, url).request("POST", "arm")
         print_error(_LIDAR_WARNING)
         print_error("armed")
         return
@@ -45,7 +45,7 @@ def disarm(home: HomeOption = None, url: UrlOption = None) -> None:
     from qualia_core.state import flags
 
     if url:
-        _post(home, url, "disarm")
+        connect(home, url).request("POST", "disarm")
     else:
         flags.ArmSwitch(live_run(home)).disarm()
     print_error("disarmed")
@@ -58,18 +58,12 @@ def stop(home: HomeOption = None, url: UrlOption = None) -> None:
     """
     if url:
         try:
-            warning = _post(home, url, "stop").get("warning")
+            warning = connect(home, url).request("POST", "stop").get("warning")
         except (QualiaError, OSError) as error:
             raise QualiaError(f"NOTHING WAS STOPPED: {error}") from error
         print_error(f"stopped; warning: {warning}" if warning else "stopped")
     else:
         stop_here(home, print_error)
-
-
-def _post(home: Path | None, url: str, route: str) -> Any:
-    from qualia_cli.agent_client import AgentClient
-
-    return AgentClient(home, url).request("POST", route)
 
 
 def stop_here(given: Path | None, log_info: Callable[[str], None] = lambda _: None) -> None:
@@ -122,3 +116,13 @@ def dial(
         except ValueError as error:
             raise QualiaError(str(error)) from error
     typer.echo(f"{flags.coupling_scale(run):g}")
+
+
+def fault(
+    kind: Annotated[str, typer.Argument(help="stuck, slipping, kidnapped, loose, or none.")],
+    home: HomeOption = None,
+) -> None:
+    """Inject a fault into the running simulator, until the next one or `none`."""
+    from qualia_sim.faults import request_fault
+
+    request_fault(live_run(home), kind)

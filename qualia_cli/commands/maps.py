@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -39,8 +41,6 @@ def save(name: Name, force: Force = False, home: HomeOption = None) -> None:
 
 def list_(home: HomeOption = None) -> None:
     """List the saved maps."""
-    from datetime import datetime
-
     from qualia_core.mapfiles import load_map
     from qualia_core.state.saved_maps import SavedMaps
 
@@ -60,8 +60,6 @@ def list_(home: HomeOption = None) -> None:
 
 def show(name: Name, home: HomeOption = None) -> None:
     """Show a saved map's size, places and zones."""
-    import math
-
     from qualia_core.mapfiles import load_map
     from qualia_core.state.saved_maps import SavedMaps, site_beside
 

@@ -114,18 +114,6 @@ def rollback(
     )
 
 
-def fault(
-    kind: Annotated[str, typer.Argument(help="stuck, slipping, kidnapped, loose, or none.")],
-    home: HomeOption = None,
-) -> None:
-    """Inject a fault into the running simulator, until the next one or `none`."""
-    from qualia_core.state.home import Home
-    from qualia_core.state.run import Run
-    from qualia_sim.faults import request_fault
-
-    request_fault(Run.live(Home.find(home)), kind)
-
-
 def _registry(home: Path | None) -> closing[Registry]:
     from qualia_jepa_runtime.registry.registry import Registry
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from qualia_cli.commands.mission import corners, spot
-from qualia_cli.options import HomeOption, JsonOption, UrlOption, print_error, print_line
+from qualia_cli.options import HomeOption, JsonOption, UrlOption, connect, print_error, print_line
 from qualia_core.errors import QualiaError
 
 
@@ -34,7 +34,7 @@ def list_places(
     as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None
 ) -> None:
     """List the places."""
-    places = _site(home, url)["places"]
+    places = connect(home, url).request("GET", "site")["places"]
     for line in [json.dumps(places)] if as_json else map(_place_line, places, places.values()):
         print_line(line)
 
@@ -63,7 +63,7 @@ def remove_zone(name: str, home: HomeOption = None, url: UrlOption = None) -> No
 
 def list_zones(as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None) -> None:
     """List the keep-out zones."""
-    zones = _site(home, url)["zones"]
+    zones = connect(home, url).request("GET", "site")["zones"]
     for line in [json.dumps(zones)] if as_json else map(_zone_line, zones, zones.values()):
         print_line(line)
 
@@ -79,18 +79,11 @@ def _mask_outline(path: Path) -> list[list[list[float]]]:
     return [ring.round(3).tolist() for ring in outline_of(marked, grid).rings]
 
 
-def _site(home: Path | None, url: str | None) -> Any:
-    from qualia_cli.agent_client import AgentClient
-
-    return AgentClient(home, url).request("GET", "site")
-
-
 def _edit(
     method: str, kind: str, name: str, body: object, home: Path | None, url: str | None
 ) -> Any:
     from pydantic import TypeAdapter, ValidationError
 
-    from qualia_cli.agent_client import AgentClient
     from qualia_core.state.site import Name
     from qualia_core.storage.files import explain
 
@@ -98,7 +91,7 @@ def _edit(
         TypeAdapter(Name).validate_python(name)
     except ValidationError as error:
         raise QualiaError(explain(error)) from error
-    agent = AgentClient(home, url)
+    agent = connect(home, url)
     exists = method == "PUT" and name.strip() in agent.request("GET", "site")[kind]
     site = agent.request(method, "site", kind, name, body=json.dumps(body, separators=(",", ":")))
     if exists:

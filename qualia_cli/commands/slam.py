@@ -28,9 +28,7 @@ WARN_SKEW_S = 0.8
 class SlamResult:
     grid: Grid
     trajectory: Trajectory
-    dropped: dict[str, int]
-    loops_closed: int
-    sweep_order: str
+    summary: list[str]
     warnings: list[str]
 
 
@@ -72,10 +70,8 @@ def slam(
         save_trajectory(out / "trajectory.tum", result.trajectory)
 
     height_m, width_m = (cells * result.grid.resolution_m for cells in result.grid.cells.shape)
-    if result.sweep_order != "forward":
-        print_line(f"the lidar's sweep: {result.sweep_order}")
-    print_line(f"scans: {len(result.trajectory)} used, {_dropped_summary(result.dropped)}")
-    print_line(f"loops closed: {result.loops_closed}")
+    for line in result.summary:
+        print_line(line)
     print_line(f"map: {width_m:.1f} × {height_m:.1f} m, saved in {out}")
 
 
@@ -97,11 +93,15 @@ def map_log(log: Log, settings: Settings, report: ProgressCallback = lambda *_: 
     mapper = OccupancyMapper(settings.map.resolution_m)
     if update := core.take_update():
         mapper.apply(update)
-    dropped = dict(synchronizer.dropped)
+    reasons = "; ".join(f"{count}: {reason}" for reason, count in synchronizer.dropped.items())
+    dropped = f"{sum(synchronizer.dropped.values())} dropped" + (f" ({reasons})" if reasons else "")
     if (grid := mapper.grid()) is None:
-        why = _dropped_summary(dropped) if dropped else "no beam hit anything"
+        why = dropped if reasons else "no beam hit anything"
         raise QualiaError(f"there is nothing to map: {why}")
 
+    summary = [f"scans: {len(trajectory)} used, {dropped}", f"loops closed: {core.loops_closed}"]
+    if synchronizer.sweep_order != "forward":
+        summary.insert(0, f"the lidar's sweep: {synchronizer.sweep_order}")
     warnings, skew = [], f"{synchronizer.clock_skew_s:+.1f} s"
     if synchronizer.clocks_disagree:
         warnings.append(f"odometry's clock is {skew} from the lidar's: compensated")
@@ -115,14 +115,7 @@ def map_log(log: Log, settings: Settings, report: ProgressCallback = lambda *_: 
         warnings.append(f"{lost} scans matched nothing: check the lidar's mount and the odometry")
     if mapper.clipped:
         warnings.append("the map reached its size limit: raise map.resolution_m to see all of it")
-    return SlamResult(
-        grid, trajectory, dropped, core.loops_closed, synchronizer.sweep_order, warnings
-    )
-
-
-def _dropped_summary(dropped: dict[str, int]) -> str:
-    reasons = "; ".join(f"{count}: {reason}" for reason, count in dropped.items())
-    return f"{sum(dropped.values())} dropped" + (f" ({reasons})" if reasons else "")
+    return SlamResult(grid, trajectory, summary, warnings)
 
 
 def prepare_output_folder(folder: Path) -> None:

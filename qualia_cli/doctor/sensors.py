@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from qualia_cli.doctor.beams import check_no_returns
 from qualia_cli.doctor.findings import ODOMETRY, SCAN, TF, Check, Finding
 from qualia_cli.doctor.observations import Arrival, Observations, full_name
-from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.geometry.pose import NS_PER_S, Floats, wrap
 from qualia_core.sensors.latency import MAX_EXCESS_S, MAX_PERIOD_S, Latency
+from qualia_core.sensors.no_return import Mask, NoReturnFilter, beam_step
 from qualia_core.sensors.plausibility import PlausibilityFilter
 from qualia_core.sensors.scan_filter import ScanFilter
 from qualia_core.sensors.tf_tree import SensorExtrinsics
@@ -21,6 +21,8 @@ from qualia_ros import topics
 MIN_RATE_HZ = 1 / MAX_PERIOD_S
 MAX_SILENCE_S = 2.0
 MIN_GAPS = 3  # fewer gaps may be caused by the doctor's own start-up
+SCANS_USED = 30  # to find the beams with no return
+MAX_GAP_DEG = 20  # the guard tolerates a sector without returns up to this width
 
 
 def check_scan(observed: Observations, settings: Settings) -> Finding:
@@ -34,8 +36,49 @@ def check_scan(observed: Observations, settings: Settings) -> Finding:
     mount = observed.tree.mount(_base_frame(observed), raw.frame)
     if mount is None or scan_filter.fault(raw, mount):  # the tf check reports this
         mount = SensorExtrinsics()
-    no_returns = check_no_returns(observed, settings, name, mount)
+    no_returns = _check_no_returns(observed, settings, name, mount)
     return no_returns if no_returns and stream.status != "failed" else stream
+
+
+def _check_no_returns(
+    observed: Observations, settings: Settings, name: str, mount: SensorExtrinsics
+) -> Finding | None:
+    """Check the beams that have no return, using the stack's own filters."""
+    scan_filter, no_returns = ScanFilter(settings), NoReturnFilter()
+    for arrival in observed.scans[-SCANS_USED:]:
+        if not scan_filter.fault(arrival.reading, mount):
+            cleaned = scan_filter.clean(arrival.reading, mount)
+            scan = no_returns.classify(cleaned, None)
+    if scan.empty:
+        nothing = f"almost none of the {len(arrival.reading.ranges)} beams on {name} has a return"
+        if np.isinf(scan.ranges).any():
+            return SCAN.warning(
+                f"{nothing}: with no wall within its {scan.range_max_m:g} m range, the robot can "
+                "only be driven by hand",
+                "place the robot within range of a wall. If it already is, uncover the lidar",
+            )
+        return SCAN.failed(
+            f"{nothing}, so the guard allows no motion",
+            "uncover the lidar, check that it spins, and place the robot within range of a wall",
+        )
+    unknown = np.isinf(cleaned.ranges) & np.isnan(scan.ranges)
+    first, count = _longest_run(unknown, circular=beam_step(scan) * len(unknown) > 6.2)
+    if np.degrees(count * beam_step(scan)) <= MAX_GAP_DEG:
+        return None
+    ends: Floats = np.degrees(wrap(scan.bearings[[first, (first + count - 1) % len(unknown)]]))
+    return SCAN.warning(
+        f"no beam on {name} returns from {ends[0]:.0f}° to {ends[1]:.0f}° (0 is ahead), and the "
+        "guard does not drive that way until one does",
+        "if that is open floor, turn the robot once. If the lidar is covered or cropped there, "
+        f"set lidar.blind_sectors_deg: [{ends[0] % 360:.0f}.0, {ends[1] % 360:.0f}.0]",
+    )
+
+
+def _longest_run(mask: Mask, *, circular: bool) -> tuple[int, int]:
+    """The start index and length of the longest run of True."""
+    edges = np.flatnonzero(np.diff(np.tile(mask, 1 + circular), prepend=False, append=False))
+    runs = ((int(a), int(b - a)) for a, b in edges.reshape(-1, 2))
+    return max(runs, key=lambda run: run[1], default=(0, 0))
 
 
 def _base_frame(observed: Observations) -> str:
