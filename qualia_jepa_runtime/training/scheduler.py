@@ -26,7 +26,8 @@ def can_train() -> bool:
 
 
 def is_torch_pending() -> bool:
-    return Path(os.environ.get(TORCH_REQUEST, "")).is_file()
+    """The request file also exists if torch is installed system-wide, or by another `./run`."""
+    return Path(os.environ.get(TORCH_REQUEST, "")).is_file() and not can_train()
 
 
 def torch_problem() -> str:

@@ -129,3 +129,13 @@ def test_torch_is_requested_once_the_robot_moves_and_its_arrival_is_noticed(
     scheduler.on_odometry(at(2), 0)
     assert scheduler.check_torch() == scheduler.check_torch() == succeeds
     assert (len(logged), logged[1] == NO_TORCH, request.exists()) == (2, not succeeds, False)
+
+
+def test_torch_from_another_install_is_not_reported_as_pending(monkeypatch, tmp_path):
+    (request := tmp_path / "request").touch()
+    monkeypatch.setenv(TORCH_REQUEST, str(request))
+    monkeypatch.setattr(scheduler_module, "can_train", lambda: True)
+    assert not scheduler_module.is_torch_pending()
+    with closing(Registry(Home(tmp_path))) as registry:
+        registry.folder.last_word_file.write_text("training a model")
+        assert registry.overview().last_word == "training a model"
