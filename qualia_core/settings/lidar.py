@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from qualia_core.settings.section import Section
+from qualia_core.strict import Strict
 
 
-class LidarSettings(Section):
+class LidarSettings(Strict):
     clear_range_m: float = Field(default=3.0, ge=0, le=30)
     """How far a beam with no return (+inf, or past `range_max`) is assumed to be clear."""
     stamp_offset_s: float = Field(default=0.0, ge=-0.5, le=0.5)
@@ -22,8 +22,7 @@ class LidarSettings(Section):
     def _paired(cls, edges: tuple[float, ...]) -> tuple[float, ...]:
         if len(edges) % 2:
             raise ValueError("each sector needs a start and an end, such as [135.0, 225.0]")
-        if any(
-            (end - start) % 360 == 0 for start, end in zip(edges[::2], edges[1::2], strict=True)
-        ):
+        sectors = zip(edges[::2], edges[1::2], strict=True)
+        if any((end - start) % 360 == 0 for start, end in sectors):
             raise ValueError("a sector must be wider than 0° and narrower than 360°")
         return edges

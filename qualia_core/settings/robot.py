@@ -2,10 +2,10 @@
 
 from pydantic import Field, field_validator
 
-from qualia_core.settings.section import Section
+from qualia_core.strict import Strict
 
 
-class Robot(Section):
+class Robot(Strict):
     radius_m: float = Field(default=0.2, gt=0, le=2)
     footprint: tuple[float, ...] = ()
     """A polygon x1, y1, x2, y2, … in the base's frame. It replaces the radius."""
@@ -38,7 +38,7 @@ class Robot(Section):
         return numbers
 
 
-class Disturbances(Section):
+class Disturbances(Strict):
     """The faults and obstacles that the simulator adds."""
 
     people: bool = False

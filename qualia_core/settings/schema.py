@@ -7,11 +7,10 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from qualia_core.errors import QualiaError
-from qualia_core.settings.learning import LearningSettings
 from qualia_core.settings.lidar import LidarSettings
 from qualia_core.settings.robot import Disturbances, Robot
-from qualia_core.settings.section import Section
 from qualia_core.settings.simulation import SimLidar
+from qualia_core.strict import Strict
 
 _ROS_NAME = r"/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*"
 TopicName = Annotated[str, Field(pattern=f"^{_ROS_NAME}$")]
@@ -21,7 +20,7 @@ COUPLING_SCALE_RANGE = (0.25, 4.0)
 TLS_PORT = 8443
 
 
-class Ros(Section):
+class Ros(Strict):
     namespace: str = Field(default="", pattern=f"^(/|{_ROS_NAME})?$")
     global_tf: bool = False
     use_sim_time: bool = False
@@ -34,15 +33,15 @@ class Ros(Section):
     map_frame: str = Field(default="map", min_length=1)
 
 
-class Map(Section):
+class Map(Strict):
     resolution_m: float = Field(default=0.05, ge=0.02, le=0.2)
 
 
-class BeliefSettings(Section):
+class BeliefSettings(Strict):
     pace_ms: int = Field(default=250, ge=0, le=60_000)
 
 
-class Fly(Section):
+class Fly(Strict):
     mode: Literal["prior", "off"] = "prior"
     coupling_scale: float = Field(default=1.0, allow_inf_nan=True)
     adapt: bool = False
@@ -66,7 +65,7 @@ def clamp_coupling_scale(scale: float) -> float:
     return min(max(scale, low), high)
 
 
-class Agent(Section):
+class Agent(Strict):
     port: int = Field(default=8080, ge=1, le=65535)
     url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+\S*$")
     listen: str | None = None
@@ -110,7 +109,7 @@ def _host_and_port(listen: str) -> tuple[str, int]:
     return found[1] or found[2] or "0.0.0.0", port
 
 
-class Navigation(Section):
+class Navigation(Strict):
     planner: DottedPath = "qualia_runners.navigation.planners.dijkstra.DijkstraPlanner"
     controller: DottedPath = (
         "qualia_runners.navigation.controllers.pure_pursuit.PurePursuitController"
@@ -118,16 +117,16 @@ class Navigation(Section):
     layers: tuple[DottedPath, ...] = ()
 
 
-class Missions(Section):
+class Missions(Strict):
     behaviors: tuple[DottedPath, ...] = ()
 
 
-class Battery(Section):
+class Battery(Strict):
     low_charge: float = Field(default=0.2, ge=0, lt=0.95)
     low_voltage: float = Field(default=0.0, ge=0)
 
 
-class EvidenceSettings(Section):
+class EvidenceSettings(Strict):
     segment_s: float = Field(default=60, ge=1, le=3600)
     segment_mb: float = Field(default=64, ge=0.1, le=2000)
     quota_mb: float = Field(default=4000, gt=0)
@@ -136,7 +135,16 @@ class EvidenceSettings(Section):
     topics: tuple[TopicName, ...] = ()
 
 
-class Settings(Section):
+class LearningSettings(Strict):
+    automatic: bool = True
+    """Whether the `registry` node trains by itself. It always evaluates imported models."""
+    min_driving_s: float = Field(default=180, ge=30, le=3600)
+    """How much sealed driving a first model needs, and how much more each later one."""
+    iterations: int = Field(default=2500, ge=100, le=100_000)
+    deadline_s: float = Field(default=1800, ge=1, le=86_400)
+
+
+class Settings(Strict):
     robot: Robot = Robot()
     lidar: LidarSettings = LidarSettings()
     ros: Ros = Ros()

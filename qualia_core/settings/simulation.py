@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
-from qualia_core.settings.section import Section
+from qualia_core.strict import Strict
 
 
-class SimLidar(Section):
+class SimLidar(Strict):
     range_min_m: float = Field(default=0.05, ge=0, le=2)
     range_max_m: float = Field(default=12.0, gt=0, le=100)
     rate_hz: float = Field(default=10.0, ge=2, le=40)

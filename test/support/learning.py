@@ -16,9 +16,8 @@ from qualia_arena_recorder.store import EvidenceStore
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from qualia_core.settings.learning import LearningSettings
 from qualia_core.settings.robot import Disturbances
-from qualia_core.settings.schema import EvidenceSettings
+from qualia_core.settings.schema import EvidenceSettings, LearningSettings
 from qualia_core.state.home import Home
 from qualia_jepa_runtime.registry.registry import Registry
 from qualia_jepa_runtime.training.pipeline import open_pipeline

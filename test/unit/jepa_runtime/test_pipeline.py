@@ -10,7 +10,7 @@ from PIL import Image
 
 from qualia_core.errors import QualiaError
 from qualia_core.settings import Settings
-from qualia_core.settings.learning import LearningSettings
+from qualia_core.settings.schema import LearningSettings
 from qualia_core.state.home import Home
 from qualia_jepa_runtime.training import pipeline as pipeline_module
 from qualia_jepa_runtime.training import sources
