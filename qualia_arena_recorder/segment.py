@@ -82,13 +82,9 @@ class Segment:
     def size_bytes(self) -> int:
         return self._file.tell()
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._counts
-
     def write(self, message: Message) -> None:
         channel, at_ns = message.channel, message.received_ns
-        if self.is_empty:
+        if not self._counts:
             self.start_ns = at_ns
         if (number := self._channel_ids.get(channel)) is None:
             schema = self._writer.register_schema(

@@ -114,7 +114,7 @@ class CarmenLog(Log):
         numbers, *tail = rest.rsplit(maxsplit=9)
         ranges = np.loadtxt([numbers], np.float32, comments=None, ndmin=1)
         if len(ranges) != int(beams) or len(tail) != 9:
-            raise ValueError("the line is cut")
+            raise ValueError("the line is truncated")
         parameter = self._parameters.get
         # The line's laser pose does not give the mount: a mapper may have corrected it.
         mount = Pose2(
@@ -136,7 +136,7 @@ def _robotlaser(fields: list[str]) -> _ScanLine:
     end = 9 + int(fields[8])
     tail = fields[end + 1 + int(fields[end]) :]
     if len(tail) not in (13, 14):  # older logs have no turn axis
-        raise ValueError("the line is cut")
+        raise ValueError("the line is truncated")
     ranges = np.array(fields[9:end], np.float32)
     max_range_m = min(max_range_m, NO_RETURN_M)
     scan = RawScan(_stamp_ns(tail[-3]), "laser", start, step, 0.0, 0.0, max_range_m, ranges)

@@ -62,9 +62,7 @@ def _sqlite(path: Path) -> Iterator[BagRecord]:
     journalled = Path(f"{path}-wal").exists()
     uri = f"{path.resolve().as_uri()}?{'mode=ro' if journalled else 'immutable=1'}"
     with closing(sqlite3.connect(uri, uri=True)) as database:
-        database.execute(
-            "PRAGMA writable_schema = ON"
-        )  # or SQLite refuses to open a truncated file
+        database.execute("PRAGMA writable_schema = ON")  # or SQLite refuses a truncated file
         listed = database.execute("SELECT id, name, type, serialization_format FROM topics")
         topics = {number: BagTopic(*map(str, fields)) for number, *fields in listed}
         rows: Iterator[tuple[int, int, bytes]]

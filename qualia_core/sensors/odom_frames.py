@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2
 from qualia_core.sensors.odometry_buffer import OdometryBuffer
-from qualia_core.sensors.odometry_jumps import is_jump
 from qualia_core.sensors.plausibility import is_possible
 from qualia_core.sensors.readings import Odometry, Transform
 
@@ -71,12 +70,14 @@ class OdomFrames:
                 return offset
         return offsets[-1][1]
 
-    def on_odometry(self, odometry: Odometry) -> None:
+    def on_odometry(self, odometry: Odometry) -> bool:
+        """Returns whether the topic jumped."""
         self.latest = odometry
         self._poses.append(odometry.pose)
-        self._buffer.add(odometry)
+        jumped = self._buffer.add(odometry)
         self._buffer.trim_to(odometry.stamp_ns, SAME_CLOCK_NS)
         self._compare(odometry)
+        return jumped
 
     def on_transform(self, edge: Transform) -> None:
         if edge.frame == self._map_frame or not is_possible(edge):
@@ -148,13 +149,10 @@ class LocalizationListener:
         return waited or self.frames.comparisons > 0
 
     def on_odometry(self, odometry: Odometry, now_ns: int) -> None:
-        if (before := self.frames.latest) and is_jump(
-            before.pose, odometry.pose, odometry.stamp_ns - before.stamp_ns
-        ):
+        if self.frames.on_odometry(odometry):
             self._jumped_ns = now_ns
         if self._started_ns is None:
             self._started_ns = now_ns
-        self.frames.on_odometry(odometry)
 
     def on_transform(self, edge: Transform, now_ns: int) -> None:
         self.frames.on_transform(edge)
@@ -168,9 +166,8 @@ class LocalizationListener:
         """None before the first, and for a moment after the topic jumps, as at a base's reboot."""
         if self._jumped_ns is not None and 0 <= now_ns - self._jumped_ns < SETTLING_NS:
             return None
-        if not (
-            self.frames_are_known(now_ns) and (entry := self._received.get(self.frames.tf_frame))
-        ):
+        entry = self._received.get(self.frames.tf_frame)
+        if not (entry and self.frames_are_known(now_ns)):
             return None
         edge, updated_ns = entry
         map_from_odom = edge.planar_pose @ self.frames.tf_from_topic()
@@ -178,12 +175,10 @@ class LocalizationListener:
 
     def fresh(self, now_ns: int, timeout_ns: int) -> Pose2 | None:
         """`map_from_odom`, unless it is too old to drive on."""
-        latest = self.latest(now_ns)
-        if not latest or (
-            latest.updated_ns is not None and now_ns - latest.updated_ns > timeout_ns
-        ):
+        if not (latest := self.latest(now_ns)):
             return None
-        return latest.map_from_odom
+        is_stale = latest.updated_ns is not None and now_ns - latest.updated_ns > timeout_ns
+        return None if is_stale else latest.map_from_odom
 
 
 class TfSchedule:

@@ -20,13 +20,14 @@ class OdometryBuffer:
     def latest(self) -> Odometry | None:
         return self._readings[-1] if self._readings else None
 
-    def add(self, odometry: Odometry) -> None:
-        """A jump clears the buffer: no pose may be interpolated across it."""
-        if (last := self.latest) and is_jump(
-            last.pose, odometry.pose, odometry.stamp_ns - last.stamp_ns
-        ):
+    def add(self, odometry: Odometry) -> bool:
+        """Returns whether it jumped. That clears the buffer: no interpolation may cross a jump."""
+        last = self.latest
+        jumped = last and is_jump(last.pose, odometry.pose, odometry.stamp_ns - last.stamp_ns)
+        if jumped:
             self._readings.clear()
         self._readings.append(odometry)
+        return bool(jumped)
 
     def at(self, stamp_ns: int) -> Pose2 | None:
         """The pose at that stamp, or interpolated between the readings on either side of it."""
@@ -38,9 +39,8 @@ class OdometryBuffer:
             if between is None and after and before.stamp_ns < stamp_ns < after.stamp_ns:
                 gap_ns = after.stamp_ns - before.stamp_ns
                 if gap_ns <= MAX_GAP_NS:
-                    between = _interpolate(
-                        before.pose, after.pose, (stamp_ns - before.stamp_ns) / gap_ns
-                    )
+                    fraction = (stamp_ns - before.stamp_ns) / gap_ns
+                    between = _interpolate(before.pose, after.pose, fraction)
             after = before
         return between
 

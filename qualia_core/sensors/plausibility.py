@@ -1,4 +1,4 @@
-"""Drops and counts values that no robot can produce, so that no core receives one."""
+"""Drops and counts odometry and tf values that are physically impossible."""
 
 import math
 from collections import Counter

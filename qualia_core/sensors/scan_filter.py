@@ -50,7 +50,7 @@ class ScanFilter:
         return None
 
     def clean(self, raw: RawScan, mount: SensorExtrinsics) -> Scan:
-        """Every driver's code for no return becomes +inf, for `MissFilter` to classify."""
+        """Every driver's code for no return becomes +inf, for `NoReturnFilter` to classify."""
         blind_deg = self._lidar.blind_sectors_deg
         beams = _geometry(mount, raw.angle_min, raw.angle_increment, len(raw.ranges), blind_deg)
         max_m = raw.range_max_m if 0 < raw.range_max_m < MAX_RANGE_M else MAX_RANGE_M

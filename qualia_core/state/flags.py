@@ -181,7 +181,7 @@ def stop_of(home: Home) -> Stop | None:
 
 
 def request_training(run: Run) -> None:
-    """Have the registry train when the robot is next idle, even if it would not by itself."""
+    """Request training when the robot is next at rest, even if none would start automatically."""
     write_atomically(run.improve_request, str(time.monotonic_ns()).encode())
 
 

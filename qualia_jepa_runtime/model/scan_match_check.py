@@ -5,7 +5,7 @@ from collections import deque
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2
 from qualia_jepa_runtime.model.features import LEVER_M, is_driving, motion_m
 
-CONSISTENT, UNKNOWN = "well", "unknown"
+CONSISTENT, UNKNOWN = "well", "unknown"  # published in `ModelTick.geometry`
 JUMP_M = 0.5  # see `motion_m`
 SPAN_NS = 500 * NS_PER_MS
 STALE_NS = 2 * NS_PER_S

@@ -41,6 +41,7 @@ class Scores:
 
     @property
     def held_back(self) -> Array:
+        """The score for moving less than odometry reports: stuck or slipping."""
         return np.maximum(self.stuck, self.slipping)
 
 

@@ -1,6 +1,5 @@
 """The paths of the model files in a home."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from qualia_core.errors import QualiaError
@@ -10,25 +9,13 @@ from qualia_jepa_runtime.model.checkpoint import Candidate
 from qualia_jepa_runtime.registry.records import Pointer
 
 
-@dataclass(frozen=True)
 class ModelFolder:
-    home: Home
-
-    @property
-    def path(self) -> Path:
-        return self.home.path / "models"
-
-    @property
-    def pointer_file(self) -> Path:
-        return self.path / "current.json"
-
-    @property
-    def lock_file(self) -> Path:
-        return self.path / "chain.lock"
-
-    @property
-    def last_word_file(self) -> Path:
-        return self.path / "last_word.txt"
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.path = home.path / "models"
+        self.pointer_file = self.path / "current.json"
+        self.lock_file = self.path / "chain.lock"
+        self.last_word_file = self.path / "last_word.txt"  # the latest status of training
 
     def last_word(self) -> str:
         path = self.last_word_file

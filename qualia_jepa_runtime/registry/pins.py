@@ -8,7 +8,7 @@ from qualia_arena_recorder.catalog import Catalog
 from qualia_arena_recorder.receipts import Seal
 from qualia_core.state.home import Home
 
-FOR_MODEL, FOR_TRAINING = "the active model", "training"  # pin holders, stored in the catalog
+FOR_MODEL, FOR_TRAINING = "the active model", "training"  # reasons for a pin, stored in the catalog
 
 
 def sealed_files(home: Home) -> dict[str, Path]:
@@ -23,6 +23,6 @@ def newest_seal(home: Home) -> Seal | None:
     return entry.seal if entry else None
 
 
-def set_pins(home: Home, holder: str, hashes: Iterable[str]) -> None:
+def set_pins(home: Home, reason: str, hashes: Iterable[str]) -> None:
     with closing(Catalog(home)) as catalog:
-        catalog.pin_only(hashes, holder)
+        catalog.pin_only(hashes, reason)

@@ -18,7 +18,7 @@ REST_NS = 2 * NS_PER_S
 NO_TORCH = "torch is not installed: to train, use `./run install torch` or Qualia's [learn] extra"
 TORCH_PENDING = "training waits for torch, which installs in the background once the robot moves"
 TORCH_REQUEST = "QUALIA_TORCH_REQUEST"
-"""Names a file that exists until `./run` has installed torch. It starts when that is not empty."""
+"""Names a file that exists until `./run` has installed torch. Writing to it starts the install."""
 
 
 def can_train() -> bool:
