@@ -1,5 +1,7 @@
 """Settings for the robot's footprint and motion limits, and the simulator's disturbances."""
 
+import cmath
+
 from pydantic import Field, field_validator
 
 from qualia_core.strict import Strict
@@ -30,10 +32,9 @@ class Robot(Strict):
         corners = list(map(complex, numbers[::2], numbers[1::2]))
         if max(map(abs, corners)) > 2:
             raise ValueError("corners are in metres, at most 2 from the base's origin")
-        import shapely  # only a robot with a polygon pays for the import
-
-        outline = shapely.Polygon([(corner.real, corner.imag) for corner in corners])
-        if 0 in corners or not shapely.intersects_xy(outline, 0, 0):
+        # The winding number. shapely's even-odd test would refuse an outline that goes round twice.
+        edges = zip(corners, corners[1:] + corners[:1], strict=True)
+        if 0 in corners or abs(sum(cmath.phase(b / a) for a, b in edges)) < cmath.pi:
             raise ValueError("the corners must go round the base's origin, in order")
         return numbers
 

@@ -25,9 +25,13 @@ def test_a_polygons_gap_is_signed_however_it_is_listed(corners):
         (tuple(100 * number for number in BOX), "in metres"),
         ((1, 1, 1.2, 1, 1, 1.2), "round the base's origin"),
         ((0, 0, 0.3, -0.2, 0.3, 0.2), "round the base's origin"),
-        (BOX * 2, "round the base's origin"),
+        ((-0.3, 0, 0.3, 0, 0.1, 0), "round the base's origin"),  # a line, of no width
     ],
 )
 def test_a_bad_polygon_is_refused_with_the_reason(corners, complaint):
     with pytest.raises(ValidationError, match=complaint):
         Robot(footprint=corners)
+
+
+def test_an_outline_that_goes_round_twice_still_loads():
+    assert Footprint(Robot(footprint=BOX * 2)).half_width_m == 0.2
