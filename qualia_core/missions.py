@@ -1,11 +1,15 @@
 """A mission as it is stored and sent, whatever its kind. Each kind is a `Behavior`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.state.site import Coordinate, MapPose, Name, Site
+from qualia_core.storage.files import explain
 from qualia_core.strict import Strict
 
 Open = Literal["queued", "running", "paused"]
@@ -56,8 +60,8 @@ class MissionProgress(Strict):
     """How far a mission has got. After a restart, it continues from its last report."""
 
     progress: float = 0.0
-    leg: int = 0
-    skipped: int = 0
+    leg: int = Field(default=0, ge=0, lt=2**32)  # a uint32 in the messages
+    skipped: int = Field(default=0, ge=0, lt=2**32)
     outcome: Literal["", "completed", "failed"] = ""
     reason: str = ""
 
@@ -86,3 +90,12 @@ class Mission(BaseModel):
 
     def __str__(self) -> str:
         return f"{self.id} {self.status}" + (f": {self.reason}" if self.reason else "")
+
+
+@contextmanager
+def refusing_invalid() -> Iterator[None]:
+    """Turns pydantic's `ValidationError` into a refusal that names each bad field."""
+    try:
+        yield
+    except ValidationError as error:
+        raise RefusedError(ErrorCode.INVALID, explain(error)) from error

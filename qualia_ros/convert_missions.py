@@ -12,7 +12,7 @@ from qualia_core.missions import Mission, MissionRequest
 
 _PLAIN_FIELDS = Mission.model_fields.keys() - {"order"}
 _TYPED_KINDS = ("explore", "goto", "patrol", "return_home")
-"""`MissionOrder` has a typed field for each of theirs. Any other kind uses its `json`."""
+"""`MissionOrder` has typed fields for these kinds. Any other kind uses its `json`."""
 _OBJECT = TypeAdapter(dict[str, Any])
 
 SERVICE_CODES = {
@@ -32,7 +32,7 @@ def error_from(service_code: int) -> ErrorCode:
 
 def order(value: MissionRequest) -> Any:
     """The value must have been validated by its kind."""
-    json = value.model_dump_json(by_alias=True)
+    json = value.model_dump_json()
     message = MissionOrder(kind=value.kind, timeout_s=float(value.timeout_s or 0), json=json)
     if value.kind in _TYPED_KINDS:
         fields = value.model_dump()

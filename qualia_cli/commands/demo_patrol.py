@@ -30,7 +30,7 @@ POLL_S = 1.0
 ATTEMPTS = 3
 USABLE = 0.85  # the fraction of a mission's time that counts as driving
 REGISTRY_START_S = 30.0
-STOPS, ROOM_M = 4, 0.45
+WAYPOINTS, CLEARANCE_M = 4, 0.45
 NEEDED_NODES = {"agent", "mission_broker", "recorder", "registry"}
 
 
@@ -67,9 +67,7 @@ def _patrol(agent: AgentClient, run: Run) -> None:
             if not (now := switch.read()).may_move or now.last_halt_ns != last_halt_ns:
                 raise QualiaError("the robot has been stopped or disarmed")
             patrol = agent.request("POST", "missions", body=order)
-            if (
-                patrol["status"] == "queued"
-            ):  # it must not start later, after the operator's mission
+            if patrol["status"] == "queued":  # it must not start after the operator's mission
                 agent.request("POST", "missions", patrol["id"], "cancel")
                 raise QualiaError("the robot is not free")
             print_error(f"patrolling, for about {needed_s:.0f} s more of driving to learn from")
@@ -93,10 +91,10 @@ def _wait_until_idle(agent: AgentClient) -> list[Mission]:
 
 
 def patrol_of(grid: Grid, random: np.random.Generator) -> PatrolRequest:
-    room_m = distance_transform_edt(grid.cells == FREE) * grid.resolution_m
-    spots = grid.centres(*np.nonzero(room_m >= min(ROOM_M, room_m.max())))
-    stops = [Waypoint(x=x, y=y) for x, y in random.choice(spots, STOPS).tolist()]
-    return PatrolRequest(waypoints=stops)
+    clearance_m = distance_transform_edt(grid.cells == FREE) * grid.resolution_m
+    clear = grid.centres(*np.nonzero(clearance_m >= min(CLEARANCE_M, clearance_m.max())))
+    points = random.choice(clear, WAYPOINTS).tolist()
+    return PatrolRequest(waypoints=[Waypoint(x=x, y=y) for x, y in points])
 
 
 def _wait_for_end(agent: AgentClient, mission_id: str) -> Mission:
@@ -121,7 +119,7 @@ def _overview(agent: AgentClient) -> Overview:
 
 
 def _until(attempt: Callable[[], Found | None]) -> Found:
-    """Any node may be starting, or restarting."""
+    """Retry until there is a result, since any node may be starting or restarting."""
     while True:
         with suppress(QualiaError):
             if (found := attempt()) is not None:

@@ -132,9 +132,8 @@ def show(
 ) -> None:
     """Show a mission."""
     agent = _agent(home, url)
-    _print_result(
-        agent, agent.request("GET", "missions", mission_id or _current(agent)), wait, as_json
-    )
+    record = agent.request("GET", "missions", mission_id or _current(agent))
+    _print_result(agent, record, wait, as_json)
 
 
 def pause(
@@ -184,8 +183,8 @@ def paused_note(run: "Run") -> str:
             suppress(QualiaError, sqlite3.Error),
             closing(MissionStore(run.home.missions, run.id)) as store,
         ):
-            standing = (e for e in store.open_ones() if e.run_id == run.id and not e.stopping)
-            if (first := next(standing, None)) and first.status == "paused":
+            active = (e for e in store.open_ones() if e.run_id == run.id and not e.stopping)
+            if (first := next(active, None)) and first.status == "paused":
                 return f"{first.id} is paused: `qualia mission resume` continues it"
     return ""
 
@@ -253,9 +252,8 @@ def _submit(
             _print_queue_notes(agent, record, before)
         _print_result(agent, record, wait, as_json)
     except KeyboardInterrupt:  # the robot must not drive on after its command is interrupted
-        _print_result(
-            agent, agent.request("POST", "missions", record["id"], "cancel"), wait, as_json
-        )
+        record = agent.request("POST", "missions", record["id"], "cancel")
+        _print_result(agent, record, wait, as_json)
 
 
 def _print_queue_notes(agent: "AgentClient", record: Any, before: set[str]) -> None:

@@ -120,12 +120,12 @@ class Explorer:
         return False
 
     def _map_is_behind(self) -> bool:
-        """Tells a mapper that has died from one that has nothing to add: neither publishes."""
+        """Distinguishes a dead mapper from one with nothing to add: neither publishes."""
         navigator, scan = self._navigator, self._navigator.scan
         return not scan or unmapped_m2(scan, navigator.pose, navigator.grid) > UNMAPPED_M2
 
     def _confirm_end(self) -> Moves[Goal | Outcome]:
-        """Retry on a fresh map. If there is still no goal, tell complete from blocked."""
+        """Retry on a fresh map. If there is still no goal, decide between complete and blocked."""
         navigator = self._navigator
         is_fresh = yield from self._spin(lambda: False)
         self.blacklist.allow_retries()

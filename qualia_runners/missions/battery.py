@@ -20,7 +20,7 @@ class BatteryMonitor:
     def __init__(self, settings: Battery, *, is_low: bool = False) -> None:
         self._settings = settings
         self._low_readings = LOW_READINGS * is_low
-        self._greatest = 0.0
+        self._max_percentage = 0.0
         self.is_low = is_low
 
     def update(self, percentage: float, voltage: float) -> None:
@@ -30,10 +30,10 @@ class BatteryMonitor:
             level, low = voltage, settings.low_voltage
             recovered = low * RECOVERED_VOLTAGE_RATIO
         else:
-            self._greatest = max(self._greatest, percentage)
-            if not self._greatest:
+            self._max_percentage = max(self._max_percentage, percentage)
+            if not self._max_percentage:
                 return
-            level = percentage / 100 if self._greatest > 1.05 else percentage
+            level = percentage / 100 if self._max_percentage > 1.05 else percentage
             low, recovered = settings.low_charge, settings.low_charge + RECOVERED_FRACTION
         self._low_readings = self._low_readings + 1 if level < low else 0
         self.is_low = self._low_readings >= LOW_READINGS or (self.is_low and not level >= recovered)

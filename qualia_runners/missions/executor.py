@@ -1,5 +1,7 @@
 """Runs one mission: its behavior, on a navigator of its own, one velocity for each scan."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from qualia_braid.fly_prior.prior import BeliefRisk
@@ -14,7 +16,7 @@ from qualia_runners.missions.reachability import AREA_OFF_MAP, has_free_cells
 from qualia_runners.navigation.interfaces import REST, Moves
 from qualia_runners.navigation.navigator import Navigator
 
-MAX_STEP_NS = NS_PER_S // 2  # the mission's clock stands still through a longer gap
+MAX_STEP_NS = NS_PER_S // 2  # the mission's clock advances by at most this in one step
 
 
 class MissionExecutor:
@@ -81,7 +83,9 @@ class MissionExecutor:
     def _run(self) -> Moves[Outcome]:
         if (area := self.navigator.area) and not has_free_cells(area, self.navigator.grid):
             return Outcome("failed", AREA_OFF_MAP)
-        if not isinstance(outcome := (yield from self.behavior.run()), Outcome):
+        moves = self.behavior.run()  # a `run` with no yield returns its outcome directly
+        outcome = (yield from moves) if isinstance(moves, Iterator) else moves
+        if not isinstance(outcome, Outcome):
             raise TypeError(f"{type(self.behavior).__name__}.run must return an Outcome")
         return outcome
 

@@ -7,7 +7,7 @@ from qualia_core.sensors.readings import Odometry
 
 STILL_NS = 400 * NS_PER_MS  # longer than a command takes to reach the wheels
 STILL_M, STILL_RAD = 0.01, 0.02
-LOST_S = 10.0  # how long the robot may take to find itself again, and carry on
+LOST_S = 10.0  # how long the robot may take to relocalize before its mission ends
 SILENT_S = 30.0  # longer than `pose` takes to restart
 KIDNAPPED_M = 1.0
 
@@ -29,7 +29,7 @@ class RestMonitor:
 
 
 class PoseMonitor:
-    """Tells a few bad scans from a robot that is lost, or has been kidnapped.
+    """Distinguishes a few bad scans from a robot that is lost, or has been kidnapped.
 
     On a saved map the robot waits while it has no pose. While mapping, it drives on.
     """
@@ -55,7 +55,7 @@ class PoseMonitor:
         return (self._silent_s or 0) >= self._silent_limit_s
 
     def expect_poses(self) -> None:
-        """Count silence from now, as after a pose."""
+        """Restart the timeout for the next pose."""
         self._silent_s = 0.0
 
     def on_flag(self, *, lost: bool) -> None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from qualia_braid.events import Event
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.missions import Ended, MissionProgress, MissionRequest
+from qualia_core.missions import Ended, MissionProgress
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.state.site import Site
 from qualia_runners.missions.behaviors.base import BehaviorRequest
@@ -22,7 +22,7 @@ from qualia_runners.missions.behaviors.return_home import ReturnHomeRequest
 from qualia_runners.missions.store import MissionStore, StoredMission
 
 MAX_OPEN = 100
-LOCALIZING_S = 60.0  # how long a mission waits for the robot to find itself
+LOCALIZING_S = 60.0  # how long a mission waits for the robot to be localized
 ARMING_S = 60.0  # how long a new request waits for the robot to be armed
 HOME_ATTEMPTS, RETRY_S = 3, 5.0  # of the trip home on a low battery
 TRIP_HOME = ReturnHomeRequest()
@@ -34,10 +34,10 @@ HALTED = "the robot was stopped or disarmed"
 @dataclass(frozen=True)
 class Conditions:
     armed: bool = True
-    """And not stopped."""
+    """Armed, and not stopped."""
     lost: bool = False
     at_rest: bool = False
-    """Odometry has shown the robot active still since the mission was told to stop."""
+    """Odometry has shown the robot at rest since the mission began stopping."""
     relocalizing: bool = False
     """The robot has no pose for the moment, and is not yet counted as lost."""
     last_halt_ns: int = 0
@@ -92,9 +92,9 @@ class MissionQueue:
             raise RefusedError(
                 ErrorCode.CONFLICT, "the battery is low: only return_home is accepted"
             )
-        active = _active(self.missions)
+        active, order = _active(self.missions), request.as_stored()
         is_paused = bool(active) and active[0].status == "paused"
-        repeats = [e for e in active if e.order == _stored(request) and e.status != "paused"]
+        repeats = [e for e in active if e.order == order and e.status != "paused"]
         if interactive and repeats and not is_paused:
             return repeats[0]
 
@@ -102,7 +102,7 @@ class MissionQueue:
         new = self._entry(request, GOAL_PREFIX if is_goal else request.kind, key=key)
         displaced = []
         for entry in active:
-            if is_goal and entry.id.startswith(GOAL_PREFIX):
+            if is_goal and entry.kind == new.kind and entry.id.startswith(GOAL_PREFIX):
                 displaced.append(self._stopped(entry, "cancelled", f"replaced by {new.id}"))
             elif is_paused or entry.id == EXPLORE_FRONTIER:
                 displaced.append(self._stopped(entry, "interrupted", f"pre-empted by {new.id}"))
@@ -182,7 +182,7 @@ class MissionQueue:
             entry = _ended(entry, entry.ends_as, entry.reason) if conditions.at_rest else entry
             self._commit(entry)
         elif self._is_halted(entry):
-            self._commit(entry)
+            self._commit(entry)  # which pauses it
         elif self._waited_s > LOCALIZING_S and (conditions.lost or conditions.relocalizing):
             self._abort(entry, "failed", "the robot cannot find itself in the map")
         elif is_under_way and conditions.lost:
@@ -209,7 +209,7 @@ class MissionQueue:
             kind=request.kind,
             title=request.title,
             status="queued",
-            order=_stored(request),
+            order=request.as_stored(),
             run_id=self._store.run_id,
             key=key,
             ordered_ns=self._conditions.steady_ns,
@@ -222,7 +222,7 @@ class MissionQueue:
         return _paused(trip, LOW_BATTERY) if is_paused or not self._conditions.armed else trip
 
     def _retries(self, failed: StoredMission) -> list[StoredMission]:
-        """The next trip home is queued at once, so that an operator can see it and stop it."""
+        """The next trip home is queued immediately, so that an operator can see it and stop it."""
         is_last_way_home = failed.kind == TRIP_HOME.kind and len(_active(self.missions)) == 1
         if self.battery_low and is_last_way_home and failed.attempt < HOME_ATTEMPTS:
             return [self._trip_home(failed.attempt + 1)]
@@ -244,7 +244,7 @@ class MissionQueue:
         return is_missed or (entry.status == "running" and not now.armed)
 
     def _paused_if_due(self, first: StoredMission) -> StoredMission:
-        """The mission whose turn it is, paused if nobody has just asked for it to move."""
+        """The mission whose turn it is, paused unless the operator has just requested it."""
         now, before = self._conditions, _active(self.missions)
         if first.status == "paused":
             return first
@@ -296,7 +296,7 @@ class MissionQueue:
         if head and head.id != next(iter(before), None):
             self._waited_s = 0.0
         after |= {entry.id: entry for entry in self._scheduled(list(after.values()))}
-        # To spare the flash, progress is written only about once a second.
+        # To limit flash wear, progress is written only about once a second.
         updates = [e for e in after.values() if _essentials(e) != _essentials(before.get(e.id))]
         if updates:
             self._store.write(updates)
@@ -310,16 +310,12 @@ class MissionQueue:
             self.on_change(entry)
 
 
-def _stored(request: BehaviorRequest) -> MissionRequest:
-    return MissionRequest(**request.model_dump(mode="json", by_alias=True))
-
-
 def _active(entries: Iterable[StoredMission]) -> list[StoredMission]:
     return [entry for entry in entries if entry.is_open and not entry.stopping]
 
 
 def _essentials(entry: StoredMission | None) -> object:
-    """The fields whose change is stored at once."""
+    """The fields whose change is stored immediately."""
     if entry is None:
         return None
     whole_s = int(entry.elapsed_s)

@@ -16,7 +16,7 @@ from qualia_runners.navigation.interfaces import Failure
 
 MARGIN_M, GOAL_TOLERANCE_M, ONTO_FLOOR_M = 0.07, 0.3, 0.4  # as the planner has them
 SLACK_M = 0.04  # the planner's lattice can cross a gap that is this much too narrow
-SPECK_M = 0.1  # and this much of the unknown
+UNKNOWN_GAP_M = 0.1  # and this much of the unknown
 MAX_CELLS = 2_000_000  # in a larger map, only the goal's surroundings are checked
 AREA_OFF_MAP = "none of the area is on the map"
 
@@ -70,13 +70,13 @@ class _Floor:
             clearance_m = ndimage.distance_transform_edt(~solid) * grid.resolution_m
         self._fits = known & (clearance_m >= half_width_m + MARGIN_M)
         if robot:
-            steps = max(round(SPECK_M / grid.resolution_m), 1)
+            steps = max(round(UNKNOWN_GAP_M / grid.resolution_m), 1)
             passable = ndimage.binary_dilation(known, np.ones((3, 3), bool), steps)
             passable &= clearance_m >= half_width_m + MARGIN_M - SLACK_M
             parts, _ = ndimage.label(passable, np.ones((3, 3), bool))
             start = np.array(robot[:2])
             own = parts[_square(grid, start, 0)]
-            if not own.any():  # it stands too near a wall, and may leave any way
+            if not own.any():  # the robot is too near a wall, and may leave in any direction
                 own = parts[_square(grid, start, ONTO_FLOOR_M + half_width_m)]
             self._fits &= np.isin(parts, np.unique(own))
 

@@ -1,4 +1,4 @@
-"""Follows the broker's queue: it keeps an executor for whichever mission has the robot."""
+"""Follows the broker's queue, and keeps an executor for the mission that is running."""
 
 import math
 import traceback
@@ -18,7 +18,7 @@ from qualia_runners.navigation.path import Path
 class MissionRunner:
     def __init__(self, settings: Settings, site: SiteWatcher, warn: Callable[[str], None]) -> None:
         self.mission: Mission | None = None
-        """The one that has the robot, while it is running."""
+        """The mission that is running, if any."""
         self.started_id, self.report = "", MissionProgress()
         """The open mission that was last started, and how far it has got."""
         self.grid: Grid | None = None
@@ -76,7 +76,8 @@ class MissionRunner:
             command = executor.step(now_ns, pose, velocity, scan, sigma_m)
             if not (isinstance(command, Velocity) and math.isfinite(sum(command))):
                 raise TypeError(f"expected a finite Velocity, not {command!r}")
-            self.report = executor.report
+            report = executor.report  # the broker would ignore one with a lower leg than the last
+            self.report = report.model_copy(update={"leg": max(report.leg, self.report.leg)})
             while executor.behavior.warnings:
                 self._warn(executor.behavior.warnings.pop(0))
         except Exception as error:

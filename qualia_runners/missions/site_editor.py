@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.missions import refusing_invalid
 from qualia_core.state.site import HOME, Coordinate, MapPose, Outline, Site, Zone
 from qualia_core.state.site_edits import SiteEdits
-from qualia_core.storage.files import explain, write_model
+from qualia_core.storage.files import write_model
 from qualia_core.strict import Strict
 
 
@@ -56,29 +57,16 @@ class SiteEditor:
         """Set one of the `places` or `zones` or, given no JSON, remove it. Returns warnings."""
         if kind not in ("places", "zones"):
             raise RefusedError(ErrorCode.INVALID, f"{kind!r} is neither places nor zones")
-        try:
+        with refusing_invalid():
             if not json:
                 self._remove(kind, name.strip())
             elif kind == "places":
                 self._replace(kind, name, self._place(PlaceBody.model_validate_json(json)))
             else:
-                body = ZoneBody.model_validate_json(json)
-                rings = [
-                    [MapPose(x=x, y=y) for x, y in ring]
-                    for ring in (body.polygon, *body.more_rings)
-                ]
-                zone, home = Zone(rings=rings), self.site.home
-                if home and zone.region.contains(home.x, home.y):
-                    raise RefusedError(
-                        ErrorCode.CONFLICT, "that zone would cover home: move home first"
-                    )
-                self._replace(kind, name, zone)
-        except ValidationError as error:
-            raise RefusedError(ErrorCode.INVALID, explain(error)) from error
+                self._replace(kind, name, self._zone(ZoneBody.model_validate_json(json)))
         name = name.strip()
-        edits = SiteEdits.model_validate(
-            {kind: {name: getattr(self.site.unanchored(), kind).get(name)}}
-        )
+        value = getattr(self.site.unanchored(), kind).get(name)
+        edits = SiteEdits.model_validate({kind: {name: value}})
         covered = self._covered_by(name) if kind == "zones" and json else []
         return covered + self._write_through(edits)
 
@@ -108,6 +96,13 @@ class SiteEditor:
             raise RefusedError(ErrorCode.INVALID, f"that is inside the keep-out zone {zone!r}")
         return pose
 
+    def _zone(self, body: ZoneBody) -> Zone:
+        rings = body.polygon, *body.more_rings
+        zone = Zone(rings=[[MapPose(x=x, y=y) for x, y in ring] for ring in rings])
+        if (home := self.site.home) and zone.region.contains(home.x, home.y):
+            raise RefusedError(ErrorCode.CONFLICT, "that zone would cover home: move home first")
+        return zone
+
     def _remove(self, kind: str, name: str) -> None:
         kept = dict(getattr(self.site, kind))
         if kept.pop(name, None) is None:
@@ -117,9 +112,8 @@ class SiteEditor:
         self._save(self.site.model_copy(update={kind: kept}))
 
     def _replace(self, kind: str, name: str, value: MapPose | Zone) -> None:
-        self._save(
-            Site.model_validate(dict(self.site) | {kind: getattr(self.site, kind) | {name: value}})
-        )
+        entries = getattr(self.site, kind) | {name: value}
+        self._save(Site.model_validate(dict(self.site) | {kind: entries}))
 
     def _save(self, site: Site) -> None:
         if self._keyframe_poses is not None:

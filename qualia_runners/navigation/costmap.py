@@ -57,6 +57,8 @@ class Costmap:
         # 2. Apply the layers, in order.
         for layer in layers:
             layer.apply(self, request)
+        if np.isnan(self.cost.min()):  # the kernels would index with it
+            raise ValueError("a costmap layer has made a cost NaN")
         # 3. Clear the cells under the robot, so that it can leave wherever it stands.
         radius_m = self.footprint.half_width_m - self.grid.resolution_m
         paint(self.lethal, self.grid, np.array([request.start[:2]]), radius_m, False)

@@ -6,7 +6,7 @@ on the clock that `update` is given.
 
 import math
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -29,7 +29,6 @@ from qualia_runners.navigation.path_tracker import PathTracker
 from qualia_runners.navigation.plugins import load_controller, load_layers, load_planner
 from qualia_runners.navigation.progress_checker import ProgressChecker
 from qualia_runners.navigation.recoveries import DrivenTrack, recover
-from qualia_runners.navigation.worker import Worker
 
 ARRIVED_M = 0.1
 STAND_OFF_M = 0.35  # from where the path is blocked
@@ -40,7 +39,7 @@ ALARM_S = 0.5
 
 
 class Navigator:
-    """With `background`, plans are made on a worker thread while the robot drives on."""
+    """It plans on a thread with `background`, and otherwise in the control loop, repeatably."""
 
     def __init__(self, settings: Settings, risk: BeliefRisk, *, background: bool = False) -> None:
         self.settings, self.risk = settings, risk
@@ -61,7 +60,7 @@ class Navigator:
         """Long enough for a half turn, even if the guard slows it."""
         self._planner, self._controller = load_planner(settings), load_controller(settings)
         self._layers = load_layers(settings)
-        self._worker = Worker(background=background)
+        self._thread = ThreadPoolExecutor(1, "planner") if background else None
         self._keep_out: Grid | None = None
         self._tracker: PathTracker | None = None
         self._lidar_range_m, self._alarm_s = math.inf, -math.inf
@@ -96,7 +95,7 @@ class Navigator:
         return changed
 
     def on_alarm(self) -> None:
-        """The world model reports that the robot is held back. That can only start a recovery."""
+        """The world model reports that the robot is stuck. That can only start a recovery."""
         self._alarm_s = self.now_s
 
     def update(self, now_ns: int, pose: Pose2, velocity: Velocity, scan: Scan | None) -> None:
@@ -110,19 +109,28 @@ class Navigator:
     def submit(
         self, job: Callable[[Costmap], Result], *, ignore_dynamic: bool = False
     ) -> Future[Result]:
-        """On the planning thread, build a costmap of this moment and run a job on it."""
+        """On the planning thread, build a costmap from the current state and run a job on it."""
         obstacles = no_points() if ignore_dynamic else self.obstacles.occupied()
         cleared = self.obstacles.movable() if ignore_dynamic else self.obstacles.cleared()
         request = PlanRequest(
             *(self.grid, self.pose, self.footprint, self.risk, obstacles, cleared),
             *(Landmarks(self._map, self._lidar_range_m), self._keep_out, self.site),
         )
-        return self._worker.submit(lambda: job(Costmap(request, self._layers)))
+        if self._thread:
+            return self._thread.submit(lambda: job(Costmap(request, self._layers)))
+        future: Future[Result] = Future()
+        future.set_result(job(Costmap(request, self._layers)))
+        return future
 
     def plan_on(self, costmap: Costmap, goal: MapPose) -> PathTracker | Failure:
         """Run the global planner. For the planning thread."""
         path = self._planner.plan(costmap, costmap.request.start, goal)
-        return path if isinstance(path, Failure) else PathTracker(path, costmap)
+        if isinstance(path, Failure):
+            return path
+        if not isinstance(path, Path):
+            raise TypeError(f"{type(self._planner).__name__}.plan must return a Path or a Failure")
+        path.check()
+        return PathTracker(path, costmap)
 
     def plan(self, goal: MapPose, *, ignore_dynamic: bool = False) -> Future[PathTracker | Failure]:
         return self.submit(lambda map_: self.plan_on(map_, goal), ignore_dynamic=ignore_dynamic)
@@ -143,7 +151,7 @@ class Navigator:
         return failure
 
     def turn(self, angle: float) -> Moves[None]:
-        """Rotate in place through an angle. It gives up if the robot is held for long."""
+        """Rotate in place through an angle. It times out if the robot cannot turn."""
         deadline_s = self.now_s + self.turning_s * max(abs(angle) / math.pi, 0.5)
         while abs(angle) > 0.15 and self.now_s < deadline_s:
             yaw = self.pose.yaw
@@ -179,7 +187,7 @@ class Navigator:
             elif not planning and self.now_s >= replan_s:
                 planning, replan_s = self.plan(goal), self.now_s + REPLAN_S
 
-            # 3. Take a short detour at once, and a long one only after waiting.
+            # 3. Take a short detour immediately, and a long one only after waiting.
             if planning and planning.done():
                 plan, planning = planning.result(), None
                 timed_out = self.now_s - clear_s > BLOCKED_TIMEOUT_S

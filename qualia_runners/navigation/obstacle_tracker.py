@@ -41,7 +41,7 @@ class ObstacleTracker:
         self._states = np.empty(0, np.int64)
         self._seen_ns = np.empty(0, np.int64)
         self._found_ns = np.empty(0, np.int64)
-        self._returned_m = np.empty((0, 2))  # the least and greatest range from which each did
+        self._returned_m = np.empty((0, 2))  # the range limits at which each returned a beam
         self._beam = np.empty((0, 2))  # the direction of the beam that found each
         self._speckle = SpeckleFilter()
         self._grid: Grid | None = None

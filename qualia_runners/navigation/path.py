@@ -9,6 +9,7 @@ import numpy as np
 from qualia_core.geometry.pose import Floats, wrap
 
 FORWARD, REVERSE = 1.0, -1.0
+MAX_SPACING_M = 0.5  # progress and obstacles are checked only at a path's points
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +26,21 @@ class Path:
         cls, points: Floats, goal_yaw: float | None = None, direction: float = FORWARD
     ) -> "Path":
         """A path through two or more points, with headings tangent to it."""
+        points = _as_points(points)
         dx, dy = np.gradient(points, axis=0).T
         yaws = np.arctan2(dy, dx) if direction == FORWARD else wrap(np.arctan2(dy, dx) + math.pi)
         if goal_yaw is not None:
             yaws[-1] = goal_yaw
         return cls(points, yaws, np.full(len(points), direction))
+
+    def check(self) -> None:
+        """Raises `ValueError` for a path that the robot could not follow."""
+        if not np.shape(self.yaws) == np.shape(self.directions) == (len(_as_points(self.points)),):
+            raise ValueError("a path needs one yaw and one direction for each point")
+        if not (np.isfinite(self.points).all() and np.isfinite(self.yaws).all()):
+            raise ValueError("a path's points and yaws must be finite")
+        if (gap_m := np.diff(self.along_m).max()) > MAX_SPACING_M:
+            raise ValueError(f"a path's points must be about 10 cm apart, not {gap_m:.2f} m")
 
     @cached_property
     def along_m(self) -> Floats:
@@ -44,6 +55,13 @@ class Path:
         """The index of the next cusp, where the direction changes, or else of the last point."""
         changes = np.flatnonzero(self.directions[index:] != self.directions[index])
         return index + int(changes[0]) if len(changes) else len(self.points) - 1
+
+
+def _as_points(points: Floats) -> Floats:
+    points = np.asarray(points, float)
+    if points.shape[1:] != (2,) or len(points) < 2:
+        raise ValueError(f"a path needs two or more (x, y) points, not the shape {points.shape}")
+    return points
 
 
 def arc_lengths_m(points: Floats) -> Floats:

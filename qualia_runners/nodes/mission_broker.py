@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 from rclpy.serialization import deserialize_message
 from std_msgs.msg import String
 
@@ -22,13 +21,12 @@ from qualia_braid.strand import Strand
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_S, Pose2
-from qualia_core.missions import MissionProgress, MissionRequest
+from qualia_core.missions import MissionProgress, MissionRequest, refusing_invalid
 from qualia_core.sensors.from_messages import odometry_from
 from qualia_core.state import flags
 from qualia_core.state.run import EXPLORE_FRONTIER, Run, RunOutcome
 from qualia_core.state.site import Site
 from qualia_core.state.site_edits import write_through
-from qualia_core.storage.files import explain
 from qualia_ros import convert, convert_missions, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.topics import Service, interface
@@ -113,10 +111,9 @@ class BrokerNode(StackNode):
             try:
                 if 0 < request.expires_ns < time.monotonic_ns():
                     raise RefusedError(ErrorCode.EXPIRED, "the request has expired")
-                handle(request, response)
+                with refusing_invalid():
+                    handle(request, response)
                 code, text = None, ""
-            except ValidationError as error:
-                code, text = ErrorCode.INVALID, explain(error)
             except RefusedError as error:
                 code, text = error.code, str(error)
             except (OSError, sqlite3.OperationalError) as error:
@@ -164,9 +161,9 @@ class BrokerNode(StackNode):
         try:
             if message.header.frame_id.lstrip("/") not in (frame, ""):
                 raise RefusedError(ErrorCode.INVALID, f"it must be in the {frame} frame")
-            self._enqueue(MissionRequest(kind="goto", **convert.pose_from(message.pose)._asdict()))
-        except ValidationError as error:
-            self.warn(f"goal_pose refused: {explain(error)}")
+            goal = convert.pose_from(message.pose)
+            with refusing_invalid():
+                self._enqueue(MissionRequest(kind="goto", **goal._asdict()))
         except RefusedError as error:
             self.warn(f"goal_pose refused: {error}")
 
@@ -175,9 +172,7 @@ class BrokerNode(StackNode):
         if message.id == EXPLORE_FRONTIER:  # `explore` opens it by reporting on it
             # Arming alone must not start a real robot.
             self._queue.open_frontier(paused=self.run.source == "robot")
-        report = MissionProgress(
-            **{name: getattr(message, name) for name in MissionProgress.model_fields}
-        )
+        report = MissionProgress.model_validate(message, from_attributes=True)
         self._queue.on_report(message.id, report)
 
     def _on_pose(self, message: Any) -> None:

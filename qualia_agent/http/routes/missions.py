@@ -1,22 +1,18 @@
 """HTTP for missions, places and zones. Reads come from disk; changes go to the broker."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import reduce
 from operator import or_
 from typing import Annotated, Literal, Protocol
 
 from fastapi import APIRouter, Body
-from pydantic import ValidationError
 
 from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.request_body import schema_of
 from qualia_agent.http.routes.braid import IdempotencyKey
-from qualia_core.errors import ErrorCode, RefusedError
-from qualia_core.missions import Mission, MissionRequest
+from qualia_core.missions import Mission, MissionRequest, refusing_invalid
 from qualia_core.state.run import Run
 from qualia_core.state.site import Name, Site
-from qualia_core.storage.files import explain
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.site_editor import PlaceBody, ZoneBody
 from qualia_runners.missions.store import MissionStore
@@ -53,9 +49,9 @@ def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
         interactive: bool = False,
     ) -> Mission:
         """With `interactive`, a duplicate is ignored, and a goto replaces the previous such one."""
-        with _refusing_invalid():
+        with refusing_invalid():
             request = kinds.validate(MissionRequest.model_validate_json(body))
-        return broker.submit(request, idempotency_key, interactive=interactive)
+        return broker.submit(request.as_stored(), idempotency_key, interactive=interactive)
 
     @router.get("/missions", dependencies=READ)
     def list_missions() -> list[Mission]:
@@ -82,7 +78,7 @@ def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
     def set_place_or_zone(
         kind: SiteKind, name: Name, body: PlaceOrZoneJson
     ) -> Site | SiteWithWarnings:
-        with _refusing_invalid():
+        with refusing_invalid():
             entry = (PlaceBody if kind == "places" else ZoneBody).model_validate_json(body)
         return site_with(broker.edit(kind, name, entry.model_dump_json()))
 
@@ -91,11 +87,3 @@ def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
         return site_with(broker.edit(kind, name, ""))
 
     return router
-
-
-@contextmanager
-def _refusing_invalid() -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        raise RefusedError(ErrorCode.INVALID, explain(error)) from error

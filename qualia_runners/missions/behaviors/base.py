@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 class BehaviorRequest(MissionRequest):
     """The body of `POST /missions` for one kind. Declare `kind: Literal["name"] = "name"`."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, populate_by_name=True)
+
+    def as_stored(self) -> MissionRequest:
+        """Its fields as plain JSON values, for the store and for messages."""
+        return MissionRequest(**self.model_dump(mode="json", by_alias=True, round_trip=True))
 
     @property
     def title(self) -> str:
@@ -62,7 +66,7 @@ class Behavior(ABC, Generic[Request]):
 
     @abstractmethod
     def run(self) -> Moves[Outcome]:
-        """The mission, from `leg` on. It is called afresh after a pause, or a change of zones."""
+        """The mission, from `leg` on. It is called again after a pause or a change of zones."""
 
     def on_pose(self, sigma_m: float) -> None:
         """Called before each step, with the standard deviation of the robot's position."""

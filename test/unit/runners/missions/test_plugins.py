@@ -149,8 +149,10 @@ def test_a_kind_validates_its_own_fields(example):
     assert kinds.validate(MissionRequest(kind="look_around", place="a")).title == "Look around"
     with pytest.raises(ValueError, match="turns"):
         kinds.validate(MissionRequest(kind="look_around", place="a", turns=0))
-    with pytest.raises(QualiaError, match="look_around takes no turn"):
+    with pytest.raises(ValueError, match=r"turn\n.*Extra inputs"):
         kinds.validate(MissionRequest(kind="look_around", place="a", turn=2))
+    with pytest.raises(QualiaError, match="look_around takes no laps"):
+        kinds.validate(MissionRequest(kind="look_around", place="a", laps=2))
     with pytest.raises(QualiaError, match=r"unknown kind 'look'; known: .*patrol.*look_around"):
         kinds.validate(MissionRequest(kind="look"))
 
