@@ -31,7 +31,7 @@ from qualia_bringup.dds_domain import isolated, private_domain
 from qualia_bringup.node_table import NODES
 from qualia_bringup.stack import node_environment
 from qualia_core.state import flags
-from qualia_ros.build_messages import ros_environment
+from qualia_ros.compile_messages import ros_environment
 
 DEAF_S = 30.0
 ODOMETRY_S = 0.02

@@ -23,7 +23,7 @@ from qualia_bringup.dds_domain import isolated, private_domain
 from qualia_core.state import flags
 from qualia_core.state.site import MapPose, Site, Zone
 from qualia_core.storage.files import write_model
-from qualia_ros.build_messages import ros_environment
+from qualia_ros.compile_messages import ros_environment
 
 BOUNDS_S = {"hazard": 0.1, "stop": 0.1, "scan": 0.5, "freeze": 0.5, "kill": 0.5, "starved": 0.5}
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import Velocity
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 TIMEOUT_MS = 300
 MAX_EARLY_MS = 20  # a browser rounds its clock

@@ -28,7 +28,7 @@ from qualia_core.state.site import Site
 from qualia_core.state.site_edits import site_of
 from qualia_core.storage.files import write_model
 from qualia_core.storage.shared_memory import PREFIX, owned_region
-from qualia_ros.build_messages import ros_environment
+from qualia_ros.compile_messages import ros_environment
 from qualia_runners.missions.kinds import check_plugins
 
 STOP_TIMEOUT_S = 30

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.state.site import Coordinate, MapPose, Name, Site
 from qualia_core.storage.files import explain
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 Open = Literal["queued", "running", "paused"]
 Ended = Literal["completed", "failed", "cancelled", "interrupted"]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.gazebo.track import Track
 from qualia_bringup.dds_domain import isolated, private_domain
-from qualia_ros.build_messages import ros_environment
+from qualia_ros.compile_messages import ros_environment
 
 QUALIA = [sys.executable, "-m", "qualia_cli"]
 SETTINGS = Path(__file__).with_name("settings.yaml")

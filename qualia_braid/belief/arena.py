@@ -8,7 +8,7 @@ import numpy as np
 
 from qualia_braid.belief.ring import Ring
 from qualia_core.geometry.pose import Floats, Velocity
-from qualia_core.state.latches import LATCHES_SIZE
+from qualia_core.state.stop_latch import LATCHES_SIZE
 
 MAX_DIMENSIONS = 64
 _SLOT_HEADER = struct.Struct("<qdQ")  # stamp, free energy, dimensions

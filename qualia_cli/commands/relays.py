@@ -40,7 +40,7 @@ def create3_hazards(ros_arguments: RosArguments = None) -> None:
 
 
 def _exec_module(module: str, arguments: list[str]) -> NoReturn:
-    from qualia_ros.build_messages import find_rclpy
+    from qualia_ros.compile_messages import find_rclpy
 
     find_rclpy()
     os.execv(sys.executable, [sys.executable, "-m", module, *arguments])

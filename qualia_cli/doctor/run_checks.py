@@ -18,7 +18,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.settings import load_settings
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
-from qualia_ros.build_messages import ros_environment
+from qualia_ros.compile_messages import ros_environment
 
 START_TIMEOUT_S, COMPILE_TIMEOUT_S = 30.0, 600.0
 _DDS_VARIABLES = (

@@ -4,7 +4,7 @@ import cmath
 
 from pydantic import Field, field_validator
 
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 
 class Robot(Strict):

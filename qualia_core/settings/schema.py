@@ -10,7 +10,7 @@ from qualia_core.errors import QualiaError
 from qualia_core.settings.lidar import LidarSettings
 from qualia_core.settings.robot import Disturbances, Robot
 from qualia_core.settings.simulation import SimLidar
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 _ROS_NAME = r"/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*"
 TopicName = Annotated[str, Field(pattern=f"^{_ROS_NAME}$")]

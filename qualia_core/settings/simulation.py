@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 
 class SimLidar(Strict):

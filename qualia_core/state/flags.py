@@ -13,8 +13,8 @@ from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.settings.schema import clamp_coupling_scale
 from qualia_core.state.home import Home
-from qualia_core.state.latches import REASON_BYTES, Latches
 from qualia_core.state.run import Run
+from qualia_core.state.stop_latch import REASON_BYTES, Latches
 from qualia_core.storage.files import read_model, sync_folder, write_atomically, write_model
 from qualia_core.storage.shared_memory import attach
 

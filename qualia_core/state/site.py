@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.storage.files import read_model
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 SITE_FILE = "site.json"
 HOME = "home"

@@ -20,7 +20,7 @@ from qualia_core.state.saved_maps import site_beside
 from qualia_core.state.site import SITE_FILE, MapPose, Name, Site, Zone
 from qualia_core.storage.files import explain, read_model, write_model
 from qualia_core.storage.locks import folder_lock
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 
 class SiteEdits(Strict):

@@ -1,4 +1,4 @@
-# Builds one package of messages outside a colcon workspace. See qualia_ros/build_messages.py.
+# Builds one package of messages outside a colcon workspace. See qualia_ros/compile_messages.py.
 cmake_minimum_required(VERSION 3.19)
 project(${PACKAGE})
 include(wheels.cmake)

@@ -17,7 +17,7 @@ class Goal:
 
     @property
     def pose(self) -> MapPose:
-        return MapPose(x=float(self.point[0]), y=float(self.point[1]))
+        return MapPose.model_construct(x=float(self.point[0]), y=float(self.point[1]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from qualia_core.geometry.grid import MAX_CELLS, OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats, Pose2, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_runners.mapping import rasterize
+from qualia_runners.mapping.false_free_space import erase_phantom_floor
 from qualia_runners.mapping.keyframes import GraphUpdate
-from qualia_runners.mapping.phantom_floor import erase_phantom_floor
 from qualia_runners.mapping.rasterize import TILE
 from qualia_runners.mapping.scan_polygon import scan_polygons, to_cells
 

@@ -11,7 +11,7 @@ from qualia_core.missions import refusing_invalid
 from qualia_core.state.site import HOME, Coordinate, MapPose, Outline, Site, Zone
 from qualia_core.state.site_edits import SiteEdits
 from qualia_core.storage.files import write_model
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 
 class PlaceBody(Strict):

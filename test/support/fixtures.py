@@ -11,7 +11,7 @@ from qualia_braid.belief.arena import ARENA_SIZE, Arena
 from qualia_core.settings import Settings
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
-from qualia_ros.build_messages import ros_environment
+from qualia_ros.compile_messages import ros_environment
 from support import ROOT
 from support.live_stack import LiveStack
 

@@ -10,7 +10,7 @@ import pytest
 
 import qualia_ros
 from qualia_bringup.dds_domain import isolated, private_domain
-from qualia_ros.build_messages import with_messages
+from qualia_ros.compile_messages import with_messages
 from support import ROOT
 from support.live_stack import QUALIA, ExternalNode
 from support.waiting import until

@@ -15,7 +15,7 @@ from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.state import flags
 from qualia_core.state.home import SCOPES, Scope
 from qualia_core.state.run import Run
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 
 class Access(BaseModel):

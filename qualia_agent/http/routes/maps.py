@@ -18,7 +18,7 @@ from qualia_core.mapfiles import map_files
 from qualia_core.state.run import Run
 from qualia_core.state.saved_maps import NameTakenError, SavedMaps
 from qualia_core.state.site import SITE_FILE, Site
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 
 class SavedMap(Strict):

@@ -10,7 +10,7 @@ from qualia_agent.http.app import create_app
 from qualia_agent.http.auth import ADMIN
 from qualia_agent.http.request_body import MAX_BODY_BYTES, JsonBody
 from qualia_core.state.site import Coordinate, MapPose
-from qualia_core.strict import Strict
+from qualia_core.strict_model import Strict
 
 
 class Example(Strict):
