@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from qualia_core.geometry.grid import FREE
-from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.geometry.pose import NS_PER_S, REST
 from qualia_core.missions import Outcome
 from qualia_runners.exploration.blacklist import GoalBlacklist
 from qualia_runners.exploration.goal_selector import Goal, GoalHistory, GoalSelector
 from qualia_runners.exploration.information_gain import unmapped_m2
 from qualia_runners.exploration.next_best_view import NextBestViewSelector, best_view
 from qualia_runners.navigation.costmap import Costmap
-from qualia_runners.navigation.interfaces import REST, Failure, Moves
+from qualia_runners.navigation.interfaces import Failure, Moves
 from qualia_runners.navigation.navigator import Navigator
 from qualia_runners.navigation.obstacle_tracker import EXPIRY_NS
 from qualia_runners.navigation.path_tracker import PathTracker

@@ -12,7 +12,7 @@ CANDIDATE, FILLED, VISITED = 1, 2, 3
 
 
 @kernel
-def erase_phantom_floor(cells: NDArray[np.int8], log_odds: LogOdds, visited: Table) -> None:
+def erase_false_free_space(cells: NDArray[np.int8], log_odds: LogOdds, visited: Table) -> None:
     """Flood-fill each region of assumed free space. Erase it if it touches no confirmed free cell.
 
     `visited` holds the (row, column) of each keyframe, which confirms that cell as free.

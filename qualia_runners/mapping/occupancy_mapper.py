@@ -9,7 +9,7 @@ from qualia_core.geometry.grid import MAX_CELLS, OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats, Pose2, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_runners.mapping import rasterize
-from qualia_runners.mapping.false_free_space import erase_phantom_floor
+from qualia_runners.mapping.false_free_space import erase_false_free_space
 from qualia_runners.mapping.keyframes import GraphUpdate
 from qualia_runners.mapping.rasterize import TILE
 from qualia_runners.mapping.scan_polygon import scan_polygons, to_cells
@@ -82,7 +82,7 @@ class OccupancyMapper:
             left, bottom = self._canvas[0] * TILE + columns[0], self._canvas[1] * TILE + rows[0]
             visited = np.nan_to_num(self._poses[:, 1::-1]).clip(-MAX_COORDINATE_M, MAX_COORDINATE_M)
             visited = (visited // self.resolution_m - (bottom, left)).astype(np.int64, order="C")
-            erase_phantom_floor(cells, np.ascontiguousarray(log_odds), visited)
+            erase_false_free_space(cells, np.ascontiguousarray(log_odds), visited)
             origin = float(left * self.resolution_m), float(bottom * self.resolution_m)
             self._grid = Grid(cells, self.resolution_m, origin)
         return self._grid

@@ -6,14 +6,14 @@ import numpy as np
 
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
-from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
+from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity
 from qualia_core.missions import MissionProgress, MissionRequest, Outcome
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import Site
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.reachability import AREA_OFF_MAP, has_free_cells
-from qualia_runners.navigation.interfaces import REST, Moves
+from qualia_runners.navigation.interfaces import Moves
 from qualia_runners.navigation.navigator import Navigator
 
 MAX_STEP_NS = NS_PER_S // 2  # the mission's clock advances by at most this in one step

@@ -26,8 +26,6 @@ Result = TypeVar("Result")
 Moves = Generator[Velocity, None, Result]
 """An action that takes time. It yields one velocity for each scan, and returns its result."""
 
-REST = Velocity()
-
 
 class Failure(Enum):
     """Why the robot did not reach a goal."""

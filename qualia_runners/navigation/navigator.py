@@ -14,13 +14,13 @@ from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.polygons import Region
-from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity, wrap
+from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
 from qualia_runners.navigation.controllers.pure_pursuit import rotate_in_place
 from qualia_runners.navigation.costmap import MARGIN_M, Costmap
-from qualia_runners.navigation.interfaces import REST, Failure, Moves, PlanRequest, Result
+from qualia_runners.navigation.interfaces import Failure, Moves, PlanRequest, Result
 from qualia_runners.navigation.layers.keep_out import draw_keep_out
 from qualia_runners.navigation.layers.landmarks import Landmarks
 from qualia_runners.navigation.obstacle_tracker import ObstacleTracker, map_clearance_m

@@ -1,7 +1,6 @@
 """Detects a robot that makes no progress."""
 
-from qualia_core.geometry.pose import Pose2, Velocity, wrap
-from qualia_runners.navigation.interfaces import REST
+from qualia_core.geometry.pose import REST, Pose2, Velocity, wrap
 
 PROGRESS_M, PROGRESS_RAD = 0.15, 0.2
 PUSHING_TIMEOUT_S = 4.5  # commanded to move, and not moving

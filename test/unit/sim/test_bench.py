@@ -35,6 +35,7 @@ def test_a_run_repeats_for_its_seed_and_saves_the_map_and_the_truth(tmp_path):
     assert (load_map(tmp_path / "out").cells == FREE).sum() * 0.05**2 == pytest.approx(31.4, 0.05)
 
 
+@pytest.mark.slow
 def test_a_generated_building_is_finished_with_every_disturbance():
     result = json.loads(bench("--seed", 7, "--unkind", "--json").stdout)
     assert (result["outcome"], result["collisions"]) == ("completed", 0)

@@ -22,6 +22,7 @@ def test_flat_out_at_a_wall_it_stops_just_short(latency):
     "disturbances", [Disturbances(), Disturbances.everything()], ids=["kind", "unkind"]
 )
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_reckless_driver_hits_nothing(seed, disturbances):
     robot = GuardedRobot(generate(seed), None, seed=seed, **dict(disturbances))
     random = np.random.default_rng(seed)

@@ -78,6 +78,7 @@ def reckless_drive(seed, seconds=25):
 
 # In 211 the base leaves its arc as it brakes. In 216 speckle splits the shadow of a dark leg.
 @pytest.mark.parametrize("seed", [*range(20), 211, 216])
+@pytest.mark.slow
 def test_no_still_obstacle_that_the_lidar_saw_in_time_is_ever_hit(seed):
     world = reckless_drive(seed)
     assert world.collisions == 0

@@ -114,6 +114,7 @@ def test_the_optimizer_spreads_a_loops_error_and_ignores_an_outlier_edge():
         ("intel.rejoined.clf.gz", "intel", 0.036, 0.60),
     ],
 )
+@pytest.mark.slow
 def test_the_reference_logs_keep_their_accuracy(data, log, relations, metres, degrees):
     slam = Slam()
     observations = ScanOdomSynchronizer(Settings()).observe(
