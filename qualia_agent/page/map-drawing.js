@@ -4,6 +4,7 @@ import { camera, rulerM, toMap, toScreen } from "./camera.js";
 import { FONT, palette } from "./palette.js";
 
 const MIN_ROBOT_PX = 7;
+const MIN_GAP_M = 1;
 
 const pointOf = ({ x, y }) => [x, y];
 
@@ -35,8 +36,16 @@ function paintMap(pen, { picture, origin, width, height, resolution_m: cellM, tr
   const corner = toScreen([origin[0], origin[1] + height * cellM]);
   pen.context.imageSmoothingEnabled = cellPx < 4;
   pen.context.drawImage(picture, ...corner, width * cellPx, height * cellPx);
-  pen.stroke(lineThrough(trail), palette.trail, 1.5);
+  for (const stretch of stretchesOf(trail)) pen.stroke(lineThrough(stretch), palette.trail, 1.5);
   pen.dots(frontiers, Math.min(Math.max(1.6 * cellPx, 2), 4), palette.frontier);
+}
+
+// The trail is the keyframes, and a revisit adds none. A line across that gap could cut a wall.
+export function stretchesOf(trail) {
+  const stepsM = trail.slice(1).map(([x, y], i) => Math.hypot(x - trail[i][0], y - trail[i][1]));
+  const gapM = Math.max(MIN_GAP_M, 2.5 * [...stepsM].sort((a, b) => a - b)[stepsM.length >> 1]);
+  const starts = [0, ...stepsM.flatMap((stepM, i) => (stepM > gapM ? [i + 1] : []))];
+  return starts.map((start, i) => trail.slice(start, starts[i + 1]));
 }
 
 function paintZone(pen, name, { rings }) {

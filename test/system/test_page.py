@@ -127,6 +127,14 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     until(lambda: is_moving(stack), "the robot to go on")
 
 
+def test_the_trail_is_not_drawn_across_a_gap_between_keyframes(visit):
+    split = "async (trail) => (await import('./page/map-drawing.js')).stretchesOf(trail)"
+    first, second = [[0, 0], [0.4, 0], [0.8, 0]], [[5, 3], [5, 3.4]]
+    page = visit()
+    assert page.evaluate(split, first + second) == [first, second]
+    assert page.evaluate(split, []) == [[]]
+
+
 def test_a_click_sends_the_robot_there(stack, visit):
     park(stack)
     page, goal = visit(), open_floor(stack)
