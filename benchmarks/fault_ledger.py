@@ -117,9 +117,9 @@ class Ledger:
         events = self._audit("journal.sqlite", findings)
         self._audit("missions.sqlite", findings)
         sealed = {json.loads(body).get("sha256") for body in events} - {None}
-        with closing(EvidenceStore(rig.home)) as vault:
-            findings += verify_evidence(vault)
-            entries = vault.catalog.entries()
+        with closing(EvidenceStore(rig.home)) as store:
+            findings += verify_evidence(store)
+            entries = store.catalog.entries()
         findings += [
             f"sealed segment {sha} is lost" for sha in sealed - {e.seal.sha256 for e in entries}
         ]
