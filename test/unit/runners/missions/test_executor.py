@@ -184,15 +184,15 @@ def test_where_zones_cannot_bind_only_an_operator_may_drive_and_slowly(reason):
 
 
 def test_a_zone_stays_closed_where_a_person_once_stood():
-    plan, doorway = two_rooms(), box(4, 2.4, 4.2, 3.3)
+    plan, stairs = floor(8, 4), box(3.95, -1, 4.05, 5)
     trip = Trip(plan, kind="goto", x=7, y=1)
-    navigator, cells = trip.executor.navigator, cells_of(plan, (4, 2.5, 4.2, 3.2))
+    navigator, cells = trip.executor.navigator, cells_of(plan, (4, 1.7, 4.2, 2.3))
     for second, is_there in enumerate((True, True, False)):
         trip.robot.world.walls.solid[cells] = is_there
-        ranges = trip.robot.world.walls.cast(3, 2.85, BEARINGS, 12)
+        ranges = trip.robot.world.walls.cast(3, 2, BEARINGS, 12)
         scan = Scan(0, (0.0, 0.0), BEARINGS, ranges, 3.0)
-        navigator.update(second * NS_PER_S, Pose2(3, 2.85), Velocity(), scan)
+        navigator.update(second * NS_PER_S, Pose2(3, 2), Velocity(), scan)
         if second == 1:
-            trip.update(Site(zones={"doorway": doorway}))
+            trip.update(Site(zones={"stairs": stairs}))
     assert len(navigator.obstacles.cleared())
     assert navigator.plan(MapPose(x=7, y=1)).result() is Failure.NO_PATH
