@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from qualia_core.geometry.pose import Floats, wrap
+from qualia_core.geometry.pose import Floats, Pose2, wrap
 
 FORWARD, REVERSE = 1.0, -1.0
+SEARCHED_POINTS = 12
 MAX_SPACING_M = 0.5  # progress and obstacles are checked only at a path's points
 
 
@@ -50,6 +51,11 @@ class Path:
     @property
     def length_m(self) -> float:
         return float(self.along_m[-1])
+
+    def advance(self, index: int, pose: Pose2) -> int:
+        """The nearest of the next few points: never back, nor across a hairpin or a cusp."""
+        end = min(index + SEARCHED_POINTS, self.next_stop(index) + 1)
+        return index + int(np.hypot(*(self.points[index:end] - pose[:2]).T).argmin())
 
     def next_stop(self, index: int) -> int:
         """The index of the next cusp, where the direction changes, or else of the last point."""

@@ -9,7 +9,7 @@ from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.interfaces import ControlRequest
 from qualia_runners.navigation.path import Path
 
-SEARCHED_POINTS, CHECKED_POINTS = 12, 25
+CHECKED_POINTS = 25
 BLOCKED_MARGIN_M = 0.03
 
 
@@ -23,10 +23,7 @@ class PathTracker:
         return float(self.path.along_m[-1] - self.path.along_m[self._index])
 
     def update(self, pose: Pose2) -> None:
-        """Advance to the nearest of the next few points: never back, nor across a hairpin."""
-        end = min(self._index + SEARCHED_POINTS, self.path.next_stop(self._index) + 1)
-        offsets = self.path.points[self._index : end] - pose[:2]
-        self._index += int(np.hypot(*offsets.T).argmin())
+        self._index = self.path.advance(self._index, pose)
 
     def clear_for_m(self, obstacles: Floats) -> float:
         """How far along the path the robot fits; +inf if as far as is checked."""

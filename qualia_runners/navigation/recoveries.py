@@ -10,7 +10,6 @@ from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity, wrap
 from qualia_runners.navigation.controllers.pure_pursuit import MIN_VELOCITY, PurePursuitController
 from qualia_runners.navigation.interfaces import Moves
 from qualia_runners.navigation.path import REVERSE, Path, no_points
-from qualia_runners.navigation.path_tracker import PathTracker
 from qualia_runners.navigation.progress_checker import ProgressChecker
 
 if TYPE_CHECKING:
@@ -72,8 +71,7 @@ def recover(navigator: "Navigator") -> Moves[None]:
 def _back_up(navigator: "Navigator") -> Moves[None]:
     poses, settings = navigator.track.poses, navigator.settings
     points = np.array([*reversed(poses), poses[0] @ Pose2(-OVERRUN_M)])[:, :2]
-    costmap = yield from navigator.wait_for(navigator.submit(lambda costmap: costmap))
-    tracker = PathTracker(Path.through(points, direction=REVERSE), costmap)
+    path, index = Path.through(points, direction=REVERSE), 0
     speed = min(BACK_UP_MPS, settings.robot.max_speed_mps)
     slow = settings.robot.model_copy(update={"max_speed_mps": speed})
     controller = PurePursuitController(settings.model_copy(update={"robot": slow}))
@@ -81,9 +79,8 @@ def _back_up(navigator: "Navigator") -> Moves[None]:
     yield from navigator.turn(wrap(poses[-1].yaw - navigator.pose.yaw))
     progress = ProgressChecker(navigator.pose, navigator.now_s, navigator.turning_s)
     while not navigator.can_rotate and math.dist(navigator.pose[:2], points[-1]) >= 2 * SPACING_M:
-        tracker.update(navigator.pose)
-        request = tracker.control_request(navigator.pose, navigator.velocity, no_points())
-        command = controller.compute_velocity(request)
+        index = path.advance(index, navigator.pose)
+        command = controller.pursue(path, index, navigator.pose, navigator.velocity, no_points())
         if progress.is_stuck(navigator.pose, navigator.now_s, command):
             return
         yield command

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from qualia_core.geometry.footprint import Footprint
-from qualia_core.geometry.pose import Pose2, Velocity
+from qualia_core.geometry.pose import Floats, Pose2, Velocity
 from qualia_core.settings import Settings
 from qualia_core.settings.robot import Robot
 from qualia_runners.navigation.interfaces import Controller, ControlRequest
@@ -26,13 +26,20 @@ class PurePursuitController(Controller):
         self._rotating = False
 
     def compute_velocity(self, request: ControlRequest) -> Velocity:
-        robot, path, index = self.settings.robot, request.path, request.index
+        path, index = request.path, request.index
+        return self.pursue(path, index, request.pose, request.velocity, request.obstacles)
+
+    def pursue(
+        self, path: Path, index: int, pose: Pose2, velocity: Velocity, obstacles: Floats
+    ) -> Velocity:
+        """It needs no costmap, so a recovery can use it too."""
+        robot = self.settings.robot
         if path is not self._path:
             self._path, self._rotating = path, False
 
         # 1. Find the lookahead point, from the pose that the robot will have when the command acts.
-        base_from_map = (request.pose @ request.velocity.over(LATENCY_S)).inverse()
-        lookahead_m = LOOKAHEAD_M + (LOOKAHEAD_S + LATENCY_S) * abs(request.velocity.linear_mps)
+        base_from_map = (pose @ velocity.over(LATENCY_S)).inverse()
+        lookahead_m = LOOKAHEAD_M + (LOOKAHEAD_S + LATENCY_S) * abs(velocity.linear_mps)
         stop = path.next_stop(index)
         along_m = min(path.along_m[index] + lookahead_m, path.along_m[stop])
         carrot = (float(np.interp(along_m, path.along_m, axis)) for axis in path.points.T)
@@ -48,9 +55,9 @@ class PurePursuitController(Controller):
 
         # 3. Follow the arc through the lookahead point, at the lowest of the speed limits.
         curvature = 2 * y / max(x * x + y * y, 1e-4)
-        gap_m = self._footprint.gap_m(*base_from_map.apply(request.obstacles).T).min(initial=np.inf)
+        gap_m = self._footprint.gap_m(*base_from_map.apply(obstacles).T).min(initial=np.inf)
         to_stop_m = float(path.along_m[stop] - path.along_m[index])
-        to_stop_m = max(to_stop_m, math.dist(request.pose[:2], path.points[stop]))
+        to_stop_m = max(to_stop_m, math.dist(pose[:2], path.points[stop]))
         speed = min(
             robot.max_speed_mps * min(0.25 + 0.75 * float(gap_m) / SLOW_WITHIN_M, 1),
             math.sqrt(robot.max_accel_mps2 * to_stop_m / 2),
