@@ -5,12 +5,19 @@ import re
 import signal
 import time
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from qualia_cli.options import HomeOption, JsonOption, UrlOption, numbers, print_error, print_line
+from qualia_cli.options import (
+    HomeOption,
+    JsonOption,
+    UrlOption,
+    connect,
+    numbers,
+    print_error,
+    print_line,
+)
 from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
@@ -48,7 +55,7 @@ def explore(
 ) -> None:
     """Explore until nothing is left unseen."""
     order = {"kind": "explore", "area": corners([area]) if area else None, "timeout_s": timeout}
-    _submit(order, key, wait, as_json, _agent(home, url))
+    _submit(order, key, wait, as_json, connect(home, url))
 
 
 def goto(
@@ -62,7 +69,7 @@ def goto(
 ) -> None:
     """Go to a place, or to a point in the map."""
     order = {"kind": "goto", **spot(" ".join(where)), "timeout_s": timeout}
-    _submit(order, key, wait, as_json, _agent(home, url))
+    _submit(order, key, wait, as_json, connect(home, url))
 
 
 def patrol(
@@ -81,7 +88,7 @@ def patrol(
     """Visit places and points in turn."""
     order = {"kind": "patrol", "waypoints": list(map(spot, waypoints)), "laps": laps}
     order |= {"on_blocked": on_blocked, "timeout_s": timeout}
-    _submit(order, key, wait, as_json, _agent(home, url))
+    _submit(order, key, wait, as_json, connect(home, url))
 
 
 def return_home(
@@ -93,7 +100,7 @@ def return_home(
     url: UrlOption = None,
 ) -> None:
     """Go to the place called home."""
-    _submit({"kind": "return_home", "timeout_s": timeout}, key, wait, as_json, _agent(home, url))
+    _submit({"kind": "return_home", "timeout_s": timeout}, key, wait, as_json, connect(home, url))
 
 
 def submit(
@@ -111,14 +118,14 @@ def submit(
 ) -> None:
     """Submit a mission of any kind, by its fields."""
     order = {"timeout_s": timeout, **dict(map(_field, fields or ())), "kind": kind}
-    _submit(order, key, wait, as_json, _agent(home, url))
+    _submit(order, key, wait, as_json, connect(home, url))
 
 
 def list_missions(
     as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None
 ) -> None:
     """List this run's missions."""
-    records = _agent(home, url).request("GET", "missions")
+    records = connect(home, url).request("GET", "missions")
     for line in [json.dumps(records)] if as_json else map(_line, records):
         print_line(line)
 
@@ -131,7 +138,7 @@ def show(
     url: UrlOption = None,
 ) -> None:
     """Show a mission."""
-    agent = _agent(home, url)
+    agent = connect(home, url)
     record = agent.request("GET", "missions", mission_id or _current(agent))
     _print_result(agent, record, wait, as_json)
 
@@ -143,7 +150,7 @@ def pause(
     url: UrlOption = None,
 ) -> None:
     """Pause a mission."""
-    _control(mission_id, "pause", as_json, _agent(home, url))
+    _control(mission_id, "pause", as_json, connect(home, url))
 
 
 def resume(
@@ -153,7 +160,7 @@ def resume(
     url: UrlOption = None,
 ) -> None:
     """Resume a paused mission."""
-    _control(mission_id, "resume", as_json, _agent(home, url))
+    _control(mission_id, "resume", as_json, connect(home, url))
 
 
 def cancel(
@@ -163,7 +170,7 @@ def cancel(
     url: UrlOption = None,
 ) -> None:
     """Cancel a mission. Returns once the robot is at rest."""
-    agent = _agent(home, url)
+    agent = connect(home, url)
     record = agent.request("POST", "missions", mission_id or _current(agent), "cancel")
     record = _wait_for_end(agent, record)
     print_line(json.dumps(record) if as_json else _line(record))
@@ -216,12 +223,6 @@ def _field(word: str) -> tuple[str, object]:
         return name, json.loads(value)
     except ValueError:
         return name, value
-
-
-def _agent(home: Path | None, url: str | None) -> "AgentClient":
-    from qualia_cli.agent_client import AgentClient
-
-    return AgentClient(home, url)
 
 
 def _current(agent: "AgentClient") -> str:
