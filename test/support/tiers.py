@@ -13,7 +13,6 @@ MODEL_TESTS = UNIT_TESTS / "jepa_runtime"
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="Run every test, not only the quick tier.")
-    parser.addoption("--skip-quick", action="store_true", help="Run all but the quick tier.")
 
 
 def pytest_configure(config):
@@ -32,8 +31,6 @@ def pytest_collection_modifyitems(config, items):
 
 def _is_selected(item):
     option = item.config.option
-    if option.skip_quick:
-        return not _is_quick(item)
     return option.full or bool(option.file_or_dir) or _is_quick(item)
 
 
