@@ -50,7 +50,7 @@ class Robot:
         """Returns the outcome and its reason, once the robot has come to rest."""
         executor = MissionExecutor(SETTINGS, RISK, order)
         executor.on_site(self._site)
-        executor.navigator.on_map(self._grid)
+        executor.navigator.planner.on_map(self._grid)
         deadline_ns = self.world.now_ns + LIMIT_S * NS_PER_S
         while not executor.report.outcome:
             was_found = self.found
@@ -69,7 +69,7 @@ class Robot:
             estimate = self._localizer.track(observation)
             now, self.found = loop.on_estimate(observation, estimate), not estimate.lost
             if self.found:
-                command = executor.step(world.now_ns, now.map_from_base, now.velocity, now.scan)
+                command = executor.step(world.now_ns, now)
                 loop.guard.request(command, world.now_ns)
         self.path.append(world.truth[:2])
 

@@ -1,6 +1,5 @@
 """The stack's own cores in a closed loop with the simulator, without ROS and repeatably."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -112,12 +111,10 @@ class Trial:
         now_ns = self.world.now_ns
         estimate = self._slam.track(observation)
         if now_ns - self._map_ns >= MAP_PERIOD_NS and (grid := self._draw_map()):
-            self.executor.navigator.on_map(grid)
+            self.executor.navigator.planner.on_map(grid)
             self._map_ns = now_ns
 
-        now = self.loop.on_estimate(observation, estimate)
-        sigma_m = math.sqrt(estimate.covariance[0, 0] + estimate.covariance[1, 1])
-        command = self.executor.step(now_ns, now.map_from_base, now.velocity, now.scan, sigma_m)
+        command = self.executor.step(now_ns, self.loop.on_estimate(observation, estimate))
         self.outcome = self.executor.outcome
         self.loop.guard.request(command, now_ns)
         self.truth.append((estimate.stamp_ns, self._truth_at(estimate.stamp_ns)))

@@ -1,24 +1,15 @@
 """A simulated robot behind the real guard, wired as the live nodes wire it but without ROS."""
 
-from dataclasses import dataclass, replace
+import math
 
-from qualia_core.geometry.pose import Pose2, Velocity
-from qualia_core.sensors.scans import Observation, Scan
+from qualia_core.sensors.scans import Observation
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
+from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.safety.drive_loop import DriveLoop
 from qualia_runners.safety.guard import Decision
 from qualia_runners.slam.slam import Estimate
 from qualia_sim.world import World
-
-
-@dataclass(frozen=True)
-class RobotState:
-    """A mission's input: a scan and its pose, extrapolated to the newest odometry."""
-
-    map_from_base: Pose2
-    velocity: Velocity
-    scan: Scan
 
 
 class ClosedLoop:
@@ -45,16 +36,13 @@ class ClosedLoop:
         return observations
 
     def on_estimate(self, observation: Observation, estimate: Estimate) -> RobotState:
-        odometry, scan = self._synchronizer.odometry, observation.scan
+        odometry = self._synchronizer.odometry
         assert odometry
-        assert observation.odom_from_base
         self.guard.on_pose(
             estimate.stamp_ns, estimate.map_from_base, self._world.now_ns, lost=estimate.lost
         )
-        since_scan = observation.odom_from_base.inverse() @ odometry.pose
-        x, y, yaw = since_scan.inverse() @ Pose2(*scan.origin)
-        scan = replace(scan, origin=(x, y), bearings=scan.bearings + yaw)
-        return RobotState(estimate.map_from_base @ since_scan, odometry.velocity, scan)
+        sigma_m = math.sqrt(estimate.covariance[0, 0] + estimate.covariance[1, 1])
+        return RobotState.at_newest_odometry(observation, odometry, estimate.map_from_odom, sigma_m)
 
     def _send(self, decision: Decision) -> None:
         if decision.velocity is not None:

@@ -18,7 +18,7 @@ from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.interfaces import Failure, Moves
 from qualia_runners.navigation.navigator import Navigator
 from qualia_runners.navigation.obstacle_tracker import EXPIRY_NS
-from qualia_runners.navigation.path_tracker import PathTracker
+from qualia_runners.navigation.planner_server import Plan
 from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
 
 MAP_DELAY_S, MAP_TIMEOUT_S = 2.5, 15.0
@@ -30,7 +30,7 @@ MIN_WAIT_M2 = 0.5  # it waits for an obstacle to leave only if this much unseen 
 MIN_BLOCKED_M2 = 2.0  # with less than this out of reach, the exploration counts as complete
 MIN_MAP_M2 = 1.0
 
-Selection = tuple[Goal | None, PathTracker | Failure | None]
+Selection = tuple[Goal | None, Plan | Failure | None]
 """A goal, and the plan to it."""
 
 
@@ -59,7 +59,7 @@ class Explorer:
         """Drive towards a goal, reselecting on the way. Returns the goal that replaces it."""
         navigator = self._navigator
         trip = navigator.go_to(goal.pose)
-        maps, since_m, since_s = navigator.map_count, navigator.driven_m, navigator.now_s
+        maps, since_m, since_s = navigator.planner.map_count, navigator.driven_m, navigator.now_s
         selection: Future[Selection] | None = None
         # Two routes that each look open only from far away would make the robot oscillate.
         while navigator.driven_m - self._last_goal_m < OSCILLATION_M + 2 * self._longest_path_m:
@@ -74,14 +74,14 @@ class Explorer:
             if not navigator.can_rotate:  # a new goal might lie behind
                 selection = None
             elif not selection:
-                if done := maps != navigator.map_count and self._is_done(goal):
+                if done := maps != navigator.planner.map_count and self._is_done(goal):
                     self._reset_oscillation()
                     selection = self._start_selection(None)
                 elif not navigator.is_blocked and self.selector.is_due(
                     navigator.driven_m - since_m, navigator.now_s - since_s
                 ):
                     selection = self._start_selection(goal)
-                maps = navigator.map_count
+                maps = navigator.planner.map_count
             if selection and selection.done():
                 selected = self._adopt(selection.result())
                 if not selected or math.dist(selected.point, goal.point) > SAME_GOAL_M:
@@ -105,16 +105,16 @@ class Explorer:
     def _spin(self, is_enough: Callable[[], bool]) -> Moves[bool]:
         """Turn a full circle and wait for the map to show it. Returns whether the map caught up."""
         navigator = self._navigator
-        before = maps = navigator.map_count
+        before = maps = navigator.planner.map_count
         for velocity in navigator.turn(math.tau):
             yield velocity
-            if maps != navigator.map_count and is_enough():
+            if maps != navigator.planner.map_count and is_enough():
                 return True
-            maps = navigator.map_count
+            maps = navigator.planner.map_count
         turned_s = navigator.now_s
         while navigator.now_s - turned_s < MAP_TIMEOUT_S:
             is_due = navigator.now_s - turned_s > MAP_DELAY_S
-            if is_due and (navigator.map_count != before or not self._map_is_behind()):
+            if is_due and (navigator.planner.map_count != before or not self._map_is_behind()):
                 return True
             yield REST
         return False
@@ -158,7 +158,8 @@ class Explorer:
         def find(costmap: Costmap) -> Goal:
             return best_view(ShortestPathTree(costmap, costmap.request.start), history)
 
-        return self._navigator.wait_for(self._navigator.submit(find, ignore_dynamic=True))
+        situation = self._navigator.situation(ignore_dynamic=True)
+        return self._navigator.wait_for(self._navigator.planner.submit(situation, find))
 
     def _start_selection(self, current: Goal | None) -> Future[Selection]:
         history = self.blacklist.history(current)
@@ -166,9 +167,9 @@ class Explorer:
         def select(costmap: Costmap) -> Selection:
             tree = ShortestPathTree(costmap, costmap.request.start)
             goal = self.selector.select(tree, history)
-            return goal, self._navigator.plan_on(costmap, goal.pose) if goal else None
+            return goal, self._navigator.planner.plan_on(costmap, goal.pose) if goal else None
 
-        return self._navigator.submit(select)
+        return self._navigator.planner.submit(self._navigator.situation(), select)
 
     def _adopt(self, selection: Selection) -> Goal | None:
         goal, plan = selection

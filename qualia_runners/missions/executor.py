@@ -15,6 +15,7 @@ from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.reachability import AREA_OFF_MAP, has_free_cells
 from qualia_runners.navigation.interfaces import Moves
 from qualia_runners.navigation.navigator import Navigator
+from qualia_runners.navigation.robot_state import RobotState
 
 MAX_STEP_NS = NS_PER_S // 2  # the mission's clock advances by at most this in one step
 
@@ -34,7 +35,7 @@ class MissionExecutor:
         kinds, last = MissionKinds(settings), resume_from or MissionProgress()
         request = kinds.validate(order)
         self.navigator = Navigator(settings, risk, background=background)
-        self.navigator.area = request.region
+        self.navigator.planner.area = request.region
         self.behavior = behavior = kinds.behaviors[request.kind](request, self.navigator)
         behavior.progress, behavior.leg, behavior.skipped = last.progress, last.leg, last.skipped
         self.outcome: Outcome | None = None
@@ -53,7 +54,7 @@ class MissionExecutor:
         )
 
     def on_site(self, site: Site) -> None:
-        if self.navigator.on_site(site):
+        if self.navigator.planner.on_site(site):
             self._replan()
 
     def resume(self, now_ns: int) -> None:
@@ -61,15 +62,13 @@ class MissionExecutor:
         self._last_ns = now_ns
         self._replan()
 
-    def step(
-        self, now_ns: int, pose: Pose2, velocity: Velocity, scan: Scan | None, sigma_m: float = 0.0
-    ) -> Velocity:
-        """Call once for each scan, with the pose in the map and the velocity from odometry."""
+    def step(self, now_ns: int, state: RobotState) -> Velocity:
+        """Call once for each scan."""
         self._clock_ns += min(max(now_ns - self._last_ns, 0), MAX_STEP_NS)
         self._last_ns = now_ns
-        self.navigator.update(self._clock_ns, pose, velocity, scan)
-        self.behavior.on_pose(sigma_m)
-        if self.navigator.map_count and not self.outcome:
+        self.navigator.update(self._clock_ns, state)
+        self.behavior.on_pose(state.sigma_m)
+        if self.navigator.planner.map_count and not self.outcome:
             try:
                 return next(self._moves)
             except StopIteration as end:
@@ -81,7 +80,7 @@ class MissionExecutor:
         self._moves = self._run()
 
     def _run(self) -> Moves[Outcome]:
-        if (area := self.navigator.area) and not has_free_cells(area, self.navigator.grid):
+        if (area := self.navigator.planner.area) and not has_free_cells(area, self.navigator.grid):
             return Outcome("failed", AREA_OFF_MAP)
         moves = self.behavior.run()  # a `run` with no yield returns its outcome directly
         outcome = (yield from moves) if isinstance(moves, Iterator) else moves
@@ -95,6 +94,6 @@ def warm_up() -> None:
     cells = np.full((60, 60), FREE, np.int8)
     cells[0], cells[50:] = OCCUPIED, UNKNOWN
     executor = MissionExecutor(Settings(), BeliefRisk(0.5, 0.5), MissionRequest(kind="explore"))
-    executor.navigator.on_map(Grid(cells, 0.05, (-1.0, -1.0)))
+    executor.navigator.planner.on_map(Grid(cells, 0.05, (-1.0, -1.0)))
     scan = Scan(0, (0.0, 0.0), np.array([0.0, 0.1]), np.ones(2), 3.0, 0.1, 3.0)
-    executor.step(0, Pose2(), REST, scan)
+    executor.step(0, RobotState(Pose2(), Pose2(), REST, scan))

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.grid import Grid
-from qualia_core.geometry.pose import Pose2, Velocity
+from qualia_core.geometry.pose import Velocity
 from qualia_core.missions import Mission, MissionProgress
-from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import SiteWatcher
 from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.navigation.path import Path
+from qualia_runners.navigation.robot_state import RobotState
 
 
 class MissionRunner:
@@ -51,7 +51,7 @@ class MissionRunner:
     def on_map(self, grid: Grid) -> None:
         self.grid = grid
         if self._executor:
-            self._executor.navigator.on_map(grid)
+            self._executor.navigator.planner.on_map(grid)
 
     def on_alarm(self, fault: str) -> None:
         if self._executor and fault != "kidnapped":  # relocalizing is the job of `pose`
@@ -62,9 +62,7 @@ class MissionRunner:
         was_driving, self._is_driving = self._is_driving, False
         return was_driving
 
-    def step(
-        self, now_ns: int, pose: Pose2, velocity: Velocity, scan: Scan, sigma_m: float
-    ) -> Velocity:
+    def step(self, now_ns: int, state: RobotState) -> Velocity:
         """Call only if `is_ready`. An error in a plug-in fails the mission, and not the node."""
         site_changed = self._site.refresh()
         try:
@@ -73,7 +71,7 @@ class MissionRunner:
                 self._is_driving = True
                 executor.resume(now_ns)
             executor.navigator.risk = self.risk
-            command = executor.step(now_ns, pose, velocity, scan, sigma_m)
+            command = executor.step(now_ns, state)
             if not (isinstance(command, Velocity) and math.isfinite(sum(command))):
                 raise TypeError(f"expected a finite Velocity, not {command!r}")
             report = executor.report  # the broker would ignore one with a lower leg than the last
@@ -100,7 +98,7 @@ class MissionRunner:
                 self._settings, self.risk, mission.order, self.report, background=True
             )
             self._executor.on_site(self._site.site)
-            self._executor.navigator.on_map(self.grid)
+            self._executor.navigator.planner.on_map(self.grid)
         elif site_changed:
             self._executor.on_site(self._site.site)
         return self._executor

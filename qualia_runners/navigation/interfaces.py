@@ -69,6 +69,8 @@ class PlanRequest:
     keep_out: Grid | None = None
     """Occupied where the robot must not go."""
     site: Site = field(default_factory=Site)
+    reverse_cost: float = 2.0
+    """What a metre in reverse costs, in metres forwards; +inf if the robot may not reverse."""
 
 
 @dataclass(frozen=True, eq=False)

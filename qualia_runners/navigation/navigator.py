@@ -5,30 +5,28 @@ on the clock that `update` is given.
 """
 
 import math
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 import numpy as np
 
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import Grid
-from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
 from qualia_runners.navigation.controllers.pure_pursuit import rotate_in_place
-from qualia_runners.navigation.costmap import MARGIN_M, Costmap
-from qualia_runners.navigation.interfaces import Failure, Moves, PlanRequest, Result
-from qualia_runners.navigation.layers.keep_out import draw_keep_out
-from qualia_runners.navigation.layers.landmarks import Landmarks
+from qualia_runners.navigation.costmap import MARGIN_M
+from qualia_runners.navigation.interfaces import Failure, Moves, Result
 from qualia_runners.navigation.obstacle_tracker import ObstacleTracker, map_clearance_m
 from qualia_runners.navigation.path import Path, no_points
 from qualia_runners.navigation.path_tracker import PathTracker
-from qualia_runners.navigation.plugins import load_controller, load_layers, load_planner
+from qualia_runners.navigation.planner_server import Plan, PlannerServer, Situation
+from qualia_runners.navigation.plugins import load_controller
 from qualia_runners.navigation.progress_checker import ProgressChecker
 from qualia_runners.navigation.recoveries import DrivenTrack, recover
+from qualia_runners.navigation.robot_state import RobotState
 
 ARRIVED_M = 0.1
 STAND_OFF_M = 0.35  # from where the path is blocked
@@ -44,12 +42,7 @@ class Navigator:
     def __init__(self, settings: Settings, risk: BeliefRisk, *, background: bool = False) -> None:
         self.settings, self.risk = settings, risk
         self.footprint = Footprint(settings.robot)
-        self.grid = self._map = Grid(np.empty((0, 0), np.int8), 0.05, (0.0, 0.0))
-        """The map, with keep-out zones drawn as walls."""
-        self.map_count = 0
-        self.site = Site()
-        self.area: Region | None = None
-        """If set, the robot keeps out of the unknown outside it."""
+        self.planner = PlannerServer(settings, background=background)
         self.pose, self.velocity = Pose2(), REST
         self.scan: Scan | None = None
         self.now_s = self.driven_m = 0.0
@@ -58,12 +51,17 @@ class Navigator:
         """Whether the robot is waiting for an obstacle, or recovering."""
         self.turning_s = 3 + 3 * math.pi / settings.robot.max_turn_radps
         """Long enough for a half turn, even if the guard slows it."""
-        self._planner, self._controller = load_planner(settings), load_controller(settings)
-        self._layers = load_layers(settings)
-        self._thread = ThreadPoolExecutor(1, "planner") if background else None
-        self._keep_out: Grid | None = None
+        self._controller = load_controller(settings)
         self._tracker: PathTracker | None = None
         self._lidar_range_m, self._alarm_s = math.inf, -math.inf
+
+    @property
+    def grid(self) -> Grid:
+        return self.planner.grid
+
+    @property
+    def site(self) -> Site:
+        return self.planner.site
 
     @property
     def path(self) -> Path | None:
@@ -82,23 +80,12 @@ class Navigator:
         scanned_m = np.hypot(*(self.obstacles.hits - self.pose[:2]).T).min(initial=math.inf)
         return bool(min(scanned_m, map_clearance_m(self.pose, self.grid, needed_m)) >= needed_m)
 
-    def on_map(self, grid: Grid) -> None:
-        self._map = grid
-        self.grid, self._keep_out = draw_keep_out(grid, self.site, self.area)
-        self.map_count += 1
-
-    def on_site(self, site: Site) -> bool:
-        """Returns whether the zones have changed the map."""
-        before, self.site = self.site, site
-        if changed := bool(self.map_count) and site.zones != before.zones:
-            self.on_map(self._map)
-        return changed
-
     def on_alarm(self) -> None:
         """The world model reports that the robot is stuck. That can only start a recovery."""
         self._alarm_s = self.now_s
 
-    def update(self, now_ns: int, pose: Pose2, velocity: Velocity, scan: Scan | None) -> None:
+    def update(self, now_ns: int, state: RobotState) -> None:
+        pose, velocity, scan = state.map_from_base, state.velocity, state.scan
         self.driven_m += self.pose.distance_m(pose)
         self.now_s, self.pose, self.velocity, self.scan = now_ns / NS_PER_S, pose, velocity, scan
         self.track.add(pose)
@@ -106,37 +93,17 @@ class Navigator:
             self._lidar_range_m = scan.range_max_m
             self.obstacles.update(scan, pose, self.grid, now_ns)
 
-    def submit(
-        self, job: Callable[[Costmap], Result], *, ignore_dynamic: bool = False
-    ) -> Future[Result]:
-        """On the planning thread, build a costmap from the current state and run a job on it."""
+    def situation(self, *, ignore_dynamic: bool = False) -> Situation:
+        """What the planner needs to know of this moment."""
         obstacles = no_points() if ignore_dynamic else self.obstacles.occupied()
         cleared = self.obstacles.movable() if ignore_dynamic else self.obstacles.cleared()
-        request = PlanRequest(
-            *(self.grid, self.pose, self.footprint, self.risk, obstacles, cleared),
-            *(Landmarks(self._map, self._lidar_range_m), self._keep_out, self.site),
-        )
-        if self._thread:
-            return self._thread.submit(lambda: job(Costmap(request, self._layers)))
-        future: Future[Result] = Future()
-        future.set_result(job(Costmap(request, self._layers)))
-        return future
+        return Situation(self.pose, self.risk, obstacles, cleared, self._lidar_range_m)
 
-    def plan_on(self, costmap: Costmap, goal: MapPose) -> PathTracker | Failure:
-        """Run the global planner. For the planning thread."""
-        path = self._planner.plan(costmap, costmap.request.start, goal)
-        if isinstance(path, Failure):
-            return path
-        if not isinstance(path, Path):
-            raise TypeError(f"{type(self._planner).__name__}.plan must return a Path or a Failure")
-        path.check()
-        return PathTracker(path, costmap)
+    def plan(self, goal: MapPose, *, ignore_dynamic: bool = False) -> Future[Plan | Failure]:
+        return self.planner.plan(self.situation(ignore_dynamic=ignore_dynamic), goal)
 
-    def plan(self, goal: MapPose, *, ignore_dynamic: bool = False) -> Future[PathTracker | Failure]:
-        return self.submit(lambda map_: self.plan_on(map_, goal), ignore_dynamic=ignore_dynamic)
-
-    def set_path(self, plan: PathTracker | Failure | None) -> None:
-        self._tracker = plan if isinstance(plan, PathTracker) else None
+    def set_path(self, plan: Plan | Failure | None) -> None:
+        self._tracker = PathTracker(plan.path, plan.costmap) if isinstance(plan, Plan) else None
 
     def go_to(self, goal: MapPose) -> Moves[Failure | None]:
         """Drive to a goal's position, along the path that is set, if any. It recovers once."""
@@ -171,7 +138,7 @@ class Navigator:
     def _drive(self, goal: MapPose, *, may_recover: bool = False) -> Moves[Failure | None]:
         progress = ProgressChecker(self.pose, self.now_s, self.turning_s)
         limit_m, clear_s, replan_s = math.inf, self.now_s, -math.inf
-        planning: Future[PathTracker | Failure] | None = None
+        planning: Future[Plan | Failure] | None = None
         while self.driven_m < limit_m:
             # 1. Advance along the path, and check the goal.
             clear_m = self._advance()

@@ -5,7 +5,6 @@ Reads `mission`, `map`, `map → odom`, `pose`, `scan`, `odom`, `model_alarm` an
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from qualia.msg import MissionReport
 
 from qualia_braid.belief.pace import STALE_FACTOR
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2, Velocity
-from qualia_core.sensors.scans import Observation, Scan
+from qualia_core.sensors.scans import Observation
 from qualia_core.state.flags import ArmSwitch
 from qualia_core.state.run import EXPLORE_FRONTIER, Run
 from qualia_core.state.site import SiteWatcher
@@ -24,6 +23,7 @@ from qualia_ros.tf_listener import TfListener
 from qualia_runners.missions.executor import warm_up
 from qualia_runners.missions.runner import MissionRunner
 from qualia_runners.navigation.path import Path
+from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.nodes.fly_prior_parameter import FlyPriorParameter
 
 STALE_NS = 3 * NS_PER_S  # of `map → odom`
@@ -104,11 +104,10 @@ class ExploreNode(StackNode):
         if not (may_drive and odometry and (map_from_odom := self._map_from_odom())):
             self.halt()
             return
-        # A scan is one sweep old when it arrives, so control uses the newest odometry.
-        since_scan = odometry.pose.inverse() @ (observation.odom_from_base or odometry.pose)
-        pose, scan = map_from_odom @ odometry.pose, _transformed(observation.scan, since_scan)
+        sigma_m = self._pose_sigma_m
+        state = RobotState.at_newest_odometry(observation, odometry, map_from_odom, sigma_m)
         leg, runner.risk = runner.report.leg, self._prior.risk
-        velocity = runner.step(self.now_ns(), pose, odometry.velocity, scan, self._pose_sigma_m)
+        velocity = runner.step(self.now_ns(), state)
         self._publish(velocity, runner.path)
         if runner.report.outcome or runner.report.leg != leg:
             self._publish_report()
@@ -126,8 +125,3 @@ class ExploreNode(StackNode):
             self._reports.publish(MissionReport(id=mission_id, **self._runner.report.model_dump()))
         elif self._must_open_frontier:
             self._reports.publish(MissionReport(id=EXPLORE_FRONTIER))
-
-
-def _transformed(scan: Scan, base_from_old_base: Pose2) -> Scan:
-    x, y, yaw = base_from_old_base @ Pose2(*scan.origin)
-    return replace(scan, origin=(x, y), bearings=scan.bearings + yaw)

@@ -6,6 +6,7 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.settings import Settings
 from qualia_core.settings.robot import Disturbances
+from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.safety.drive_loop import DriveLoop
 from qualia_sim.world import World
 
@@ -29,6 +30,10 @@ def two_rooms(door_m=0.7, cell_m=0.05):
     return floor(8, 4, (4, 0, 4.2, 2.5), (4, 2.5 + door_m, 4.2, 4), cell_m=cell_m)
 
 
+def at_rest(pose, scan=None):
+    return RobotState(pose, pose, Velocity(), scan)
+
+
 class GuardedRobot:
     """The simulator and the guard in a closed loop, without ROS. The guard gets the true pose."""
 
@@ -45,6 +50,11 @@ class GuardedRobot:
         self.filter = lambda reading: reading
         while not self.scan:
             self.drive(Velocity())
+
+    @property
+    def state(self):
+        """With perfect localization and odometry."""
+        return RobotState(self.world.truth, self.world.truth, self.velocity, self.scan)
 
     def restart(self):
         self.loop = DriveLoop(self.settings, self._on_decision)

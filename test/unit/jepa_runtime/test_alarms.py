@@ -36,13 +36,13 @@ def test_an_alarm_starts_one_recovery_and_never_fails_the_trip():
     plan = floor(6, 4)
     robot = GuardedRobot(plan, (1, 2, 0), None)
     navigator = Navigator(robot.settings, BeliefRisk())
-    navigator.on_map(plan)
+    navigator.planner.on_map(plan)
     world = robot.world
-    navigator.update(world.now_ns, world.truth, robot.velocity, robot.scan)
+    navigator.update(world.now_ns, robot.state)
     headings = []
     for request in navigator.go_to(MapPose(x=5.0, y=2.0)):
         robot.drive(request)
-        navigator.update(world.now_ns, world.truth, robot.velocity, robot.scan)
+        navigator.update(world.now_ns, robot.state)
         headings.append(abs(world.truth.yaw))
         if len(headings) >= 10:
             navigator.on_alarm()

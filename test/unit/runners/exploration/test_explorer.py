@@ -15,7 +15,7 @@ from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.navigation.interfaces import Failure
 from qualia_sim.bench import Trial
 from qualia_sim.world import World
-from support.floor_plans import GuardedRobot, cells_of, floor, two_rooms
+from support.floor_plans import GuardedRobot, at_rest, cells_of, floor, two_rooms
 
 RISK = DEFAULT_PRIOR.risk()
 DOOR = (4, 2.5, 4.2, 3.2)
@@ -59,8 +59,8 @@ def on_a_fixed_map(executor, robot, grid, *, republished=True):
     """Steps to the end of the mission, on a map that never changes."""
     for scans in range(6000):
         if scans == 0 or (republished and scans % 10 == 0):
-            executor.navigator.on_map(grid)
-        command = executor.step(robot.world.now_ns, robot.world.truth, robot.velocity, robot.scan)
+            executor.navigator.planner.on_map(grid)
+        command = executor.step(robot.world.now_ns, robot.state)
         if executor.outcome:
             return executor
         robot.drive(command)
@@ -161,19 +161,19 @@ def test_shuttling_between_goals_is_noticed_whether_or_not_they_repeat(apart_m, 
 
 def test_without_a_map_it_stands_still_and_does_not_finish():
     executor = exploration()
-    commands = [executor.step(i * NS_PER_S, Pose2(), Velocity(), None) for i in range(200)]
+    commands = [executor.step(i * NS_PER_S, at_rest(Pose2())) for i in range(200)]
     assert (set(commands), executor.outcome) == ({Velocity()}, None)
 
 
 def test_no_timeout_runs_through_a_pause_and_it_plans_afresh_from_where_it_is():
     executor = exploration()
-    executor.navigator.on_map(half_seen())
-    executor.step(0, Pose2(1, 1), Velocity(), None)
+    executor.navigator.planner.on_map(half_seen())
+    executor.step(0, at_rest(Pose2(1, 1)))
     first = executor.navigator.path
-    executor.step(1, Pose2(1, 1), Velocity(), None)
+    executor.step(1, at_rest(Pose2(1, 1)))
     assert executor.navigator.path is first
     executor.resume(3600 * NS_PER_S)
-    command = executor.step(3600 * NS_PER_S, Pose2(2, 2), Velocity(), None)
+    command = executor.step(3600 * NS_PER_S, at_rest(Pose2(2, 2)))
     assert executor.navigator.path.points[0] == pytest.approx((2, 2))
     assert command != Velocity()
     assert not failures(executor)
@@ -193,11 +193,11 @@ def test_a_decision_on_the_worker_never_interrupts_control():
             return True
 
     executor = exploration(Slow(), background=True)
-    executor.navigator.on_map(half_seen())
+    executor.navigator.planner.on_map(half_seen())
     while not answered.wait(0.01):
-        executor.step(0, Pose2(1, 1.5), Velocity(), None)
+        executor.step(0, at_rest(Pose2(1, 1.5)))
     try:
-        commands = [executor.step(i, Pose2(1, 1.5), Velocity(), None) for i in range(20)]
+        commands = [executor.step(i, at_rest(Pose2(1, 1.5))) for i in range(20)]
     finally:
         release.set()
     assert all(command.linear_mps > 0.3 for command in commands)

@@ -12,7 +12,7 @@ from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.navigation.interfaces import Failure
 from qualia_runners.safety.keep_out import KeepOut
-from support.floor_plans import GuardedRobot, cells_of, floor, two_rooms
+from support.floor_plans import GuardedRobot, at_rest, cells_of, floor, two_rooms
 
 BEARINGS = np.radians(np.arange(-180.0, 180.0))
 
@@ -28,7 +28,7 @@ class Trip:
         order, last = MissionRequest(**order), MissionProgress(leg=leg)
         self.executor = MissionExecutor(self.robot.settings, BeliefRisk(), order, last)
         self.update(site or Site())
-        self.executor.navigator.on_map(grid or plan)
+        self.executor.navigator.planner.on_map(grid or plan)
         self.path, self.progress = [], []
 
     def update(self, site):
@@ -38,9 +38,7 @@ class Trip:
     def go(self, scans=2000):
         robot = self.robot
         while len(self.path) < scans and not self.executor.report.outcome:
-            command = self.executor.step(
-                robot.world.now_ns, robot.world.truth, robot.velocity, robot.scan
-            )
+            command = self.executor.step(robot.world.now_ns, robot.state)
             robot.drive(command)
             self.path.append(robot.world.truth)
             self.progress.append(self.executor.report.progress)
@@ -191,7 +189,7 @@ def test_a_zone_stays_closed_where_a_person_once_stood():
         trip.robot.world.walls.solid[cells] = is_there
         ranges = trip.robot.world.walls.cast(3, 2, BEARINGS, 12)
         scan = Scan(0, (0.0, 0.0), BEARINGS, ranges, 3.0)
-        navigator.update(second * NS_PER_S, Pose2(3, 2), Velocity(), scan)
+        navigator.update(second * NS_PER_S, at_rest(Pose2(3, 2), scan))
         if second == 1:
             trip.update(Site(zones={"stairs": stairs}))
     assert len(navigator.obstacles.cleared())

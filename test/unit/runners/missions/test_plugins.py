@@ -74,7 +74,7 @@ def run_mission(folder, settings, site=None, **order):
     runner.on_mission(Mission(id="m", kind=order.kind, status="running", order=order))
     while runner.is_ready and len(poses) < 1000:
         poses.append(robot.world.truth)
-        commands.append(runner.step(robot.world.now_ns, poses[-1], robot.velocity, robot.scan, 0))
+        commands.append(runner.step(robot.world.now_ns, robot.state))
         robot.drive(commands[-1])
     assert robot.world.collisions == 0
     return runner.report, np.array(poses), np.array(commands), log
@@ -100,11 +100,11 @@ def test_the_planner_is_the_one_in_the_settings(tmp_path, ours):
 
 def test_no_layer_can_erase_a_zone(ours):
     navigator = Navigator(ours(layers=["outside.Eraser"]), BeliefRisk())
-    navigator.on_map(floor(8, 4, (2, 0, 2.2, 4)))
+    navigator.planner.on_map(floor(8, 4, (2, 0, 2.2, 4)))
     navigator.pose = Pose2(1, 2)
     assert navigator.plan(MapPose(x=7, y=2)).result().path.length_m == pytest.approx(6, abs=0.1)
     corners = [MapPose(x=x, y=y) for x, y in ((4, -1), (4.2, -1), (4.2, 5), (4, 5))]
-    navigator.on_site(Site(zones={"across": Zone(rings=[corners])}))
+    navigator.planner.on_site(Site(zones={"across": Zone(rings=[corners])}))
     assert navigator.plan(MapPose(x=7, y=2)).result() is Failure.NO_PATH
 
 

@@ -22,7 +22,7 @@ from qualia_runners.missions.runner import MissionRunner
 from qualia_runners.navigation.interfaces import CostmapLayer, GlobalPlanner
 from qualia_runners.navigation.navigator import Navigator
 from qualia_runners.navigation.path import Path
-from support.floor_plans import floor
+from support.floor_plans import at_rest, floor
 from support.queue_rig import SITE, Rig
 
 
@@ -69,7 +69,7 @@ def ended(folder, settings, **order):
     runner.on_mission(Mission(id="m", kind=order.kind, status="running", order=order))
     deadline_s = time.monotonic() + 120  # the planning thread may have to compile its kernels
     while runner.is_ready and time.monotonic() < deadline_s:
-        runner.step(0, Pose2(1, 1), Velocity(), None, 0)
+        runner.step(0, at_rest(Pose2(1, 1)))
         time.sleep(0.01)
     return runner
 
@@ -237,7 +237,7 @@ def test_a_cost_that_is_not_a_number_never_reaches_the_planner(plugin):
         {"navigation": {"layers": [plugin(CostmapLayer, apply=apply)]}}
     )
     navigator = Navigator(settings, BeliefRisk())
-    navigator.on_map(floor(8, 5))
+    navigator.planner.on_map(floor(8, 5))
     navigator.pose = Pose2(1, 1)
     with pytest.raises(ValueError, match="NaN"):
         navigator.plan(MapPose(x=7, y=1))

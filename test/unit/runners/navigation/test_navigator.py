@@ -20,7 +20,7 @@ class Trip:
         self.robot = GuardedRobot(plan, start, settings, **disturbances)
         self.world = self.robot.world
         self.navigator = Navigator(self.robot.settings, DEFAULT_PRIOR.risk())
-        self.navigator.on_map(plan)
+        self.navigator.planner.on_map(plan)
         self.requests, self.poses = [], []
         self.head_for(goal)
 
@@ -34,7 +34,7 @@ class Trip:
         """Returns `ARRIVED`, a failure, or `UNDER_WAY`."""
         robot, world = self.robot, self.world
         for _ in range(round(seconds * 10)):
-            self.navigator.update(world.now_ns, world.truth, robot.velocity, robot.scan)
+            self.navigator.update(world.now_ns, robot.state)
             try:
                 self.requests.append(next(self._moves))
             except StopIteration as end:
