@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qualia_core.geometry.footprint import Footprint
-from qualia_core.geometry.pose import Floats, Pose2, Velocity, wrap
-from qualia_core.sensors.scans import Scan
+from qualia_core.geometry.pose import Floats, Pose2, Velocity
 from qualia_core.settings.robot import Robot
 from qualia_runners.safety.motion_prediction import PredictedState
 
@@ -15,8 +14,6 @@ MARGIN_M = 0.04
 MIN_MARGIN_M = 0.01
 STEP_M = 0.02  # between the poses at which an arc is checked
 MAX_STEPS = 200
-BLIND_GAP = math.radians(20)  # a narrower gap between beams is a post or a dropout
-TRAVEL_CONE = math.radians(40)  # either side of the direction of travel
 
 
 class CollisionChecker:
@@ -117,15 +114,3 @@ class CollisionChecker:
         min_gaps_m = np.minimum(margins_m, margin * margins_m) - 1e-6
         too_near = steps[self._footprint.gap_m(local.real, local.imag) < min_gaps_m]
         return int(too_near[0]) if len(too_near) else None
-
-
-def blind_directions(scan: Scan) -> tuple[bool, bool]:
-    """Whether ahead, and behind, is near a wide gap between the valid beams."""
-    bearings = np.sort(scan.bearings[~np.isnan(scan.ranges)] % math.tau)
-    if not len(bearings):
-        return True, True
-    gaps = np.diff(bearings, append=bearings[0] + math.tau)
-    halves = gaps[gaps > BLIND_GAP] / 2
-    off_ahead = np.abs(wrap(bearings[gaps > BLIND_GAP] + halves))
-    ahead, behind = ((off < halves + TRAVEL_CONE).any() for off in (off_ahead, math.pi - off_ahead))
-    return bool(ahead), bool(behind)

@@ -177,9 +177,7 @@ class Guard:
             target = self._limited(command, fraction, now_ns) if steer else self._sent
 
             # 4. Collision check: slow down until the robot can stop short of every obstacle.
-            velocity, blocked = self.perception.safe_velocity(
-                target, zone_points, now_ns, may_back_out=not teleop
-            )
+            velocity, blocked = self.perception.safe_velocity(target, zone_points, now_ns)
             self._blocked = blocked if steer else blocked or self._blocked
             reason = self._blocked or reason
 

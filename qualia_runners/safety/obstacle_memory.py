@@ -8,7 +8,6 @@ import cmath
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, wrap
@@ -26,6 +25,7 @@ from qualia_runners.safety.obstacle_points import (
     downsampled,
     gaps_m,
     heading_error,
+    neighbours,
     xy,
 )
 
@@ -77,9 +77,9 @@ class ObstacleMemory:
     ) -> None:
         now_s, lidar = now_ns / NS_PER_S, complex(*(pose @ Pose2(*scan.origin))[:2])
         degrees = np.rint(np.degrees(scan.bearings)).astype(np.intp) % 360
-        neighbours = _neighbours(scan)
-        self._returned_s[degrees[neighbours > 1]] = now_s
-        self._nearest_return_m = scan.ranges[neighbours > 1].min(initial=self._nearest_return_m)
+        alike = neighbours(scan)
+        self._returned_s[degrees[alike > 1]] = now_s
+        self._nearest_return_m = scan.ranges[alike > 1].min(initial=self._nearest_return_m)
 
         # 1. Align the old points with this scan, and grow their error.
         self._move_points(self._correction(scan, pose))
@@ -93,7 +93,7 @@ class ObstacleMemory:
         new["seen_from"], new["seen_s"] = lidar, now_s
         new["at_rest"] = now_s - self._rest_s >= STILL_S
         new["error_m"] = abs(twist.angular_radps) * period_s / 2 * scan.ranges[beams]
-        returns = 1 + neighbours + view.inherit(old["returns"], spread=1)
+        returns = 1 + alike + view.inherit(old["returns"], spread=1)
         new["returns"] = returns[beams].clip(max=MIN_RETURNS)
         at_edge = scan.ranges[beams] > self._radius_m - CLOSE_M  # so cut off from its cluster
         new["returns"][at_edge] = 1
@@ -166,17 +166,6 @@ class ObstacleMemory:
         ranges = np.linspace(0, scan.range_min_m, 8)[:, None]
         positions = (complex(*scan.origin) + ranges * np.exp(1j * np.array(scan.too_close))).ravel()
         return xy(positions[self._footprint.gap_m(positions.real, positions.imag) > 0])
-
-
-def _neighbours(scan: Scan) -> NDArray[np.int64]:
-    """For each beam, how many of the four beside it have about the same range."""
-    hits = np.where(np.isinf(scan.ranges), np.nan, scan.ranges)
-    counts = np.zeros(len(hits), np.int64)
-    for apart in (1, 2):
-        alike = np.abs(hits[apart:] - hits[:-apart]) < MATCH_M
-        counts[apart:] += alike
-        counts[:-apart] += alike
-    return counts
 
 
 def _mark_fringes(old: Points, new: Points, view: ScanComparison) -> None:

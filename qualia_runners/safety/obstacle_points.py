@@ -51,6 +51,17 @@ def gaps_m(positions: NDArray[np.complex128], others: NDArray[np.complex128]) ->
     return gaps
 
 
+def neighbours(scan: Scan) -> NDArray[np.int64]:
+    """For each beam, how many of the four beside it have about the same range."""
+    hits = np.where(np.isinf(scan.ranges), np.nan, scan.ranges)
+    counts = np.zeros(len(hits), np.int64)
+    for apart in (1, 2):
+        alike = np.abs(hits[apart:] - hits[:-apart]) < MATCH_M
+        counts[apart:] += alike
+        counts[:-apart] += alike
+    return counts
+
+
 def downsampled(points: Points) -> Points:
     """Voxel filter: in each cell, the point with the most returns, and of those the newest."""
     points = points[np.lexsort((-points["seen_s"], -points["returns"]))]

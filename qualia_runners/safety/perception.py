@@ -11,17 +11,15 @@ from qualia_core.sensors.latency import Latency
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_core.settings import Settings
-from qualia_runners.safety.collision_checker import CollisionChecker, blind_directions
-from qualia_runners.safety.motion_prediction import MotionPredictor
+from qualia_runners.safety.collision_checker import CollisionChecker
+from qualia_runners.safety.motion_prediction import MAX_COMMAND_DELAY_S, MotionPredictor
 from qualia_runners.safety.obstacle_memory import ObstacleMemory
 from qualia_runners.safety.reasons import GuardReason
+from qualia_runners.safety.seen_floor import JUMP_M, JUMP_RAD, REACTION_S, SeenFloor
 
 MIN_SPEED_FRACTION = 0.3  # of the speed limits, when the guard slows the robot most
 TICK_S = 0.05
-JUMP_M, JUMP_RAD = 0.2, 0.5  # beyond what the limits explain: odometry has been reset
 MAX_SKEW_S = 0.25
-MAX_BACKING_MPS, BACKING_M, PATH_M, PATH_AGE_S = 0.15, 0.2, 0.15, 60.0
-ROOM_TO_TURN_M = 0.25
 
 
 class Perception:
@@ -35,10 +33,9 @@ class Perception:
         self.radius_m = self._footprint.reach_m + max(stopping_m, 1.5)
         """Nothing further away can matter to a decision."""
         self.memory = ObstacleMemory(self._footprint, self.radius_m)
+        self.seen_floor = SeenFloor(robot)
         self.scan: Scan | None = None
         self._readings: deque[Odometry] = deque(maxlen=256)
-        self._path: deque[tuple[float, Pose2]] = deque(maxlen=256)
-        self._blind = True, True
         self._skewed_hits: Floats = np.empty((0, 2))
 
     @property
@@ -63,11 +60,9 @@ class Perception:
             if not continuous:
                 self.memory.move_frame(odometry.pose @ last.pose.inverse())
                 self._readings.clear()
-                self._path.clear()
+                self.seen_floor.forget()
         self._readings.append(odometry)
         self.odometry.add(odometry.stamp_ns, now_ns, ros_ns)
-        if not self._path or self._path[-1][1].distance_m(odometry.pose) > PATH_M / 3:
-            self._path.append((now_ns / NS_PER_S, odometry.pose))
         return continuous
 
     def on_scan(self, observation: Observation, now_ns: int, ros_ns: int) -> None:
@@ -75,10 +70,10 @@ class Perception:
             return
         self.scan, pose = observation.scan, observation.odom_from_base or newest.pose
         self.scans.add(self.scan.stamp_ns, now_ns, ros_ns)
-        self._blind = blind_directions(self.scan)
         if not self._is_recent(pose):
             pose = newest.pose
         self.memory.update(self.scan, pose, newest.velocity, self.scans.period_s, now_ns)
+        self.seen_floor.update(self.scan, pose, now_ns / NS_PER_S)
         # Stamps that are far apart may be a late scan or two clocks, so use the hits at both poses.
         behind_s = (newest.stamp_ns - self.scan.stamp_ns) / NS_PER_S - self.scans.period_s
         hits = self.scan.hits[: None if behind_s > MAX_SKEW_S else 0]
@@ -93,7 +88,7 @@ class Perception:
         return None
 
     def safe_velocity(
-        self, velocity: Velocity, zone_points: Floats, now_ns: int, *, may_back_out: bool
+        self, velocity: Velocity, zone_points: Floats, now_ns: int
     ) -> tuple[Velocity, GuardReason | None]:
         """The velocity, scaled to leave room to stop; or failing that, its rotation alone."""
         assert self.scan
@@ -107,18 +102,36 @@ class Perception:
         states = self.commands.states(
             newest.velocity, odometry.silence_s(now_ns), odometry.delay_s, now_ns
         )
-        blind = velocity.linear_mps and self._blind[int(velocity.linear_mps < 0)]
-        reason: GuardReason | None
-        if blind and not (may_back_out and self._is_backing_out(velocity, points, now_ns)):
-            fraction, reason = 0.0, GuardReason.BLIND_DIRECTION
-        else:
+        reason: GuardReason | None = None
+        if (in_sight := self._fraction_in_sight(velocity, now_ns)) < 1:
+            reason = GuardReason.SLOWED_BLIND_REAR if in_sight else GuardReason.BLIND_DIRECTION
+        fraction = 0.0
+        if in_sight:
+            velocity = _scaled(velocity, in_sight)
             fraction = check.fraction(velocity, states)
-            reason = GuardReason.OBSTACLE if fraction < 1 else None
+            reason = GuardReason.OBSTACLE if fraction < 1 else reason
         turn = Velocity(0.0, velocity.angular_radps)
         may_turn = fraction < MIN_SPEED_FRACTION and turn not in (velocity, REST)
         if may_turn and (turn_fraction := check.fraction(turn, states)) > fraction:
             velocity, fraction = turn, turn_fraction
-        return Velocity(velocity.linear_mps * fraction, velocity.angular_radps * fraction), reason
+        return _scaled(velocity, fraction), reason
+
+    def _fraction_in_sight(self, velocity: Velocity, now_ns: int) -> float:
+        """How much of a velocity stays on floor that the lidar sees, or has just seen."""
+        floor, pose, now_s = self.seen_floor, self._readings[-1].pose, now_ns / NS_PER_S
+        if velocity.linear_mps >= 0 or not floor.blind_behind:
+            return 0.0 if velocity.linear_mps > 0 and floor.blind_ahead else 1.0
+        odometry_s = self.odometry.delay_s + self.odometry.silence_s(now_ns)
+        lag_s = odometry_s + TICK_S + MAX_COMMAND_DELAY_S
+        limit_mps = floor.max_reverse_mps(pose, now_s) * min(REACTION_S / lag_s, 1)
+        fraction = min(limit_mps / -velocity.linear_mps, 1.0)
+        if not (fraction and velocity.angular_radps):
+            return fraction
+        for part in (1, 1 / 2, 1 / 4):
+            swing = _scaled(velocity, part * fraction * max(lag_s / REACTION_S, 1))
+            if floor.allows_arc(pose, swing, now_s):
+                return part * fraction
+        return 0.0
 
     def _is_recent(self, pose: Pose2) -> bool:
         """False for a pose from before odometry was reset."""
@@ -128,14 +141,6 @@ class Perception:
             for reading in reversed(self._readings)
         )
 
-    def _is_backing_out(self, velocity: Velocity, points: Floats, now_ns: int) -> bool:
-        """A long robot with no room to turn may reverse slowly along the path that it drove."""
-        footprint = self._footprint
-        if not -MAX_BACKING_MPS - 1e-6 <= velocity.linear_mps < 0:
-            return False
-        confined = (np.hypot(*points.T) < footprint.reach_m + ROOM_TO_TURN_M).any()
-        behind = self._readings[-1].pose @ Pose2(-BACKING_M)
-        return bool(confined and footprint.reach_m > footprint.half_width_m) and any(
-            now_ns / NS_PER_S - at_s < PATH_AGE_S and behind.distance_m(pose) < PATH_M
-            for at_s, pose in self._path
-        )
+
+def _scaled(velocity: Velocity, fraction: float) -> Velocity:
+    return Velocity(velocity.linear_mps * fraction, velocity.angular_radps * fraction)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
+from qualia_core.geometry.pose import NS_PER_S, Velocity
 from qualia_core.sensors.readings import Odometry, RawScan
 from qualia_core.settings import Settings, load_settings
 from support.floor_plans import GuardedRobot, floor
@@ -225,18 +225,6 @@ def test_a_hidden_leg_is_kept_through_a_reset_of_the_odometry():
         replace(reading, pose=zero @ reading.pose) if isinstance(reading, Odometry) else reading
     )
     robot.drive(AHEAD, 5)
-    assert robot.world.collisions == 0
-
-
-def test_a_long_robot_with_a_blind_rear_backs_out_of_a_dead_end_and_no_further():
-    plan = floor(8, 4, (4, 0, 6, 1.7), (4, 2.3, 6, 4), (5.5, 0, 6, 4))
-    robot = GuardedRobot(plan, (2, 2, 0), load_settings(robot="jackal"))
-    robot.drive(AHEAD, 8)
-    assert robot.world.truth.x > 5
-    crawl = Velocity(-0.15, 0)
-    assert robot.drive(crawl, 1, by_hand=True).reason == "the lidar is blind that way"
-    assert robot.drive(crawl, 20).reason == "the lidar is blind that way"
-    assert robot.world.truth.distance_m(Pose2(3.5, 2)) < 0.3
     assert robot.world.collisions == 0
 
 

@@ -1,0 +1,168 @@
+"""Where a robot with a blind rear may reverse: over floor that it has just seen, or driven on.
+
+Nothing proves that such floor is still free, since someone may have come unseen. Hence the low
+speed. It keeps one scan for each 10 cm driven, and tests only the floor that is asked about.
+"""
+
+import math
+from collections import deque
+
+import numpy as np
+
+from qualia_core.geometry.footprint import Footprint
+from qualia_core.geometry.pose import Floats, Pose2, Velocity, wrap
+from qualia_core.sensors.scans import Scan
+from qualia_core.settings.robot import Robot
+from qualia_runners.safety.blind_sectors import blind_directions
+from qualia_runners.safety.collision_checker import MARGIN_M
+from qualia_runners.safety.floor_view import SIGHT_M, FloorView, Positions, seen_through
+from qualia_runners.safety.obstacle_points import Mask
+
+REVERSE_MPS = 0.15
+REACTION_S = 0.5
+MAX_STANDING_S, MAX_AGE_S = 90.0, 180.0  # since a view was taken
+VIEW_M, VIEW_RAD, MAX_VIEWS = 0.1, 0.2, 256  # so odometry drifts for 26 m at most
+STANDING_MPS = 0.02
+JUMP_M, JUMP_RAD = 0.2, 0.5  # beyond what the limits explain: odometry has been reset
+LOOK_BACK_S = 1.0  # to the scan that shows what has moved
+SPACING_M = 0.03  # between the points at which the floor is tested
+THIN_LEG_M = 0.025
+
+
+class SeenFloor:
+    """Give it every scan, also while the robot is idle."""
+
+    def __init__(self, robot: Robot) -> None:
+        self._robot, self._footprint = robot, Footprint(robot)
+        self._speed_mps = min(REVERSE_MPS, robot.max_speed_mps)
+        corners = self._footprint.outline() @ (1, 1j)
+        edges = zip(corners, np.roll(corners, 1), strict=True)
+        self._rim = np.concatenate(
+            [np.linspace(a, b, math.ceil(abs(b - a) / SPACING_M), endpoint=False) for a, b in edges]
+        )
+        self._views: deque[FloorView] = deque(maxlen=MAX_VIEWS)
+        self._recent: deque[FloorView] = deque()
+        self._walkers: deque[tuple[float, complex]] = deque()
+        self.blind_ahead = self.blind_behind = True
+
+    def update(self, scan: Scan, odom_from_base: Pose2, now_s: float) -> None:
+        self.blind_ahead, self.blind_behind = blind_directions(scan)
+        views, recent, walkers = self._views, self._recent, self._walkers
+        if not (self.blind_behind and self._is_continuous(odom_from_base, now_s)):
+            self.forget()
+        if not self.blind_behind:
+            return
+
+        # 1. Add this view. It replaces the last one, if that was taken near the one before.
+        view = FloorView(scan, odom_from_base, now_s, self._stood_s(odom_from_base, now_s))
+        if len(views) > 1 and _are_near(views[-1].pose, views[-2].pose, VIEW_M, VIEW_RAD):
+            views.pop()
+        views.append(view)
+
+        # 2. Note where something that moves is about to enter the blind sector.
+        recent.append(view)
+        while len(recent) > 1 and now_s - recent[1].at_s >= LOOK_BACK_S:
+            recent.popleft()
+        if len(moved := view.moved_beside_blind_sector(recent[0])):
+            walkers.append((now_s, complex(moved[0])))
+        while walkers and now_s - walkers[0][0] > MAX_STANDING_S:
+            walkers.popleft()
+
+    def forget(self) -> None:
+        for history in (self._views, self._recent, self._walkers):
+            history.clear()
+
+    def max_reverse_mps(self, odom_from_base: Pose2, now_s: float) -> float:
+        """+inf if the lidar sees behind. Else the slow speed, or 0 if it may not back straight."""
+        if not self.blind_behind:
+            return math.inf
+        braking_s = self._speed_mps / self._robot.max_accel_mps2
+        stopping_m = self._speed_mps * (REACTION_S + braking_s / 2) + MARGIN_M
+        free = self._is_free(odom_from_base, Velocity(-stopping_m, 0), 1.0, now_s)
+        return self._speed_mps if free else 0.0
+
+    def allows_arc(self, odom_from_base: Pose2, velocity: Velocity, now_s: float) -> bool:
+        """Whether the floor is free that the tail would swing over, before the robot could stop."""
+        braking_s = max(
+            abs(velocity.linear_mps) / self._robot.max_accel_mps2,
+            abs(velocity.angular_radps) / self._robot.max_turn_accel_radps2,
+        )
+        return self._is_free(odom_from_base, velocity, REACTION_S + braking_s / 2, now_s)
+
+    def _is_free(self, pose: Pose2, velocity: Velocity, duration_s: float, now_s: float) -> bool:
+        if not (views := self._valid_views(pose, now_s)):
+            return False
+        speed_mps = abs(velocity.linear_mps) + abs(velocity.angular_radps) * self._footprint.reach_m
+        swept_m = speed_mps * duration_s
+        times_s = np.linspace(0, duration_s, 2 + int(swept_m / SPACING_M))[1:]
+        sweep = [pose @ velocity.over(time_s) for time_s in times_s]
+
+        # 1. Some view saw through each point that the outline would pass, or stood on it.
+        floor = np.concatenate([self._rim * np.exp(1j * yaw) + x + 1j * y for x, y, yaw in sweep])
+        floor = floor[self._gaps_m([pose], floor)[0] > 0]
+        floor = floor[~seen_through(views, floor, SIGHT_M).any(axis=0)]
+        if not (self._gaps_m([view.pose for view in views], floor) < SPACING_M).any(axis=0).all():
+            return False
+
+        # 2. Whatever was hit there has gone since.
+        hits = np.concatenate([view.hits for view in views])
+        near = np.abs(hits - complex(pose.x, pose.y)) < self._footprint.reach_m + swept_m
+        gaps_m = self._gaps_m([pose, *sweep], hits[near])
+        near[near] = (gaps_m[0] > 0) & (gaps_m[1:] < 0).any(axis=0)
+        return not near.any() or self._have_gone(views, hits[near], near)
+
+    def _have_gone(self, views: list[FloorView], hits: Positions, chosen: Mask) -> bool:
+        """A later view clears a hit. A lone one that did not repeat is speckle if any view does."""
+        indices = np.arange(len(views))[:, None]
+        taken_in = np.repeat(indices, [len(view.hits) for view in views])[chosen]
+        lone = np.concatenate([view.lone for view in views])[chosen]
+        resolved_m = min(THIN_LEG_M / views[-1].step, SIGHT_M)
+        free = seen_through(views, hits, np.where(lone, resolved_m, SIGHT_M))
+        free |= self._gaps_m([view.pose for view in views], hits) < 0
+        left = ~(free & (indices > taken_in)).any(axis=0)
+        if not (lone & free.any(axis=0))[left].all():
+            return False
+        return bool(((np.abs(hits[left, None] - hits[left]) < THIN_LEG_M).sum(axis=0) == 1).all())
+
+    def _valid_views(self, pose: Pose2, now_s: float) -> list[FloorView]:
+        """Those near enough, not expired, and taken since anyone near went out of sight."""
+        if not (self._views and self._is_continuous(pose, now_s)):
+            return []
+        here, range_m = complex(pose.x, pose.y), SIGHT_M + self._footprint.reach_m
+        walked_s = [at_s for at_s, where in self._walkers if abs(where - here) < range_m]
+        since_s = max([now_s - MAX_AGE_S, *walked_s])
+        stood_s = self._stood_s(pose, now_s) - MAX_STANDING_S
+        return [
+            view
+            for view in self._views
+            if view.at_s > since_s and view.stood_s > stood_s and abs(view.lidar - here) < range_m
+        ]
+
+    def _gaps_m(self, poses: list[Pose2], points: Positions) -> Floats:
+        """From the footprint at each pose (rows) to each point."""
+        x, y, yaw = np.transpose(poses)[:, :, None]
+        local = (points - (x + 1j * y)) * np.exp(-1j * yaw)
+        return self._footprint.gap_m(local.real, local.imag)
+
+    def _stood_s(self, pose: Pose2, now_s: float) -> float:
+        """A clock that runs only while the robot makes no way."""
+        if not self._views:
+            return 0.0
+        last = self._views[-1]
+        return last.stood_s + max(now_s - last.at_s - last.pose.distance_m(pose) / STANDING_MPS, 0)
+
+    def _is_continuous(self, pose: Pose2, now_s: float) -> bool:
+        if not self._views:
+            return True
+        last, robot = self._views[-1], self._robot
+        elapsed_s = min(abs(now_s - last.at_s), 1.0)  # it does not drive for long without scans
+        return now_s > last.at_s - 1 and _are_near(
+            last.pose,
+            pose,
+            JUMP_M + 2 * robot.max_speed_mps * elapsed_s,
+            JUMP_RAD + 2 * robot.max_turn_radps * elapsed_s,
+        )
+
+
+def _are_near(a: Pose2, b: Pose2, distance_m: float, angle: float) -> bool:
+    return a.distance_m(b) < distance_m and abs(wrap(a.yaw - b.yaw)) < angle
