@@ -10,8 +10,9 @@ import numpy as np
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import NS_PER_S, Pose2, wrap
 from qualia_core.sensors.scans import Observation, Scan
-from qualia_sim.people import People
-from qualia_sim.raycast import Walls
+from qualia_sim.people import PERSON_RADIUS_M
+from qualia_sim.raycast import Walls, cast_at_discs
+from qualia_sim.walkers import Walkers
 
 CELL_M = 0.05
 TURN_RADPS = 0.6
@@ -98,8 +99,9 @@ def drive(walls: Walls, path: list[Pose2], rig: Rig, seed: int, *, crowded: bool
                 everyone[person] = path[int(place) % len(path)] @ Pose2(y=0.5)
             near = np.flatnonzero(np.hypot(*(everyone[:, :2] - pose[:2]).T) < rig.range_m)
             people.poses = list(map(Pose2._make, everyone[near].tolist()))
-            bodies = people.cast(pose.x, pose.y, pose.yaw + bearings)
-            people.advance(pose, metres / rig.period_s, rig.period_s)  # out of sight, they wait
+            discs = np.column_stack((everyone[near, :2], np.full(len(near), PERSON_RADIUS_M)))
+            bodies = cast_at_discs(discs, pose.x, pose.y, pose.yaw + bearings)
+            people.walk(pose, metres / rig.period_s, rig.period_s)  # out of sight, they wait
             everyone[near] = np.reshape(people.poses, (-1, 3))
             ranges = np.minimum(ranges, np.where(bodies < rig.range_m, bodies, np.inf))
         ranges += random.normal(0, 0.01, rig.beams)
@@ -108,10 +110,10 @@ def drive(walls: Walls, path: list[Pose2], rig: Rig, seed: int, *, crowded: bool
     return Drive(observations, path)
 
 
-def _people_in(walls: Walls, robot: Pose2, random: np.random.Generator) -> People:
+def _people_in(walls: Walls, robot: Pose2, random: np.random.Generator) -> Walkers:
     """They walk a coarser plan, since placing each one reads the whole of it."""
     coarse = Walls(Grid(walls.plan.cells[2::5, 2::5].copy(), 5 * CELL_M, walls.plan.origin))
-    return People(coarse, ~coarse.solid, robot, random)
+    return Walkers(coarse, ~coarse.solid, robot, random)
 
 
 def corridors(

@@ -107,16 +107,16 @@ class Crowd(People):
     """People who close in on the robot from all sides, and then keep pace with it."""
 
     def __init__(self, count, nearest_m, seed):
+        super().__init__(legs=False)
         self._random = np.random.default_rng(seed)
         self._bearings = np.linspace(0, math.tau, count, endpoint=False)
         self._gaps_m, self._nearest_m = self._random.uniform(2, 3, count), nearest_m
-        self.poses = []
 
-    def advance(self, robot, speed_mps, duration_s):
+    def walk(self, robot, speed_mps, duration_s):
         self._gaps_m = np.maximum(self._gaps_m - duration_s, self._nearest_m)
         self._bearings += self._random.normal(0, 0.01, len(self._bearings))
-        x, y = self._gaps_m * np.cos(self._bearings), self._gaps_m * np.sin(self._bearings)
-        self.poses = list(map(Pose2, robot.x + x, robot.y + y))
+        centres = complex(robot.x, robot.y) + self._gaps_m * np.exp(1j * self._bearings)
+        return dict(enumerate(centres))
 
 
 def resampled(plan, cell_m, map_from_plan):

@@ -75,12 +75,18 @@
 
     sim:                          # disturbances for the simulated robot
       people: false
+      people_unyielding: 0.3      # the fraction of them who never give way
+      # people_tracks: crowd.csv  # recorded people instead (t_s,id,x_m,y_m); relative to this file
+      people_shape: legs          # or disc
       closing_doors: false
       skid: false
       dead_band: false
       latency: false
       blind_rear: false
       holds_command: false
+      command_delay_s: 0.0        # how long commands take to reach the wheels; `latency` adds 0.2
+      response_lag_s: 0.0         # the time constant with which the wheels follow a command
+      turn_fraction: 1.0          # how much of the wheels' turn the base makes; odometry reports all
       dark_surfaces: 0.0          # the fraction of the walls that return only from within 1 m
       vanishing_surfaces: 0.0     # the fraction that stop returning within 0.7 m
       dropouts: 0.0               # the fraction of the beams that get no return

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 
 from qualia_core.geometry.footprint import Footprint
-from qualia_core.geometry.pose import Pose2
+from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.settings.robot import Robot
-from qualia_sim.raycast import Mask, Walls
+from qualia_sim.raycast import Mask, Walls, polygon_gaps_to_discs
 
 HEADINGS = 24
 
@@ -17,6 +17,13 @@ class Body(Footprint):
     def __init__(self, robot: Robot) -> None:
         super().__init__(robot)
         self.is_disc = not robot.footprint
+
+    def gaps_to_discs_m(self, pose: Pose2, discs: Floats) -> Floats:
+        """From the body at a pose to each row of x, y and radius. Zero or less is contact."""
+        if not self.is_disc:
+            return polygon_gaps_to_discs(pose.apply(self.outline()), discs)
+        centres_m: Floats = np.hypot(discs[:, 0] - pose.x, discs[:, 1] - pose.y)
+        return centres_m - discs[:, 2] - self.reach_m
 
     def reachable(self, walls: Walls, start: Pose2) -> Mask:
         """The cells that its origin can reach, by connected components in (heading, y, x)."""

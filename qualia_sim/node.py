@@ -92,10 +92,12 @@ class SimNode(SourceNode):
         self._commands.close()
         self._path.close()
         time_s = (world.now_ns - self._start_ns) / NS_PER_S
-        score = {"distance_m": world.distance_m, "time_s": time_s, "collisions": world.collisions}
+        score = {"distance_m": world.distance_m, "time_s": time_s}
+        score |= {"collisions": world.collisions, "contacts": world.contacts}
         write_atomically(self._folder / "score.json", json.dumps(score).encode())
         self.log_info(
             f"drove {world.distance_m:.1f} m in {time_s:.0f} s, with {world.collisions} collisions"
+            + (f"; people walked into it {world.contacts} times" if world.contacts else "")
         )
 
     def _on_cmd_vel(self, message: Any) -> None:

@@ -1,61 +1,81 @@
-"""Simulated people who walk at random on a floor plan."""
+"""Simulated people, as a lidar at shin height sees them: two legs that stride, or one disc."""
 
-import math
+from abc import ABC, abstractmethod
 
 import numpy as np
 
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_core.settings.robot import Robot
-from qualia_sim.raycast import Mask, Walls, cast_at_discs, random_pose
 
-PERSON_RADIUS_M = 0.18
-MIN_GAP_M = 0.1  # the nearest that anyone steps to the robot
-LOOKAHEAD_S = 0.8  # nobody steps where the robot will be this soon, since it could not brake
-AREA_PER_PERSON_M2 = 50
+PERSON_RADIUS_M, LEG_RADIUS_M = 0.18, 0.06
+STEP_S = 0.5  # each leg stands for this long, and then swings for as long
+HALF_STANCE_M = 0.09  # from the body's centre line to a leg
+TURNING_MPS = 0.2  # anyone slower keeps facing the same way
+
+Centres = dict[int, complex]
+"""Where each person is, as x + iy, by their id."""
 
 
-class People:
-    """Each walks a gentle curve, and turns away when a wall or the robot is in the way."""
+class Gait:
+    """One leg stands still while the other swings, to land half a step ahead of the body."""
 
-    def __init__(
-        self,
-        walls: Walls,
-        floor: Mask,
-        robot: Pose2,
-        random: np.random.Generator,
-        robot_reach_m: float = Robot().radius_m,
-    ) -> None:
-        self._robot_reach_m = robot_reach_m
-        self._walls = walls
-        self._random = random
-        count = math.ceil(floor.sum() * walls.plan.resolution_m**2 / AREA_PER_PERSON_M2)
-        places = (random_pose(walls.plan, floor, random) for _ in range(10 * count))
-        apart_m = max(1, robot_reach_m + 0.5)
-        self.poses = [place for place in places if place.distance_m(robot) > apart_m][:count]
-        self._speeds_mps = random.uniform(0.5, 1.2, count)
+    def __init__(self, centre: complex, velocity: complex, swung_s: float) -> None:
+        self._facing = velocity / abs(velocity) if velocity else 1 + 0j
+        self._side, self._left_s = 1j, STEP_S - swung_s  # of the swinging leg, and of its swing
+        apart = velocity * (swung_s - STEP_S / 2) + self._side * self._facing * HALF_STANCE_M
+        self.standing, self.swinging = centre - apart, centre + apart
+
+    def advance(self, centre: complex, velocity: complex, duration_s: float) -> None:
+        if abs(velocity) > TURNING_MPS:
+            self._facing = velocity / abs(velocity)
+        swung_s = min(duration_s, self._left_s)
+        ahead = velocity * (self._left_s - swung_s + STEP_S / 2)
+        landing = centre + ahead + self._side * self._facing * HALF_STANCE_M
+        self.swinging += (landing - self.swinging) * swung_s / self._left_s
+        self._left_s -= swung_s
+        if self._left_s < 1e-6:
+            self.standing, self.swinging = self.swinging, self.standing
+            self._side, self._left_s = -self._side, STEP_S
+
+
+class People(ABC):
+    """A subclass says where people walk. They block beams, but never the robot's body."""
+
+    def __init__(self, *, legs: bool, radius_m: float = PERSON_RADIUS_M) -> None:
+        self.centres: Centres = {}
+        self.discs: Floats = np.empty((0, 3))
+        """Rows of x, y and radius."""
+        self.owners: list[int] = []
+        """The person that each disc belongs to."""
+        self.touching: set[int] = set()
+        """Those who are in contact with the robot."""
+        self._legs, self._radius_m = legs, radius_m
+        self._gaits: dict[int, Gait] = {}
+
+    @abstractmethod
+    def walk(self, robot: Pose2, speed_mps: float, duration_s: float) -> Centres:
+        """Where everyone is after a time step."""
 
     def advance(self, robot: Pose2, speed_mps: float, duration_s: float) -> None:
-        for i, pose in enumerate(self.poses):
-            stride = Pose2(self._speeds_mps[i] * duration_s, 0, self._random.normal(0, 0.05))
-            ahead = pose @ stride
-            was_m, would_be_m = (self._gap_m(place, robot, speed_mps) for place in (pose, ahead))
-            if would_be_m < min(was_m, MIN_GAP_M) or self._at_wall(ahead):
-                ahead = pose._replace(yaw=self._random.uniform(-math.pi, math.pi))
-            self.poses[i] = ahead
+        before, self.centres = self.centres, self.walk(robot, speed_mps, duration_s)
+        if not self._legs:
+            self.owners = list(self.centres)
+            self.discs = _discs(list(self.centres.values()), self._radius_m)
+            return
+        gaits = {}
+        for person, centre in self.centres.items():
+            velocity = (centre - before.get(person, centre)) / duration_s
+            if gait := self._gaits.get(person):
+                gait.advance(centre, velocity, duration_s)
+            elif person in before:  # a gait starts in mid-stride, so it needs a velocity
+                gait = Gait(centre, velocity, person * 0.618 % 1 * STEP_S)
+            if gait:
+                gaits[person] = gait
+        self._gaits = gaits
+        self.owners = [person for person in gaits for _ in range(2)]
+        legs = [leg for gait in gaits.values() for leg in (gait.standing, gait.swinging)]
+        self.discs = _discs(legs, LEG_RADIUS_M)
 
-    def clearance_m(self, point: Pose2) -> float:
-        return min(map(point.distance_m, self.poses), default=math.inf) - PERSON_RADIUS_M
 
-    def cast(self, x: float, y: float, angles: Floats) -> Floats:
-        """How far each beam from (x, y) goes before it hits a person."""
-        discs = np.reshape([(*pose[:2], PERSON_RADIUS_M) for pose in self.poses], (-1, 3))
-        return cast_at_discs(discs, x, y, angles)
-
-    def _at_wall(self, pose: Pose2) -> bool:
-        return self._walls.clearance_m(pose.x, pose.y, 2 * PERSON_RADIUS_M) < PERSON_RADIUS_M
-
-    def _gap_m(self, person: Pose2, robot: Pose2, speed_mps: float) -> float:
-        """From a person to the floor that the robot is on, or about to be."""
-        x, y, _ = robot.inverse() @ person
-        low, high = sorted((0, speed_mps * LOOKAHEAD_S))
-        return math.hypot(x - min(max(x, low), high), y) - self._robot_reach_m - PERSON_RADIUS_M
+def _discs(centres: list[complex], radius_m: float) -> Floats:
+    points = np.array(centres, complex)
+    return np.column_stack((points.real, points.imag, np.full(len(points), radius_m)))

@@ -59,14 +59,8 @@ class Walls:
 
 def cast_at_discs(discs: Floats, x: float | Floats, y: float | Floats, angles: Floats) -> Floats:
     """Each beam's range to the nearest disc. `discs` has rows of x, y and radius."""
-    disc_x, disc_y, radius_m = discs.T[:, :, None]
-    dx, dy = disc_x - x, disc_y - y
-    along = dx * np.cos(angles) + dy * np.sin(angles)
-    half_chord_squared = radius_m**2 - (dx**2 + dy**2 - along**2)
-    hit = (along > 0) & (half_chord_squared > 0)
-    ranges = np.where(hit, along - np.sqrt(np.abs(half_chord_squared)), np.inf)
-    nearest: Floats = ranges.min(axis=0, initial=np.inf)
-    return nearest
+    xs, ys = np.full(len(angles), x, float), np.full(len(angles), y, float)
+    return _cast_at_discs(discs, xs, ys, np.cos(angles), np.sin(angles))
 
 
 def largest_region(mask: Mask) -> Mask:
@@ -124,6 +118,19 @@ def _cast(solid: Mask, x: Floats, y: Floats, angles: Floats, limit: float) -> Fl
 
 
 @kernel
+def _cast_at_discs(discs: Floats, x: Floats, y: Floats, cos: Floats, sin: Floats) -> Floats:
+    ranges = np.full(len(x), math.inf)
+    for disc in range(len(discs)):
+        disc_x, disc_y, radius = discs[disc, 0], discs[disc, 1], discs[disc, 2]
+        for beam in range(len(x)):
+            dx, dy = disc_x - x[beam], disc_y - y[beam]
+            along, aside = dx * cos[beam] + dy * sin[beam], dx * sin[beam] - dy * cos[beam]
+            if abs(aside) < radius and along > 0:
+                ranges[beam] = min(ranges[beam], along - math.sqrt(radius**2 - aside**2))
+    return ranges
+
+
+@kernel
 def _visible(
     solid: Mask, region: Mask, rows: NDArray[np.intp], columns: NDArray[np.intp], limit: float
 ) -> Mask:
@@ -164,6 +171,15 @@ def _polygon_clearance(solid: Mask, corners: Floats, limit: float) -> float:
                     nearest = min(nearest, _distance_to_polygon(corners, x, y))
                     break
     return nearest
+
+
+@kernel
+def polygon_gaps_to_discs(corners: Floats, discs: Floats) -> Floats:
+    """From a filled polygon to each disc. Zero or less is contact."""
+    gaps = np.empty(len(discs))
+    for i in range(len(discs)):
+        gaps[i] = _distance_to_polygon(corners, discs[i, 0], discs[i, 1]) - discs[i, 2]
+    return gaps
 
 
 @kernel

@@ -8,7 +8,7 @@ from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.settings.robot import Disturbances
 from qualia_sim.body import Body
-from qualia_sim.people import PERSON_RADIUS_M, People
+from qualia_sim.people import People
 from qualia_sim.raycast import Walls, cast_at_discs
 
 Bounds = tuple[float, float, float, float]
@@ -26,7 +26,8 @@ class SimScene:
         self.people: People | None = None
         self.posts: list[tuple[float, float, float]] = []
         """Each is x, y and radius."""
-        self._dark_patches = np.empty((0, 6))
+        self._posts_seen: list[tuple[float, float, float]] = []
+        self._post_rows, self._dark_patches = np.empty((0, 3)), np.empty((0, 6))
 
     def add_post(self, x: float, y: float, diameter_m: float = 0.025) -> None:
         """An exact disc, which may be much thinner than the plan's cells."""
@@ -51,7 +52,8 @@ class SimScene:
     def cast(self, x: float | Floats, y: float | Floats, angles: Floats, range_m: float) -> Floats:
         """The true range of each beam's return; +inf if it has none."""
         ranges = self.walls.cast(x, y, angles, range_m)
-        if len(discs := self._discs()):
+        discs = np.vstack((self._posts(), self.people.discs)) if self.people else self._posts()
+        if len(discs):
             ranges = np.minimum(ranges, cast_at_discs(discs, x, y, angles))
         if len(self._dark_patches):
             left, bottom, right, top, near_m, far_m = self._dark_patches.T[:, :, None]
@@ -62,15 +64,17 @@ class SimScene:
         return ranges
 
     def gap_m(self, body: Body, pose: Pose2, limit_m: float) -> float:
-        """From a body at a pose to the nearest obstacle, up to a limit. Zero or less is contact."""
+        """From a body to the nearest wall or post, up to a limit. Zero or less is contact."""
         gap_m = self.walls.clearance_m(pose.x, pose.y, body.reach_m + limit_m) - body.reach_m
         if gap_m < limit_m and not body.is_disc:
             gap_m = self.walls.polygon_clearance_m(pose.apply(body.outline()), limit_m)
-        if len(discs := self._discs()):
-            gaps_m = body.gap_m(*pose.inverse().apply(discs[:, :2]).T) - discs[:, 2]
-            gap_m = min(gap_m, float(gaps_m.min()))
+        if self.posts:
+            gap_m = min(gap_m, float(body.gaps_to_discs_m(pose, self._posts()).min()))
         return gap_m
 
-    def _discs(self) -> Floats:
-        people = self.people.poses if self.people else []
-        return np.array([*self.posts, *((x, y, PERSON_RADIUS_M) for x, y, _ in people)])
+    def _posts(self) -> Floats:
+        """`posts` as an array, which is rebuilt only when the list has changed."""
+        if self.posts != self._posts_seen:
+            self._posts_seen = list(self.posts)
+            self._post_rows = np.array(self.posts, float).reshape(-1, 3)
+        return self._post_rows

@@ -12,18 +12,20 @@ from qualia_core.settings import Settings
 from qualia_core.settings.robot import Disturbances, Robot
 from qualia_core.settings.simulation import SimLidar
 from qualia_sim.body import Body
+from qualia_sim.contacts import RELEASE_M, PeopleContacts
 from qualia_sim.diff_drive import DiffDrive
 from qualia_sim.doors import Doors
 from qualia_sim.lidar import SimulatedLidar
 from qualia_sim.link import MAX_LAG_S, Link
-from qualia_sim.people import People
-from qualia_sim.raycast import largest_region, random_pose
+from qualia_sim.people import PERSON_RADIUS_M
+from qualia_sim.raycast import largest_region, polygon_gaps_to_discs, random_pose
+from qualia_sim.recorded_people import RecordedPeople, Tracks
 from qualia_sim.scene import SimScene
+from qualia_sim.walkers import Walkers
 
 TICK_NS = 50 * NS_PER_MS
 CLEARANCE_LIMIT_M = 1.0
 CONTACT_STEP_M = 0.01  # no part of the body moves further between two checks for contact
-RELEASE_M = 0.03  # a contact lasts until the gap is this wide
 DEFAULTS = Settings()
 
 AnyWorld = TypeVar("AnyWorld", bound="World")
@@ -56,15 +58,27 @@ class World:
         """Poses are in the plan's frame. Odometry starts at zero."""
         self.now_ns = NS_PER_S  # to ROS, a stamp of zero means "the latest"
         self.distance_m = 0.0
-        self.collisions = 0
-        self._touching = False
-        self._base = DiffDrive(robot, disturbances, wheels)
+        self._crashes, self._touching = 0, False
+        self._people_contacts = PeopleContacts(self.body)
+        self.base = DiffDrive(robot, disturbances, wheels)
         self.lidar = SimulatedLidar(lidar, disturbances, noise, outliers)
         self.mount = self.lidar.mount
         self.odometry_link, self.scan_link = Link(), Link()
         self.set_lag(disturbances.lag_s, disturbances.lag_growth)
-        if disturbances.people:
-            self.scene.people = People(self.walls, open_floor, self.start, walking, reach_m)
+        legs, unyielding = disturbances.people_shape == "legs", disturbances.people_unyielding
+        if disturbances.people_tracks:
+            tracks = Tracks.load(disturbances.people_tracks)
+            self.scene.people = RecordedPeople(tracks, tracks.first_s, legs=legs)
+        elif disturbances.people:
+            self.scene.people = Walkers(
+                self.walls,
+                open_floor,
+                self.start,
+                walking,
+                reach_m,
+                legs=legs,
+                unyielding=unyielding,
+            )
         self.doors = Doors(self.walls, doors) if disturbances.closing_doors else None
         self.scene.darken_at_random(disturbances, darkness)
 
@@ -77,8 +91,18 @@ class World:
             plan, seed, settings.sim, start=start, robot=settings.robot, lidar=settings.sim_lidar
         )
 
+    @property
+    def collisions(self) -> int:
+        """How often the robot has driven into something, or someone."""
+        return self._crashes + self._people_contacts.driven_into
+
+    @property
+    def contacts(self) -> int:
+        """How often someone has walked into the robot."""
+        return self._people_contacts.walked_into
+
     def command(self, velocity: Velocity) -> None:
-        self._base.command(velocity, self.now_ns)
+        self.base.command(velocity, self.now_ns)
 
     def set_lag(self, lag_s: float, growth: float = 0, up_to_s: float = MAX_LAG_S) -> None:
         """From now, readings arrive `lag_s` late, and `growth` seconds later each second."""
@@ -88,14 +112,15 @@ class World:
     def step(self) -> list[Reading]:
         """Advance one tick, and return what arrives in it: odometry first, then any scans."""
         tick_s, before = TICK_NS / NS_PER_S, self.truth
-        self._move(self.truth @ self._base.advance(self.now_ns, tick_s).over(tick_s))
+        self._move(self.truth @ self.base.advance(self.now_ns, tick_s).over(tick_s))
         self.now_ns += TICK_NS
         if people := self.scene.people:
-            people.advance(self.truth, self._base.wheels.linear_mps, tick_s)
+            people.advance(self.truth, self.base.wheels.linear_mps, tick_s)
+            self._people_contacts.update(self.truth, people)
         if self.doors:
             self.doors.advance(self.now_ns, self.truth, self._nearest_body_m)
         odometry = Odometry(
-            self.now_ns, "odom", "base_link", self._base.odom_from_base, self._base.wheels
+            self.now_ns, "odom", "base_link", self.base.odom_from_base, self.base.wheels
         )
         return [
             *self.odometry_link.transmit(self.now_ns, odometry),
@@ -104,7 +129,10 @@ class World:
 
     def clearance_m(self, pose: Pose2) -> float:
         """The gap between the footprint at a pose and the nearest obstacle, up to a limit."""
-        return self.scene.gap_m(self.body, pose, CLEARANCE_LIMIT_M)
+        gap_m = self.scene.gap_m(self.body, pose, CLEARANCE_LIMIT_M)
+        if people := self.scene.people:
+            return float(self.body.gaps_to_discs_m(pose, people.discs).min(initial=gap_m))
+        return gap_m
 
     def _move(self, pose: Pose2) -> None:
         """A collision stops the body, while the wheels keep turning."""
@@ -117,7 +145,7 @@ class World:
         turned = self.truth._replace(yaw=pose.yaw)
         if self.body.is_disc or self._swept_gap_m(turned) > 0:
             self.truth = turned
-        self.collisions += not self._touching
+        self._crashes += not self._touching
         self._touching = True
 
     def _swept_gap_m(self, pose: Pose2) -> float:
@@ -134,8 +162,9 @@ class World:
         return gap_m
 
     def _nearest_body_m(self, point: Pose2) -> float:
-        robot_m, people = point.distance_m(self.truth) - self.body.reach_m, self.scene.people
-        return min(robot_m, people.clearance_m(point)) if people else robot_m
+        people = self.scene.people.centres.values() if self.scene.people else ()
+        gaps_m = (abs(person - complex(point.x, point.y)) - PERSON_RADIUS_M for person in people)
+        return min((point.distance_m(self.truth) - self.body.reach_m, *gaps_m))
 
     def _scans(self, before: Pose2) -> list[RawScan]:
         start_ns = self.now_ns - TICK_NS
@@ -145,6 +174,8 @@ class World:
 def warm_up() -> None:
     """Compile or load the simulator's kernels."""
     world = World(Grid(np.zeros((20, 20), np.int8), 0.1, (0.0, 0.0)), seed=0)
+    world.scene.add_post(0.0, 0.0)
     world.step()
     world.step()
+    polygon_gaps_to_discs(world.truth.apply(world.body.outline()), np.empty((0, 3)))
     world.walls.polygon_clearance_m(world.truth.apply(world.body.outline()), RELEASE_M)

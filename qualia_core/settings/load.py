@@ -62,7 +62,7 @@ def read_parameters(path: Path) -> dict[str, object]:
             raise QualiaError(f"{path} must hold one block, '/**:', with 'ros__parameters:' in it")
     if "use_sim_time" in values:  # where every other ROS node takes it
         values["ros.use_sim_time"] = values.pop("use_sim_time")
-    for key in ("fly.prior_path", "agent.certificate", "agent.private_key"):
+    for key in ("fly.prior_path", "agent.certificate", "agent.private_key", "sim.people_tracks"):
         if isinstance(named := values.get(key), str):
             values[key] = path.absolute().parent / Path(named).expanduser()
     return values

@@ -1,6 +1,8 @@
 """Settings for the robot's footprint and motion limits, and the simulator's disturbances."""
 
 import cmath
+from pathlib import Path
+from typing import Literal
 
 from pydantic import Field, field_validator
 
@@ -43,7 +45,12 @@ class Disturbances(Strict):
     """The faults and obstacles that the simulator adds."""
 
     people: bool = False
-    """People walk about. They get in the robot's way, but never walk into it."""
+    """People walk about at random."""
+    people_unyielding: float = Field(default=0.3, ge=0, le=1)
+    """The fraction of those who never give way to the robot."""
+    people_tracks: Path | None = None
+    """A CSV file of `t_s,id,x_m,y_m`, in the plan's frame. These people walk instead."""
+    people_shape: Literal["legs", "disc"] = "legs"
     closing_doors: bool = False
     """Some doors shut as the robot comes up to them, and open again 20 s later."""
     skid: bool = False
@@ -56,6 +63,12 @@ class Disturbances(Strict):
     """The lidar's rear 90° reads NaN."""
     holds_command: bool = False
     """The base keeps its last command for 3 s, not 0.5 s."""
+    command_delay_s: float = Field(default=0.0, ge=0, le=2)
+    """How long commands take to reach the wheels. `latency` adds to it."""
+    response_lag_s: float = Field(default=0.0, ge=0, le=2)
+    """The time constant with which the wheels approach a commanded speed."""
+    turn_fraction: float = Field(default=1.0, gt=0, le=2)
+    """The fraction of its wheels' turn that the base makes. Odometry reports the wheels'."""
     dark_surfaces: float = Field(default=0.0, ge=0, le=1)
     """The fraction of the walls that return a beam only from within 1 m."""
     vanishing_surfaces: float = Field(default=0.0, ge=0, le=1)

@@ -4,10 +4,16 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_cli.main import app
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.grid import FREE
+from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import load_map, load_trajectory, save_map
+from qualia_core.missions import MissionRequest
+from qualia_core.settings import Settings
+from qualia_sim.bench import Bench
+from qualia_sim.world import World
 from support.floor_plans import two_rooms
 
 
@@ -33,6 +39,16 @@ def test_a_run_repeats_for_its_seed_and_saves_the_map_and_the_truth(tmp_path):
     assert (plan.at(points) == FREE).all()
     assert np.hypot(*np.diff(points, axis=0).T).sum() == pytest.approx(result["distance_m"], 0.01)
     assert (load_map(tmp_path / "out").cells == FREE).sum() * 0.05**2 == pytest.approx(31.4, 0.05)
+
+
+def test_missions_run_one_after_another_each_with_its_own_time_limit():
+    world = World(two_rooms(), 0, start=Pose2(1, 1, 0.5))
+    loop = Bench(world, Settings(), BeliefRisk())
+    assert loop.execute(MissionRequest(kind="goto", x=2, y=0), 1).reason == "not finished after 1 s"
+    for goal in Pose2(1.5, 0), Pose2(1, 1):
+        outcome = loop.execute(MissionRequest(kind="goto", x=goal.x, y=goal.y), 20)
+        assert outcome.status == "completed"
+        assert world.truth.distance_m(world.start @ goal) < 0.15
 
 
 @pytest.mark.slow

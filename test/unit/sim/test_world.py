@@ -119,12 +119,13 @@ def test_a_blind_rear_is_ninety_degrees_of_nan():
     assert np.isfinite(ranges[46:315]).all()
 
 
-def test_people_walk_in_view_of_the_lidar_and_never_into_the_robot():
-    world = world_in(floor(4, 4), (2, 2, 0), people=True)
-    scans = [each.ranges for each in run(world, 60) if isinstance(each, RawScan)]
-    assert np.count_nonzero(np.min(scans, axis=0) < 1.7) > 180
-    assert np.min(scans) > 0.2
-    assert world.collisions == 0
+def test_the_base_follows_a_command_late_and_slowly_and_turns_short():
+    world = world_in(floor(3, 3), command_delay_s=0.1, response_lag_s=0.4, turn_fraction=0.5)
+    odometry = [each for each in run(world, 4, Velocity(0, 1)) if isinstance(each, Odometry)]
+    turning = [each.velocity.angular_radps for each in odometry]
+    assert turning[:2] == [0, 0]
+    assert (turning[9], turning[-1]) == (pytest.approx(1 - 1 / math.e), 1)
+    assert world.truth.yaw == pytest.approx(0.5 * sum(turning) / 20, rel=0.05)
 
 
 def test_a_door_shuts_as_the_robot_comes_up_and_opens_again():
