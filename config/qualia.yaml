@@ -32,7 +32,7 @@
       resolution_m: 0.05
 
     navigation:                   # classes by dotted path: see docs/guide/extending.md
-      planner: qualia_runners.navigation.planners.dijkstra.DijkstraPlanner
+      planner: qualia_runners.navigation.planners.hybrid_astar.planner.HybridAStarPlanner
       controller: qualia_runners.navigation.controllers.pure_pursuit.PurePursuitController
       # layers: [my_robot.layers.MyLayer]  # applied after the built-in ones, and before keep-out
 

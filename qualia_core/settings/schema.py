@@ -110,7 +110,9 @@ def _host_and_port(listen: str) -> tuple[str, int]:
 
 
 class Navigation(Strict):
-    planner: DottedPath = "qualia_runners.navigation.planners.dijkstra.DijkstraPlanner"
+    planner: DottedPath = (
+        "qualia_runners.navigation.planners.hybrid_astar.planner.HybridAStarPlanner"
+    )
     controller: DottedPath = (
         "qualia_runners.navigation.controllers.pure_pursuit.PurePursuitController"
     )

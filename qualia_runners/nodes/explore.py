@@ -23,6 +23,7 @@ from qualia_ros.tf_listener import TfListener
 from qualia_runners.missions.executor import warm_up
 from qualia_runners.missions.runner import MissionRunner
 from qualia_runners.navigation.path import Path
+from qualia_runners.navigation.planners.hybrid_astar.planner import warm_up as warm_up_planner
 from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.nodes.fly_prior_parameter import FlyPriorParameter
 
@@ -34,6 +35,7 @@ class ExploreNode(StackNode):
     warm_up = staticmethod(warm_up)
 
     def __init__(self, name: str, run: Run) -> None:
+        warm_up_planner(run.settings)
         super().__init__(name, run)
         self._requests = self.publisher(topics.CMD_VEL_REQUEST)
         self._plans = self.publisher(topics.PLAN)

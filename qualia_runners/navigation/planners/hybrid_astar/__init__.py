@@ -1,0 +1,1 @@
+"""The planner over headings, for a robot whose footprint is a polygon."""

@@ -1,0 +1,111 @@
+"""The default global planner: Hybrid A* with the true footprint, or Dijkstra's for a disc."""
+
+import math
+
+import numpy as np
+
+from qualia_braid.fly_prior.prior import BeliefRisk
+from qualia_core.geometry.grid import FREE, Grid
+from qualia_core.geometry.pose import Floats, Pose2, wrap
+from qualia_core.settings import Settings
+from qualia_core.state.site import MapPose
+from qualia_runners.navigation.costmap import Costmap
+from qualia_runners.navigation.interfaces import Failure, GlobalPlanner
+from qualia_runners.navigation.path import Path
+from qualia_runners.navigation.planner_server import PlannerServer, Situation
+from qualia_runners.navigation.planners.dijkstra import GOAL_TOLERANCE_M, DijkstraPlanner
+from qualia_runners.navigation.planners.hybrid_astar.arrival import SHOT_M
+from qualia_runners.navigation.planners.hybrid_astar.cost_to_go import cost_to_go
+from qualia_runners.navigation.planners.hybrid_astar.elastic_band import smooth
+from qualia_runners.navigation.planners.hybrid_astar.route import Route
+from qualia_runners.navigation.planners.hybrid_astar.scene import Scene
+from qualia_runners.navigation.planners.hybrid_astar.search import search, search_back
+from qualia_runners.navigation.planners.hybrid_astar.target import Target, choose_target, target_at
+
+SEARCHES = 4
+FOLLOWING_M = 0.3  # a robot that is further from the last route has left it
+HYSTERESIS, HYSTERESIS_M = 1.1, 1.5  # by which a new route must be cheaper than the last
+
+
+class HybridAStarPlanner(GlobalPlanner):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._last: Route | None = None  # in the map frame
+
+    def plan(self, costmap: Costmap, start: Pose2, goal: MapPose) -> Path | Failure:
+        if not self.settings.robot.footprint:
+            return DijkstraPlanner(self.settings).plan(costmap, start, goal)
+        scene, point = Scene(costmap, self.settings.robot, start), np.array([goal.x, goal.y])
+        # 1. Find the nearest place to the goal where the body fits.
+        if scene.cell_costs(scene.start[None])[0] == np.inf or not (
+            target := choose_target(scene, goal)
+        ):
+            return Failure.unreachable(point, costmap.grid)
+        keep_yaw = not math.isnan(target.yaw)
+        # 2. Search over positions and headings, and smooth the result.
+        route, cost_m = _find_route(scene, target, point - scene.origin), math.inf
+        if route:
+            route, cost_m = smooth(route.split(0.16, 0.25), scene, keep_yaw=keep_yaw)
+            cost_m = cost_m if cost_m < math.inf else scene.cost_m(route)
+        # 3. Keep to the last route, unless it is now blocked or the new one is clearly better.
+        if rest := self._rest_of_last(scene, target):
+            rest, rest_m = smooth(rest, scene, keep_yaw=keep_yaw)
+            if rest_m < HYSTERESIS * cost_m + HYSTERESIS_M:
+                route = rest
+        if not route:
+            return Failure.unreachable(point, costmap.grid)
+        self._last = route.moved(scene.origin)
+        return self._last.as_path()
+
+    def _rest_of_last(self, scene: Scene, target: Target) -> Route | None:
+        if not self._last:
+            return None
+        last = self._last.moved(-scene.origin)
+        x, y, yaw = last.poses[-1]
+        if math.hypot(x - target.x, y - target.y) > 1e-3 or abs(wrap(yaw - target.yaw)) > 1e-3:
+            return None
+        return last.rest_from(scene.start, FOLLOWING_M)
+
+
+def _find_route(scene: Scene, target: Target, goal: Floats) -> Route | None:
+    """The heuristic may lead where only a disc can pass. Close that place, and search again."""
+    closed: list[Floats] = []
+    for _ in range(SEARCHES):
+        to_go = cost_to_go(scene, target, closed)
+        route, has_arrived = search(scene, target, to_go)
+        if has_arrived:
+            return route
+        if len(route.poses) == 1:
+            return None
+        if math.dist(route.poses[-1, :2], target[:2]) > SHOT_M:
+            closed.append(route.poses[-1, :2])
+            continue
+        # It got near, but not the right way round. Give up the yaw last, and then the position.
+        if not math.isnan(target.yaw):
+            if whole := _from_both_ends(scene, target, closed):
+                return whole
+            route, has_arrived = search(scene, target._replace(yaw=math.nan), to_go)
+        is_near = has_arrived or math.dist(route.poses[-1, :2], goal) <= GOAL_TOLERANCE_M
+        return route if is_near else None
+    return None
+
+
+def _from_both_ends(scene: Scene, target: Target, closed: list[Floats]) -> Route | None:
+    """A tight place is far easier to search out of than into."""
+    robot = target_at(scene, *scene.start)
+    last, is_found = search_back(
+        scene, np.array(target[:3]), robot, cost_to_go(scene, robot, closed)
+    )
+    if not is_found:
+        return None
+    join = target_at(scene, *last.poses[0])
+    first, has_arrived = search(scene, join, cost_to_go(scene, join, closed))
+    return first.then(last) if has_arrived else None
+
+
+def warm_up(settings: Settings) -> None:
+    """Compile or load the kernels and fill the tables, which only a polygon needs."""
+    if settings.robot.footprint:
+        server = PlannerServer(settings)
+        server.on_map(Grid(np.full((120, 120), FREE, np.int8), 0.05, (-3.0, -3.0)))
+        server.plan(Situation(Pose2(), BeliefRisk()), MapPose(x=0.6, y=0.1))

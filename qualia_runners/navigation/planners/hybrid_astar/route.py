@@ -1,0 +1,67 @@
+"""A chain of poses: the form in which a path is searched for, smoothed and checked."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qualia_core.geometry.pose import Floats, wrap
+from qualia_runners.navigation.path import FORWARD, Path
+
+SPACING_M, SPACING_RAD = 0.1, 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    poses: Floats
+    """(n, 3). The yaw is not wrapped."""
+    directions: NDArray[np.intp]
+    """Of each of the n - 1 steps: 1 forward, -1 reverse, 0 a rotation in place."""
+
+    @property
+    def lengths_m(self) -> Floats:
+        lengths_m: Floats = np.hypot(*np.diff(self.poses[:, :2], axis=0).T)
+        return lengths_m
+
+    @property
+    def turns(self) -> Floats:
+        return np.diff(self.poses[:, 2])
+
+    def moved(self, offset: Floats) -> "Route":
+        return Route(self.poses + np.append(offset, 0), self.directions)
+
+    def then(self, other: "Route") -> "Route":
+        """Followed by a route that starts where this one ends."""
+        laps = round((self.poses[-1, 2] - other.poses[0, 2]) / math.tau)
+        poses = np.vstack((self.poses, other.poses[1:] + np.array([0, 0, laps * math.tau])))
+        return Route(poses, np.append(self.directions, other.directions))
+
+    def split(self, length_m: float, turn: float) -> "Route":
+        """With steps divided evenly, until none is longer or turns further."""
+        parts = np.ceil(np.maximum(self.lengths_m / length_m, abs(self.turns) / turn))
+        parts = np.maximum(parts, 1).astype(np.intp)
+        knots = np.append(0, parts.cumsum())
+        poses = [np.interp(np.arange(knots[-1] + 1), knots, axis) for axis in self.poses.T]
+        return Route(np.column_stack(poses), self.directions.repeat(parts))
+
+    def rest_from(self, pose: Floats, within_m: float) -> "Route | None":
+        """What remains for a robot that is following this route, starting at its pose."""
+        turned = wrap(pose[2] - self.poses[:-1, 2])
+        off_m = np.hypot(np.hypot(*(self.poses[:-1, :2] - pose[:2]).T), 0.3 * turned)
+        if off_m[at := int(off_m.argmin())] > within_m:
+            return None
+        poses = self.poses[at:].copy()
+        poses[:, 2] += math.tau * round((pose[2] - poses[0, 2]) / math.tau)
+        poses[0] = pose
+        return Route(poses, self.directions[at:])
+
+    def as_path(self) -> Path:
+        """A rotation takes the direction in which the robot next drives, or else last drove."""
+        route = self.split(SPACING_M, SPACING_RAD)
+        driven = np.flatnonzero(route.directions)
+        directions = np.full(len(route.poses), FORWARD)
+        if len(driven):
+            following = np.searchsorted(driven, np.arange(len(directions)))
+            directions[:] = route.directions[driven.take(following, mode="clip")]
+        return Path(route.poses[:, :2].copy(), wrap(route.poses[:, 2]), directions)
