@@ -24,6 +24,12 @@ class Gait:
         apart = velocity * (swung_s - STEP_S / 2) + self._side * self._facing * HALF_STANCE_M
         self.standing, self.swinging = centre - apart, centre + apart
 
+    @property
+    def legs(self) -> tuple[complex, complex]:
+        """The left one, and the right."""
+        left_swings = self._side == 1j
+        return (self.swinging, self.standing) if left_swings else (self.standing, self.swinging)
+
     def advance(self, centre: complex, velocity: complex, duration_s: float) -> None:
         if abs(velocity) > TURNING_MPS:
             self._facing = velocity / abs(velocity)
@@ -72,7 +78,7 @@ class People(ABC):
                 gaits[person] = gait
         self._gaits = gaits
         self.owners = [person for person in gaits for _ in range(2)]
-        legs = [leg for gait in gaits.values() for leg in (gait.standing, gait.swinging)]
+        legs = [leg for gait in gaits.values() for leg in gait.legs]
         self.discs = _discs(legs, LEG_RADIUS_M)
 
 

@@ -1,0 +1,1 @@
+"""Navigation benchmarks, in the simulator. Run `python -m benchmarks.navigation --help`."""
