@@ -9,6 +9,7 @@
       max_turn_radps: 1.5
       max_accel_mps2: 1.0         # the guard also counts on the base braking this hard
       max_turn_accel_radps2: 4.0
+      latency_s: 0.15             # from a command until odometry shows it
 
     lidar:
       clear_range_m: 3.0          # how far a beam with no return is trusted to be clear
@@ -33,8 +34,12 @@
 
     navigation:                   # classes by dotted path: see docs/guide/extending.md
       planner: qualia_runners.navigation.planners.hybrid_astar.planner.HybridAStarPlanner
-      controller: qualia_runners.navigation.controllers.pure_pursuit.PurePursuitController
+      controller: qualia_runners.navigation.controllers.mppi.MppiController
       # layers: [my_robot.layers.MyLayer]  # applied after the built-in ones, and before keep-out
+      xy_goal_tolerance_m: 0.05   # a goal is completed only at rest, and within these two
+      yaw_goal_tolerance_rad: 0.087
+      max_reverse_mps: 0.25       # 0 for a base that must not reverse
+      search_limit_m: 200.0       # how far to drive for a goal whose path crosses unmapped space
 
     missions:
       # behaviors: [my_robot.missions.MyKind]  # kinds of mission, beside the built-in ones

@@ -18,6 +18,7 @@ from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.missions.behaviors.explore import Explore, ExploreRequest
 from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.navigation.robot_state import RobotState
+from qualia_runners.navigation.surroundings import Surroundings
 from qualia_runners.slam.slam import Slam
 from qualia_sim.closed_loop import ClosedLoop
 from qualia_sim.coverage import VisibleArea
@@ -44,6 +45,7 @@ class Bench:
         self.command = REST
         """What the mission last asked of the guard."""
         self.outcome: Outcome | None = None
+        self._surroundings = Surroundings(settings)
         self._mapper = OccupancyMapper(settings.map.resolution_m)
         self._start_ns, self._map_ns = world.now_ns, 0
         self._ordered_s = self._limit_s = 0.0
@@ -54,7 +56,9 @@ class Bench:
 
     def start(self, order: MissionRequest, limit_s: float = LIMIT_S) -> None:
         """Replace the mission. Call `tick` until there is an `outcome`."""
-        self.executor = MissionExecutor(self.settings, self._risk, order)
+        self.executor = MissionExecutor(
+            self.settings, self._risk, order, surroundings=self._surroundings
+        )
         if self.grid:
             self.executor.navigator.planner.on_map(self.grid)
         self.outcome, self._ordered_s, self._limit_s = None, self.time_s, limit_s
@@ -81,6 +85,8 @@ class Bench:
             self._map_ns = now_ns
 
         self.state = self.loop.on_estimate(observation, estimate)
+        if self.outcome:
+            self._surroundings.update(self.state, idle=True)
         self.command = REST if self.outcome else self.executor.step(now_ns, self.state)
         self.outcome = self.outcome or self.executor.outcome
         self.loop.guard.request(self.command, now_ns)

@@ -18,6 +18,8 @@ class Robot(Strict):
     max_accel_mps2: float = Field(default=1.0, gt=0, le=10)
     """The guard also assumes that the base can brake this hard."""
     max_turn_accel_radps2: float = Field(default=4.0, gt=0, le=30)
+    latency_s: float = Field(default=0.15, ge=0, le=1)
+    """From a command until odometry shows it. Only controllers use it: the guard assumes more."""
 
     @property
     def size_given(self) -> bool:

@@ -113,10 +113,13 @@ class Navigation(Strict):
     planner: DottedPath = (
         "qualia_runners.navigation.planners.hybrid_astar.planner.HybridAStarPlanner"
     )
-    controller: DottedPath = (
-        "qualia_runners.navigation.controllers.pure_pursuit.PurePursuitController"
-    )
+    controller: DottedPath = "qualia_runners.navigation.controllers.mppi.MppiController"
     layers: tuple[DottedPath, ...] = ()
+    xy_goal_tolerance_m: float = Field(default=0.05, ge=0.01, le=2)
+    yaw_goal_tolerance_rad: float = Field(default=0.087, ge=0.02, le=3.2)
+    max_reverse_mps: float = Field(default=0.25, ge=0, le=3)
+    search_limit_m: float = Field(default=200.0, ge=0, le=100_000)
+    """How far the robot may drive towards one goal while its path crosses unmapped space."""
 
 
 class Missions(Strict):

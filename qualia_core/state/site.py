@@ -1,5 +1,6 @@
 """What a map holds besides its cells: home, named places and keep-out zones."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,7 +9,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from qualia_core.geometry.polygons import Region
-from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.geometry.pose import Floats, Pose2, wrap
 from qualia_core.storage.files import read_model
 from qualia_core.strict_model import Strict
 
@@ -56,6 +57,11 @@ class MapPose(Strict):
     yaw: float | None = None
     tie: tuple[int, float, float, float] | None = None
     """The anchor: the keyframe's number, and its pose when `x`, `y` and `yaw` were last set."""
+
+    def errors(self, pose: Pose2) -> tuple[float, float]:
+        """A pose's distance from this one, and its angle from this one's heading, if it has one."""
+        off_rad = 0.0 if self.yaw is None else abs(wrap(self.yaw - pose.yaw))
+        return math.hypot(self.x - pose.x, self.y - pose.y), off_rad
 
     def follow(self, keyframe_poses: Floats) -> "MapPose":
         if self.tie is None or self.tie[0] >= len(keyframe_poses):

@@ -15,7 +15,8 @@ from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.reachability import AREA_OFF_MAP, has_free_cells
 from qualia_runners.navigation.interfaces import Moves
 from qualia_runners.navigation.navigator import Navigator
-from qualia_runners.navigation.robot_state import RobotState
+from qualia_runners.navigation.robot_state import MovingObstacle, RobotState
+from qualia_runners.navigation.surroundings import Surroundings
 
 MAX_STEP_NS = NS_PER_S // 2  # the mission's clock advances by at most this in one step
 
@@ -30,11 +31,12 @@ class MissionExecutor:
         order: MissionRequest,
         resume_from: MissionProgress | None = None,
         *,
+        surroundings: Surroundings | None = None,
         background: bool = False,
     ) -> None:
         kinds, last = MissionKinds(settings), resume_from or MissionProgress()
         request = kinds.validate(order)
-        self.navigator = Navigator(settings, risk, background=background)
+        self.navigator = Navigator(settings, risk, surroundings, background=background)
         self.navigator.planner.area = request.region
         self.behavior = behavior = kinds.behaviors[request.kind](request, self.navigator)
         behavior.progress, behavior.leg, behavior.skipped = last.progress, last.leg, last.skipped
@@ -96,4 +98,5 @@ def warm_up() -> None:
     executor = MissionExecutor(Settings(), BeliefRisk(0.5, 0.5), MissionRequest(kind="explore"))
     executor.navigator.planner.on_map(Grid(cells, 0.05, (-1.0, -1.0)))
     scan = Scan(0, (0.0, 0.0), np.array([0.0, 0.1]), np.ones(2), 3.0, 0.1, 3.0)
-    executor.step(0, RobotState(Pose2(), Pose2(), REST, scan))
+    walker = MovingObstacle(0, np.array([-0.7, 0.7]), np.array([0.0, 1.0]), 0.2)
+    executor.step(0, RobotState(Pose2(), Pose2(), REST, scan, moving=(walker,)))

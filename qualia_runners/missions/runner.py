@@ -13,6 +13,7 @@ from qualia_core.state.site import SiteWatcher
 from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.navigation.path import Path
 from qualia_runners.navigation.robot_state import RobotState
+from qualia_runners.navigation.surroundings import Surroundings
 
 
 class MissionRunner:
@@ -23,6 +24,8 @@ class MissionRunner:
         """The open mission that was last started, and how far it has got."""
         self.grid: Grid | None = None
         self.risk = BeliefRisk()
+        self.surroundings = Surroundings(settings)
+        """Between steps, update it as idle."""
         self._settings, self._site, self._warn = settings, site, warn
         self._executor: MissionExecutor | None = None
         self._is_driving = False
@@ -95,7 +98,12 @@ class MissionRunner:
                 progress=mission.progress, leg=mission.leg, skipped=mission.skipped
             )
             self._executor = MissionExecutor(
-                self._settings, self.risk, mission.order, self.report, background=True
+                self._settings,
+                self.risk,
+                mission.order,
+                self.report,
+                surroundings=self.surroundings,
+                background=True,
             )
             self._executor.on_site(self._site.site)
             self._executor.navigator.planner.on_map(self.grid)

@@ -2,23 +2,22 @@
 
 import math
 
-from qualia_core.geometry.pose import wrap
 from qualia_core.missions import Outcome, Waypoint
 from qualia_core.state.site import MapPose
 from qualia_runners.missions.behaviors.base import Behavior, Request
 from qualia_runners.missions.reachability import explain_failure
 from qualia_runners.navigation.interfaces import Failure, Moves
 
-POSITION_TOLERANCE_M, YAW_TOLERANCE_RAD = 0.11, 0.3
+MIN_LEG_M = 0.1
 BLOCKED_TIMEOUT_S = 30.0  # for a person to step off the goal, or a door to open
 RETRY_S = 1.0
 MOVED_M = 0.03
+OFF_BY = (Failure.NO_ROOM, Failure.OFF_GOAL, Failure.CANNOT_TURN, Failure.GOAL_OCCUPIED)
 
 
 class WaypointFollower(Behavior[Request]):
     """By default, it drives to the first waypoint of the request's `route`."""
 
-    _short_m = 0.0
     _longest = (-1, 0.0)  # the leg, and the longest path that has been planned for it
 
     def run(self) -> Moves[Outcome]:
@@ -26,12 +25,12 @@ class WaypointFollower(Behavior[Request]):
         if not self.leg and (failure := (yield from self.visit(waypoint))):
             return Outcome("failed", f"cannot reach {self.explain(waypoint, failure)}")
         self.leg, self.progress = 1, 1.0
-        short = f", as near as the robot fits ({self._short_m:.2f} m)"
-        return Outcome("completed", f"arrived at {waypoint}{short if self._short_m > 0.05 else ''}")
+        return Outcome("completed", f"arrived at {waypoint}")
 
     def visit(self, waypoint: Waypoint, legs: int = 1) -> Moves[Failure | None]:
         """Drive one of `legs` legs. It waits for dynamic obstacles, but not for mapped ones."""
         navigator, deadline_s = self.navigator, math.inf
+        tolerance_m = navigator.settings.navigation.xy_goal_tolerance_m
         while goal := waypoint.resolve(navigator.site):
             # 1. Check that there is a path at all, with dynamic obstacles left out.
             at_best = yield from navigator.wait_for(navigator.plan(goal, ignore_dynamic=True))
@@ -39,7 +38,7 @@ class WaypointFollower(Behavior[Request]):
                 return at_best
             path = at_best.path
             del at_best  # and its costmap
-            longest_m = self._longest[1] if self._longest[0] == self.leg else POSITION_TOLERANCE_M
+            longest_m = self._longest[1] if self._longest[0] == self.leg else MIN_LEG_M
             self._longest = self.leg, max(longest_m, path.length_m)
 
             # 2. Drive. If the waypoint moves, as a place does when a loop closes, start again.
@@ -48,25 +47,25 @@ class WaypointFollower(Behavior[Request]):
             if failure is Failure.GOAL_REMOVED:
                 continue
 
-            # 3. On arrival, turn to the goal's heading.
-            end = path.points[-1]
-            if not failure and math.dist(navigator.pose[:2], end) < POSITION_TOLERANCE_M:
-                self._short_m = math.dist(end, (goal.x, goal.y))
-                if goal.yaw is None:
-                    return None
-                yield from navigator.turn(wrap(goal.yaw - navigator.pose.yaw))
-                is_facing = abs(wrap(goal.yaw - navigator.pose.yaw)) <= YAW_TOLERANCE_RAD
-                return None if is_facing else Failure.CANNOT_TURN
-
-            # 4. Otherwise wait for the way to clear, and retry.
+            # 3. If only something that may leave is in the way, wait for it and retry.
+            has_room = math.dist(path.points[-1], (goal.x, goal.y)) <= tolerance_m
+            if has_room and failure is Failure.NO_ROOM:
+                failure = Failure.GOAL_OCCUPIED
             deadline_s = min(deadline_s, navigator.now_s + BLOCKED_TIMEOUT_S)
-            if failure not in (None, Failure.BLOCKED) or navigator.now_s > deadline_s:
-                return failure or Failure.GOAL_OCCUPIED
+            may_clear = failure in (Failure.BLOCKED, Failure.GOAL_OCCUPIED)
+            if not may_clear or navigator.now_s > deadline_s:
+                return failure
             yield from navigator.wait(RETRY_S)
         return Failure.GOAL_REMOVED
 
     def explain(self, waypoint: Waypoint, failure: Failure) -> str:
-        return explain_failure(waypoint, failure, self.navigator.site, self.navigator.pose)
+        site, pose = self.navigator.site, self.navigator.pose
+        why = explain_failure(waypoint, failure, site, pose)
+        if failure not in OFF_BY or not (goal := waypoint.resolve(site)):
+            return why
+        off_m, off_rad = goal.errors(pose)
+        turned = "" if goal.yaw is None else f" and {math.degrees(off_rad):.0f}°"
+        return f"{why} (it ended {off_m:.2f} m{turned} off)"
 
     def _drive(self, waypoint: Waypoint, goal: MapPose, legs: int) -> Moves[Failure | None]:
         """One attempt, which keeps `progress` up to date. A goal that moves counts as removed."""

@@ -4,11 +4,12 @@ Each is chosen in the `navigation` settings, and constructed once for each missi
 poses are in the map frame.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
@@ -17,6 +18,7 @@ from qualia_core.geometry.pose import Floats, Pose2, Velocity
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
 from qualia_runners.navigation.path import Path, no_points
+from qualia_runners.navigation.robot_state import MovingObstacle
 
 if TYPE_CHECKING:  # the mission broker imports this module, and must not load numba
     from qualia_runners.navigation.costmap import Costmap
@@ -39,6 +41,10 @@ class Failure(Enum):
     STUCK = "stuck"
     OSCILLATING = "the path keeps changing"
     CANNOT_TURN = "the robot is there, but cannot turn to face that way"
+    NO_ROOM = "the robot does not fit there"
+    OFF_GOAL = "the robot could not get within its tolerance"
+    NOT_AT_REST = "the robot did not come to rest"
+    SEARCH_LIMIT = "no way was found within the distance that navigation.search_limit_m allows"
     STALE_MAP = "the map does not show what the lidar sees"
 
     @classmethod
@@ -86,6 +92,14 @@ class ControlRequest:
     """The one on which the path was planned."""
     obstacles: Floats
     """(n, 2) points near the robot: the newest scan's, and tracked ones that it cannot see."""
+    moving: tuple[MovingObstacle, ...] = ()
+    """Their points are among the `obstacles` too."""
+    clear_m: float = math.inf
+    """How far on the path is blocked, if it is."""
+    max_reverse_mps: float = 0.0
+    """What the settings and the guard allow here."""
+    belief_risk: BeliefRisk = field(default_factory=BeliefRisk)
+    time_s: float = 0.0
 
 
 class Plugin:
@@ -100,6 +114,9 @@ class GlobalPlanner(Plugin, ABC):
 
 
 class Controller(Plugin, ABC):
+    avoids_obstacles: ClassVar[bool] = False
+    """If not, the navigator stops the robot short of anything on the path."""
+
     @abstractmethod
     def compute_velocity(self, request: ControlRequest) -> Velocity:
         """Called once for each scan. The guard may still reduce the velocity."""

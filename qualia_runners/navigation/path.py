@@ -9,7 +9,9 @@ import numpy as np
 from qualia_core.geometry.pose import Floats, Pose2, wrap
 
 FORWARD, REVERSE = 1.0, -1.0
-SEARCHED_POINTS = 12
+SEARCHED_M = 1.2
+STILL_M = 1e-3  # a shorter step is a rotation in place
+STAND_OFF_M = 0.35  # how far short of a blockage the robot stops
 MAX_SPACING_M = 0.5  # progress and obstacles are checked only at a path's points
 
 
@@ -18,7 +20,7 @@ class Path:
     points: Floats
     """(n, 2), about 10 cm apart. The first is where the robot starts."""
     yaws: Floats
-    """The robot's heading at each point."""
+    """The robot's heading at each point. A rotation in place repeats the point."""
     directions: Floats
     """`FORWARD` or `REVERSE`: how the robot leaves each point."""
 
@@ -52,10 +54,17 @@ class Path:
     def length_m(self) -> float:
         return float(self.along_m[-1])
 
+    @cached_property
+    def arrival_index(self) -> int:
+        """The first point that is at the end. Any after it only rotate."""
+        return int(np.searchsorted(self.along_m, self.length_m - STILL_M))
+
     def advance(self, index: int, pose: Pose2) -> int:
         """The nearest of the next few points: never back, nor across a hairpin or a cusp."""
-        end = min(index + SEARCHED_POINTS, self.next_stop(index) + 1)
-        return index + int(np.hypot(*(self.points[index:end] - pose[:2]).T).argmin())
+        reach = int(np.searchsorted(self.along_m, self.along_m[index] + SEARCHED_M))
+        near = slice(index, min(reach, self.next_stop(index)) + 1)
+        distances_m = np.hypot(*(self.points[near] - pose[:2]).T)
+        return index + int((distances_m + STILL_M * abs(wrap(self.yaws[near] - pose.yaw))).argmin())
 
     def next_stop(self, index: int) -> int:
         """The index of the next cusp, where the direction changes, or else of the last point."""

@@ -1,41 +1,73 @@
-"""Tracks how far along a path the robot is, and whether the next stretch is clear."""
+"""Tracks how far along a plan the robot is, and whether the next stretch is clear."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
-from qualia_core.geometry.pose import Floats, Pose2, Velocity
+from qualia_core.geometry.grid import UNKNOWN
+from qualia_core.geometry.pose import Floats, Pose2
 from qualia_runners.navigation.costmap import Costmap
-from qualia_runners.navigation.interfaces import ControlRequest
-from qualia_runners.navigation.path import Path
+from qualia_runners.navigation.planner_server import Plan
 
-CHECKED_POINTS = 25
-BLOCKED_MARGIN_M = 0.03
+CHECKED_M = 2.5
+BLOCKED_GAP_M = 0.02
+EDGE = 20  # cells. A costmap is a window, with a lethal border
+MIN_UNMAPPED_M = 0.5  # less is a speck in mapped floor
 
 
 class PathTracker:
-    def __init__(self, path: Path, costmap: Costmap) -> None:
-        self.path, self.costmap = path, costmap
-        self._index = 0
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.path = plan, plan.path
+        self.index = 0
+
+    @property
+    def along_m(self) -> float:
+        return float(self.path.along_m[self.index])
 
     @property
     def remaining_m(self) -> float:
-        return float(self.path.along_m[-1] - self.path.along_m[self._index])
+        return self.path.length_m - self.along_m
 
-    def update(self, pose: Pose2) -> None:
-        self._index = self.path.advance(self._index, pose)
+    @cached_property
+    def is_through_unknown(self) -> bool:
+        """Whether it crosses space that was unmapped when it was planned."""
+        unknown = self.plan.costmap.request.grid.at(self.path.points[1:]) == UNKNOWN
+        return bool(np.diff(self.path.along_m)[unknown].sum() > MIN_UNMAPPED_M)
+
+    def update(self, pose: Pose2) -> float:
+        """Returns how far the robot has advanced."""
+        before_m, self.index = self.along_m, self.path.advance(self.index, pose)
+        return self.along_m - before_m
 
     def clear_for_m(self, obstacles: Floats) -> float:
-        """How far along the path the robot fits; +inf if as far as is checked."""
-        index, along_m = self._index, self.path.along_m
-        x, y = self.path.points[index : index + CHECKED_POINTS].T[:, :, None]
-        squares = (x - obstacles[:, 0]) ** 2 + (y - obstacles[:, 1]) ** 2
-        clearances_m = np.sqrt(squares.min(axis=1, initial=np.inf))
-        needed_m = self.costmap.footprint.half_width_m + BLOCKED_MARGIN_M
-        blocked = clearances_m < min(needed_m, clearances_m[0] - 0.02)
-        if not blocked.any():
+        """How far along the path the footprint fits; +inf if as far as is checked."""
+        path, footprint = self.path, self.plan.costmap.footprint
+        last = min(int(path.along_m.searchsorted(self.along_m + CHECKED_M)), path.arrival_index)
+        steps = np.arange(self.index, max(last, self.index) + 1)
+        offsets = obstacles @ (1, 1j) - (path.points[steps] @ (1, 1j))[:, None]
+        which, near = np.nonzero(np.abs(offsets) < footprint.reach_m + BLOCKED_GAP_M)
+        if not len(which):
             return math.inf
-        return float(along_m[index + blocked.argmax()] - along_m[index])
+        yaws = path.yaws[np.minimum(steps[which], len(path.yaws) - 2)]  # the last is the goal's
+        local = offsets[which, near] * np.exp(-1j * yaws)
+        gaps_m = footprint.gap_m(local.real, local.imag)
+        # A robot that is already too near something may follow a path that gets no nearer.
+        blocked = which[gaps_m < gaps_m[which == 0].min(initial=2 * BLOCKED_GAP_M) - BLOCKED_GAP_M]
+        return float(path.along_m[steps[blocked[0]]]) - self.along_m if len(blocked) else math.inf
 
-    def control_request(self, pose: Pose2, velocity: Velocity, obstacles: Floats) -> ControlRequest:
-        return ControlRequest(self.path, self._index, pose, velocity, self.costmap, obstacles)
+    def cost_on(self, costmap: Costmap) -> float:
+        """What the rest of the path costs on a newer costmap; +inf if that shuts it."""
+        path = self.path
+        end = int(np.searchsorted(path.along_m, self.plan.valid_m))
+        points = path.points[self.index + 1 : end]
+        rows, columns = costmap.grid.index(points)
+        height, width = costmap.cost.shape
+        inside = (
+            (rows > EDGE) & (rows < height - EDGE) & (columns > EDGE) & (columns < width - EDGE)
+        )
+        cells = rows[inside], columns[inside]
+        if (costmap.clearance_m[cells] < costmap.footprint.half_width_m).any():
+            return math.inf
+        steps_m = np.diff(path.along_m[self.index : end])
+        return self.remaining_m + float((costmap.cost[cells] - 1) @ steps_m[inside])

@@ -1,23 +1,35 @@
 """Detects a robot that makes no progress."""
 
-from qualia_core.geometry.pose import REST, Pose2, Velocity, wrap
+from qualia_core.geometry.pose import Pose2, wrap
 
-PROGRESS_M, PROGRESS_RAD = 0.15, 0.2
-PUSHING_TIMEOUT_S = 4.5  # commanded to move, and not moving
-WAITING_TIMEOUT_S = 4.0  # in one spot, beyond the time that turning round takes
+MOVED_M, TURNED_RAD, PROGRESS_M = 0.1, 0.2, 0.15
+STILL_TIMEOUT_S = 4.5
+PROGRESS_TIMEOUT_S = 4.0  # beyond the time that turning round takes
 
 
 class ProgressChecker:
     def __init__(self, pose: Pose2, now_s: float, turning_s: float) -> None:
-        self._anchor, self._moved_s, self._pushing_since_s = pose, now_s, now_s
-        self._yaw = pose.yaw
-        self._limit_s = turning_s + WAITING_TIMEOUT_S
+        self._limit_s = turning_s + PROGRESS_TIMEOUT_S
+        self.reset(pose, now_s)
 
-    def is_stuck(self, pose: Pose2, now_s: float, command: Velocity) -> bool:
-        if self._anchor.distance_m(pose) > PROGRESS_M:
-            self._anchor, self._moved_s, self._pushing_since_s = pose, now_s, now_s
-        turning = not command.linear_mps and abs(wrap(pose.yaw - self._yaw)) > PROGRESS_RAD
-        if turning or command == REST:
-            self._yaw, self._pushing_since_s = pose.yaw, now_s
-        is_pushing = now_s - self._pushing_since_s > PUSHING_TIMEOUT_S
-        return is_pushing or now_s - self._moved_s > self._limit_s
+    def reset(self, pose: Pose2, now_s: float) -> None:
+        self._anchor, self._advanced_m = pose, 0.0
+        self._now_s = self._moved_s = self._progress_s = now_s
+
+    def update(self, pose: Pose2, now_s: float, advanced_m: float) -> None:
+        """`advanced_m` is the progress along the path since the last call."""
+        self._now_s, self._advanced_m = now_s, self._advanced_m + advanced_m
+        if self._advanced_m > PROGRESS_M:
+            self.reset(pose, now_s)
+        anchor = self._anchor
+        if anchor.distance_m(pose) > MOVED_M or abs(wrap(pose.yaw - anchor.yaw)) > TURNED_RAD:
+            self._anchor, self._moved_s = pose, now_s
+
+    @property
+    def still_s(self) -> float:
+        """For how long the robot has neither moved nor turned."""
+        return self._now_s - self._moved_s
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.still_s > STILL_TIMEOUT_S or self._now_s - self._progress_s > self._limit_s

@@ -1,12 +1,16 @@
 """What a mission is given for each scan: the robot's pose and velocity, and what is around it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import REST, Floats, Pose2, Velocity
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation, Scan
+
+TRACK_MARGIN_M = 0.08
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +24,13 @@ class MovingObstacle:
     radius_m: float
     covariance: Floats = field(default_factory=lambda: np.zeros((4, 4)))
     """Of (x, y) and their velocities."""
+
+
+def are_moving(points: Floats, moving: Iterable[MovingObstacle]) -> NDArray[np.bool_]:
+    """Which points lie on a moving obstacle."""
+    discs = np.reshape([(*each.position, each.radius_m) for each in moving], (-1, 3, 1))
+    squares = (points[:, 0] - discs[:, 0]) ** 2 + (points[:, 1] - discs[:, 1]) ** 2
+    return np.asarray((squares < (discs[:, 2] + TRACK_MARGIN_M) ** 2).any(axis=0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -102,12 +102,15 @@ class ExploreNode(StackNode):
     def _on_scan(self, observation: Observation) -> None:
         self.health_tracker.on_output()  # standing still for a reason is not a stall
         runner, odometry = self._runner, self._sensors.synchronizer.odometry
-        may_drive = runner.is_ready and self._switch.read().may_move
-        if not (may_drive and odometry and (map_from_odom := self._map_from_odom())):
+        if not (odometry and (map_from_odom := self._map_from_odom())):
             self.halt()
             return
         sigma_m = self._pose_sigma_m
         state = RobotState.at_newest_odometry(observation, odometry, map_from_odom, sigma_m)
+        if not (runner.is_ready and self._switch.read().may_move):
+            self.halt()
+            runner.surroundings.update(state, idle=True)
+            return
         leg, runner.risk = runner.report.leg, self._prior.risk
         velocity = runner.step(self.now_ns(), state)
         self._publish(velocity, runner.path)

@@ -11,7 +11,6 @@ from qualia_core.settings.robot import Robot
 from qualia_runners.navigation.interfaces import Controller, ControlRequest
 from qualia_runners.navigation.path import REVERSE, Path
 
-LATENCY_S = 0.15  # a command takes effect this long after the pose that it was computed from
 LOOKAHEAD_M, LOOKAHEAD_S = 0.2, 0.6
 START_ROTATING_RAD, STOP_ROTATING_RAD = 0.9, 0.35  # of heading error
 MIN_VELOCITY = Velocity(0.1, 0.4)  # anything slower may be lost in a base's dead band
@@ -38,8 +37,8 @@ class PurePursuitController(Controller):
             self._path, self._rotating = path, False
 
         # 1. Find the lookahead point, from the pose that the robot will have when the command acts.
-        base_from_map = (pose @ velocity.over(LATENCY_S)).inverse()
-        lookahead_m = LOOKAHEAD_M + (LOOKAHEAD_S + LATENCY_S) * abs(velocity.linear_mps)
+        base_from_map = (pose @ velocity.over(robot.latency_s)).inverse()
+        lookahead_m = LOOKAHEAD_M + (LOOKAHEAD_S + robot.latency_s) * abs(velocity.linear_mps)
         stop = path.next_stop(index)
         along_m = min(path.along_m[index] + lookahead_m, path.along_m[stop])
         carrot = (float(np.interp(along_m, path.along_m, axis)) for axis in path.points.T)

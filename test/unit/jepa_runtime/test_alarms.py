@@ -39,12 +39,13 @@ def test_an_alarm_starts_one_recovery_and_never_fails_the_trip():
     navigator.planner.on_map(plan)
     world = robot.world
     navigator.update(world.now_ns, robot.state)
-    headings = []
+    speeds = []
     for request in navigator.go_to(MapPose(x=5.0, y=2.0)):
         robot.drive(request)
         navigator.update(world.now_ns, robot.state)
-        headings.append(abs(world.truth.yaw))
-        if len(headings) >= 10:
+        speeds.append(request.linear_mps)
+        if len(speeds) >= 10:
             navigator.on_alarm()
-    assert max(headings[:10]) < 0.2 < 2 < max(headings[10:50])
+    assert min(speeds[:10]) > 0 > max(speeds[10:25])
+    assert min(speeds[60:]) >= 0
     assert np.hypot(world.truth.x - 5, world.truth.y - 2) < 0.15

@@ -61,9 +61,16 @@ def test_a_goto_arrives_facing_the_way_asked_and_its_progress_only_grows():
     assert 0.3 < trip.progress[len(trip.progress) // 2] < 0.8
 
 
-def test_a_goal_against_a_wall_is_approached_as_near_as_the_robot_fits():
-    report = Trip(floor(4, 3), kind="goto", x=3.9, y=1).go()
-    assert (report.outcome, "as near as the robot fits" in report.reason) == ("completed", True)
+def test_a_goal_against_a_wall_is_approached_and_reports_how_far_off_it_ended():
+    trip = Trip(floor(4, 3), kind="goto", x=3.9, y=1)
+    report, off_m = trip.go(), trip.path[-1].distance_m(Pose2(3.9, 1))
+    assert (report.outcome, 0.1 < off_m < 0.25) == ("failed", True)
+    assert report.reason.endswith(f"the robot does not fit there (it ended {off_m:.2f} m off)")
+
+
+def test_a_waypoint_just_inside_a_wall_is_not_visited():
+    report = Trip(floor(4, 3), kind="patrol", waypoints=[[1.5, 0.01], [2, 1]]).go()
+    assert report.reason.startswith("visited 1 waypoints, and skipped 1")
 
 
 @pytest.mark.parametrize(

@@ -49,8 +49,8 @@ def test_it_drives_through_a_narrow_door_without_stopping(unkind):
     disturbances = dict.fromkeys(["latency", "dead_band", "blind_rear"], unkind)
     trip = Trip(two_rooms(0.7), (2, 0.8, 0.8), (6, 0.8), **disturbances)
     assert trip.run() is ARRIVED
-    assert math.dist(trip.world.truth[:2], (6, 0.8)) < 0.15
-    assert min(request.linear_mps for request in trip.requests[:-10]) > 0.15
+    assert math.dist(trip.world.truth[:2], (6, 0.8)) < 0.05
+    assert min(request.linear_mps for request in trip.requests[1:-25]) > 0.15
     assert min(map(trip.world.clearance_m, trip.poses)) > 0.06
 
 
@@ -132,7 +132,7 @@ def test_a_slowed_robot_is_not_taken_for_stuck():
     trip.robot.guard.decide = lambda now_ns, _: decide(now_ns, 1e9)
     assert trip.run() is ARRIVED
     assert trip.world.distance_m < 2.2
-    assert Velocity() not in trip.requests
+    assert Velocity() not in trip.requests[:-10]
 
 
 @pytest.mark.parametrize("view_deg", [360, 270])

@@ -5,8 +5,8 @@ import numpy as np
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.settings import Settings
 from qualia_runners.navigation.controllers.pure_pursuit import PurePursuitController
+from qualia_runners.navigation.interfaces import ControlRequest
 from qualia_runners.navigation.path import FORWARD, REVERSE, Path, no_points
-from qualia_runners.navigation.path_tracker import PathTracker
 
 
 def test_it_drives_up_to_a_cusp_and_reverses_from_there():
@@ -17,11 +17,11 @@ def test_it_drives_up_to_a_cusp_and_reverses_from_there():
         np.append(parts[0].yaws[:-1], parts[1].yaws),
         np.repeat([FORWARD, REVERSE], [20, 17]),
     )
-    tracker, controller = PathTracker(path, None), PurePursuitController(Settings())
+    index, controller = 0, PurePursuitController(Settings())
     poses, velocity = [Pose2()], Velocity()
     while math.dist(poses[-1][:2], back[-1]) > 0.1 and len(poses) < 300:
-        tracker.update(poses[-1])
-        request = tracker.control_request(poses[-1], velocity, no_points())
+        index = path.advance(index, poses[-1])
+        request = ControlRequest(path, index, poses[-1], velocity, None, no_points())
         velocity = controller.compute_velocity(request)
         poses.append(poses[-1] @ velocity.over(0.1))
     assert len(poses) < 300

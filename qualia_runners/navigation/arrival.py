@@ -1,0 +1,140 @@
+"""The last centimetres: onto the end of the path, round to the goal's heading, and to rest."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from qualia_core.geometry.pose import REST, Pose2, Velocity, wrap
+from qualia_core.state.site import MapPose
+from qualia_runners.navigation.interfaces import Failure, Moves
+from qualia_runners.navigation.path import Path
+from qualia_runners.navigation.progress_checker import ProgressChecker
+
+if TYPE_CHECKING:
+    from qualia_runners.navigation.navigator import Navigator
+
+ATTEMPTS = 3
+AIM = 0.3  # of a tolerance
+SLOWEST = Velocity(0.06, 0.25)  # just past the dead band of a cheap base
+MAX_APPROACH_MPS, APPROACH_GAIN, TURN_GAIN = 0.25, 3.0, 3.0
+MAX_STEERING_RAD, STEERING_M = 0.6, 0.1
+RUN_UP_M = 0.35
+STALLED_S, TIMEOUT_S = 2.5, 15.0
+SETTLED_S, SETTLED_M, SETTLED_RAD, SETTLING_TIMEOUT_S = 0.4, 0.004, 0.008, 5.0
+
+
+class Arrival:
+    def __init__(self, navigator: "Navigator", path: Path, goal: MapPose) -> None:
+        self._navigator, self._path, self._goal = navigator, path, goal
+        self._robot, self._settings = navigator.settings.robot, navigator.settings.navigation
+        self._end = Pose2(*path.points[-1])
+
+    def run(self) -> Moves[Failure | None]:
+        navigator, goal, settings = self._navigator, self._goal, self._settings
+        fits = self._end.distance_m(Pose2(goal.x, goal.y)) <= settings.xy_goal_tolerance_m
+        failure = None
+        for attempt in range(ATTEMPTS):
+            if not attempt or failure is Failure.OFF_GOAL:
+                if attempt and not navigator.can_rotate:
+                    yield from self._limited(self._run_up())
+                yield from self._limited(self._approach())
+            if goal.yaw is not None:
+                yield from self._limited(self._face(goal.yaw, as_planned=not attempt))
+            if not (yield from self._settle()):
+                return Failure.NOT_AT_REST
+            off_m, off_rad = goal.errors(navigator.pose)
+            failure = Failure.CANNOT_TURN if off_rad > settings.yaw_goal_tolerance_rad else None
+            if off_m > settings.xy_goal_tolerance_m:
+                failure = Failure.OFF_GOAL if fits else Failure.NO_ROOM
+            if failure in (None, Failure.NO_ROOM):
+                break
+        return failure
+
+    @property
+    def _pose(self) -> Pose2:
+        """Where the robot would come to rest, if it were told to now."""
+        robot, (linear, angular) = self._robot, self._navigator.velocity
+        braking_s = max(
+            abs(linear) / robot.max_accel_mps2, abs(angular) / robot.max_turn_accel_radps2
+        )
+        return self._navigator.pose @ self._navigator.velocity.over(robot.latency_s + braking_s / 2)
+
+    def _approach(self) -> Moves[None]:
+        """Forwards or backwards. It turns in place only for an offset that would matter."""
+        navigator, tolerance_m = self._navigator, self._settings.xy_goal_tolerance_m
+        while True:
+            ahead_m, left_m, _ = self._pose.inverse() @ self._end
+            is_abeam = abs(ahead_m) < min(AIM * tolerance_m, 0.015)
+            is_in_line = abs(left_m) < 2 * AIM * tolerance_m
+            if is_abeam and (is_in_line or not navigator.can_rotate):
+                return
+            backwards = ahead_m < 0 and navigator.surroundings.max_reverse_mps > 0
+            if (
+                ahead_m < 0
+                and not backwards
+                and math.hypot(ahead_m, left_m) < 2 * AIM * tolerance_m
+            ):
+                return
+            sign = -1 if backwards else 1
+            bearing = math.atan2(sign * left_m, sign * ahead_m)
+            can_steer = is_in_line and sign * ahead_m > 0
+            if abs(bearing) > MAX_STEERING_RAD and navigator.can_rotate and not can_steer:
+                yield from self._rotate(bearing, MAX_STEERING_RAD / 4)
+                continue
+            speed = np.clip(APPROACH_GAIN * abs(ahead_m), SLOWEST.linear_mps, MAX_APPROACH_MPS)
+            speed = min(float(speed), self._robot.max_speed_mps)
+            curvature = 2 * sign * left_m / max(ahead_m**2 + left_m**2, (2 * STEERING_M) ** 2)
+            yield Velocity(sign * speed, speed * curvature)
+
+    def _run_up(self) -> Moves[None]:
+        """With no room to turn, move off along the way in, onto its line, to approach again."""
+        path = self._path
+        line = self._end._replace(yaw=float(path.yaws[max(path.arrival_index - 1, 0)]))
+        away = -float(path.directions[max(path.arrival_index - 1, 0)])
+        while away * (offset := line.inverse() @ self._pose).x < RUN_UP_M:
+            target = line @ Pose2(offset.x + away * 2 * STEERING_M)
+            left_m = (self._pose.inverse() @ target).y
+            speed = away * min(2 * SLOWEST.linear_mps, self._robot.max_speed_mps)
+            yield Velocity(speed, speed * 2 * left_m / (2 * STEERING_M) ** 2)
+
+    def _face(self, yaw: float, *, as_planned: bool) -> Moves[None]:
+        """A polygon may have room to turn only the long way round, so the plan decides which."""
+        angle, path = wrap(yaw - self._pose.yaw), self._path
+        if as_planned:
+            planned = wrap(np.diff(path.yaws[path.arrival_index :])).sum()
+            angle += math.tau * round((planned - angle) / math.tau)
+        yield from self._rotate(angle, min(AIM * self._settings.yaw_goal_tolerance_rad, 0.05))
+
+    def _rotate(self, angle: float, tolerance: float) -> Moves[None]:
+        sign = math.copysign(1, angle)
+        while sign * angle > tolerance:
+            yaw = self._pose.yaw
+            rate = max(TURN_GAIN * abs(angle), SLOWEST.angular_radps)
+            yield Velocity(0.0, sign * min(rate, self._robot.max_turn_radps))
+            angle -= wrap(self._pose.yaw - yaw)
+
+    def _limited(self, moves: Moves[None]) -> Moves[None]:
+        """Give up on a move that the guard, or the base, does not carry out."""
+        navigator = self._navigator
+        progress = ProgressChecker(navigator.pose, navigator.now_s, navigator.turning_s)
+        deadline_s = navigator.now_s + TIMEOUT_S + navigator.turning_s
+        for velocity in moves:
+            progress.update(navigator.pose, navigator.now_s, 0.0)
+            if progress.still_s > STALLED_S or navigator.now_s > deadline_s:
+                return
+            yield velocity
+
+    def _settle(self) -> Moves[bool]:
+        """Wait until odometry's pose stands still. Some drivers report no velocity at all."""
+        navigator = self._navigator
+        anchor, since_s = navigator.odom_from_base, navigator.now_s + self._robot.latency_s
+        deadline_s = navigator.now_s + SETTLING_TIMEOUT_S
+        while navigator.now_s - since_s < SETTLED_S:
+            if navigator.now_s > deadline_s:
+                return False
+            yield REST
+            x, y, yaw = anchor.inverse() @ navigator.odom_from_base
+            if math.hypot(x, y) > SETTLED_M or abs(yaw) > SETTLED_RAD:
+                anchor, since_s = navigator.odom_from_base, max(navigator.now_s, since_s)
+        return True

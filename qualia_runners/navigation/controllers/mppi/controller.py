@@ -1,0 +1,183 @@
+"""Model predictive path integral control, with path followers among its samples.
+
+Plain MPPI (Williams et al., 2017) samples only round its last solution, so it seldom finds a
+precise manoeuvre, or the other side of a person. As in Biased-MPPI (Trevisan and Alonso-Mora,
+2024), simple controllers propose sequences too.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from qualia_core.geometry.footprint import Footprint
+from qualia_core.geometry.pose import Floats, Velocity
+from qualia_core.settings import Settings
+from qualia_runners.navigation.controllers.mppi import critics
+from qualia_runners.navigation.controllers.mppi.clearance import RANGE_M, ClearanceField, Outline
+from qualia_runners.navigation.controllers.mppi.lethal_cells import LethalCells
+from qualia_runners.navigation.controllers.mppi.proposals import (
+    FOLLOWERS,
+    Limits,
+    Noise,
+    follow,
+    make_feasible,
+)
+from qualia_runners.navigation.controllers.mppi.reference import (
+    MIN_GAP_M,
+    reference_for,
+    speed_at_gap,
+)
+from qualia_runners.navigation.interfaces import Controller, ControlRequest
+from qualia_runners.navigation.motion_model import (
+    HISTORY_STEPS,
+    STEP_S,
+    KinematicModel,
+    MotionModel,
+)
+from qualia_runners.navigation.path import FORWARD
+from qualia_runners.navigation.robot_state import are_moving
+
+STEPS = 30
+SCORED = np.array([*range(8), *range(9, STEPS, 2)])  # every step at first, and then every other
+TIMES_S = (SCORED + 1) * STEP_S
+SAMPLES, SAMPLES_AMONG_PEOPLE = 48, 128  # in each of two rounds
+SIGMA, REFINING = 0.5, 0.4  # as a fraction of the speed limits, and of that in the second round
+ELITE = 8  # the temperature gives the sample of this rank a weight of 1/e
+MAX_RANGE_M = 4.0
+MAP_SLACK_M = 0.04  # a map is coarser than the scan, and the pose in it has an error
+DEAD_BAND = Velocity(0.06, 0.25)
+PAUSE_S = 0.6
+
+
+class MppiController(Controller):
+    avoids_obstacles = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        robot = settings.robot
+        self.model: MotionModel = KinematicModel(robot)
+        footprint = Footprint(robot)
+        self._outline, self._box = Outline(footprint), _bounding_box(footprint)
+        self._range_m = min(robot.max_speed_mps * STEPS * STEP_S, MAX_RANGE_M)
+        self._lethal = LethalCells(self._range_m + footprint.reach_m + RANGE_M)
+        self._speeds = np.array([robot.max_speed_mps, robot.max_turn_radps])
+        self._accelerations = np.array([robot.max_accel_mps2, robot.max_turn_accel_radps2])
+        self._noise = Noise(STEPS)
+        self._solution, self._sent = np.zeros((STEPS, 2)), np.zeros((HISTORY_STEPS, 2))
+        self._command, self._solved_s = Velocity(), -math.inf
+
+    def compute_velocity(self, request: ControlRequest) -> Velocity:
+        # 1. Move the last solution on by the time that has passed.
+        elapsed_s = request.time_s - self._solved_s
+        if elapsed_s < 0.75 * STEP_S:  # the lidar is faster than is useful
+            return self._command
+        limits = self._advance(request, elapsed_s)
+
+        # 2. Gather what this step is judged against.
+        robot, last = self.settings.robot, self._sent[-1]
+        field = ClearanceField(self._outline, self._obstacles(request), self._range_m)
+        forwards = request.path.directions[request.index] == FORWARD
+        top_mps = limits.forward_mps if forwards else limits.reverse_mps
+        length_m = robot.max_speed_mps * STEPS * STEP_S + 1
+        reference = reference_for(request, field, robot, top_mps, length_m)
+        people = critics.forecasts(
+            request.moving, request.pose.inverse(), TIMES_S, robot.max_speed_mps
+        )
+        # As the guard does, let a robot that is already too near make any move that is no nearer.
+        min_gap_m = min(MIN_GAP_M, float(field.gaps_m(np.zeros((1, 3)))[0]) - 1e-3)
+        turn_m = min(max(robot.max_speed_mps / robot.max_turn_radps, 0.2), 0.4)
+        caution = 1 + request.belief_risk.uncertainty_weight
+        straying = critics.STRAYING_AMONG_PEOPLE if people.size else critics.STRAYING
+
+        def costs_of(commands: Floats) -> Floats:
+            make_feasible(commands, last, limits)
+            states = np.take(self.model.rollout(request.velocity, self._sent, commands), SCORED, 1)
+            gaps_m = field.gaps_m(states)
+            allowed_mps = speed_at_gap(gaps_m, robot, request)
+            costs: Floats = critics.path_costs(
+                states,
+                TIMES_S,
+                gaps_m,
+                allowed_mps,
+                reference,
+                turn_m,
+                min_gap_m,
+                caution,
+                straying,
+            )
+            if people.size:
+                costs += critics.people_costs(states, TIMES_S, people, self._box, caution)
+            return costs + critics.roughness(commands, last, self._accelerations * STEP_S)
+
+        # 3. Optimize, starting from the last solution and from the followers.
+        start = np.array([*request.velocity.over(robot.latency_s), *last])
+        followed = follow(FOLLOWERS[bool(people.size)], reference, start, limits, STEPS)
+        count = SAMPLES_AMONG_PEOPLE if people.size else SAMPLES
+        self._solution = self._optimize(costs_of, followed, count)
+        self._command = _past_dead_band(Velocity(*self._solution[0].tolist()), limits)
+        return self._command
+
+    def _optimize(self, costs_of: Callable[[Floats], Floats], seeds: Floats, count: int) -> Floats:
+        # 1. Sample widely, to choose a way.
+        sigmas = SIGMA * self._speeds
+        wide = self._noise.around(self._solution, count, sigmas)
+        samples = np.concatenate((self._solution[None], seeds, wide))
+        best = samples[costs_of(samples).argmin()]
+
+        # 2. Sample round the best, and take the exponentially weighted mean.
+        samples = np.concatenate((best[None], self._noise.around(best, count, REFINING * sigmas)))
+        costs = costs_of(samples)
+        costs -= costs.min()
+        weights = np.exp(-costs / (np.partition(costs, ELITE)[ELITE] + 1e-9))
+        mean = np.einsum("k,ktc->tc", weights / weights.sum(), samples)
+
+        # 3. The mean of ways on both sides of an obstacle runs into it, so check it.
+        finalists = np.stack((mean, best))
+        solution: Floats = finalists[costs_of(finalists).argmin()]
+        return solution
+
+    def _advance(self, request: ControlRequest, elapsed_s: float) -> Limits:
+        robot, steps = self.settings.robot, 1
+        if elapsed_s > PAUSE_S:  # something else has been driving
+            self._solution[:] = self._sent[:] = request.velocity
+        else:
+            steps = max(round(elapsed_s / STEP_S), 1)
+            self._solution = self._solution[np.minimum(np.arange(STEPS) + steps, STEPS - 1)]
+            self._sent = np.vstack((self._sent[steps:], [self._command] * steps))
+        # The guard may have reduced those commands. The measured velocity shows by how much.
+        spread = self._accelerations * (robot.latency_s + (steps + 1) * STEP_S)
+        self._sent = self._sent.clip(request.velocity - spread, request.velocity + spread)
+        self._solved_s = request.time_s
+        return Limits(
+            *(robot.max_speed_mps, min(request.max_reverse_mps, robot.max_speed_mps)),
+            *(robot.max_turn_radps, robot.max_accel_mps2, robot.max_turn_accel_radps2),
+            steps,
+        )
+
+    def _obstacles(self, request: ControlRequest) -> Floats:
+        """What the lidar sees, and what only the costmap has: zones, layers and hidden walls."""
+        seen = request.obstacles[~are_moving(request.obstacles, request.moving)]
+        mapped = self._lethal.near(request.costmap, request.pose)
+        points = request.pose.inverse().apply(np.vstack((seen, mapped)))
+        return np.column_stack((points, np.repeat([0, MAP_SLACK_M], [len(seen), len(mapped)])))
+
+
+def _bounding_box(footprint: Footprint) -> Floats:
+    """As `people_costs` takes it: the centre's x, half the length and width, and a rounding."""
+    if footprint.reach_m == footprint.half_width_m:
+        return np.array([0, 0, 0, footprint.reach_m], float)
+    back_m, front_m = footprint.outline()[:, 0].min(), footprint.outline()[:, 0].max()
+    return np.array([(front_m + back_m) / 2, (front_m - back_m) / 2, footprint.half_width_m, 0])
+
+
+def _past_dead_band(command: Velocity, limits: Limits) -> Velocity:
+    """A command too small to move some bases is scaled up on the same arc, or else dropped."""
+    linear, angular = command
+    size = max(
+        abs(linear) / min(DEAD_BAND.linear_mps, limits.forward_mps),
+        abs(angular) / min(DEAD_BAND.angular_radps, limits.turn_radps),
+    )
+    if size < 0.3:
+        return Velocity()
+    return Velocity(linear / min(size, 1), angular / min(size, 1))

@@ -1,0 +1,57 @@
+"""What is near the robot. It uses the guard's own classes, so that the two agree."""
+
+import numpy as np
+
+from qualia_core.geometry.footprint import Footprint
+from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, wrap
+from qualia_core.settings import Settings
+from qualia_runners.navigation.path import no_points
+from qualia_runners.navigation.robot_state import RobotState
+from qualia_runners.safety.obstacle_memory import ObstacleMemory
+from qualia_runners.safety.perception import JUMP_M, JUMP_RAD
+from qualia_runners.safety.seen_floor import SeenFloor
+
+RANGE_M, RANGE_S = (1.8, 4.0), 2.5
+MAX_PERIOD_S = 0.5
+
+
+class Surroundings:
+    """It outlasts a mission, since the next may start by backing over floor that this one saw."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.points = no_points()
+        """In the map: the scan's hits, and the remembered points that the lidar cannot see."""
+        self.max_reverse_mps = 0.0
+        self._robot, self._reverse_limit_mps = settings.robot, settings.navigation.max_reverse_mps
+        footprint = Footprint(settings.robot)
+        range_m = float(np.clip(RANGE_S * settings.robot.max_speed_mps, *RANGE_M))
+        self._memory = ObstacleMemory(footprint, footprint.reach_m + range_m)
+        self._floor = SeenFloor(settings.robot)
+        self._pose, self._stamp_ns, self._now_ns = Pose2(), 0, 0
+
+    def update(self, state: RobotState, *, idle: bool = False) -> None:
+        """Call for each scan. While the robot is `idle` and at rest, it costs almost nothing."""
+        if not (scan := state.scan):
+            return
+        pose, elapsed_ns = state.odom_from_base, max(scan.stamp_ns - self._stamp_ns, 0)
+        self._stamp_ns, self._now_ns = scan.stamp_ns, self._now_ns + elapsed_ns
+        period_s, now_s = min(elapsed_ns / NS_PER_S, MAX_PERIOD_S), self._now_ns / NS_PER_S
+        if self._has_jumped(pose, period_s):
+            self._memory.move_frame(pose @ self._pose.inverse())
+        self._pose = pose
+        self._floor.update(scan, pose, now_s)
+        if idle and state.velocity == REST:
+            return
+        self._memory.update(scan, pose, state.velocity, period_s, self._now_ns)
+        self.points = (state.map_from_base @ pose.inverse()).apply(self._memory.obstacles)
+        self.max_reverse_mps = min(
+            self._floor.max_reverse_mps(pose, now_s), self._reverse_limit_mps
+        )
+
+    def _has_jumped(self, pose: Pose2, elapsed_s: float) -> bool:
+        """Whether odometry has been reset."""
+        return (
+            pose.distance_m(self._pose) > JUMP_M + 2 * self._robot.max_speed_mps * elapsed_s
+            or abs(wrap(pose.yaw - self._pose.yaw))
+            > JUMP_RAD + 2 * self._robot.max_turn_radps * elapsed_s
+        )
