@@ -149,5 +149,5 @@ def summary(scores):
     return (
         f"{sum(each.passed for each in scores)} of {len(scores)} arrived untouched, "
         f"{sum(each.touched for each in scores)} touched; "
-        f"time ratio {mean(each.figure for each in arrived):.3f} over the {len(arrived)} that arrived"
+        f"time ratio {mean(each.figure for each in arrived):.3f} over {len(arrived)} arrivals"
     )
