@@ -60,7 +60,7 @@ class Bench:
             self.settings, self._risk, order, surroundings=self._surroundings
         )
         if self.grid:
-            self.executor.navigator.planner.on_map(self.grid)
+            self.executor.navigator.planner.on_map(self.grid, grows=True)
         self.outcome, self._ordered_s, self._limit_s = None, self.time_s, limit_s
 
     def execute(self, order: MissionRequest, limit_s: float = LIMIT_S) -> Outcome:
@@ -81,7 +81,7 @@ class Bench:
         now_ns = self.world.now_ns
         estimate = self.slam.track(observation)
         if now_ns - self._map_ns >= MAP_PERIOD_NS and (grid := self._draw_map()):
-            self.executor.navigator.planner.on_map(grid)
+            self.executor.navigator.planner.on_map(grid, grows=True)
             self._map_ns = now_ns
 
         self.state = self.loop.on_estimate(observation, estimate)

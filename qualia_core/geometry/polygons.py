@@ -3,6 +3,7 @@
 shapely is imported on first use, since most nodes never test a point against a region.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,11 +26,20 @@ class Region:
     @cached_property
     def rim(self) -> Floats:
         """Points along the outline, closer together than any robot is wide."""
-        starts = np.vstack(self.rings)
-        ends = np.vstack([np.roll(ring, -1, axis=0) for ring in self.rings])
+        starts, ends = self._edges
         counts = np.ceil(np.hypot(*(ends - starts).T) / RIM_SPACING_M).astype(int)
         edges = zip(starts, ends, counts, strict=True)
         return np.vstack([np.linspace(a, b, count, endpoint=False) for a, b, count in edges])
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """The lowest and the highest corner of its bounding box."""
+        return np.array([self._edges[0].min(axis=0), self._edges[0].max(axis=0)])
+
+    @cached_property
+    def _edges(self) -> tuple[Floats, Floats]:
+        """Their starts and their ends."""
+        return np.vstack(self.rings), np.vstack([np.roll(ring, -1, axis=0) for ring in self.rings])
 
     @cached_property
     def _polygons(self) -> NDArray[np.object_]:
@@ -51,21 +61,35 @@ class Region:
 
     def mask(self, grid: Grid) -> Mask:
         """The cells whose centre is inside, and those on the outline."""
-        import shapely
+        mask = np.zeros(grid.cells.shape, bool)
+        self.mark(mask, grid)
+        return mask
 
-        height, width = grid.cells.shape
-        mask = np.zeros((height, width), bool)
-        for ring, polygon in zip(self.rings, self._polygons, strict=True):
-            rows, columns = grid.index(ring)
-            bottom, top = np.clip((rows.min(), rows.max() + 1), 0, height)
-            left, right = np.clip((columns.min(), columns.max() + 1), 0, width)
-            x = grid.origin[0] + (np.arange(left, right) + 0.5) * grid.resolution_m
-            y = grid.origin[1] + (np.arange(bottom, top) + 0.5) * grid.resolution_m
-            mask[bottom:top, left:right] ^= shapely.intersects_xy(polygon, x, y[:, None])
+    def mark(self, mask: Mask, grid: Grid) -> None:
+        """Set those cells in a mask over a grid. It fills scan lines, within the bounding box."""
+        height, width = mask.shape
+        (low, high), cell_m = self.bounds, grid.resolution_m
+        left, bottom = (max(math.floor((low[i] - grid.origin[i]) / cell_m), 0) for i in (0, 1))
+        right, top = (math.floor((high[i] - grid.origin[i]) / cell_m) + 1 for i in (0, 1))
+        right, top = min(right, width), min(top, height)
+        if right <= left or top <= bottom:
+            return
+        # 1. Find where each edge crosses each row of cell centres.
+        (ax, ay), (bx, by) = (((ends - grid.origin) / cell_m - 0.5).T for ends in self._edges)
+        first, last = np.ceil(np.sort((ay, by), axis=0)).clip(bottom, top).astype(np.intp)
+        counts = last - first
+        edge = np.repeat(np.arange(len(counts)), counts)
+        rows = first[edge] + np.arange(len(edge)) - (counts.cumsum() - counts)[edge]
+        x = ax[edge] + (rows - ay[edge]) * (bx - ax)[edge] / (by - ay)[edge]
+        # 2. A cell is inside after an odd number of crossings.
+        odd = np.zeros((top - bottom, right - left + 1), bool)
+        columns = np.ceil(x).clip(left, right).astype(np.intp)
+        np.logical_xor.at(odd, (rows - bottom, columns - left), True)
+        mask[bottom:top, left:right] |= np.logical_xor.accumulate(odd, axis=1, out=odd)[:, :-1]
+        # 3. Add the outline.
         rows, columns = grid.index(self.rim)
         on_grid = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
         mask[rows[on_grid], columns[on_grid]] = True
-        return mask
 
 
 def outline_of(mask: Mask, grid: Grid) -> Region:

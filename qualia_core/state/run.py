@@ -84,6 +84,10 @@ class Run(BaseModel):
     def has(self, node: str) -> bool:
         return node in self.nodes or node in self.members()
 
+    def map_grows(self, maps_received: int) -> bool:
+        """Whether the robot is mapping. Another SLAM sends many maps, and a map server one."""
+        return self.extend or not self.map_path if self.has("map") else maps_received > 1
+
     def has_agent(self) -> bool:
         """If the run has no agent, any server on the port belongs to another stack."""
         return bool(self.settings.agent.url) or self.has("agent")

@@ -12,8 +12,8 @@ from qualia_core.geometry.pose import Floats
 from qualia_runners.exploration.goal_selector import Goal, GoalHistory
 from qualia_runners.exploration.information_gain import InformationGain, Views
 from qualia_runners.exploration.tour import tour_costs
-from qualia_runners.navigation.costmap import MARGIN_M
 from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
+from qualia_runners.navigation.tolerances import MARGIN_M
 
 SPACING_M = 0.6  # between viewpoints
 NEAR_FRONTIER = 3  # spacings

@@ -6,6 +6,7 @@ too, but loading it would triple the broker's memory.
 
 import numpy as np
 
+from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import Floats, Pose2
@@ -13,37 +14,55 @@ from qualia_core.missions import Waypoint
 from qualia_core.state.site import Site
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.navigation.interfaces import Failure
+from qualia_runners.navigation.tolerances import (
+    GOAL_TOLERANCE_M,
+    MAX_BEYOND_MAP_M,
+    ONTO_FLOOR_M,
+    least_clearance_m,
+)
+from qualia_runners.navigation.window import Box, Raster, blocks_near
 
-MARGIN_M, GOAL_TOLERANCE_M, ONTO_FLOOR_M = 0.07, 0.3, 0.4  # as the planner has them
-SLACK_M = 0.04  # the planner's lattice can cross a gap that is this much too narrow
-UNKNOWN_GAP_M = 0.1  # and this much of the unknown
-MAX_CELLS = 2_000_000  # in a larger map, only the goal's surroundings are checked
+BORDER_M = 1.0  # beyond the robot's reach, round the map: a way may lead round the outside
+MAX_AREA_M2 = 5000.0  # in a larger map, only the goal's surroundings are checked
+SURROUNDINGS_M = 3.0
 AREA_OFF_MAP = "none of the area is on the map"
 
 
 def rule_out(
-    request: BehaviorRequest, grid: Grid, site: Site, robot: Pose2 | None, half_width_m: float
+    request: BehaviorRequest,
+    grid: Grid,
+    site: Site,
+    robot: Pose2 | None,
+    footprint: Footprint,
+    *,
+    map_grows: bool = False,
 ) -> str:
     """Why the mission would fail before the robot had moved. Empty if it might not."""
     if (area := request.region) and not has_free_cells(area, grid):
         return AREA_OFF_MAP
     floor, why = None, ""
+    raster, whole = Raster(grid), Box.around(Box.of(grid), footprint.reach_m + BORDER_M)
     for waypoint in request.first_goals:
         if (pose := waypoint.resolve(site)) is None:
             return ""
-        goal = np.array([pose.x, pose.y])
-        if grid.cells.size > MAX_CELLS:
-            floor = _Floor(_around(grid, goal), site, None, half_width_m)
-        floor = floor or _Floor(grid, site, robot, half_width_m)
-        if floor.reaches(goal):
-            return ""
-        failure = Failure.unreachable(goal, grid)
+        goal, failure = np.array([pose.x, pose.y]), Failure.GOAL_OFF_MAP
+        if Box.of(grid).distance_m(goal) <= MAX_BEYOND_MAP_M:
+            if whole.area_m2 > MAX_AREA_M2:
+                window = raster.window(Box.around(goal, SURROUNDINGS_M))
+                floor = _Floor(window, site, None, footprint, map_grows)
+            floor = floor or _Floor(raster.window(whole), site, robot, footprint, map_grows)
+            if floor.reaches(goal):
+                return ""
+            failure = Failure.unreachable(goal, grid, map_grows=map_grows)
         why = f"cannot reach {explain_failure(waypoint, failure, site, robot)}"
     return why
 
 
 def has_free_cells(area: Region, grid: Grid) -> bool:
-    return bool((grid.cells[area.mask(grid)] == FREE).any())
+    (bottom, top), (left, right) = np.maximum(grid.index(area.bounds), 0)
+    x, y = np.add(grid.origin, np.array([left, bottom]) * grid.resolution_m).tolist()
+    part = Grid(grid.cells[bottom : top + 1, left : right + 1], grid.resolution_m, (x, y))
+    return bool((part.cells[area.mask(part)] == FREE).any())
 
 
 def explain_failure(waypoint: Waypoint, failure: Failure, site: Site, robot: Pose2 | None) -> str:
@@ -58,38 +77,36 @@ def explain_failure(waypoint: Waypoint, failure: Failure, site: Site, robot: Pos
 class _Floor:
     """The cells that the robot can get to or, with no pose, all those on which it fits."""
 
-    def __init__(self, grid: Grid, site: Site, robot: Pose2 | None, half_width_m: float) -> None:
+    def __init__(
+        self, grid: Grid, site: Site, robot: Pose2 | None, footprint: Footprint, map_grows: bool
+    ) -> None:
         from scipy import ndimage  # large, and seldom needed
 
-        self._grid = grid
-        solid, known = grid.cells == OCCUPIED, grid.cells != UNKNOWN
+        self._grid, self._is_open = grid, map_grows
+        solid, around = grid.cells == OCCUPIED, np.ones((3, 3), bool)
         for zone in site.zones.values():
-            solid |= zone.region.mask(grid)
-        clearance_m = np.full(solid.shape, np.inf)
+            zone.region.mark(solid, grid)
+        self._fits = np.ones(solid.shape, bool)
         if solid.any():
             clearance_m = ndimage.distance_transform_edt(~solid) * grid.resolution_m
-        self._fits = known & (clearance_m >= half_width_m + MARGIN_M)
+            self._fits = clearance_m >= least_clearance_m(footprint) - 1e-6
+        if not map_grows:
+            self._fits &= ndimage.binary_dilation(grid.cells != UNKNOWN, around)
         if robot:
-            steps = max(round(UNKNOWN_GAP_M / grid.resolution_m), 1)
-            passable = ndimage.binary_dilation(known, np.ones((3, 3), bool), steps)
-            passable &= clearance_m >= half_width_m + MARGIN_M - SLACK_M
-            parts, _ = ndimage.label(passable, np.ones((3, 3), bool))
-            start = np.array(robot[:2])
-            own = parts[_square(grid, start, 0)]
+            parts, _ = ndimage.label(self._fits, around)
+            start = Box.of(grid).clip(np.array(robot[:2]))
+            own = parts[blocks_near(grid, start, 0)]
             if not own.any():  # the robot is too near a wall, and may leave in any direction
-                own = parts[_square(grid, start, ONTO_FLOOR_M + half_width_m)]
-            self._fits &= np.isin(parts, np.unique(own))
+                own = parts[blocks_near(grid, start, ONTO_FLOOR_M + footprint.half_width_m)]
+            is_own = np.isin(parts, np.unique(own))
+            rim = np.ones(solid.shape, bool)
+            rim[1:-1, 1:-1] = False
+            self._is_open = bool((is_own & self._fits)[rim].any())
+            if self._is_open:  # it can go round the outside, to any other part that is open
+                is_own |= np.isin(parts, np.unique(parts[rim]))
+            self._fits &= is_own
 
     def reaches(self, goal: Floats) -> bool:
-        return bool(self._fits[_square(self._grid, goal, GOAL_TOLERANCE_M)].any())
-
-
-def _square(grid: Grid, centre: Floats, radius_m: float) -> tuple[slice, slice]:
-    (bottom, top), (left, right) = grid.index(np.array([centre - radius_m, centre + radius_m]))
-    return slice(max(bottom, 0), max(top + 1, 0)), slice(max(left, 0), max(right + 1, 0))
-
-
-def _around(grid: Grid, centre: Floats) -> Grid:
-    rows, columns = _square(grid, centre, 3.0)
-    x, y = np.add(grid.origin, np.array([columns.start, rows.start]) * grid.resolution_m)
-    return Grid(grid.cells[rows, columns], grid.resolution_m, (float(x), float(y)))
+        if Box.of(self._grid).distance_m(goal):
+            return self._is_open
+        return bool(self._fits[blocks_near(self._grid, goal, GOAL_TOLERANCE_M)].any())

@@ -28,7 +28,7 @@ class MissionRunner:
         """Between steps, update it as idle."""
         self._settings, self._site, self._warn = settings, site, warn
         self._executor: MissionExecutor | None = None
-        self._is_driving = False
+        self._is_driving = self._map_grows = False
 
     @property
     def is_ready(self) -> bool:
@@ -51,10 +51,10 @@ class MissionRunner:
             self.started_id, self._executor = "", None
         return has_ended
 
-    def on_map(self, grid: Grid) -> None:
-        self.grid = grid
+    def on_map(self, grid: Grid, *, grows: bool = False) -> None:
+        self.grid, self._map_grows = grid, grows
         if self._executor:
-            self._executor.navigator.planner.on_map(grid)
+            self._executor.navigator.planner.on_map(grid, grows=grows)
 
     def on_alarm(self, fault: str) -> None:
         if self._executor and fault != "kidnapped":  # relocalizing is the job of `pose`
@@ -106,7 +106,7 @@ class MissionRunner:
                 background=True,
             )
             self._executor.on_site(self._site.site)
-            self._executor.navigator.planner.on_map(self.grid)
+            self._executor.navigator.planner.on_map(self.grid, grows=self._map_grows)
         elif site_changed:
             self._executor.on_site(self._site.site)
         return self._executor

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
-from qualia_runners.navigation.interfaces import CostmapLayer, PlanRequest
+from qualia_runners.navigation.interfaces import CostmapLayer, Failure, PlanRequest
+from qualia_runners.navigation.tolerances import MARGIN_M
+from qualia_runners.navigation.window import Box, Raster
 
-CELL_M = 0.05
-MARGIN_M = 0.07  # the least that a path leaves beside the robot
 INFLATION_M = 0.3  # a smaller gap to an obstacle always costs
 RISK_INFLATION_M = 0.8  # a smaller gap costs in proportion to `uncertainty_weight`
 INFLATION_COST, RISK_COST, FRONTIER_COST = 4.0, 3.0, 1.5
@@ -26,15 +27,8 @@ Squares = NDArray[np.uint16]
 
 def at_planning_scale(grid: Grid) -> Grid:
     """The map resampled by a whole factor to cells near 5 cm, with a border of unknown cells."""
-    cells, cell_m = grid.cells, grid.resolution_m
-    if (split := math.ceil(cell_m / (1.2 * CELL_M))) > 1:
-        cells, cell_m = cells.repeat(split, 0).repeat(split, 1), cell_m / split
-    elif (merge := int(1.21 * CELL_M / cell_m)) > 1:
-        cells = np.pad(cells, [(0, -size % merge) for size in cells.shape], constant_values=UNKNOWN)
-        parts = [cells[row::merge, column::merge] for row, column in np.ndindex(merge, merge)]
-        cells, cell_m = np.maximum.reduce(parts), cell_m * merge
-    origin = grid.origin[0] - cell_m, grid.origin[1] - cell_m
-    return Grid(np.pad(cells, 1, constant_values=UNKNOWN), cell_m, origin)
+    raster = Raster(grid)
+    return raster.window(Box.around(Box.of(grid), raster.cell_m / 2))
 
 
 def paint(mask: Mask, grid: Grid, points: Floats, radius_m: float, value: bool) -> None:
@@ -43,14 +37,26 @@ def paint(mask: Mask, grid: Grid, points: Floats, radius_m: float, value: bool) 
 
 
 class Costmap:
-    """A path needs a `clearance_m` of at least `needed_m`, and minimises the integral of `cost`."""
+    """A path keeps to `passable` cells, and minimises the integral of `cost`.
 
-    def __init__(self, request: PlanRequest, layers: Iterable[CostmapLayer]) -> None:
+    Those have a `clearance_m` of at least `needed_m`. The costmap covers the whole map, or else a
+    `window` from `Raster`, which it takes over. A window's outermost cells are lethal, since a wall
+    may lie just beyond them. Without `inflate`, it tells only where the robot fits.
+    """
+
+    def __init__(
+        self,
+        request: PlanRequest,
+        layers: Iterable[CostmapLayer],
+        window: Grid | None = None,
+        *,
+        inflate: bool = True,
+    ) -> None:
         self.request, self.footprint = request, request.footprint
         self.needed_m = self.footprint.half_width_m + MARGIN_M
 
         # 1. Start from the static map.
-        self.grid = at_planning_scale(request.grid)
+        self.grid = window or at_planning_scale(request.grid)
         self.lethal: Mask = self.grid.cells == OCCUPIED
         self.cost: Field = np.zeros(self.lethal.shape, np.float32)
         """Per metre. Layers add from 0 to 200. After inflation, open floor costs 1."""
@@ -62,11 +68,40 @@ class Costmap:
         # 3. Clear the cells under the robot, so that it can leave wherever it stands.
         radius_m = self.footprint.half_width_m - self.grid.resolution_m
         paint(self.lethal, self.grid, np.array([request.start[:2]]), radius_m, False)
+        if window:
+            self.lethal[[0, -1]] = self.lethal[:, [0, -1]] = True
         # 4. Inflate, last, so that every layer's obstacles get their clearance.
         self.known: Mask = self.grid.cells != UNKNOWN
-        self.clearance_m, inflation = self._inflate(request.belief_risk.uncertainty_weight)
         np.clip(self.cost, 0, MAX_LAYER_COST, out=self.cost)
-        self.cost += inflation
+        cell_m = self.grid.resolution_m
+        reach_m = self.footprint.reach_m + RISK_INFLATION_M if inflate else self.needed_m + 0.01
+        reach = math.ceil(reach_m / cell_m)
+        metres = np.sqrt(np.arange(reach**2 + 1)) * cell_m
+        to_lethal = _squared_distances(self.lethal, reach)
+        self.clearance_m = _look_up(metres, to_lethal)
+        if inflate:
+            self._inflate(to_lethal, metres, reach)
+
+    @cached_property
+    def passable(self) -> Mask:
+        """The one test of whether a gap fits: a way is a chain of these cells, 8-connected."""
+        return self.fits(self.needed_m)
+
+    @cached_property
+    def allowed(self) -> Mask:
+        """The cells that a path may enter, whatever their clearance.
+
+        One that keeps to known floor may still cross the two cells between a lidar's rays.
+        """
+        if self.request.unknown_cost < math.inf:
+            return np.ones_like(self.known)
+        return _dilated(self.known)
+
+    def fits(self, needed_m: float) -> Mask:
+        return self.allowed & (self.clearance_m >= needed_m - 1e-6)
+
+    def why_unreachable(self, goal: Floats) -> Failure:
+        return Failure.unreachable(goal, self.grid, map_grows=self.request.unknown_cost < math.inf)
 
     def turning_room_m(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Field:
         """Some cells' clearance. For a polygon the unknown counts too: it may hide a wall."""
@@ -78,20 +113,27 @@ class Costmap:
         squares = _squared_distances(~self.known, reach)[rows, columns]
         return np.minimum(room_m, np.sqrt(squares, dtype=np.float32) * np.float32(cell_m))
 
-    def _inflate(self, risk: float) -> tuple[Field, Field]:
-        """Each cell's clearance and cost. Squared distances are integers, so both use a table."""
-        reach_m, cell_m = self.footprint.reach_m, self.grid.resolution_m
-        reach = math.ceil((reach_m + RISK_INFLATION_M) / cell_m)
-        metres = np.sqrt(np.arange(reach**2 + 1)) * cell_m
+    def _inflate(self, to_lethal: Squares, metres: Floats, reach: int) -> None:
+        """Squared distances are integers, so their costs come from a table."""
+        risk, reach_m = self.request.belief_risk.uncertainty_weight, self.footprint.reach_m
         risky = np.clip(1 - (metres - reach_m) / RISK_INFLATION_M, 0, 1) ** 2 * risk
         close = np.clip(1 - (metres - reach_m) / INFLATION_M, 0, None) ** 2
-        to_lethal = _squared_distances(self.lethal, reach)
-        cost = _look_up(1 + INFLATION_COST * close + RISK_COST * risky, to_lethal)
-        np.add(cost, UNKNOWN_COST, out=cost, where=~self.known)
-        if risk:
-            to_frontier = _squared_distances(_open_unknown(self.grid.cells), reach)
-            cost += _look_up(FRONTIER_COST * risky, to_frontier)
-        return _look_up(metres, to_lethal), cost
+        self.cost += _look_up(1 + INFLATION_COST * close + RISK_COST * risky, to_lethal)
+        unknown_cost = min(self.request.unknown_cost, UNKNOWN_COST)
+        self.cost += ~self.known * np.float32(unknown_cost)
+        if risk and unknown_cost == UNKNOWN_COST:  # a trip into the unknown must cross a frontier
+            to_frontier = _squared_distances(open_unknown(self.grid.cells), reach)
+            self.cost += _look_up(FRONTIER_COST * risky, to_frontier)
+
+
+def _dilated(mask: Mask) -> Mask:
+    tall = mask.copy()
+    tall[1:] |= mask[:-1]
+    tall[:-1] |= mask[1:]
+    wide = tall.copy()
+    wide[:, 1:] |= tall[:, :-1]
+    wide[:, :-1] |= tall[:, 1:]
+    return wide
 
 
 @kernel
@@ -108,7 +150,7 @@ def _paint(
 
 
 @kernel
-def _open_unknown(cells: NDArray[np.int8]) -> Mask:
+def open_unknown(cells: NDArray[np.int8]) -> Mask:
     """Unknown cells next to free ones. Those behind a wall are no risk."""
     height, width = cells.shape
     edge = np.zeros(cells.shape, np.bool_)

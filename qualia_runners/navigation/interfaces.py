@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
+from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import Floats, Pose2, Velocity
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
@@ -48,10 +49,11 @@ class Failure(Enum):
     STALE_MAP = "the map does not show what the lidar sees"
 
     @classmethod
-    def unreachable(cls, goal: Floats, grid: Grid) -> "Failure":
+    def unreachable(cls, goal: Floats, grid: Grid, *, map_grows: bool = False) -> "Failure":
         """The failure for a goal to which there is no path, by what the grid shows there."""
         by_cell = {FREE: cls.NO_PATH, OCCUPIED: cls.GOAL_IN_OBSTACLE}
-        return by_cell.get(int(grid.at(goal[None])[0]), cls.GOAL_OFF_MAP)
+        if_unknown = cls.NO_PATH if map_grows else cls.GOAL_OFF_MAP
+        return by_cell.get(int(grid.at(goal[None])[0]), if_unknown)
 
     @property
     def is_temporary(self) -> bool:
@@ -64,6 +66,7 @@ class PlanRequest:
     """What one costmap is built from. It is a snapshot, so another thread may read it."""
 
     grid: Grid
+    """The whole map. A costmap's own grid is a window of it."""
     start: Pose2
     footprint: Footprint
     belief_risk: BeliefRisk
@@ -72,11 +75,17 @@ class PlanRequest:
     cleared: Floats = field(default_factory=no_points)
     """(n, 2) points where the map may show an obstacle that has since left."""
     landmarks: "Landmarks | None" = None
-    keep_out: Grid | None = None
-    """Occupied where the robot must not go."""
+    zones: tuple[Region, ...] = ()
+    """Where the robot must not go."""
+    area: Region | None = None
+    """If set, the robot keeps out of the unknown outside it."""
     site: Site = field(default_factory=Site)
     reverse_cost: float = 2.0
     """What a metre in reverse costs, in metres forwards; +inf if the robot may not reverse."""
+    stuck_at: Floats = field(default_factory=no_points)
+    """(n, 2) points at which the robot got stuck on this trip."""
+    unknown_cost: float = math.inf
+    """What the unknown adds to a metre's cost; +inf if a path must keep to known floor."""
 
 
 @dataclass(frozen=True, eq=False)

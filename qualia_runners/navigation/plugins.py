@@ -8,6 +8,7 @@ from qualia_runners.navigation.interfaces import Controller, CostmapLayer, Globa
 from qualia_runners.navigation.layers.keep_out import KeepOutLayer
 from qualia_runners.navigation.layers.landmarks import LandmarkLayer
 from qualia_runners.navigation.layers.obstacles import ObstacleLayer
+from qualia_runners.navigation.layers.stuck import StuckLayer
 
 
 def load_planner(settings: Settings) -> GlobalPlanner:
@@ -24,4 +25,5 @@ def load_layers(settings: Settings) -> list[CostmapLayer]:
     """Keep-out is last, so that no other layer can erase a zone."""
     paths = settings.navigation.layers
     added = (load_plugin("navigation.layers", path, CostmapLayer) for path in paths)
-    return [layer(settings) for layer in (ObstacleLayer, LandmarkLayer, *added, KeepOutLayer)]
+    layers = ObstacleLayer, LandmarkLayer, StuckLayer, *added, KeepOutLayer
+    return [layer(settings) for layer in layers]

@@ -45,7 +45,7 @@ class ExploreNode(StackNode):
         self._must_open_frontier = not run.map_path
         held_ns = STALE_FACTOR * run.settings.belief.pace_ms * NS_PER_MS  # by the pace gate
         self._timeout_ns = max(STALE_NS, held_ns + NS_PER_S)
-        self._pose_sigma_m = 0.0
+        self._pose_sigma_m, self._maps = 0.0, 0
         self._path: Path | None = None
 
         self._tf = None
@@ -88,7 +88,8 @@ class ExploreNode(StackNode):
 
     def _on_map(self, message: Any) -> None:
         if message.data:
-            self._runner.on_map(convert.grid_from(message))
+            self._maps += 1
+            self._runner.on_map(convert.grid_from(message), grows=self.run.map_grows(self._maps))
 
     def _on_mission(self, message: Any) -> None:
         mission = convert_missions.mission_from(message)

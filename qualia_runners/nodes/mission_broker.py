@@ -53,6 +53,7 @@ class BrokerNode(StackNode):
         self._site = SiteEditor(run.site_path, partial(write_through, run))
         self._switch = flags.ArmSwitch(run)
         self._raw_map: bytes | None = None
+        self._maps = 0
         self._kinds = MissionKinds(self.settings)
         self._rest: tuple[str, RestMonitor, Any] | None = None
         self._ticked_ns = 0
@@ -86,7 +87,7 @@ class BrokerNode(StackNode):
         self.subscribe(topics.GOAL_POSE, self._on_goal)
         self.subscribe(topics.POSE, self._on_pose)
         self.subscribe(topics.LOST, self._on_lost)
-        self.subscribe(topics.MAP, partial(setattr, self, "_raw_map"), raw=True)
+        self.subscribe(topics.MAP, self._on_map, raw=True)
         self.subscribe(topics.KEYFRAME_POSES, self._on_keyframes)
         self.subscribe(topics.BATTERY, self._on_battery)
         self._serve(topics.SUBMIT_MISSION, self._submit)
@@ -147,14 +148,18 @@ class BrokerNode(StackNode):
         self._tick()
         return self._queue.submit(request, self._site.site, key, interactive=interactive)
 
+    def _on_map(self, raw: bytes) -> None:
+        self._raw_map, self._maps = raw, self._maps + 1
+
     def _rule_out(self, request: BehaviorRequest) -> str:
         if self._raw_map is None:
             return ""
         message = deserialize_message(self._raw_map, interface(topics.MAP.type_name))
         if not message.data:
             return ""
-        grid, half_width_m = convert.grid_from(message), Footprint(self.settings.robot).half_width_m
-        return rule_out(request, grid, self._site.site, self._site.robot, half_width_m)
+        grid, footprint = convert.grid_from(message), Footprint(self.settings.robot)
+        site, robot, grows = self._site.site, self._site.robot, self.run.map_grows(self._maps)
+        return rule_out(request, grid, site, robot, footprint, map_grows=grows)
 
     def _on_goal(self, message: Any) -> None:
         frame = self.settings.ros.map_frame

@@ -1,33 +1,42 @@
 """The keep-out layer: zones, and unknown cells outside a mission's area, are lethal."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
+from qualia_core.geometry.grid import OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.polygons import Region
-from qualia_core.state.site import Site
-from qualia_runners.navigation.costmap import Costmap, at_planning_scale
+from qualia_runners.navigation.costmap import Costmap, Mask
 from qualia_runners.navigation.interfaces import CostmapLayer, PlanRequest
 
 BORDER_CELLS = 2
+BAND_ROWS = 512  # a large map is drawn in bands, to bound the memory
 
 
 class KeepOutLayer(CostmapLayer):
     def apply(self, costmap: Costmap, request: PlanRequest) -> None:
-        if request.keep_out:
-            forbidden = at_planning_scale(request.keep_out).cells == OCCUPIED
+        if request.zones or request.area:
+            forbidden = _forbidden(costmap.grid, request.zones, request.area)
             costmap.grid.cells[forbidden], costmap.lethal[forbidden] = OCCUPIED, True
 
 
-def draw_keep_out(grid: Grid, site: Site, area: Region | None) -> tuple[Grid, Grid | None]:
-    """The map with the forbidden cells occupied, and those cells alone, if there may be any."""
-    if not (area or site.zones):
-        return grid, None
-    x, y = np.subtract(grid.origin, BORDER_CELLS * grid.resolution_m)
+def draw_keep_out(grid: Grid, zones: Sequence[Region], area: Region | None) -> Grid:
+    """The map with the forbidden cells occupied."""
+    if not (area or zones):
+        return grid
+    cell_m = grid.resolution_m
+    x, y = (each - BORDER_CELLS * cell_m for each in grid.origin)
     cells = np.pad(grid.cells, BORDER_CELLS, constant_values=UNKNOWN)
-    keep_out = Grid(np.full_like(cells, FREE), grid.resolution_m, (float(x), float(y)))
-    for zone in site.zones.values():
-        keep_out.cells[zone.region.mask(keep_out)] = OCCUPIED
+    for row in range(0, len(cells), BAND_ROWS):
+        band = Grid(cells[row : row + BAND_ROWS], cell_m, (x, y + row * cell_m))
+        band.cells[_forbidden(band, zones, area)] = OCCUPIED
+    return Grid(cells, cell_m, (x, y))
+
+
+def _forbidden(grid: Grid, zones: Sequence[Region], area: Region | None) -> Mask:
+    forbidden = np.zeros(grid.cells.shape, bool)
     if area:
-        keep_out.cells[~area.mask(keep_out) & (cells == UNKNOWN)] = OCCUPIED
-    cells[keep_out.cells == OCCUPIED] = OCCUPIED
-    return Grid(cells, keep_out.resolution_m, keep_out.origin), keep_out
+        forbidden = ~area.mask(grid) & (grid.cells == UNKNOWN)
+    for zone in zones:
+        zone.mark(forbidden, grid)
+    return forbidden

@@ -1,6 +1,4 @@
-"""The default global planner: Dijkstra's search on a lattice, followed by smoothing."""
-
-from weakref import WeakValueDictionary
+"""The global planner for a disc: A* on a lattice, followed by smoothing."""
 
 import numpy as np
 
@@ -9,27 +7,44 @@ from qualia_core.state.site import MapPose
 from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.interfaces import Failure, GlobalPlanner
 from qualia_runners.navigation.path import Path
-from qualia_runners.navigation.planners.lattice import Lattice
-from qualia_runners.navigation.planners.smoother import line_cost_m, smooth
+from qualia_runners.navigation.planners.lattice import Lattice, Nodes, Table
+from qualia_runners.navigation.planners.smoother import line_costs_m, smooth
+from qualia_runners.navigation.tolerances import GOAL_TOLERANCE_M, ONTO_FLOOR_M
 
 SPACING_M, TOUR_SPACING_M = 0.1, 0.3
-ONTO_LATTICE_M = 0.4
-GOAL_TOLERANCE_M = 0.3
 
 
 class DijkstraPlanner(GlobalPlanner):
     def plan(self, costmap: Costmap, start: Pose2, goal: MapPose) -> Path | Failure:
-        # 1. Expand from the robot over everything that it can reach.
-        tree = _TREES_IN_USE.get((costmap, start)) or ShortestPathTree(costmap, start)
-        # 2. Trace back from the reachable node nearest to the goal.
+        # 1. Search from the robot to the goal.
         target = np.array([goal.x, goal.y])
-        if (points := tree.trace(target)) is None:
-            return Failure.unreachable(target, costmap.grid)
-        # 3. End on the goal itself, if the robot fits there.
-        if line_cost_m(costmap, points[-1], target, costmap.needed_m) < np.inf:
+        points = shortest_path(costmap, Lattice(costmap, SPACING_M), np.array(start[:2]), target)
+        if points is None:
+            return costmap.why_unreachable(target)
+        # 2. End on the goal itself, if the robot fits there.
+        if line_costs_m(costmap, points[-1], target[None], costmap.needed_m)[0] < np.inf:
             points = np.vstack((points, target))
-        # 4. Shortcut and relax the lattice's zigzag.
+        # 3. Shortcut and relax the lattice's zigzag.
         return Path.through(smooth(points, costmap), goal.yaw)
+
+
+def shortest_path(costmap: Costmap, lattice: Lattice, start: Floats, goal: Floats) -> Floats | None:
+    """The points from the start to the reachable node nearest to a goal, if one is near enough."""
+    if not len(ends := _ends(lattice, goal)):
+        return None
+    costs_m, parents = lattice.search(*seeds_from(costmap, lattice, start), ends[0])
+    return _trace(lattice, start, ends[costs_m[ends] < np.inf], parents)
+
+
+def seeds_from(costmap: Costmap, lattice: Lattice, start: Floats) -> tuple[Nodes, Floats]:
+    """The nodes at which the robot can join the lattice, and the cost of driving to each.
+
+    A robot that is too near a wall may still leave, by any line that is not through one.
+    """
+    half_width_m = costmap.footprint.half_width_m
+    seeds = lattice.nodes_near(start, ONTO_FLOOR_M + half_width_m)
+    costs_m = line_costs_m(costmap, start, lattice.points_of(seeds), half_width_m / 2)
+    return seeds[costs_m < np.inf], costs_m[costs_m < np.inf]
 
 
 class ShortestPathTree:
@@ -37,45 +52,45 @@ class ShortestPathTree:
 
     def __init__(self, costmap: Costmap, start: Pose2) -> None:
         self.costmap, self._start = costmap, np.array(start[:2])
-        self._lattice = Lattice(costmap, SPACING_M, costmap.needed_m - 0.02)
-
-        # A robot that is too near a wall may still leave, by any line that is not through one.
-        half_width_m = costmap.footprint.half_width_m
-        seeds = self._lattice.nodes_near(self._start, ONTO_LATTICE_M + half_width_m)
-        points = self._lattice.points[seeds]
-        costs_m = np.array([line_cost_m(costmap, self._start, p, half_width_m / 2) for p in points])
-        clear = np.isfinite(costs_m)
-        self._costs_m, self._parents = self._lattice.search(seeds[clear], costs_m[clear])
-        _TREES_IN_USE[costmap, start] = self
+        self._lattice = lattice = Lattice(costmap, SPACING_M)
+        self._costs_m, self._parents = lattice.search(*seeds_from(costmap, lattice, self._start))
 
     def reachable(self) -> tuple[Floats, Floats]:
-        """Points about 10 cm apart wherever the robot can go, and the cost of going to each."""
-        nodes = np.flatnonzero(self._costs_m < np.inf)
-        return self._lattice.points.take(nodes, axis=0), self._costs_m[nodes]
+        """Points about 10 cm apart on the known floor within reach, and the cost to each."""
+        rows, columns = self._lattice.cells.T
+        nodes = np.flatnonzero((self._costs_m < np.inf) & self.costmap.known[rows, columns])
+        return self._lattice.points_of(nodes), self._costs_m[nodes]
 
     def trace(self, goal: Floats) -> Floats | None:
         """The points from the start to the node nearest to a goal, if one is within tolerance."""
-        near = self._lattice.nodes_near(goal, GOAL_TOLERANCE_M)
-        near = near[self._costs_m[near] < np.inf]
-        if not len(near):
-            return None
-        nodes = [near[np.hypot(*(self._lattice.points[near] - goal).T).argmin()]]
-        while (parent := self._parents[nodes[-1]]) >= 0:
-            nodes.append(parent)
-        return np.vstack((self._start, self._lattice.points[nodes[::-1]]))
+        ends = _ends(self._lattice, goal)
+        return _trace(self._lattice, self._start, ends[self._costs_m[ends] < np.inf], self._parents)
 
     def costs_between(self, points: Floats) -> Floats:
         """The cost from each reachable point to each other, found on a coarser lattice."""
-        coarse = Lattice(self.costmap, TOUR_SPACING_M, 0.6 * self.costmap.needed_m)
+        coarse = Lattice(self.costmap, TOUR_SPACING_M)
         nodes = coarse.nodes_at(points)
         own_m = self._costs_m[self._lattice.nodes_at(points)]
-        # Where the coarse lattice misses a narrow passage, use the cost by way of the start.
-        costs_m: Floats = own_m[:, None] + own_m
+        costs_m: Floats = (
+            own_m[:, None] + own_m
+        )  # by way of the start, which may be all that joins them
         for i in range(len(nodes) - 1):
             found_m = coarse.search(nodes[i : i + 1], np.zeros(1))[0][nodes]
             costs_m[i] = costs_m[:, i] = np.minimum(costs_m[i], found_m)
         return costs_m
 
 
-# Exploration chooses its goal from a tree. Planning to that goal need not search again.
-_TREES_IN_USE: WeakValueDictionary[tuple[Costmap, Pose2], ShortestPathTree] = WeakValueDictionary()
+def _ends(lattice: Lattice, goal: Floats) -> Nodes:
+    """The nodes at which a path to a goal may end, the nearest first."""
+    near = lattice.nodes_near(goal, GOAL_TOLERANCE_M)
+    ends: Nodes = near[np.hypot(*(lattice.points_of(near) - goal).T).argsort(kind="stable")]
+    return ends
+
+
+def _trace(lattice: Lattice, start: Floats, ends: Nodes, parents: Table) -> Floats | None:
+    if not len(ends):
+        return None
+    nodes = [ends[0]]
+    while (parent := parents[nodes[-1]]) >= 0:
+        nodes.append(parent)
+    return np.vstack((start, lattice.points_of(np.array(nodes[::-1], np.intp))))

@@ -26,15 +26,15 @@ def smooth(path: Floats, costmap: Costmap) -> Floats:
     return smoothed
 
 
-def line_cost_m(costmap: Costmap, a: Floats, b: Floats, needed_m: float) -> float:
-    """The cost of a straight line; +inf if it has less clearance than is needed."""
+def line_costs_m(costmap: Costmap, start: Floats, ends: Floats, needed_m: float) -> Floats:
+    """The cost of a straight line to each end; +inf if it has less clearance than is needed."""
     grid = costmap.grid
-    a, b = (a - grid.origin) / grid.resolution_m, (b - grid.origin) / grid.resolution_m
-    return _line_cost(a, b, costmap.cost, costmap.clearance_m, needed_m) * grid.resolution_m
+    start, ends = ((each - grid.origin) / grid.resolution_m for each in (start, ends))
+    return _line_costs(start, ends, costmap.cost, costmap.clearance_m, needed_m) * grid.resolution_m
 
 
 @kernel
-def _sample(field: Field, x: float, y: float) -> float:
+def sample(field: Field, x: float, y: float) -> float:
     """Bilinear, between the centres of cells."""
     x = min(max(x - 0.5, 0.0), field.shape[1] - 1.001)
     y = min(max(y - 0.5, 0.0), field.shape[0] - 1.001)
@@ -53,10 +53,20 @@ def _line_cost(a: Floats, b: Floats, cost: Field, clearance_m: Field, needed_m: 
     for step in range(steps):
         fraction = (step + 0.5) / steps
         x, y = a[0] + fraction * (b[0] - a[0]), a[1] + fraction * (b[1] - a[1])
-        if _sample(clearance_m, x, y) < needed_m:
+        if sample(clearance_m, x, y) < needed_m:
             return math.inf
-        total += _sample(cost, x, y)
+        total += sample(cost, x, y)
     return total * length / steps
+
+
+@kernel
+def _line_costs(
+    a: Floats, ends: Floats, cost: Field, clearance_m: Field, needed_m: float
+) -> Floats:
+    costs = np.empty(len(ends))
+    for i in range(len(ends)):
+        costs[i] = _line_cost(a, ends[i], cost, clearance_m, needed_m)
+    return costs
 
 
 @kernel
@@ -85,10 +95,10 @@ def _relax(points: Floats, cost: Field, clearance_m: Field, needed_m: float) -> 
             dx, dy = points[i + 1, 0] - points[i - 1, 0], points[i + 1, 1] - points[i - 1, 1]
             chord = math.hypot(dx, dy) + 1e-9
             across_x, across_y = -dy / chord, dx / chord
-            left = _sample(cost, x + across_x, y + across_y)
-            right = _sample(cost, x - across_x, y - across_y)
+            left = sample(cost, x + across_x, y + across_y)
+            right = sample(cost, x - across_x, y - across_y)
             push = chord * chord / 8 * (right - left) / (right + left)
             to_x = (x + points[i - 1, 0] + dx / 2 + push * across_x) / 2
             to_y = (y + points[i - 1, 1] + dy / 2 + push * across_y) / 2
-            if _sample(clearance_m, to_x, to_y) >= min(needed_m, _sample(clearance_m, x, y)):
+            if sample(clearance_m, to_x, to_y) >= min(needed_m, sample(clearance_m, x, y)):
                 points[i, 0], points[i, 1] = to_x, to_y

@@ -26,9 +26,14 @@ def two_rooms(door_m):
     return Grid(cells, 0.05, (0.0, 0.0))
 
 
-def why(order, door_m=1.0, site=None):
+def why(order, door_m=1.0, site=None, grows=False):
     return rule_out(
-        KINDS.validate(MissionRequest(**order)), two_rooms(door_m), site or Site(), ROBOT, 0.15
+        KINDS.validate(MissionRequest(**order)),
+        two_rooms(door_m),
+        site or Site(),
+        ROBOT,
+        Footprint(Robot(radius_m=0.15)),
+        map_grows=grows,
     )
 
 
@@ -52,7 +57,7 @@ def test_a_patrol_is_ruled_out_only_if_it_could_not_begin():
 
 
 def test_in_a_large_map_only_the_goals_surroundings_count(monkeypatch):
-    monkeypatch.setattr(reachability, "MAX_CELLS", 100)
+    monkeypatch.setattr(reachability, "MAX_AREA_M2", 1)
     assert why({"kind": "goto", "x": 6, "y": 2}, door_m=0.25) == ""
     assert why({"kind": "goto", "x": 0.5, "y": 3.5})
     assert why({"kind": "goto", "x": 500, "y": -500})
@@ -69,7 +74,7 @@ def test_it_agrees_with_the_planner(seed):
     refused = 0
     for x, y in random.uniform(floor.min(axis=0) - 1, floor.max(axis=0) + 1, (60, 2)).tolist():
         path, order = plan_path(tree.costmap, (x, y)), GotoRequest(x=x, y=y)
-        if rule_out(order, grid, Site(), tree.costmap.request.start, footprint.half_width_m):
+        if rule_out(order, grid, Site(), tree.costmap.request.start, footprint):
             refused += 1
             is_failure = isinstance(path, Failure)
             assert is_failure or np.abs(path.points[-1] - (x, y)).max() > GOAL_TOLERANCE_M

@@ -30,7 +30,7 @@ def test_clearance_is_the_exact_distance_transform():
     solid = np.random.default_rng(0).random((70, 90)) < 0.002
     costmap = costmap_of(Grid((solid * OCCUPIED).astype(np.int8), 0.05, (0, 0)), (-9, -9))
     exact_m = np.minimum(ndimage.distance_transform_edt(~solid) * 0.05, 1)
-    np.testing.assert_allclose(costmap.clearance_m[1:-1, 1:-1], exact_m, atol=1e-6)
+    np.testing.assert_allclose(costmap.clearance_m[2:-2, 2:-2], exact_m, atol=1e-6)
 
 
 def test_in_the_open_a_path_is_straight_and_ends_on_the_goal():

@@ -1,0 +1,15 @@
+"""What the planner takes a goal and a way to be. The mission broker checks requests by the same."""
+
+from qualia_core.geometry.footprint import Footprint
+
+MARGIN_M = 0.07  # the least that a path leaves beside a disc
+POLYGON_MARGIN_M = 0.02  # no planner takes a polygon nearer than this to a lethal cell's centre
+GOAL_TOLERANCE_M = 0.3  # a path may end this far from its goal, along either axis
+ONTO_FLOOR_M = 0.4  # a robot that is too near a wall may move this far, and its half width, to fit
+MAX_BEYOND_MAP_M = 500.0  # a goal further than this outside the map is a mistake
+
+
+def least_clearance_m(footprint: Footprint) -> float:
+    """The robot cannot stand where there is less, on any heading."""
+    is_disc = footprint.reach_m == footprint.half_width_m
+    return footprint.half_width_m + (MARGIN_M if is_disc else POLYGON_MARGIN_M)
