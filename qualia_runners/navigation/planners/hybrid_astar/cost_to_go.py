@@ -30,7 +30,7 @@ def cost_to_go(scene: Scene, target: Target, closed: list[Floats]) -> CostToGo:
     angles = np.radians(np.arange(180))
     radius_m = np.ptp(outline @ [np.cos(angles), np.sin(angles)], axis=0).min() / 2
     costmap.needed_m = radius_m + MARGIN_M - cell_m / 2
-    costmap.known = scene.cells.passable
+    costmap.allowed = scene.cells.passable
     near = costmap.clearance_m < radius_m + 0.2
     costmap.cost = costmap.cost.copy()
     costmap.cost[near] += PENALTY_FACTOR * penalty(
@@ -41,7 +41,7 @@ def cost_to_go(scene: Scene, target: Target, closed: list[Floats]) -> CostToGo:
         paint(shut, costmap.grid, np.array(closed) + scene.origin, scene.body.reach_m, True)
         narrow = costmap.clearance_m < scene.body.reach_m + TURN_MARGIN_M
         costmap.clearance_m = np.where(shut & narrow, np.float32(0), costmap.clearance_m)
-    lattice = Lattice(costmap, SPACING_M, costmap.needed_m - 0.02)
+    lattice = Lattice(costmap, SPACING_M, costmap.fits(costmap.needed_m))
     points, end = lattice.points - scene.origin, np.array(target[:2])
 
     seeds = lattice.nodes_near(end + scene.origin, radius_m + SPACING_M)
@@ -54,4 +54,4 @@ def cost_to_go(scene: Scene, target: Target, closed: list[Floats]) -> CostToGo:
         onward = onward[onward]
     dx, dy = (np.vstack((points, end))[onward[:-1]] - points).T
     nodes = np.column_stack((points, costs_m, np.arctan2(dy, dx)))
-    return CostToGo(lattice._node_of_block, lattice._block * cell_m, nodes)
+    return CostToGo(lattice.node_of_block, lattice.block * cell_m, nodes)

@@ -27,7 +27,7 @@ from qualia_runners.navigation.planners.hybrid_astar.gaps import (
 from qualia_runners.navigation.planners.hybrid_astar.primitives import BENDING_M2
 from qualia_runners.navigation.planners.hybrid_astar.route import Route
 from qualia_runners.navigation.planners.hybrid_astar.scene import Cells, Scene
-from qualia_runners.navigation.planners.smoother import _sample
+from qualia_runners.navigation.planners.smoother import sample
 
 ITERATIONS = 12
 MAX_STEP = 0.1  # metres or radians
@@ -155,4 +155,4 @@ def _add(band: Floats, force: Floats, pose: int, row: Row, stiffness: float, slo
 
 @kernel
 def _log_cost(cost: Field, cell_m: float, x: float, y: float) -> float:
-    return math.log(_sample(cost, x / cell_m, y / cell_m))
+    return math.log(sample(cost, x / cell_m, y / cell_m))

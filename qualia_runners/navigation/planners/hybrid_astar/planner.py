@@ -13,7 +13,7 @@ from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.interfaces import Failure, GlobalPlanner
 from qualia_runners.navigation.path import Path
 from qualia_runners.navigation.planner_server import PlannerServer, Situation
-from qualia_runners.navigation.planners.dijkstra import GOAL_TOLERANCE_M, DijkstraPlanner
+from qualia_runners.navigation.planners.dijkstra import DijkstraPlanner
 from qualia_runners.navigation.planners.hybrid_astar.arrival import SHOT_M
 from qualia_runners.navigation.planners.hybrid_astar.cost_to_go import cost_to_go
 from qualia_runners.navigation.planners.hybrid_astar.elastic_band import smooth
@@ -21,6 +21,7 @@ from qualia_runners.navigation.planners.hybrid_astar.route import Route
 from qualia_runners.navigation.planners.hybrid_astar.scene import Scene
 from qualia_runners.navigation.planners.hybrid_astar.search import search, search_back
 from qualia_runners.navigation.planners.hybrid_astar.target import Target, choose_target, target_at
+from qualia_runners.navigation.tolerances import GOAL_TOLERANCE_M
 
 SEARCHES = 4
 FOLLOWING_M = 0.3  # a robot that is further from the last route has left it
@@ -40,7 +41,7 @@ class HybridAStarPlanner(GlobalPlanner):
         if scene.cell_costs(scene.start[None])[0] == np.inf or not (
             target := choose_target(scene, goal)
         ):
-            return Failure.unreachable(point, costmap.grid)
+            return costmap.why_unreachable(point)
         keep_yaw = not math.isnan(target.yaw)
         # 2. Search over positions and headings, and smooth the result.
         route, cost_m = _find_route(scene, target, point - scene.origin), math.inf
@@ -53,7 +54,7 @@ class HybridAStarPlanner(GlobalPlanner):
             if rest_m < HYSTERESIS * cost_m + HYSTERESIS_M:
                 route = rest
         if not route:
-            return Failure.unreachable(point, costmap.grid)
+            return costmap.why_unreachable(point)
         self._last = route.moved(scene.origin)
         return self._last.as_path()
 

@@ -44,7 +44,7 @@ class Scene:
         self.body, self.sweeps = body_of(robot), sweeps_of(robot)
         self.obstacles = obstacles_of(costmap, self.body, self.start)
         # The robot may leave wherever it stands, though a lidar does not see the floor under it.
-        passable = costmap.known.copy()
+        passable = costmap.allowed.copy()
         paint(passable, costmap.grid, np.array([start[:2]]), self.body.reach_m, True)
         self.cells = Cells(costmap.cost, costmap.clearance_m, passable, costmap.grid.resolution_m)
 

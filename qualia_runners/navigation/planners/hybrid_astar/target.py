@@ -7,10 +7,10 @@ import numpy as np
 
 from qualia_core.geometry.pose import Floats, wrap
 from qualia_core.state.site import MapPose
-from qualia_runners.navigation.planners.dijkstra import GOAL_TOLERANCE_M
 from qualia_runners.navigation.planners.hybrid_astar.gaps import MARGIN_M, TURN_MARGIN_M
 from qualia_runners.navigation.planners.hybrid_astar.primitives import HEADING_RAD, HEADINGS
 from qualia_runners.navigation.planners.hybrid_astar.scene import Scene
+from qualia_runners.navigation.tolerances import GOAL_TOLERANCE_M
 
 FITS_M = MARGIN_M + 0.01
 TRIED_EVERY_M = 0.025
