@@ -1,7 +1,7 @@
 """Loads the classes that the settings name by dotted path."""
 
+from importlib import import_module
 from inspect import isabstract
-from pkgutil import resolve_name
 from typing import Any
 
 from qualia_core.errors import QualiaError
@@ -9,8 +9,9 @@ from qualia_core.errors import QualiaError
 
 def load_plugin(setting: str, path: str, base: type) -> Any:
     """Import a subclass of `base`. An error names the setting and the cause."""
+    module, _, name = path.rpartition(".")
     try:
-        plugin = resolve_name(path)
+        plugin = getattr(import_module(module), name)
     except Exception as error:  # importing runs the user's module
         cause = f"{type(error).__name__}: {error}"
         raise QualiaError(f"{setting}: cannot import {path} ({cause})") from error
