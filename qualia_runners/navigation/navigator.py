@@ -64,6 +64,7 @@ class Navigator:
         self.turning_s = 3 + 3 * math.pi / settings.robot.max_turn_radps
         """Long enough for a half turn, even if the guard slows it."""
         self._lidar_range_m, self._alarm_s = math.inf, -math.inf
+        self._stuck_at = no_points()
         self._goal: MapPose | None = None
         self._searched_m = 0.0  # driven towards that goal, on paths through unmapped space
 
@@ -134,6 +135,7 @@ class Navigator:
             cleared=unmapped.movable() if ignore_dynamic else unmapped.cleared(),
             lidar_range_m=self._lidar_range_m,
             reverse_cost=REVERSE_COST * slower,
+            stuck_at=self._stuck_at,
         )
 
     def plan(self, goal: MapPose, *, ignore_dynamic: bool = False) -> Future[Plan | Failure]:
@@ -151,11 +153,13 @@ class Navigator:
             self._goal, self._searched_m = goal, 0.0
         failure = yield from Trip(self, goal).run(heeds_alarm=True)
         if failure is Failure.STUCK:
+            direction = self.tracker.path.directions[self.tracker.index] if self.tracker else 1
+            self._stuck_at = self.pose.apply(np.array([[direction * self.footprint.reach_m, 0]]))
             self.set_path(None)
             self.is_blocked = True
             yield from recover(self)
             failure = yield from Trip(self, goal).run(heeds_alarm=False)
-        self.is_blocked = False
+        self.is_blocked, self._stuck_at = False, no_points()
         if precise and not failure and self.path:
             failure = yield from Arrival(self, self.path, goal).run()
         self.set_path(None)
