@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qualia_agent.schemas import MapView, Point, Pose, SceneView
+from qualia_agent.schemas import MapView, MovingView, Point, Pose, SceneView
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
@@ -35,6 +35,8 @@ class SceneCache:
         self.scans: deque[Scan] = deque(maxlen=8)
         self.poses: deque[tuple[int, Pose2]] = deque(maxlen=8)
         """Each with the stamp of its scan."""
+        self.moving: deque[tuple[int, Floats]] = deque(maxlen=8)
+        """The rows of `moving_obstacles`, in the base's frame, with the stamp of their scan."""
         self._footprint = _downsample(Footprint(settings.robot).outline(), MAX_PLAN_POINTS)
         self._newest: _Revision | None = None
         self._shown: _Revision | None = None
@@ -53,6 +55,7 @@ class SceneCache:
             lost=self.lost,
             footprint=self._footprint,
             scan=_downsample(hits, MAX_SCAN_POINTS),
+            moving=[] if self.lost else _moving_in_map(dict(self.moving.copy()), poses),
             plan=_downsample(self.plan(), MAX_PLAN_POINTS),
             map_revision=shown[0] if (shown := self._shown_revision()) else "",
         )
@@ -85,6 +88,27 @@ class SceneCache:
             frontiers=_downsample(frontiers_of(grid), MAX_MAP_POINTS),
             trail=_downsample(self.trail(), MAX_MAP_POINTS),
         )
+
+
+def _moving_in_map(moving: dict[int, Floats], poses: deque[tuple[int, Pose2]]) -> list[MovingView]:
+    """The newest tracks whose scan has a pose. Older ones than every pose are not shown."""
+    for stamp_ns, pose in reversed(poses):
+        if (rows := moving.get(stamp_ns)) is not None:
+            vectors = pose.apply(rows[:, :2]), Pose2(yaw=pose.yaw).apply(rows[:, 3:5])
+            return [
+                MovingView(
+                    id=number,
+                    position=(x, y),
+                    velocity_mps=(vx, vy),
+                    radius_m=radius_m,
+                    position_sigma_m=sigma_m,
+                    velocity_sigma_mps=sigma_mps,
+                )
+                for x, y, vx, vy, radius_m, sigma_m, sigma_mps, number in (
+                    np.column_stack((*vectors, rows[:, 5:])).round(3).tolist()
+                )
+            ]
+    return []
 
 
 def frontiers_of(grid: Grid) -> Floats:

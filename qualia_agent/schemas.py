@@ -100,14 +100,26 @@ class Pose(BaseModel):
     yaw: float
 
 
+class MovingView(BaseModel):
+    """A tracked obstacle: a disc, with the standard deviations along either axis."""
+
+    id: int
+    position: Point
+    velocity_mps: Point
+    radius_m: float
+    position_sigma_m: float
+    velocity_sigma_mps: float
+
+
 class SceneView(BaseModel):
-    """The robot's pose, scan and planned path, sampled five times a second."""
+    """The robot's pose, its scan, what moves and the planned path, sampled five times a second."""
 
     robot: Pose | None
     lost: bool
     footprint: list[Point]
     """In the robot's own frame."""
     scan: list[Point]
+    moving: list[MovingView] = []
     plan: list[Point]
     map_revision: str
     """Changes when `GET /map` does. Empty while there is no map."""

@@ -14,7 +14,7 @@ from qualia_agent.status import NO_GUARD_OUTPUT, StatusCollector
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
-from qualia_ros import convert, convert_missions, topics
+from qualia_ros import convert, convert_missions, convert_moving, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_ros.tf_listener import TfListener
@@ -67,7 +67,10 @@ class Subscriptions:
             self._sensors = SensorSubscriber(
                 node, on_observation=self._on_scan, on_odometry=self._on_odometry, passive=True
             )
-            self._high_rate = [node.subscribe(topics.DRIVE_STATUS, self._on_drive_status)]
+            self._high_rate = [
+                node.subscribe(topics.DRIVE_STATUS, self._on_drive_status),
+                node.subscribe(topics.MOVING_OBSTACLES, self._on_moving),
+            ]
             if "pose" in node.run.nodes:
                 self._high_rate.append(node.subscribe(topics.POSE, self._on_pose))
             else:
@@ -97,6 +100,10 @@ class Subscriptions:
     def _on_pose(self, message: Any) -> None:
         stamp_ns = convert.stamp_ns(message.header.stamp)
         self._scene.poses.append((stamp_ns, convert.pose_from(message.pose.pose)))
+
+    def _on_moving(self, message: Any) -> None:
+        stamp_ns = convert.stamp_ns(message.header.stamp)
+        self._scene.moving.append((stamp_ns, convert_moving.rows_from(message)))
 
     def _on_drive_status(self, status: Any) -> None:
         self._status.guard_output = {field: getattr(status, field) for field in NO_GUARD_OUTPUT}

@@ -9,6 +9,7 @@ from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.safety.drive_loop import DriveLoop
 from qualia_runners.safety.guard import Decision
 from qualia_runners.slam.slam import Estimate
+from qualia_runners.tracking.moving_obstacles import MovingObstacleTracker
 from qualia_sim.world import World
 
 
@@ -16,6 +17,7 @@ class ClosedLoop:
     def __init__(self, world: World, settings: Settings) -> None:
         self._world = world
         self._synchronizer = ScanOdomSynchronizer(settings)
+        self._tracker = MovingObstacleTracker()
         self._drive = DriveLoop(settings, self._send)
         self.guard = self._drive.guard
         self.guard.armed = True
@@ -42,7 +44,10 @@ class ClosedLoop:
             estimate.stamp_ns, estimate.map_from_base, self._world.now_ns, lost=estimate.lost
         )
         sigma_m = math.sqrt(estimate.covariance[0, 0] + estimate.covariance[1, 1])
-        return RobotState.at_newest_odometry(observation, odometry, estimate.map_from_odom, sigma_m)
+        self._tracker.update(observation)
+        map_from_odom = estimate.map_from_odom
+        moving = self._tracker.obstacles(map_from_odom)
+        return RobotState.at_newest_odometry(observation, odometry, map_from_odom, sigma_m, moving)
 
     def _send(self, decision: Decision) -> None:
         if decision.velocity is not None:

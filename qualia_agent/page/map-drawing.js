@@ -5,6 +5,8 @@ import { FONT, palette } from "./palette.js";
 
 const MIN_ROBOT_PX = 7;
 const MIN_GAP_M = 1;
+const MIN_MOVING_PX = 4;
+const FORECAST_S = 1;
 
 const pointOf = ({ x, y }) => [x, y];
 
@@ -15,6 +17,7 @@ export function paint(context, { map, scene, site, mission, draft }) {
   if (map) paintMap(pen, map);
   for (const zone of Object.entries(site?.zones ?? {})) paintZone(pen, ...zone);
   if (scene?.robot) paintScan(pen, scene);
+  for (const obstacle of scene?.moving ?? []) paintMoving(pen, obstacle);
   if (["running", "paused"].includes(mission?.status)) paintRoute(pen, mission.order, scene, site);
   for (const place of Object.entries(site?.places ?? {})) paintPlace(pen, ...place);
   if (scene?.robot) paintRobot(pen, scene);
@@ -70,6 +73,21 @@ function paintScan(pen, { robot, scan }) {
   glow.addColorStop(1, `${palette.warn}08`);
   pen.fill(ringThrough(polygon), glow);
   pen.dots(scan, 2.5, palette.warn);
+}
+
+// A disc, an arrow to where it will be, and round that point two standard deviations.
+function paintMoving(pen, { position, velocity_mps: [vx, vy], radius_m: radiusM, ...sigmas }) {
+  const forecast = [position[0] + vx * FORECAST_S, position[1] + vy * FORECAST_S];
+  const sigmaM = Math.hypot(sigmas.position_sigma_m, sigmas.velocity_sigma_mps * FORECAST_S);
+  pen.fill(circle(forecast, 2 * sigmaM * camera.scale), `${palette.moving}1c`);
+  const body = circle(position, Math.max(radiusM * camera.scale, MIN_MOVING_PX));
+  pen.fill(body, `${palette.moving}60`);
+  pen.stroke(body, palette.moving, 1.5);
+  const lengthPx = Math.hypot(vx, vy) * FORECAST_S * camera.scale;
+  if (lengthPx < 2 * MIN_MOVING_PX) return;
+  const [dx, dy] = [vx, vy].map((part) => (part * FORECAST_S * 6) / lengthPx);
+  const barb = (side) => [forecast[0] - dx - 0.6 * side * dy, forecast[1] - dy + 0.6 * side * dx];
+  pen.stroke(lineThrough([position, forecast, barb(1), forecast, barb(-1)]), palette.moving, 1.5);
 }
 
 function paintRoute(pen, order, scene, site) {

@@ -43,14 +43,21 @@ class RobotState:
     sigma_m: float = 0.0
     """The standard deviation of the robot's position in the map."""
     moving: tuple[MovingObstacle, ...] = ()
+    """As they were at the scan's stamp, so that they cover its hits."""
 
     @classmethod
     def at_newest_odometry(
-        cls, observation: Observation, odometry: Odometry, map_from_odom: Pose2, sigma_m: float
+        cls,
+        observation: Observation,
+        odometry: Odometry,
+        map_from_odom: Pose2,
+        sigma_m: float,
+        moving: tuple[MovingObstacle, ...] = (),
     ) -> "RobotState":
         """A scan is one sweep old when it arrives, so control uses the odometry since then."""
         scan = observation.scan
         since_scan = odometry.pose.inverse() @ (observation.odom_from_base or odometry.pose)
         x, y, yaw = since_scan @ Pose2(*scan.origin)
         scan = replace(scan, origin=(x, y), bearings=scan.bearings + yaw)
-        return cls(map_from_odom @ odometry.pose, odometry.pose, odometry.velocity, scan, sigma_m)
+        map_from_base = map_from_odom @ odometry.pose
+        return cls(map_from_base, odometry.pose, odometry.velocity, scan, sigma_m, moving)

@@ -1,7 +1,8 @@
 """The `explore` node: opens `explore-frontier`, and executes whichever mission is running.
 
 Reads `mission`, `map`, `map → odom`, `pose`, `scan`, `odom`, `model_alarm` and the run's
-`site.json`. Writes `cmd_vel_request`, `plan`, `belief_risk` and `mission_report`.
+`site.json`. Writes `cmd_vel_request`, `plan`, `moving_obstacles`, `belief_risk` and
+`mission_report`.
 """
 
 import math
@@ -20,19 +21,25 @@ from qualia_ros import convert, convert_missions, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_ros.tf_listener import TfListener
-from qualia_runners.missions.executor import warm_up
+from qualia_runners.missions import executor
 from qualia_runners.missions.runner import MissionRunner
 from qualia_runners.navigation.path import Path
 from qualia_runners.navigation.planners.hybrid_astar.planner import warm_up as warm_up_planner
 from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.nodes.fly_prior_parameter import FlyPriorParameter
+from qualia_runners.nodes.moving_publisher import MovingPublisher
+from qualia_runners.tracking import moving_obstacles
 
 STALE_NS = 3 * NS_PER_S  # of `map → odom`
 
 
 class ExploreNode(StackNode):
     follows_clock = has_parameters = True
-    warm_up = staticmethod(warm_up)
+
+    @staticmethod
+    def warm_up() -> None:
+        executor.warm_up()
+        moving_obstacles.warm_up()
 
     def __init__(self, name: str, run: Run) -> None:
         warm_up_planner(run.settings)
@@ -40,6 +47,8 @@ class ExploreNode(StackNode):
         self._requests = self.publisher(topics.CMD_VEL_REQUEST)
         self._plans = self.publisher(topics.PLAN)
         self._reports = self.publisher(topics.MISSION_REPORT)
+        self._tracker = moving_obstacles.MovingObstacleTracker()
+        self._moving = MovingPublisher(self)
         self._prior, self._switch = FlyPriorParameter(self), ArmSwitch(run)
         self._runner = MissionRunner(self.settings, SiteWatcher(run.site_path), self.warn)
         self._must_open_frontier = not run.map_path
@@ -102,12 +111,14 @@ class ExploreNode(StackNode):
 
     def _on_scan(self, observation: Observation) -> None:
         self.health_tracker.on_output()  # standing still for a reason is not a stall
+        is_tracking = self._track(observation)
         runner, odometry = self._runner, self._sensors.synchronizer.odometry
         if not (odometry and (map_from_odom := self._map_from_odom())):
             self.halt()
             return
         sigma_m = self._pose_sigma_m
-        state = RobotState.at_newest_odometry(observation, odometry, map_from_odom, sigma_m)
+        moving = self._tracker.obstacles(map_from_odom) if is_tracking else ()
+        state = RobotState.at_newest_odometry(observation, odometry, map_from_odom, sigma_m, moving)
         if not (runner.is_ready and self._switch.read().may_move):
             self.halt()
             runner.surroundings.update(state, idle=True)
@@ -117,6 +128,17 @@ class ExploreNode(StackNode):
         self._publish(velocity, runner.path)
         if runner.report.outcome or runner.report.leg != leg:
             self._publish_report()
+
+    def _track(self, observation: Observation) -> bool:
+        """Only for a mission or a subscriber, so that a parked robot pays nothing."""
+        if not ((is_wanted := self._moving.is_wanted) or self._runner.mission):
+            return False
+        self._tracker.update(observation)
+        if is_wanted:
+            moving = self._tracker.obstacles((observation.odom_from_base or Pose2()).inverse())
+            base_frame = self._sensors.synchronizer.base_frame
+            self._moving.publish(observation.scan.stamp_ns, base_frame, moving)
+        return True
 
     def _publish(self, velocity: Velocity, path: Path | None) -> None:
         self._requests.publish(convert.twist(velocity))
