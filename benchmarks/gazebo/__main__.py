@@ -1,4 +1,4 @@
-"""Installs Gazebo, and runs the TurtleBot 3 Burger in its house: docs/reference/gazebo.md."""
+"""Installs Gazebo, and runs a TurtleBot 3 in its house, or BARN: docs/reference/gazebo.md."""
 
 import argparse
 import json
@@ -6,27 +6,32 @@ import signal
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-from benchmarks.gazebo import jobs
+from benchmarks.gazebo import barn, jobs
 from benchmarks.gazebo.install import install
 from benchmarks.gazebo.session import JobError
+from benchmarks.navigation.__main__ import numbers
+from benchmarks.navigation.barn import WORLDS
 
 JOBS = {
     "touch": jobs.touch,
     "explore": jobs.explore,
     "patrol": jobs.patrol,
+    "goto": jobs.goto,
     "open-door": jobs.open_door,
+    "barn": barn.barn,
 }
-DEFAULT_JOBS = ["touch", "explore", "patrol"]
+DEFAULT_JOBS = ["touch", "explore", "patrol", "goto"]
 
 
-def run(name, out):
+def run(name, job, out):
     folder, figures, started_s = out / name, {}, time.monotonic()
     folder.mkdir(parents=True, exist_ok=True)
     print(f"{name}, in {folder}")
     try:
-        JOBS[name](folder, out / "home", figures)
+        job(folder, out / "home", figures)
         figures["result"] = "passed"
     except JobError as error:
         figures["result"] = f"FAILED: {error}"
@@ -41,9 +46,11 @@ def run(name, out):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gazebo", description=__doc__)
     parser.add_argument(
-        "jobs", nargs="*", metavar="JOB", help=f"{', '.join(JOBS)}; by default, all but the last"
+        "jobs", nargs="*", metavar="JOB", help=f"{', '.join(JOBS)}; by default, the first four"
     )
     parser.add_argument("--out", type=Path, help="for the results; by default, a new folder")
+    worlds = {"type": partial(numbers, count=WORLDS), "default": range(0, WORLDS, 30)}
+    parser.add_argument("--worlds", metavar="LIST", help="for barn; by default 0-299:30", **worlds)
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - JOBS.keys():
         parser.error(f"no such job: {', '.join(sorted(unknown))}; there are {', '.join(JOBS)}")
@@ -51,7 +58,8 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     install()
-    passed = [run(name, out) for name in arguments.jobs or DEFAULT_JOBS]
+    chosen = JOBS | {"barn": partial(barn.barn, worlds=arguments.worlds)}
+    passed = [run(name, chosen[name], out) for name in arguments.jobs or DEFAULT_JOBS]
     sys.exit(0 if all(passed) else 1)
 
 

@@ -1,6 +1,6 @@
-"""The Burger's ROS drivers, played by Gazebo. It uses none of the stack's code.
+"""A robot's ROS drivers, played by Gazebo. It uses none of the stack's code.
 
-    python -m benchmarks.gazebo.bridge FOLDER
+    python -m benchmarks.gazebo.bridge FOLDER ROBOT
 
 Each tick adds a line to FOLDER/truth.jsonl, which no node of the stack reads.
 """
@@ -15,6 +15,7 @@ from pathlib import Path
 import rclpy
 from geometry_msgs.msg import PoseWithCovarianceStamped, TransformStamped, TwistStamped
 from nav_msgs.msg import Odometry
+from qualia.msg import Mission
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from rclpy.signals import SignalHandlerOptions
@@ -24,14 +25,18 @@ from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Bool, Header
 from tf2_msgs.msg import TFMessage
 
+from benchmarks.gazebo.jackal import LIDAR_XYZ
 from benchmarks.gazebo.simulator import TICK_S, Simulator
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-# From upstream's turtlebot3_burger.urdf.
-MOUNTS = (
-    ("base_footprint", "base_link", (0.0, 0.0, 0.010)),
-    ("base_link", "base_scan", (-0.032, 0.0, 0.172)),
-)
+MOUNTS = {
+    "turtlebot3_burger": (  # from upstream's turtlebot3_burger.urdf
+        ("base_footprint", "base_link", (0.0, 0.0, 0.010)),
+        ("base_link", "base_scan", (-0.032, 0.0, 0.172)),
+    ),
+    "jackal": (("base_footprint", "base_scan", LIDAR_XYZ),),
+}
+MISSES = {"turtlebot3_burger": 0.0, "jackal": math.nan}  # as an LDS-01's and a Hokuyo's drivers
 
 
 def header(stamp_ns, frame):
@@ -46,8 +51,8 @@ def transform(stamp_ns, frame, child_frame, translation, yaw=0.0):
     return message
 
 
-def laser_scan(scan):
-    """Gazebo gives ±inf for a beam that is out of range, and the LDS-01 gives 0."""
+def laser_scan(scan, miss):
+    """Gazebo gives ±inf for a beam that is out of range, and the real driver gives `miss`."""
     return LaserScan(
         header=header(scan["stamp_ns"], "base_scan"),
         angle_min=scan["angle_min"],
@@ -55,13 +60,13 @@ def laser_scan(scan):
         angle_increment=scan["angle_step"],
         range_min=scan["range_min"],
         range_max=scan["range_max"],
-        ranges=[each if math.isfinite(each) else 0.0 for each in scan["ranges"]],
+        ranges=[each if math.isfinite(each) else miss for each in scan["ranges"]],
     )
 
 
 class Bridge:
-    def __init__(self):
-        node = rclpy.create_node("turtlebot3")
+    def __init__(self, robot):
+        node, self._miss = rclpy.create_node(robot), MISSES[robot]
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
         self._clock = node.create_publisher(Clock, "clock", 10)
@@ -69,16 +74,17 @@ class Bridge:
         self._odometry = node.create_publisher(Odometry, "odom", 10)
         self._tf = node.create_publisher(TFMessage, "tf", 10)
         node.create_publisher(TFMessage, "tf_static", LATCHED).publish(
-            TFMessage(transforms=[transform(0, *mount) for mount in MOUNTS])
+            TFMessage(transforms=[transform(0, *mount) for mount in MOUNTS[robot]])
         )
         self._heard = {}
         node.create_subscription(TwistStamped, "cmd_vel", self._on_command, 1)
         node.create_subscription(PoseWithCovarianceStamped, "pose", self._on_pose, 1)
         node.create_subscription(Bool, "lost", self._on_lost, LATCHED)
+        node.create_subscription(Mission, "mission", self._on_mission, 10)
 
     def listen(self, until_s):
         """What the stack has said since the last call."""
-        for _subscription in range(3):
+        for _subscription in range(4):
             self._executor.spin_once(timeout_sec=0)
         while (left_s := until_s - time.monotonic()) > 0:
             self._executor.spin_once(timeout_sec=left_s)
@@ -97,7 +103,7 @@ class Bridge:
         self._odometry.publish(odometry)
         self._tf.publish(TFMessage(transforms=[edge]))
         for scan in tick["scans"]:
-            self._scans.publish(laser_scan(scan))
+            self._scans.publish(laser_scan(scan, self._miss))
 
     def _on_command(self, message):
         self._heard["command"] = message.twist.linear.x, message.twist.angular.z
@@ -109,10 +115,14 @@ class Bridge:
     def _on_lost(self, message):
         self._heard["lost"] = message.data
 
+    def _on_mission(self, message):
+        if message.status == "completed":
+            self._heard["completed"] = message.id
 
-def main(folder):
+
+def main(folder, robot):
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    bridge, due_s = Bridge(), 0.0
+    bridge, due_s = Bridge(robot), 0.0
     with Simulator(folder) as simulator, (folder / "truth.jsonl").open("w", buffering=1) as log:
         while True:
             heard = bridge.listen(due_s)
@@ -124,4 +134,4 @@ def main(folder):
 
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt):
-        main(Path(sys.argv[1]))
+        main(Path(sys.argv[1]), sys.argv[2])

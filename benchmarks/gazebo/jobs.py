@@ -2,6 +2,8 @@
 
 import json
 import math
+import shutil
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -13,6 +15,7 @@ from benchmarks.gazebo.session import JobError, Session
 from benchmarks.gazebo.simulator import TICK_S, Simulator
 from benchmarks.gazebo.track import gap_m, things
 from benchmarks.gazebo.world import START, write_world
+from benchmarks.navigation.tight import REST_MPS, REST_RADPS
 from qualia_core.geometry.grid import FREE
 from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import load_map
@@ -33,7 +36,14 @@ PLACES = {"study": (-5.9, 3.2), "hall": (-1.2, 0.6), "window": (-1.4, 4.3)}
 ZONE = np.array([(-3.9, 1.5), (-1.0, 1.5), (-1.0, 3.3), (-3.9, 3.8)])
 LAPS = 2
 
+# From START, in Gazebo's frame. Each is on open floor, and most end with a wide turn.
+GOTOS = (
+    *((-2.0, 1.0, 1.6), (-1.2, 1.4, -1.0), (-2.0, 0.7, 0.0), (-3.0, 1.0, 3.1)),
+    *((-4.0, 1.2, -2.0), (-4.2, 2.0, 0.3), (-3.9, 0.9, 2.4), (-3.0, 1.0, -1.6)),
+)
+
 MIN_COVERAGE, ARRIVAL_M, MAX_POSE_ERROR_M = 0.98, 0.25, 0.3
+ARRIVAL_DEG = 10
 
 
 def require(condition, complaint):
@@ -64,13 +74,13 @@ def touch(folder, _home, figures):
     require(misfit_m < 0.05, "the ground truth is not what Gazebo's lidar sees")
 
 
-def returns(ticks):
+def returns(ticks, lidar_on_base=LIDAR_ON_BASE):
     """The newest scan's points, in Gazebo's frame, from a robot at rest."""
     scan = [scan for tick in ticks for scan in tick["scans"]][-1]
     ranges = np.array(scan["ranges"])
     angles = (scan["angle_min"] + scan["angle_step"] * np.arange(len(ranges)))[np.isfinite(ranges)]
     points = ranges[np.isfinite(ranges), None] * np.column_stack((np.cos(angles), np.sin(angles)))
-    return (Pose2(*ticks[-1]["truth"]["pose"]) @ LIDAR_ON_BASE).apply(points)
+    return (Pose2(*ticks[-1]["truth"]["pose"]) @ lidar_on_base).apply(points)
 
 
 def explore(folder, home, figures, *, door_open=False):
@@ -138,6 +148,38 @@ def patrol(folder, home, figures):
     require_sound_driving(record, track, origin)
     require(gap > 0, "entered the zone")
     require(len(misses_m) == LAPS * len(PLACES), "did not reach every place, in order")
+
+
+def goto(folder, _home, figures):
+    """On a new map, drive to poses, and see what the robot truly does as each is `completed`."""
+    write_world(folder / "world.sdf")
+    shutil.rmtree(folder / "home", ignore_errors=True)
+    session, good = Session(folder, folder / "home"), []
+    track = session.track
+    with session:
+        session.wait_until_ready()
+        session.wait(lambda: track.has_estimate, "a pose", 60)
+        session.qualia("arm")
+        for number, goal in enumerate(GOTOS, 1):
+            where = ",".join(f"{each:.3f}" for each in track.map_origin.inverse() @ Pose2(*goal))
+            record = session.mission("goto", where, limit_s=120)
+            require(record["status"] == "completed", f"goto {number}: {record['reason']}")
+            session.wait(partial(track.at_completion, record["id"]), "`completed` on `mission`", 5)
+            figures[f"goto {number}"], is_good = arrival(goal, *track.at_completion(record["id"]))
+            good.append(is_good)
+    require_sound_driving(record, track, track.map_origin)
+    require(all(good), f"{good.count(False)} gotos ended in motion, or off their goal")
+
+
+def arrival(goal, pose, speeds):
+    """A line about how a goto ended, and whether that passes."""
+    x, y, yaw = Pose2(*goal).inverse() @ pose
+    off_m, off_deg = math.hypot(x, y), abs(math.degrees(yaw))
+    at_rest = speeds.linear_mps <= REST_MPS and speeds.angular_radps <= REST_RADPS
+    line = "at rest" if at_rest else "STILL MOVING"
+    line += f" ({100 * speeds.linear_mps:.1f} cm/s, {math.degrees(speeds.angular_radps):.1f}°/s)"
+    line += f", truly {100 * off_m:.1f} cm and {off_deg:.1f}° off"
+    return line, at_rest and off_m <= ARRIVAL_M and off_deg <= ARRIVAL_DEG
 
 
 def zone_gap_m(poses):

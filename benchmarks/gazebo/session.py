@@ -14,6 +14,7 @@ from qualia_ros.compile_messages import ros_environment
 
 QUALIA = [sys.executable, "-m", "qualia_cli"]
 SETTINGS = Path(__file__).with_name("settings.yaml")
+BURGER = "turtlebot3_burger"
 PROGRESS_S, STANDING_S = 30, 5  # simulated
 STALL_S = 180  # on the wall clock
 
@@ -23,10 +24,18 @@ class JobError(Exception):
 
 
 class Session:
-    """`folder` holds world.sdf, and gets the logs. `flags` follow `qualia up`."""
+    """`folder` holds world.sdf, and gets the logs. `flags` follow `qualia up`.
 
-    def __init__(self, folder, home, flags=()):
-        self._folder, self._home, self._flags = folder, home, flags
+    The Burger has its profile. Any other robot is described by the folder's settings.yaml.
+    """
+
+    def __init__(self, folder, home, flags=(), robot=BURGER):
+        self._folder, self._home, self._robot = folder, home, robot
+        profile = ["--robot", robot, "--config", SETTINGS]
+        self._flags = [
+            *flags,
+            *(profile if robot == BURGER else ["--config", folder / "settings.yaml"]),
+        ]
         self.track = Track(folder / "truth.jsonl")
         self._processes = {}
         self._advanced_s, self._progress_s = time.monotonic(), 0.0
@@ -35,9 +44,9 @@ class Session:
         with socket.create_server(("127.0.0.1", 0)) as server:
             port = server.getsockname()[1]
         (self._folder / "truth.jsonl").write_text("")
-        bridge = [sys.executable, "-m", "benchmarks.gazebo.bridge", self._folder]
-        up = [*QUALIA, "up", "--robot", "turtlebot3_burger", "--use-sim-time", *self._flags]
-        up += ["--config", SETTINGS, "--without", "registry", "--home", self._home, "--port", port]
+        bridge = [sys.executable, "-m", "benchmarks.gazebo.bridge", self._folder, self._robot]
+        up = [*QUALIA, "up", "--use-sim-time", *self._flags]
+        up += ["--without", "registry", "--home", self._home, "--port", port]
         with ExitStack() as held:
             domain = held.enter_context(private_domain(str(self._home)))
             self._environment = isolated(ros_environment(print), domain)

@@ -5,16 +5,16 @@ import json
 import numpy as np
 from scipy.spatial import KDTree
 
-from qualia_core.geometry.pose import NS_PER_S, Pose2
+from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity, wrap
 
-ROBOT = "turtlebot3_burger"
+ROBOTS = ("turtlebot3_burger", "jackal")
 # The rectangle round the Burger's collision shapes: its box, and its wheels' outer faces.
 BODY_MIN, BODY_MAX = np.array([-0.102, -0.089]), np.array([0.038, 0.089])
 
 
 def things(touched):
-    """The house's side of a tick's contacts."""
-    return {name.partition("::")[2] for name in touched if not name.startswith(ROBOT)}
+    """The world's side of a tick's contacts."""
+    return {name.partition("::")[2] for name in touched if not name.startswith(ROBOTS)}
 
 
 def gap_m(poses, points):
@@ -69,6 +69,17 @@ class Track:
         """How often `lost` became true, once the robot had been found."""
         said = np.array([tick["lost"] for tick in self.ticks if "lost" in tick], int)
         return int((np.diff(said) > 0).sum())
+
+    def at_completion(self, mission_id):
+        """The true pose and speeds when a mission was declared `completed`, if it was."""
+        for number, tick in enumerate(self.ticks):
+            if tick.get("completed") == mission_id:  # heard before this tick was run
+                before, then = self.ticks[number - 2 : number]
+                start, end = Pose2(*before["pose"]), Pose2(*then["pose"])
+                tick_s = (then["stamp_ns"] - before["stamp_ns"]) / NS_PER_S
+                turn = abs(wrap(end.yaw - start.yaw))
+                return end, Velocity(start.distance_m(end) / tick_s, turn / tick_s)
+        return None
 
     def pose_errors_m(self, world_from_map):
         """Each live `pose` against the truth at its stamp, with no alignment."""

@@ -6,7 +6,16 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.gazebo.jobs import LAPS, PLACES, ZONE, require_sound_driving, visits_m, zone_gap_m
+from benchmarks.gazebo.barn import judge
+from benchmarks.gazebo.jobs import (
+    LAPS,
+    PLACES,
+    ZONE,
+    arrival,
+    require_sound_driving,
+    visits_m,
+    zone_gap_m,
+)
 from benchmarks.gazebo.session import JobError
 from benchmarks.gazebo.track import Track, gap_m
 from qualia_core.geometry.pose import Pose2
@@ -61,3 +70,27 @@ def test_one_bad_tick_fails_a_completed_mission(tmp_path, fault, complaint):
     require_sound_driving(record, track_of(tmp_path, {"lost": True}, {}, {}), ORIGIN)
     with pytest.raises(JobError, match=complaint):
         require_sound_driving(record, track_of(tmp_path, {}, fault, {}), ORIGIN)
+
+
+@pytest.mark.parametrize(
+    ("yaws", "passes", "said"),
+    [((0, 0), True, "at rest"), ((-0.01, 0), False, "STILL MOVING"), ((0.3, 0.3), False, "17.2°")],
+)
+def test_a_goto_is_judged_at_the_moment_that_it_was_declared_done(tmp_path, yaws, passes, said):
+    ticks = [{"stamp_ns": n * 50_000_000, "pose": [1, 3, yaw]} for n, yaw in enumerate(yaws)]
+    track = track_of(tmp_path, *ticks, {"completed": "mine"}, {}, {})
+    assert track.at_completion("another") is None
+    line, passed = arrival((1, 3, 0), *track.at_completion("mine"))
+    assert (passed, said in line) == (passes, True)
+
+
+def test_a_barn_run_is_timed_from_its_first_move_and_fails_on_a_contact_or_the_clock():
+    rules = {"start": [0, 0, 0], "goal": [0, 4], "goal_tolerance_m": 1, "limit_s": 100}
+    ticks = [
+        {"stamp_ns": second * 10**9, "pose": [0, y, 0], "touched": []}
+        for second, y in enumerate([0, 0.05, 0.5, 2, 3.1, 4])
+    ]
+    assert judge(ticks, rules) == (2, set())
+    assert judge(ticks[:4], rules) == judge(ticks, rules | {"limit_s": 1}) == (None, set())
+    ticks[3]["touched"] = ["jackal::chassis::body", "barn::all::cylinder_7"]
+    assert judge(ticks, rules) == (None, {"all::cylinder_7"})
