@@ -29,11 +29,12 @@ from qualia_runners.navigation.planners.hybrid_astar.route import Route
 from qualia_runners.navigation.planners.hybrid_astar.scene import Cells, Scene
 from qualia_runners.navigation.planners.smoother import sample
 
-ITERATIONS = 12
-MAX_STEP = 0.1  # metres or radians
+ITERATIONS = 8
+SPACING_M = 0.1
+SETTLED_M = 0.004
+DAMPING = 0.02
 GRIP = 3000.0  # against sliding, where the tension is 1
 TORQUE_M = 0.1  # that shortens a rotation
-PUSH = 0.3  # of the gap's penalty, since floor near obstacles costs some 3
 PROBE_M = 0.07  # to either side, for the slope of the costmap
 MAX_SLIDE_M = 0.004  # in a step
 
@@ -41,30 +42,39 @@ Row = tuple[float, float, float, float, float, float]
 
 
 def smooth(route: Route, scene: Scene, *, keep_yaw: bool) -> tuple[Route, float]:
-    """The last iterate that can be driven and keeps the margins, and its cost; or +inf."""
-    for poses in list(_iterates(route, scene, keep_yaw))[::-3]:
-        candidate = Route(poses, route.directions)
+    """The smoothed route and its cost, which is +inf if it cannot be made to keep the margins."""
+    best = _relax(route, scene, keep_yaw)
+    if curved := best[0].without_small_rotations():
+        return min(best, _relax(curved, scene, keep_yaw), key=lambda result: result[1])
+    return best
+
+
+def _relax(route: Route, scene: Scene, keep_yaw: bool) -> tuple[Route, float]:
+    for candidate in list(_iterates(route, scene, keep_yaw))[::-3]:
         if _rolls(candidate) and (cost_m := scene.cost_m(candidate)) < math.inf:
             return candidate, cost_m
     return route, math.inf
 
 
-def _iterates(route: Route, scene: Scene, keep_yaw: bool) -> Iterator[Floats]:
-    poses, directions = route.poses, route.directions
-    free = np.ones_like(poses, bool)
-    free[0], free[-1] = False, (False, False, not keep_yaw)
-    # The poses of one rotation share the position of its first, or of the route's last.
-    places = np.maximum.accumulate(np.arange(len(poses)) * np.append(True, directions != 0))
-    places[places == places[-1]] = len(poses) - 1
+def _iterates(route: Route, scene: Scene, keep_yaw: bool) -> Iterator[Route]:
+    reach_m = scene.body.reach_m
     for _ in range(ITERATIONS):
-        band, force = _linearise(poses, directions, scene.cells, scene.body, scene.obstacles)
-        band[0] += np.where(free, 1e-2, 1e12).ravel()
+        route = route.evenly_spaced(SPACING_M, reach_m)
+        poses, directions = route.poses, route.directions
+        band, force, trust_m = _linearise(
+            poses, directions, scene.cells, scene.body, scene.obstacles
+        )
+        free = np.ones_like(poses, bool)
+        free[0], free[-1] = False, (False, False, not keep_yaw)
+        band[0] += np.where(free, DAMPING / trust_m[:, None], 1e12).ravel()
         step = solveh_banded(band, force, lower=True, check_finite=False).reshape(-1, 3) * free
-        largest = abs(step).max()
-        poses = poses + step * (MAX_STEP / max(largest, MAX_STEP))
-        poses[:, :2] = poses[places, :2]
-        yield poses
-        if largest < 0.002:
+        moved_m = np.hypot(step[:, 0], step[:, 1]) + reach_m * abs(step[:, 2])
+        poses += step / max((moved_m / trust_m).max(), 1)
+        # The poses of a rotation share the position of its first, or else of the route's last.
+        places = np.maximum.accumulate(np.arange(len(poses)) * np.append(True, directions != 0))
+        poses[:, :2] = poses[np.where(places == places[-1], -1, places), :2]
+        yield route
+        if moved_m.max() < SETTLED_M:
             return
 
 
@@ -79,8 +89,9 @@ def _rolls(route: Route) -> bool:
 @kernel
 def _linearise(
     poses: Floats, directions: NDArray[np.intp], cells: Cells, body: Body, obstacles: Obstacles
-) -> tuple[Floats, Floats]:
-    """The normal equations: the matrix's lower bands, and the force on each coordinate."""
+) -> tuple[Floats, Floats, Floats]:
+    """The normal equations, as lower bands and forces; and how far each pose may move on them."""
+    trust_m = np.full(len(poses), FAR_M)
     band, force = np.zeros((6, poses.size + 3)), np.zeros(poses.size + 3)
     near, nearest = np.empty((len(obstacles.points) + 1, 2)), np.empty((4, 3))
     table, step_m = body.gaps_m, body.step_m
@@ -97,8 +108,8 @@ def _linearise(
         _add(band, force, i, sliding, grip, grip * aside)
         if directions[i]:
             tension = max(1 - BENDING_M2 / 2 * (turn / length_m) ** 2, -1.0)
-            tension -= 100 * max(0.02 - directions[i] * ahead, 0.0)  # no step vanishes
-            firm = 100.0 if directions[i] * ahead < 0.03 else 3 / length_m
+            tension -= 200 * max(0.02 - directions[i] * ahead, 0.0)  # no step vanishes
+            firm = 200.0 if directions[i] * ahead < 0.03 else 3 / length_m
             _add(band, force, i, rolling, firm, tension * directions[i])
             _add(band, force, i, (sin, -cos, 0.0, -sin, cos, 0.0), 1 / length_m, 0.0)
             bending = BENDING_M2 / length_m
@@ -123,25 +134,28 @@ def _linearise(
             gap_m, quadrant = gap_to(table, step_m, px, py), 2 * (px > 0) + (py > 0)
             if gap_m < nearest[quadrant, 0]:
                 nearest[quadrant, 0], nearest[quadrant, 1], nearest[quadrant, 2] = gap_m, px, py
-        passing = i > 0 and directions[i] == directions[i - 1] != 0
+        swing = body.reach_m**2 * turn
+        swept_m, total = math.sqrt(ahead * ahead + swing * turn) + 1e-6, 0.0
         for quadrant in range(4):
             gap_m, px, py = nearest[quadrant, 0], nearest[quadrant, 1], nearest[quadrant, 2]
+            trust_m[i] = min(trust_m[i], max(gap_m - MARGIN_M, MARGIN_M))
             if gap_m < FAR_M - 0.01:
                 nx = (gap_to(table, step_m, px + 1e-3, py) - gap_m) * 1e3
                 ny = (gap_to(table, step_m, px, py + 1e-3) - gap_m) * 1e3
-                along = 0.0 if passing else nx  # or poses would slide out of a narrow place
-                row = (
-                    sin * ny - cos * along,
-                    -sin * along - cos * ny,
+                opening = (
+                    sin * ny - cos * nx,
+                    -sin * nx - cos * ny,
                     nx * py - ny * px,
                     0.0,
                     0.0,
                     0.0,
                 )
-                push = math.exp((MARGIN_M - max(gap_m, 0.0)) / PENALTY_FALL_M)
-                push *= length_m * PUSH * PENALTY / PENALTY_FALL_M
-                _add(band, force, i, row, push / PENALTY_FALL_M, -push)
-    return band[:, :-3], force[:-3]
+                penalty = PENALTY * math.exp((MARGIN_M - max(gap_m, 0.0)) / PENALTY_FALL_M)
+                push, total = swept_m * penalty / PENALTY_FALL_M, total + penalty
+                _add(band, force, i, opening, push / PENALTY_FALL_M, -push)
+        _add(band, force, i, rolling, total / swept_m, total * ahead / swept_m)
+        _add(band, force, i, turning, total * body.reach_m**2 / swept_m, total * swing / swept_m)
+    return band[:, :-3], force[:-3], trust_m
 
 
 @kernel

@@ -46,7 +46,7 @@ class HybridAStarPlanner(GlobalPlanner):
         # 2. Search over positions and headings, and smooth the result.
         route, cost_m = _find_route(scene, target, point - scene.origin), math.inf
         if route:
-            route, cost_m = smooth(route.split(0.16, 0.25), scene, keep_yaw=keep_yaw)
+            route, cost_m = smooth(route, scene, keep_yaw=keep_yaw)
             cost_m = cost_m if cost_m < math.inf else scene.cost_m(route)
         # 3. Keep to the last route, unless it is now blocked or the new one is clearly better.
         if rest := self._rest_of_last(scene, target):

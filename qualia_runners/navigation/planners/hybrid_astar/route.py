@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from qualia_core.geometry.pose import Floats, wrap
 from qualia_runners.navigation.path import FORWARD, Path
 
 SPACING_M, SPACING_RAD = 0.1, 0.3
+SMALL_FIRST, SMALL_BETWEEN, SMALL_LAST = 1.0, 1.8, 0.3  # rotations, in radians
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,29 @@ class Route:
         knots = np.append(0, parts.cumsum())
         poses = [np.interp(np.arange(knots[-1] + 1), knots, axis) for axis in self.poses.T]
         return Route(np.column_stack(poses), self.directions.repeat(parts))
+
+    @property
+    def stops(self) -> list[int]:
+        """The first and last poses, and those where the direction changes."""
+        return [0, *np.flatnonzero(np.diff(self.directions)) + 1, len(self.directions)]
+
+    def evenly_spaced(self, spacing_m: float, reach_m: float) -> "Route":
+        """With the same stops, and steps between them in which a corner moves equally far."""
+        along_m = np.append(0, (self.lengths_m + reach_m * abs(self.turns) + 1e-9).cumsum())
+        stops = self.stops
+        parts = np.ceil(np.diff(along_m[stops]) / spacing_m).astype(np.intp)
+        at_m = np.interp(np.arange(parts.sum() + 1), np.append(0, parts.cumsum()), along_m[stops])
+        poses = np.column_stack([np.interp(at_m, along_m, axis) for axis in self.poses.T])
+        return Route(poses, self.directions[stops[:-1]].repeat(parts))
+
+    def without_small_rotations(self) -> "Route | None":
+        """Each becomes part of the drive beside it, to be smoothed into a curve. None if none."""
+        directions, count = self.directions.copy(), len(self.directions)
+        for first, last in pairwise(self.stops):
+            most = SMALL_LAST if last == count else SMALL_FIRST if first == 0 else SMALL_BETWEEN
+            if not directions[first] and abs(self.poses[last, 2] - self.poses[first, 2]) < most:
+                directions[first:last] = directions[last if last < count else first - 1]
+        return Route(self.poses, directions) if (directions != self.directions).any() else None
 
     def rest_from(self, pose: Floats, within_m: float) -> "Route | None":
         """What remains for a robot that is following this route, starting at its pose."""
