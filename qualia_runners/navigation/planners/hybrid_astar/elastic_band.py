@@ -32,6 +32,7 @@ from qualia_runners.navigation.planners.smoother import sample
 ITERATIONS = 8
 SPACING_M = 0.1
 SETTLED_M = 0.004
+SHORTEST_PART = 8  # steps
 DAMPING = 0.02
 GRIP = 3000.0  # against sliding, where the tension is 1
 TORQUE_M = 0.1  # that shortens a rotation
@@ -44,9 +45,21 @@ Row = tuple[float, float, float, float, float, float]
 def smooth(route: Route, scene: Scene, *, keep_yaw: bool) -> tuple[Route, float]:
     """The smoothed route and its cost, which is +inf if it cannot be made to keep the margins."""
     best = _relax(route, scene, keep_yaw)
-    if curved := best[0].without_small_rotations():
-        return min(best, _relax(curved, scene, keep_yaw), key=lambda result: result[1])
+    for with_fewer_stops in Route.without_short_drives, Route.without_small_rotations:
+        if other := with_fewer_stops(best[0]):
+            best = min(best, _relax(other, scene, keep_yaw), key=lambda result: result[1])
     return best
+
+
+def smooth_in_parts(route: Route, scene: Scene) -> Route:
+    """For a route that cannot be smoothed whole: all but the parts that stand in the way."""
+    if len(route.directions) < SHORTEST_PART:
+        return route
+    results = [_relax(half, scene, keep_yaw=True) for half in route.halves()]
+    first, second = (
+        half if cost_m < math.inf else smooth_in_parts(half, scene) for half, cost_m in results
+    )
+    return first.then(second)
 
 
 def _relax(route: Route, scene: Scene, keep_yaw: bool) -> tuple[Route, float]:
@@ -57,13 +70,11 @@ def _relax(route: Route, scene: Scene, keep_yaw: bool) -> tuple[Route, float]:
 
 
 def _iterates(route: Route, scene: Scene, keep_yaw: bool) -> Iterator[Route]:
-    reach_m = scene.body.reach_m
+    reach_m, world = scene.body.reach_m, (scene.cells, scene.body, scene.obstacles)
     for _ in range(ITERATIONS):
         route = route.evenly_spaced(SPACING_M, reach_m)
         poses, directions = route.poses, route.directions
-        band, force, trust_m = _linearise(
-            poses, directions, scene.cells, scene.body, scene.obstacles
-        )
+        band, force, trust_m = _linearise(poses, directions, *world)
         free = np.ones_like(poses, bool)
         free[0], free[-1] = False, (False, False, not keep_yaw)
         band[0] += np.where(free, DAMPING / trust_m[:, None], 1e12).ravel()
@@ -94,7 +105,7 @@ def _linearise(
     trust_m = np.full(len(poses), FAR_M)
     band, force = np.zeros((6, poses.size + 3)), np.zeros(poses.size + 3)
     near, nearest = np.empty((len(obstacles.points) + 1, 2)), np.empty((4, 3))
-    table, step_m = body.gaps_m, body.step_m
+    table, step_m, cost, cell_m = body.gaps_m, body.step_m, cells.cost, cells.size_m
     for i in range(len(directions)):
         # 1. Between this pose and the next: no sliding, tension, and stiffness.
         x, y, yaw = poses[i, 0], poses[i, 1], poses[i, 2]
@@ -120,12 +131,18 @@ def _linearise(
 
         # 2. The costmap pushes it sideways, down the slope of the cost's logarithm.
         cos, sin = math.cos(yaw), math.sin(yaw)
-        left = _log_cost(cells.cost, cells.size_m, x - sin * PROBE_M, y + cos * PROBE_M)
-        right = _log_cost(cells.cost, cells.size_m, x + sin * PROBE_M, y - cos * PROBE_M)
-        slope = (left - right) / (2 * PROBE_M)
-        curve = max(left + right - 2 * _log_cost(cells.cost, cells.size_m, x, y), 0.0) / PROBE_M**2
+        here = _log_cost(cost, cell_m, x, y)
+        left = _log_cost(cost, cell_m, x - sin * PROBE_M, y + cos * PROBE_M)
+        right = _log_cost(cost, cell_m, x + sin * PROBE_M, y - cos * PROBE_M)
+        slope, curve = (
+            (left - right) / (2 * PROBE_M),
+            max(left + right - 2 * here, 0.0) / PROBE_M**2,
+        )
         stiffness = length_m * (curve + abs(slope) / PROBE_M)
         _add(band, force, i, (-sin, cos, 0.0, 0.0, 0.0, 0.0), stiffness, length_m * slope)
+        for out_m in -FAR_M, -FAR_M / 2, FAR_M / 2, FAR_M:  # it must not jump a costly strip
+            if _log_cost(cost, cell_m, x - sin * out_m, y + cos * out_m) > here + 1.5:
+                trust_m[i] = PROBE_M
 
         # 3. The nearest obstacle in each quadrant pushes on the footprint.
         nearest[:] = FAR_M
@@ -142,17 +159,10 @@ def _linearise(
             if gap_m < FAR_M - 0.01:
                 nx = (gap_to(table, step_m, px + 1e-3, py) - gap_m) * 1e3
                 ny = (gap_to(table, step_m, px, py + 1e-3) - gap_m) * 1e3
-                opening = (
-                    sin * ny - cos * nx,
-                    -sin * nx - cos * ny,
-                    nx * py - ny * px,
-                    0.0,
-                    0.0,
-                    0.0,
-                )
+                opening = sin * ny - cos * nx, -sin * nx - cos * ny, nx * py - ny * px
                 penalty = PENALTY * math.exp((MARGIN_M - max(gap_m, 0.0)) / PENALTY_FALL_M)
                 push, total = swept_m * penalty / PENALTY_FALL_M, total + penalty
-                _add(band, force, i, opening, push / PENALTY_FALL_M, -push)
+                _add(band, force, i, (*opening, 0.0, 0.0, 0.0), push / PENALTY_FALL_M, -push)
         _add(band, force, i, rolling, total / swept_m, total * ahead / swept_m)
         _add(band, force, i, turning, total * body.reach_m**2 / swept_m, total * swing / swept_m)
     return band[:, :-3], force[:-3], trust_m

@@ -16,7 +16,7 @@ from qualia_runners.navigation.planner_server import PlannerServer, Situation
 from qualia_runners.navigation.planners.dijkstra import DijkstraPlanner
 from qualia_runners.navigation.planners.hybrid_astar.arrival import SHOT_M
 from qualia_runners.navigation.planners.hybrid_astar.cost_to_go import cost_to_go
-from qualia_runners.navigation.planners.hybrid_astar.elastic_band import smooth
+from qualia_runners.navigation.planners.hybrid_astar.elastic_band import smooth, smooth_in_parts
 from qualia_runners.navigation.planners.hybrid_astar.route import Route
 from qualia_runners.navigation.planners.hybrid_astar.scene import Scene
 from qualia_runners.navigation.planners.hybrid_astar.search import search, search_back
@@ -47,7 +47,9 @@ class HybridAStarPlanner(GlobalPlanner):
         route, cost_m = _find_route(scene, target, point - scene.origin), math.inf
         if route:
             route, cost_m = smooth(route, scene, keep_yaw=keep_yaw)
-            cost_m = cost_m if cost_m < math.inf else scene.cost_m(route)
+            if cost_m == math.inf:
+                route = smooth_in_parts(route, scene)
+                cost_m = scene.cost_m(route)
         # 3. Keep to the last route, unless it is now blocked or the new one is clearly better.
         if rest := self._rest_of_last(scene, target):
             rest, rest_m = smooth(rest, scene, keep_yaw=keep_yaw)
@@ -79,7 +81,7 @@ def _find_route(scene: Scene, target: Target, goal: Floats) -> Route | None:
         if len(route.poses) == 1:
             return None
         if math.dist(route.poses[-1, :2], target[:2]) > SHOT_M:
-            closed.append(route.poses[-1, :2])
+            closed.append(to_go.beyond(route.poses[-1, :2], scene.body.reach_m))
             continue
         # It got near, but not the right way round. Give up the yaw last, and then the position.
         if not math.isnan(target.yaw):

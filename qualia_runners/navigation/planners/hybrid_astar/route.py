@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from qualia_runners.navigation.path import FORWARD, Path
 
 SPACING_M, SPACING_RAD = 0.1, 0.3
 SMALL_FIRST, SMALL_BETWEEN, SMALL_LAST = 1.0, 1.8, 0.3  # rotations, in radians
+SHORT_M = 0.06
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +45,13 @@ class Route:
         """With steps divided evenly, until none is longer or turns further."""
         parts = np.ceil(np.maximum(self.lengths_m / length_m, abs(self.turns) / turn))
         parts = np.maximum(parts, 1).astype(np.intp)
-        knots = np.append(0, parts.cumsum())
-        poses = [np.interp(np.arange(knots[-1] + 1), knots, axis) for axis in self.poses.T]
-        return Route(np.column_stack(poses), self.directions.repeat(parts))
+        steps = np.arange(len(parts) + 1)
+        return Route(self._poses_at(_divided(steps, parts)), self.directions.repeat(parts))
+
+    def halves(self) -> tuple["Route", "Route"]:
+        middle = len(self.directions) // 2
+        first = Route(self.poses[: middle + 1], self.directions[:middle])
+        return first, Route(self.poses[middle:], self.directions[middle:])
 
     @property
     def stops(self) -> list[int]:
@@ -57,18 +63,25 @@ class Route:
         along_m = np.append(0, (self.lengths_m + reach_m * abs(self.turns) + 1e-9).cumsum())
         stops = self.stops
         parts = np.ceil(np.diff(along_m[stops]) / spacing_m).astype(np.intp)
-        at_m = np.interp(np.arange(parts.sum() + 1), np.append(0, parts.cumsum()), along_m[stops])
-        poses = np.column_stack([np.interp(at_m, along_m, axis) for axis in self.poses.T])
-        return Route(poses, self.directions[stops[:-1]].repeat(parts))
+        steps = np.interp(_divided(along_m[stops], parts), along_m, np.arange(len(along_m)))
+        return Route(self._poses_at(steps), self.directions[stops[:-1]].repeat(parts))
+
+    def without_short_drives(self) -> "Route | None":
+        """Each becomes part of a rotation, to be smoothed away. None if there are none."""
+        directions, lengths_m = self.directions.copy(), self.lengths_m
+        for first, last in pairwise(self.stops):
+            if lengths_m[first:last].sum() < SHORT_M:
+                directions[first:last] = 0
+        return self._with(directions) if directions.any() else None
 
     def without_small_rotations(self) -> "Route | None":
-        """Each becomes part of the drive beside it, to be smoothed into a curve. None if none."""
+        """Each becomes part of a drive, to be smoothed into a curve. None if there are none."""
         directions, count = self.directions.copy(), len(self.directions)
         for first, last in pairwise(self.stops):
             most = SMALL_LAST if last == count else SMALL_FIRST if first == 0 else SMALL_BETWEEN
             if not directions[first] and abs(self.poses[last, 2] - self.poses[first, 2]) < most:
                 directions[first:last] = directions[last if last < count else first - 1]
-        return Route(self.poses, directions) if (directions != self.directions).any() else None
+        return self._with(directions)
 
     def rest_from(self, pose: Floats, within_m: float) -> "Route | None":
         """What remains for a robot that is following this route, starting at its pose."""
@@ -90,3 +103,22 @@ class Route:
             following = np.searchsorted(driven, np.arange(len(directions)))
             directions[:] = route.directions[driven.take(following, mode="clip")]
         return Path(route.poses[:, :2].copy(), wrap(route.poses[:, 2]), directions)
+
+    def _with(self, directions: NDArray[np.intp]) -> "Route | None":
+        return Route(self.poses, directions) if (directions != self.directions).any() else None
+
+    def _poses_at(self, steps: Floats) -> Floats:
+        """After fractional numbers of steps. Each step is an arc."""
+        index = np.minimum(steps.astype(np.intp), len(self.directions) - 1)
+        part, before = steps - index, self.poses[index]
+        dx, dy, turn = (self.poses[index + 1] - before).T
+        bulge = part * (1 - part) * turn / 2
+        moves = part * dx + bulge * dy, part * dy - bulge * dx, part * turn
+        poses: Floats = before + np.column_stack(moves)
+        return poses
+
+
+def _divided(knots: NDArray[Any], parts: NDArray[np.intp]) -> Floats:
+    """The knots, with each interval between them divided into equal parts."""
+    values: Floats = np.interp(np.arange(parts.sum() + 1), np.append(0, parts.cumsum()), knots)
+    return values

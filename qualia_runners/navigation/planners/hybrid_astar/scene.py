@@ -32,7 +32,7 @@ TOLERANCE_M = 0.005  # of the tables, so that what the search found passes the c
 class Cells(NamedTuple):
     cost: Field
     clearance_m: Field
-    passable: Mask
+    allowed: Mask
     size_m: float
 
 
@@ -44,9 +44,9 @@ class Scene:
         self.body, self.sweeps = body_of(robot), sweeps_of(robot)
         self.obstacles = obstacles_of(costmap, self.body, self.start)
         # The robot may leave wherever it stands, though a lidar does not see the floor under it.
-        passable = costmap.allowed.copy()
-        paint(passable, costmap.grid, np.array([start[:2]]), self.body.reach_m, True)
-        self.cells = Cells(costmap.cost, costmap.clearance_m, passable, costmap.grid.resolution_m)
+        allowed = costmap.allowed.copy()
+        paint(allowed, costmap.grid, np.array([start[:2]]), self.body.reach_m, True)
+        self.cells = Cells(costmap.cost, costmap.clearance_m, allowed, costmap.grid.resolution_m)
 
     def gaps_m(self, poses: Floats) -> Floats:
         return gaps_at(np.ascontiguousarray(poses), self.body, self.obstacles)
@@ -55,8 +55,8 @@ class Scene:
         """Per metre, and +inf where the base's origin may not be."""
         cells = np.floor(points[:, 1::-1] / self.cells.size_m).astype(np.intp)
         rows, columns = (inside := cells.clip(0, np.subtract(self.cells.cost.shape, 1))).T
-        passable = self.cells.passable[rows, columns] & (cells == inside).all(axis=1)
-        return np.where(passable, self.cells.cost[rows, columns], np.inf)
+        allowed = self.cells.allowed[rows, columns] & (cells == inside).all(axis=1)
+        return np.where(allowed, self.cells.cost[rows, columns], np.inf)
 
     def cost_m(self, route: Route) -> float:
         """What the search would charge for a route; +inf if it breaks a margin."""

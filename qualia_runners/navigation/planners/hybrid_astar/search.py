@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
+from qualia_runners.navigation.costmap import Mask
 from qualia_runners.navigation.planners.hybrid_astar.arrival import (
     AT_START,
     NO_SHOT,
@@ -52,7 +53,7 @@ from qualia_runners.navigation.planners.hybrid_astar.target import Target
 
 WEIGHT = 1.5
 REVISIT_M = 0.5  # the delay for each earlier visit to a bin, in metres of driving there
-PATIENCE = 20_000  # expansions that get no nearer to the target
+PATIENCE = 8000  # expansions that get no nearer to the target
 PATIENCE_AT_TARGET = 1500
 MAX_STATES = 1 << 20
 OPEN_M = 0.4  # beyond the body's reach. Steps are doubled there, and need no check
@@ -203,7 +204,7 @@ def _expand(
     visited: tuple[NDArray[np.int32], NDArray[np.uint8]],
 ) -> int:
     """Add the successors of a state, and return the new count of states."""
-    (cost, clearance_m, passable, cell_m), (slot_of_block, bins) = cells, visited
+    (cost, clearance_m, allowed, cell_m), (slot_of_block, bins) = cells, visited
     (node_of_block, block_m, nodes), state = to_go, states[index]
     yaw = query.yaw + state["heading"] * HEADING_RAD
     needed_m = query.floor_m if state["is_leaving"] else MARGIN_M
@@ -217,7 +218,7 @@ def _expand(
         turn = scale * TURNS[primitive] * HEADING_RAD
         x, y = along_arc(state["x"], state["y"], yaw, direction * length_m, turn)
         cell = int(y / cell_m), int(x / cell_m)
-        if min(x, y) < 0 or cell[0] >= len(cost) or cell[1] >= cost.shape[1] or not passable[cell]:
+        if not _is_allowed(allowed, cell_m, state["x"], state["y"], x, y):
             continue
         block, coarse, fine = _bins(x / block_m, y / block_m, heading, clearance_m[cell] >= open_m)
         slot, node = slot_of_block[block], _node_near(node_of_block, x / block_m, y / block_m)
@@ -250,6 +251,19 @@ def _expand(
         heapq.heappush(queue, int(rank_m * 1000) * MAX_STATES + count)
         count += 1
     return count
+
+
+@kernel
+def _is_allowed(allowed: Mask, cell_m: float, x: float, y: float, to_x: float, to_y: float) -> bool:
+    """Whether a step stays on the costmap, in cells that may be entered."""
+    height, width = allowed.shape
+    if not (0 <= to_x / cell_m < width and 0 <= to_y / cell_m < height):
+        return False
+    is_allowed = True
+    for part in 0.0, 0.25, 0.5, 0.75:
+        row, column = (to_y + part * (y - to_y)) / cell_m, (to_x + part * (x - to_x)) / cell_m
+        is_allowed &= allowed[int(row), int(column)]
+    return is_allowed
 
 
 @kernel
