@@ -138,7 +138,8 @@ def _search(
     bins = np.empty((min(slot_of_block.size + 2, MAX_STATES // 8), COARSE + FINE), np.uint8)
     bins[0] = 0  # for every block that has not been visited
     near, gaps = np.empty((len(obstacles.points) + 1, 2)), np.empty(len(TURNS), np.uint8)
-    queue, count, slots = [0], 1, 1
+    queue, slots = [0], 1
+    count = len(queue)  # not a literal, for which numba would compile `_expand` a second time
     last, ending, arrived_m = 0, NO_SHOT, math.inf
     nearest_m, patience = math.inf, PATIENCE
     while queue and patience > 0 and count + len(TURNS) < MAX_STATES and slots < len(bins):
