@@ -138,8 +138,10 @@ def grid_from(message: Any) -> Grid:
     info = message.info
     percent = np.frombuffer(message.data, np.int8).reshape(info.height, info.width)
     cells = np.full(percent.shape, UNKNOWN, np.int8)
-    cells[(percent >= 0) & (percent < 45)] = FREE
-    cells[percent > 55] = OCCUPIED
+    for row in range(0, info.height, 256):  # in bands: each mask of a whole map can be 64 MB
+        band, given = cells[row : row + 256], percent[row : row + 256]
+        band[(given >= 0) & (given < 45)] = FREE
+        band[given > 55] = OCCUPIED
     return Grid.placed(cells, round(info.resolution, 6), pose_from(info.origin))
 
 

@@ -18,7 +18,7 @@ from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.interfaces import Failure, Moves
 from qualia_runners.navigation.navigator import Navigator
 from qualia_runners.navigation.obstacle_tracker import EXPIRY_NS
-from qualia_runners.navigation.planner_server import Plan
+from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
 
 MAP_DELAY_S, MAP_TIMEOUT_S = 2.5, 15.0

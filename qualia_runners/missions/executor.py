@@ -10,7 +10,7 @@ from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity
 from qualia_core.missions import MissionProgress, MissionRequest, Outcome
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
-from qualia_core.state.site import Site
+from qualia_core.state.site import MapPose, Site
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.reachability import AREA_OFF_MAP, has_free_cells
 from qualia_runners.navigation.interfaces import Moves
@@ -100,3 +100,6 @@ def warm_up() -> None:
     scan = Scan(0, (0.0, 0.0), np.array([0.0, 0.1]), np.ones(2), 3.0, 0.1, 3.0)
     walker = MovingObstacle(0, np.array([-0.7, 0.7]), np.array([0.0, 1.0]), 0.2)
     executor.step(0, RobotState(Pose2(), Pose2(), REST, scan, moving=(walker,)))
+    planner = executor.navigator.planner  # and by planning a trip that is too long for one window
+    planner.on_map(planner.grid, grows=True)
+    executor.navigator.plan(MapPose(x=30, y=30))

@@ -13,6 +13,7 @@ from qualia_core.state.site import SiteWatcher
 from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.navigation.path import Path
 from qualia_runners.navigation.robot_state import RobotState
+from qualia_runners.navigation.routing.chunks import ChunkCache
 from qualia_runners.navigation.surroundings import Surroundings
 
 
@@ -28,6 +29,7 @@ class MissionRunner:
         """Between steps, update it as idle."""
         self._settings, self._site, self._warn = settings, site, warn
         self._executor: MissionExecutor | None = None
+        self._chunks = ChunkCache()
         self._is_driving = self._map_grows = False
 
     @property
@@ -105,6 +107,7 @@ class MissionRunner:
                 surroundings=self.surroundings,
                 background=True,
             )
+            self._executor.navigator.planner.router.chunks = self._chunks
             self._executor.on_site(self._site.site)
             self._executor.navigator.planner.on_map(self.grid, grows=self._map_grows)
         elif site_changed:

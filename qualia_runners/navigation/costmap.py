@@ -33,7 +33,8 @@ def at_planning_scale(grid: Grid) -> Grid:
 
 def paint(mask: Mask, grid: Grid, points: Floats, radius_m: float, value: bool) -> None:
     """Set a mask over a grid in the cell of each point, and in those within a radius of that."""
-    _paint(mask, *grid.index(points), radius_m / grid.resolution_m, value)
+    points, (x, y) = np.ascontiguousarray(points, float), map(float, grid.origin)
+    _paint(mask, points, x, y, grid.resolution_m, float(radius_m), value)
 
 
 class Costmap:
@@ -126,26 +127,32 @@ class Costmap:
             self.cost += _look_up(FRONTIER_COST * risky, to_frontier)
 
 
+@kernel
 def _dilated(mask: Mask) -> Mask:
-    tall = mask.copy()
-    tall[1:] |= mask[:-1]
-    tall[:-1] |= mask[1:]
-    wide = tall.copy()
-    wide[:, 1:] |= tall[:, :-1]
-    wide[:, :-1] |= tall[:, 1:]
-    return wide
+    height, width = mask.shape
+    dilated, tall = np.empty_like(mask), np.zeros(width + 2, np.bool_)
+    for row in range(height):
+        below, here, above = mask[max(row - 1, 0)], mask[row], mask[min(row + 1, height - 1)]
+        out = dilated[row]
+        for i in range(width):
+            tall[i + 1] = below[i] | here[i] | above[i]
+        for i in range(width):
+            out[i] = tall[i] | tall[i + 1] | tall[i + 2]
+    return dilated
 
 
 @kernel
 def _paint(
-    mask: Mask, rows: NDArray[np.intp], columns: NDArray[np.intp], radius: float, value: bool
+    mask: Mask, points: Floats, x: float, y: float, cell_m: float, radius_m: float, value: bool
 ) -> None:
     height, width = mask.shape
+    radius = radius_m / cell_m
     reach = int(radius)
-    for i in range(len(rows)):
-        for row in range(max(rows[i] - reach, 0), min(rows[i] + reach + 1, height)):
-            for column in range(max(columns[i] - reach, 0), min(columns[i] + reach + 1, width)):
-                if (row - rows[i]) ** 2 + (column - columns[i]) ** 2 <= radius * radius:
+    for k in range(len(points)):
+        i, j = math.floor((points[k, 1] - y) / cell_m), math.floor((points[k, 0] - x) / cell_m)
+        for row in range(max(i - reach, 0), min(i + reach + 1, height)):
+            for column in range(max(j - reach, 0), min(j + reach + 1, width)):
+                if (row - i) ** 2 + (column - j) ** 2 <= radius * radius:
                     mask[row, column] = value
 
 

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
+import numpy as np
+
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
@@ -86,6 +88,11 @@ class PlanRequest:
     """(n, 2) points at which the robot got stuck on this trip."""
     unknown_cost: float = math.inf
     """What the unknown adds to a metre's cost; +inf if a path must keep to known floor."""
+
+    @property
+    def live_points(self) -> tuple[Floats, ...]:
+        """All the points round which a costmap may differ from the map and its zones."""
+        return np.array([self.start[:2]]), self.obstacles, self.cleared, self.stuck_at
 
 
 @dataclass(frozen=True, eq=False)

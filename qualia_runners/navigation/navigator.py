@@ -23,7 +23,8 @@ from qualia_runners.navigation.interfaces import Failure, Moves, Result
 from qualia_runners.navigation.obstacle_tracker import ObstacleTracker
 from qualia_runners.navigation.path import Path, no_points
 from qualia_runners.navigation.path_tracker import PathTracker
-from qualia_runners.navigation.planner_server import Plan, PlannerServer, Situation
+from qualia_runners.navigation.plan import Plan
+from qualia_runners.navigation.planner_server import PlannerServer, Situation
 from qualia_runners.navigation.plugins import load_controller
 from qualia_runners.navigation.recoveries import DrivenTrack, recover
 from qualia_runners.navigation.robot_state import MovingObstacle, RobotState, are_moving

@@ -8,7 +8,7 @@ import numpy as np
 from qualia_core.geometry.grid import UNKNOWN
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_runners.navigation.costmap import Costmap
-from qualia_runners.navigation.planner_server import Plan
+from qualia_runners.navigation.plan import Plan
 
 CHECKED_M = 2.5
 BLOCKED_GAP_M = 0.02

@@ -18,10 +18,12 @@ from qualia_runners.navigation.costmap import UNKNOWN_COST, Costmap
 from qualia_runners.navigation.interfaces import Failure, PlanRequest, Result
 from qualia_runners.navigation.layers.keep_out import draw_keep_out
 from qualia_runners.navigation.layers.landmarks import Landmarks
-from qualia_runners.navigation.path import Path, no_points
+from qualia_runners.navigation.path import no_points
+from qualia_runners.navigation.plan import Plan, run_planner
 from qualia_runners.navigation.plugins import load_layers, load_planner
-from qualia_runners.navigation.tolerances import MAX_BEYOND_MAP_M
-from qualia_runners.navigation.window import Box, Raster
+from qualia_runners.navigation.routing.far_search import FarSearch
+from qualia_runners.navigation.routing.router import Router
+from qualia_runners.navigation.routing.trip_planner import TripPlanner
 
 UNMAPPED_GOAL_COST = 0.3  # what the unknown adds to a metre, on the way to a goal that is in it
 
@@ -39,15 +41,6 @@ class Situation:
     stuck_at: Floats = field(default_factory=no_points)
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    path: Path
-    costmap: Costmap
-    """The one on which it was planned."""
-    valid_m: float = math.inf
-    """Beyond this distance the path is only a rough route, to be planned again on the way."""
-
-
 class PlannerServer:
     """It plans on a thread with `background`, and otherwise in the caller's, repeatably."""
 
@@ -62,6 +55,10 @@ class PlannerServer:
         """If set, the robot keeps out of the unknown outside it."""
         self._footprint = Footprint(settings.robot)
         self._planner, self._layers = load_planner(settings), load_layers(settings)
+        self.router = Router(self._layers, has_user_layers=bool(settings.navigation.layers))
+        self._far_search = FarSearch(self._layers, self.router)
+        self._trip: TripPlanner | None = None
+        self._searching_for: PlanRequest | None = None
         self._thread = ThreadPoolExecutor(1, "planner") if background else None
         self._zones: tuple[Region, ...] = ()
         self._unmapped_goal: tuple[float, float] | None = None
@@ -74,6 +71,7 @@ class PlannerServer:
     def on_site(self, site: Site) -> bool:
         """Returns whether the zones have changed the map."""
         before, self.site = self.site, site
+        self._trip = self._trip if site == before else None
         if changed := site.zones != before.zones:
             self._zones = tuple(zone.region for zone in site.zones.values())
             if self.map_count:
@@ -82,32 +80,42 @@ class PlannerServer:
 
     def plan(self, situation: Situation, goal: MapPose) -> Future[Plan | Failure]:
         request = replace(self._request(situation), unknown_cost=self._unknown_cost(goal))
-        return self._run(lambda: self._plan(request, goal))
+        return self._run(lambda: self._trip_to(goal).plan(request))
 
     def submit(self, situation: Situation, job: Callable[[Costmap], Result]) -> Future[Result]:
-        """On the planning thread, build a costmap and run a job on it."""
+        """On the planning thread, run a job on a costmap of the known floor round the robot."""
         request = self._request(situation)
-        return self._run(lambda: job(Costmap(request, self._layers)))
+        return self._run(lambda: job(self._far_search.around(request)))
+
+    def search(
+        self, situation: Situation, job: Callable[[Costmap], Result | None]
+    ) -> Future[Result | None]:
+        """As `submit`. But while the job returns None, it is run round frontiers further away.
+
+        Such a costmap's `request.start` is not the robot, but a point that the robot can reach.
+        """
+        request = self._request(situation)
+
+        def first_result() -> Result | None:
+            self._searching_for = request
+            try:
+                results = map(job, self._far_search.costmaps(request))
+                return next((result for result in results if result is not None), None)
+            finally:
+                self._searching_for = None
+
+        return self._run(first_result)
 
     def plan_on(self, costmap: Costmap, goal: MapPose) -> Plan | Failure:
-        """Run the global planner. For the planning thread."""
-        path = self._planner.plan(costmap, costmap.request.start, goal)
-        if isinstance(path, Failure):
-            return path
-        if not isinstance(path, Path):
-            raise TypeError(f"{type(self._planner).__name__}.plan must return a Path or a Failure")
-        path.check()
-        return Plan(path, costmap)
+        """For a job: plan from the robot to a goal that it has found on its costmap."""
+        if (request := self._searching_for) and request is not costmap.request:
+            return self._trip_to(goal).plan(request)
+        return run_planner(self._planner, costmap, goal)
 
-    def _plan(self, request: PlanRequest, goal: MapPose) -> Plan | Failure:
-        known, target = Box.of(request.grid), np.array([goal.x, goal.y])
-        if known.distance_m(target) > (MAX_BEYOND_MAP_M if self.map_grows else 1):
-            return Failure.GOAL_OFF_MAP
-        corners = [known.corners, np.array(request.start[:2]), target]
-        if self.map_grows:
-            corners += [request.obstacles, *(zone.bounds for zone in request.zones)]
-        box = Box.around(np.vstack(corners), self._footprint.reach_m + 0.8 + self.map_grows)
-        return self.plan_on(Costmap(request, self._layers, Raster(request.grid).window(box)), goal)
+    def _trip_to(self, goal: MapPose) -> TripPlanner:
+        if not (trip := self._trip) or trip.goal != goal:
+            trip = self._trip = TripPlanner(self._planner, self._layers, self.router, goal)
+        return trip
 
     def _unknown_cost(self, goal: MapPose) -> float:
         """A trip into the unknown keeps its price when the goal comes into view."""

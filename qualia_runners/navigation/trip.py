@@ -11,7 +11,7 @@ from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import ControlRequest, Failure, Moves
 from qualia_runners.navigation.path import STAND_OFF_M
 from qualia_runners.navigation.path_tracker import PathTracker
-from qualia_runners.navigation.planner_server import Plan
+from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.progress_checker import ProgressChecker
 from qualia_runners.navigation.robot_state import are_moving
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from qualia_core.geometry.grid import UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats
@@ -65,6 +65,15 @@ class Raster:
         self._left, self._bottom = (math.floor(each / step_m + 0.51) for each in grid.origin)
         self.cell_m = step_m * self._merge
         self.origin = grid.origin[0] - self._left * step_m, grid.origin[1] - self._bottom * step_m
+
+    def cells_at(self, points: Floats) -> NDArray[np.intp]:
+        """The (n, 2) rows and columns that hold some points."""
+        cells: NDArray[np.intp] = np.floor((points - self.origin) / self.cell_m).astype(np.intp)
+        return cells[:, ::-1]
+
+    def centres(self, cells: NDArray[np.intp]) -> Floats:
+        points: Floats = (cells[:, ::-1] + 0.5) * self.cell_m + self.origin
+        return points
 
     def window(self, box: Box) -> Grid:
         """A copy of the cells that cover a box."""

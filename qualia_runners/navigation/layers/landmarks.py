@@ -36,43 +36,63 @@ class Landmarks:
     def in_sight(self, points: Floats) -> Mask:
         """Whether mapped obstacles fill enough of the view from each point."""
         grid = self.grid
-        reach = min(self._reach_m / grid.resolution_m, math.hypot(*grid.cells.shape))
+        reach = min(self.reach_m / grid.resolution_m, math.hypot(*grid.cells.shape))
         return _in_sight(grid.cells, (points - grid.origin) / grid.resolution_m, reach)
 
-    def out_of_range(self, cells: Grid) -> Mask | None:
-        """The cells of another grid that have too little mapped wall in range, if any do."""
-        grid = self.grid
-        if self._reach_m > math.hypot(*grid.cells.shape) * grid.resolution_m:
+    def out_of_range(self, window: Grid) -> Mask | None:
+        """The cells of a window that have too little mapped wall in range, if any do."""
+        if not self.matter:
             return None
-        block = max(int(self._reach_m / BLOCKS / grid.resolution_m), 1)
-        block_m, occupied = block * grid.resolution_m, _count_occupied(grid.cells, block)
-        span = int(self._reach_m / block_m)
-        disc = np.hypot(*np.mgrid[-span : span + 1, -span : span + 1]) * block_m <= self._reach_m
-        walls_m = ndimage.correlate(occupied, disc, mode="constant") * grid.resolution_m
-        far: Mask = walls_m < ENOUGH_WALL_M
-        if not far.any():
-            return None
+        grid, cell_m = self.grid, self.grid.resolution_m
+        block = max(int(self.reach_m / BLOCKS / cell_m), 1)
+        span = int(self.reach_m / (block * cell_m))
+        # Blocks are counted from the frame's origin, so that they stay put as the map grows.
         rows, columns = (
-            ((np.arange(size) * cells.resolution_m + start - own) // block_m).astype(np.intp)
-            for size, start, own in zip(
-                cells.cells.shape, cells.origin[::-1], grid.origin[::-1], strict=True
+            (((np.arange(size) + 0.5) * window.resolution_m + start) // (block * cell_m)).astype(
+                int
             )
+            for size, start in zip(window.cells.shape, window.origin[::-1], strict=True)
         )
-        return far.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip")
+        bottom = (rows[0] - span) * block - round(grid.origin[1] / cell_m)
+        left = (columns[0] - span) * block - round(grid.origin[0] / cell_m)
+        rows, columns = rows - rows[0] + span, columns - columns[0] + span
+        size = rows[-1] + span + 1, columns[-1] + span + 1
+        occupied = count_occupied(grid.cells, bottom, left, block, *size)
+        disc = (
+            np.hypot(*np.mgrid[-span : span + 1, -span : span + 1]) * block * cell_m <= self.reach_m
+        )
+        far: Mask = ndimage.correlate(occupied, disc, mode="constant") * cell_m < ENOUGH_WALL_M
+        if not far[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].any():
+            return None
+        far = far.take(rows, axis=0).take(columns, axis=1)
+        return far
 
     @property
-    def _reach_m(self) -> float:
+    def reach_m(self) -> float:
         return USEFUL_RANGE * self.lidar_range_m
+
+    @property
+    def matter(self) -> bool:
+        """They do not, if the lidar reaches across the whole map."""
+        return self.reach_m <= math.hypot(*self.grid.cells.shape) * self.grid.resolution_m
 
 
 @kernel
-def _count_occupied(cells: NDArray[np.int8], block: int) -> NDArray[np.int32]:
-    height, width = cells.shape
-    counts = np.zeros((height // block + 1, width // block + 1), np.int32)
-    for row in range(height):
-        for column in range(width):
-            if cells[row, column] == OCCUPIED:
-                counts[row // block, column // block] += 1
+def count_occupied(
+    cells: NDArray[np.int8], bottom: int, left: int, block: int, rows: int, columns: int
+) -> NDArray[np.intp]:
+    """In each of `rows` × `columns` square blocks from a cell, which may lie outside the grid."""
+    counts = np.zeros((rows, columns), np.intp)
+    first = max(left, 0)
+    width = max(min(left + columns * block, cells.shape[1]) - first, 0)
+    for i in range(rows):
+        sums = np.zeros(width, np.uint16)
+        for row in range(max(bottom + i * block, 0), min(bottom + (i + 1) * block, len(cells))):
+            line = cells[row, first:]
+            for k in range(width):
+                sums[k] += line[k] == OCCUPIED
+        for k in range(width):
+            counts[i, (first + k - left) // block] += sums[k]
     return counts
 
 

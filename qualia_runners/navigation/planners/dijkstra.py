@@ -30,7 +30,7 @@ class DijkstraPlanner(GlobalPlanner):
 
 def shortest_path(costmap: Costmap, lattice: Lattice, start: Floats, goal: Floats) -> Floats | None:
     """The points from the start to the reachable node nearest to a goal, if one is near enough."""
-    if not len(ends := _ends(lattice, goal)):
+    if not len(ends := ends_near(lattice, goal)):
         return None
     costs_m, parents = lattice.search(*seeds_from(costmap, lattice, start), ends[0])
     return _trace(lattice, start, ends[costs_m[ends] < np.inf], parents)
@@ -63,7 +63,7 @@ class ShortestPathTree:
 
     def trace(self, goal: Floats) -> Floats | None:
         """The points from the start to the node nearest to a goal, if one is within tolerance."""
-        ends = _ends(self._lattice, goal)
+        ends = ends_near(self._lattice, goal)
         return _trace(self._lattice, self._start, ends[self._costs_m[ends] < np.inf], self._parents)
 
     def costs_between(self, points: Floats) -> Floats:
@@ -80,7 +80,7 @@ class ShortestPathTree:
         return costs_m
 
 
-def _ends(lattice: Lattice, goal: Floats) -> Nodes:
+def ends_near(lattice: Lattice, goal: Floats) -> Nodes:
     """The nodes at which a path to a goal may end, the nearest first."""
     near = lattice.nodes_near(goal, GOAL_TOLERANCE_M)
     ends: Nodes = near[np.hypot(*(lattice.points_of(near) - goal).T).argsort(kind="stable")]
