@@ -1,30 +1,67 @@
-"""Drops speckle: a lone hit that, unlike a thin leg, is somewhere new in each scan."""
+"""Drops speckle: a hit that stands alone and, unlike a thin leg, is somewhere new in each scan."""
 
+import math
 from collections import deque
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
-from qualia_runners.mapping.scan_polygon import ISOLATED_M
 
+IN_FRONT_M = 0.05
+ALIKE = 0.25  # of the range: the most that it changes along a wall, over two beams
 SAME_M = 0.04
-SCANS = 4  # a leg may slip between the beams of the others
+THIN_LEG_M = 0.02
+SCANS = 4  # a leg may slip between the beams of some
 
 
 class SpeckleFilter:
     def __init__(self) -> None:
-        self._lone: deque[Floats] = deque(maxlen=SCANS)
+        self._earlier: deque[Floats] = deque(maxlen=SCANS)
 
     def hits(self, scan: Scan, map_from_base: Pose2, range_m: float) -> Floats:
-        """The hits near the base, in the map. A lone one counts from its second scan."""
-        ranges = scan.ranges[~np.isnan(scan.ranges)]
-        beside = np.minimum(np.roll(ranges, 1), np.roll(ranges, -1))
+        """The hits near the base, in the map. A lone one counts from its second scan.
+
+        Where beams are too dense to miss a leg, speckle is dense too, and it needs a third.
+        """
         near = np.hypot(*scan.hits.T) < range_m
-        lone = (ranges + ISOLATED_M < beside)[np.isfinite(ranges)][near]
-        points = map_from_base.apply(scan.hits[near])
-        suspects = points[lone]
-        earlier = np.vstack((np.empty((0, 2)), *self._lone))
-        self._lone.append(suspects)
-        apart_m = np.linalg.norm(suspects[:, None] - earlier, axis=2).min(axis=1, initial=np.inf)
-        return np.delete(points, np.flatnonzero(lone)[apart_m > SAME_M], axis=0)
+        ranges, points = scan.ranges[np.isfinite(scan.ranges)], map_from_base.apply(scan.hits[near])
+        lone = np.flatnonzero(_are_lone(scan.ranges[~np.isnan(scan.ranges)])[near])
+        sightings = np.zeros(len(lone))
+        for earlier in self._earlier if len(lone) else ():
+            sightings += are_near(points[lone], earlier, SAME_M)
+        self._earlier.append(points)
+        step = np.ptp(scan.bearings) / len(scan.bearings) if len(lone) else 0.0
+        needed = 1 + (ranges[near][lone] * step < THIN_LEG_M)
+        return np.delete(points, lone[sightings < needed], axis=0)
+
+
+@kernel
+def are_near(points: Floats, others: Floats, radius_m: float) -> NDArray[np.bool_]:
+    """Whether each point has one of the others within a radius."""
+    near = np.zeros(len(points), np.bool_)
+    for i in range(len(points)):
+        for j in range(len(others)):
+            if (points[i, 0] - others[j, 0]) ** 2 + (points[i, 1] - others[j, 1]) ** 2 < radius_m**2:
+                near[i] = True
+                break
+    return near
+
+
+@kernel
+def _are_lone(ranges: Floats) -> NDArray[np.bool_]:
+    """For each hit, whether it is in front of three of its four neighbours, or unlike three."""
+    lone = np.empty(len(ranges), np.bool_)
+    count = 0
+    for beam in range(len(ranges)):
+        if ranges[beam] < math.inf:
+            behind = unlike = 0
+            for offset in (-2, -1, 1, 2):
+                beyond_m = ranges[(beam + offset) % len(ranges)] - ranges[beam]
+                behind += beyond_m > IN_FRONT_M
+                unlike += abs(beyond_m) > IN_FRONT_M + ALIKE * ranges[beam]
+            lone[count] = max(behind, unlike) >= 3
+            count += 1
+    return lone[:count]
