@@ -18,6 +18,7 @@ INFLATION_M = 0.3  # a smaller gap to an obstacle always costs
 RISK_INFLATION_M = 0.8  # a smaller gap costs in proportion to `uncertainty_weight`
 INFLATION_COST, RISK_COST, FRONTIER_COST = 4.0, 3.0, 1.5
 UNKNOWN_COST = 20.0  # so that a path crosses a few unknown cells, and goes round a patch
+PASSAGE_M, PASSAGE_CREDIT_M = 0.3, 0.04  # this near a gap that fits, the map may err by this
 MAX_LAYER_COST = 200.0  # the search's bucket queue needs a bound
 
 Field = NDArray[np.float32]
@@ -80,6 +81,8 @@ class Costmap:
         metres = np.sqrt(np.arange(reach**2 + 1)) * cell_m
         to_lethal = _squared_distances(self.lethal, reach)
         self.clearance_m = _look_up(metres, to_lethal)
+        if len(request.passages):
+            self._keep_open(request.passages)
         if inflate:
             self._inflate(to_lethal, metres, reach)
 
@@ -113,6 +116,14 @@ class Costmap:
         reach = math.ceil((self.footprint.reach_m + INFLATION_M) / cell_m)
         squares = _squared_distances(~self.known, reach)[rows, columns]
         return np.minimum(room_m, np.sqrt(squares, dtype=np.float32) * np.float32(cell_m))
+
+    def _keep_open(self, passages: Floats) -> None:
+        """The cost stays as it is, so a path still keeps to the middle."""
+        near = np.zeros_like(self.lethal)
+        paint(near, self.grid, passages, PASSAGE_M, True)
+        near &= self.clearance_m < self.needed_m
+        credited_m = self.clearance_m[near] + PASSAGE_CREDIT_M
+        self.clearance_m[near] = np.minimum(credited_m, self.needed_m + 1e-3)
 
     def _inflate(self, to_lethal: Squares, metres: Floats, reach: int) -> None:
         """Squared distances are integers, so their costs come from a table."""

@@ -73,7 +73,7 @@ class PlanRequest:
     footprint: Footprint
     belief_risk: BeliefRisk
     obstacles: Floats = field(default_factory=no_points)
-    """(n, 2) points that the lidar found occupied, whatever the map shows."""
+    """(n, 2) points that the lidar found occupied, and that the map may lack."""
     cleared: Floats = field(default_factory=no_points)
     """(n, 2) points where the map may show an obstacle that has since left."""
     landmarks: "Landmarks | None" = None
@@ -86,6 +86,8 @@ class PlanRequest:
     """What a metre in reverse costs, in metres forwards; +inf if the robot may not reverse."""
     stuck_at: Floats = field(default_factory=no_points)
     """(n, 2) points at which the robot got stuck on this trip."""
+    passages: Floats = field(default_factory=no_points)
+    """(n, 2) middles of narrow gaps that the robot has measured, and found to fit."""
     unknown_cost: float = math.inf
     """What the unknown adds to a metre's cost; +inf if a path must keep to known floor."""
 

@@ -53,7 +53,8 @@ class Navigator:
         self.planner = PlannerServer(settings, background=background)
         self.controller = load_controller(settings)
         self.surroundings, self.track = surroundings or Surroundings(settings), DrivenTrack()
-        self.obstacles = ObstacleTracker()
+        self.obstacles, self.passages = ObstacleTracker(), self.surroundings.passages
+        self.passages.forget_refusals()
         self.tracker: PathTracker | None = None
         self.pose = self.odom_from_base = Pose2()
         self.velocity = REST
@@ -122,6 +123,8 @@ class Navigator:
         if state.scan:
             self.obstacles.update(_without_walkers(state, state.scan), self.pose, self.grid, now_ns)
             self._lidar_range_m = state.scan.range_max_m
+            ahead = self.tracker.path.points[self.tracker.index :] if self.tracker else no_points()
+            self.passages.update(self.pose, ahead, self.surroundings.points, self.obstacles)
 
     def situation(self, *, ignore_dynamic: bool = False) -> Situation:
         """What the planner needs to know of this moment."""
@@ -129,14 +132,16 @@ class Navigator:
         slower = (
             max(self.settings.robot.max_speed_mps / reverse_mps, 1) if reverse_mps else math.inf
         )
+        dynamic = no_points() if ignore_dynamic else unmapped.occupied()
         return Situation(
             self.pose,
             self.risk,
-            obstacles=no_points() if ignore_dynamic else unmapped.occupied(),
+            obstacles=np.vstack((dynamic, self.passages.barriers)),
             cleared=unmapped.movable() if ignore_dynamic else unmapped.cleared(),
             lidar_range_m=self._lidar_range_m,
             reverse_cost=REVERSE_COST * slower,
             stuck_at=self._stuck_at,
+            passages=self.passages.accepted,
         )
 
     def plan(self, goal: MapPose, *, ignore_dynamic: bool = False) -> Future[Plan | Failure]:
@@ -156,6 +161,7 @@ class Navigator:
         if failure is Failure.STUCK:
             direction = self.tracker.path.directions[self.tracker.index] if self.tracker else 1
             self._stuck_at = self.pose.apply(np.array([[direction * self.footprint.reach_m, 0]]))
+            self.passages.on_stuck(self.pose)
             self.set_path(None)
             self.is_blocked = True
             yield from recover(self)

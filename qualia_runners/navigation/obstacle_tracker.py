@@ -9,11 +9,13 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2
 from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
-from qualia_runners.navigation.speckle_filter import SpeckleFilter
+from qualia_runners.navigation.speckle_filter import SpeckleFilter, are_near
 
 RANGE_M = 3.0
-MAPPED_M = 0.12  # a hit this near a mapped obstacle is that obstacle
-ISOLATED_M = 0.3  # one this far from any is a separate object, even with some pose error
+NOISE_M = 0.07  # of the range, the pose and the drawing of a wall
+ISOLATED_M = (
+    0.3  # a hit this far from any mapped obstacle is a separate object
+)
 SAME_M = 0.04
 DEPTH_M = 0.1  # a beam that ends within this of a point has hit it
 EXPIRY_NS = 30 * NS_PER_S
@@ -45,32 +47,33 @@ class ObstacleTracker:
         self._beam = np.empty((0, 2))  # the direction of the beam that found each
         self._speckle = SpeckleFilter()
         self._grid: Grid | None = None
-        self._virtual = np.empty((0, 2))
-        self._virtual_ns = self._now_ns = 0
-        self.hits = np.empty((0, 2))
-        """The near part of the newest scan, in the map, and the points that it cannot see."""
+        self._now_ns = 0
+        self._unmapped = self.mapped = np.empty((0, 2))
+        """Where the map has the obstacles that the newest scan hit nearby."""
 
     def update(self, scan: Scan, map_from_base: Pose2, grid: Grid, now_ns: int) -> None:
         self._now_ns = now_ns
         hits = self._speckle.hits(scan, map_from_base, RANGE_M)
         lidar = map_from_base @ Pose2(*scan.origin)
         x, y, _ = lidar
+        self._raytrace(scan, lidar)
         if grid is not self._grid:
             self._grid = grid
             self._isolated &= ~_unknown_behind(self._points, self._beam, grid)
-        occluded = self._raytrace(scan, lidar)
+            drawn = _nearest_occupied(self._points, grid)[1] <= _mapped_m(grid)
+            self._states[drawn & ~self._isolated] = CLEARED  # the map holds it from now on
         keep = self._present()
-        self.hits = np.vstack((hits, self._points[occluded & keep]))
 
         stale = np.flatnonzero(~keep & self._isolated)
         # A loop closure may have moved the map since, unless the point was seen just now.
         recent = now_ns - self._seen_ns[stale] < EXPIRY_NS
-        keep[stale] = _clearance_m(self._points[stale], grid) < np.where(
-            recent, MAPPED_M, ISOLATED_M
-        )
+        limit_m = np.where(recent, _mapped_m(grid), ISOLATED_M)
+        keep[stale] = _nearest_occupied(self._points[stale], grid)[1] < limit_m
 
-        clearance_m = _clearance_m(hits, grid)
-        new = np.flatnonzero((clearance_m > MAPPED_M) & (grid.at(hits) == FREE))
+        cells, clearance_m = _nearest_occupied(hits, grid)
+        unmapped = clearance_m > _mapped_m(grid)
+        self._unmapped, self.mapped = hits[unmapped], cells[~unmapped]
+        new = np.flatnonzero(unmapped & (grid.at(hits) == FREE))
         new = new[_are_new(hits[new], self._points[keep])]
         if len(new) or not keep.all():
             old = np.flatnonzero(keep)[-CAPACITY:]
@@ -85,15 +88,13 @@ class ObstacleTracker:
             self._found_ns = np.append(self._found_ns[old], np.full(len(new), now_ns))
             self._returned_m = np.vstack((self._returned_m[old], np.c_[range_m, range_m]))
 
-    def add_virtual_obstacle(self, points: Floats, now_ns: int) -> None:
-        """Record something that stopped the robot but that the lidar may not see, such as glass."""
-        self._virtual, self._virtual_ns = points, now_ns
-
     def occupied(self) -> Floats:
-        virtual = (
-            self._virtual if self._now_ns - self._virtual_ns < EXPIRY_NS else self._virtual[:0]
-        )
-        return np.vstack((self.hits, self._points[self._present()], virtual))
+        """What the map lacks.
+
+        Hits on mapped obstacles are left out. They would narrow every gap that is in range, and
+        only while it is, so that a robot would turn back from a gap and then be drawn to it again.
+        """
+        return np.vstack((self._unmapped, self._points[self._present()]))
 
     def cleared(self) -> Floats:
         return self._points[self._isolated & ~self._present()]
@@ -101,10 +102,17 @@ class ObstacleTracker:
     def movable(self) -> Floats:
         return self._points[self._isolated]
 
-    def _raytrace(self, scan: Scan, lidar: Pose2) -> NDArray[np.bool_]:
-        """Compare each near point with the beams on either side. Returns the occluded ones."""
+    def are_fixed(self, points: Floats) -> NDArray[np.bool_]:
+        """Which points are on a mapped obstacle that was not found standing on open floor."""
+        if not (self._grid and len(points)):
+            return np.zeros(len(points), bool)
+        mapped = _nearest_occupied(points, self._grid)[1] <= _mapped_m(self._grid)
+        return mapped & ~are_near(points, self.movable(), DEPTH_M)
+
+    def _raytrace(self, scan: Scan, lidar: Pose2) -> None:
+        """Compare each near point with the beams on either side."""
         if not (len(self._points) and len(scan.bearings)):
-            return np.zeros(len(self._points), bool)
+            return
         x, y = lidar.inverse().apply(self._points).T
         range_m, bearings = np.hypot(x, y), np.maximum.accumulate(scan.bearings)
         angles = bearings[0] + (np.arctan2(y, x) - bearings[0]) % math.tau
@@ -128,8 +136,6 @@ class ObstacleTracker:
         would_return &= (range_m > scan.range_min_m + DEPTH_M) & (range_m < scan.clear_range_m)
         no_return = np.isnan(beyond_m) | np.isinf(beyond_m) & ~would_return
         self._states[near & ((beyond_m > DEPTH_M) & ~no_return).all(axis=0)] = CLEARED
-        occluded: NDArray[np.bool_] = near & ~met & no_return.any(axis=0)
-        return occluded
 
     def _present(self) -> NDArray[np.bool_]:
         recent = self._now_ns - self._seen_ns < EXPIRY_NS
@@ -137,15 +143,17 @@ class ObstacleTracker:
         return present
 
 
-def map_clearance_m(pose: Pose2, grid: Grid, limit_m: float) -> float:
-    """From a pose to the centre of the nearest occupied cell; +inf beyond the limit."""
-    return float(_clearance_m(np.array([pose[:2]]), grid, limit_m)[0])
-
-
-def _clearance_m(points: Floats, grid: Grid, limit_m: float = ISOLATED_M) -> Floats:
-    """From each point to the centre of the nearest occupied cell; +inf beyond the limit."""
+def _nearest_occupied(points: Floats, grid: Grid) -> tuple[Floats, Floats]:
+    """The centre of the nearest occupied cell to each point, and its distance; +inf if far."""
     cell_m = grid.resolution_m
-    return _clearance((points - grid.origin) / cell_m, grid.cells, limit_m / cell_m) * cell_m
+    centres = _nearest((points - grid.origin) / cell_m, grid.cells, ISOLATED_M / cell_m)
+    centres = centres * cell_m + grid.origin
+    return centres, np.hypot(*(centres - points).T)
+
+
+def _mapped_m(grid: Grid) -> float:
+    """A hit this near an occupied cell's centre is on that obstacle."""
+    return NOISE_M + max(grid.resolution_m, 0.05)
 
 
 def _floor_behind(hits: Floats, beam: Floats, grid: Grid) -> NDArray[np.bool_]:
@@ -163,17 +171,18 @@ def _unknown_behind(points: Floats, beam: Floats, grid: Grid) -> NDArray[np.bool
 
 
 @kernel
-def _clearance(points: Floats, cells: NDArray[np.int8], limit: float) -> Floats:
+def _nearest(points: Floats, cells: NDArray[np.int8], limit: float) -> Floats:
     height, width = cells.shape
-    clearance = np.empty(len(points))
+    centres = np.full((len(points), 2), math.inf)
     for i in range(len(points)):
         x, y, nearest = points[i, 0] - 0.5, points[i, 1] - 0.5, math.inf
         for row in range(max(math.ceil(y - limit), 0), min(math.ceil(y + limit), height)):
             for column in range(max(math.ceil(x - limit), 0), min(math.ceil(x + limit), width)):
                 if cells[row, column] == OCCUPIED:
-                    nearest = min(nearest, (column - x) ** 2 + (row - y) ** 2)
-        clearance[i] = math.sqrt(nearest)
-    return clearance
+                    square = (column - x) ** 2 + (row - y) ** 2
+                    if square < nearest:
+                        nearest, centres[i, 0], centres[i, 1] = square, column + 0.5, row + 0.5
+    return centres
 
 
 @kernel

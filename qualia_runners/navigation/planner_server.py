@@ -39,6 +39,7 @@ class Situation:
     lidar_range_m: float = math.inf
     reverse_cost: float = 2.0
     stuck_at: Floats = field(default_factory=no_points)
+    passages: Floats = field(default_factory=no_points)
 
 
 class PlannerServer:
@@ -139,6 +140,7 @@ class PlannerServer:
             self.site,
             situation.reverse_cost,
             situation.stuck_at,
+            situation.passages,
         )
 
     def _run(self, job: Callable[[], Result]) -> Future[Result]:

@@ -44,7 +44,9 @@ def are_near(points: Floats, others: Floats, radius_m: float) -> NDArray[np.bool
     near = np.zeros(len(points), np.bool_)
     for i in range(len(points)):
         for j in range(len(others)):
-            if (points[i, 0] - others[j, 0]) ** 2 + (points[i, 1] - others[j, 1]) ** 2 < radius_m**2:
+            if (points[i, 0] - others[j, 0]) ** 2 + (
+                points[i, 1] - others[j, 1]
+            ) ** 2 < radius_m**2:
                 near[i] = True
                 break
     return near

@@ -5,6 +5,7 @@ import numpy as np
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, wrap
 from qualia_core.settings import Settings
+from qualia_runners.navigation.passages import Passages
 from qualia_runners.navigation.path import no_points
 from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.safety.obstacle_memory import ObstacleMemory
@@ -24,6 +25,7 @@ class Surroundings:
         self.max_reverse_mps = 0.0
         self._robot, self._reverse_limit_mps = settings.robot, settings.navigation.max_reverse_mps
         footprint = Footprint(settings.robot)
+        self.passages = Passages(footprint)
         range_m = float(np.clip(RANGE_S * settings.robot.max_speed_mps, *RANGE_M))
         self._memory = ObstacleMemory(footprint, footprint.reach_m + range_m)
         self._floor = SeenFloor(settings.robot)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qualia_core.geometry.pose import REST, Velocity
+from qualia_core.geometry.pose import REST, Floats, Velocity
 from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import ControlRequest, Failure, Moves
 from qualia_runners.navigation.path import STAND_OFF_M
@@ -81,14 +81,20 @@ class Trip:
         navigator, advanced_m, self._clear_m = self._navigator, 0.0, 0.0
         if tracker := navigator.tracker:
             advanced_m = tracker.update(navigator.pose)
-            points = navigator.surroundings.points
-            if navigator.controller.avoids_obstacles:
-                points = points[~are_moving(points, navigator.moving)]
-            self._clear_m = tracker.clear_for_m(points)
+            self._clear_m = tracker.clear_for_m(self._blockers())
         navigator.is_blocked = self._clear_m < math.inf
         if not navigator.is_blocked:
             self._clear_s = navigator.now_s
         return advanced_m
+
+    def _blockers(self) -> Floats:
+        """Obstacles as the planner has them, or else a new plan would be blocked like the old."""
+        navigator, obstacles = self._navigator, self._navigator.obstacles
+        points = np.vstack((obstacles.mapped, obstacles.occupied(), navigator.passages.barriers))
+        if navigator.controller.avoids_obstacles:
+            return points[~are_moving(points, navigator.moving)]
+        near = navigator.surroundings.points
+        return np.vstack((points, near[are_moving(near, navigator.moving)]))
 
     def _is_near_end(self, tracker: PathTracker) -> bool:
         path = tracker.path
