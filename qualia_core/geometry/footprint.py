@@ -14,6 +14,13 @@ class Footprint:
         if robot.footprint:
             self.reach_m = float(np.hypot(*self._corners.T).max())
             self.half_width_m = float(np.abs(self._corners[:, 1]).max())
+        following = np.roll(self._corners, -1, 0)
+        self._edges = [
+            (*start, *end)
+            for start, end in zip(self._corners.tolist(), following.tolist(), strict=True)
+            if start != end
+        ]
+        self._box = _box(self._edges)
 
     def outline(self) -> Floats:
         if len(self._corners):
@@ -30,12 +37,30 @@ class Footprint:
         if not len(self._corners):
             beyond: Floats = np.hypot(x, y) - self.reach_m
             return beyond
-        nearest = np.full(np.shape(x), np.inf)
+        if self._box:
+            centre_x, centre_y, half_x, half_y = self._box
+            x, y = np.abs(x - centre_x) - half_x, np.abs(y - centre_y) - half_y
+            depth = np.minimum(np.maximum(x, y), 0)
+            x, y = np.maximum(x, 0), np.maximum(y, 0)
+            gaps: Floats = np.sqrt(x * x + y * y) + depth
+            return gaps
+        squared = np.full(np.shape(x), np.inf)
         inside = np.zeros(np.shape(x), bool)
-        for (ax, ay), (bx, by) in zip(self._corners, np.roll(self._corners, 1, 0), strict=True):
+        for ax, ay, bx, by in self._edges:
             ex, ey, px, py = bx - ax, by - ay, x - ax, y - ay
-            if ex or ey:
-                along = np.clip((px * ex + py * ey) / (ex * ex + ey * ey), 0, 1)
-                nearest = np.minimum(nearest, np.hypot(px - along * ex, py - along * ey))
+            along = np.minimum(np.maximum((px * ex + py * ey) / (ex * ex + ey * ey), 0), 1)
+            squared = np.minimum(squared, (px - along * ex) ** 2 + (py - along * ey) ** 2)
+            if ey:
                 inside ^= ((ay > y) != (by > y)) & ((px * ey < py * ex) == (ey > 0))
-        return np.where(inside, -nearest, nearest)
+        signed: Floats = np.sqrt(squared) * np.where(inside, -1.0, 1.0)
+        return signed
+
+
+def _box(edges: list[tuple[float, ...]]) -> tuple[float, float, float, float] | None:
+    """The centre and the half-sides of an outline that is a rectangle along the base's axes."""
+    corners = {edge[:2] for edge in edges}
+    xs, ys = sorted({x for x, _ in corners}), sorted({y for _, y in corners})
+    along_axes = all(ax == bx or ay == by for ax, ay, bx, by in edges)
+    if not (along_axes and len(edges) == len(corners) == 4 and len(xs) == len(ys) == 2):
+        return None
+    return sum(xs) / 2, sum(ys) / 2, (xs[1] - xs[0]) / 2, (ys[1] - ys[0]) / 2

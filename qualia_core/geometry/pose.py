@@ -65,6 +65,10 @@ class Velocity(NamedTuple):
     linear_mps: float = 0.0
     angular_radps: float = 0.0
 
+    def scaled(self, factor: float) -> Velocity:
+        """Along the same arc."""
+        return Velocity(self.linear_mps * factor, self.angular_radps * factor)
+
     def over(self, duration_s: float) -> Pose2:
         """The pose after holding this velocity, relative to the start."""
         half_turn = self.angular_radps * duration_s / 2

@@ -48,10 +48,11 @@ class NoReturnFilter:
         valid, missed = _valid_hits(scan.ranges), np.isinf(scan.ranges)
         degrees = np.rint(np.degrees(scan.bearings)).astype(np.intp) % 360
         self._states[degrees[valid]] = WORKING
-        empty = int(np.count_nonzero(valid)) < MIN_RETURNS
-        self._farthest_m = scan.ranges[valid].max(initial=self._farthest_m)
+        returns_m = scan.ranges[valid]
+        empty = len(returns_m) < MIN_RETURNS
+        self._farthest_m = returns_m.max(initial=self._farthest_m)
         self._covered = empty and (self._covered or self._is_newly_covered(scan, odom_from_base))
-        if odom_from_base and self._near_surface_m(scan, valid, scan.ranges[valid]) > WALL_M:
+        if odom_from_base and self._near_surface_m(scan, valid, returns_m) > WALL_M:
             self._last_walls = scan, valid, odom_from_base
         earlier = self._look_back(scan, valid, odom_from_base)
         if not (missed.any() or empty):
@@ -61,8 +62,9 @@ class NoReturnFilter:
         if earlier and odom_from_base and sectors.widths.max() > 2 * EDGE:
             self._mark_vanished(scan, sectors, degrees, earlier, odom_from_base)
         states = self._states[degrees]
-        untested_is_open = sectors.are_likely_open()[sectors.of_beam]
-        is_open = (states == WORKING) | (states == UNTESTED) & untested_is_open
+        is_open, untested = states == WORKING, missed & (states == UNTESTED)
+        if untested.any():
+            is_open |= untested & sectors.are_likely_open()[sectors.of_beam]
         if empty:
             tested = (self._states == WORKING).any() or self._range_m(scan) <= ROOM_M
             is_open &= tested and not self._covered
@@ -120,8 +122,10 @@ class NoReturnFilter:
         ranges, beams = beams_towards(scan, _hits_in_base(earlier, odom_from_base))
         near = (ranges > scan.range_min_m) & (ranges < min(FADING * self._range_m(scan), ROOM_M))
         gone = near & (beams >= 0) & np.isinf(scan.ranges[beams])
+        if not gone.any():
+            return
         beams, lengths_m = beams[gone], old.ranges[valid][gone] * beam_step(old)
-        lengths_m *= sectors.inward[beams] > EDGE
+        lengths_m *= sectors.inward(beams) > EDGE
 
         def vanished_m(weights: Floats) -> Floats:
             return np.bincount(sectors.of_beam[beams], weights, len(sectors.widths)).astype(float)
@@ -138,17 +142,22 @@ class _Sectors:
 
     def __init__(self, scan: Scan, valid: Mask, missed: Mask, max_range_m: float) -> None:
         self._scan, self._range_m = scan, max_range_m
-        ends, beams, step = np.flatnonzero(valid), np.arange(len(valid)), beam_step(scan)
-        self.of_beam = np.cumsum(valid) % max(len(ends), 1)
-        self.widths = np.bincount(self.of_beam, missed, 1) * step
-        self.inward = np.full(len(valid), math.pi)
-        """Each beam's angle from the nearer end of its sector."""
+        self._ends = ends = valid.nonzero()[0]
+        self.of_beam = valid.cumsum() % max(len(ends), 1)
+        self.widths = np.bincount(self.of_beam, missed, 1) * beam_step(scan)
         self._faded_ends = np.zeros(1, int)
         if len(ends):
             faded = (scan.ranges[ends] > FADING * max_range_m).astype(int)
-            self._faded_ends = faded + np.roll(faded, 1)
-            before, after = beams - ends[self.of_beam - 1], ends[self.of_beam] - beams
-            self.inward = np.minimum(before % len(valid), after % len(valid)) * step
+            self._faded_ends = faded + np.concatenate((faded[-1:], faded[:-1]))
+
+    def inward(self, beams: Indices) -> Floats:
+        """Each beam's angle from the nearer end of its sector."""
+        if not len(ends := self._ends):
+            return np.full(len(beams), math.pi)
+        sectors, count = self.of_beam[beams], len(self.of_beam)
+        before, after = (beams - ends[sectors - 1]) % count, (ends[sectors] - beams) % count
+        angles: Floats = np.minimum(before, after) * beam_step(self._scan)
+        return angles
 
     def are_dropouts(self) -> Mask:
         narrow = self.widths < max(MAX_DROPOUT, 1.5 * beam_step(self._scan))
@@ -172,12 +181,13 @@ def beam_step(scan: Scan) -> float:
 
 def beams_towards(scan: Scan, points: Floats) -> tuple[Floats, Indices]:
     """Each point's range from the lidar, and the beam nearest to it: -1 outside the view."""
-    x, y = (points - scan.origin).T
+    x, y = points[:, 0] - scan.origin[0], points[:, 1] - scan.origin[1]
     bearings, half_step = np.maximum.accumulate(scan.bearings), beam_step(scan) / 2
     first = bearings[0] - half_step
     angles = first + (np.arctan2(y, x) - first) % math.tau
-    beams = np.searchsorted(bearings + half_step, angles)
-    return np.hypot(x, y), np.where(beams < len(bearings), beams, -1)
+    beams = (bearings + half_step).searchsorted(angles)
+    beams[beams == len(bearings)] = -1
+    return np.sqrt(x * x + y * y), beams
 
 
 def _hits_in_base(past: _PastScan, odom_from_base: Pose2) -> Floats:

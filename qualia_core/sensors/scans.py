@@ -34,9 +34,9 @@ class Scan:
     def hits(self) -> Floats:
         """The (n, 2) points that were hit, in beam order."""
         hit = np.isfinite(self.ranges)
-        bearings, ranges = self.bearings[hit], self.ranges[hit]
-        points: Floats = np.column_stack((ranges * np.cos(bearings), ranges * np.sin(bearings)))
-        return points + self.origin
+        points = self.ranges[hit] * np.exp(1j * self.bearings[hit]) + complex(*self.origin)
+        pairs: Floats = points.view(np.float64).reshape(-1, 2)
+        return pairs
 
 
 @dataclass(frozen=True)

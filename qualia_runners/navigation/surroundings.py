@@ -9,8 +9,7 @@ from qualia_runners.navigation.passages import Passages
 from qualia_runners.navigation.path import no_points
 from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.safety.obstacle_memory import ObstacleMemory
-from qualia_runners.safety.perception import JUMP_M, JUMP_RAD
-from qualia_runners.safety.seen_floor import SeenFloor
+from qualia_runners.safety.seen_floor import JUMP_M, JUMP_RAD, SeenFloor
 
 RANGE_M, RANGE_S = (1.8, 4.0), 2.5
 MAX_PERIOD_S = 0.5

@@ -1,6 +1,7 @@
 """The directions in which a scan shows nothing."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,9 +12,11 @@ BLIND_GAP = math.radians(20)  # a narrower gap between beams is a post or a drop
 TRAVEL_CONE = math.radians(40)  # either side of the direction of travel
 
 
+@lru_cache(maxsize=1)
 def blind_sectors(scan: Scan) -> list[tuple[float, float]]:
     """The middle and the half-width of each wide gap between the valid beams."""
-    bearings: Floats = np.sort(scan.bearings[~np.isnan(scan.ranges)] % math.tau)
+    bearings: Floats = scan.bearings[~np.isnan(scan.ranges)] % math.tau
+    bearings.sort(kind="stable")  # the quickest, as they are nearly in order
     if not len(bearings):
         return [(0.0, math.pi)]
     gaps = np.concatenate((bearings[1:], bearings[:1] + math.tau)) - bearings

@@ -53,8 +53,8 @@ class ClusterTracker:
         ids, extents_m = np.zeros(len(points), np.int64), np.zeros(len(points))
         if not len(points):
             return ids, extents_m
-        starts = np.abs(points - np.roll(points, 1)) > CLUSTER_GAP_M
-        clusters = np.cumsum(starts) % max(int(np.count_nonzero(starts)), 1)
+        starts = np.abs(points - np.concatenate((points[-1:], points[:-1]))) > CLUSTER_GAP_M
+        clusters = starts.cumsum() % max(int(np.count_nonzero(starts)), 1)
         counts = np.bincount(clusters)
         centres = np.bincount(clusters, points.real) + 1j * np.bincount(clusters, points.imag)
         centres /= counts
@@ -62,7 +62,7 @@ class ClusterTracker:
         np.maximum.at(spans_m, clusters, 2 * np.abs(points - centres[clusters]))
         np.maximum.at(previous, clusters, inherited)
 
-        tracked = np.flatnonzero((counts > 2) & (spans_m > PERSON_M[0]) & (spans_m < PERSON_M[1]))
+        tracked = ((counts > 2) & (spans_m > PERSON_M[0]) & (spans_m < PERSON_M[1])).nonzero()[0]
         free = {i: t for i, t in self._tracks.items() if now_s - t.seen_s < UNSEEN_S or i in hidden}
         self._tracks = dict(free)
         chosen = np.zeros(len(counts), np.int64)

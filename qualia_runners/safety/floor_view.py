@@ -4,15 +4,12 @@ import math
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Floats, Pose2, wrap
 from qualia_core.sensors.no_return import beam_step, beams_towards
 from qualia_core.sensors.scans import Scan
 from qualia_runners.safety.blind_sectors import blind_sectors
-from qualia_runners.safety.obstacle_points import MATCH_M, Mask, gaps_m, neighbours, xy
-
-Positions = NDArray[np.complex128]
+from qualia_runners.safety.obstacle_points import MATCH_M, Mask, Positions, gaps_m, neighbours, xy
 
 SIGHT_M = 2.5  # further off, an error in the heading misplaces the floor too much
 BINS = 720
@@ -47,7 +44,8 @@ class FloorView:
         for middle, half in blind_sectors(self.scan):
             off = np.abs(wrap(self._bearings - middle)) - half
             at_edge |= (off * self._ranges < EDGE_M) & (off < math.pi / 4)
-        at_edge &= ~self.lone
+        if not (at_edge := at_edge & ~self.lone).any():
+            return self.hits[:0]
         turned = abs(wrap(self.pose.yaw - earlier.pose.yaw))
         errors_m = MOVED_M + MOVED_PER_RAD * turned * self._ranges[at_edge]
         hits = self.hits[at_edge]
@@ -57,7 +55,8 @@ class FloorView:
         ranges, beams = beams_towards(earlier.scan, xy(rays) + earlier.scan.origin)
         was_open = (beams >= 0) & (earlier.scan.ranges[beams] > ranges + MOVED_M)
         moved: Mask = np.logical_and.reduce(was_open.reshape(3, -1))
-        moved[moved] = gaps_m(hits[moved], earlier.hits[~earlier.lone]) > errors_m[moved]
+        if moved.any():
+            moved[moved] = gaps_m(hits[moved], earlier.hits[~earlier.lone]) > errors_m[moved]
         return hits[moved]
 
 

@@ -6,8 +6,6 @@ exactly, so the recent commands are replayed for several delays, from zero to th
 
 import math
 from bisect import bisect
-from collections import deque
-from operator import itemgetter
 from typing import NamedTuple
 
 from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity
@@ -28,17 +26,17 @@ class PredictedState(NamedTuple):
 class MotionPredictor:
     def __init__(self, robot: Robot) -> None:
         self._accelerations = robot.max_accel_mps2, robot.max_turn_accel_radps2
-        self._commands: deque[tuple[int, Velocity]] = deque([(-(2**62), REST)])
+        self._times_ns, self._commands = [-(2**62)], [REST]
 
     def record(self, velocity: Velocity, now_ns: int) -> None:
-        commands = self._commands
-        if velocity != commands[-1][1]:
-            commands.append((now_ns, velocity))
-        while len(commands) > 1 and commands[1][0] < now_ns - HISTORY_NS:
-            commands.popleft()
+        if velocity != self._commands[-1]:
+            self._times_ns.append(now_ns)
+            self._commands.append(velocity)
+        while len(self._commands) > 1 and self._times_ns[1] < now_ns - HISTORY_NS:
+            del self._times_ns[0], self._commands[0]
 
     def command_at(self, time_ns: int) -> Velocity:
-        return self._commands[max(bisect(self._commands, time_ns, key=itemgetter(0)) - 1, 0)][1]
+        return self._commands[bisect(self._times_ns, time_ns, 1) - 1]
 
     def states(
         self, twist: Velocity, age_s: float, delay_s: float, now_ns: int
@@ -52,8 +50,9 @@ class MotionPredictor:
     def _replayed(self, twist: Velocity, lag_s: float, now_ns: int) -> PredictedState:
         start_ns = now_ns - round(lag_s * NS_PER_S)
         # Some drivers leave the twist at zero, or filter it heavily.
-        pairs = zip(twist, self.command_at(start_ns), strict=True)
-        linear, angular = (max(pair, key=abs) for pair in pairs)
+        command = self.command_at(start_ns)
+        linear = max(twist.linear_mps, command.linear_mps, key=abs)
+        angular = max(twist.angular_radps, command.angular_radps, key=abs)
         steps = math.ceil(lag_s / STEP_S)
         step_s = lag_s / max(steps, 1)
         max_linear, max_angular = (rate * step_s for rate in self._accelerations)

@@ -32,16 +32,20 @@ def seen_through(old: Points, view: ScanComparison) -> Mask:
     Inside `range_min` that counts only for a point that has cast a shadow, or lies beside one that
     has: not every lidar's beams are blocked there.
     """
+    spacings_m = view.step * view.ranges
+    fits_between_beams = (old["extent_m"] < 2 * spacings_m) & (spacings_m > MIN_WIDTH_M)
+    through: Mask = np.isfinite(view.measured) & (view.measured > view.ranges) & ~fits_between_beams
+    if through.any():
+        through &= view.is_passed & ~view.is_shaded
+    if not view.too_near.any():
+        old["shadows"] = 0
+        return through
+
     shadows = np.where(view.is_shaded, old["shadows"] + 1, old["shadows"] * (old["shadows"] > 1))
     shadows *= view.too_near
     unproven = np.flatnonzero(view.too_near & (shadows < 2) & (old["returns"] >= MIN_RETURNS))
     shadows[unproven[gaps_m(old["at"][unproven], old["at"][shadows > 1]) < MATCH_M]] = 2
     old["shadows"] = shadows
-
-    spacings_m = view.step * view.ranges
-    fits_between_beams = (old["extent_m"] < 2 * spacings_m) & (spacings_m > MIN_WIDTH_M)
-    through: Mask = np.isfinite(view.measured) & view.is_passed
-    through &= ~(view.is_shaded | fits_between_beams)
     through[unproven] &= shadows[unproven] > 1
     return through
 
@@ -55,8 +59,9 @@ def moved_away(
         in_track = old["track"] == number
         old["moving"] |= in_track
         gone |= in_track & (np.abs(old["at"] - track.centre) > track.extent_m / 2 + MATCH_M)
-    expired = (now_s - old["seen_s"] > MOVING_TIMEOUT_S) & ~view.too_near
-    gone |= old["moving"] & (view.absent | expired)
+    if old["moving"].any():
+        expired = (now_s - old["seen_s"] > MOVING_TIMEOUT_S) & ~view.too_near
+        gone |= old["moving"] & (view.absent | expired)
     return gone
 
 
@@ -65,10 +70,12 @@ def removed(old: Points, new: Points, view: ScanComparison, now_s: float) -> Mas
 
     If a wall stopped returning too, the lidar has been covered instead.
     """
+    gone = np.zeros(len(old), bool)
+    if not old["at_rest"].any():
+        return gone
     stopped = old["at_rest"] & (old["hit_rate"] > MIN_HIT_RATE) & view.absent
     stopped &= now_s - old["seen_s"] > REMOVED_S
     walls = np.count_nonzero(stopped & (old["extent_m"] > PERSON_M[1]))
-    gone = np.zeros(len(old), bool)
     if walls < MIN_RETURNS <= np.count_nonzero(stopped):
         recent = np.concatenate((new["at"], old["at"][now_s - old["seen_s"] < REMOVED_S]))
         stopped[stopped] = gaps_m(old["at"][stopped], recent) > SAME_OBJECT_M / 2
@@ -84,9 +91,12 @@ def backed_off_from(old: Points, view: ScanComparison, lidar: complex, returned_
     `returned_s` is when each beam's bearing last returned. A wall may be hidden by a cover instead,
     so it is cleared only on a bearing that has returned since.
     """
+    gone: Mask = view.absent & (np.abs(lidar - old["seen_from"]) > BACKED_OFF_M)
+    if not gone.any():
+        return gone
     retreat = (lidar - old["seen_from"]) * np.exp(-1j * np.angle(old["seen_from"] - old["at"]))
-    gone: Mask = (retreat.real > BACKED_OFF_M) & (np.abs(np.angle(retreat)) < BACKED_OFF_RAD)
-    gone &= view.absent & view.is_passed & (old["hit_rate"] > MIN_HIT_RATE)
+    gone &= (retreat.real > BACKED_OFF_M) & (np.abs(np.angle(retreat)) < BACKED_OFF_RAD)
+    gone &= view.is_passed & (old["hit_rate"] > MIN_HIT_RATE)
     gone &= (old["extent_m"] < PERSON_M[1]) | (returned_s[view.beams] > old["seen_s"] + 1)
     return gone
 
@@ -96,11 +106,12 @@ def blurred(old: Points, new: Points, view: ScanComparison, now_s: float) -> Mas
 
     Points next to others that are further from any hit begin a dark surface, and are kept.
     """
-    passed = np.isfinite(view.measured) & (view.measured > view.ranges) & ~view.is_shaded
-    blur: Mask = (passed | old["fringe"] & (view.measured > view.ranges)) & ~view.too_near
-    blur &= (old["error_m"] > BLUR_M) & (now_s - old["seen_s"] > BLUR_S)
+    blur: Mask = (old["error_m"] > BLUR_M) & (now_s - old["seen_s"] > BLUR_S)
+    blur &= (view.measured > view.ranges) & ~view.too_near
     if blur.any():
-        hits = downsampled(new[new["returns"] >= MIN_RETURNS])["at"]
+        blur &= old["fringe"] | np.isfinite(view.measured) & ~view.is_shaded
+    if blur.any():
+        hits = downsampled(new.compress(new["returns"] >= MIN_RETURNS))["at"]
         reach_m = old["error_m"] + MATCH_M
         candidates = np.flatnonzero(blur | view.missed & (old["returns"] >= MIN_RETURNS))
         apart = candidates[gaps_m(old["at"][candidates], hits) >= reach_m[candidates]]

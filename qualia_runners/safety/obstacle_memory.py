@@ -13,6 +13,7 @@ from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_runners.safety import obstacle_clearing
+from qualia_runners.safety.blind_sectors import blind_sectors
 from qualia_runners.safety.cluster_tracker import ClusterTracker
 from qualia_runners.safety.obstacle_points import (
     MATCH_M,
@@ -25,6 +26,7 @@ from qualia_runners.safety.obstacle_points import (
     downsampled,
     gaps_m,
     heading_error,
+    joined,
     neighbours,
     xy,
 )
@@ -34,6 +36,7 @@ CLOSE_M = 0.25
 ASSUMED_RANGE_MIN_M = 0.15  # a driver may claim a `range_min` of zero
 DRIFT_PER_M, DRIFT_PER_RAD, MAX_ERROR_M = 0.04, 0.08, 0.3
 MAX_CORRECTION = 0.4  # the largest fraction of a turn that is corrected
+MAX_SLIP_PER_M = 0.5  # radians
 STILL_M, STILL_RAD, STILL_S = 0.003, 0.01, 0.5
 HIT_RATE_WEIGHT = 0.3  # of the newest scan, in a point's moving average
 
@@ -55,7 +58,8 @@ class ObstacleMemory:
         """The confirmed points that the lidar cannot see, or that are about to be too near."""
         points, here = self._points, complex(*self._pose[:2])
         close = np.abs(points["at"] - here) < self._footprint.reach_m + CLOSE_M
-        points = points[(close | (points["unseen"] > 0)) & (points["returns"] >= MIN_RETURNS)]
+        chosen = (close | (points["unseen"] > 0)) & (points["returns"] >= MIN_RETURNS)
+        points = points.compress(chosen)
         positions = (downsampled(points) if len(points) > count else points)["at"]
         return xy(positions[np.abs(positions - here).argsort()[:count]])
 
@@ -78,36 +82,35 @@ class ObstacleMemory:
         now_s, lidar = now_ns / NS_PER_S, complex(*(pose @ Pose2(*scan.origin))[:2])
         degrees = np.rint(np.degrees(scan.bearings)).astype(np.intp) % 360
         alike = neighbours(scan)
-        self._returned_s[degrees[alike > 1]] = now_s
-        self._nearest_return_m = scan.ranges[alike > 1].min(initial=self._nearest_return_m)
+        self._returned_s[degrees[(solid := alike > 1)]] = now_s
+        self._nearest_return_m = scan.ranges[solid].min(initial=self._nearest_return_m)
 
         # 1. Align the old points with this scan, and grow their error.
-        self._move_points(self._correction(scan, pose))
+        self._correct_heading(scan, pose)
         self._add_drift(pose, now_s)
         old, view = self._points, self._compare(scan, pose, self._points)
 
         # 2. Each new hit replaces the old points that it matches, and inherits their state.
-        beams = np.flatnonzero(scan.ranges < self._radius_m)
-        new = np.zeros(len(beams), POINT)
-        new["at"] = lidar + scan.ranges[beams] * np.exp(1j * (scan.bearings[beams] + pose.yaw))
+        beams = (scan.ranges < self._radius_m).nonzero()[0]
+        new, ranges = np.zeros(len(beams), POINT), scan.ranges[beams]
+        new["at"] = lidar + ranges * np.exp(1j * (scan.bearings[beams] + pose.yaw))
         new["seen_from"], new["seen_s"] = lidar, now_s
         new["at_rest"] = now_s - self._rest_s >= STILL_S
-        new["error_m"] = abs(twist.angular_radps) * period_s / 2 * scan.ranges[beams]
-        returns = 1 + alike + view.inherit(old["returns"], spread=1)
-        new["returns"] = returns[beams].clip(max=MIN_RETURNS)
-        at_edge = scan.ranges[beams] > self._radius_m - CLOSE_M  # so cut off from its cluster
-        new["returns"][at_edge] = 1
+        new["error_m"] = abs(twist.angular_radps) * period_s / 2 * ranges
+        returns = 1 + alike + view.inherit(old["returns"], beside=True)
+        new["returns"] = np.minimum(returns[beams], MIN_RETURNS)
+        new["returns"][ranges > self._radius_m - CLOSE_M] = 1  # cut off from its cluster
         kept = old["hit_rate"] * (1 - HIT_RATE_WEIGHT) ** (old["unseen"] + 1)
-        new["hit_rate"] = HIT_RATE_WEIGHT + view.inherit(kept, spread=1)[beams]
-        ids = view.inherit(old["track"], spread=0)[beams].astype(np.int64)
+        new["hit_rate"] = HIT_RATE_WEIGHT + view.inherit(kept, beside=True)[beams]
+        ids = view.inherit(old["track"], beside=False)[beams].astype(np.int64)
         inside = set(old["track"][view.too_near].tolist())
         new["track"], new["extent_m"] = self._tracker.update(new["at"], lidar, ids, inside, now_s)
-        moving = self._tracker.moving(now_s)
-        new["moving"] = np.isin(new["track"], list(moving))
+        if moving := self._tracker.moving(now_s):
+            new["moving"] = (new["track"][:, None] == list(moving)).any(axis=1)
 
         # 3. Keep the unmatched points, unless a clearing rule removes them.
-        if len(old := old[~view.matched]):
-            view = self._compare(scan, pose, old)
+        if len(old := old.compress(~view.matched)):
+            view = view.only(~view.matched)
             _mark_fringes(old, new, view)
             gone = obstacle_clearing.moved_away(old, view, moving, now_s)
             gone |= obstacle_clearing.seen_through(old, view)
@@ -116,14 +119,15 @@ class ObstacleMemory:
             gone |= obstacle_clearing.backed_off_from(old, view, lidar, self._returned_s[degrees])
             gone |= (old["returns"] < MIN_RETURNS) & (now_s - old["seen_s"] > UNCONFIRMED_TIMEOUT_S)
             gone |= (view.ranges > self._radius_m) | self._is_under_the_robot(view.points)
-            old = downsampled(old[~gone])
+            old = downsampled(old.compress(~gone))
             old["unseen"] += 1
-        self._points = np.concatenate((new, old))
+        self._points = joined(new, old)
 
         # 4. A single return, where the thinnest leg would give three, is speckle until it repeats.
-        speckle = (new["returns"] == 1) & (scan.ranges[beams] * view.step * 3 < MIN_WIDTH_M)
-        solid = xy(np.concatenate((new["at"][~speckle], old["at"][old["returns"] > 1])))
-        self.obstacles = np.vstack((solid, pose.apply(self._too_close(scan))))
+        speckle = (new["returns"] == 1) & (ranges * view.step * 3 < MIN_WIDTH_M)
+        self.obstacles = xy(np.concatenate((new["at"][~speckle], old["at"][old["returns"] > 1])))
+        if scan.too_close:
+            self.obstacles = np.vstack((self.obstacles, pose.apply(self._too_close(scan))))
 
     def _compare(self, scan: Scan, pose: Pose2, points: Points) -> ScanComparison:
         range_min_m = max(scan.range_min_m, self._nearest_return_m)
@@ -134,13 +138,15 @@ class ObstacleMemory:
         for field in ("at", "seen_from"):
             self._points[field] = self._points[field] * cmath.exp(1j * by.yaw) + complex(*by[:2])
 
-    def _correction(self, scan: Scan, pose: Pose2) -> Pose2:
+    def _correct_heading(self, scan: Scan, pose: Pose2) -> None:
         """Corrects odometry's heading error, to keep the old points aligned with the walls."""
         earlier, self._hits = self._hits, pose.apply(scan.hits)
-        if (limit := MAX_CORRECTION * abs(wrap(pose.yaw - self._pose.yaw))) < 1e-3:
-            return Pose2()
-        error = heading_error(scan, pose.inverse().apply(earlier))
-        return pose @ Pose2(yaw=min(max(error, -limit), limit)) @ pose.inverse()
+        limit = MAX_CORRECTION * abs(wrap(pose.yaw - self._pose.yaw))
+        if blind_sectors(scan):  # no beam would clear the points that a slip misplaces there
+            limit += MAX_SLIP_PER_M * pose.distance_m(self._pose)
+        if limit >= 1e-3:
+            error = heading_error(scan, pose.inverse().apply(earlier))
+            self._move_points(pose @ Pose2(yaw=min(max(error, -limit), limit)) @ pose.inverse())
 
     def _add_drift(self, pose: Pose2, now_s: float) -> None:
         points, rest = self._points, self._rest_pose
@@ -161,8 +167,6 @@ class ObstacleMemory:
 
     def _too_close(self, scan: Scan) -> Floats:
         """Points outside the robot, along each beam that the driver reports as too close (-inf)."""
-        if not scan.too_close:
-            return np.empty((0, 2))
         ranges = np.linspace(0, scan.range_min_m, 8)[:, None]
         positions = (complex(*scan.origin) + ranges * np.exp(1j * np.array(scan.too_close))).ravel()
         return xy(positions[self._footprint.gap_m(positions.real, positions.imag) > 0])
@@ -170,7 +174,8 @@ class ObstacleMemory:
 
 def _mark_fringes(old: Points, new: Points, view: ScanComparison) -> None:
     """Mark the points that have just stopped returning, and were part of a wide surface."""
-    fresh = np.flatnonzero((old["unseen"] == 0) & (view.measured > view.ranges))
+    if not len(fresh := ((old["unseen"] == 0) & (view.measured > view.ranges)).nonzero()[0]):
+        return
     wide = new["at"][(new["returns"] >= MIN_RETURNS) & (new["extent_m"] > 2 * MATCH_M)]
     approach_m = np.abs(old["at"] - old["seen_from"])[fresh] - view.ranges[fresh]
     smear_m = old["error_m"][fresh] * (approach_m < MIN_WIDTH_M)

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Floats, wrap
-from qualia_core.sensors.no_return import beam_step, beams_towards
+from qualia_core.sensors.no_return import Indices, beam_step, beams_towards
 from qualia_core.sensors.scans import Scan
 
 Mask = NDArray[np.bool_]
 Points = NDArray[np.void]
+Positions = NDArray[np.complex128]
 
 POINT = np.dtype(
     [
@@ -28,8 +29,10 @@ POINT = np.dtype(
         ("moving", np.bool_),
         ("at_rest", np.bool_),  # the robot stood still as it was last seen, and just after
         ("fringe", np.bool_),  # it stopped returning at the edge of a surface, or in a turn
-    ]
+    ],
+    align=True,
 )
+_BYTES = np.dtype((np.void, POINT.itemsize))
 MIN_RETURNS = 3  # returns, in one scan or several
 MATCH_M = 0.04
 MIN_WIDTH_M = 0.015  # the thinnest object that is distinguished from dropouts
@@ -39,10 +42,17 @@ SLOPE_SPAN = math.radians(3)
 INLIER_M = 0.15
 MAX_SLOPE = 2.0  # change of range per radian, over the range: beyond it is an edge
 PRIOR_M2 = 5.0
+_OFFSETS = np.array([[-1], [0], [1]])
+_PER_POINT = ("points", "_errors_m", "ranges", "beams", "too_near", "measured", "tolerances_m")
 
 
 def xy(positions: NDArray[np.complex128]) -> Floats:
-    return np.column_stack((positions.real, positions.imag))
+    return np.array(positions, np.complex128).view(np.float64).reshape(-1, 2)
+
+
+def joined(first: Points, second: Points) -> Points:
+    """As bytes, since numpy copies a structure field by field. `take` and `compress` do not."""
+    return np.concatenate((first.view(_BYTES), second.view(_BYTES))).view(POINT)
 
 
 def gaps_m(positions: NDArray[np.complex128], others: NDArray[np.complex128]) -> Floats:
@@ -64,9 +74,14 @@ def neighbours(scan: Scan) -> NDArray[np.int64]:
 
 def downsampled(points: Points) -> Points:
     """Voxel filter: in each cell, the point with the most returns, and of those the newest."""
-    points = points[np.lexsort((-points["seen_s"], -points["returns"]))]
-    _, firsts = np.unique(np.round(points["at"] / CELL_M), return_index=True)
-    return points[np.sort(firsts)[:MAX_POINTS]]
+    if len(points) < 2:
+        return points
+    best_first = np.lexsort((-points["seen_s"], -points["returns"]))
+    cells = (points["at"][best_first] / CELL_M).round()
+    by_cell = np.lexsort((cells.imag, cells.real))
+    kept = np.ones(len(points), bool)
+    kept[by_cell[1:]] = cells[by_cell[1:]] != cells[by_cell[:-1]]
+    return points.take(best_first[kept][:MAX_POINTS])
 
 
 class ScanComparison:
@@ -80,19 +95,44 @@ class ScanComparison:
         self.measured = np.where(self.beams >= 0, scan.ranges[self.beams], np.nan)
         self.tolerances_m = MATCH_M + 0.01 * self.ranges
         self.matched = (np.abs(self.measured - self.ranges) < self.tolerances_m) & ~self.too_near
-        self.missed = np.isinf(self.measured) & ~self.too_near
-        self.absent = (self.measured > self.ranges + self.tolerances_m) & ~self.too_near
-        """Its own beam misses, or ends beyond it."""
 
-    def inherit(self, values: Floats, spread: int) -> Floats:
-        """For each beam, the largest value among the points that its hit matches."""
+    def only(self, chosen: Mask) -> "ScanComparison":
+        """The comparison of some of the points."""
+        part = object.__new__(ScanComparison)
+        part.scan, part.step, indices = self.scan, self.step, chosen.nonzero()[0]
+        for name in _PER_POINT:
+            setattr(part, name, getattr(self, name)[indices])
+        return part
+
+    @cached_property
+    def missed(self) -> Mask:
+        missed: Mask = np.isinf(self.measured) & ~self.too_near
+        return missed
+
+    @cached_property
+    def absent(self) -> Mask:
+        """Its own beam misses, or ends beyond it."""
+        absent: Mask = (self.measured > self.ranges + self.tolerances_m) & ~self.too_near
+        return absent
+
+    def inherit(self, values: Floats, *, beside: bool) -> Floats:
+        """For each beam, the largest value among the points that its hit matches.
+
+        Those are the points on that beam and, with `beside`, on the beam to either side.
+        """
+        offsets, points, beams = self._matches
+        if not beside:
+            points, beams = points[offsets == 1], beams[offsets == 1]
         inherited = np.zeros(len(self.scan.ranges))
-        for offset in range(-spread, spread + 1):
-            beams = (self.beams + offset) % len(inherited)
-            matched = np.abs(self.scan.ranges[beams] - self.ranges) < self.tolerances_m
-            matched &= self.beams >= 0
-            np.maximum.at(inherited, beams[matched], values[matched])
+        np.maximum.at(inherited, beams, values[points].astype(float))
         return inherited
+
+    @cached_property
+    def _matches(self) -> tuple[Indices, Indices, Indices]:
+        beams = (self.beams + _OFFSETS) % len(self.scan.ranges)
+        matched = np.abs(self.scan.ranges[beams] - self.ranges) < self.tolerances_m
+        offsets, points = (matched & (self.beams >= 0)).nonzero()
+        return offsets, points, beams[offsets, points]
 
     @cached_property
     def is_passed(self) -> Mask:
@@ -105,18 +145,27 @@ class ScanComparison:
     def is_shaded(self) -> Mask:
         """Among those beams, enough in a row fail to return for something to be there."""
         returned = np.isfinite(self.scan.ranges)
-        returned &= np.roll(returned, 1) | np.roll(returned, -1)  # a lone one may be speckle
-        runs = np.cumsum(returned)
+        if returned.all():
+            return np.zeros(len(self.ranges), bool)
+        ring = np.concatenate((returned[-1:], returned, returned[:1]))
+        returned &= ring[:-2] | ring[2:]  # a lone one may be speckle
+        runs = returned.cumsum()
         widest = self._over_windows(np.maximum, np.bincount(runs, ~returned)[runs] * ~returned)
         shaded: Mask = (widest > 0) & ((widest + 1) * self.step * self.ranges > MIN_WIDTH_M)
         return shaded
 
     def _over_windows(self, reduction: np.ufunc, per_beam: Floats) -> Floats:
-        count, width_m = len(per_beam), 0.03 + np.minimum(self._errors_m, 0.1)
-        halves = np.ceil(np.arctan2(width_m, self.ranges) / self.step).clip(max=count - 2)
-        windows = np.column_stack((self.beams - halves, self.beams + halves + 1)) + count
-        reduced: Floats = reduction.reduceat(np.tile(per_beam, 3), windows.ravel().astype(np.intp))
+        reduced: Floats = reduction.reduceat(np.concatenate((per_beam,) * 3), self._windows)
         return reduced[::2]
+
+    @cached_property
+    def _windows(self) -> Indices:
+        """The start and the end of the beams that could hit each point, in three turns of beams."""
+        count, width_m = len(self.scan.ranges), 0.03 + np.minimum(self._errors_m, 0.1)
+        halves = np.minimum(np.ceil(np.arctan2(width_m, self.ranges) / self.step), count - 2)
+        windows = np.empty(2 * len(halves), np.intp)
+        windows[::2], windows[1::2] = self.beams + count - halves, self.beams + count + 1 + halves
+        return windows
 
 
 def heading_error(scan: Scan, earlier_hits: Floats) -> float:
@@ -124,12 +173,14 @@ def heading_error(scan: Scan, earlier_hits: Floats) -> float:
 
     It is the rotation that aligns earlier hits (base frame) with a scan: one Gauss-Newton step.
     """
-    ranges, beams = beams_towards(scan, earlier_hits)
-    span = max(round(SLOPE_SPAN / max(beam_step(scan), 1e-6)), 1)
-    inner = (beams >= span) & (beams < len(scan.ranges) - span)
-    ranges, beams, (x, y) = ranges[inner], beams[inner], (earlier_hits[inner] - scan.origin).T
+    (ranges, beams), step = beams_towards(scan, earlier_hits), beam_step(scan)
+    span = max(round(SLOPE_SPAN / max(step, 1e-6)), 1)
+    inner = ((beams >= span) & (beams < len(scan.ranges) - span)).nonzero()[0]
+    ranges, beams, (x, y) = ranges[inner], beams[inner], earlier_hits.take(inner, 0).T
     measured = np.where(np.isinf(scan.ranges), np.nan, scan.ranges)
-    slopes = (measured[beams + span] - measured[beams - span]) / (2 * span * beam_step(scan))
-    errors_m = ranges - measured[beams] - slopes * wrap(np.arctan2(y, x) - scan.bearings[beams])
+    slopes = (measured[beams + span] - measured[beams - span]) / (2 * span * step)
+    bearings = np.arctan2(y - scan.origin[1], x - scan.origin[0])
+    errors_m = ranges - measured[beams] - slopes * wrap(bearings - scan.bearings[beams])
     used = (np.abs(errors_m) < INLIER_M) & (np.abs(slopes) < MAX_SLOPE * ranges)
-    return float(slopes[used] @ errors_m[used] / (slopes[used] @ slopes[used] + PRIOR_M2))
+    slopes = slopes[used]
+    return float(slopes @ errors_m[used] / (slopes @ slopes + PRIOR_M2))

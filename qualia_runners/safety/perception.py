@@ -76,8 +76,8 @@ class Perception:
         self.seen_floor.update(self.scan, pose, now_ns / NS_PER_S)
         # Stamps that are far apart may be a late scan or two clocks, so use the hits at both poses.
         behind_s = (newest.stamp_ns - self.scan.stamp_ns) / NS_PER_S - self.scans.period_s
-        hits = self.scan.hits[: None if behind_s > MAX_SKEW_S else 0]
-        self._skewed_hits = newest.pose.apply(hits)
+        skewed = behind_s > MAX_SKEW_S
+        self._skewed_hits = newest.pose.apply(self.scan.hits) if skewed else np.empty((0, 2))
 
     def odometry_at(self, stamp_ns: int) -> Pose2 | None:
         """The newest odometry at or just before a stamp; None if the two clocks are far apart."""
@@ -93,11 +93,11 @@ class Perception:
         """The velocity, scaled to leave room to stop; or failing that, its rotation alone."""
         assert self.scan
         newest, scans, odometry = self._readings[-1], self.scans, self.odometry
-        obstacles = np.vstack((self.memory.obstacles, self._skewed_hits))
+        obstacles = np.concatenate((self.memory.obstacles, self._skewed_hits))
         # A new obstacle shows only in the next scan, and a scan may be later than its odometry.
         reaction_s = TICK_S + max(scans.period_s, 0.1) + max(scans.delay_s - odometry.delay_s, 0)
         range_m = min(self.scan.range_max_m, self.radius_m) - self._footprint.reach_m
-        points = np.vstack((newest.pose.inverse().apply(obstacles), zone_points))
+        points = np.concatenate((newest.pose.inverse().apply(obstacles), zone_points))
         check = CollisionChecker(self._robot, self._footprint, points, reaction_s, range_m)
         states = self.commands.states(
             newest.velocity, odometry.silence_s(now_ns), odometry.delay_s, now_ns
@@ -107,14 +107,14 @@ class Perception:
             reason = GuardReason.SLOWED_BLIND_REAR if in_sight else GuardReason.BLIND_DIRECTION
         fraction = 0.0
         if in_sight:
-            velocity = _scaled(velocity, in_sight)
+            velocity = velocity.scaled(in_sight)
             fraction = check.fraction(velocity, states)
             reason = GuardReason.OBSTACLE if fraction < 1 else reason
         turn = Velocity(0.0, velocity.angular_radps)
         may_turn = fraction < MIN_SPEED_FRACTION and turn not in (velocity, REST)
         if may_turn and (turn_fraction := check.fraction(turn, states)) > fraction:
             velocity, fraction = turn, turn_fraction
-        return _scaled(velocity, fraction), reason
+        return velocity.scaled(fraction), reason
 
     def _fraction_in_sight(self, velocity: Velocity, now_ns: int) -> float:
         """How much of a velocity stays on floor that the lidar sees, or has just seen."""
@@ -128,7 +128,7 @@ class Perception:
         if not (fraction and velocity.angular_radps):
             return fraction
         for part in (1, 1 / 2, 1 / 4):
-            swing = _scaled(velocity, part * fraction * max(lag_s / REACTION_S, 1))
+            swing = velocity.scaled(part * fraction * max(lag_s / REACTION_S, 1))
             if floor.allows_arc(pose, swing, now_s):
                 return part * fraction
         return 0.0
@@ -140,7 +140,3 @@ class Perception:
             and abs(wrap(pose.yaw - reading.pose.yaw)) < JUMP_RAD
             for reading in reversed(self._readings)
         )
-
-
-def _scaled(velocity: Velocity, fraction: float) -> Velocity:
-    return Velocity(velocity.linear_mps * fraction, velocity.angular_radps * fraction)

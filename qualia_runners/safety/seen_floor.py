@@ -4,8 +4,10 @@ Nothing proves that such floor is still free, since someone may have come unseen
 speed. It keeps one scan for each 10 cm driven, and tests only the floor that is asked about.
 """
 
+import cmath
 import math
 from collections import deque
+from itertools import chain
 
 import numpy as np
 
@@ -14,14 +16,16 @@ from qualia_core.geometry.pose import Floats, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings.robot import Robot
 from qualia_runners.safety.blind_sectors import blind_directions
-from qualia_runners.safety.collision_checker import MARGIN_M
-from qualia_runners.safety.floor_view import SIGHT_M, FloorView, Positions, seen_through
-from qualia_runners.safety.obstacle_points import Mask
+from qualia_runners.safety.collision_checker import MARGIN_M, time_to_rest_s
+from qualia_runners.safety.floor_view import SIGHT_M, FloorView, seen_through
+from qualia_runners.safety.obstacle_points import Mask, Positions
+from qualia_runners.safety.scan_alignment import aligned
 
 REVERSE_MPS = 0.15
 REACTION_S = 0.5
 MAX_STANDING_S, MAX_AGE_S = 90.0, 180.0  # since a view was taken
 VIEW_M, VIEW_RAD, MAX_VIEWS = 0.1, 0.2, 256  # so odometry drifts for 26 m at most
+ALIGN_M, ALIGN_RAD = 0.3, 1.0  # to a view that a scan is matched with
 STANDING_MPS = 0.02
 JUMP_M, JUMP_RAD = 0.2, 0.5  # beyond what the limits explain: odometry has been reset
 LOOK_BACK_S = 1.0  # to the scan that shows what has moved
@@ -43,21 +47,27 @@ class SeenFloor:
         self._views: deque[FloorView] = deque(maxlen=MAX_VIEWS)
         self._recent: deque[FloorView] = deque()
         self._walkers: deque[tuple[float, complex]] = deque()
+        self._views_from_odom = Pose2()
         self.blind_ahead = self.blind_behind = True
 
     def update(self, scan: Scan, odom_from_base: Pose2, now_s: float) -> None:
         self.blind_ahead, self.blind_behind = blind_directions(scan)
         views, recent, walkers = self._views, self._recent, self._walkers
-        if not (self.blind_behind and self._is_continuous(odom_from_base, now_s)):
+        pose = self._views_from_odom @ odom_from_base
+        if not (self.blind_behind and self._is_continuous(pose, now_s)):
             self.forget()
         if not self.blind_behind:
             return
 
-        # 1. Add this view. It replaces the last one, if that was taken near the one before.
-        view = FloorView(scan, odom_from_base, now_s, self._stood_s(odom_from_base, now_s))
+        # 1. This view replaces the last one, unless that was far enough from the one before.
+        stood_s = self._stood_s(pose, now_s)
         if len(views) > 1 and _are_near(views[-1].pose, views[-2].pose, VIEW_M, VIEW_RAD):
             views.pop()
-        views.append(view)
+        elif views and (views[-1].pose.inverse() @ pose).x < 0:
+            # In reverse, correct odometry's drift by the views that were taken here before.
+            pose = self._aligned(scan, pose, now_s)
+            self._views_from_odom = pose @ odom_from_base.inverse()
+        views.append(view := FloorView(scan, pose, now_s, stood_s))
 
         # 2. Note where something that moves is about to enter the blind sector.
         recent.append(view)
@@ -83,32 +93,46 @@ class SeenFloor:
 
     def allows_arc(self, odom_from_base: Pose2, velocity: Velocity, now_s: float) -> bool:
         """Whether the floor is free that the tail would swing over, before the robot could stop."""
-        braking_s = max(
-            abs(velocity.linear_mps) / self._robot.max_accel_mps2,
-            abs(velocity.angular_radps) / self._robot.max_turn_accel_radps2,
-        )
+        braking_s = time_to_rest_s(self._robot, velocity)
         return self._is_free(odom_from_base, velocity, REACTION_S + braking_s / 2, now_s)
 
-    def _is_free(self, pose: Pose2, velocity: Velocity, duration_s: float, now_s: float) -> bool:
+    def _aligned(self, scan: Scan, pose: Pose2, now_s: float) -> Pose2:
+        for view in self._valid_views(pose, now_s):
+            if _are_near(view.pose, pose, ALIGN_M, ALIGN_RAD):
+                return view.pose @ aligned(scan, view.scan, view.pose.inverse() @ pose)
+        return pose
+
+    def _is_free(
+        self, odom_from_base: Pose2, velocity: Velocity, duration_s: float, now_s: float
+    ) -> bool:
+        pose = self._views_from_odom @ odom_from_base
         if not (views := self._valid_views(pose, now_s)):
             return False
         speed_mps = abs(velocity.linear_mps) + abs(velocity.angular_radps) * self._footprint.reach_m
         swept_m = speed_mps * duration_s
-        times_s = np.linspace(0, duration_s, 2 + int(swept_m / SPACING_M))[1:]
-        sweep = [pose @ velocity.over(time_s) for time_s in times_s]
+        count = 1 + int(swept_m / SPACING_M)
+        sweep = [velocity.over(duration_s * (i + 1) / count) for i in range(count)]
+        x, y, yaw = np.array(sweep).T[:, :, None]
+        swept = (self._rim * np.exp(1j * yaw) + (x + 1j * y)).ravel()
+        if not len(swept := swept[self._footprint.gap_m(swept.real, swept.imag) > 1e-6]):
+            return True
+        here, heading = complex(pose.x, pose.y), cmath.exp(1j * pose.yaw)
 
-        # 1. Some view saw through each point that the outline would pass, or stood on it.
-        floor = np.concatenate([self._rim * np.exp(1j * yaw) + x + 1j * y for x, y, yaw in sweep])
-        floor = floor[self._gaps_m([pose], floor)[0] > 0]
-        floor = floor[~seen_through(views, floor, SIGHT_M).any(axis=0)]
-        if not (self._gaps_m([view.pose for view in views], floor) < SPACING_M).any(axis=0).all():
+        # 1. The robot stood on each point that its outline would pass, or saw through it.
+        floor, range_m = here + swept * heading, 2 * self._footprint.reach_m + swept_m
+        track = [pose, *(view.pose for view in views if view.pose.distance_m(pose) < range_m)]
+        floor = floor[self._gaps_m(track, floor).min(axis=0) >= SPACING_M]
+        if len(floor) and not seen_through(views, floor, SIGHT_M).any(axis=0).all():
             return False
 
         # 2. Whatever was hit there has gone since.
         hits = np.concatenate([view.hits for view in views])
-        near = np.abs(hits - complex(pose.x, pose.y)) < self._footprint.reach_m + swept_m
-        gaps_m = self._gaps_m([pose, *sweep], hits[near])
-        near[near] = (gaps_m[0] > 0) & (gaps_m[1:] < 0).any(axis=0)
+        local, pad_m = (hits - here) * heading.conjugate(), 2 * SPACING_M
+        near = (local.real > swept.real.min() - pad_m) & (local.real < swept.real.max() + pad_m)
+        near &= (local.imag > swept.imag.min() - pad_m) & (local.imag < swept.imag.max() + pad_m)
+        if near.any():
+            gaps_m = self._gaps_m([Pose2(), *sweep], local[near])
+            near[near] = (gaps_m[0] > 0) & (gaps_m[1:] < 0).any(axis=0)
         return not near.any() or self._have_gone(views, hits[near], near)
 
     def _have_gone(self, views: list[FloorView], hits: Positions, chosen: Mask) -> bool:
@@ -140,7 +164,7 @@ class SeenFloor:
 
     def _gaps_m(self, poses: list[Pose2], points: Positions) -> Floats:
         """From the footprint at each pose (rows) to each point."""
-        x, y, yaw = np.transpose(poses)[:, :, None]
+        x, y, yaw = np.array([*chain.from_iterable(poses)]).reshape(-1, 3).T[:, :, None]
         local = (points - (x + 1j * y)) * np.exp(-1j * yaw)
         return self._footprint.gap_m(local.real, local.imag)
 

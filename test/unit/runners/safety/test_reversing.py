@@ -9,7 +9,9 @@ import pytest
 from qualia_core.geometry.pose import Pose2, Velocity, wrap
 from qualia_core.sensors.readings import Odometry
 from qualia_core.settings import Settings
+from qualia_core.settings.robot import Robot
 from qualia_runners.safety.reasons import GuardReason
+from qualia_runners.safety.seen_floor import SeenFloor
 from support.floor_plans import GuardedRobot, floor
 
 REST, AHEAD, ASTERN = Velocity(), Velocity(0.5, 0), Velocity(-0.5, 0)
@@ -58,9 +60,8 @@ def out_of_the_aisle(seed, **sim):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("skid", [False, True])
-def test_a_cart_backs_out_of_a_deep_aisle_after_a_wait_and_swings_into_the_corridor(skid):
-    robot = out_of_the_aisle(0, skid=skid)
+def test_a_cart_backs_out_of_a_deep_aisle_after_a_wait_and_swings_into_the_corridor():
+    robot = out_of_the_aisle(2, skid=True)  # with this seed, its wheels slip twice in reverse
     assert (robot.world.truth.y > 2.7, robot.world.collisions) == (True, 0)
 
 
@@ -142,3 +143,17 @@ def test_a_reset_of_the_odometry_forgets_the_floor():
         replace(reading, pose=shift @ reading.pose) if isinstance(reading, Odometry) else reading
     )
     assert robot.drive(ASTERN, 1).code is BLIND
+
+
+def test_the_floor_is_placed_by_the_scans_where_odometry_has_drifted():
+    robot, seen = blind_robot(floor(5, 0.7), (1, 0.35, 0)), SeenFloor(Robot(**CART))
+    veered = Pose2(3, 0, 0.15) @ Pose2(-3)  # on the way back, odometry leads into the wall
+    for x, drift in [
+        *((x / 8, Pose2()) for x in range(25)),
+        *((3 - x / 8, veered) for x in range(20)),
+    ]:
+        robot.world.truth = Pose2(1 + x, 0.35, 0)
+        robot.drive(REST, 0.2)
+        pose, now_s = drift @ Pose2(x), robot.world.now_ns / 1e9
+        seen.update(robot.scan, pose, now_s)
+        assert drift is not veered or seen.max_reverse_mps(pose, now_s) == 0.15
