@@ -163,12 +163,14 @@ def goto(folder, _home, figures):
         for number, goal in enumerate(GOTOS, 1):
             where = ",".join(f"{each:.3f}" for each in track.map_origin.inverse() @ Pose2(*goal))
             record = session.mission("goto", where, limit_s=120)
-            require(record["status"] == "completed", f"goto {number}: {record['reason']}")
+            if record["status"] != "completed":
+                figures[f"goto {number}"] = f"{record['status']}: {record['reason']}"
+                continue
             session.wait(partial(track.at_completion, record["id"]), "`completed` on `mission`", 5)
             figures[f"goto {number}"], is_good = arrival(goal, *track.at_completion(record["id"]))
             good.append(is_good)
+    require(sum(good) == len(GOTOS), f"only {sum(good)} gotos ended at rest on their goal")
     require_sound_driving(record, track, track.map_origin)
-    require(all(good), f"{good.count(False)} gotos ended in motion, or off their goal")
 
 
 def arrival(goal, pose, speeds):
