@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 ATTEMPTS = 3
 AIM = 0.3  # of a tolerance
+CLOSE_M, CLOSE_RAD = 0.008, 0.01  # about half of what one slow command moves
 SLOWEST = Velocity(0.06, 0.25)  # just past the dead band of a cheap base
 MAX_APPROACH_MPS, APPROACH_GAIN, TURN_GAIN = 0.25, 3.0, 3.0
 MAX_STEERING_RAD, STEERING_M = 0.6, 0.1
@@ -63,9 +64,10 @@ class Arrival:
     def _approach(self) -> Moves[None]:
         """Forwards or backwards. It turns in place only for an offset that would matter."""
         navigator, tolerance_m = self._navigator, self._settings.xy_goal_tolerance_m
+        sign = 0
         while True:
             ahead_m, left_m, _ = self._pose.inverse() @ self._end
-            is_abeam = abs(ahead_m) < min(AIM * tolerance_m, 0.015)
+            is_abeam = abs(ahead_m) < CLOSE_M or sign * ahead_m < 0
             is_in_line = abs(left_m) < 2 * AIM * tolerance_m
             if is_abeam and (is_in_line or not navigator.can_rotate):
                 return
@@ -81,6 +83,7 @@ class Arrival:
             can_steer = is_in_line and sign * ahead_m > 0
             if abs(bearing) > MAX_STEERING_RAD and navigator.can_rotate and not can_steer:
                 yield from self._rotate(bearing, MAX_STEERING_RAD / 4)
+                sign = 0
                 continue
             speed = np.clip(APPROACH_GAIN * abs(ahead_m), SLOWEST.linear_mps, MAX_APPROACH_MPS)
             speed = min(float(speed), self._robot.max_speed_mps)
@@ -104,7 +107,8 @@ class Arrival:
         if as_planned:
             planned = wrap(np.diff(path.yaws[path.arrival_index :])).sum()
             angle += math.tau * round((planned - angle) / math.tau)
-        yield from self._rotate(angle, min(AIM * self._settings.yaw_goal_tolerance_rad, 0.05))
+        if abs(angle) > AIM * self._settings.yaw_goal_tolerance_rad:
+            yield from self._rotate(angle, CLOSE_RAD)
 
     def _rotate(self, angle: float, tolerance: float) -> Moves[None]:
         sign = math.copysign(1, angle)

@@ -10,6 +10,7 @@ from qualia_core.geometry.pose import Floats, Pose2, wrap
 
 FORWARD, REVERSE = 1.0, -1.0
 SEARCHED_M = 1.2
+TURN_M = 0.1  # the distance that a radian of heading counts as, in finding the nearest point
 STILL_M = 1e-3  # a shorter step is a rotation in place
 STAND_OFF_M = 0.35  # how far short of a blockage the robot stops
 MAX_SPACING_M = 0.5  # progress and obstacles are checked only at a path's points
@@ -63,8 +64,8 @@ class Path:
         """The nearest of the next few points: never back, nor across a hairpin or a cusp."""
         reach = int(np.searchsorted(self.along_m, self.along_m[index] + SEARCHED_M))
         near = slice(index, min(reach, self.next_stop(index)) + 1)
-        distances_m = np.hypot(*(self.points[near] - pose[:2]).T)
-        return index + int((distances_m + STILL_M * abs(wrap(self.yaws[near] - pose.yaw))).argmin())
+        offsets_m = *(self.points[near] - pose[:2]).T, TURN_M * wrap(self.yaws[near] - pose.yaw)
+        return index + int(np.linalg.norm(offsets_m, axis=0).argmin())
 
     def next_stop(self, index: int) -> int:
         """The index of the next cusp, where the direction changes, or else of the last point."""
