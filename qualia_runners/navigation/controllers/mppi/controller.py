@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from qualia_runners.navigation.controllers.mppi.people import Forecasts, bounding_box
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, Velocity
 from qualia_core.settings import Settings
@@ -44,6 +45,7 @@ TIMES_S = (SCORED + 1) * STEP_S
 SAMPLES, SAMPLES_AMONG_PEOPLE = 48, 128  # in each of two rounds
 SIGMA, REFINING = 0.5, 0.4  # as a fraction of the speed limits, and of that in the second round
 ELITE = 8  # the temperature gives the sample of this rank a weight of 1/e
+ALONE, AMONG_PEOPLE = (1.4, 5.0, 0.35), (1.08, 0.3, 0.25)  # see `Weights`
 MAX_RANGE_M = 4.0
 MAP_SLACK_M = 0.04  # a map is coarser than the scan, and the pose in it has an error
 DEAD_BAND = Velocity(0.06, 0.25)
@@ -58,7 +60,7 @@ class MppiController(Controller):
         robot = settings.robot
         self.model: MotionModel = KinematicModel(robot)
         footprint = Footprint(robot)
-        self._outline, self._box = Outline(footprint), _bounding_box(footprint)
+        self._outline, self._box = Outline(footprint), bounding_box(footprint)
         self._range_m = min(robot.max_speed_mps * STEPS * STEP_S, MAX_RANGE_M)
         self._lethal = LethalCells(self._range_m + footprint.reach_m + RANGE_M)
         self._speeds = np.array([robot.max_speed_mps, robot.max_turn_radps])
@@ -81,39 +83,28 @@ class MppiController(Controller):
         top_mps = limits.forward_mps if forwards else limits.reverse_mps
         length_m = robot.max_speed_mps * STEPS * STEP_S + 1
         reference = reference_for(request, field, robot, top_mps, length_m)
-        people = critics.forecasts(
-            request.moving, request.pose.inverse(), TIMES_S, robot.max_speed_mps
-        )
+        people = Forecasts(request.moving, request.pose, TIMES_S, robot.max_speed_mps)
         # As the guard does, let a robot that is already too near make any move that is no nearer.
         min_gap_m = min(MIN_GAP_M, float(field.gaps_m(np.zeros((1, 3)))[0]) - 1e-3)
-        turn_m = min(max(robot.max_speed_mps / robot.max_turn_radps, 0.2), 0.4)
         caution = 1 + request.belief_risk.uncertainty_weight
-        straying = critics.STRAYING_AMONG_PEOPLE if people.size else critics.STRAYING
+        weights = critics.Weights(*(AMONG_PEOPLE if people else ALONE), caution)
 
         def costs_of(commands: Floats) -> Floats:
             make_feasible(commands, last, limits)
             states = np.take(self.model.rollout(request.velocity, self._sent, commands), SCORED, 1)
             gaps_m = field.gaps_m(states)
             allowed_mps = speed_at_gap(gaps_m, robot, request)
-            costs: Floats = critics.path_costs(
-                states,
-                TIMES_S,
-                gaps_m,
-                allowed_mps,
-                reference,
-                turn_m,
-                min_gap_m,
-                caution,
-                straying,
+            costs = critics.path_costs(
+                states, TIMES_S, gaps_m, allowed_mps, reference, weights, min_gap_m
             )
-            if people.size:
-                costs += critics.people_costs(states, TIMES_S, people, self._box, caution)
+            if people:
+                costs += people.costs(states, self._box, caution)
             return costs + critics.roughness(commands, last, self._accelerations * STEP_S)
 
         # 3. Optimize, starting from the last solution and from the followers.
         start = np.array([*request.velocity.over(robot.latency_s), *last])
-        followed = follow(FOLLOWERS[bool(people.size)], reference, start, limits, STEPS)
-        count = SAMPLES_AMONG_PEOPLE if people.size else SAMPLES
+        followed = follow(FOLLOWERS[bool(people)], reference, start, limits, STEPS)
+        count = SAMPLES_AMONG_PEOPLE if people else SAMPLES
         self._solution = self._optimize(costs_of, followed, count)
         self._command = _past_dead_band(Velocity(*self._solution[0].tolist()), limits)
         return self._command
@@ -161,14 +152,6 @@ class MppiController(Controller):
         mapped = self._lethal.near(request.costmap, request.pose)
         points = request.pose.inverse().apply(np.vstack((seen, mapped)))
         return np.column_stack((points, np.repeat([0, MAP_SLACK_M], [len(seen), len(mapped)])))
-
-
-def _bounding_box(footprint: Footprint) -> Floats:
-    """As `people_costs` takes it: the centre's x, half the length and width, and a rounding."""
-    if footprint.reach_m == footprint.half_width_m:
-        return np.array([0, 0, 0, footprint.reach_m], float)
-    back_m, front_m = footprint.outline()[:, 0].min(), footprint.outline()[:, 0].max()
-    return np.array([(front_m + back_m) / 2, (front_m - back_m) / 2, footprint.half_width_m, 0])
 
 
 def _past_dead_band(command: Velocity, limits: Limits) -> Velocity:

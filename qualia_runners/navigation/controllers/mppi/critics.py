@@ -1,7 +1,7 @@
-"""The cost of a rollout. The unit is a metre of path."""
+"""What a rollout costs for its path, its static obstacles and its commands, in metres of path."""
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,19 +11,22 @@ from qualia_runners.navigation.controllers.mppi.reference import Reference
 from qualia_runners.navigation.motion_model import ANGULAR, LINEAR, YAW, X, Y
 from qualia_runners.navigation.robot_state import MovingObstacle
 
-OFF_PATH = 1.4  # the cost of a metre back to the path. Over 1, or cutting across would be free
 SEARCHED = 7  # segments past the best one so far
 STRAYED_M = 0.25  # further off the path, a metre costs no more
-STRAYING, STRAYING_AMONG_PEOPLE = 5.0, 1.0
 NEAR_OBSTACLE = 2.0  # for each metre driven at no gap
 SPEEDING, WRONG_WAY = 3.0, 3.0
 COLLISION = 8.0
 ROUGHNESS = 0.02
 
-CONTACT, DISCOMFORT = 30.0, 1.0  # for each second
-PERSONAL_SPACE_M = 0.5
-SIGMA_M, SIGMA_MPS = 0.06, 0.12  # the least error of a forecast: people do not keep their course
-DISCOUNT_S = 1.5  # a later contact matters less, since there is time to choose again
+
+class Weights(NamedTuple):
+    off_path: float
+    """Of a metre back to the path. Over 1, or cutting across would cost nothing."""
+    straying: float
+    """For each metre driven, and each metre off the path."""
+    turn_m: float
+    """What a radian of heading counts as."""
+    caution: float
 
 
 def roughness(commands: Floats, last: Floats, max_changes: Floats) -> Floats:
@@ -40,10 +43,8 @@ def path_costs(
     gaps_m: Floats,
     allowed_mps: Floats,
     reference: Reference,
-    turn_m: float,
+    weights: Weights,
     min_gap_m: float,
-    caution: float,
-    straying: float,
 ) -> Floats:
     """Progress along the path, and what the static obstacles cost on the way.
 
@@ -51,6 +52,7 @@ def path_costs(
     rollout may round one off where the footprint has room.
     """
     poses, _, speeds_mps, comfort_m, direction = reference
+    off_path, straying, turn_m, caution = weights
     end = len(poses) - 1
     lengths_m, to_go_m = np.empty(end), np.zeros(end + 1)
     for j in range(end - 1, -1, -1):
@@ -77,7 +79,7 @@ def path_costs(
                 part = min(max(part, 0.0), 1.0)
                 square = (dx - part * ux) ** 2 + (dy - part * uy) ** 2
                 back_m = math.sqrt(square + (turn_m * (turned - part * turn)) ** 2)
-                total_m = to_go_m[j] - part * lengths_m[j] + OFF_PATH * back_m
+                total_m = to_go_m[j] - part * lengths_m[j] + off_path * back_m
                 if total_m < left_m:
                     left_m, off_m, nearest = total_m, square, j
                 j += 1
@@ -100,53 +102,4 @@ def path_costs(
             costs[k] += rate * swept_m + (wrong_way + speeding + left_m / horizon_s) * step_s
             before_s = times_s[t]
         costs[k] += left_m
-    return costs
-
-
-def forecasts(
-    moving: Sequence[MovingObstacle], base_from_map: Pose2, times_s: Floats, speed_mps: float
-) -> Floats:
-    """(T, n, 4): x, y, radius and standard deviation, at constant velocity, of those in reach."""
-    if not moving:
-        return np.empty((len(times_s), 0, 4))
-    starts = base_from_map.apply(np.array([each.position for each in moving]))
-    velocities = Pose2(yaw=base_from_map.yaw).apply(np.array([each.velocity for each in moving]))
-    variances = np.array([np.diag(each.covariance) for each in moving]).reshape(-1, 2, 2).mean(2)
-    variances += SIGMA_M**2, SIGMA_MPS**2
-    ahead_s = times_s[:, None]
-    discs = np.empty((len(times_s), len(moving), 4))
-    discs[..., :2] = starts + ahead_s[..., None] * velocities
-    discs[..., 2] = [each.radius_m for each in moving]
-    discs[..., 3] = np.sqrt(variances[:, 0] + variances[:, 1] * ahead_s**2)
-    beyond_m = np.hypot(discs[..., 0], discs[..., 1]) - speed_mps * ahead_s
-    return np.ascontiguousarray(discs[:, beyond_m.min(axis=0) < 4 * PERSONAL_SPACE_M])
-
-
-@kernel
-def people_costs(
-    states: Floats, times_s: Floats, discs: Floats, box: Floats, caution: float
-) -> Floats:
-    """The chance of contact with each forecast, and discomfort. `box` is a rounded rectangle."""
-    costs, before_s = np.zeros(len(states)), 0.0
-    ahead_m, half_length_m, half_width_m, rounding_m = box[0], box[1], box[2], box[3]
-    reach_m = abs(ahead_m) + math.hypot(half_length_m, half_width_m) + rounding_m
-    space_m = PERSONAL_SPACE_M * (1 + caution) / 2
-    for t in range(len(times_s)):
-        weight = (times_s[t] - before_s) * math.exp(-times_s[t] / DISCOUNT_S)
-        before_s = times_s[t]
-        for k in range(len(states)):
-            cos, sin = math.cos(states[k, t, YAW]), math.sin(states[k, t, YAW])
-            for i in range(discs.shape[1]):
-                dx, dy = discs[t, i, 0] - states[k, t, X], discs[t, i, 1] - states[k, t, Y]
-                radius_m, sigma_m = discs[t, i, 2], discs[t, i, 3]
-                if dx * dx + dy * dy > (reach_m + radius_m + max(space_m, 3 * sigma_m)) ** 2:
-                    continue
-                along_m = max(abs(cos * dx + sin * dy - ahead_m) - half_length_m, 0)
-                across_m = max(abs(cos * dy - sin * dx) - half_width_m, 0)
-                gap_m = math.sqrt(along_m**2 + across_m**2) - rounding_m - radius_m
-                # A logistic curve stands in for the normal distribution's.
-                contact = 1 / (1 + math.exp(1.7 * gap_m / sigma_m))
-                contact *= radius_m / (radius_m + sigma_m) + max(-gap_m, 0)
-                near = max(1 - gap_m / space_m, 0) ** 2 * (0.3 + abs(states[k, t, LINEAR]))
-                costs[k] += weight * (CONTACT * contact + DISCOMFORT * near)
     return costs

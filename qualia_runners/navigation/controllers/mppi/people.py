@@ -1,0 +1,98 @@
+"""What a rollout costs for the things that move, each forecast at constant velocity."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from qualia_core.geometry.footprint import Footprint
+from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.jit import kernel
+from qualia_runners.navigation.motion_model import LINEAR, YAW, X, Y
+from qualia_runners.navigation.robot_state import MovingObstacle
+
+CONTACT, DISCOMFORT = 25.0, 1.0  # for each encounter
+PERSONAL_SPACE_M = 0.5
+SIGMA_M, SIGMA_SCALE = 0.05, 0.8
+DISCOUNT_S = 2.0  # a later contact matters less, since there is time to choose again
+IN_REACH_M = 1.5
+
+
+class Forecasts:
+    """Of those that the robot could meet, in the base's frame."""
+
+    def __init__(
+        self, moving: Sequence[MovingObstacle], pose: Pose2, times_s: Floats, speed_mps: float
+    ) -> None:
+        self._times_s = np.append(0, times_s)
+        rows = [
+            (*each.position, *each.velocity, each.radius_m, *each.covariance.diagonal()[::2])
+            for each in moving
+        ]
+        table, ahead_s = np.reshape(rows, (-1, 1, 7)), self._times_s
+        discs = np.empty((len(table), len(ahead_s), 4))  # x, y, radius and standard deviation
+        discs[..., :2] = pose.inverse().apply(table[..., :2] + ahead_s[:, None] * table[..., 2:4])
+        discs[..., 2] = table[..., 4]
+        discs[..., 3] = SIGMA_M + SIGMA_SCALE * np.sqrt(table[..., 5] + table[..., 6] * ahead_s**2)
+        beyond_m = np.hypot(discs[..., 0], discs[..., 1]) - speed_mps * ahead_s
+        self._discs = discs[beyond_m.min(axis=1) < IN_REACH_M]
+
+    def __bool__(self) -> bool:
+        return bool(len(self._discs))
+
+    def costs(self, states: Floats, box: Floats, caution: float) -> Floats:
+        weights = np.exp(-self._times_s / DISCOUNT_S)
+        space_m = PERSONAL_SPACE_M * (1 + caution) / 2
+        return _costs(states, self._discs, weights, box, space_m, CONTACT, DISCOMFORT)
+
+
+def bounding_box(footprint: Footprint) -> Floats:
+    """A rounded rectangle: its centre's x, half its length and width, and the rounding."""
+    if footprint.reach_m == footprint.half_width_m:
+        return np.array([0, 0, 0, footprint.reach_m], float)
+    back_m, front_m = footprint.outline()[:, 0].min(), footprint.outline()[:, 0].max()
+    return np.array([(front_m + back_m) / 2, (front_m - back_m) / 2, footprint.half_width_m, 0])
+
+
+@kernel
+def _costs(
+    states: Floats,
+    discs: Floats,
+    weights: Floats,
+    box: Floats,
+    space_m: float,
+    contact_cost: float,
+    discomfort_cost: float,
+) -> Floats:
+    """Each encounter costs by its worst moment: the chance of contact, and the discomfort."""
+    costs = np.zeros(len(states))
+    ahead_m, half_length_m, half_width_m, rounding_m = box[0], box[1], box[2], box[3]
+    reach_m = abs(ahead_m) + math.hypot(half_length_m, half_width_m) + rounding_m
+    for k in range(len(states)):
+        for i in range(len(discs)):
+            worst, old_x, old_y = 0.0, discs[i, 0, 0], discs[i, 0, 1]
+            for t in range(1, len(weights)):
+                # 1. The closest approach within this step.
+                state, radius_m, sigma_m = states[k, t - 1], discs[i, t, 2], discs[i, t, 3]
+                x, y = discs[i, t, 0] - state[X], discs[i, t, 1] - state[Y]
+                dx, dy = old_x - x, old_y - y
+                old_x, old_y = x, y
+                if x * x + y * y > (reach_m + radius_m + max(space_m, 2.5 * sigma_m) + 0.2) ** 2:
+                    continue
+                part = min(max(-(x * dx + y * dy) / (dx * dx + dy * dy + 1e-9), 0.0), 1.0)
+                if part == 1:  # they are drawing apart
+                    continue
+                x, y = x + part * dx, y + part * dy
+                if half_length_m:
+                    cos, sin = math.cos(state[YAW]), math.sin(state[YAW])
+                    along_m = max(abs(cos * x + sin * y - ahead_m) - half_length_m, 0)
+                    x, y = along_m, max(abs(cos * y - sin * x) - half_width_m, 0)
+                gap_m = math.sqrt(x * x + y * y) - rounding_m - radius_m
+
+                # 2. A logistic curve stands in for the normal distribution's.
+                contact = 1 / (1 + math.exp(1.7 * gap_m / sigma_m))
+                contact *= 1 + max(-gap_m, 0) + 0.2 * abs(state[LINEAR])
+                near = max(1 - gap_m / space_m, 0) ** 2 * (0.3 + abs(state[LINEAR]))
+                worst = max(worst, weights[t] * (contact_cost * contact + discomfort_cost * near))
+            costs[k] += worst
+    return costs
