@@ -32,6 +32,7 @@ from qualia_runners.navigation.controllers.mppi.reference import (
 from qualia_runners.navigation.interfaces import Controller, ControlRequest
 from qualia_runners.navigation.motion_model import (
     HISTORY_STEPS,
+    LINEAR,
     STEP_S,
     KinematicModel,
     MotionModel,
@@ -42,6 +43,7 @@ from qualia_runners.navigation.robot_state import are_moving
 STEPS = 30
 SCORED = np.array([*range(8), *range(9, STEPS, 2)])  # every step at first, and then every other
 TIMES_S = (SCORED + 1) * STEP_S
+GUARDED = np.array([1, 3, 5, 7, 9])  # of those, where the guard's own check is foreseen
 SAMPLES, SAMPLES_AMONG_PEOPLE = 48, 128  # in each of two rounds
 SIGMA, REFINING = 0.5, 0.4  # as a fraction of the speed limits, and of that in the second round
 ELITE = 8  # the temperature gives the sample of this rank a weight of 1/e
@@ -97,8 +99,12 @@ class MppiController(Controller):
             costs = critics.path_costs(
                 states, TIMES_S, gaps_m, allowed_mps, reference, weights, min_gap_m
             )
+            stops = critics.stopping_poses(states, *self._accelerations)
+            short_m = (min_gap_m - field.gaps_m(np.take(stops, GUARDED, 1))).clip(0, MIN_GAP_M)
+            speeds_mps = np.abs(states[:, GUARDED, LINEAR])
+            costs += critics.VETO / MIN_GAP_M * (short_m * speeds_mps).mean(axis=1)
             if people:
-                costs += people.costs(states, self._box, caution)
+                costs += people.costs(states, stops, self._box, caution)
             return costs + critics.roughness(commands, last, self._accelerations * STEP_S)
 
         # 3. Optimize, starting from the last solution and from the followers.

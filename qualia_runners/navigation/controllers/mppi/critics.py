@@ -17,6 +17,8 @@ NEAR_OBSTACLE = 2.0  # for each metre driven at no gap
 SPEEDING, WRONG_WAY = 3.0, 3.0
 COLLISION = 8.0
 ROUGHNESS = 0.02
+GUARD_REACTION_S = 0.35
+VETO = 1.5  # for each second and m/s at which the guard would brake for a static obstacle
 
 
 class Weights(NamedTuple):
@@ -103,3 +105,20 @@ def path_costs(
             before_s = times_s[t]
         costs[k] += left_m
     return costs
+
+
+@kernel
+def stopping_poses(states: Floats, accel_mps2: float, turn_accel_radps2: float) -> Floats:
+    """How far along its arc the guard needs each state to be clear."""
+    stops = np.empty((states.shape[0], states.shape[1], 3))
+    for k in range(states.shape[0]):
+        for t in range(states.shape[1]):
+            linear, angular = states[k, t, LINEAR], states[k, t, ANGULAR]
+            braking_s = max(abs(linear) / accel_mps2, abs(angular) / turn_accel_radps2)
+            duration_s = GUARD_REACTION_S + braking_s / 2
+            turn = angular * duration_s
+            chord_m, heading = linear * duration_s / (1 + turn**2 / 22), states[k, t, YAW] + turn / 2
+            stops[k, t, X] = states[k, t, X] + chord_m * math.cos(heading)
+            stops[k, t, Y] = states[k, t, Y] + chord_m * math.sin(heading)
+            stops[k, t, YAW] = states[k, t, YAW] + turn
+    return stops

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from qualia_runners.safety.collision_checker import MARGIN_M
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
 from qualia_runners.navigation.motion_model import LINEAR, YAW, X, Y
 from qualia_runners.navigation.robot_state import MovingObstacle
 
-CONTACT, DISCOMFORT = 25.0, 1.0  # for each encounter
+CONTACT, DISCOMFORT, BRAKING = 25.0, 1.0, 4.0  # for each encounter
 PERSONAL_SPACE_M = 0.5
 SIGMA_M, SIGMA_SCALE = 0.05, 0.8
 DISCOUNT_S = 2.0  # a later contact matters less, since there is time to choose again
 IN_REACH_M = 1.5
+SOFT_M = 0.1
 
 
 class Forecasts:
@@ -40,10 +42,12 @@ class Forecasts:
     def __bool__(self) -> bool:
         return bool(len(self._discs))
 
-    def costs(self, states: Floats, box: Floats, caution: float) -> Floats:
+    def costs(self, states: Floats, stops: Floats, box: Floats, caution: float) -> Floats:
         weights = np.exp(-self._times_s / DISCOUNT_S)
         space_m = PERSONAL_SPACE_M * (1 + caution) / 2
-        return _costs(states, self._discs, weights, box, space_m, CONTACT, DISCOMFORT)
+        reach_m = box[2] + box[3] + MARGIN_M
+        costs = _encounters(states, self._discs, weights, box, space_m, CONTACT, DISCOMFORT)
+        return costs + BRAKING * _braking(states, stops, self._discs, weights, reach_m)
 
 
 def bounding_box(footprint: Footprint) -> Floats:
@@ -55,7 +59,7 @@ def bounding_box(footprint: Footprint) -> Floats:
 
 
 @kernel
-def _costs(
+def _encounters(
     states: Floats,
     discs: Floats,
     weights: Floats,
@@ -95,4 +99,28 @@ def _costs(
                 near = max(1 - gap_m / space_m, 0) ** 2 * (0.3 + abs(state[LINEAR]))
                 worst = max(worst, weights[t] * (contact_cost * contact + discomfort_cost * near))
             costs[k] += worst
+    return costs
+
+
+@kernel
+def _braking(
+    states: Floats, stops: Floats, discs: Floats, weights: Floats, half_width_m: float
+) -> Floats:
+    """How hard the guard would brake, for someone between the robot and where it could stop.
+
+    The guard takes everyone to stand still. A rollout that counts on speed there would not get it.
+    """
+    costs = np.zeros(len(states))
+    for k in range(len(states)):
+        for t in range(stops.shape[1]):
+            dx, dy = stops[k, t, X] - states[k, t, X], stops[k, t, Y] - states[k, t, Y]
+            length_m = math.sqrt(dx * dx + dy * dy) + 1e-9
+            for i in range(len(discs)):
+                x, y = discs[i, t + 1, 0] - states[k, t, X], discs[i, t + 1, 1] - states[k, t, Y]
+                ahead_m, aside_m = (x * dx + y * dy) / length_m, abs(x * dy - y * dx) / length_m
+                reach_m = half_width_m + discs[i, t + 1, 2]
+                if 0 < ahead_m < length_m + reach_m and aside_m < reach_m + SOFT_M:
+                    inside = min((reach_m + SOFT_M - aside_m) / (2 * SOFT_M), 1)
+                    depth_m = min(length_m + reach_m - ahead_m, length_m)
+                    costs[k] = max(costs[k], weights[t + 1] * inside * depth_m)
     return costs
