@@ -20,6 +20,7 @@ CLOSE_M, CLOSE_RAD = 0.008, 0.01  # about half of what one slow command moves
 SLOWEST = Velocity(0.06, 0.25)  # just past the dead band of a cheap base
 MAX_APPROACH_MPS, APPROACH_GAIN, TURN_GAIN = 0.25, 3.0, 3.0
 MAX_STEERING_RAD, STEERING_M = 0.6, 0.1
+TURN_BRAKING_RADPS2 = 0.7  # many bases cannot do what their settings say
 RUN_UP_M = 0.35
 STALLED_S, TIMEOUT_S = 2.5, 15.0
 SETTLED_S, SETTLED_M, SETTLED_RAD, SETTLING_TIMEOUT_S = 0.4, 0.004, 0.008, 5.0
@@ -29,7 +30,7 @@ class Arrival:
     def __init__(self, navigator: "Navigator", path: Path, goal: MapPose) -> None:
         self._navigator, self._path, self._goal = navigator, path, goal
         self._robot, self._settings = navigator.settings.robot, navigator.settings.navigation
-        self._end = Pose2(*path.points[-1])
+        self._end, self._haste = Pose2(*path.points[-1]), 1.0
 
     def run(self) -> Moves[Failure | None]:
         navigator, goal, settings = self._navigator, self._goal, self._settings
@@ -50,6 +51,7 @@ class Arrival:
                 failure = Failure.OFF_GOAL if fits else Failure.NO_ROOM
             if failure in (None, Failure.NO_ROOM):
                 break
+            self._haste /= 3  # it may have overshot
         return failure
 
     @property
@@ -85,7 +87,9 @@ class Arrival:
                 yield from self._rotate(bearing, MAX_STEERING_RAD / 4)
                 sign = 0
                 continue
-            speed = np.clip(APPROACH_GAIN * abs(ahead_m), SLOWEST.linear_mps, MAX_APPROACH_MPS)
+            speed = np.clip(
+                self._haste * APPROACH_GAIN * abs(ahead_m), SLOWEST.linear_mps, MAX_APPROACH_MPS
+            )
             speed = min(float(speed), self._robot.max_speed_mps)
             curvature = 2 * sign * left_m / max(ahead_m**2 + left_m**2, (2 * STEERING_M) ** 2)
             yield Velocity(sign * speed, speed * curvature)
@@ -114,7 +118,8 @@ class Arrival:
         sign = math.copysign(1, angle)
         while sign * angle > tolerance:
             yaw = self._pose.yaw
-            rate = max(TURN_GAIN * abs(angle), SLOWEST.angular_radps)
+            rate = min(TURN_GAIN * abs(angle), math.sqrt(2 * TURN_BRAKING_RADPS2 * abs(angle)))
+            rate = max(self._haste * rate, SLOWEST.angular_radps)
             yield Velocity(0.0, sign * min(rate, self._robot.max_turn_radps))
             angle -= wrap(self._pose.yaw - yaw)
 

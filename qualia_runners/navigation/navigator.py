@@ -151,13 +151,13 @@ class Navigator:
         self.tracker = PathTracker(plan) if isinstance(plan, Plan) else None
 
     def go_to(self, goal: MapPose, *, precise: bool = True) -> Moves[Failure | None]:
-        """Drive to a goal, along the path that is set, if any. It recovers once.
+        """Drive to a goal, along the path that is set, if any. It retries once.
 
         It ends at rest, within the tolerances. Without `precise` it ends as soon as it is near.
         """
         if goal != self._goal:
             self._goal, self._searched_m = goal, 0.0
-        failure = yield from Trip(self, goal).run(heeds_alarm=True)
+        failure = yield from self._attempt(goal, precise, is_first=True)
         if failure is Failure.STUCK:
             direction = self.tracker.path.directions[self.tracker.index] if self.tracker else 1
             self._stuck_at = self.pose.apply(np.array([[direction * self.footprint.reach_m, 0]]))
@@ -165,11 +165,18 @@ class Navigator:
             self.set_path(None)
             self.is_blocked = True
             yield from recover(self)
-            failure = yield from Trip(self, goal).run(heeds_alarm=False)
+        if failure in (Failure.STUCK, Failure.CANNOT_TURN, Failure.OFF_GOAL):
+            self.set_path(None)
+            failure = yield from self._attempt(goal, precise, is_first=False)
         self.is_blocked, self._stuck_at = False, no_points()
+        self.set_path(None)
+        return failure
+
+    def _attempt(self, goal: MapPose, precise: bool, *, is_first: bool) -> Moves[Failure | None]:
+        failure = yield from Trip(self, goal).run(heeds_alarm=is_first)
+        self.is_blocked = False
         if precise and not failure and self.path:
             failure = yield from Arrival(self, self.path, goal).run()
-        self.set_path(None)
         return failure
 
     def turn(self, angle: float) -> Moves[None]:

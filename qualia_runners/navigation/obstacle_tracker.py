@@ -13,9 +13,7 @@ from qualia_runners.navigation.speckle_filter import SpeckleFilter, are_near
 
 RANGE_M = 3.0
 NOISE_M = 0.07  # of the range, the pose and the drawing of a wall
-ISOLATED_M = (
-    0.3  # a hit this far from any mapped obstacle is a separate object
-)
+ISOLATED_M = 0.3  # a hit this far from any mapped obstacle is a separate object
 SAME_M = 0.04
 DEPTH_M = 0.1  # a beam that ends within this of a point has hit it
 EXPIRY_NS = 30 * NS_PER_S

@@ -7,8 +7,9 @@ import numpy as np
 
 from qualia_core.geometry.grid import UNKNOWN
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_runners.navigation.costmap import Costmap
+from qualia_runners.navigation.costmap import Costmap, Mask
 from qualia_runners.navigation.plan import Plan
+from qualia_runners.safety.obstacle_points import xy
 
 CHECKED_M = 2.5
 BLOCKED_GAP_M = 0.02
@@ -32,8 +33,15 @@ class PathTracker:
     @cached_property
     def is_through_unknown(self) -> bool:
         """Whether it crosses space that was unmapped when it was planned."""
-        unknown = self.plan.costmap.request.grid.at(self.path.points[1:]) == UNKNOWN
+        unknown = self._are_unknown(self.path.points[1:])
         return bool(np.diff(self.path.along_m)[unknown].sum() > MIN_UNMAPPED_M)
+
+    @cached_property
+    def may_hide_walls(self) -> bool:
+        """Whether the outline sweeps anything that a later map could show to be a wall."""
+        path, outline = self.path, self.plan.costmap.footprint.outline() @ (1, 1j)
+        swept = (path.points @ (1, 1j))[:, None] + np.exp(1j * path.yaws)[:, None] * outline
+        return bool(self._are_unknown(xy(swept.ravel())).any())
 
     def update(self, pose: Pose2) -> float:
         """Returns how far the robot has advanced."""
@@ -71,3 +79,9 @@ class PathTracker:
             return math.inf
         steps_m = np.diff(path.along_m[self.index : end])
         return self.remaining_m + float((costmap.cost[cells] - 1) @ steps_m[inside])
+
+    def _are_unknown(self, points: Floats) -> Mask:
+        """Never, for a plan that had to keep to known floor."""
+        request = self.plan.costmap.request
+        unknown: Mask = request.grid.at(points) == UNKNOWN
+        return unknown & math.isfinite(request.unknown_cost)

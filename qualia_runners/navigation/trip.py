@@ -22,6 +22,7 @@ NEAR_M = 0.12
 BLOCKED_REPLAN_S, REPLAN_S = 0.4, 0.9
 STALLED_S, STRAYED_M, ROUGH_PATH_M = 1.5, 0.35, 8.0
 BLOCKED_TIMEOUT_S = 4.0  # for whatever blocks the path to move on
+SETTLED_PLAN_M = 0.3  # nearer the goal, a new plan would manoeuvre for a few centimetres
 DETOUR_M = 3.0  # a shorter one is taken without waiting
 SAVING_M = 1.0  # what another way must save, to replace one that is still open
 SAME_WAY_M, COMPARED_M = 0.35, 2.0
@@ -109,7 +110,7 @@ class Trip:
             return age_s >= BLOCKED_REPLAN_S
         has_new_map = navigator.planner.map_count != self._map_count
         return age_s >= REPLAN_S and (
-            (tracker.is_through_unknown and has_new_map)
+            (has_new_map and tracker.may_hide_walls and tracker.remaining_m > SETTLED_PLAN_M)
             or self._has_strayed(tracker)
             or self._is_spent(tracker)
         )

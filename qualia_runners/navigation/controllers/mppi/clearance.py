@@ -23,7 +23,7 @@ Nearest = NDArray[np.int32]
 
 class Outline:
     def __init__(self, footprint: Footprint) -> None:
-        self.reach_m = footprint.reach_m
+        self.reach_m, self.is_disc = footprint.reach_m, footprint.reach_m == footprint.half_width_m
         span = math.ceil((footprint.reach_m + RANGE_M) / TABLE_CELL_M) + 1
         y, x = np.mgrid[-span : span + 1, -span : span + 1] * TABLE_CELL_M
         self.table = footprint.gap_m(x, y)
@@ -41,7 +41,9 @@ class ClearanceField:
     def gaps_m(self, poses: Floats) -> Floats:
         """For (..., 3 or more) poses. Negative where a point is inside the outline."""
         outline, flat = self._outline, poses.reshape(-1, poses.shape[-1])
-        gaps_m = _gaps_m(flat, outline.probes, outline.table, self._nearest, self._points)
+        gaps_m = _gaps_m(
+            flat, outline.is_disc, outline.probes, outline.table, self._nearest, self._points
+        )
         return gaps_m.reshape(poses.shape[:-1])
 
 
@@ -74,12 +76,13 @@ def _nearest_points(points: Floats, span: int) -> Nearest:
 
 @kernel
 def _gaps_m(
-    poses: Floats, probes: Floats, table: Floats, nearest: Nearest, points: Floats
+    poses: Floats, is_disc: bool, probes: Floats, table: Floats, nearest: Nearest, points: Floats
 ) -> Floats:
     gaps_m = np.empty(len(poses))
     size, middle = len(nearest), len(table) // 2
     for k in range(len(poses)):
-        x, y, cos, sin = poses[k, 0], poses[k, 1], math.cos(poses[k, 2]), math.sin(poses[k, 2])
+        x, y = poses[k, 0], poses[k, 1]
+        cos, sin = (1.0, 0.0) if is_disc else (math.cos(poses[k, 2]), math.sin(poses[k, 2]))
         gap_m = RANGE_M
         for p in range(len(probes)):
             column = (x + cos * probes[p, 0] - sin * probes[p, 1]) * (1 / CELL_M) + size // 2

@@ -10,17 +10,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qualia_runners.navigation.controllers.mppi.people import Forecasts, bounding_box
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, Velocity
 from qualia_core.settings import Settings
 from qualia_runners.navigation.controllers.mppi import critics
 from qualia_runners.navigation.controllers.mppi.clearance import RANGE_M, ClearanceField, Outline
 from qualia_runners.navigation.controllers.mppi.lethal_cells import LethalCells
+from qualia_runners.navigation.controllers.mppi.people import Forecasts, bounding_box
 from qualia_runners.navigation.controllers.mppi.proposals import (
     FOLLOWERS,
     Limits,
     Noise,
+    dodges,
     follow,
     make_feasible,
 )
@@ -44,7 +45,7 @@ STEPS = 30
 SCORED = np.array([*range(8), *range(9, STEPS, 2)])  # every step at first, and then every other
 TIMES_S = (SCORED + 1) * STEP_S
 GUARDED = np.array([1, 3, 5, 7, 9])  # of those, where the guard's own check is foreseen
-SAMPLES, SAMPLES_AMONG_PEOPLE = 48, 128  # in each of two rounds
+SAMPLES, SAMPLES_AMONG_PEOPLE = 48, 96  # in each of two rounds
 SIGMA, REFINING = 0.5, 0.4  # as a fraction of the speed limits, and of that in the second round
 ELITE = 8  # the temperature gives the sample of this rank a weight of 1/e
 ALONE, AMONG_PEOPLE = (1.4, 5.0, 0.35), (1.08, 0.3, 0.25)  # see `Weights`
@@ -67,7 +68,7 @@ class MppiController(Controller):
         self._lethal = LethalCells(self._range_m + footprint.reach_m + RANGE_M)
         self._speeds = np.array([robot.max_speed_mps, robot.max_turn_radps])
         self._accelerations = np.array([robot.max_accel_mps2, robot.max_turn_accel_radps2])
-        self._noise = Noise(STEPS)
+        self._noise, self._dodges = Noise(STEPS), dodges(STEPS) * self._speeds
         self._solution, self._sent = np.zeros((STEPS, 2)), np.zeros((HISTORY_STEPS, 2))
         self._command, self._solved_s = Velocity(), -math.inf
 
@@ -109,9 +110,11 @@ class MppiController(Controller):
 
         # 3. Optimize, starting from the last solution and from the followers.
         start = np.array([*request.velocity.over(robot.latency_s), *last])
-        followed = follow(FOLLOWERS[bool(people)], reference, start, limits, STEPS)
+        seeds = follow(FOLLOWERS[bool(people)], reference, start, limits, STEPS)
+        if people:
+            seeds = np.concatenate((seeds, self._dodges))
         count = SAMPLES_AMONG_PEOPLE if people else SAMPLES
-        self._solution = self._optimize(costs_of, followed, count)
+        self._solution = self._optimize(costs_of, seeds, count)
         self._command = _past_dead_band(Velocity(*self._solution[0].tolist()), limits)
         return self._command
 

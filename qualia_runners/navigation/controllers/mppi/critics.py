@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
 from qualia_runners.navigation.controllers.mppi.reference import Reference
 from qualia_runners.navigation.motion_model import ANGULAR, LINEAR, YAW, X, Y
-from qualia_runners.navigation.robot_state import MovingObstacle
 
 SEARCHED = 7  # segments past the best one so far
 STRAYED_M = 0.25  # further off the path, a metre costs no more
 NEAR_OBSTACLE = 2.0  # for each metre driven at no gap
 SPEEDING, WRONG_WAY = 3.0, 3.0
 COLLISION = 8.0
+NOISE_M = 0.015  # what looks this much too narrow a second ahead may not in the next scan
 ROUGHNESS = 0.02
 GUARD_REACTION_S = 0.35
 VETO = 1.5  # for each second and m/s at which the guard would brake for a static obstacle
@@ -87,7 +87,7 @@ def path_costs(
                 j += 1
 
             # 2. A collision ends the progress, and costs more the sooner it comes.
-            if gaps_m[k, t] < min_gap_m:
+            if gaps_m[k, t] < min_gap_m - NOISE_M * min(before_s, 1):
                 rest = 1 - before_s / horizon_s
                 costs[k] += rest * left_m + COLLISION * (0.1 + rest) * (1 + speed)
                 break
@@ -117,7 +117,10 @@ def stopping_poses(states: Floats, accel_mps2: float, turn_accel_radps2: float) 
             braking_s = max(abs(linear) / accel_mps2, abs(angular) / turn_accel_radps2)
             duration_s = GUARD_REACTION_S + braking_s / 2
             turn = angular * duration_s
-            chord_m, heading = linear * duration_s / (1 + turn**2 / 22), states[k, t, YAW] + turn / 2
+            chord_m, heading = (
+                linear * duration_s / (1 + turn**2 / 22),
+                states[k, t, YAW] + turn / 2,
+            )
             stops[k, t, X] = states[k, t, X] + chord_m * math.cos(heading)
             stops[k, t, Y] = states[k, t, Y] + chord_m * math.sin(heading)
             stops[k, t, YAW] = states[k, t, YAW] + turn

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qualia_runners.safety.collision_checker import MARGIN_M
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
 from qualia_runners.navigation.motion_model import LINEAR, YAW, X, Y
 from qualia_runners.navigation.robot_state import MovingObstacle
+from qualia_runners.safety.collision_checker import MARGIN_M
 
 CONTACT, DISCOMFORT, BRAKING = 25.0, 1.0, 4.0  # for each encounter
 PERSONAL_SPACE_M = 0.5

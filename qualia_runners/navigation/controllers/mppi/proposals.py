@@ -65,6 +65,18 @@ class Noise:
         return noisy
 
 
+def dodges(steps: int) -> Floats:
+    """Turn for a while and go, whatever the path does. As fractions of the speed limits."""
+    times_s, sequences = np.arange(steps) * STEP_S, []
+    for turning_s, speed in itertools.product(
+        (0, 0.4, -0.4, 0.8, -0.8, 1.3, -1.3, 2, -2), (1, 0.5, -1)
+    ):
+        angular = math.copysign(1, turning_s) * (times_s < abs(turning_s))
+        for start_s in {0, 0.7 * abs(turning_s)} if speed > 0 else {0}:
+            sequences.append(np.column_stack((speed * (times_s >= start_s), angular)))
+    return np.array(sequences)
+
+
 @kernel
 def make_feasible(commands: Floats, last: Floats, limits: Limits) -> None:
     """Bring sequences within the speed and acceleration limits, starting from the last command."""

@@ -10,12 +10,13 @@ from qualia_core.settings.robot import Robot
 from qualia_runners.navigation.controllers.mppi.clearance import RANGE_M, ClearanceField
 from qualia_runners.navigation.interfaces import ControlRequest
 from qualia_runners.navigation.path import STAND_OFF_M, STILL_M, arc_lengths_m
+from qualia_runners.safety.collision_checker import MARGIN_M
 
 CREEP_MPS = 0.12
 BRAKING = 0.5  # the fraction of the acceleration limit that the profile uses
 SPEED_PER_GAP = 8.0  # m/s for each metre of gap, beyond the least
 FULL_SPEED_GAP_M = 0.25
-MIN_GAP_M = 0.045  # just over the guard's margin
+MIN_GAP_M = MARGIN_M + 0.002
 CENTRING_M, MIN_COMFORT_M = 0.06, 0.12
 ARRIVING_M = 0.5
 MAX_LAST_TURN_RAD = 0.35
