@@ -20,7 +20,7 @@ from benchmarks.launched import Launched
 from qualia_braid.fly_prior.prior import DEFAULT_PRIOR
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2
-from qualia_core.mapfiles import load_map
+from qualia_core.mapfiles import load_map, save_map
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose
 from qualia_runners.missions.executor import warm_up
@@ -99,9 +99,11 @@ def times():
 
 def memory():
     """The real nodes, on the 400 m map, which comes with the pose from another SLAM."""
-    flags = ["--only", "sim,drive,explore,mission_broker,agent"]
-    with tempfile.TemporaryDirectory() as folder:
-        stack = Launched(Path(folder), flags)
+    with tempfile.TemporaryDirectory() as name:
+        # The simulated floor is bare, so that no scan contradicts the map.
+        save_map(folder := Path(name), Grid(np.full((600, 600), FREE, np.int8), 0.1, (0.0, 0.0)))
+        nodes = "sim,drive,explore,mission_broker,agent"
+        stack = Launched(folder, [folder / "map.yaml", "--only", nodes])
         stack.start()
         try:
             command = [sys.executable, "-m", "benchmarks.planning", "other_slam"]
@@ -127,7 +129,7 @@ def _measure(stack, slam):
         x, y = TILE_M * (13, 17)
         stack.post("/missions?interactive=true", {"kind": "goto", "x": x, "y": y})
         print("path", file=slam.stdin, flush=True)
-        assert slam.stdout.readline(), "no long path was planned"
+        assert slam.stdout.readline(), f"no long path was planned: {stack.get('/missions')}"
 
     def send_map():
         print("map", file=slam.stdin, flush=True)

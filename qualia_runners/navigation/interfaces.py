@@ -94,7 +94,8 @@ class PlanRequest:
     @property
     def live_points(self) -> tuple[Floats, ...]:
         """All the points round which a costmap may differ from the map and its zones."""
-        return np.array([self.start[:2]]), self.obstacles, self.cleared, self.stuck_at
+        start = np.array([self.start[:2]])
+        return start, self.obstacles, self.cleared, self.stuck_at, self.passages
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,6 +31,7 @@ from qualia_runners.nodes.moving_publisher import MovingPublisher
 from qualia_runners.tracking import moving_obstacles
 
 STALE_NS = 3 * NS_PER_S  # of `map → odom`
+FINE_POSES, THINNING = 400, 8  # the rest of a long plan is thinned, since each pose is slow to send
 
 
 class ExploreNode(StackNode):
@@ -66,7 +67,7 @@ class ExploreNode(StackNode):
                 self, on_observation=self._on_scan, on_odometry=self._tf.on_odometry
             )
             self.subscribe(topics.POSE, self._on_pose)
-            self.subscribe(topics.MAP, self._on_map)
+            self.subscribe(topics.MAP, self._on_map, raw=True)
             self.subscribe(topics.MISSION, self._on_mission)
             self.subscribe(topics.MODEL_ALARM, lambda alarm: self._runner.on_alarm(alarm.data))
             self.every(0.5, self._publish_report)
@@ -95,10 +96,10 @@ class ExploreNode(StackNode):
     def _on_pose(self, message: Any) -> None:
         self._pose_sigma_m = math.sqrt(np.trace(convert.covariance_from(message)[:2, :2]))
 
-    def _on_map(self, message: Any) -> None:
-        if message.data:
+    def _on_map(self, raw: bytes) -> None:
+        if grid := convert.grid_from_cdr(raw):
             self._maps += 1
-            self._runner.on_map(convert.grid_from(message), grows=self.run.map_grows(self._maps))
+            self._runner.on_map(grid, grows=self.run.map_grows(self._maps))
 
     def _on_mission(self, message: Any) -> None:
         mission = convert_missions.mission_from(message)
@@ -145,6 +146,7 @@ class ExploreNode(StackNode):
         if path is not self._path:
             self._path = path
             poses = np.column_stack((path.points, path.yaws)) if path else np.empty((0, 3))
+            poses = np.vstack((poses[:FINE_POSES], poses[FINE_POSES:][::-THINNING][::-1]))
             self._plans.publish(convert.path(self.stamp_ns(), self.settings.ros.map_frame, poses))
 
     def _publish_report(self) -> None:

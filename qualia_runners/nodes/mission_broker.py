@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from rclpy.serialization import deserialize_message
 from std_msgs.msg import String
 
 from qualia_braid.strand import Strand
@@ -29,7 +28,7 @@ from qualia_core.state.site import Site
 from qualia_core.state.site_edits import write_through
 from qualia_ros import convert, convert_missions, topics
 from qualia_ros.base_node import StackNode
-from qualia_ros.topics import Service, interface
+from qualia_ros.topics import Service
 from qualia_runners.missions.battery import BatteryPolicy
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.missions.kinds import MissionKinds
@@ -152,12 +151,9 @@ class BrokerNode(StackNode):
         self._raw_map, self._maps = raw, self._maps + 1
 
     def _rule_out(self, request: BehaviorRequest) -> str:
-        if self._raw_map is None:
+        if not (self._raw_map and (grid := convert.grid_from_cdr(self._raw_map))):
             return ""
-        message = deserialize_message(self._raw_map, interface(topics.MAP.type_name))
-        if not message.data:
-            return ""
-        grid, footprint = convert.grid_from(message), Footprint(self.settings.robot)
+        footprint = Footprint(self.settings.robot)
         site, robot, grows = self._site.site, self._site.robot, self.run.map_grows(self._maps)
         return rule_out(request, grid, site, robot, footprint, map_grows=grows)
 

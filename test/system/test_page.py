@@ -97,8 +97,10 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     press(page, "Resume")
     expect(page.locator("#status")).to_contain_text("Running")
     expect(page.locator("#status")).to_contain_text("Explore")
-    for _ in range(3):
+    for _ in range(12):  # to a pixel a metre: while mapping, only a goal 500 m off is refused
         press(page, "Zoom out")
+    for _ in range(12):
+        page.locator("#map").press("ArrowLeft")
     page.locator("#map").click(position={"x": 10, "y": 300})
     press(page, "Fit the map")
     expect(page.locator("#notice")).to_contain_text("not on the map")

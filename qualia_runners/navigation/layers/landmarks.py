@@ -64,8 +64,8 @@ class Landmarks:
         far: Mask = ndimage.correlate(occupied, disc, mode="constant") * cell_m < ENOUGH_WALL_M
         if not far[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].any():
             return None
-        far = far.take(rows, axis=0).take(columns, axis=1)
-        return far
+        in_cells: Mask = far.take(rows, axis=0).take(columns, axis=1)
+        return in_cells
 
     @property
     def reach_m(self) -> float:

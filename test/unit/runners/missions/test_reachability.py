@@ -49,6 +49,22 @@ def test_a_wall_the_unknown_a_narrow_door_and_a_zone_across_the_way_rule_a_goal_
     assert why({"kind": "explore"}) == ""
 
 
+def test_while_mapping_the_unknown_rules_a_goal_out_only_if_walls_shut_it_off():
+    def why_not(grid, x, robot=ROBOT):
+        goto, footprint = GotoRequest(x=x, y=2), Footprint(Robot())
+        return rule_out(goto, grid, Site(), robot, footprint, map_grows=True)
+
+    grid = two_rooms(1.0)
+    grid.cells[20:60, 100:140] = UNKNOWN
+    grid.cells[10:15, 0] = UNKNOWN  # a pinhole
+    assert why_not(grid, 6) == ""
+    assert "wide enough" in why_not(grid, 100)
+    assert "wide enough" in why_not(grid, 6, Pose2(-20, 2))
+    grid.cells[10:30, 0] = UNKNOWN
+    assert why_not(grid, 100) == why_not(grid, 8.6) == why_not(grid, 6, Pose2(-20, 2)) == ""
+    assert "not on the map" in why_not(grid, 9000)
+
+
 def test_a_patrol_is_ruled_out_only_if_it_could_not_begin():
     patrol = {"kind": "patrol", "waypoints": [[50, 0], [6, 2]]}
     assert why(patrol) == ""

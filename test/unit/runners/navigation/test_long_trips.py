@@ -117,6 +117,14 @@ def test_a_short_trip_takes_a_long_detour_round_a_shut_door_and_never_turns_back
     assert 160 < arc_lengths_m(points)[-1] < 168
 
 
+def test_a_gap_that_is_known_to_fit_is_open_to_the_route_too():
+    grid = hall()
+    grid.cells[cells_of(grid, (20, 12, 20.5, 12.2))] = OCCUPIED
+    server = server_of(grid)
+    assert plan_with(server, SOUTH, NORTH).path.length_m > 150
+    assert plan_with(server, SOUTH, NORTH, passages=np.array([(20.75, 12.1)])).path.length_m < 25
+
+
 def test_the_short_way_is_taken_again_when_the_door_opens():
     server = server_of(hall())
     assert plan_with(server, SOUTH, NORTH, obstacles=NEAR_DOOR).path.length_m > 150
