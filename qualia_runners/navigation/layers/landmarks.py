@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from qualia_core.geometry.grid import OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats
@@ -55,17 +54,21 @@ class Landmarks:
         )
         bottom = (rows[0] - span) * block - round(grid.origin[1] / cell_m)
         left = (columns[0] - span) * block - round(grid.origin[0] / cell_m)
-        rows, columns = rows - rows[0] + span, columns - columns[0] + span
-        size = rows[-1] + span + 1, columns[-1] + span + 1
-        occupied = count_occupied(grid.cells, bottom, left, block, *size)
-        disc = (
-            np.hypot(*np.mgrid[-span : span + 1, -span : span + 1]) * block * cell_m <= self.reach_m
+        rows, columns = rows - rows[0], columns - columns[0]
+        height, width = rows[-1] + 1, columns[-1] + 1
+        occupied = count_occupied(
+            grid.cells, bottom, left, block, height + 2 * span, width + 2 * span
         )
-        far: Mask = ndimage.correlate(occupied, disc, mode="constant") * cell_m < ENOUGH_WALL_M
-        if not far[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].any():
-            return None
-        in_cells: Mask = far.take(rows, axis=0).take(columns, axis=1)
-        return in_cells
+        # Sum over a disc round each block, a row of the disc at a time.
+        before = np.pad(occupied.cumsum(axis=1), ((0, 0), (1, 0)))
+        in_range = np.zeros((height, width), np.intp)
+        for row in range(2 * span + 1):
+            half = int(math.sqrt((self.reach_m / (block * cell_m)) ** 2 - (row - span) ** 2 + 1e-9))
+            half = min(half, span)
+            sums = before[row : row + height]
+            in_range += sums[:, span + half + 1 :][:, :width] - sums[:, span - half :][:, :width]
+        far: Mask = in_range * cell_m < ENOUGH_WALL_M
+        return far.take(rows, axis=0).take(columns, axis=1) if far.any() else None
 
     @property
     def reach_m(self) -> float:

@@ -141,3 +141,11 @@ def test_old_runs_are_pruned_in_the_order_they_ran_but_never_the_latest_map(run)
             (maps / "latest").symlink_to(name)
         run.home.prune_old_runs(name, kept=2)
     assert sorted(path.name for path in maps.iterdir()) == ["1970-b", "1970-c", "2030", "latest"]
+
+
+def test_the_map_grows_unless_it_is_saved_or_comes_once_from_a_map_server(run, tmp_path):
+    ours = run.model_copy(update={"nodes": ("pose", "map")})
+    saved = ours.model_copy(update={"map_path": tmp_path})
+    extended = saved.model_copy(update={"extend": True})
+    assert [each.map_grows(1) for each in (ours, saved, extended)] == [True, False, True]
+    assert [run.map_grows(1), run.map_grows(2), saved.map_grows(2)] == [False, True, False]
