@@ -23,7 +23,8 @@ MAX_STEERING_RAD, STEERING_M = 0.6, 0.1
 TURN_BRAKING_RADPS2 = 0.7  # many bases cannot do what their settings say
 RUN_UP_M = 0.35
 STALLED_S, TIMEOUT_S = 2.5, 15.0
-SETTLED_S, SETTLED_M, SETTLED_RAD, SETTLING_TIMEOUT_S = 0.4, 0.004, 0.008, 5.0
+SETTLED_S, SETTLING_TIMEOUT_S = 0.5, 4.0
+WHEELS_STILL, BODY_STILL = (0.004, 0.008), (0.012, 0.012)  # metres and radians
 
 
 class Arrival:
@@ -135,15 +136,22 @@ class Arrival:
             yield velocity
 
     def _settle(self) -> Moves[bool]:
-        """Wait until odometry's pose stands still. Some drivers report no velocity at all."""
+        """Wait until both poses stand still, since a body may skid on after its wheels stop.
+
+        Returns whether odometry's did. The pose in the map may never, if it is noisy.
+        """
         navigator = self._navigator
-        anchor, since_s = navigator.odom_from_base, navigator.now_s + self._robot.latency_s
+        wheels, body = navigator.odom_from_base, navigator.pose
+        wheels_s = body_s = navigator.now_s + self._robot.latency_s
         deadline_s = navigator.now_s + SETTLING_TIMEOUT_S
-        while navigator.now_s - since_s < SETTLED_S:
-            if navigator.now_s > deadline_s:
-                return False
+        while navigator.now_s < min(max(wheels_s, body_s) + SETTLED_S, deadline_s):
             yield REST
-            x, y, yaw = anchor.inverse() @ navigator.odom_from_base
-            if math.hypot(x, y) > SETTLED_M or abs(yaw) > SETTLED_RAD:
-                anchor, since_s = navigator.odom_from_base, max(navigator.now_s, since_s)
-        return True
+            if _has_moved(wheels, navigator.odom_from_base, WHEELS_STILL):
+                wheels, wheels_s = navigator.odom_from_base, max(navigator.now_s, wheels_s)
+            if _has_moved(body, navigator.pose, BODY_STILL):
+                body, body_s = navigator.pose, navigator.now_s
+        return navigator.now_s >= wheels_s + SETTLED_S
+
+
+def _has_moved(a: Pose2, b: Pose2, limits: tuple[float, float]) -> bool:
+    return a.distance_m(b) > limits[0] or abs(wrap(a.yaw - b.yaw)) > limits[1]

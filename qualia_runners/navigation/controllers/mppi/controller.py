@@ -21,9 +21,9 @@ from qualia_runners.navigation.controllers.mppi.proposals import (
     FOLLOWERS,
     Limits,
     Noise,
-    dodges,
     follow,
     make_feasible,
+    manoeuvres,
 )
 from qualia_runners.navigation.controllers.mppi.reference import (
     MIN_GAP_M,
@@ -68,7 +68,9 @@ class MppiController(Controller):
         self._lethal = LethalCells(self._range_m + footprint.reach_m + RANGE_M)
         self._speeds = np.array([robot.max_speed_mps, robot.max_turn_radps])
         self._accelerations = np.array([robot.max_accel_mps2, robot.max_turn_accel_radps2])
-        self._noise, self._dodges = Noise(STEPS), dodges(STEPS) * self._speeds
+        self._noise = Noise(STEPS)
+        self._spins = manoeuvres(STEPS, (0,)) * self._speeds
+        self._dodges = manoeuvres(STEPS, (0, 1, 0.5, -1)) * self._speeds
         self._solution, self._sent = np.zeros((STEPS, 2)), np.zeros((HISTORY_STEPS, 2))
         self._command, self._solved_s = Velocity(), -math.inf
 
@@ -111,8 +113,7 @@ class MppiController(Controller):
         # 3. Optimize, starting from the last solution and from the followers.
         start = np.array([*request.velocity.over(robot.latency_s), *last])
         seeds = follow(FOLLOWERS[bool(people)], reference, start, limits, STEPS)
-        if people:
-            seeds = np.concatenate((seeds, self._dodges))
+        seeds = np.concatenate((seeds, self._dodges if people else self._spins))
         count = SAMPLES_AMONG_PEOPLE if people else SAMPLES
         self._solution = self._optimize(costs_of, seeds, count)
         self._command = _past_dead_band(Velocity(*self._solution[0].tolist()), limits)

@@ -11,8 +11,8 @@ from qualia_runners.navigation.controllers.mppi.reference import Reference
 from qualia_runners.navigation.motion_model import ANGULAR, LINEAR, YAW, X, Y
 
 SEARCHED = 7  # segments past the best one so far
-STRAYED_M = 0.25  # further off the path, a metre costs no more
-NEAR_OBSTACLE = 2.0  # for each metre driven at no gap
+STRAYED_M = 0.2  # further off the path, a metre costs no more
+NEAR_OBSTACLE = 3.0
 SPEEDING, WRONG_WAY = 3.0, 3.0
 COLLISION = 8.0
 NOISE_M = 0.015  # what looks this much too narrow a second ahead may not in the next scan
@@ -89,15 +89,14 @@ def path_costs(
             # 2. A collision ends the progress, and costs more the sooner it comes.
             if gaps_m[k, t] < min_gap_m - NOISE_M * min(before_s, 1):
                 rest = 1 - before_s / horizon_s
-                costs[k] += rest * left_m + COLLISION * (0.1 + rest) * (1 + speed)
+                costs[k] += rest * left_m + COLLISION * (0.02 + rest**3) * (1 + speed)
                 break
 
-            # 3. What each metre costs.
-            rate = straying * min(math.sqrt(off_m), STRAYED_M)
-            short_m = comfort_m[nearest] - gaps_m[k, t]
-            if short_m > 0:
-                rate += caution * NEAR_OBSTACLE * (short_m / (comfort_m[nearest] - 0.02)) ** 2
-            swept_m = (speed + 0.3 * turn_m * abs(states[k, t, ANGULAR])) * step_s
+            # 3. What each metre costs. A narrow gap never costs more than getting on gains.
+            short = max(comfort_m[nearest] - gaps_m[k, t], 0) / (comfort_m[nearest] - 0.02)
+            rate = caution * NEAR_OBSTACLE * short**2
+            rate = rate / (1 + rate) + straying * min(math.sqrt(off_m), STRAYED_M)
+            swept_m = speed * step_s
             wrong_way = WRONG_WAY * max(-direction * states[k, t, LINEAR], 0)
             allowed = min(allowed_mps[k, t], 1.3 * speeds_mps[max(nearest - 2, 0)])
             speeding = SPEEDING * max(speed - allowed, 0)

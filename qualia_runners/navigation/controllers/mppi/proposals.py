@@ -17,6 +17,7 @@ KNOT_STEPS = 6  # noise is smooth, and independent this far apart
 LOOKAHEAD_M = 0.2
 ROTATE_RAD, ALIGNED_RAD = 0.9, 0.1
 TURN_GAIN = 3.0
+TURNING_S = (0, 0.4, -0.4, 0.8, -0.8, 1.3, -1.3, 2, -2)
 
 # A follower's fraction of the speed profile, its lookahead time, how far to the left it keeps,
 # how long it waits first, and whether it rotates in place wherever the path does.
@@ -65,14 +66,12 @@ class Noise:
         return noisy
 
 
-def dodges(steps: int) -> Floats:
+def manoeuvres(steps: int, speeds: tuple[float, ...]) -> Floats:
     """Turn for a while and go, whatever the path does. As fractions of the speed limits."""
     times_s, sequences = np.arange(steps) * STEP_S, []
-    for turning_s, speed in itertools.product(
-        (0, 0.4, -0.4, 0.8, -0.8, 1.3, -1.3, 2, -2), (1, 0.5, -1)
-    ):
-        angular = math.copysign(1, turning_s) * (times_s < abs(turning_s))
-        for start_s in {0, 0.7 * abs(turning_s)} if speed > 0 else {0}:
+    for turning_s, speed in itertools.product(TURNING_S, speeds):
+        angular = np.sign(turning_s) * (times_s < abs(turning_s))
+        for start_s in {0, 0.7 * abs(turning_s) * (speed > 0)}:
             sequences.append(np.column_stack((speed * (times_s >= start_s), angular)))
     return np.array(sequences)
 
@@ -142,7 +141,8 @@ def follow(
                 dx, dy = dx - left_m * math.sin(poses[i, 2]), dy + left_m * math.cos(poses[i, 2])
                 bearing = math.atan2(direction * dy, direction * dx) - yaw
                 bearing = (bearing + math.pi) % math.tau - math.pi
-                if abs(bearing) > ROTATE_RAD and not left_m:
+                limit = ALIGNED_RAD * 2 if rotates and abs(linear) < 0.02 else ROTATE_RAD
+                if abs(bearing) > limit and abs(left_m) < 0.1:
                     error = bearing
                 else:
                     curvature = 2 * math.sin(bearing) / min(math.hypot(dx, dy), lookahead_m)
