@@ -30,8 +30,8 @@ MIN_WAIT_M2 = 0.5  # it waits for an obstacle to leave only if this much unseen 
 MIN_BLOCKED_M2 = 2.0  # with less than this out of reach, the exploration counts as complete
 MIN_MAP_M2 = 1.0
 
-Selection = tuple[Goal | None, Plan | Failure | None]
-"""A goal, and the plan to it."""
+Selection = tuple[Goal, Plan | Failure] | None
+"""A goal and the plan to it, if anything is left to see."""
 
 
 class Explorer:
@@ -58,22 +58,22 @@ class Explorer:
     def _pursue(self, goal: Goal) -> Moves[Goal | None]:
         """Drive towards a goal, reselecting on the way. Returns the goal that replaces it."""
         navigator = self._navigator
-        trip = navigator.go_to(goal.pose)
+        trip = navigator.go_to(goal.pose, precise=False)
         maps, since_m, since_s = navigator.planner.map_count, navigator.driven_m, navigator.now_s
         selection: Future[Selection] | None = None
+        barriers = len(navigator.passages.barriers)
         # Two routes that each look open only from far away would make the robot oscillate.
         while navigator.driven_m - self._last_goal_m < OSCILLATION_M + 2 * self._longest_path_m:
             try:
                 yield next(trip)
             except StopIteration as end:
-                if end.value:
+                # A goal behind a gap that proved too narrow has not failed: it is out of reach.
+                if end.value and len(navigator.passages.barriers) <= barriers:
                     self._fail(goal, end.value)
-                elif not selection:
+                elif not (end.value or selection):
                     yield from self._inspect(goal)
                 return None
-            if not navigator.can_rotate:  # a new goal might lie behind
-                selection = None
-            elif not selection:
+            if not selection:
                 if done := maps != navigator.planner.map_count and self._is_done(goal):
                     self._reset_oscillation()
                     selection = self._start_selection(None)
@@ -131,19 +131,20 @@ class Explorer:
         self.blacklist.allow_retries()
         deadline_s = navigator.now_s + EXPIRY_NS / NS_PER_S + MAP_DELAY_S
         while not (goal := (yield from self._select())) and navigator.now_s < deadline_s:
-            if (yield from self._best_if_clear(self.blacklist.history())).unseen_m2 < MIN_WAIT_M2:
+            if not (yield from self._view_if_clear(self.blacklist.history(), MIN_WAIT_M2)):
                 break
             yield from navigator.wait(1)  # a door may open, or a person move on
         if goal:
             return goal
 
         grid = navigator.grid
-        if np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2 < MIN_MAP_M2:
+        free_cells = sum(np.count_nonzero(row == FREE) for row in grid.cells)  # with no large copy
+        if free_cells * grid.resolution_m**2 < MIN_MAP_M2:
             return Outcome("failed", "the map is empty")
         if not is_fresh:
             return Outcome("failed", Failure.STALE_MAP.value)
-        missed = yield from self._best_if_clear(self.blacklist.history(with_failures=False))
-        if missed.unseen_m2 > MIN_BLOCKED_M2:
+        history = self.blacklist.history(with_failures=False)
+        if missed := (yield from self._view_if_clear(history, MIN_BLOCKED_M2)):
             x, y = missed.point
             return Outcome("failed", f"blocked: cannot reach unseen floor at ({x:.1f}, {y:.1f})")
         return Outcome("completed", "nothing within reach is left unseen")
@@ -152,14 +153,15 @@ class Explorer:
         self._navigator.set_path(None)
         return self._adopt((yield from self._navigator.wait_for(self._start_selection(None))))
 
-    def _best_if_clear(self, history: GoalHistory) -> Moves[Goal]:
-        """The best viewpoint if every dynamic obstacle were out of the way."""
+    def _view_if_clear(self, history: GoalHistory, min_m2: float) -> Moves[Goal | None]:
+        """A viewpoint that would reveal this much, if no dynamic obstacle were in the way."""
 
-        def find(costmap: Costmap) -> Goal:
-            return best_view(ShortestPathTree(costmap, costmap.request.start), history)
+        def find(costmap: Costmap) -> Goal | None:
+            view = best_view(ShortestPathTree(costmap, costmap.request.start), history)
+            return view if view.unseen_m2 > min_m2 else None
 
         situation = self._navigator.situation(ignore_dynamic=True)
-        return self._navigator.wait_for(self._navigator.planner.submit(situation, find))
+        return self._navigator.wait_for(self._navigator.planner.search(situation, find))
 
     def _start_selection(self, current: Goal | None) -> Future[Selection]:
         history = self.blacklist.history(current)
@@ -167,12 +169,12 @@ class Explorer:
         def select(costmap: Costmap) -> Selection:
             tree = ShortestPathTree(costmap, costmap.request.start)
             goal = self.selector.select(tree, history)
-            return goal, self._navigator.planner.plan_on(costmap, goal.pose) if goal else None
+            return (goal, self._navigator.planner.plan_on(costmap, goal.pose)) if goal else None
 
-        return self._navigator.planner.submit(self._navigator.situation(), select)
+        return self._navigator.planner.search(self._navigator.situation(), select)
 
     def _adopt(self, selection: Selection) -> Goal | None:
-        goal, plan = selection
+        goal, plan = selection or (None, None)
         self._navigator.set_path(plan)
         if path := self._navigator.path:
             self._longest_path_m = max(self._longest_path_m, path.length_m)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import ConvexHull
 
-from qualia_core.geometry.grid import OCCUPIED, UNKNOWN, Grid
+from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
@@ -16,6 +17,7 @@ RAYS = 72
 RANGE_M = 5.0
 APPROACH_M = 2.0  # a frontier further off than this may not be observable
 FREE_PATH_M = 2.0  # the mean free path of a ray through unknown cells
+OUTSIDE_CHANCE = 0.15  # that the unknown is floor, beyond the convex hull of the mapped floor
 BLACKLIST_RADIUS_M = 0.15
 STEP = 1.5  # cells: obstacles are dilated to three, so no step jumps one
 
@@ -25,6 +27,9 @@ class Views:
     """One row for each viewpoint, and one column for each ray."""
 
     unseen_m2: Field
+    """The unknown that the ray is expected to cross."""
+    likely_m2: Field
+    """The same, less what probably lies outside the building, as behind the corner of a room."""
     frontier: Floats
     """(…, 2): where the ray enters its largest stretch of the unknown."""
     wall_fraction: Floats
@@ -58,10 +63,11 @@ class InformationGain:
     def from_points(self, points: Floats) -> Views:
         grid = self.grid
         in_cells = (points - grid.origin) / grid.resolution_m
-        unseen_m2, frontier, wall_fraction = _cast(
-            grid.cells, self._opaque, in_cells, grid.resolution_m
+        unseen_m2, likely_m2, frontier, wall_fraction = _cast(
+            grid.cells, self._opaque, _hull(grid.cells == FREE), in_cells, grid.resolution_m
         )
-        return Views(unseen_m2, frontier * grid.resolution_m + grid.origin, wall_fraction)
+        frontier = frontier * grid.resolution_m + grid.origin
+        return Views(unseen_m2, likely_m2, frontier, wall_fraction)
 
 
 def unmapped_m2(scan: Scan, map_from_base: Pose2, grid: Grid) -> float:
@@ -75,6 +81,16 @@ def unmapped_m2(scan: Scan, map_from_base: Pose2, grid: Grid) -> float:
     unknown = grid.at(map_from_base.apply(points + scan.origin)) == UNKNOWN
     wedge = np.ptp(scan.bearings) / len(scan.bearings) if len(beams) else 0
     return float(radii_m[unknown].sum() * step_m * wedge)
+
+
+def _hull(mask: Mask) -> Floats:
+    """The convex hull of some cells, as rows of (a, b, c): inside it, a x + b y + c ≤ 0."""
+    if not len(rows := np.flatnonzero(mask.any(axis=1))):
+        return np.empty((0, 3))
+    left, right = mask.argmax(axis=1)[rows], mask.shape[1] - mask[:, ::-1].argmax(axis=1)[rows]
+    corners = np.vstack([np.column_stack((x, y)) for x in (left, right) for y in (rows, rows + 1)])
+    edges: Floats = ConvexHull(corners).equations
+    return edges
 
 
 @kernel
@@ -107,20 +123,22 @@ def _frontier(cells: NDArray[np.int8], opaque: Mask) -> Mask:
 
 @kernel
 def _cast(
-    cells: NDArray[np.int8], opaque: Mask, points: Floats, cell_m: float
-) -> tuple[Field, Floats, Floats]:
+    cells: NDArray[np.int8], opaque: Mask, hull: Floats, points: Floats, cell_m: float
+) -> tuple[Field, Field, Floats, Floats]:
     height, width = cells.shape
     unseen_m2 = np.zeros((len(points), RAYS), np.float32)
+    likely_m2 = np.zeros((len(points), RAYS), np.float32)
     frontier = np.zeros((len(points), RAYS, 2))
     wall_fraction = np.zeros(len(points))
     step_m = STEP * cell_m
     survival, wedge_m2 = math.exp(-step_m / FREE_PATH_M), step_m * step_m * math.tau / RAYS
-    for i in range(len(points)):
-        for ray in range(RAYS):
-            angle = math.tau * (ray + 0.3) / RAYS
-            dx, dy = STEP * math.cos(angle), STEP * math.sin(angle)
+    for ray in range(RAYS):
+        angle = math.tau * (ray + 0.3) / RAYS
+        dx, dy = STEP * math.cos(angle), STEP * math.sin(angle)
+        for i in range(len(points)):
             x, y = points[i, 0], points[i, 1]
             chance, total, stretch, largest, entered, best = 1.0, 0.0, 0.0, 0.0, 0, 0
+            inside, last_inside = 0.0, 0.0
             for step in range(1, int(RANGE_M / step_m)):
                 x, y = x + dx, y + dy
                 if x >= 0 and y >= 0 and x < width and y < height:
@@ -132,11 +150,25 @@ def _cast(
                         if step * step_m > APPROACH_M and total == 0:
                             break
                         continue
+                if total == 0:
+                    last_inside = _steps_inside(hull, points[i, 0], points[i, 1], dx, dy)
+                inside += chance * step * (step <= last_inside)
                 total, stretch = total + chance * step, stretch + chance * step
                 chance *= survival
                 if stretch > largest:
                     largest, best = stretch, entered + 1
             unseen_m2[i, ray] = total * wedge_m2
+            likely_m2[i, ray] = (inside + OUTSIDE_CHANCE * (total - inside)) * wedge_m2
             frontier[i, ray, 0] = points[i, 0] + best * dx
             frontier[i, ray, 1] = points[i, 1] + best * dy
-    return unseen_m2, frontier, wall_fraction
+    return unseen_m2, likely_m2, frontier, wall_fraction
+
+
+@kernel
+def _steps_inside(hull: Floats, x: float, y: float, dx: float, dy: float) -> float:
+    steps = math.inf
+    for edge in range(len(hull)):
+        a, b, c = hull[edge, 0], hull[edge, 1], hull[edge, 2]
+        if a * dx + b * dy > 0:
+            steps = min(steps, -(a * x + b * y + c) / (a * dx + b * dy))
+    return steps

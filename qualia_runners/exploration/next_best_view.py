@@ -25,7 +25,7 @@ MAX_SCORE = 3.0  # of the pose and novelty objectives
 NOVEL_M = 3.0  # from the trail
 LARGE_SIGMA_M = 0.3  # a pose uncertainty at which mapped walls in view count in full
 NEARBY_M = 4.0
-WEIGHT_POWER, LENGTH_WEIGHT = 1.0, 0.25
+LENGTH_WEIGHT = 0.005  # of the mapped floor: when less than this is unseen, a tour is just short
 TURN_M_PER_RAD = 0.3
 HYSTERESIS_M = 1.5  # what a new goal must save, to replace the current one
 DONE_FRACTION = 0.25
@@ -36,6 +36,7 @@ class NextBestViewSelector:
     def __init__(self) -> None:
         self.scores = np.empty((3, 0))
         """The last selection's scores (unseen area, pose, novelty), a column for each viewpoint."""
+        self._min_m2 = MIN_GAIN_M2[0]
 
     def select(self, tree: ShortestPathTree, history: GoalHistory) -> Goal | None:
         # 1. Sample viewpoints near frontiers, and raycast what each would reveal.
@@ -54,8 +55,9 @@ class NextBestViewSelector:
         )
         current = history.current
         committed = bool(current and len(points) and math.dist(points[0], current.point) < 0.3)
-        min_m2 = _min_gain_m2(gain.grid)
-        stops, unseen_m2 = self._shortlist(views, costs_m, others, min_m2, committed)
+        floor_m2 = np.count_nonzero(gain.grid.cells == FREE) * gain.grid.resolution_m**2
+        self._min_m2 = float(np.clip(MIN_GAIN_FRACTION * floor_m2, *MIN_GAIN_M2))
+        stops, likely_m2 = self._shortlist(views, costs_m, others, committed)
         if not stops:
             return None
 
@@ -63,43 +65,46 @@ class NextBestViewSelector:
         ahead = request.start.inverse().apply(points[stops])
         first_m = costs_m[stops] + TURN_M_PER_RAD * np.abs(np.arctan2(ahead[:, 1], ahead[:, 0]))
         first_m[0] -= HYSTERESIS_M * (committed and stops[0] == 0)
-        weights = unseen_m2**WEIGHT_POWER * (1 + others[:, stops].mean(axis=0))
+        weights = likely_m2 * (1 + others[:, stops].mean(axis=0))
         between_m = tree.costs_between(points[stops])
-        tours = tour_costs(first_m, between_m, weights / weights.sum(), LENGTH_WEIGHT)
+        tours = tour_costs(first_m, between_m, weights, LENGTH_WEIGHT * floor_m2)
         best = stops[tours.argmin()]
         return Goal(points[best], float(views.unseen_m2[best].sum()))
 
     def is_done(self, goal: Goal, grid: Grid, history: GoalHistory) -> bool:
         gain = InformationGain.around(goal.point, grid, history.blacklisted_frontiers)
         unseen_m2 = float(gain.from_points(goal.point[None]).unseen_m2.sum())
-        return unseen_m2 < max(DONE_FRACTION * goal.unseen_m2, 0.7 * _min_gain_m2(grid))
+        return unseen_m2 < max(DONE_FRACTION * goal.unseen_m2, 0.7 * self._min_m2)
 
     def is_due(self, driven_m: float, elapsed_s: float) -> bool:
         return driven_m > RESELECT_M
 
     def _shortlist(
-        self, views: Views, costs_m: Floats, others: Floats, min_m2: float, committed: bool
+        self, views: Views, costs_m: Floats, others: Floats, committed: bool
     ) -> tuple[list[int], Floats]:
         """Greedy set cover: each stop is credited only with what the better ones do not see."""
         owners, rays = np.nonzero(views.unseen_m2)
-        areas_m2 = views.unseen_m2[owners, rays]
+        areas_m2 = views.unseen_m2[owners, rays], views.likely_m2[owners, rays]
         patches = _blocks(views.frontier[owners, rays], PATCH_M)[0]
         claimed = np.zeros(patches.max(initial=0) + 1, bool)
         stops: list[int] = []
         credits_m2 = []
         while len(stops) < SHORTLIST:
-            unseen_m2 = np.bincount(owners, areas_m2 * ~claimed[patches], len(costs_m))
-            useful = unseen_m2 >= min_m2
+            unclaimed = ~claimed[patches]
+            unseen_m2, likely_m2 = (
+                np.bincount(owners, each * unclaimed, len(costs_m)) for each in areas_m2
+            )
+            useful = unseen_m2 >= self._min_m2
             if not useful.any():
                 break
-            area = np.log1p(unseen_m2 / min_m2 / (1 + costs_m / NEARBY_M) ** 2)
+            area = np.log1p(likely_m2 / self._min_m2 / (1 + costs_m / NEARBY_M) ** 2)
             scores = np.vstack((area, others))
             best = int((utility(scores) * useful).argmax())
             if not stops:
                 self.scores = scores[:, useful]
                 best = 0 if committed and useful[0] else best
             stops.append(best)
-            credits_m2.append(unseen_m2[best])
+            credits_m2.append(likely_m2[best])
             claimed[patches[owners == best]] = True
         return stops, np.array(credits_m2)
 
@@ -123,11 +128,6 @@ def best_view(tree: ShortestPathTree, history: GoalHistory) -> Goal:
         return Goal(np.array(tree.costmap.request.start[:2]), 0.0)
     unseen_m2 = gain.from_points(points).unseen_m2.sum(axis=1)
     return Goal(points[unseen_m2.argmax()], float(unseen_m2.max()))
-
-
-def _min_gain_m2(grid: Grid) -> float:
-    floor_m2 = np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2
-    return float(np.clip(MIN_GAIN_FRACTION * floor_m2, *MIN_GAIN_M2))
 
 
 def _viewpoints(
