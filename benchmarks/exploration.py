@@ -1,6 +1,7 @@
 """Closed-loop explorations. Each argument prints one table of docs/results.md.
 
-python -m benchmarks.exploration finish | compare | prior | decisions
+python -m benchmarks.exploration finish | compare | pacing | gaps | noise [--jobs N]
+python -m benchmarks.exploration prior | decisions
 python -m benchmarks.exploration profiles [ROBOT…]
 python -m benchmarks.exploration picture OUT.png
 """
@@ -8,6 +9,9 @@ python -m benchmarks.exploration picture OUT.png
 import argparse
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from statistics import geometric_mean, mean
 
@@ -16,14 +20,16 @@ from PIL import Image, ImageDraw
 
 from benchmarks import DATA
 from benchmarks.baselines import ExploreLite, NearestFrontier
+from benchmarks.narrow_plans import narrow_plan
 from qualia_braid.fly_prior.prior import DEFAULT_PRIOR, BeliefRisk
 from qualia_core.geometry.grid import FREE, OCCUPIED
 from qualia_core.mapfiles import load_map
 from qualia_core.settings import load_settings
 from qualia_core.settings.profiles import robot_profiles
-from qualia_core.settings.robot import Disturbances
+from qualia_core.settings.robot import Disturbances, Robot
 from qualia_runners.exploration.next_best_view import NextBestViewSelector, utility
 from qualia_sim.bench import Trial
+from qualia_sim.body import Body
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
 
@@ -34,22 +40,44 @@ SMALL_PLANS = (
     "nav2_depot",
     "mrpb_office02",
 )
-WAREHOUSE, GENERATED = "nav2_warehouse", "generated"
+WAREHOUSE, GENERATED, NARROW = "nav2_warehouse", "generated", "narrow"
 COMPARED = (*SMALL_PLANS[1:], GENERATED)
 PROFILE_PLANS = ("aws_small_house", "aws_bookstore", "mrpb_office02")
 SEEDS = (1, 2, 3)
 USUAL_RISK = DEFAULT_PRIOR.risk()
+NOISES = {
+    "clean": Disturbances(),
+    "3% speckle": Disturbances(speckle=0.03),
+    "50% dropouts": Disturbances(dropouts=0.5),
+}
 
 
-def trial_of(name, seed, *, risk=USUAL_RISK, unkind=False, selector=None, robot=None):
+def trial_of(name, seed, *, risk=USUAL_RISK, sim=None, selector=None, robot=None):
     if name == GENERATED:
         plan = generate(seed)
+    elif name == NARROW:
+        plan = narrow_plan(seed)[0]
     else:
         plan = load_map(next((DATA / "maps" / name).glob("*.yaml")))
     settings = load_settings(robot=robot)
-    if unkind:
-        settings = settings.model_copy(update={"sim": Disturbances.everything()})
+    if sim:
+        settings = settings.model_copy(update={"sim": sim})
     return Trial(World.from_settings(plan, seed, settings), settings, risk, selector)
+
+
+def measured(runs, jobs, measure=Trial.run):
+    """Each run is a plan, a seed and options for `trial_of`. Yields its result and CPU time."""
+    if jobs == 1:
+        warm_up()
+        yield from (_measured(measure, run) for run in runs)
+        return
+    with ProcessPoolExecutor(jobs, initializer=warm_up) as pool:
+        yield from pool.map(partial(_measured, measure), runs)
+
+
+def _measured(measure, run):
+    (name, seed, options), started_s = run, time.process_time()
+    return measure(trial_of(name, seed, **options)), time.process_time() - started_s
 
 
 def row(*cells):
@@ -65,7 +93,7 @@ def warm_up():
     trial_of(SMALL_PLANS[0], 0).run()
 
 
-def finish():
+def finish(jobs):
     """Every run must complete, with 98% coverage and no collision, at 20 × real time."""
     runs = [(name, seed, "", {}) for name, seed in product(SMALL_PLANS, SEEDS[:2])]
     runs += [(WAREHOUSE, 1, "", {})] + [(GENERATED, seed, "", {}) for seed in range(1, 6)]
@@ -73,14 +101,13 @@ def finish():
         ("aws_bookstore", 1, f", dial {scale}", {"risk": DEFAULT_PRIOR.risk(scale)})
         for scale in (0.25, 4)
     ]
-    runs += [(name, 1, ", unkind", {"unkind": True}) for name in ("mrpb_office02", GENERATED)]
-    warm_up()
+    unkind = {"sim": Disturbances.everything()}
+    runs += [(name, 1, ", unkind", unkind) for name in ("mrpb_office02", GENERATED)]
+    results = measured([(name, seed, options) for name, seed, _, options in runs], jobs)
     heading("Plan", "Seed", "Outcome", "Coverage", "Collisions", "Distance", "Time", "× real time")
     passed = True
-    for name, seed, note, options in runs:
-        started_s = time.process_time()
-        result = trial_of(name, seed, **options).run()
-        speed = result.time_s / (time.process_time() - started_s)
+    for (name, seed, note, _), (result, cpu_s) in zip(runs, results, strict=True):
+        speed = result.time_s / cpu_s
         row(
             *(name + note, seed, result.outcome, f"{result.coverage:.1%}", result.collisions),
             *(f"{result.distance_m:.0f} m", f"{result.time_s:.0f} s", f"{speed:.0f}"),
@@ -88,6 +115,58 @@ def finish():
         passed &= result.outcome == "completed" and not result.collisions
         passed &= result.coverage >= 0.98 and speed >= 20
     return passed
+
+
+def completed(runs, labels, jobs, measure=Trial.run):
+    """Prints a table. Returns the results, and whether all completed with no collision."""
+    heading("Run", "Outcome", "Coverage", "Collisions", "Failed goals", "Distance", "Time")
+    results = []
+    for label, (result, _) in zip(labels, measured(runs, jobs, measure), strict=True):
+        row(
+            *(label, result.outcome, f"{result.coverage:.1%}", result.collisions),
+            *(result.goals_set_aside, f"{result.distance_m:.0f} m", f"{result.time_s:.0f} s"),
+        )
+        results.append(result)
+    return results, all(each.outcome == "completed" and not each.collisions for each in results)
+
+
+def pacing(jobs):
+    """`mrpb_room02` has a long passage that barely fits. Every run must take under 150 m."""
+    seeds = 4127, 1, 2, 3, 4
+    runs = [("mrpb_room02", seed, {}) for seed in seeds]
+    results, passed = completed(runs, [f"seed {seed}" for seed in seeds], jobs)
+    return passed and all(result.distance_m < 150 for result in results)
+
+
+def with_wide_coverage(trial):
+    """Coverage counts only the floor that a robot 16 cm wider could stand on."""
+    result, world = trial.run(), trial.world
+    wide = Body(Robot(radius_m=world.body.reach_m + 0.08)).reachable(world.walls, world.start)
+    points = world.start.inverse().apply(world.walls.plan.centres(*np.nonzero(wide)))
+    return replace(result, coverage=float(np.mean(trial.grid.at(points) == FREE)))
+
+
+def gaps(jobs):
+    """Twenty plans whose gaps are 0 to 20 cm wider than the robot. Every run must complete."""
+    seeds = range(1, 21)
+    runs = [(NARROW, seed, {}) for seed in seeds]
+    results, passed = completed(runs, [f"seed {seed}" for seed in seeds], jobs, with_wide_coverage)
+    return passed and all(result.coverage >= 0.98 for result in results)
+
+
+def noise(jobs):
+    """Every run must complete, and a noisy lidar may take 1.3 × as long as a clean one."""
+    cases = [(name, None) for name in SMALL_PLANS[:3]]
+    cases += [(SMALL_PLANS[0], robot) for robot in ("jackal", "turtlebot3_burger")]
+    runs, labels = [], []
+    for (name, robot), (lidar, sim) in product(cases, NOISES.items()):
+        runs.append((name, 1, {"robot": robot, "sim": sim}))
+        labels.append(", ".join(filter(None, (name, robot, lidar))))
+    results, passed = completed(runs, labels, jobs)
+    times_s = np.reshape([result.time_s for result in results], (len(cases), -1))
+    ratios = np.exp(np.log(times_s / times_s[:, :1]).mean(axis=0))
+    print("\nTime:", ", ".join(f"{k} {r:.2f} ×" for k, r in zip(NOISES, ratios, strict=True)))
+    return passed and ratios.max() <= 1.3
 
 
 def profiles(*robots):
@@ -120,7 +199,7 @@ def distances_m(trial):
     return to_95_m, trial.world.distance_m
 
 
-def compare():
+def compare(jobs):
     """Distance to 95% (and to the end), as geometric means over the seeds."""
     heading(
         "Plan", "Qualia", "explore_lite's rule", "Nearest frontier", "÷ explore_lite", "÷ nearest"
@@ -131,18 +210,18 @@ def compare():
         ratios = [f"{ours[0] / to_95:.2f} ({ours[1] / to_end:.2f})" for to_95, to_end in theirs]
         row(name, *(f"{to_95:.0f} ({to_end:.0f}) m" for to_95, to_end in metres), *ratios)
 
-    by_plan = []
+    rules, by_plan = (NextBestViewSelector, ExploreLite, NearestFrontier), []
+    cases = product(COMPARED, rules, SEEDS)
+    runs = [(name, seed, {"selector": rule()}) for name, rule, seed in cases]
+    results = measured(runs, jobs, distances_m)
     for name in COMPARED:
-        runs = [
-            [distances_m(trial_of(name, seed, selector=rule())) for seed in SEEDS]
-            for rule in (NextBestViewSelector, ExploreLite, NearestFrontier)
-        ]
-        by_plan.append(np.exp(np.log(runs).mean(axis=1)))
+        metres = [[next(results)[0] for _ in SEEDS] for _ in rules]
+        by_plan.append(np.exp(np.log(metres).mean(axis=1)))
         report(name, by_plan[-1])
     overall = np.exp(np.log(by_plan).mean(axis=0))
     report("All", overall)
     ours, lite, nearest = overall[:, 0]
-    return ours <= 0.85 * lite and ours <= nearest
+    return ours <= 0.8 * lite and ours <= nearest
 
 
 def prior():
@@ -211,9 +290,13 @@ def picture(path):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (finish, profiles, compare, prior, decisions, picture)}
+    parallel = finish, compare, pacing, gaps, noise
+    tables = {each.__name__: each for each in (*parallel, profiles, prior, decisions, picture)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=jobs)
+    parser.add_argument("table", choices=tables)
     parser.add_argument("names", nargs="*", help="robots for `profiles`, or a file for `picture`")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="processes")
     arguments = parser.parse_args()
-    sys.exit(0 if jobs[arguments.job](*arguments.names) else "a target was missed")
+    table = tables[arguments.table]
+    passed = table(arguments.jobs) if table in parallel else table(*arguments.names)
+    sys.exit(0 if passed else "a target was missed")

@@ -17,7 +17,7 @@ RAYS = 72
 RANGE_M = 5.0
 APPROACH_M = 2.0  # a frontier further off than this may not be observable
 FREE_PATH_M = 2.0  # the mean free path of a ray through unknown cells
-OUTSIDE_CHANCE = 0.15  # that the unknown is floor, beyond the convex hull of the mapped floor
+OUTSIDE_CHANCE = 0.25  # that the unknown is floor, beyond the convex hull of the mapped floor
 BLACKLIST_RADIUS_M = 0.15
 STEP = 1.5  # cells: obstacles are dilated to three, so no step jumps one
 

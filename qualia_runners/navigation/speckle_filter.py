@@ -44,9 +44,8 @@ def are_near(points: Floats, others: Floats, radius_m: float) -> NDArray[np.bool
     near = np.zeros(len(points), np.bool_)
     for i in range(len(points)):
         for j in range(len(others)):
-            if (points[i, 0] - others[j, 0]) ** 2 + (
-                points[i, 1] - others[j, 1]
-            ) ** 2 < radius_m**2:
+            dx, dy = points[i, 0] - others[j, 0], points[i, 1] - others[j, 1]
+            if dx * dx + dy * dy < radius_m * radius_m:
                 near[i] = True
                 break
     return near
