@@ -25,7 +25,7 @@ from qualia_runners.navigation.routing.far_search import FarSearch
 from qualia_runners.navigation.routing.router import Router
 from qualia_runners.navigation.routing.trip_planner import TripPlanner
 
-UNMAPPED_GOAL_COST = 0.3  # what the unknown adds to a metre, on the way to a goal that is in it
+UNMAPPED_GOAL_COST = 2.0  # what the unknown adds to a metre, on the way to a goal that is in it
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,5 +68,6 @@ class PurePursuitController(Controller):
 
 
 def rotate_in_place(angle: float, robot: Robot) -> Velocity:
-    rate = min(max(2 * abs(angle), MIN_VELOCITY.angular_radps), robot.max_turn_radps)
+    rate = min(2 * abs(angle), math.sqrt(robot.max_turn_accel_radps2 * abs(angle)))
+    rate = min(max(rate, MIN_VELOCITY.angular_radps), robot.max_turn_radps)
     return Velocity(0.0, math.copysign(rate, angle))

@@ -52,6 +52,7 @@ ALONE, AMONG_PEOPLE = (1.4, 5.0, 0.35), (1.08, 0.3, 0.25)  # see `Weights`
 MAX_RANGE_M = 4.0
 MAP_SLACK_M = 0.04  # a map is coarser than the scan, and the pose in it has an error
 DEAD_BAND = Velocity(0.06, 0.25)
+TURN_BRAKING_RAD = 0.5  # it turns no faster than it can stop in this, or it would overshoot
 PAUSE_S = 0.6
 
 
@@ -66,7 +67,8 @@ class MppiController(Controller):
         self._outline, self._box = Outline(footprint), bounding_box(footprint)
         self._range_m = min(robot.max_speed_mps * STEPS * STEP_S, MAX_RANGE_M)
         self._lethal = LethalCells(self._range_m + footprint.reach_m + RANGE_M)
-        self._speeds = np.array([robot.max_speed_mps, robot.max_turn_radps])
+        stoppable_radps = math.sqrt(2 * robot.max_turn_accel_radps2 * TURN_BRAKING_RAD)
+        self._speeds = np.array([robot.max_speed_mps, min(robot.max_turn_radps, stoppable_radps)])
         self._accelerations = np.array([robot.max_accel_mps2, robot.max_turn_accel_radps2])
         self._noise = Noise(STEPS)
         self._spins = manoeuvres(STEPS, (0,)) * self._speeds
@@ -152,7 +154,7 @@ class MppiController(Controller):
         self._solved_s = request.time_s
         return Limits(
             *(robot.max_speed_mps, min(request.max_reverse_mps, robot.max_speed_mps)),
-            *(robot.max_turn_radps, robot.max_accel_mps2, robot.max_turn_accel_radps2),
+            *(float(self._speeds[1]), robot.max_accel_mps2, robot.max_turn_accel_radps2),
             steps,
         )
 

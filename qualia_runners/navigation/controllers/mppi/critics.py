@@ -10,7 +10,8 @@ from qualia_core.jit import kernel
 from qualia_runners.navigation.controllers.mppi.reference import Reference
 from qualia_runners.navigation.motion_model import ANGULAR, LINEAR, YAW, X, Y
 
-SEARCHED = 7  # segments past the best one so far
+SEARCHED = 5  # segments past the best one so far
+LEAD_M, SHORTCUT = 0.5, 1.3  # progress is bounded by the driving, so it cannot leap a hairpin
 STRAYED_M = 0.2  # further off the path, a metre costs no more
 NEAR_OBSTACLE = 3.0
 SPEEDING, WRONG_WAY = 3.0, 3.0
@@ -53,7 +54,7 @@ def path_costs(
     The path is a curve in (x, y, `turn_m` × yaw). So a rotation in place is progress too, and a
     rollout may round one off where the footprint has room.
     """
-    poses, _, speeds_mps, comfort_m, direction = reference
+    poses, along_m, speeds_mps, comfort_m, direction = reference
     off_path, straying, turn_m, caution = weights
     end = len(poses) - 1
     lengths_m, to_go_m = np.empty(end), np.zeros(end + 1)
@@ -65,14 +66,15 @@ def path_costs(
 
     costs, horizon_s = np.zeros(len(states)), times_s[-1]
     for k in range(len(states)):
-        nearest, before_s, left_m = 0, 0.0, 0.0
+        nearest, before_s, left_m, reach_m = 0, 0.0, 0.0, LEAD_M
         for t in range(len(times_s)):
             x, y, yaw = states[k, t, X], states[k, t, Y], states[k, t, YAW]
             speed, step_s = abs(states[k, t, LINEAR]), times_s[t] - before_s
 
             # 1. The cost to go: back to the path, and along it.
             left_m, off_m, j = math.inf, 0.0, nearest
-            while j < min(nearest + SEARCHED, end):
+            reach_m += SHORTCUT * speed * step_s
+            while j < min(nearest + SEARCHED, end) and along_m[j] < reach_m:
                 dx, dy, turned = x - poses[j, 0], y - poses[j, 1], yaw - poses[j, 2]
                 turned -= math.tau * math.floor(turned / math.tau + 0.5)
                 ux, uy = poses[j + 1, 0] - poses[j, 0], poses[j + 1, 1] - poses[j, 1]
