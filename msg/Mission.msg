@@ -9,3 +9,4 @@ uint32 leg         # how many waypoints are behind it, over all laps
 uint32 skipped     # how many of those were blocked
 MissionOrder order
 string title       # for display, such as "Go to kitchen"
+string code        # why it did not complete, such as no_path; empty if it is open or completed

@@ -6,3 +6,4 @@ uint32 leg
 uint32 skipped
 string outcome  # empty, completed or failed
 string reason
+string code     # of a failure, such as no_path

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -50,10 +51,37 @@ class MissionRequest(BaseModel):
     timeout_s: float | None = Field(default=None, gt=0, strict=True, allow_inf_nan=False)
 
 
+class Ending(Enum):
+    """Why a mission did not complete, where that is not one of navigation's `Failure`s."""
+
+    AREA_OFF_MAP = auto()
+    EMPTY_MAP = auto()
+    TIMEOUT = auto()
+    NOT_LOCALIZED = auto()
+    EXCEPTION = auto()
+    UNSPECIFIED = auto()
+    CANCELLED = auto()
+    REPLACED = auto()
+    DISPLACED = auto()
+    LOST = auto()
+    LOW_BATTERY = auto()
+    RUN_ENDED = auto()
+
+
+Code = Enum | str | None
+"""A `Failure`, an `Ending`, or a plug-in's own enum member or name."""
+
+
+def name_of(code: Code) -> str:
+    """The code as records and messages carry it."""
+    return code.name.lower() if isinstance(code, Enum) else code or ""
+
+
 @dataclass(frozen=True)
 class Outcome:
     status: Literal["completed", "failed"]
     reason: str
+    code: Code = None
 
 
 class MissionProgress(Strict):
@@ -64,6 +92,7 @@ class MissionProgress(Strict):
     skipped: int = Field(default=0, ge=0, lt=2**32)
     outcome: Literal["", "completed", "failed"] = ""
     reason: str = ""
+    code: str = ""
 
 
 class Mission(BaseModel):
@@ -72,6 +101,11 @@ class Mission(BaseModel):
     title: str = ""
     status: Literal[Open, Ended]
     reason: str = ""
+    code: str = Field(
+        default="",
+        description="Why it did not complete. Empty while it is open, and if it completed.",
+        examples=["no_path", "timeout"],
+    )
     stopping: bool = False
     """It will end once the robot is at rest."""
     progress: float = 0.0

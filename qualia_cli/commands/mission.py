@@ -302,14 +302,15 @@ def _wait_for_end(agent: "AgentClient", record: Any) -> Any:
 
 def _from_store(run: "Run", record: Any) -> Any:
     """Read the mission store, which works while nodes restart and after the stack has stopped."""
-    from qualia_core.missions import Mission
+    from qualia_core.missions import Ending, Mission, name_of
     from qualia_runners.missions.store import MissionStore
 
     running = run.home.live_run_id() == run.id
     with closing(MissionStore(run.home.missions, run.id)) as store:
         record = store.find(record["id"]).model_dump(mode="json", include=set(Mission.model_fields))
     if not running and record["status"] not in EXIT_STATUS:
-        record |= {"status": "interrupted", "reason": "the stack has died"}
+        code = name_of(Ending.RUN_ENDED)
+        record |= {"status": "interrupted", "reason": "the stack has died", "code": code}
     return record
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from qualia_core.geometry.grid import FREE
 from qualia_core.geometry.pose import NS_PER_S, REST
-from qualia_core.missions import Outcome
+from qualia_core.missions import Ending, Outcome
 from qualia_runners.exploration.blacklist import GoalBlacklist
 from qualia_runners.exploration.goal_selector import Goal, GoalHistory, GoalSelector
 from qualia_runners.exploration.information_gain import unmapped_m2
@@ -53,7 +53,7 @@ class Explorer:
             while goal:
                 goal = yield from self._pursue(goal)
         last = self.blacklist.failed[-1].failure
-        return Outcome("failed", f"{failures} goals failed from this position: {last.value}")
+        return Outcome("failed", f"{failures} goals failed from this position: {last.value}", last)
 
     def _pursue(self, goal: Goal) -> Moves[Goal | None]:
         """Drive towards a goal, reselecting on the way. Returns the goal that replaces it."""
@@ -140,13 +140,14 @@ class Explorer:
         grid = navigator.grid
         free_cells = sum(np.count_nonzero(row == FREE) for row in grid.cells)  # with no large copy
         if free_cells * grid.resolution_m**2 < MIN_MAP_M2:
-            return Outcome("failed", "the map is empty")
+            return Outcome("failed", "the map is empty", Ending.EMPTY_MAP)
         if not is_fresh:
-            return Outcome("failed", Failure.STALE_MAP.value)
+            return Outcome("failed", Failure.STALE_MAP.value, Failure.STALE_MAP)
         history = self.blacklist.history(with_failures=False)
         if missed := (yield from self._view_if_clear(history, MIN_BLOCKED_M2)):
             x, y = missed.point
-            return Outcome("failed", f"blocked: cannot reach unseen floor at ({x:.1f}, {y:.1f})")
+            reason = f"blocked: cannot reach unseen floor at ({x:.1f}, {y:.1f})"
+            return Outcome("failed", reason, Failure.BLOCKED)
         return Outcome("completed", "nothing within reach is left unseen")
 
     def _select(self) -> Moves[Goal | None]:

@@ -7,7 +7,7 @@ import numpy as np
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity
-from qualia_core.missions import MissionProgress, MissionRequest, Outcome
+from qualia_core.missions import MissionProgress, MissionRequest, Outcome, name_of
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
@@ -53,6 +53,7 @@ class MissionExecutor:
             skipped=behavior.skipped,
             outcome=outcome.status if outcome else "",
             reason=outcome.reason if outcome else "",
+            code=name_of(outcome.code) if outcome else "",
         )
 
     def on_site(self, site: Site) -> None:
@@ -83,7 +84,7 @@ class MissionExecutor:
 
     def _run(self) -> Moves[Outcome]:
         if (area := self.navigator.planner.area) and not has_free_cells(area, self.navigator.grid):
-            return Outcome("failed", AREA_OFF_MAP)
+            return AREA_OFF_MAP
         moves = self.behavior.run()  # a `run` with no yield returns its outcome directly
         outcome = (yield from moves) if isinstance(moves, Iterator) else moves
         if not isinstance(outcome, Outcome):

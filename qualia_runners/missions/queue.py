@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from qualia_braid.events import Event
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.missions import Ended, MissionProgress
+from qualia_core.missions import Code, Ended, Ending, MissionProgress, Outcome, name_of
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.state.site import Site
 from qualia_runners.missions.behaviors.base import BehaviorRequest
@@ -53,7 +53,7 @@ class MissionQueue:
     ) -> None:
         self._store, self._report = store, report
         self.on_change: Callable[[StoredMission], None] = lambda _: None
-        self.rule_out: Callable[[BehaviorRequest], str] = lambda _: ""
+        self.rule_out: Callable[[BehaviorRequest], Outcome | None] = lambda _: None
         """Why the map makes a request impossible, if it does."""
         self._conditions = conditions
         self._waited_s = 0.0
@@ -61,7 +61,12 @@ class MissionQueue:
         self.missions = store.open_ones()
         self.battery_low = False
         stale = [entry for entry in self.missions if entry.run_id != store.run_id]
-        self._commit(*(_ended(entry, "interrupted", "its run ended first") for entry in stale))
+        self._commit(
+            *(
+                _ended(entry, "interrupted", "its run ended first", Ending.RUN_ENDED)
+                for entry in stale
+            )
+        )
 
     def submit(
         self,
@@ -103,13 +108,15 @@ class MissionQueue:
         displaced = []
         for entry in active:
             if is_goal and entry.kind == new.kind and entry.id.startswith(GOAL_PREFIX):
-                displaced.append(self._stopped(entry, "cancelled", f"replaced by {new.id}"))
+                reason = f"replaced by {new.id}"
+                displaced.append(self._stopped(entry, "cancelled", reason, Ending.REPLACED))
             elif is_paused or entry.id == EXPLORE_FRONTIER:
-                displaced.append(self._stopped(entry, "interrupted", f"pre-empted by {new.id}"))
+                reason = f"pre-empted by {new.id}"
+                displaced.append(self._stopped(entry, "interrupted", reason, Ending.DISPLACED))
         if len(self.missions) - len(displaced) >= MAX_OPEN:
             raise RefusedError(ErrorCode.CONFLICT, f"the queue is full, at {MAX_OPEN} missions")
-        if displaced and (why := self.rule_out(request)):
-            self._commit(_ended(new, "failed", why))
+        if displaced and (failed := self.rule_out(request)):
+            self._commit(_ended(new, "failed", failed.reason, failed.code))
         else:
             self._commit(*displaced, new)
         return self._store.find(new.id)
@@ -121,9 +128,9 @@ class MissionQueue:
             return
         entry = _with(self._entry(ExploreRequest()), id=EXPLORE_FRONTIER)
         if earlier := self._store.recent(1):
-            entry = _ended(entry, "interrupted", f"pre-empted by {earlier[0].id}")
+            entry = _ended(entry, "interrupted", f"pre-empted by {earlier[0].id}", Ending.DISPLACED)
         elif self.battery_low:
-            entry = _ended(entry, "interrupted", LOW_BATTERY)
+            entry = _ended(entry, "interrupted", LOW_BATTERY, Ending.LOW_BATTERY)
         elif paused or not self._conditions.armed or self._conditions.last_halt_ns:
             entry = _paused(entry, "waiting for the operator")
         self._commit(entry)
@@ -133,7 +140,9 @@ class MissionQueue:
         active = _active(self.missions)
         if {entry.kind for entry in active} == {TRIP_HOME.kind}:
             return
-        dropped = (self._stopped(entry, "interrupted", LOW_BATTERY) for entry in active)
+        dropped = (
+            self._stopped(entry, "interrupted", LOW_BATTERY, Ending.LOW_BATTERY) for entry in active
+        )
         self._commit(*dropped, self._trip_home(attempt=1))
 
     def control(self, mission_id: str, action: str, reason: str = "") -> StoredMission:
@@ -151,7 +160,8 @@ class MissionQueue:
             raise RefusedError(ErrorCode.CONFLICT, f"{entry.id} is {entry.ends_as or entry.status}")
         entry = next(queued for queued in self.missions if queued.id == mission_id)
         if action == "cancel":
-            self._commit(self._stopped(entry, "cancelled", reason or "cancelled by the operator"))
+            reason = reason or "cancelled by the operator"
+            self._commit(self._stopped(entry, "cancelled", reason, Ending.CANCELLED))
         elif action == "pause":
             self._commit(_paused(entry, reason or "paused by the operator"))
         elif entry.status == "paused":
@@ -164,9 +174,10 @@ class MissionQueue:
         if not self.missions or (entry := self.missions[0]).id != mission_id or entry.stopping:
             return
         if report.leg >= entry.leg:
-            entry = _with(entry, **report.model_dump(exclude={"outcome", "reason"}))
+            entry = _with(entry, **report.model_dump(exclude={"outcome", "reason", "code"}))
             retries = self._retries(entry) if report.outcome == "failed" else []
-            entry = _ended(entry, report.outcome, report.reason) if report.outcome else entry
+            if report.outcome:
+                entry = _ended(entry, report.outcome, report.reason, report.code)
             self._commit(entry, *retries)
 
     def tick(self, elapsed_s: float, conditions: Conditions) -> None:
@@ -179,18 +190,21 @@ class MissionQueue:
         self._waited_s = self._waited_s + elapsed_s if is_waiting else 0.0
         is_under_way = entry.status == "running" or (is_waiting and entry.id == self._last_running)
         if entry.ends_as:
-            entry = _ended(entry, entry.ends_as, entry.reason) if conditions.at_rest else entry
+            if conditions.at_rest:
+                entry = _ended(entry, entry.ends_as, entry.reason, entry.end_code)
             self._commit(entry)
         elif self._is_halted(entry):
             self._commit(entry)  # which pauses it
         elif self._waited_s > LOCALIZING_S and (conditions.lost or conditions.relocalizing):
-            self._abort(entry, "failed", "the robot cannot find itself in the map")
+            self._abort(
+                entry, "failed", "the robot cannot find itself in the map", Ending.NOT_LOCALIZED
+            )
         elif is_under_way and conditions.lost:
-            self._abort(entry, "interrupted", "the robot is lost")
+            self._abort(entry, "interrupted", "the robot is lost", Ending.LOST)
         elif entry.status == "running":
             entry = _with(entry, elapsed_s=entry.elapsed_s + elapsed_s)
             if (timeout_s := entry.order.timeout_s) and entry.elapsed_s > timeout_s:
-                self._abort(entry, "failed", f"timed out after {timeout_s:g} s")
+                self._abort(entry, "failed", f"timed out after {timeout_s:g} s", Ending.TIMEOUT)
             else:
                 self._commit(entry)
         else:
@@ -198,7 +212,10 @@ class MissionQueue:
 
     def end_run(self) -> None:
         self._commit(
-            *(_ended(entry, "interrupted", "the stack was stopped") for entry in self.missions)
+            *(
+                _ended(entry, "interrupted", "the stack was stopped", Ending.RUN_ENDED)
+                for entry in self.missions
+            )
         )
 
     def _entry(
@@ -228,14 +245,16 @@ class MissionQueue:
             return [self._trip_home(failed.attempt + 1)]
         return []
 
-    def _abort(self, entry: StoredMission, status: Ended, reason: str) -> None:
-        self._commit(self._stopped(entry, status, reason), *self._retries(entry))
+    def _abort(self, entry: StoredMission, status: Ended, reason: str, code: Code) -> None:
+        self._commit(self._stopped(entry, status, reason, code), *self._retries(entry))
 
-    def _stopped(self, entry: StoredMission, status: Ended, reason: str) -> StoredMission:
+    def _stopped(
+        self, entry: StoredMission, status: Ended, reason: str, code: Code
+    ) -> StoredMission:
         """A mission that may have set the robot moving ends only once the robot is at rest."""
         if entry.id != self.missions[0].id or (entry.status == "queued" and not entry.elapsed_s):
-            return _ended(entry, status, reason)
-        return _with(entry, stopping=True, ends_as=status, reason=reason)
+            return _ended(entry, status, reason, code)
+        return _with(entry, stopping=True, ends_as=status, reason=reason, end_code=name_of(code))
 
     def _is_halted(self, entry: StoredMission) -> bool:
         """Whether a stop or a disarm has come since it was requested, though it may be over."""
@@ -330,8 +349,8 @@ def _paused(entry: StoredMission, reason: str) -> StoredMission:
     return _with(entry, status="paused", reason=reason)
 
 
-def _ended(entry: StoredMission, status: Ended, reason: str) -> StoredMission:
-    progress = 1.0 if status == "completed" else entry.progress
-    return _with(
-        entry, status=status, reason=reason, progress=progress, stopping=False, ends_as=None
-    )
+def _ended(entry: StoredMission, status: Ended, reason: str, code: Code) -> StoredMission:
+    entry = _with(entry, status=status, reason=reason, stopping=False, ends_as=None, end_code="")
+    if status == "completed":
+        return _with(entry, progress=1.0)
+    return _with(entry, code=name_of(code or Ending.UNSPECIFIED))

@@ -10,7 +10,7 @@ from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_core.missions import Waypoint
+from qualia_core.missions import Ending, Outcome, Waypoint
 from qualia_core.state.site import Site
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.navigation.interfaces import Failure
@@ -25,7 +25,7 @@ from qualia_runners.navigation.window import Box, Raster, blocks_near
 BORDER_M = 1.0  # beyond the robot's reach, round the map: a way may lead round the outside
 MAX_AREA_M2 = 5000.0  # in a larger map, only the goal's surroundings are checked
 SURROUNDINGS_M = 3.0
-AREA_OFF_MAP = "none of the area is on the map"
+AREA_OFF_MAP = Outcome("failed", "none of the area is on the map", Ending.AREA_OFF_MAP)
 
 
 def rule_out(
@@ -36,15 +36,15 @@ def rule_out(
     footprint: Footprint,
     *,
     map_grows: bool = False,
-) -> str:
-    """Why the mission would fail before the robot had moved. Empty if it might not."""
+) -> Outcome | None:
+    """How the mission would fail before the robot had moved. None if it might not."""
     if (area := request.region) and not has_free_cells(area, grid):
         return AREA_OFF_MAP
-    floor, why = None, ""
+    floor, outcome = None, None
     raster, whole = Raster(grid), Box.around(Box.of(grid), footprint.reach_m + BORDER_M)
     for waypoint in request.first_goals:
         if (pose := waypoint.resolve(site)) is None:
-            return ""
+            return None
         goal, failure = np.array([pose.x, pose.y]), Failure.GOAL_OFF_MAP
         if Box.of(grid).distance_m(goal) <= MAX_BEYOND_MAP_M:
             if whole.area_m2 > MAX_AREA_M2:
@@ -52,10 +52,11 @@ def rule_out(
                 floor = _Floor(window, site, None, footprint, map_grows)
             floor = floor or _Floor(raster.window(whole), site, robot, footprint, map_grows)
             if floor.reaches(goal):
-                return ""
+                return None
             failure = Failure.unreachable(goal, grid, map_grows=map_grows)
         why = f"cannot reach {explain_failure(waypoint, failure, site, robot)}"
-    return why
+        outcome = Outcome("failed", why, failure)
+    return outcome
 
 
 def has_free_cells(area: Region, grid: Grid) -> bool:

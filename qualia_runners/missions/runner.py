@@ -7,7 +7,7 @@ from collections.abc import Callable
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Velocity
-from qualia_core.missions import Mission, MissionProgress
+from qualia_core.missions import Ending, Mission, MissionProgress, name_of
 from qualia_core.settings import Settings
 from qualia_core.state.site import SiteWatcher
 from qualia_runners.missions.executor import MissionExecutor
@@ -86,7 +86,8 @@ class MissionRunner:
         except Exception as error:
             for line in traceback.format_exc().splitlines():
                 self._warn(line)
-            ending = {"outcome": "failed", "reason": f"{type(error).__name__}: {error}"}
+            reason = f"{type(error).__name__}: {error}"
+            ending = {"outcome": "failed", "reason": reason, "code": name_of(Ending.EXCEPTION)}
             self.report, command = self.report.model_copy(update=ending), Velocity()
         return command
 

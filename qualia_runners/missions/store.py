@@ -42,6 +42,8 @@ class StoredMission(Mission):
     run_id: str
     key: str | None = None
     ends_as: Ended | None = None
+    end_code: str = ""
+    """With `ends_as`, the code and the status that a stopping mission will end with."""
     ordered_ns: int = 0
     """When it was submitted or last resumed, on the steady clock."""
     last_halt_ns: int = 0

@@ -23,7 +23,7 @@ class WaypointFollower(Behavior[Request]):
     def run(self) -> Moves[Outcome]:
         waypoint = self.request.route[0]
         if not self.leg and (failure := (yield from self.visit(waypoint))):
-            return Outcome("failed", f"cannot reach {self.explain(waypoint, failure)}")
+            return Outcome("failed", f"cannot reach {self.explain(waypoint, failure)}", failure)
         self.leg, self.progress = 1, 1.0
         return Outcome("completed", f"arrived at {waypoint}")
 

@@ -20,7 +20,7 @@ from qualia_braid.strand import Strand
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_S, Pose2
-from qualia_core.missions import MissionProgress, MissionRequest, refusing_invalid
+from qualia_core.missions import MissionProgress, MissionRequest, Outcome, refusing_invalid
 from qualia_core.sensors.from_messages import odometry_from
 from qualia_core.state import flags
 from qualia_core.state.run import EXPLORE_FRONTIER, Run, RunOutcome
@@ -150,9 +150,9 @@ class BrokerNode(StackNode):
     def _on_map(self, raw: bytes) -> None:
         self._raw_map, self._maps = raw, self._maps + 1
 
-    def _rule_out(self, request: BehaviorRequest) -> str:
+    def _rule_out(self, request: BehaviorRequest) -> Outcome | None:
         if not (self._raw_map and (grid := convert.grid_from_cdr(self._raw_map))):
-            return ""
+            return None
         footprint = Footprint(self.settings.robot)
         site, robot, grows = self._site.site, self._site.robot, self.run.map_grows(self._maps)
         return rule_out(request, grid, site, robot, footprint, map_grows=grows)

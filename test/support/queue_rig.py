@@ -49,6 +49,9 @@ class Rig:
     def statuses(self):
         return [entry.status for entry in self.store.recent(1000)]
 
+    def codes(self):
+        return [entry.code for entry in self.store.recent(1000)]
+
     def open_in_the_braid(self):
         return reduce(
             lambda s, e: observe(s, e, 0), self.events.values(), BraidState("")

@@ -1,5 +1,6 @@
 """Missions in a saved map, on a robot that runs in real time outside the stack."""
 
+import json
 import signal
 
 import pytest
@@ -109,7 +110,15 @@ class TestMissions:
     def test_a_goal_outside_the_map_fails(self, stack):
         index = clear_queue(stack)
         submit(stack, kind="goto", x=500, y=0)
-        assert "not on the map" in until_status(stack, index, "failed")["reason"]
+        assert until_status(stack, index, "failed")["code"] == "goal_off_map"
+
+    def test_the_command_and_the_schema_give_the_code(self, stack):
+        assert "goal_off_map" in [
+            m["code"] for m in json.loads(stack.command("mission", "list", "--json"))
+        ]
+        assert (
+            "code" in stack.get("/openapi.json")["components"]["schemas"]["Mission"]["properties"]
+        )
 
     def test_a_goal_from_rviz_replaces_the_last_one(self, stack, robot):
         index = clear_queue(stack)
@@ -117,7 +126,7 @@ class TestMissions:
         until_status(stack, index, "running")
         moving(robot)
         robot.send(goal=free_spot(3))
-        assert "replaced" in until_status(stack, index, "cancelled")["reason"]
+        assert until_status(stack, index, "cancelled")["code"] == "replaced"
         moving(robot)
 
     def test_cancel_returns_once_the_robot_has_stopped(self, stack, robot):
@@ -138,7 +147,7 @@ class TestMissions:
         moving(robot)
 
     def test_a_kidnapping_interrupts_the_mission(self, stack, kidnapped_patrol):
-        assert until_status(stack, kidnapped_patrol, "interrupted")["reason"] == "the robot is lost"
+        assert until_status(stack, kidnapped_patrol, "interrupted")["code"] == "lost"
         until_relocalized(stack)
 
     def test_a_low_battery_allows_only_the_trip_home(self, stack, robot, trip_home):

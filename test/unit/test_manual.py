@@ -11,8 +11,10 @@ import typer
 from qualia_bringup.node_table import NODES
 from qualia_bringup.stack import Request
 from qualia_cli.main import app
+from qualia_core.missions import Ending
 from qualia_core.settings import Settings
 from qualia_ros import topics
+from qualia_runners.navigation.interfaces import Failure
 from qualia_runners.safety.reasons import GuardReason
 from support.manual import ROOT, quoted, table
 
@@ -156,6 +158,11 @@ def test_the_tables_of_topics_and_services(heading, kind):
 def test_the_tables_of_the_guards_reasons():
     listed = {code for row in table("guard.md", "Reasons") for code in quoted(row[0])}
     assert listed == {reason.name.lower() for reason in GuardReason}
+
+
+def test_the_table_of_mission_codes():
+    listed = [code for row in table("reference/missions.md", "Codes") for code in quoted(row[0])]
+    assert sorted(listed) == sorted(code.name.lower() for code in (*Failure, *Ending))
 
 
 def test_the_reference_names_every_setting():

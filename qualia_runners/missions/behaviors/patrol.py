@@ -62,7 +62,7 @@ class Patrol(WaypointFollower[PatrolRequest]):
             if failure:
                 why = self.explain(waypoint, failure)
                 if on_blocked != "skip" or self._skipped_in_a_row == len(route):
-                    return Outcome("failed", f"cannot reach {why}")
+                    return Outcome("failed", f"cannot reach {why}", failure)
                 self.skipped += 1
                 self._last_skipped = f"; the last was {why}"
             self.leg += 1

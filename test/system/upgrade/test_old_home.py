@@ -195,7 +195,8 @@ class TestStackInTheOldHome:
     def test_it_interrupts_the_mission_that_was_left_open(self, stack):
         assert stack.get("/missions") == []
         left_open = WAS["runs"][KILLED]["missions"][-1]["id"]
-        assert stack.get(f"/missions/{left_open}")["status"] == "interrupted"
+        record = stack.get(f"/missions/{left_open}")
+        assert (record["status"], record["code"]) == ("interrupted", "run_ended")
 
     def test_it_knows_an_old_idempotency_key(self, stack):
         request, key = {"kind": "goto", "place": "desk"}, {"Idempotency-Key": "to the desk"}

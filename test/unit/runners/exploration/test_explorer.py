@@ -124,7 +124,7 @@ def test_a_map_that_has_stopped_coming_is_not_explored():
 def test_an_empty_map_is_not_explored():
     empty = Grid(np.full((50, 50), UNKNOWN, np.int8), 0.05, (0, 0))
     executor = on_a_fixed_map(exploration(), GuardedRobot(floor(3, 3), (1, 1, 0)), empty)
-    assert (executor.outcome.status, executor.outcome.reason) == ("failed", "the map is empty")
+    assert (executor.report.outcome, executor.report.code) == ("failed", "empty_map")
 
 
 def test_a_robot_that_cannot_move_records_its_failed_goals_and_gives_up():

@@ -64,8 +64,18 @@ def test_a_goto_arrives_facing_the_way_asked_and_its_progress_only_grows():
 def test_a_goal_against_a_wall_is_approached_and_reports_how_far_off_it_ended():
     trip = Trip(floor(4, 3), kind="goto", x=3.9, y=1)
     report, off_m = trip.go(), trip.path[-1].distance_m(Pose2(3.9, 1))
-    assert (report.outcome, 0.1 < off_m < 0.25) == ("failed", True)
+    assert (report.outcome, report.code, 0.1 < off_m < 0.25) == ("failed", "no_room", True)
     assert report.reason.endswith(f"the robot does not fit there (it ended {off_m:.2f} m off)")
+
+
+def test_a_larger_tolerance_accepts_a_goal_against_a_wall():
+    trip = Trip(floor(4, 3), kind="goto", x=3.9, y=1)
+    navigator = trip.executor.navigator
+    wider = navigator.settings.navigation.model_copy(update={"xy_goal_tolerance_m": 0.3})
+    navigator.settings = navigator.settings.model_copy(update={"navigation": wider})
+    report = trip.go()
+    assert (report.outcome, report.code) == ("completed", "")
+    assert trip.path[-1].distance_m(Pose2(3.9, 1)) < 0.25
 
 
 def test_a_waypoint_just_inside_a_wall_is_not_visited():
@@ -129,7 +139,7 @@ def test_inside_one_part_of_a_zone_its_other_parts_still_bind():
 
 def test_a_patrol_that_can_reach_nothing_fails():
     report = Trip(floor(3, 3), kind="patrol", waypoints=[[9, 9], [8, 8]], laps=1000).go(scans=9)
-    assert report.outcome == "failed"
+    assert (report.outcome, report.code) == ("failed", "goal_off_map")
 
 
 def test_a_patrol_goes_on_from_its_leg():
@@ -160,7 +170,7 @@ def test_exploring_an_area_leaves_the_rest_unseen():
     report, distance_m = explore(-1, 4)
     assert (report.outcome, distance_m < 0.1) == ("completed", True)
     assert explore(-1, 8)[1] > 1
-    assert explore(9, 12)[0].reason == "none of the area is on the map"
+    assert explore(9, 12)[0].code == "area_off_map"
 
 
 def test_the_guard_stops_at_a_zone_whoever_drives():

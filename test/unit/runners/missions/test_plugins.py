@@ -114,7 +114,7 @@ def test_no_layer_can_erase_a_zone(ours):
 def test_an_error_in_a_plugin_fails_the_mission_at_rest(tmp_path, ours, controller, reason):
     settings = ours(controller=f"outside.{controller}")
     report, _, commands, log = run_mission(tmp_path, settings, kind="goto", x=3, y=4)
-    assert (report.outcome, reason in report.reason) == ("failed", True)
+    assert (report.outcome, report.code, reason in report.reason) == ("failed", "exception", True)
     assert not commands.any()
     assert log[0].startswith("Traceback")
 

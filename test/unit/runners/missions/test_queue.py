@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from qualia_core.errors import RefusedError
 from qualia_core.geometry.pose import NS_PER_S, Pose2
-from qualia_core.missions import MissionProgress, MissionRequest
+from qualia_core.missions import MissionProgress, MissionRequest, Outcome
 from qualia_runners.missions.monitors import LOST_S, SILENT_S, PoseMonitor
 from qualia_runners.missions.queue import (
     ARMING_S,
@@ -15,6 +15,7 @@ from qualia_runners.missions.queue import (
     RETRY_S,
     Conditions,
 )
+from qualia_runners.navigation.interfaces import Failure
 from support.queue_rig import AT_REST, GOTO, KINDS, Rig
 
 ELSEWHERE = MissionRequest(kind="goto", x=3, y=1)
@@ -37,6 +38,18 @@ def test_missions_run_one_at_a_time_in_order_and_an_ended_one_never_again(rig):
     assert rig.statuses() == ["failed", "running"]
 
 
+@pytest.mark.parametrize(
+    ("outcome", "reported", "code"),
+    [("failed", "no_path", "no_path"), ("failed", "", "unspecified"), ("completed", "stuck", "")],
+)
+def test_a_report_gives_a_code_to_every_failure_and_to_nothing_else(rig, outcome, reported, code):
+    mission = rig.submit()
+    rig.queue.on_report(mission, MissionProgress(leg=1, code=reported))
+    assert rig.codes() == [""]
+    rig.queue.on_report(mission, MissionProgress(leg=1, outcome=outcome, code=reported))
+    assert rig.codes() == [code]
+
+
 def test_a_cancel_is_done_only_once_the_robot_is_at_rest(rig):
     first, second, _ = rig.submit(), rig.submit(), rig.submit()
     assert rig.queue.control(second, "cancel").status == "cancelled"
@@ -45,8 +58,10 @@ def test_a_cancel_is_done_only_once_the_robot_is_at_rest(rig):
     rig.queue.tick(60, Conditions())
     rig.queue.on_report(first, MissionProgress(outcome="completed"))
     assert rig.statuses() == ["running", "cancelled", "queued"]
+    assert rig.codes() == ["", "cancelled", ""]
     rig.queue.tick(0, AT_REST)
     assert rig.statuses() == ["cancelled", "cancelled", "running"]
+    assert rig.codes() == ["cancelled", "cancelled", ""]
 
 
 def test_a_paused_mission_holds_the_queue_openly_and_one_behind_is_cancelled_at_once(rig):
@@ -76,6 +91,7 @@ def test_the_timeout_does_not_run_while_paused_or_disarmed_and_survives_a_restar
     for _ in range(2):
         rig.queue.tick(2, AT_REST)
     assert str(rig.store.find(mission)) == f"{mission} failed: timed out after 10 s"
+    assert rig.codes() == ["timeout"]
 
 
 def test_a_patrol_keeps_its_place_through_a_restart_and_a_new_run_interrupts_it(rig):
@@ -86,6 +102,7 @@ def test_a_patrol_keeps_its_place_through_a_restart_and_a_new_run_interrupts_it(
     assert [(entry.status, entry.leg) for entry in rig.queue.missions] == [("running", 3)]
     rig.start("two")
     assert rig.store.find(mission).status == "interrupted"
+    assert rig.store.find(mission).code == "run_ended"
     assert not rig.open_in_the_braid()
 
 
@@ -99,6 +116,7 @@ def test_an_operator_pre_empts_the_frontier_and_a_new_goal_replaces_only_the_las
     rig.submit(ELSEWHERE, interactive=True)
     rig.queue.tick(0, AT_REST)
     assert rig.statuses() == ["interrupted", "cancelled", "running", "queued"]
+    assert rig.codes() == ["displaced", "replaced", "", ""]
 
 
 def test_a_lost_robot_ends_its_mission_and_the_next_waits_a_while_for_it_to_be_found(rig):
@@ -112,6 +130,7 @@ def test_a_lost_robot_ends_its_mission_and_the_next_waits_a_while_for_it_to_be_f
     rig.queue.tick(1, lost)
     rig.queue.tick(1, Conditions())
     assert rig.statuses() == ["interrupted", "failed", "running"]
+    assert rig.codes() == ["lost", "not_localized", ""]
 
 
 @pytest.mark.parametrize(("armed", "status"), [(True, "running"), (False, "paused")])
@@ -125,6 +144,7 @@ def test_a_low_battery_refuses_missions_and_sends_an_armed_robot_home(rig, armed
         rig.submit()
     rig.queue.tick(0, Conditions(armed=armed, at_rest=True))
     assert rig.statuses() == ["interrupted", status]
+    assert rig.codes() == ["low_battery", ""]
     assert rig.queue.missions[0].kind == "return_home"
 
 
@@ -199,9 +219,8 @@ def test_a_repeated_click_adds_nothing(rig):
 
 
 def test_a_goal_that_the_map_rules_out_fails_and_displaces_nothing(rig):
-    rig.queue.rule_out = lambda order: (
-        "it is in a wall" if order == KINDS.validate(ELSEWHERE) else ""
-    )
+    in_a_wall = Outcome("failed", "it is in a wall", Failure.GOAL_IN_OBSTACLE)
+    rig.queue.rule_out = lambda order: in_a_wall if order == KINDS.validate(ELSEWHERE) else None
     rig.queue.open_frontier(paused=False)
     assert rig.store.find(rig.submit(ELSEWHERE)).reason == "it is in a wall"
     assert rig.queue.missions[0].is_driving
@@ -209,6 +228,7 @@ def test_a_goal_that_the_map_rules_out_fails_and_displaces_nothing(rig):
     rig.queue.tick(0, AT_REST)
     rig.submit(ELSEWHERE, interactive=True)
     assert rig.statuses() == ["interrupted", "failed", "running", "failed"]
+    assert rig.codes() == ["displaced", "goal_in_obstacle", "", "goal_in_obstacle"]
     assert rig.queue.missions[0].is_driving
 
 

@@ -64,6 +64,7 @@ def test_the_braid_agrees_with_the_broker_whatever_is_resent_or_restarted(histor
             assert rig.open_in_the_braid() == {entry.id for entry in rig.store.open_ones()}
             assert rig.statuses().count("running") <= 1
             for entry in rig.store.recent(100):
+                assert bool(entry.code) != (entry.is_open or entry.status == "completed")
                 if (entry.run_id, entry.id) in ended or not entry.is_open:
                     assert ended.setdefault((entry.run_id, entry.id), entry) == entry
         rig.store.close()

@@ -4,7 +4,7 @@ import pytest
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2
-from qualia_core.missions import MissionRequest
+from qualia_core.missions import Ending, MissionRequest
 from qualia_core.settings.robot import Robot
 from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.missions import reachability
@@ -40,13 +40,13 @@ def why(order, door_m=1.0, site=None, grows=False):
 def test_a_wall_the_unknown_a_narrow_door_and_a_zone_across_the_way_rule_a_goal_out():
     beyond = {"kind": "goto", "x": 6, "y": 2}
     across = Zone(rings=[[MapPose(x=x, y=y) for x, y in ((3, -1), (3.2, -1), (3.2, 5), (3, 5))]])
-    assert why(beyond) == ""
-    assert "wide enough" in why(beyond, door_m=0.25)
-    assert "wide enough" in why(beyond, site=Site(zones={"z": across}))
-    assert "inside an obstacle" in why({"kind": "goto", "x": 0.5, "y": 3.5})
-    assert "not on the map" in why({"kind": "goto", "x": -500, "y": 0})
-    assert "on the map" in why({"kind": "explore", "area": [[20, 0], [21, 0], [20, 1]]})
-    assert why({"kind": "explore"}) == ""
+    assert why(beyond) is None
+    assert why(beyond, door_m=0.25).code is Failure.NO_PATH
+    assert why(beyond, site=Site(zones={"z": across})).code is Failure.NO_PATH
+    assert why({"kind": "goto", "x": 0.5, "y": 3.5}).code is Failure.GOAL_IN_OBSTACLE
+    assert why({"kind": "goto", "x": -500, "y": 0}).code is Failure.GOAL_OFF_MAP
+    assert why({"kind": "explore", "area": [[20, 0], [21, 0], [20, 1]]}).code is Ending.AREA_OFF_MAP
+    assert why({"kind": "explore"}) is None
 
 
 def test_while_mapping_the_unknown_rules_a_goal_out_only_if_walls_shut_it_off():
@@ -57,24 +57,24 @@ def test_while_mapping_the_unknown_rules_a_goal_out_only_if_walls_shut_it_off():
     grid = two_rooms(1.0)
     grid.cells[20:60, 100:140] = UNKNOWN
     grid.cells[10:15, 0] = UNKNOWN  # a pinhole
-    assert why_not(grid, 6) == ""
-    assert "wide enough" in why_not(grid, 100)
-    assert "wide enough" in why_not(grid, 6, Pose2(-20, 2))
+    assert why_not(grid, 6) is None
+    assert why_not(grid, 100).code is Failure.NO_PATH
+    assert why_not(grid, 6, Pose2(-20, 2)).code is Failure.NO_PATH
     grid.cells[10:30, 0] = UNKNOWN
-    assert why_not(grid, 100) == why_not(grid, 8.6) == why_not(grid, 6, Pose2(-20, 2)) == ""
-    assert "not on the map" in why_not(grid, 9000)
+    assert not any((why_not(grid, 100), why_not(grid, 8.6), why_not(grid, 6, Pose2(-20, 2))))
+    assert why_not(grid, 9000).code is Failure.GOAL_OFF_MAP
 
 
 def test_a_patrol_is_ruled_out_only_if_it_could_not_begin():
     patrol = {"kind": "patrol", "waypoints": [[50, 0], [6, 2]]}
-    assert why(patrol) == ""
+    assert why(patrol) is None
     assert why(patrol | {"on_blocked": "fail"})
     assert why(patrol, door_m=0.25)
 
 
 def test_in_a_large_map_only_the_goals_surroundings_count(monkeypatch):
     monkeypatch.setattr(reachability, "MAX_AREA_M2", 1)
-    assert why({"kind": "goto", "x": 6, "y": 2}, door_m=0.25) == ""
+    assert why({"kind": "goto", "x": 6, "y": 2}, door_m=0.25) is None
     assert why({"kind": "goto", "x": 0.5, "y": 3.5})
     assert why({"kind": "goto", "x": 500, "y": -500})
 

@@ -74,6 +74,16 @@ def ended(folder, settings, **order):
     return runner
 
 
+@pytest.mark.parametrize(
+    ("given", "code"),
+    [((), ""), ((Mode.WET,), "wet"), (("no_water",), "no_water"), ((7,), "exception")],
+)
+def test_a_kind_may_fail_with_a_code_of_its_own(tmp_path, with_kind, given, code):
+    settings = with_kind(run=lambda self: Outcome("failed", "cannot mop", *given))
+    report = ended(tmp_path, settings, kind="mop").report
+    assert (report.outcome, report.code) == ("failed", code)
+
+
 def test_a_request_reaches_the_executor_as_it_was_posted(with_kind):
     class Request(MopRequest):
         start: str = Field(alias="from")
