@@ -14,7 +14,12 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 from std_msgs.msg import String
 
-from qualia_arena_recorder.policy import MAP_PERIOD_S, RecordingPolicy, is_own_logger
+from qualia_arena_recorder.policy import (
+    INCIDENT_CODES,
+    MAP_PERIOD_S,
+    RecordingPolicy,
+    is_own_logger,
+)
 from qualia_arena_recorder.recorder import Recorder
 from qualia_arena_recorder.schemas import schema_of
 from qualia_arena_recorder.segment import Channel, Message
@@ -112,7 +117,9 @@ class RecorderNode(StackNode):
 
     def _on_drive(self, cdr: bytes) -> None:
         self._record(topics.DRIVE_STATUS, cdr)
-        self._policy.on_drive_status(_decoded(topics.DRIVE_STATUS, cdr).code, self._now_ns())
+        may_be_incident = any(code.encode() in cdr for code in INCIDENT_CODES)
+        code = _decoded(topics.DRIVE_STATUS, cdr).code if may_be_incident else ""
+        self._policy.on_drive_status(code, self._now_ns())
 
     def _on_log(self, cdr: bytes) -> None:
         if is_own_logger(_decoded(topics.LOGS, cdr).name, self.ros.get_namespace()):

@@ -7,22 +7,23 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
 import rclpy
 from rclpy.duration import Duration
-from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.serialization import deserialize_message, serialize_message
 
 from qualia_core.state.run import Run
-from qualia_ros import convert, topics
+from qualia_ros import cdr, convert, topics
 from qualia_ros.executor import Executor, RoundRobinExecutor
 from qualia_ros.health import HEARTBEAT_S, STALL_TIMEOUT_S, HealthTracker
 from qualia_ros.topic_monitor import CHECK_PERIOD_S, TopicMonitor, TrafficFiles
 from qualia_ros.topics import Delivery, Service, Topic, interface
 
 MAX_TIMER_DELAY_S = 0.1
+Value = TypeVar("Value")
 
 
 @dataclass
@@ -88,6 +89,12 @@ class BaseNode:
         )
         self._subscribed[subscription] = label
         return subscription
+
+    def subscribe_decoded(
+        self, topic: Topic, decode: Callable[[bytes], Value], callback: Callable[[Value], object]
+    ) -> Any:
+        """For a high-rate topic, with one of the decoders in `cdr`."""
+        return self.subscribe(topic, partial(_deliver, topic, decode, callback), raw=True)
 
     def subscribed(self) -> set[str]:
         return {self._subscribed[s] for s in self.ros.subscriptions if s in self._subscribed}
@@ -170,8 +177,13 @@ class StackNode(BaseNode):
             run,
             TopicMonitor(self._traffic.own()),
             start_parameter_services=self.has_parameters,
-            parameter_overrides=[Parameter("use_sim_time", value=self._on_sim_time)],
         )
+        self._clock_ns = 0
+        if self._on_sim_time:  # rclpy's own time source costs several times as much
+            on_clock = partial(_deliver, topics.CLOCK, cdr.clock_ns, self._on_clock)
+            qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+            clock_type = interface(topics.CLOCK.type_name)
+            self.ros.create_subscription(clock_type, topics.CLOCK.name, on_clock, qos, raw=True)
         self.health_tracker = HealthTracker()
         self._executor = Executor()
         self._executor.add_node(self.ros)
@@ -197,11 +209,11 @@ class StackNode(BaseNode):
 
     def now_ns(self) -> int:
         """The clock for control: simulated time if there is any, else the steady clock."""
-        return self.stamp_ns() if self._on_sim_time else time.monotonic_ns()
+        return self._clock_ns if self._on_sim_time else time.monotonic_ns()
 
     def stamp_ns(self) -> int:
         """ROS time, for a message's header."""
-        return int(self.ros.get_clock().now().nanoseconds)
+        return self._clock_ns if self._on_sim_time else time.time_ns()
 
     def log_info(self, text: str) -> None:
         self.ros.get_logger().info(f"qualia-{self.name}: {text}")
@@ -300,6 +312,9 @@ class StackNode(BaseNode):
         self._executor.shutdown()
         self.ros.destroy_node()
 
+    def _on_clock(self, clock_ns: int) -> None:
+        self._clock_ns = clock_ns
+
     def _check_traffic(self) -> None:
         subscribed = self.subscribed().union(*(side.subscribed() for side in self._side_nodes))
         others = self._traffic.others()
@@ -321,6 +336,19 @@ class StackNode(BaseNode):
 
 def twist_types(endpoints: Iterable[Any]) -> set[str]:
     return {info.topic_type for info in endpoints} & {topics.TWIST, topics.TWIST_STAMPED}
+
+
+def _deliver(
+    topic: Topic, decode: Callable[[bytes], Value], callback: Callable[[Value], object], data: bytes
+) -> None:
+    """A damaged message is dropped, as the middleware would drop it."""
+    try:
+        if not data.startswith(cdr.LITTLE_ENDIAN):
+            data = serialize_message(deserialize_message(data, interface(topic.type_name)))
+        value = decode(data)
+    except (*cdr.DECODE_ERRORS, RuntimeError):
+        return
+    callback(value)
 
 
 def _label(topic: Topic) -> str:

@@ -74,11 +74,6 @@ def pose_with_covariance(stamp_ns: int, frame: str, value: Pose2, covariance: Fl
     return message
 
 
-def covariance_from(message: Any) -> Floats:
-    covariance: Floats = message.pose.covariance.reshape(6, 6)[_X_Y_YAW]
-    return covariance
-
-
 def twist(velocity: Velocity) -> Any:
     message = Twist()
     message.linear.x, message.angular.z = map(float, velocity)

@@ -5,15 +5,15 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
-from qualia_core.sensors.from_messages import odometry_from, scan_from, transforms_from
-from qualia_core.sensors.readings import Odometry, Reading
+from qualia_core.sensors.readings import Odometry, RawScan, Reading, Transform
 from qualia_core.sensors.scans import Observation
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
-from qualia_ros import convert, topics
+from qualia_ros import cdr, convert, topics
 from qualia_ros.base_node import StackNode
 
 SCAN_TIMEOUT_S = 2.0
@@ -52,9 +52,11 @@ class SensorSubscriber:
         odom = replace(topics.ODOM, depth=5) if unbuffered else topics.ODOM
         scan = replace(topics.SCAN, depth=1) if unbuffered else topics.SCAN
         self._subscriptions = (
-            node.subscribe(topics.TF_STATIC, lambda message: self._on_tf(message, static=True)),
-            node.subscribe(odom, self._on_odometry),
-            node.subscribe(scan, self._on_scan),
+            node.subscribe_decoded(
+                topics.TF_STATIC, partial(cdr.transforms, static=True), self._on_tf
+            ),
+            node.subscribe_decoded(odom, cdr.odometry, self._on_odometry),
+            node.subscribe_decoded(scan, cdr.scan, self._on_scan),
         )
         self._cancel_timer = node.every(0.5, self._poll)
 
@@ -84,28 +86,27 @@ class SensorSubscriber:
         for observation in self.synchronizer.add(reading):
             self._on_observation(observation)
 
-    def _on_scan(self, message: Any) -> None:
+    def _on_scan(self, scan: RawScan) -> None:
         self._scan_s = time.monotonic()
         if not self._passive:
             self._node.health_tracker.on_input(time.monotonic_ns())
-        self._add(scan_from(message))
+        self._add(scan)
         if self._ack:
-            message.header.frame_id = self._node.name
-            self._ack.publish(message.header)
+            self._ack.publish(convert.header(scan.stamp_ns, self._node.name))
 
-    def _on_odometry(self, message: Any) -> None:
+    def _on_odometry(self, reading: Odometry) -> None:
         before = self.synchronizer.odometry
-        self._add(odometry_from(message))
+        self._add(reading)
         if (odometry := self.synchronizer.odometry) and odometry is not before:
             self._odometry_callback(odometry)
 
-    def _on_tf(self, message: Any, static: bool = False) -> None:
-        for edge in transforms_from(message, static):
+    def _on_tf(self, edges: list[Transform]) -> None:
+        for edge in edges:
             if edge.frame != self._node.settings.ros.map_frame:
                 self._add(edge)
 
     def _subscribe_tf(self) -> Any:
-        return self._node.subscribe(topics.TF, self._on_tf)
+        return self._node.subscribe_decoded(topics.TF, cdr.transforms, self._on_tf)
 
     def _poll(self) -> None:
         self._subscribe_tf_if_needed()

@@ -3,12 +3,10 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from qualia_core.sensors.from_messages import transforms_from
 from qualia_core.sensors.odom_frames import Localization, LocalizationListener, TfSchedule
-from qualia_core.sensors.readings import Odometry
-from qualia_ros import topics
+from qualia_core.sensors.readings import Odometry, Transform
+from qualia_ros import cdr, topics
 from qualia_ros.base_node import StackNode
 
 
@@ -29,8 +27,10 @@ class TfListener:
         self.listener = LocalizationListener(node.settings.ros.map_frame)
         self._node, self._on_change = node, on_change
         self._notified: Localization | None = None
-        self._static = node.subscribe(topics.TF_STATIC, partial(self._on_tf, static=True))
-        self._tf = node.subscribe(topics.TF, self._on_tf)
+        self._static = node.subscribe_decoded(
+            topics.TF_STATIC, partial(cdr.transforms, static=True), self._on_tf
+        )
+        self._tf = node.subscribe_decoded(topics.TF, cdr.transforms, self._on_tf)
         self._cancel_timer: Callable[[], None] = lambda: None
         if only_checking:
             schedule = TfSchedule(self.listener.frames, time.monotonic_ns())
@@ -51,9 +51,9 @@ class TfListener:
         self._set_subscribed(wanted=False)
         self._node.ros.destroy_subscription(self._static)
 
-    def _on_tf(self, message: Any, static: bool = False) -> None:
+    def _on_tf(self, edges: list[Transform]) -> None:
         now_ns = self._node.now_ns()
-        for edge in transforms_from(message, static):
+        for edge in edges:
             self.listener.on_transform(edge, now_ns)
         self._notify()
 
@@ -65,7 +65,7 @@ class TfListener:
 
     def _set_subscribed(self, wanted: bool) -> None:
         if wanted and not self._tf:
-            self._tf = self._node.subscribe(topics.TF, self._on_tf)
+            self._tf = self._node.subscribe_decoded(topics.TF, cdr.transforms, self._on_tf)
         elif self._tf and not wanted:
             self._node.ros.destroy_subscription(self._tf)
             self._tf = None

@@ -9,6 +9,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -100,22 +101,26 @@ class TrafficFiles:
     """`NODE.traffic` in the run's folder. Each is rewritten in place, to work on a full disk."""
 
     def __init__(self, folder: Path, node: str) -> None:
-        self._path = folder / f"{node}.traffic"
+        self._folder, self._path = folder, str(folder / f"{node}.traffic")
 
     def own(self) -> Traffic:
         return _read(self._path)
 
     def others(self) -> list[Traffic]:
-        return [_read(path) for path in self._path.parent.glob("*.traffic") if path != self._path]
+        with suppress(OSError), os.scandir(self._folder) as entries:
+            paths = [entry.path for entry in entries if entry.name.endswith(".traffic")]
+            return [_read(path) for path in paths if path != self._path]
+        return []
 
     def write(self, traffic: Traffic) -> None:
         data, flags = traffic.model_dump_json().encode(), os.O_RDWR | os.O_CREAT
-        with suppress(OSError), os.fdopen(os.open(self._path, flags, 0o666)) as file:
+        with suppress(OSError), FileIO(os.open(self._path, flags, 0o666), "w") as file:
             os.pwrite(file.fileno(), data.ljust(_REPORT_BYTES), 0)
 
 
-def _read(path: Path) -> Traffic:
+def _read(path: str) -> Traffic:
     try:
-        return Traffic.model_validate_json(path.read_bytes())
+        with FileIO(path) as file:
+            return Traffic.model_validate_json(file.read().rstrip())
     except (OSError, ValidationError):  # it is being written
         return Traffic()

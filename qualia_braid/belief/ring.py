@@ -20,6 +20,7 @@ class Ring:
         self._memory = memory
         self._record_size = _HEADER.size + payload_size
         self._capacity = (len(memory) - _COUNT.size) // self._record_size
+        self._last_read: tuple[int, bytes | None] = 0, None
 
     @staticmethod
     def size(payload_size: int, capacity: int) -> int:
@@ -34,9 +35,13 @@ class Ring:
     def newest(self) -> bytes | None:
         """The newest finished record's payload, or None if there is none."""
         for _ in range(_MAX_ATTEMPTS):
-            if not (head := self._head()):
+            if (head := self._head()) == (last_read := self._last_read)[0]:
+                return last_read[1]
+            if not head:
                 break
-            if payload := self._read(head) or self._read(head - 1):
+            if payload := self._read(head):
+                self._last_read = head, payload
+            if payload := payload or self._read(head - 1):
                 return payload
         return None
 

@@ -12,7 +12,7 @@ def scan_from(message: Any) -> RawScan:
     """From a `sensor_msgs/LaserScan`."""
     return RawScan(
         _stamp_ns(message.header),
-        _frame(message.header.frame_id),
+        frame_name(message.header.frame_id),
         message.angle_min,
         message.angle_increment,
         message.time_increment,
@@ -28,8 +28,8 @@ def odometry_from(message: Any) -> Odometry:
     q = pose.orientation
     return Odometry(
         _stamp_ns(message.header),
-        _frame(message.header.frame_id) or "odom",
-        _frame(message.child_frame_id) or "base_link",  # small bases often leave it empty
+        frame_name(message.header.frame_id) or "odom",
+        frame_name(message.child_frame_id) or "base_link",  # small bases often leave it empty
         Pose2(pose.position.x, pose.position.y, yaw_of(q.x, q.y, q.z, q.w)),
         Velocity(twist.linear.x, twist.angular.z),
     )
@@ -44,8 +44,8 @@ def _transform_from(stamped: Any, static: bool) -> Transform:
     translation, rotation = stamped.transform.translation, stamped.transform.rotation
     return Transform(
         _stamp_ns(stamped.header),
-        _frame(stamped.header.frame_id),
-        _frame(stamped.child_frame_id),
+        frame_name(stamped.header.frame_id),
+        frame_name(stamped.child_frame_id),
         (translation.x, translation.y, translation.z),
         (rotation.x, rotation.y, rotation.z, rotation.w),
         static,
@@ -56,5 +56,5 @@ def _stamp_ns(header: Any) -> int:
     return int(header.stamp.sec) * NS_PER_S + int(header.stamp.nanosec)
 
 
-def _frame(name: str) -> str:
+def frame_name(name: str) -> str:
     return name.lstrip("/")  # to ROS 1, `/laser` and `laser` are one frame

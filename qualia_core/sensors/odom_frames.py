@@ -108,7 +108,8 @@ class OdomFrames:
             return
         (stamp_ns, tf_from_base), self._sample = self._sample, None
         # One driver that sends both may stamp them differently, but its poses are the same.
-        same = (pose for pose in self._poses if _is_small(pose.inverse() @ tf_from_base, 1e-4))
+        near = (pose for pose in self._poses if abs(pose.x - tf_from_base.x) < 1e-3)
+        same = (pose for pose in near if _is_small(pose.inverse() @ tf_from_base, 1e-4))
         topic_from_base = next(same, None) or self._buffer.at(stamp_ns) or latest.pose
         self._offsets.append((stamp_ns, tf_from_base @ topic_from_base.inverse()))
         self.gap = topic_from_base.inverse() @ tf_from_base

@@ -133,7 +133,8 @@ def _belief(scores: Scores, now_ns: int) -> Belief:
 
     def pooled(ring: Array) -> Floats:
         sectors = (ring[0] * np.ones(CHANNELS)).reshape(MAX_DIMENSIONS // CHANNELS, -1, CHANNELS)
-        return np.ravel(sectors.mean(axis=1))
+        means: Floats = sectors.sum(axis=1).ravel() / sectors.shape[1]
+        return means
 
     forecast, outcome = scores.forecast, scores.outcome
     mean, predicted = pooled(outcome.mean), pooled(forecast.mean)

@@ -23,14 +23,17 @@ LEVER_M = 0.5  # converts a rotation to a distance
 def range_features(scan: Scan) -> Array:
     """Log-ranges around the lidar, counterclockwise from ahead. NaN where it has no beams."""
     valid = ~np.isnan(scan.ranges)
-    logs = np.log(scan.ranges[valid].clip(*RANGE_M))
+    ranges = scan.ranges[valid]
+    logs = np.log(np.minimum(np.maximum(ranges, RANGE_M[0]), RANGE_M[1]))
     # Linear interpolation between two bins preserves motions that are smaller than a bin.
-    below, fraction = np.divmod(scan.bearings[valid] * (BINS / math.tau) - 0.5, 1)
+    positions = scan.bearings[valid] * (BINS / math.tau) - 0.5
+    below = np.floor(positions)
     bins = np.concatenate((below, below + 1)).astype(int) % BINS
-    weights = np.concatenate((1 - fraction, fraction))
-    weights[np.tile(np.isinf(scan.ranges[valid]), 2)] *= 0.01  # among hits, inf is a dropout
+    trust = np.where(np.isinf(ranges), 0.01, 1.0)  # among hits, inf is a dropout
+    above = trust * (positions - below)
+    weights = np.concatenate((trust - above, above))
     total = np.bincount(bins, weights, BINS)
-    sums = np.bincount(bins, weights * np.tile(logs, 2), BINS)
+    sums = np.bincount(bins, weights * np.concatenate((logs, logs)), BINS)
     return (sums / np.where(total > 0, total, np.nan)).astype(np.float32)
 
 

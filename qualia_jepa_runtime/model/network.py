@@ -34,6 +34,9 @@ LAYERS = {  # name: kernel offsets, input channels, output channels
     "flow": ((0,), WIDTH, 3 * CHANNELS),
     "variance": ((0,), WIDTH, 1),
 }
+_TAPPED_CELLS = {
+    name: (np.arange(CELLS)[:, None] - taps) % CELLS for name, (taps, _, _) in LAYERS.items()
+}
 SHAPES = {
     f"{name}.{part}": shape
     for name, (taps, inputs, outputs) in LAYERS.items()
@@ -64,8 +67,9 @@ class Network:
 
     def encode(self, features: Tensor) -> Latent:
         xp, pairs = self._xp, features.reshape(-1, CELLS, 2)
-        valid = xp.asarray(~xp.isnan(pairs), dtype=xp.float32)
-        inputs = xp.concatenate((xp.nan_to_num(pairs - 0.5), 1 - valid), 2)
+        missing = xp.isnan(pairs)
+        valid = xp.asarray(~missing, dtype=xp.float32)
+        inputs = xp.concatenate((xp.where(missing, 0, pairs - 0.5), 1 - valid), 2)
         hidden = self._layer("encoder.1", self._relu(self._layer("encoder.0", inputs)))
         mask = valid[..., :1] * valid[..., 1:]
         return Latent(mask * self._layer("encoder.2", self._relu(hidden)), mask)
@@ -94,7 +98,9 @@ class Network:
         whole = xp.floor(shifts)
         rows, cells = xp.arange(len(yaws))[:, None], self._cells + xp.asarray(whole, dtype=xp.int64)
         below = ring[rows, cells % CELLS]
-        return below + (shifts - whole)[..., None] * (xp.roll(below, -1, 1) - below)
+        return below + (shifts - whole)[..., None] * (
+            xp.concatenate((below[:, 1:], below[:, :1]), 1) - below
+        )
 
     def misfit(self, forecast: Forecast, outcome: Latent) -> Tensor:
         """For each cell, log(1 + its squared error in units of the forecast's variance)."""
@@ -108,7 +114,9 @@ class Network:
 
     def _layer(self, name: str, ring: Tensor) -> Tensor:
         xp, (taps, _, _) = self._xp, LAYERS[name]
-        if len(taps) > 1:
+        if len(taps) > 1 and xp is np:  # the same as the rolls, which are slow in numpy
+            ring = ring.take(_TAPPED_CELLS[name], 1).reshape(len(ring), CELLS, -1)
+        elif len(taps) > 1:
             ring = xp.concatenate([xp.roll(ring, tap, 1) for tap in taps], 2)
         return ring @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
 

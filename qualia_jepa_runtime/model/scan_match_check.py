@@ -46,8 +46,8 @@ class ScanMatchCheck:
         if self.lost:
             return "kidnapped"
         odometry, matched = dict(self._odometry), dict(self._matched)
-        stamps = [stamp for stamp in reversed(matched) if stamp in odometry]
-        if stamps and abs(now_ns - (end := stamps[0])) <= STALE_NS:
+        stamps = (stamp for stamp in reversed(matched) if stamp in odometry)
+        if (end := next(stamps, None)) is not None and abs(now_ns - end) <= STALE_NS:
             for start in stamps:
                 if end - start >= SPAN_NS:
                     return verdict_on(

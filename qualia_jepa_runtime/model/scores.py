@@ -12,7 +12,6 @@ from qualia_jepa_runtime.model.network import (
     Forecast,
     Latent,
     Network,
-    masked_mean,
 )
 
 FAULTS = ("stuck", "slipping", "kidnapped")
@@ -49,21 +48,27 @@ def score(network: Network, steps: Steps) -> Scores:
     count, hypotheses = len(steps), len(HYPOTHESES)
     both = network.encode(np.concatenate((steps.before, steps.after)))
     now, outcome = (
-        Latent(*(np.tile(part[rows], (hypotheses, 1, 1)) for part in both))
+        Latent(*(np.concatenate([part[rows]] * hypotheses) for part in both))
         for rows in (slice(count), slice(count, None))
     )
     forecast = network.predict(now, (HYPOTHESES[:, None, None] * steps.action).reshape(-1, 3))
     mask = (forecast.mask * outcome.mask).reshape(hypotheses, count, CELLS, 1).prod(0)
-    energies = np.split(network.energy(forecast, outcome), hypotheses)
-    whole, half, none = (masked_mean(energy, mask) for energy in energies)
+    weights = (mask / np.maximum(mask.sum(1, keepdims=True), 1))[..., 0]
+
+    def means(values: Array) -> Array:
+        """Over the cells that every hypothesis covers."""
+        result: Array = (values.reshape(-1, *weights.shape) * weights).sum(2)
+        return result
+
+    whole, half, none = means(network.energy(forecast, outcome))
     forecast = Forecast(*(part[:count] for part in forecast))
     outcome = Latent(*(part[:count] for part in outcome))
     return Scores(
         forecast,
         outcome,
         surprise=whole,
-        entropy=masked_mean(CHANNELS / 2 * (forecast.log_variance + 1 + math.log(math.tau)), mask),
-        misfit=masked_mean(network.misfit(forecast, outcome), mask),
+        entropy=means(CHANNELS / 2 * (forecast.log_variance + 1 + math.log(math.tau)))[0],
+        misfit=means(network.misfit(forecast, outcome))[0],
         stuck=whole - none,
         slipping=whole - half,
         kidnapped=np.minimum(whole, np.minimum(half, none)),

@@ -13,12 +13,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from qualia_core.errors import QualiaError
-from qualia_core.sensors.from_messages import odometry_from
+from qualia_core.sensors.readings import Odometry
 from qualia_core.state.run import Run
 from qualia_jepa_runtime.registry.pins import newest_seal
 from qualia_jepa_runtime.registry.registry import Registry
 from qualia_jepa_runtime.training.scheduler import TrainingScheduler
-from qualia_ros import topics
+from qualia_ros import cdr, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.topics import Service
 
@@ -34,7 +34,7 @@ class RegistryNode(StackNode):
             time.monotonic_ns(),
         )
         self._problem = ""
-        self.subscribe(topics.ODOM, self._on_odometry)
+        self.subscribe_decoded(topics.ODOM, cdr.odometry, self._on_odometry)
         self.subscribe(topics.MISSION, self._on_mission)
         self.every(0.5, self._poll)
         self.every(30.0, registry.pin_evidence)  # the catalog may have been rebuilt
@@ -65,8 +65,8 @@ class RegistryNode(StackNode):
 
         self.serve(service, handle)
 
-    def _on_odometry(self, message: Any) -> None:
-        self._scheduler.on_odometry(odometry_from(message), time.monotonic_ns())
+    def _on_odometry(self, odometry: Odometry) -> None:
+        self._scheduler.on_odometry(odometry, time.monotonic_ns())
 
     def _on_mission(self, mission: Any) -> None:
         self._scheduler.on_mission(mission.id, mission.status == "running")

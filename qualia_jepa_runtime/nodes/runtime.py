@@ -20,7 +20,7 @@ from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
 from qualia_jepa_runtime.inference.runtime import Runtime
 from qualia_jepa_runtime.registry.paths import ModelFolder
-from qualia_ros import convert, topics
+from qualia_ros import cdr, convert, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_ros.topics import Topic
@@ -40,7 +40,7 @@ class RuntimeNode(StackNode):
         self._roll_back = self.request_sender(topics.ROLL_BACK_MODEL)
         self._pointer_problem = ""
         self._sensors = SensorSubscriber(self, on_observation=self._on_observation)
-        self.subscribe(topics.POSE, self._on_pose)
+        self.subscribe_decoded(topics.POSE, cdr.pose, self._on_pose)
         self.subscribe(topics.LOST, self._on_lost)
         self.every(0.25, self._follow_pointer)
 
@@ -66,9 +66,8 @@ class RuntimeNode(StackNode):
         if rollback := self._runtime.rollback:
             self._roll_back(**asdict(rollback))
 
-    def _on_pose(self, message: Any) -> None:
-        pose = convert.pose_from(message.pose.pose)
-        self._runtime.scan_match.on_pose(convert.stamp_ns(message.header.stamp), pose)
+    def _on_pose(self, stamped: cdr.StampedPose) -> None:
+        self._runtime.scan_match.on_pose(stamped.stamp_ns, stamped.pose)
 
     def _on_lost(self, message: Any) -> None:
         self._runtime.scan_match.lost = message.data
@@ -76,7 +75,7 @@ class RuntimeNode(StackNode):
     def _on_observation(self, observation: Observation) -> None:
         tick = self._runtime.tick(observation, time.monotonic_ns())
         stamp = convert.stamp(observation.scan.stamp_ns)
-        self._ticks.publish(ModelTick(stamp=stamp, **asdict(tick)))
+        self._ticks.publish(ModelTick(stamp=stamp, **vars(tick)))
         if tick.alarm and tick.approved:
             self._alarms.publish(String(data=tick.alarm))
         self.health_tracker.on_output()

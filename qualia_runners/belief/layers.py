@@ -2,9 +2,9 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from qualia_braid.belief.arena import Arena, Belief, Layer
 from qualia_core.geometry.grid import FREE, Grid
@@ -30,30 +30,38 @@ class Estimator:
 
     def __init__(self, sensor_noise: float) -> None:
         self._noise_variance = sensor_noise**2
-        self._mean: Floats | None = None
-        self._variance: Floats | float = 100 * self._noise_variance
+        self._means: list[float] = []
+        self._variances: list[float] = []
 
-    def update(self, observed: ArrayLike, predicted: ArrayLike | None, now_ns: int) -> Belief:
+    def update(
+        self, observed: Sequence[float], predicted: Sequence[float] | None, now_ns: int
+    ) -> Belief:
         """Fuse an observation with its prediction, which by default is the last mean.
 
         An entry that is not finite on either side has no residual and no precision.
+        Most layers have under four entries, for which numpy would be several times slower.
         """
-        measured = np.atleast_1d(np.asarray(observed, float))
-        if predicted is None:
-            predicted = measured if self._mean is None else self._mean
-        prediction = np.atleast_1d(np.asarray(predicted, float))
-        known = np.isfinite(measured) & np.isfinite(prediction)
-        prediction = np.nan_to_num(
-            np.where(np.isfinite(prediction), prediction, measured), posinf=0, neginf=0
+        predicted = (self._means or observed) if predicted is None else predicted
+        variances = self._variances = self._variances or [100 * self._noise_variance] * len(
+            observed
         )
-        residual = np.where(known, measured - prediction, 0.0)
-
-        variance = self._variance + np.full_like(measured, self._noise_variance)
-        negative_log_likelihood = 0.5 * (residual**2 / variance + np.log(math.tau * variance))
-        self._mean = prediction + residual * self._variance / variance
-        self._variance = self._variance + VARIANCE_RATE * known * (residual**2 - self._variance)
-        free_energy = float(negative_log_likelihood[known].mean()) if known.any() else 0.0
-        return Belief(now_ns, self._mean, known / variance, prediction, residual, free_energy)
+        rows, negative_log_likelihoods = [], []
+        for i, (measured, prediction) in enumerate(zip(observed, predicted, strict=True)):
+            if not (math.isfinite(measured) and math.isfinite(prediction)):
+                prediction = next(filter(math.isfinite, (prediction, measured)), 0.0)
+                rows.append((prediction, 0.0, prediction, 0.0))
+                continue
+            residual, variance = measured - prediction, variances[i] + self._noise_variance
+            squared, gain = residual * residual, variances[i] / variance
+            negative_log_likelihoods.append(
+                (squared / variance + math.log(math.tau * variance)) / 2
+            )
+            rows.append((prediction + gain * residual, 1 / variance, prediction, residual))
+            variances[i] += VARIANCE_RATE * (squared - variances[i])
+        self._means = [row[0] for row in rows]
+        free_energy = sum(negative_log_likelihoods) / max(len(negative_log_likelihoods), 1)
+        mean, precision, prior, residuals = np.array(rows).T
+        return Belief(now_ns, mean, precision, prior, residuals, free_energy)
 
 
 class BeliefUpdater:
@@ -71,14 +79,15 @@ class BeliefUpdater:
         """The scan against the last one moved by odometry; the nearest hit; the lidar's period."""
         scan = observation.scan
         measured = _nearest_by_sector(scan.hits)
-        if np.isfinite(measured).any():
-            self._commit(Layer.CLEARANCE, measured.min(), None, now_ns)
+        if math.isfinite(clearance_m := min(measured)):
+            self._commit(Layer.CLEARANCE, [clearance_m], None, now_ns)
         expected = None
         if self._recent:
             last = self._recent[-1]
             moved = _step(observation.odom_from_base, last.odom_from_base) or Pose2()
             expected = _nearest_by_sector(moved.apply(last.scan.hits))
-            self._commit(Layer.TEMPO, (scan.stamp_ns - last.scan.stamp_ns) / NS_PER_S, None, now_ns)
+            period_s = (scan.stamp_ns - last.scan.stamp_ns) / NS_PER_S
+            self._commit(Layer.TEMPO, [period_s], None, now_ns)
         self._commit(Layer.SCAN, measured, expected, now_ns)
         self._recent.append(observation)
 
@@ -104,7 +113,7 @@ class BeliefUpdater:
             remaining_m = _remaining_path_m(self._path, map_from_base)
             driven_m = math.hypot(matched.x, matched.y)
             expected_m = remaining_m if self._remaining_m is None else self._remaining_m - driven_m
-            self._commit(Layer.PROGRESS, remaining_m, expected_m, now_ns)
+            self._commit(Layer.PROGRESS, [remaining_m], [expected_m], now_ns)
             self._remaining_m = remaining_m
 
     def on_plan(self, path: Floats) -> None:
@@ -113,10 +122,10 @@ class BeliefUpdater:
     def on_map(self, grid: Grid, now_ns: int) -> None:
         """The free area."""
         area_m2 = np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2
-        self._commit(Layer.COVERAGE, area_m2, None, now_ns)
+        self._commit(Layer.COVERAGE, [float(area_m2)], None, now_ns)
 
     def _commit(
-        self, layer: Layer, measured: ArrayLike, expected: ArrayLike | None, now_ns: int
+        self, layer: Layer, measured: Sequence[float], expected: Sequence[float] | None, now_ns: int
     ) -> None:
         self._arena.commit(layer, self._estimators[layer].update(measured, expected, now_ns))
 
@@ -125,14 +134,15 @@ def _step(start: Pose2 | None, end: Pose2 | None) -> Pose2 | None:
     return start.inverse() @ end if start and end else None
 
 
-def _nearest_by_sector(points: Floats) -> Floats:
+def _nearest_by_sector(points: Floats) -> list[float]:
     turns = wrap(np.arctan2(points[:, 1], points[:, 0])) / math.tau + 0.5
     nearest = np.full(SECTORS, np.inf)
     np.minimum.at(nearest, (turns * SECTORS).astype(int) % SECTORS, np.hypot(*points.T))
-    return nearest
+    return list(nearest.tolist())
 
 
 def _remaining_path_m(path: Floats, pose: Pose2) -> float:
-    gaps = np.hypot(*(path - pose[:2]).T)
+    points = path[:, 0] + 1j * path[:, 1]
+    gaps = np.abs(points - complex(pose.x, pose.y))
     nearest = int(gaps.argmin())
-    return float(gaps[nearest] + np.hypot(*np.diff(path[nearest:], axis=0).T).sum())
+    return float(gaps[nearest] + np.abs(points[nearest + 1 :] - points[nearest:-1]).sum())

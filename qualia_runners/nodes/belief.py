@@ -16,7 +16,7 @@ from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
-from qualia_ros import convert, topics
+from qualia_ros import cdr, convert, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_runners.belief.layers import BeliefUpdater
@@ -31,8 +31,8 @@ class BeliefNode(StackNode):
         self._sensors = SensorSubscriber(
             self, on_observation=self._on_scan, on_odometry=self._on_odometry
         )
-        self.subscribe(topics.POSE, self._on_pose)
-        self.subscribe(topics.PLAN, self._on_plan)
+        self.subscribe_decoded(topics.POSE, cdr.pose, self._on_pose)
+        self.subscribe_decoded(topics.PLAN, cdr.path_points, self._updater.on_plan)
         self.subscribe(topics.MAP, self._on_map)
         self._summaries = self.publisher(topics.BELIEF)
         self.every(1.0, lambda: self._publish_summary(arena))
@@ -49,13 +49,8 @@ class BeliefNode(StackNode):
         self._updater.on_scan(observation, time.monotonic_ns())
         self.health_tracker.on_output()
 
-    def _on_pose(self, message: Any) -> None:
-        stamp_ns = convert.stamp_ns(message.header.stamp)
-        pose = convert.pose_from(message.pose.pose)
-        self._updater.on_pose(stamp_ns, pose, time.monotonic_ns())
-
-    def _on_plan(self, message: Any) -> None:
-        self._updater.on_plan(convert.points_from(message))
+    def _on_pose(self, stamped: cdr.StampedPose) -> None:
+        self._updater.on_pose(stamped.stamp_ns, stamped.pose, time.monotonic_ns())
 
     def _on_map(self, message: Any) -> None:
         self._updater.on_map(convert.grid_from(message), time.monotonic_ns())

@@ -20,7 +20,7 @@ from qualia_core.sensors.readings import Odometry
 from qualia_core.state.run import Run
 from qualia_core.state.site import SiteWatcher
 from qualia_core.storage.shared_memory import attach
-from qualia_ros import convert, topics
+from qualia_ros import cdr, convert, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.cmd_vel import CmdVelPublisher
 from qualia_ros.sensor_subscriber import SensorSubscriber
@@ -60,7 +60,7 @@ class DriveNode(StackNode):
         )
         self.subscribe(topics.OPERATOR, partial(self._on_twist, commands.on_page))
         self.subscribe(topics.MODEL_ALARM, lambda m: core.guard.alarm(m.data, self.now_ns()))
-        self.subscribe(replace(topics.POSE, depth=1), self._on_pose)
+        self.subscribe_decoded(replace(topics.POSE, depth=1), cdr.pose, self._on_pose)
         self.subscribe(topics.LOST, self._on_lost)
         self.subscribe(
             topics.MISSION, lambda m: core.on_mission(m.id, m.status, stopping=m.stopping)
@@ -125,10 +125,9 @@ class DriveNode(StackNode):
             self.warn(GuardReason.SIDEWAYS_IGNORED.value)
         on_command(convert.velocity_from(message), self.now_ns())
 
-    def _on_pose(self, message: Any) -> None:
-        stamp_ns = convert.stamp_ns(message.header.stamp) + self._loop.synchronizer.clock_offset_ns
-        pose = convert.pose_from(message.pose.pose)
-        self._guard.on_pose(stamp_ns, pose, self.now_ns(), lost=self._lost)
+    def _on_pose(self, stamped: cdr.StampedPose) -> None:
+        stamp_ns = stamped.stamp_ns + self._loop.synchronizer.clock_offset_ns
+        self._guard.on_pose(stamp_ns, stamped.pose, self.now_ns(), lost=self._lost)
 
     def _on_lost(self, message: Any) -> None:
         self._lost = message.data

@@ -17,7 +17,7 @@ from qualia_core.sensors.scans import Observation
 from qualia_core.state.flags import ArmSwitch
 from qualia_core.state.run import EXPLORE_FRONTIER, Run
 from qualia_core.state.site import SiteWatcher
-from qualia_ros import convert, convert_missions, topics
+from qualia_ros import cdr, convert, convert_missions, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_ros.tf_listener import TfListener
@@ -66,7 +66,7 @@ class ExploreNode(StackNode):
             self._sensors = SensorSubscriber(
                 self, on_observation=self._on_scan, on_odometry=self._tf.on_odometry
             )
-            self.subscribe(topics.POSE, self._on_pose)
+            self.subscribe_decoded(topics.POSE, cdr.pose, self._on_pose)
             self.subscribe(topics.MAP, self._on_map, raw=True)
             self.subscribe(topics.MISSION, self._on_mission)
             self.subscribe(topics.MODEL_ALARM, lambda alarm: self._runner.on_alarm(alarm.data))
@@ -93,8 +93,8 @@ class ExploreNode(StackNode):
     def _map_from_odom(self) -> Pose2 | None:
         return self._tf.listener.fresh(self.now_ns(), self._timeout_ns) if self._tf else None
 
-    def _on_pose(self, message: Any) -> None:
-        self._pose_sigma_m = math.sqrt(np.trace(convert.covariance_from(message)[:2, :2]))
+    def _on_pose(self, stamped: cdr.StampedPose) -> None:
+        self._pose_sigma_m = math.sqrt(stamped.position_variance_m2)
 
     def _on_map(self, raw: bytes) -> None:
         if grid := convert.grid_from_cdr(raw):

@@ -26,7 +26,7 @@ from qualia_core.state import flags
 from qualia_core.state.run import EXPLORE_FRONTIER, Run, RunOutcome
 from qualia_core.state.site import Site
 from qualia_core.state.site_edits import write_through
-from qualia_ros import convert, convert_missions, topics
+from qualia_ros import cdr, convert, convert_missions, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.topics import Service
 from qualia_runners.missions.battery import BatteryPolicy
@@ -84,7 +84,7 @@ class BrokerNode(StackNode):
 
         self.subscribe(topics.MISSION_REPORT, self._on_report)
         self.subscribe(topics.GOAL_POSE, self._on_goal)
-        self.subscribe(topics.POSE, self._on_pose)
+        self.subscribe_decoded(topics.POSE, cdr.pose, self._on_pose)
         self.subscribe(topics.LOST, self._on_lost)
         self.subscribe(topics.MAP, self._on_map, raw=True)
         self.subscribe(topics.KEYFRAME_POSES, self._on_keyframes)
@@ -176,8 +176,8 @@ class BrokerNode(StackNode):
         report = MissionProgress.model_validate(message, from_attributes=True)
         self._queue.on_report(message.id, report)
 
-    def _on_pose(self, message: Any) -> None:
-        self._poses.on_pose(convert.pose_from(message.pose.pose))
+    def _on_pose(self, stamped: cdr.StampedPose) -> None:
+        self._poses.on_pose(stamped.pose)
         self._site.robot = self._poses.pose
         if self._site.robot:
             self._site.set_default_home(self._site.robot)

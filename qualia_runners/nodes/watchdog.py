@@ -5,16 +5,14 @@ Reads `odom` and `hazard`. Writes zeros on `cmd_vel`, only if `drive` hangs or d
 
 import time
 from dataclasses import replace
-from typing import Any
 
 from qualia_braid.belief.arena import Arena
 from qualia_core.geometry.pose import REST
-from qualia_core.sensors.from_messages import odometry_from
 from qualia_core.sensors.plausibility import PlausibilityFilter
 from qualia_core.sensors.readings import Odometry
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
-from qualia_ros import topics
+from qualia_ros import cdr, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.cmd_vel import CmdVelPublisher
 from qualia_runners.nodes.hazard_subscriber import HazardSubscriber
@@ -53,8 +51,8 @@ class WatchdogNode(StackNode):
         super().__init__(name, run)
         self._watchdog = DriveWatchdog(self, Arena(attach(run.shm_name)))
         self._filter = PlausibilityFilter()
-        self.subscribe(replace(topics.ODOM, depth=5), self._on_odometry)
+        self.subscribe_decoded(replace(topics.ODOM, depth=5), cdr.odometry, self._on_odometry)
 
-    def _on_odometry(self, message: Any) -> None:
-        if odometry := self._filter.odometry(odometry_from(message)):
+    def _on_odometry(self, reading: Odometry) -> None:
+        if odometry := self._filter.odometry(reading):
             self._watchdog.on_odometry(odometry)

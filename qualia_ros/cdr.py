@@ -1,0 +1,102 @@
+"""Reads the high-rate topics straight from their CDR bytes. Imports no ROS.
+
+rclpy builds a Python object for every field, which costs more than most callbacks. These decoders
+take plain little-endian CDR, as every ROS 2 middleware sends it on x86 and ARM.
+"""
+
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, yaw_of
+from qualia_core.sensors.from_messages import frame_name
+from qualia_core.sensors.readings import Odometry, RawScan, Transform
+
+LITTLE_ENDIAN = b"\x00\x01"  # how a message's 4-byte prefix begins
+DECODE_ERRORS = (struct.error, ValueError)
+_STAMP, _COUNT = struct.Struct("<iI"), struct.Struct("<I")
+_POSE = struct.Struct("<7d")
+_POSE_AND_VARIANCES = struct.Struct("<7d d48xd 224x")  # of x and of y, in a 6 × 6 covariance
+_POSE_AND_TWIST = struct.Struct("<7d 288x d32xd 288x")  # linear.x and angular.z
+_SCAN = struct.Struct("<f4xff4xffI")  # without angle_max and scan_time, and with the beam count
+
+
+class StampedPose(NamedTuple):
+    stamp_ns: int
+    pose: Pose2
+    position_variance_m2: float
+
+
+def clock_ns(data: bytes) -> int:
+    """From a `rosgraph_msgs/Clock`."""
+    return _Reader(data).stamp_ns()
+
+
+def scan(data: bytes) -> RawScan:
+    """From a `sensor_msgs/LaserScan`."""
+    reader = _Reader(data)
+    stamp_ns, frame = reader.stamp_ns(), reader.frame()
+    first, step, step_s, min_m, max_m, beams = reader.take(_SCAN, 4)
+    ranges = np.frombuffer(data, np.float32, beams, reader.offset).copy()
+    return RawScan(stamp_ns, frame, first, step, step_s, min_m, max_m, ranges)
+
+
+def odometry(data: bytes) -> Odometry:
+    """From a `nav_msgs/Odometry`."""
+    reader = _Reader(data)
+    stamp_ns, frame, child_frame = reader.stamp_ns(), reader.frame(), reader.frame()
+    x, y, _, *rotation, linear, angular = reader.take(_POSE_AND_TWIST, 8)
+    pose, velocity = Pose2(x, y, yaw_of(*rotation)), Velocity(linear, angular)
+    return Odometry(stamp_ns, frame or "odom", child_frame or "base_link", pose, velocity)
+
+
+def transforms(data: bytes, static: bool = False) -> list[Transform]:
+    """From a `tf2_msgs/TFMessage`."""
+    reader, edges = _Reader(data), []
+    for _ in range(reader.count()):
+        stamp_ns, frame, child_frame = reader.stamp_ns(), reader.frame(), reader.frame()
+        numbers = reader.take(_POSE, 8)
+        edges.append(Transform(stamp_ns, frame, child_frame, numbers[:3], numbers[3:], static))
+    return edges
+
+
+def pose(data: bytes) -> StampedPose:
+    """From a `geometry_msgs/PoseWithCovarianceStamped`."""
+    reader = _Reader(data)
+    stamp_ns, _ = reader.stamp_ns(), reader.frame()
+    x, y, _, *rotation, x_m2, y_m2 = reader.take(_POSE_AND_VARIANCES, 8)
+    return StampedPose(stamp_ns, Pose2(x, y, yaw_of(*rotation)), x_m2 + y_m2)
+
+
+def path_points(data: bytes) -> Floats:
+    """The (n, 2) points of a `nav_msgs/Path`."""
+    reader, points = _Reader(data), []
+    reader.stamp_ns(), reader.frame()
+    for _ in range(reader.count()):
+        reader.stamp_ns(), reader.frame()
+        points.append(reader.take(_POSE, 8)[:2])
+    return np.array(points, float).reshape(-1, 2)
+
+
+class _Reader:
+    def __init__(self, data: bytes) -> None:
+        self._data, self.offset = data, 4
+
+    def take(self, layout: struct.Struct, alignment: int) -> tuple[Any, ...]:
+        start = self.offset + (4 - self.offset) % alignment  # counted from after the prefix
+        self.offset = start + layout.size
+        return layout.unpack_from(self._data, start)
+
+    def count(self) -> int:
+        return int(self.take(_COUNT, 4)[0])
+
+    def stamp_ns(self) -> int:
+        seconds, nanoseconds = self.take(_STAMP, 4)
+        return int(seconds * NS_PER_S + nanoseconds)
+
+    def frame(self) -> str:
+        size = self.count()
+        self.offset += size
+        name = self._data[self.offset - size : self.offset].partition(b"\0")[0]
+        return frame_name(name.decode(errors="replace"))
