@@ -9,7 +9,7 @@ import numpy as np
 from qualia_core.geometry.pose import REST, Floats, Velocity
 from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import ControlRequest, Failure, Moves
-from qualia_runners.navigation.path import STAND_OFF_M
+from qualia_runners.navigation.path import STAND_OFF_M, Path
 from qualia_runners.navigation.path_tracker import PathTracker
 from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.progress_checker import ProgressChecker
@@ -112,8 +112,13 @@ class Trip:
         return age_s >= REPLAN_S and (
             (has_new_map and tracker.may_hide_walls and tracker.remaining_m > SETTLED_PLAN_M)
             or self._has_strayed(tracker)
+            or (self._short_m(tracker.path) > NEAR_M / 2 and tracker.remaining_m > SETTLED_PLAN_M)
             or self._is_spent(tracker)
         )
+
+    def _short_m(self, path: Path) -> float:
+        """A path ends short if something was on the goal, which may since have left."""
+        return math.dist(path.points[-1], (self._goal.x, self._goal.y))
 
     def _has_strayed(self, tracker: PathTracker) -> bool:
         return math.dist(self._navigator.pose[:2], tracker.path.points[tracker.index]) > STRAYED_M
@@ -129,6 +134,8 @@ class Trip:
             return True
         if self._navigator.is_blocked:
             return old.is_through_unknown or plan.path.length_m < old.remaining_m + DETOUR_M
+        if self._short_m(plan.path) < self._short_m(old.path) - NEAR_M / 2:
+            return True
         if self._is_spent(old) or self._has_strayed(old) or _is_same_way(plan, old):
             return True
         return PathTracker(plan).cost_on(plan.costmap) < old.cost_on(plan.costmap) - SAVING_M
