@@ -32,6 +32,7 @@ class Reference(NamedTuple):
     comfort_m: Floats
     """A smaller gap costs. It is small where the path is tight, so no cost can shut a door."""
     direction: float
+    is_obstructed: bool
 
 
 def reference_for(
@@ -53,6 +54,8 @@ def reference_for(
 
     # 2. Limit the speed by clearance and by curvature, and brake in time for each limit.
     gaps_m, steps_m = field.gaps_m(poses), np.diff(along_m)
+    obstructed = gaps_m < MIN_GAP_M
+    gaps_m[obstructed] = MIN_COMFORT_M  # rollouts must pass these beside the path
     bends = np.abs(turns[1:]) / np.maximum(steps_m, STILL_M)
     speeds_mps = np.minimum(speed_at_gap(gaps_m, robot, request), top_mps)
     speeds_mps[:-1] = np.minimum(speeds_mps[:-1], robot.max_turn_radps / (bends + 1e-6))
@@ -66,7 +69,7 @@ def reference_for(
     to_end_m = along_m[-1] - along_m if last == path.arrival_index else math.inf
     more_m = np.maximum(CENTRING_M, MIN_COMFORT_M - gaps_m) * np.minimum(to_end_m / ARRIVING_M, 1)
     comfort_m = (gaps_m + more_m).clip(MIN_GAP_M, RANGE_M)
-    return Reference(poses, along_m, speeds_mps, comfort_m, float(path.directions[first]))
+    return Reference(poses, along_m, speeds_mps, comfort_m, float(path.directions[first]), bool(obstructed.any()))
 
 
 def speed_at_gap(gaps_m: Floats, robot: Robot, request: ControlRequest) -> Floats:

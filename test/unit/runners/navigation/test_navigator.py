@@ -2,46 +2,11 @@ import math
 
 import pytest
 
-from qualia_braid.fly_prior.prior import DEFAULT_PRIOR
 from qualia_core.geometry.pose import Velocity
 from qualia_core.settings import Settings
-from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import Failure
-from qualia_runners.navigation.navigator import Navigator
-from support.floor_plans import GuardedRobot, cells_of, floor, two_rooms
-
-ARRIVED, UNDER_WAY = None, "under way"
-
-
-class Trip:
-    """A navigator with a perfect map, behind the real guard."""
-
-    def __init__(self, plan, start, goal, settings=None, **disturbances):
-        self.robot = GuardedRobot(plan, start, settings, **disturbances)
-        self.world = self.robot.world
-        self.navigator = Navigator(self.robot.settings, DEFAULT_PRIOR.risk())
-        self.navigator.planner.on_map(plan)
-        self.requests, self.poses = [], []
-        self.head_for(goal)
-
-    def head_for(self, goal):
-        self._moves = self.navigator.go_to(MapPose(x=goal[0], y=goal[1]))
-
-    def put(self, box, solid=True):
-        self.world.walls.solid[cells_of(self.world.walls.plan, box)] = solid
-
-    def run(self, seconds=120):
-        """Returns `ARRIVED`, a failure, or `UNDER_WAY`."""
-        robot, world = self.robot, self.world
-        for _ in range(round(seconds * 10)):
-            self.navigator.update(world.now_ns, robot.state)
-            try:
-                self.requests.append(next(self._moves))
-            except StopIteration as end:
-                return end.value
-            robot.drive(self.requests[-1])
-            self.poses.append(world.truth)
-        return UNDER_WAY
+from support.floor_plans import floor, two_rooms
+from support.trips import ARRIVED, Trip
 
 
 @pytest.mark.parametrize("unkind", [False, True])
@@ -109,13 +74,27 @@ def test_with_no_way_round_it_says_that_it_is_blocked():
     assert trip.run(10) is Failure.BLOCKED
 
 
-def test_stuck_on_something_unseen_it_recovers_another_way_without_backing_up():
-    trip = Trip(floor(6, 4), (1, 2, 0), (5, 2))
+@pytest.mark.parametrize("may_reverse", [True, False])
+def test_stuck_on_something_unseen_it_backs_out_or_turns_away_and_goes_another_way(may_reverse):
+    settings = Settings.model_validate({"navigation": {"max_reverse_mps": 0.25 * may_reverse}})
+    trip = Trip(floor(5, 4), (2, 2, 0), (4, 2), settings)
     trip.world.scene.add_post(3, 2, diameter_m=0.1)
     trip.world.scene.darken((2.9, 1.9, 3.1, 2.1), returns_m=(0, 0))
     assert trip.run() is ARRIVED
     assert trip.world.collisions == 1
-    assert min(request.linear_mps for request in trip.requests) >= 0
+    assert (min(request.linear_mps for request in trip.requests) < -0.1) == may_reverse
+
+
+def test_a_stall_in_the_only_passage_plants_no_obstacle_there():
+    trip = Trip(floor(4, 0.8), (0.6, 0.4, 0), (3, 0.4))
+    trip.world.scene.add_post(1.7, 0.4, diameter_m=0.1)
+    trip.world.scene.darken((1.6, 0.3, 1.8, 0.5), returns_m=(0, 0))
+    while not trip.navigator.is_blocked:
+        trip.run(0.1)
+    trip.world.scene.posts = trip.world.scene.posts[:0]
+    stalled, driven = trip.world.truth, len(trip.poses)
+    assert trip.run(25) is ARRIVED
+    assert 0.25 < stalled.x - min(pose.x for pose in trip.poses[driven:]) < 0.6
 
 
 def test_still_stuck_after_one_recovery_it_gives_up():
