@@ -115,8 +115,7 @@ class MppiController(Controller):
         # 3. Optimize, starting from the last solution and from the followers.
         start = np.array([*request.velocity.over(robot.latency_s), *last])
         seeds = follow(FOLLOWERS[bool(people)], reference, start, limits, STEPS)
-        must_dodge = people or reference.is_obstructed
-        seeds = np.concatenate((seeds, self._dodges if must_dodge else self._spins))
+        seeds = np.concatenate((seeds, self._dodges if people else self._spins))
         count = SAMPLES_AMONG_PEOPLE if people else SAMPLES
         self._solution = self._optimize(costs_of, seeds, count)
         self._command = _past_dead_band(Velocity(*self._solution[0].tolist()), limits)

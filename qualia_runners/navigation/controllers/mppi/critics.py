@@ -54,9 +54,9 @@ def path_costs(
     The path is a curve in (x, y, `turn_m` × yaw). So a rotation in place is progress too, and a
     rollout may round one off where the footprint has room.
     """
-    poses, along_m, speeds_mps, comfort_m, direction, is_obstructed = reference
+    poses, along_m, speeds_mps, comfort_m, direction = reference
     off_path, straying, turn_m, caution = weights
-    straying, end = straying / (5 if is_obstructed else 1), len(poses) - 1
+    end = len(poses) - 1
     lengths_m, to_go_m = np.empty(end), np.zeros(end + 1)
     for j in range(end - 1, -1, -1):
         dx, dy = poses[j + 1, 0] - poses[j, 0], poses[j + 1, 1] - poses[j, 1]

@@ -46,7 +46,9 @@ class Forecasts:
         weights = np.exp(-self._times_s / DISCOUNT_S)
         space_m = PERSONAL_SPACE_M * (1 + caution) / 2
         reach_m = box[2] + box[3] + MARGIN_M
-        costs = _encounters(states, self._discs, weights, box, space_m, CONTACT, DISCOMFORT * caution**2)
+        costs = _encounters(
+            states, self._discs, weights, box, space_m, CONTACT, DISCOMFORT * caution**2
+        )
         return costs + BRAKING * _braking(states, stops, self._discs, weights, reach_m)
 
 

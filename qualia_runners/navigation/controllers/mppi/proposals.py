@@ -97,7 +97,7 @@ def follow(
     followers: Floats, reference: Reference, start: Floats, limits: Limits, steps: int
 ) -> Floats:
     """Pure pursuit, simulated from a state: the pose and velocity when the next command acts."""
-    poses, along_m, speeds_mps, _, direction, _ = reference
+    poses, along_m, speeds_mps, _, direction = reference
     commands, end = np.empty((len(followers), steps, 2)), len(poses) - 1
     faster, turn = limits.accel_mps2 * STEP_S, limits.turn_accel_radps2 * STEP_S
     for k in range(len(followers)):

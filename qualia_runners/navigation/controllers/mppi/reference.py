@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qualia_runners.navigation.costmap import Mask
 from qualia_core.geometry.pose import Floats, wrap
 from qualia_core.settings.robot import Robot
 from qualia_runners.navigation.controllers.mppi.clearance import RANGE_M, ClearanceField
@@ -18,6 +19,8 @@ SPEED_PER_GAP = 8.0  # m/s for each metre of gap, beyond the least
 FULL_SPEED_GAP_M = 0.25
 MIN_GAP_M = MARGIN_M + 0.002
 CENTRING_M, MIN_COMFORT_M = 0.06, 0.12
+TOUCHING_M = MIN_GAP_M + 0.015
+OFFSETS_M, BEND_M = np.linspace(-0.24, 0.24, 25), 0.8
 ARRIVING_M = 0.5
 MAX_LAST_TURN_RAD = 0.35
 
@@ -32,7 +35,6 @@ class Reference(NamedTuple):
     comfort_m: Floats
     """A smaller gap costs. It is small where the path is tight, so no cost can shut a door."""
     direction: float
-    is_obstructed: bool
 
 
 def reference_for(
@@ -52,10 +54,14 @@ def reference_for(
         turns[-1] = 0.0  # the goal's heading, to which the navigator turns after arriving
     poses, along_m = np.column_stack((points, turns.cumsum())), arc_lengths_m(points)
 
-    # 2. Limit the speed by clearance and by curvature, and brake in time for each limit.
+    # 2. Bend it away from what the scan shows to be nearer than the planner knew.
     gaps_m, steps_m = field.gaps_m(poses), np.diff(along_m)
-    obstructed = gaps_m < MIN_GAP_M
-    gaps_m[obstructed] = MIN_COMFORT_M  # rollouts must pass these beside the path
+    if (gaps_m < TOUCHING_M).any():
+        stops_m = np.append(along_m[1:][steps_m <= STILL_M], along_m[-1] if last == stop else [])
+        poses = _bent(poses, along_m, gaps_m < TOUCHING_M, stops_m, field)
+        gaps_m = field.gaps_m(poses)
+
+    # 3. Limit the speed by clearance and by curvature, and brake in time for each limit.
     bends = np.abs(turns[1:]) / np.maximum(steps_m, STILL_M)
     speeds_mps = np.minimum(speed_at_gap(gaps_m, robot, request), top_mps)
     speeds_mps[:-1] = np.minimum(speeds_mps[:-1], robot.max_turn_radps / (bends + 1e-6))
@@ -65,11 +71,26 @@ def reference_for(
     squares = np.minimum.accumulate((speeds_mps**2 + braking)[::-1])[::-1] - braking
     speeds_mps = np.sqrt(squares.clip(min=min(CREEP_MPS, top_mps) ** 2))
 
-    # 3. Want a little more room than the path has, except on the way into the goal.
+    # 4. Want a little more room than the path has, except on the way into the goal.
     to_end_m = along_m[-1] - along_m if last == path.arrival_index else math.inf
     more_m = np.maximum(CENTRING_M, MIN_COMFORT_M - gaps_m) * np.minimum(to_end_m / ARRIVING_M, 1)
     comfort_m = (gaps_m + more_m).clip(MIN_GAP_M, RANGE_M)
-    return Reference(poses, along_m, speeds_mps, comfort_m, float(path.directions[first]), bool(obstructed.any()))
+    return Reference(poses, along_m, speeds_mps, comfort_m, float(path.directions[first]))
+
+
+def _bent(
+    poses: Floats, along_m: Floats, tight: Mask, stops_m: Floats, field: ClearanceField
+) -> Floats:
+    """Shift the tight poses sideways to where they have room, and their neighbours with them."""
+    left = np.column_stack((-np.sin(poses[:, 2]), np.cos(poses[:, 2]), np.zeros(len(poses))))
+    gaps_m = field.gaps_m(poses[tight, None] + OFFSETS_M[:, None] * left[tight, None])
+    gains_m = np.minimum(gaps_m, MIN_COMFORT_M) - 0.2 * np.abs(OFFSETS_M)
+    wanted_m = OFFSETS_M[gains_m.argmax(axis=1)]
+    pulls_m = wanted_m * (1.1 - np.abs(along_m[:, None] - along_m[tight]) / BEND_M).clip(0, 1)
+    shifts_m = pulls_m.max(axis=1, initial=0) + pulls_m.min(axis=1, initial=0)
+    shifts_m *= np.abs(along_m[:, None] - stops_m).min(axis=1, initial=ARRIVING_M) / ARRIVING_M
+    bent: Floats = poses + shifts_m[:, None] * left
+    return bent
 
 
 def speed_at_gap(gaps_m: Floats, robot: Robot, request: ControlRequest) -> Floats:
