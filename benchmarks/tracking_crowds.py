@@ -1,42 +1,26 @@
-"""The tracker, SLAM and the map, on a robot that circles through a recorded crowd."""
+"""The tracker, SLAM and the map, on a robot that crosses a recorded crowd."""
 
 import time
 from collections import Counter
 from itertools import product
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
+import shapely
 
-from benchmarks import DATA
-from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
-from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
+from benchmarks.navigation.crowds import ROUTES, CrowdTrial, crossing
+from qualia_core.geometry.grid import OCCUPIED
+from qualia_core.geometry.pose import NS_PER_S, Velocity, wrap
 from qualia_core.mapfiles import encode_picture
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
 from qualia_core.settings import Settings
-from qualia_core.settings.robot import Robot
-from qualia_core.settings.simulation import SimLidar
 from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.slam.slam import Slam
 from qualia_runners.tracking.moving_obstacles import MovingObstacleTracker
-from qualia_sim.recorded_people import RecordedPeople, Tracks
-from qualia_sim.world import World
 
-SCENES = {"zara02": Pose2(-2, -6, 0), "students03": Pose2(8, 4, 0)}
-CIRCLE = Velocity(1.0, 1 / 3)
-LIDAR = SimLidar(beams=720, range_max_m=25)
-STARTS, DRIVE_S = 4, 20
+CROSSINGS, DRIVE_S = (4, 13, 22, 31), 20
+GHOST_M, PERSON_M = 0.3, 0.4
 NEAR_M, MATCH_M, MIN_HITS, WALKING_MPS = 5.0, 0.4, 3, 0.4
 CHI2_95 = 5.99
-
-
-def room_around(tracks):
-    """Walls 5 m beyond the tracks, and four pillars between."""
-    low, high = tracks.rows[:, 2:].min(axis=0) - 5, tracks.rows[:, 2:].max(axis=0) + 5
-    cells = np.full(np.ceil((high - low) / 0.05).astype(int)[::-1], OCCUPIED, np.int8)
-    cells[2:-2, 2:-2] = FREE
-    for row, column in ((40, 70), (60, -50), (-45, 40), (-70, -65)):
-        cells[row : row + 8, column : column + 8] = OCCUPIED
-    return Grid(cells, 0.05, tuple(low.tolist()))
 
 
 def drive(world, command, seconds, settings=None):
@@ -49,13 +33,16 @@ def drive(world, command, seconds, settings=None):
             yield from synchronizer.add(reading)
 
 
-def crowded_worlds(scene, legs, lidar=LIDAR):
-    tracks = Tracks.load(DATA / f"crowds/ucy_{scene}.csv")
-    plan, robot = room_around(tracks), Robot(max_speed_mps=1.2)
-    for seed, from_s in enumerate(np.linspace(10, tracks.last_s - 2 * DRIVE_S, STARTS)):
-        world = World(plan, seed, start=SCENES[scene], robot=robot, lidar=lidar)
-        world.scene.people = RecordedPeople(tracks, from_s, legs=legs, radius_m=0.2)
-        yield world
+def to_and_fro(world, scene, number):
+    """Along a route and back at 1 m/s, by the true pose, straight through anyone in the way."""
+    ends = list(crossing(scene, number)[:2])
+
+    def command(_time_s):
+        if abs(ahead := ends[1] - complex(*world.truth[:2])) < 1:
+            ends.reverse()
+        return Velocity(1.0, 2 * wrap(np.angle(ahead) - world.truth.yaw))
+
+    return drive(world, command, DRIVE_S)
 
 
 class Score:
@@ -65,9 +52,9 @@ class Score:
         self.forecasts_m, self.ideal_m, self.positions_m, self.inside = [], [], [], []
         self.tracked, self.delays, self.false, self.step_ms = [], [], [], []
 
-    def add_drive(self, world):
+    def add_drive(self, world, observations):
         tracker, waited, found = MovingObstacleTracker(), Counter(), set()
-        for observation in drive(world, lambda _: CIRCLE, DRIVE_S):
+        for observation in observations:
             start_s = time.process_time()
             tracker.update(observation)
             moving = tracker.obstacles(world.truth @ observation.odom_from_base.inverse())
@@ -84,15 +71,14 @@ class Score:
                 is_tracked = gap_m < MATCH_M and gaps_m[nearest].argmin() == column
                 velocity = (centre - before.get(person, centre)) / 0.1
                 is_seen = np.count_nonzero(np.abs(hits - centre) < 0.3) >= MIN_HITS
-                if is_seen and abs(velocity) > WALKING_MPS and person not in found:
-                    waited[person] += 1
-                    self.delays += [waited[person]] * bool(is_tracked)
-                if is_tracked:
-                    found.add(person)
                 if is_seen and abs(velocity) > WALKING_MPS and abs(centre - robot) < NEAR_M:
+                    waited[person] += 1
+                    self.delays += [waited[person]] * bool(is_tracked and person not in found)
                     self.tracked.append(is_tracked)
                     if is_tracked and person in later:
                         self._add_forecast(moving[nearest], centre, velocity, later[person])
+                if is_tracked:
+                    found.add(person)
 
     def _add_forecast(self, track, centre, velocity, later):
         error_m = abs(complex(*(track.position + track.velocity)) - later)
@@ -112,39 +98,43 @@ class Score:
         )
 
 
-def print_tracking(_pictures, lidar=LIDAR):
+def print_tracking(_pictures):
     print(
         "| Crowd | Tracked | Tracks on nobody | Scans to detect: median, 90% | Position error ",
         end="",
     )
     print("| Error at 1 s (from the true velocity) | Inside the 95% ellipse | A scan |")
     print("|---" * 8 + "|")
-    for scene, legs in product(SCENES, (False, True)):
+    for scene, legs in product(ROUTES, (False, True)):
         score = Score()
-        for world in crowded_worlds(scene, legs, lidar):
-            score.add_drive(world)
+        for number in CROSSINGS:
+            world = CrowdTrial(scene, number, legs=legs).world
+            score.add_drive(world, to_and_fro(world, scene, number))
         print(f"| `{scene}`, {'legs' if legs else 'discs'} | {score} |", flush=True)
 
 
-def print_mapping(pictures, lidar=LIDAR):
-    """A ghost is an occupied cell over 0.3 m from any wall. The map is drawn once a second."""
+def print_mapping(pictures):
+    """A ghost is an occupied cell away from every wall and person. They are counted each second."""
     print("| Crowd | Worst pose error | Scans lost | Ghost cells: mean, and at the end |")
     print("|---" * 4 + "|")
-    for scene, legs in product(SCENES, (False, True)):
+    for scene, legs in product(ROUTES, (False, True)):
         errors_m, ghosts, last, lost = [], [], [], 0
-        for world in crowded_worlds(scene, legs, lidar):
-            slam, mapper, plan, origin = Slam(), OccupancyMapper(0.05), world.walls.plan, None
-            is_floor = distance_transform_edt(plan.cells == FREE) * plan.resolution_m > 0.3
-            for count, observation in enumerate(drive(world, lambda _: CIRCLE, DRIVE_S)):
+        for number in CROSSINGS:
+            trial = CrowdTrial(scene, number, legs=legs)
+            slam, mapper, world, origin = Slam(), OccupancyMapper(0.05), trial.world, None
+            open_floor = trial.floor.buffer(-GHOST_M)
+            for count, observation in enumerate(to_and_fro(world, scene, number)):
                 estimate, origin = slam.track(observation), origin or world.truth
                 errors_m.append((origin @ estimate.map_from_base).distance_m(world.truth))
                 lost += estimate.lost
-                if count % 10 == 9 and (update := slam.take_update()) and mapper.apply(update):
+                if count % 10 == 9:
+                    if update := slam.take_update():
+                        mapper.apply(update)
                     grid = mapper.grid()
                     points = origin.apply(grid.centres(*np.nonzero(grid.cells == OCCUPIED)))
-                    rows, columns = plan.index(points)
-                    at = rows.clip(0, len(is_floor) - 1), columns.clip(0, is_floor.shape[1] - 1)
-                    ghosts.append(is_floor[at].sum())
+                    points = points[shapely.contains_xy(open_floor, *points.T)] @ [1, 1j]
+                    people = [*world.scene.people.centres.values(), np.inf]
+                    ghosts.append((np.abs(points[:, None] - people).min(axis=1) > PERSON_M).sum())
             last.append(ghosts[-1])
         shape = "legs" if legs else "discs"
         if pictures:

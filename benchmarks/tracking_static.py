@@ -1,16 +1,16 @@
 """False tracks among BARN's cylinders and on real logs, and a picture of real legs."""
 
-import colorsys
-import json
 from collections import defaultdict
 
 import numpy as np
-from PIL import Image, ImageDraw
 from scipy.spatial import KDTree
 
 from benchmarks import DATA
+from benchmarks.navigation import barn
+from benchmarks.navigation.trial import plan_of
 from benchmarks.tracking_crowds import drive
-from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
+from benchmarks.tracking_picture import picture_of
+from qualia_core.geometry.grid import OCCUPIED
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity, wrap
 from qualia_core.logs import open_log
 from qualia_core.sensors.synchronizer import ScanOdomSynchronizer
@@ -32,18 +32,22 @@ CASES = {
     "3% speckle, 10% dropouts": ({"speckle": 0.03, "dropouts": 0.1}, {}),
     "50% dropouts": ({"dropouts": 0.5}, {}),
 }
-LOGS = ("logs/mit-csail.clf", "logs/fr079.clf.bz2", "bags/scan_tools_demo.bag")
+LOGS = ("logs/mit-csail.clf", "logs/fr079.rejoined.clf.gz", "bags/scan_tools_demo.bag")
 LANE_X = -2.25
 ON_WALL_M = 0.15
 
 
-def cylinders():
-    """Those of ten BARN worlds, without a lane through the middle."""
-    for world in json.loads((DATA / "barn/worlds.json").read_text())["worlds"][29::30]:
-        rows = [int(row, 16) for row in world["rows"].split()]
-        cells = [(k, j) for j, row in enumerate(rows) for k in range(30) if row >> k & 1]
-        centres = np.array(cells) * 0.15 + (-4.425, 0.075)
-        yield centres[np.abs(centres[:, 0] - LANE_X) > 0.5].tolist()
+def barn_worlds(faults, lidar):
+    """Ten of them, each with a lane cleared through the middle."""
+    plan, start = plan_of(barn.ROOM, 1.0), Pose2(LANE_X, 3, np.pi / 2)
+    for seed, layout in enumerate(barn.dataset()["worlds"][29::30]):
+        world = World(
+            plan, seed, Disturbances(**faults), start=start, robot=FAST, lidar=SimLidar(**lidar)
+        )
+        for x, y in barn.cylinders(layout):
+            if abs(x - LANE_X) > 0.5:
+                world.scene.add_post(x, y, 0.15)
+        yield world
 
 
 def dash_and_spin(world):
@@ -60,16 +64,9 @@ def dash_and_spin(world):
 
 def print_clutter(_pictures):
     print("| Lidar and base | Scans | False tracks |\n|---|---|---|")
-    cells = np.pad(np.full((258, 198), FREE, np.int8), 1, constant_values=OCCUPIED)
-    plan, start = Grid(cells, 0.1, (-12.0, -6.0)), Pose2(LANE_X, 3, np.pi / 2)
     for name, (faults, lidar) in CASES.items():
         scans = false = 0
-        for seed, centres in enumerate(cylinders()):
-            world = World(
-                plan, seed, Disturbances(**faults), start=start, robot=FAST, lidar=SimLidar(**lidar)
-            )
-            for x, y in centres:
-                world.scene.add_post(x, y, 0.15)
+        for world in barn_worlds(faults, lidar):
             tracker, ids = MovingObstacleTracker(), set()
             for observation in dash_and_spin(world):
                 tracker.update(observation)
@@ -80,55 +77,45 @@ def print_clutter(_pictures):
 
 
 def follow(path):
-    """A log's map, each track as rows of x, y and time in it, and the number of scans."""
+    """A log's map, and for each scan its pose in that map, itself, and its tracks in the base."""
     log, slam, tracker, steps = open_log(path), Slam(), MovingObstacleTracker(), []
     synchronizer = ScanOdomSynchronizer(Settings(), with_odometry=log.has_odometry)
     for observation in synchronizer.observe(log.readings()):
         slam.track(observation)
         tracker.update(observation)
-        steps.append(tracker.obstacles((observation.odom_from_base or Pose2()).inverse()))
-    trajectory, mapper, paths = slam.finish(), OccupancyMapper(0.05), defaultdict(list)
+        base_from_odom = (observation.odom_from_base or Pose2()).inverse()
+        steps.append((observation.scan, tracker.obstacles(base_from_odom)))
+    trajectory, mapper = slam.finish(), OccupancyMapper(0.05)
     mapper.apply(slam.take_update())
-    for (stamp_ns, pose), moving in zip(trajectory, steps, strict=True):
+    return mapper.grid(), [(pose, *step) for (_, pose), step in zip(trajectory, steps, strict=True)]
+
+
+def paths_of(steps):
+    """Each track, as rows of x and y in the map, and time."""
+    paths = defaultdict(list)
+    for pose, scan, moving in steps:
         for track in moving:
-            paths[track.id].append((*pose.apply(track.position), stamp_ns / NS_PER_S))
-    return mapper.grid(), [np.array(path) for path in paths.values()], len(steps)
+            paths[track.id].append((*pose.apply(track.position), scan.stamp_ns / NS_PER_S))
+    return {number: np.array(path) for number, path in paths.items()}
 
 
-def print_row(name, pictures, pixels_per_m):
-    """People walk through some of the logs, so a track is false only if it keeps to a wall."""
-    grid, paths, scans = follow(DATA / name)
-    walls = KDTree(grid.centres(*np.nonzero(grid.cells == OCCUPIED)))
-    on_wall = [np.median(walls.query(path[:, :2])[0]) < ON_WALL_M for path in paths]
-    seconds = np.array([np.ptp(path[:, 2]) for path in paths])
-    stem = name.split("/")[1].split(".")[0]
-    counts = f"{len(paths)}, {seconds.sum():.0f} s | {sum(on_wall)}, {seconds[on_wall].sum():.0f} s"
-    print(f"| `{stem}` | {scans} | {counts} |", flush=True)
-    if pictures:
-        picture_of(grid, paths, pixels_per_m).save(pictures / f"{stem}.png")
-
-
-def picture_of(grid, paths, pixels_per_m):
-    """Each track in a color of its own, with a ring where it began."""
-    shades = np.select([grid.cells == OCCUPIED, grid.cells == FREE], [0, 255], 205).astype(np.uint8)
-    size = np.round(np.array(shades.shape[::-1]) * grid.resolution_m * pixels_per_m).astype(int)
-    image = Image.fromarray(shades[::-1]).resize(tuple(size), Image.NEAREST).convert("RGB")
-    pen = ImageDraw.Draw(image)
-    for number, path in enumerate(paths):
-        color = tuple(
-            round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.618 % 1, 1, 0.85)
-        )
-        pixels = (path[:, :2] - grid.origin) * pixels_per_m * (1, -1) + (0, size[1])
-        pen.line(pixels.ravel().tolist(), color, 2)
-        pen.ellipse([*(pixels[0] - 4), *(pixels[0] + 4)], outline=color, width=2)
-    return image
-
-
-def print_logs(pictures, names=LOGS, pixels_per_m=25):
-    print("| Log | Scans | Tracks, and their time | Of those, on a wall |\n" + "|---" * 4 + "|")
-    for name in names:
-        print_row(name, pictures, pixels_per_m)
+def print_logs(_pictures):
+    """People walk through the logs, so a track counts as false if it keeps to mapped obstacles."""
+    print("| Log | Length | Tracks, and their time | Of those, false |\n" + "|---" * 4 + "|")
+    for name in LOGS:
+        grid, steps = follow(DATA / name)
+        paths = paths_of(steps).values()
+        walls = KDTree(grid.centres(*np.nonzero(grid.cells == OCCUPIED)))
+        false = [np.median(walls.query(path[:, :2])[0]) < ON_WALL_M for path in paths]
+        seconds = np.array([np.ptp(path[:, 2]) for path in paths])
+        length_s = (steps[-1][1].stamp_ns - steps[0][1].stamp_ns) / NS_PER_S
+        counts = f"{len(paths)}, {seconds.sum():.0f} s | {sum(false)}, {seconds[false].sum():.0f} s"
+        print(f"| `{name.split('/')[1]}` | {length_s:.0f} s | {counts} |", flush=True)
 
 
 def print_legs(pictures):
-    print_logs(pictures, ["bags/leg_tracker_people.bag"], 80)
+    grid, steps = follow(DATA / "bags/leg_tracker_people.bag")
+    paths, at_once = paths_of(steps), np.median([len(moving) for *_, moving in steps])
+    print(f"`leg_tracker_people.bag`: {len(paths)} tracks, {at_once:.0f} at a time at the median")
+    if pictures:
+        picture_of(grid, steps, paths).save(pictures / "leg_tracker_people.png")

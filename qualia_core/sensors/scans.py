@@ -15,6 +15,7 @@ class Scan:
 
     A range is finite for a hit, +inf for a miss (presumed open for `clear_range_m`, though a dark
     surface gives one too), and NaN where it is unknown. Every beam has an entry.
+    Only inside SLAM, -r is a beam that was free for r and then met something that moves.
     Bearings rise without wrapping, so they may pass π; deskewing can swap close neighbours.
     """
 
@@ -33,7 +34,7 @@ class Scan:
     @cached_property
     def hits(self) -> Floats:
         """The (n, 2) points that were hit, in beam order."""
-        hit = np.isfinite(self.ranges)
+        hit = np.isfinite(self.ranges) & (self.ranges >= 0)
         points = self.ranges[hit] * np.exp(1j * self.bearings[hit]) + complex(*self.origin)
         pairs: Floats = points.view(np.float64).reshape(-1, 2)
         return pairs

@@ -22,6 +22,7 @@ from qualia_runners.scan_matching.point_cloud import cloud_of
 from qualia_runners.scan_matching.scan_odometry import ScanOdometry
 from qualia_runners.scan_matching.wheel_odometry import WheelOdometry
 from qualia_runners.slam.slam import Estimate, LostReason, Slam
+from qualia_runners.tracking.moving_filter import MovingFilter
 
 MIN_CONFIDENT_SCANS = 3
 KEEP_ANCHOR_M = 2.0
@@ -115,6 +116,7 @@ class ContinuedSlam(Slam):
         backend.dead_reckoning.reset()
         self._set_state(self._save_state())
         self._scan_odometry, self._track_from_submitted, self._newest = ScanOdometry(), pose, None
+        self._moving_filter = MovingFilter()
         self._scan_odometry.resume([], pose, observation.odom_from_base)
         self._localizer.close()
         self._last = observation, estimate

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from qualia_core.geometry.grid import MAX_CELLS, OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats, Pose2, wrap
 from qualia_core.sensors.scans import Scan
-from qualia_runners.mapping import rasterize
+from qualia_runners.mapping import ghosts, rasterize
 from qualia_runners.mapping.false_free_space import erase_false_free_space
 from qualia_runners.mapping.keyframes import GraphUpdate
 from qualia_runners.mapping.rasterize import TILE
 from qualia_runners.mapping.scan_polygon import scan_polygons, to_cells
+from qualia_runners.scan_matching.point_cloud import Cloud, beams_of, concatenate
 
 LEVER_M = 5.0  # the range at which a rotation is converted to a displacement
 SPARE_TILES = 8
@@ -29,15 +30,18 @@ class OccupancyMapper:
     A keyframe that moves therefore cannot be subtracted: its tiles are cleared and drawn again.
     """
 
-    def __init__(self, resolution_m: float, *, tolerance_cells: float = 0.5) -> None:
+    def __init__(
+        self, resolution_m: float, *, tolerance_cells: float = 0.5, erases_ghosts: bool = True
+    ) -> None:
         """A keyframe is redrawn once its points have moved by `tolerance_cells`."""
         self._tolerance_m = tolerance_cells * resolution_m
-        self.resolution_m = resolution_m
+        self.resolution_m, self._erases_ghosts = resolution_m, erases_ghosts
         self._reset()
 
     def _reset(self) -> None:
         self.clipped = False
         self._scans: list[Scan] = []
+        self._bodies: list[Cloud] = []
         self._poses = np.empty((0, 3))  # where each keyframe is drawn, or is about to be
         self._boxes = np.empty((0, 4), np.int64)  # the tiles that it covers there
         self._drawn = 0
@@ -58,6 +62,8 @@ class OccupancyMapper:
         if total < known or (update.first_scan < known and update.scans):
             return False  # from a graph that has diverged from ours
         self._scans += update.scans
+        if self._erases_ghosts:
+            self._bodies += map(ghosts.bodies_of, update.scans)
         self._poses = np.concatenate((self._poses, np.full((total - known, 3), np.nan)))
         self._boxes = np.concatenate((self._boxes, np.zeros((total - known, 4), np.int64)))
 
@@ -176,6 +182,16 @@ class OccupancyMapper:
             return
         scan, pose = self._scans[keyframe], Pose2(*self._poses[keyframe].tolist())
         rasterize.draw(self._log_odds, tiles, *self._on_canvas(scan, pose))
+        if keyframe and self._erases_ghosts:
+            self._erase_ghosts(keyframe, tiles)
+
+    def _erase_ghosts(self, keyframe: int, tiles: NDArray[np.bool_]) -> None:
+        first, scan = max(keyframe - ghosts.RECENT_KEYFRAMES, 0), self._scans[keyframe]
+        corner = np.array([*self._canvas[:2], 0]) * TILE * self.resolution_m
+        poses = self._poses[first : keyframe + 1] - corner
+        bodies = concatenate(self._bodies[first:keyframe], poses)
+        x, y, yaw = Pose2(*poses[-1].tolist()) @ Pose2(*scan.origin)
+        ghosts.erase(self._log_odds, tiles, bodies, beams_of(scan), (x, y, yaw), self.resolution_m)
 
     def _on_canvas(self, scan: Scan, pose: Pose2) -> tuple[Floats, Floats, rasterize.Circle]:
         """A scan's polygons, and the circle where its beams are dense, in the canvas's cells."""
@@ -194,5 +210,5 @@ def warm_up() -> None:
     """Compile or load every kernel, so that the first keyframe does not wait for it."""
     mapper = OccupancyMapper(0.1)
     scan = Scan(0, (0.0, 0.0), np.linspace(-1, 1, 90), np.ones(90), 1.0)
-    mapper.apply(GraphUpdate(0, (scan,), 0, np.zeros((1, 3))))
+    mapper.apply(GraphUpdate(0, (scan, scan), 0, np.zeros((2, 3))))
     mapper.grid()

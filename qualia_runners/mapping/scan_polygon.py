@@ -46,7 +46,7 @@ def scan_polygons(scan: Scan) -> ScanPolygons:
     origin = np.array([*scan.origin, 0, 0, 0], np.float32)
     max_wedge = max(MAX_WEDGE, 1.5 * step)
     confirmed = assumed = _polygon(bearings, ranges, float(scan.clear_range_m), max_wedge) + origin
-    if len(assumed) and not np.isfinite(ranges).all():
+    if len(assumed) and not (ranges.min() >= 0 and ranges.max() < math.inf):
         one_dropout = min(max(2.5 * step, MAX_WEDGE / 4), max_wedge)
         confirmed = _polygon(bearings, ranges, 0.0, one_dropout) + origin
     return ScanPolygons(assumed, confirmed, DENSE_SPACING_M / step)
@@ -58,10 +58,11 @@ def _polygon(bearings: Floats, ranges: Floats, clear_m: float, max_wedge: float)
     ends = np.empty((len(ranges) + 1, 5))  # cos, sin, range, whether it hit, bearing
     count = 0
     for beam in range(len(ranges)):
-        if ranges[beam] > 0:
+        range_m = abs(ranges[beam])  # a negative range is free space with no hit
+        if range_m > 0:
             ends[count, 0], ends[count, 1] = math.cos(bearings[beam]), math.sin(bearings[beam])
-            ends[count, 2] = min(ranges[beam] if ranges[beam] < math.inf else clear_m, MAX_RANGE_M)
-            ends[count, 3], ends[count, 4] = ranges[beam] < MAX_RANGE_M, bearings[beam]
+            ends[count, 2] = min(range_m if range_m < math.inf else clear_m, MAX_RANGE_M)
+            ends[count, 3], ends[count, 4] = 0 < ranges[beam] < MAX_RANGE_M, bearings[beam]
             count += 1
     polygon = np.empty((3 * count, 5), np.float32)
     corners = 0

@@ -16,7 +16,7 @@ MIN_CHANGED_CELLS = 2
 class KeyframeSelector:
     def __init__(self, graph: PoseGraph) -> None:
         self._graph = graph
-        self._mapper = OccupancyMapper(CELL_M, tolerance_cells=1.0)
+        self._mapper = OccupancyMapper(CELL_M, tolerance_cells=1.0, erases_ghosts=False)
         self._differ = GraphDiffer()
         self._last_pose: Pose2 | None = None
         self._changed: set[tuple[int, int]] = set()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qualia_core.geometry.pose import Floats, Pose2
+from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2
 from qualia_core.mapfiles import Trajectory
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_runners.mapping.keyframes import GraphDiffer, GraphUpdate
@@ -24,6 +24,7 @@ from qualia_runners.slam.backend import KeyframeCandidate, SlamBackend
 from qualia_runners.slam.final_optimization import refine
 from qualia_runners.slam.graph_store import GraphStore
 from qualia_runners.slam.loop_verification import LoopQuery
+from qualia_runners.tracking.moving_filter import MovingFilter
 
 IDLE_UPDATE_EVERY = 15  # scans, while the robot moves too little to make key scans
 IDLE_COVARIANCE = np.eye(3) * 1e-10
@@ -68,6 +69,7 @@ class _BackendState:
 class Slam:
     def __init__(self, store: Path | None = None, *, background: bool = False) -> None:
         self._scan_odometry = ScanOdometry()
+        self._moving_filter = MovingFilter()
         self._backend = SlamBackend()
         self._store = GraphStore(store, self._backend) if store else None
         self._worker = ThreadPoolExecutor(1, "slam-backend") if background else None
@@ -100,8 +102,10 @@ class Slam:
         # 1. Take the corrections that the back end has finished.
         self._collect()
 
-        # 2. Front end: scan odometry.
+        # 2. Front end: scan odometry, without the hits on what is predicted to move.
+        whole, observation = observation, self._moving_filter.remove(observation)
         tracking = self._scan_odometry.track(observation)
+        self._moving_filter.update(whole, tracking.track_from_base, is_matched=tracking.matched)
         stamp_ns, first = observation.scan.stamp_ns, self._newest is None
         self._steps.append((stamp_ns, tracking.track_from_base))
         self._newest = observation, tracking
@@ -215,6 +219,6 @@ def warm_up() -> None:
     room = 2 / np.maximum(np.abs(np.cos(bearings)), np.abs(np.sin(bearings)))
     # Turning on the spot makes loop constraints, and a room that shrinks starts a search.
     for turn, size in enumerate([1.0] * (MAX_KEY_SCANS + 2) + [0.5]):
-        scan = Scan(0, (0.0, 0.0), bearings - 0.4 * turn, room * size, 1.0)
+        scan = Scan(turn * NS_PER_S // 10, (0.0, 0.0), bearings - 0.4 * turn, room * size, 1.0)
         slam.track(Observation(scan, Pose2(yaw=0.4 * turn)))
     slam.finish()

@@ -21,11 +21,11 @@ class MovingObstacleTracker:
         self._stamp_ns = 0
 
     def update(self, observation: Observation) -> None:
-        scan, tracker = observation.scan, self._tracker
+        scan, tracker, ego = observation.scan, self._tracker, self._ego_motion
         self._stamp_ns = scan.stamp_ns
         if tracker.is_due(scan):
-            pose = self._ego_motion.track(observation, trust_rest=tracker.is_aligned)
-            tracker.update(scan, pose)
+            pose = ego.track(observation, trust_rest=tracker.is_aligned)
+            tracker.update(scan, pose, ego.motion, is_matched=ego.is_matched)
             self._odom_from_own = (observation.odom_from_base or Pose2()) @ pose.inverse()
 
     def obstacles(self, frame_from_odom: Pose2) -> tuple[MovingObstacle, ...]:

@@ -6,26 +6,29 @@ A wall that seems to slide as the view changes gives neither.
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from qualia_core.geometry.pose import Floats
+from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
-from qualia_runners.tracking.segments import MAX_LENGTH_M, Points, Records
+from qualia_runners.tracking.segments import MAX_LENGTH_M, WIDE_M, Beams, Points, Records
 
 BINS = 1440
 VIEW = np.dtype(
     [
         ("lidar", "c16"),
-        ("step", "f8"),  # between beams
+        ("travel_m", "f8"),  # during the sweep. Scans at different speeds are skewed differently
         ("blur", "f8"),  # how far a bearing may be wrong
         ("margin_m", "f8"),  # how far a range may be wrong
+        ("no_return", "f8"),  # the weight of such a beam
         ("range_m", "f4", (BINS,)),  # of the nearest beam to each bearing; 0 if that is unknown
         ("free_m", "f4", (BINS,)),  # of the shorter of the valid beams on either side
+        ("moving", "u1", (BINS,)),  # 1 where the hit was on a tracked obstacle
     ]
 )
 
 AGES = (1, 2, 3, 5, 8, 12, 16)  # the earlier scans that each new one is compared with
 SETTLED_AGE = 8  # a surface that was there this long ago is static
+LINGER_AGE = 2  # one that was there this long ago is slow, or has only come into the scan's plane
+CLUTTER_M = 0.25  # a segment this near a static one is probably part of it
 MARGIN_M = 0.03
 BLUR, BLUR_PER_TURN = 0.004, 0.2  # deskewing is only as good as the odometry
 DRIFT = 0.02  # of the distance between two scans
@@ -33,9 +36,11 @@ MAX_GAP = math.radians(6)  # the space between valid beams that are further apar
 FADING = 0.75  # the fraction of the lidar's range within which a body would return a beam
 DARK_M = 1.5  # a surface that gave no return may begin to give one within this range
 MAX_SAMPLES = 8  # of a segment's hits
-WALL_STRIDE = 8
-MAX_WALL_CONFLICT = 0.2
-LONE_HIT = 0.25  # the weight of a segment of one hit, which may be speckle or a thin post
+ENOUGH = 0.4  # the fraction of them in free space that is full evidence
+WALL_SAMPLES, MAX_WALL_CONFLICT = 60, 0.06
+NO_RETURN = 0.5  # the weight of a beam with no return, which may have met a dark surface
+MAX_DROPOUTS = 0.1  # with this many gaps a beam, no return says nothing
+HIT = -1.0
 
 
 class ScanHistory:
@@ -45,55 +50,45 @@ class ScanHistory:
         self.is_aligned = True
         """Whether the walls of the last two scans agree. If not, the given poses were wrong."""
 
-    def add(
-        self,
-        bearings: Floats,
-        ranges: Floats,
-        lidar: complex,
-        *,
-        step: float,
-        noise_m: float,
-        turn: float,
-        range_max_m: float,
-    ) -> None:
-        """`turn` is the robot's rotation during the scan."""
+    def add(self, scan: Beams, motion: Pose2) -> None:
+        """`motion` is the robot's during the sweep."""
         self._newest = (self._newest + 1) % len(self._views)
-        errors = BLUR + BLUR_PER_TURN * abs(turn), MARGIN_M + 3 * noise_m
-        _draw(self._views, self._newest, bearings, ranges, lidar, step, *errors, range_max_m)
+        blur = BLUR + BLUR_PER_TURN * abs(motion.yaw) + motion.yaw**2
+        errors = blur, MARGIN_M + 3 * scan.noise_m, float(motion.x)
+        _draw(self._views, self._newest, scan, errors)
 
     def label(self, points: Points, segments: Records) -> None:
-        """Fill in `appeared` and `static` for the segments of the newest scan."""
+        """Fill in `appeared`, `static` and `trust` for the segments of the newest scan."""
         self.is_aligned = _label(self._views, self._newest, points, segments)
 
-    def are_vacated(self, trails: Points) -> NDArray[np.bool_]:
-        """Which of the (n, m) points, which recent scans hit, the newest one sees through."""
-        return _are_vacated(self._views, self._newest, trails, self.is_aligned)
+    def mark_moving(self, tracks: Records) -> None:
+        """The newest scan's hits on these tracks will not make a place look static."""
+        _mark_moving(self._views, self._newest, tracks)
+
+    def vacated(self, trails: Points) -> Floats:
+        """How surely the newest scan sees through each point. Column k is k + 1 scans old."""
+        return _vacated(self._views, self._newest, trails, self.is_aligned)
 
 
 @kernel
-def _draw(
-    views: Records,
-    slot: int,
-    bearings: Floats,
-    ranges: Floats,
-    lidar: complex,
-    step: float,
-    blur: float,
-    margin_m: float,
-    range_max_m: float,
-) -> None:
-    view = views[slot]
-    view["lidar"], view["step"], view["blur"], view["margin_m"] = lidar, step, blur, margin_m
+def _draw(views: Records, slot: int, scan: Beams, errors: tuple[float, float, float]) -> None:
+    view, bearings, ranges, step = views[slot], scan.bearings, scan.ranges, scan.step
+    view["lidar"] = scan.lidar
+    view["blur"], view["margin_m"], view["travel_m"] = errors
     range_m, free_m = view["range_m"], view["free_m"]
     for at in range(BINS):
-        range_m[at] = free_m[at] = 0
+        range_m[at] = free_m[at] = view["moving"][at] = 0
+    gaps = 0
+    for beam in range(1, len(ranges)):
+        gaps += ranges[beam - 1] < math.inf and not ranges[beam] < math.inf
+    view["no_return"] = NO_RETURN * max(1 - gaps / len(ranges) / MAX_DROPOUTS, 0.0)
     last, last_m = -math.inf, 0.0
     for index in range(len(ranges) + 1):  # the first beam again, to close the circle
         beam = index % len(ranges)
         if not ranges[beam] > 0:
             continue
         bearing = bearings[beam] + math.tau * (index - beam) / len(ranges)
-        this_m = ranges[beam] if ranges[beam] < math.inf else FADING * range_max_m
+        this_m = ranges[beam] if ranges[beam] < math.inf else FADING * scan.range_max_m
         measured_m = this_m if ranges[beam] < math.inf else -this_m  # negative: no return
         for turned in range(_bin(bearing - step / 2), _bin(bearing + step / 2) + 1):
             range_m[turned % BINS] = measured_m
@@ -105,41 +100,58 @@ def _draw(
 
 
 @kernel
+def _mark_moving(views: Records, slot: int, tracks: Records) -> None:
+    view = views[slot]
+    for track in tracks:
+        if track["confirmed"] and track["still_s"] == 0:
+            ray, radius_m = track["position"] - view["lidar"], track["radius_m"] + view["margin_m"]
+            distance_m = abs(ray) + 1e-6
+            at, spread = _bin(math.atan2(ray.imag, ray.real)), _bin(min(radius_m / distance_m, 1.0))
+            for near in range(at - spread, at + spread + 1):
+                view["moving"][near % BINS] |= view["range_m"][near % BINS] < distance_m + radius_m
+
+
+@kernel
 def _bin(bearing: float) -> int:
     return math.floor(bearing * (BINS / math.tau))
 
 
 @kernel
-def _compare(views: Records, slot: int, other: int, point: complex) -> tuple[bool, bool]:
-    """Whether one scan saw through a point that another hit, and whether it hit it too."""
+def _compare(views: Records, slot: int, other: int, point: complex) -> float:
+    """What one scan says of a point that another hit: `HIT`, or how surely it saw through it."""
     view, source = views[slot], views[other]
     ray, moved = point - view["lidar"], source["lidar"] - view["lidar"]
     distance_m = math.sqrt(ray.real**2 + ray.imag**2) + 1e-6
     margin_m = view["margin_m"] + DRIFT * math.sqrt(moved.real**2 + moved.imag**2)
+    margin_m += abs(view["travel_m"] - source["travel_m"])
     at = _bin(math.atan2(ray.imag, ray.real))
-    measured_m = view["range_m"][at % BINS]
+    measured_m, nearest_m = view["range_m"][at % BINS], max(distance_m - margin_m, 0.0)
     if abs(measured_m) < distance_m + margin_m:
-        return False, measured_m > max(distance_m - margin_m, 0.0)
-    if measured_m < 0 and min(distance_m, abs(point - source["lidar"])) < DARK_M:
-        return False, False
+        return HIT if measured_m > nearest_m and not view["moving"][at % BINS] else 0.0
     spread = _bin(min(0.5 * margin_m / distance_m, 1.0) + max(view["blur"], source["blur"]))
     for near in range(at - spread, at + spread + 1):
         free_m = view["free_m"][near % BINS]
         if free_m < distance_m + margin_m:
-            return False, free_m > max(distance_m - margin_m, 0.0)
-    return True, False
+            return HIT if free_m > nearest_m and not view["moving"][near % BINS] else 0.0
+    if measured_m > 0:
+        return 1.0
+    is_near = min(distance_m, abs(point - source["lidar"])) < DARK_M
+    return 0.0 if is_near else float(view["no_return"])
 
 
 @kernel
 def _walls_agree(views: Records, slot: int, newest: int, points: Points, segments: Records) -> bool:
-    seen = crossed = 0
+    """False if a scan saw through a wall, or through several pieces too wide to be people."""
+    stride = max(2, len(points) // WALL_SAMPLES)
+    seen = crossed = pieces = 0
     for segment in segments:
-        if segment["length_m"] > MAX_LENGTH_M:
-            stride = max(WALL_STRIDE, len(points) // 40)
-            for hit in range(segment["first"], segment["end"], stride):
-                is_free, is_hit = _compare(views, slot, newest, points[hit])
-                seen, crossed = seen + (is_free or is_hit), crossed + is_free
-    return crossed <= max(2.0, MAX_WALL_CONFLICT * seen)
+        if segment["length_m"] > WIDE_M:
+            before = crossed
+            for hit in range(segment["first"] + stride // 2, segment["end"], stride):
+                result = _compare(views, slot, newest, points[hit])
+                seen, crossed = seen + (result != 0), crossed + (result == 1)
+            pieces += (crossed > before) * (1 + (segment["length_m"] > MAX_LENGTH_M))
+    return pieces < 2 or crossed <= max(1.0, MAX_WALL_CONFLICT * seen)
 
 
 @kernel
@@ -153,31 +165,36 @@ def _label(views: Records, newest: int, points: Points, segments: Records) -> bo
             continue
         count = segment["end"] - segment["first"]
         samples = min(count, MAX_SAMPLES)
-        appeared = settled = 0
+        appeared, settled, lingered = 0.0, 0, 0
         for sample in range(samples):
             point = points[segment["first"] + (2 * sample + 1) * count // (2 * samples)]
-            was_free = was_there = False
+            was_free, was_there = 0.0, False
             for age in AGES:
-                if usable[age] and not (was_free and count > 1):
-                    is_free, is_hit = _compare(views, (newest - age) % len(views), newest, point)
-                    was_free, was_there = (
-                        was_free | is_free,
-                        was_there | is_hit & (age >= SETTLED_AGE),
-                    )
-            # Sparse beams pass a thin post as often as they hit it.
-            was_free &= count > 1 or not was_there
-            appeared, settled = appeared + was_free, settled + (was_there and not was_free)
-        segment["appeared"] = 1.0 if appeared > 1 else LONE_HIT * appeared
+                slot = (newest - age) % len(views)
+                result = _compare(views, slot, newest, point) if usable[age] else 0.0
+                if result == HIT:  # there, gone and back again is flicker, as of glass or a post
+                    was_free, was_there = 0.0, age >= SETTLED_AGE
+                    lingered += age == LINGER_AGE
+                elif not was_there:
+                    was_free = max(was_free, result)
+            appeared, settled = appeared + was_free, settled + was_there
+        evidence = max(appeared - 0.5 * settled, 0.0) / max(ENOUGH * samples, 2.0)
+        segment["appeared"] = min(evidence, 1.0) * (1 - 0.5 * lingered / samples)
         segment["static"] = appeared == 0 and settled > 0.6 * samples
+    for index in range(len(segments)):
+        right, left = segments[index - 1], segments[index]
+        if abs(points[left["first"]] - points[right["end"] - 1]) < CLUTTER_M:
+            right["trust"] *= 0.5 if left["static"] else 1.0
+            left["trust"] *= 0.5 if right["static"] else 1.0
     return bool(usable[1])
 
 
 @kernel
-def _are_vacated(views: Records, newest: int, trails: Points, aligned: bool) -> NDArray[np.bool_]:
-    vacated = np.empty(trails.shape, np.bool_)
+def _vacated(views: Records, newest: int, trails: Points, is_aligned: bool) -> Floats:
+    vacated = np.empty(trails.shape)
     for track in range(len(trails)):
         for age in range(trails.shape[1]):
             point, then = trails[track, age], (newest - age - 1) % len(views)
-            known = aligned and not math.isnan(point.real)
-            vacated[track, age] = known and _compare(views, newest, then, point)[0]
+            known = is_aligned and not math.isnan(point.real)
+            vacated[track, age] = max(_compare(views, newest, then, point), 0.0) if known else 0.0
     return vacated

@@ -1,12 +1,16 @@
 """Segmentation: splits a scan into convex pieces, each a leg, a body or a stretch of wall."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qualia_core.geometry.pose import Floats
+from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
+from qualia_core.sensors.no_return import beam_step
+from qualia_core.sensors.scans import Scan
+from qualia_runners.scan_matching.point_cloud import beams_of
 
 Points = NDArray[np.complex128]
 Indices = NDArray[np.int64]
@@ -21,6 +25,7 @@ SEGMENT = np.dtype(
         ("length_m", "f8"),  # from end to end
         ("right_hidden", "i8"),  # 1 if the body may continue behind something nearer
         ("left_hidden", "i8"),
+        ("trust", "f8"),  # from 0 to 1: how likely its shape is to be a whole body
         ("appeared", "f8"),  # the evidence, from 0 to 1, that it is where there was free space
         ("static", "i8"),  # 1 if it has been there for some time
     ]
@@ -28,6 +33,7 @@ SEGMENT = np.dtype(
 
 MAX_RANGE_M = 15.0
 MAX_LENGTH_M = 1.4  # a longer segment is a wall
+WIDE_M = 0.7  # a longer one is no person, and more often a piece of wall than a trolley
 MAX_DEPTH_M = 0.3  # a body's center is at most this far behind its surface
 JOIN_M = 0.07
 NOTCH_M = 0.03
@@ -35,8 +41,28 @@ MIN_LEG_M = 0.06  # where beams are closer than this, a hit by one beam alone is
 MIN_NOISE_M, MAX_NOISE_M = 0.005, 0.05
 
 
+class Beams(NamedTuple):
+    """A scan, in the tracker's frame."""
+
+    bearings: Floats
+    ranges: Floats
+    lidar: complex
+    step: float
+    noise_m: float
+    range_max_m: float
+
+
+def beams_in_frame(scan: Scan, frame_from_base: Pose2) -> Beams:
+    bearings, ranges = beams_of(scan)
+    bearings += frame_from_base.yaw
+    x, y, _ = frame_from_base @ Pose2(*scan.origin)
+    step, noise_m = max(beam_step(scan) if len(ranges) else 0.0, 1e-4), _range_noise_m(ranges)
+    range_max_m = 0.0 if scan.empty else float(min(scan.range_max_m, MAX_RANGE_M))
+    return Beams(bearings, ranges, complex(x, y), step, noise_m, range_max_m)
+
+
 @kernel
-def range_noise_m(ranges: Floats) -> float:
+def _range_noise_m(ranges: Floats) -> float:
     """The standard deviation of a range, from the second differences along smooth surfaces."""
     total, count = 0.0, 0
     for beam in range(1, len(ranges) - 1):
@@ -47,10 +73,9 @@ def range_noise_m(ranges: Floats) -> float:
 
 
 @kernel
-def split(
-    bearings: Floats, ranges: Floats, step: float, noise_m: float, lidar: complex
-) -> tuple[Points, Records]:
-    """The hits and their segments. `bearings` and `lidar` are in the frame of the result."""
+def split(scan: Beams) -> tuple[Points, Records]:
+    """The hits, and their segments."""
+    bearings, ranges, lidar, step, noise_m, _ = scan
     # 1. Drop speckle, and cut wherever neighboring hits are far apart.
     join_m = JOIN_M + 3 * noise_m
     points, beams = _hits(bearings, ranges, step, join_m)
@@ -86,6 +111,14 @@ def split(
         center, radius_m = _body(rolled, first, end, step)
         segment["center"], segment["radius_m"] = center + lidar, radius_m
         segment["length_m"] = max(abs(rolled[end - 1] - rolled[first]), 2 * radius_m)
+        in_a_gap = segment["right_hidden"] and segment["left_hidden"]
+        doubts = (
+            (end - first == 1)
+            + 2 * (segment["length_m"] < MIN_LEG_M)
+            + in_a_gap
+            + (segment["length_m"] > WIDE_M)
+        )
+        segment["trust"] = 0.5**doubts
         # One hit at a grazing angle on a wall is hidden on one side.
         found += end - first > 1 or not (segment["right_hidden"] or segment["left_hidden"])
     for hit in range(count):

@@ -7,13 +7,12 @@ each leg stops and swings. Both axes share one covariance.
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
-from qualia_runners.tracking.segments import MAX_LENGTH_M, Indices, Points, Records
+from qualia_runners.tracking.segments import MAX_LENGTH_M, WIDE_M, Beams, Indices, Points, Records
 
-TRAIL = 4
+TRAIL = 7
 TRACK = np.dtype(
     [
         ("id", "i8"),
@@ -25,11 +24,14 @@ TRACK = np.dtype(
         ("radius_m", "f8"),  # covers all its recent hits
         ("part_m", "f8"),  # the radius of one segment in full view: a leg's, or the body's
         ("start", "c16"),  # where it was first seen
+        ("age_s", "f8"),
+        ("farthest_m", "f8"),  # from there, when seen
         ("trail", "c16", (TRAIL,)),  # one hit from each of the last scans, or NaN
         ("sightings", "i8"),
         ("evidence", "f8"),  # of motion, summed over recent scans
         ("unseen_s", "f8"),
         ("still_s", "f8"),  # since the last evidence of motion
+        ("moving_s", "f8"),  # for how long there has been such evidence
         ("confirmed", "i8"),
     ]
 )
@@ -39,19 +41,25 @@ FIRST_SPEED_MPS = 1.0  # the standard deviation of a new track's velocity
 CENTER_M, PAIR_M, ONE_LEG_M = 0.025, 0.035, 0.14  # standard deviations of a measurement
 GATE = 13.0  # a squared Mahalanobis distance
 SWERVE_M = 0.06  # widens the gate, so that a sudden turn or stop does not lose the track
+MAX_JUMP_M = 0.5  # narrows it after a long occlusion; twice this to a segment that has appeared
 MAX_LEG_M = 0.13  # a radius
 MAX_STRIDE_M, USUAL_STRIDE_M, USUAL_STANCE_M = 0.9, 0.5, 0.2
+GROWTH_M = 0.15  # a segment with this much more radius than usual is something else
 PAIR_BONUS, TENTATIVE_COST = 4.0, 3.0
 WALKING_MPS = 0.4
 MAX_RADIUS_M, SHRINK_S = 0.9, 2.0
 
 MIN_SIGHTINGS, MIN_EVIDENCE, EVIDENCE_DECAY = 3, 1.7, 0.85
+CROWD, WALKER_M, CROWD_EVIDENCE = 4, 0.6, 0.8
 VACATED = 0.9  # the evidence in a scan that sees through where the track was
-MIN_SPEED_MPS, MIN_TRAVEL_M = 0.15, 0.08
+MIN_SPEED_MPS, MAX_SPEED_MPS, MIN_TRAVEL_M = 0.15, 4.0, 0.12
+JITTER_MPS, JITTER_M = 0.4, 0.45  # how fast and how far the center of a chair or a plant wanders
 MAX_UNSEEN_S, MAX_TENTATIVE_UNSEEN_S = 1.2, 0.25
 GONE_FACTOR = 4.0  # time counts this much faster while the lidar sees through a track
-MAX_PAUSE_S, BRIEF_PAUSE_S, BRIEF_TRAVEL_M = 5.0, 1.0, 0.5
+MIN_PAUSE_S, MAX_PAUSE_S, PAUSE_PER_MOVING_S = 0.55, 5.0, 3.0  # so false tracks end soon
 MAX_TRACKS = 200
+LIKELY_EVIDENCE = 0.9  # enough to look more often
+ERASE_PAD_M = 0.08
 
 
 @kernel
@@ -121,6 +129,12 @@ def _cost(tracks: Records, index: int, segments: Records, a: int, b: int, lidar:
     """Twice the negative log-likelihood of a match, or inf outside the gate."""
     track = tracks[index]
     cost = 0.0 if track["confirmed"] else TENTATIVE_COST
+    for part in (a, b):  # or a track that has lost its walker would wander along a wall
+        segment = segments[part]
+        if track["confirmed"] and segment["appeared"] == 0:
+            is_too_wide = segment["radius_m"] > track["part_m"] + GROWTH_M
+            if is_too_wide or (track["unseen_s"] > MAX_TENTATIVE_UNSEEN_S and segment["trust"] < 1):
+                return math.inf
     if a != b:
         if track["part_m"] > MAX_LEG_M or not _are_legs(segments, a, b):
             return math.inf
@@ -130,6 +144,9 @@ def _cost(tracks: Records, index: int, segments: Records, a: int, b: int, lidar:
             across_m = abs((stride * track["velocity"].conjugate()).imag) / speed_mps
             cost += (max(across_m - USUAL_STANCE_M, 0.0) / (USUAL_STANCE_M / 2)) ** 2
     center, variance = _measurement(segments, a, b, track["part_m"], lidar)
+    max_jump_m = MAX_JUMP_M * (1 + max(segments[a]["appeared"], segments[b]["appeared"]) ** 2)
+    if track["confirmed"] and _squared(center - track["position"]) > max_jump_m**2:
+        return math.inf
     variance += track["pp"] + SWERVE_M**2
     distance = _squared(center - track["position"]) / variance
     return cost + distance + 2 * math.log(variance) if distance < GATE else math.inf
@@ -162,25 +179,29 @@ def correct(
     matches: Indices,
     segments: Records,
     points: Points,
-    vacated: NDArray[np.bool_],
+    vacated: Floats,
     lidar: complex,
     dt: float,
 ) -> None:
     """Update each track with its segments, and with the evidence that it moves."""
     for index in range(len(tracks)):
         track, a, b = tracks[index], matches[index, 0], matches[index, 1]
-        has_left = False
+        has_left = 0.0
         for age in range(TRAIL - 1, -1, -1):
-            has_left |= vacated[index, age]
+            has_left = max(has_left, vacated[index, age])
             track["trail"][age] = track["trail"][age - 1] if age else complex(math.nan, 0.0)
         track["evidence"] *= EVIDENCE_DECAY
+        track["moving_s"] += dt * (track["still_s"] == 0)
         track["still_s"] += dt
+        track["age_s"] += dt
         if a < 0:
-            track["unseen_s"] += dt * (GONE_FACTOR if vacated[index, TRAIL] else 1.0)
+            track["evidence"] *= 0.5
+            track["unseen_s"] += dt * (GONE_FACTOR if vacated[index, TRAIL] > 0 else 1.0)
             continue
         center, variance = _measurement(segments, a, b, track["part_m"], lidar)
         error, total = center - track["position"], track["pp"] + variance
         if _squared(error) > GATE / 2 * total:  # a maneuver, which the old velocity says little of
+            track["evidence"] *= 0.5
             track["vv"] += WALKING_MPS**2
             track["pv"] += WALKING_MPS**2 * dt
             track["pp"] += (WALKING_MPS * dt) ** 2
@@ -198,34 +219,60 @@ def correct(
 def _on_sighting(
     tracks: Records, index: int, segments: Records, a: int, b: int, points: Points, vacated: float
 ) -> None:
-    """Update a track's size, and confirm it once it has clearly moved."""
+    """Update a track's size, and its evidence of motion."""
     track = tracks[index]
     track["sightings"] += 1
     track["unseen_s"] = 0.0
+    track["farthest_m"] = max(track["farthest_m"], abs(track["position"] - track["start"]))
     reach_m2 = track["radius_m"] ** 2
     for part in (a, b):
         segment = segments[part]
         for hit in range(segment["first"], segment["end"]):
             reach_m2 = max(reach_m2, _squared(points[hit] - track["position"]))
-        if segment["end"] - segment["first"] > 1:
-            track["trail"][0] = points[(segment["first"] + segment["end"]) // 2]
+        first, count = segment["first"], segment["end"] - segment["first"]
+        if segment["length_m"] > WIDE_M:  # a long side slides along itself, so watch its rear
+            chord = points[first + count - 1] - points[first]
+            eighths = 1 if (chord * track["velocity"].conjugate()).real > 0 else 7
+            track["trail"][0] = points[first + count * eighths // 8]
+        elif count > 1:
+            track["trail"][0] = points[first + count // 2]
         is_whole = not (segment["left_hidden"] or segment["right_hidden"])
         if is_whole or segment["radius_m"] > track["part_m"]:
             gain = max(0.1, 0.5 / track["sightings"])
             track["part_m"] += gain * (segment["radius_m"] - track["part_m"])
     track["radius_m"] = min(max(math.sqrt(reach_m2), track["part_m"]), MAX_RADIUS_M)
 
-    appeared = segments[a]["appeared"] + (segments[b]["appeared"] if a != b else 0.0)
-    evidence = min(appeared, 1.0) + vacated
+    one, other = segments[a], segments[b]
+    appeared = one["appeared"] * one["trust"] + (a != b) * other["appeared"] * other["trust"]
+    evidence = min(appeared, 1.0) + vacated * max(one["trust"], other["trust"])
     track["evidence"] += evidence
-    if evidence >= 0.5:
+    if evidence >= 0.4:
         track["still_s"] = 0.0
-    track["confirmed"] |= (
-        track["sightings"] >= MIN_SIGHTINGS
-        and track["evidence"] >= MIN_EVIDENCE
-        and abs(track["velocity"]) > MIN_SPEED_MPS
-        and abs(track["position"] - track["start"]) > MIN_TRAVEL_M
-    )
+
+
+@kernel
+def _crowding(tracks: Records) -> float:
+    """From 0 with no walker in view, to 1 in a crowd."""
+    walkers = 0
+    for track in tracks:
+        walkers += track["confirmed"] and track["farthest_m"] > WALKER_M and track["still_s"] == 0
+    return min(walkers / CROWD, 1.0)
+
+
+@kernel
+def confirm(tracks: Records) -> None:
+    """Confirm each track that has clearly moved. Among walkers, less evidence is enough."""
+    share = _crowding(tracks)
+    for track in tracks:
+        speed_mps = abs(track["velocity"])
+        onward = (track["position"] - track["start"]) * track["velocity"].conjugate()
+        min_travel_m = min(max(JITTER_MPS * track["age_s"], MIN_TRAVEL_M), JITTER_M)
+        track["confirmed"] |= (
+            track["sightings"] >= MIN_SIGHTINGS
+            and track["evidence"] >= MIN_EVIDENCE + share * (CROWD_EVIDENCE - MIN_EVIDENCE)
+            and MIN_SPEED_MPS < speed_mps < MAX_SPEED_MPS
+            and onward.real > speed_mps * (min_travel_m + share * (MIN_TRAVEL_M - min_travel_m))
+        )
 
 
 @kernel
@@ -265,8 +312,9 @@ def renew(
         track = renewed[count]
         track["id"], track["position"], track["start"], track["velocity"] = ids, center, center, 0j
         track["pp"], track["pv"], track["vv"] = variance, 0.0, FIRST_SPEED_MPS**2
-        track["radius_m"], track["part_m"] = 0.0, part_m
+        track["radius_m"], track["part_m"], track["moving_s"] = 0.0, part_m, 0.0
         track["sightings"], track["confirmed"], track["evidence"], track["still_s"] = 0, 0, 0.0, 0.0
+        track["age_s"], track["farthest_m"] = 0.0, 0.0
         for age in range(TRAIL):
             track["trail"][age] = complex(math.nan, 0.0)
         _on_sighting(renewed, count, segments, a, b, points, 0.0)
@@ -288,25 +336,34 @@ def _has_ended(tracks: Records, index: int) -> bool:
                 return True
     if not track["confirmed"]:
         return bool(track["unseen_s"] > MAX_TENTATIVE_UNSEEN_S)
-    has_walked = abs(track["position"] - track["start"]) > BRIEF_TRAVEL_M
-    pause_s = MAX_PAUSE_S if has_walked else BRIEF_PAUSE_S
+    walked_s = min(track["moving_s"], (track["farthest_m"] - JITTER_M) / WALKING_MPS / 2)
+    pause_s = min(max(PAUSE_PER_MOVING_S * walked_s, MIN_PAUSE_S), MAX_PAUSE_S)
     return bool(track["unseen_s"] > MAX_UNSEEN_S or track["still_s"] > pause_s)
 
 
 @kernel
-def erase_hits(
-    tracks: Records, bearings: Floats, ranges: Floats, lidar: complex, ahead_s: float, pad_m: float
-) -> int:
-    """Set to NaN each range that ends on a track that has shown motion. Returns how many."""
-    erased = 0
+def any_moves(tracks: Records) -> bool:
+    found = False
     for track in tracks:
-        if track["confirmed"] or track["evidence"] >= 1:
+        found |= track["confirmed"] > 0 or track["evidence"] >= LIKELY_EVIDENCE
+    return found
+
+
+@kernel
+def erase_hits(tracks: Records, scan: Beams, ahead_s: float) -> int:
+    """Make negative each range that ends on a moving track, or in a crowd on a suspected one."""
+    bearings, ranges, lidar = scan.bearings, scan.ranges, scan.lidar
+    erased = 0
+    is_crowded = _crowding(tracks) == 1
+    for track in tracks:
+        drifts = track["evidence"] > 0 or abs(track["position"] - track["start"]) > MIN_TRAVEL_M
+        if track["confirmed"] or (is_crowded and drifts):
             ray = track["position"] + track["velocity"] * ahead_s - lidar
-            distance_m, radius_m = abs(ray), track["radius_m"] + pad_m
+            distance_m, radius_m = abs(ray), track["radius_m"] + ERASE_PAD_M
             for beam in range(len(ranges)):
-                if abs(ranges[beam] - distance_m) < radius_m:
+                if ranges[beam] > 0 and abs(ranges[beam] - distance_m) < radius_m:
                     hit = ranges[beam] * complex(math.cos(bearings[beam]), math.sin(bearings[beam]))
                     if _squared(hit - ray) < radius_m**2:
-                        ranges[beam] = math.nan
+                        ranges[beam] = -max(ranges[beam] - ERASE_PAD_M, 0.0)
                         erased += 1
     return erased

@@ -92,3 +92,24 @@ def start_long_patrol(stack):
     """A patrol that outlasts the test."""
     order = {"kind": "patrol", "waypoints": [open_floor(stack), list(robot(stack))], "laps": 999}
     return stack.http.post("/missions", json=order).json()["id"]
+
+
+def has_moving_painted(page):
+    """Whether the canvas has the legend's colour within the disc of a walker."""
+    return page.evaluate(
+        f"""async () => {{
+            const {{ camera, toScreen }} = await {CAMERA};
+            const {{ state }} = await import("/page/store.js");
+            await new Promise(requestAnimationFrame);
+            const key = getComputedStyle(document.querySelector("#legend .moving"), "::before");
+            const colour = key.backgroundColor.match(/\\d+/g);
+            const context = document.getElementById("map").getContext("2d");
+            return (state.scene?.moving ?? []).some(({{ position, radius_m }}) => {{
+                const px = Math.ceil(radius_m * camera.scale) + 5;
+                const [x, y] = toScreen(position);
+                const {{ data }} = context.getImageData(x - px, y - px, 2 * px, 2 * px);
+                const isKey = (at) => colour.every((part, i) => Math.abs(data[at + i] - part) < 9);
+                return data.some((_, at) => at % 4 === 0 && isKey(at));
+            }});
+        }}"""
+    )

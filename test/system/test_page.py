@@ -22,6 +22,7 @@ from support.operator_page import (
     camera,
     click_map,
     drive,
+    has_moving_painted,
     is_moving,
     open_floor,
     open_missions,
@@ -84,6 +85,21 @@ def visit(browser, stack):
     for context in contexts:
         context.close()
     assert errors == []
+
+
+def test_walkers_are_drawn_while_the_robot_is_stopped(browser, tmp_path, ros):
+    options = {"sim": True, "seed": 1, "without": "recorder,registry,jepa_runtime"}
+    with LiveStack(tmp_path, ros, options, {"sim": {"people": True}}) as stack:
+        stack.home.path.mkdir(exist_ok=True)
+        flags.stop(stack.home)
+        stack.up().until_ok("agent", "pose", "explore")
+        with closing(browser.new_context(**LAPTOP)) as context:
+            page = context.new_page()
+            page.goto(str(stack.http.base_url))
+            expect(page.locator("#legend")).to_contain_text("Moving")
+            until(lambda: has_moving_painted(page), "a walker on the map")
+            page.wait_for_timeout(2500)
+            until(lambda: has_moving_painted(page), "x")
 
 
 def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
