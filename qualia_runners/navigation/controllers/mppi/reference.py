@@ -19,8 +19,8 @@ SPEED_PER_GAP = 8.0  # m/s for each metre of gap, beyond the least
 FULL_SPEED_GAP_M = 0.25
 MIN_GAP_M = MARGIN_M + 0.002
 CENTRING_M, MIN_COMFORT_M = 0.06, 0.12
-TOUCHING_M = MIN_GAP_M + 0.015
-OFFSETS_M, BEND_M = np.linspace(-0.24, 0.24, 25), 0.8
+TIGHT_M = 0.085
+OFFSETS_M, BEND_M = 0.24 * np.linspace(-1, 1, 21) * np.abs(np.linspace(-1, 1, 21)), 0.8
 ARRIVING_M = 0.5
 MAX_LAST_TURN_RAD = 0.35
 
@@ -56,9 +56,9 @@ def reference_for(
 
     # 2. Bend it away from what the scan shows to be nearer than the planner knew.
     gaps_m, steps_m = field.gaps_m(poses), np.diff(along_m)
-    if (gaps_m < TOUCHING_M).any():
+    if (gaps_m < TIGHT_M).any():
         stops_m = np.append(along_m[1:][steps_m <= STILL_M], along_m[-1] if last == stop else [])
-        poses = _bent(poses, along_m, gaps_m < TOUCHING_M, stops_m, field)
+        poses = _bent(poses, along_m, gaps_m < TIGHT_M, stops_m, field)
         gaps_m = field.gaps_m(poses)
 
     # 3. Limit the speed by clearance and by curvature, and brake in time for each limit.
