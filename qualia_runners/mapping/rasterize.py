@@ -28,6 +28,7 @@ PENDING = -2
 
 Misses clear the mark. A second hit before then makes the cell occupied.
 """
+SPECKLE_FRACTION = 0.2  # of the dense radius. Nearer, even a thin leg is hit by two beams
 TILE = 32
 MAX_CHANGES = 2000
 
@@ -149,6 +150,8 @@ def draw(
         row, column, old = hits[index, 0], hits[index, 1], before[index]
         if not tiles[row // TILE, column // TILE]:
             continue
+        if hits[index, 2] and old <= 0 and _is_within(dense, row, column, SPECKLE_FRACTION):
+            continue
         if not hits[index, 2] or old > 0 or is_pending(old):
             log_odds[row, column] = min((old + HIT_GAIN) | 1, MAX_LOG_ODDS)
         elif log_odds[row, column] <= 0:
@@ -186,6 +189,11 @@ def _chord(circle: Circle, row: int) -> tuple[int, int]:
     """The first column of a row that is in a circle, and one past the last."""
     half = math.sqrt(max(circle[2] ** 2 - (row + 0.5 - circle[1]) ** 2, 0.0))
     return int(circle[0] - half + 0.5), int(circle[0] + half + 0.5)
+
+
+@kernel
+def _is_within(circle: Circle, row: int, column: int, fraction: float) -> bool:
+    return math.hypot(column + 0.5 - circle[0], row + 0.5 - circle[1]) < fraction * circle[2]
 
 
 @kernel

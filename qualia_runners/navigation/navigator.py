@@ -120,9 +120,9 @@ class Navigator:
         self.pose, self.odom_from_base = state.map_from_base, state.odom_from_base
         self.track.add(self.pose)
         self.surroundings.update(state)
-        if state.scan:
-            self.obstacles.update(_without_walkers(state, state.scan), self.pose, self.grid, now_ns)
-            self._lidar_range_m = state.scan.range_max_m
+        if scan := state.scan and self.surroundings.scan:
+            self.obstacles.update(_without_walkers(state, scan), self.pose, self.grid, now_ns)
+            self._lidar_range_m = scan.range_max_m
             ahead = self.tracker.path.points[self.tracker.index :] if self.tracker else no_points()
             self.passages.update(self.pose, ahead, self.surroundings.points, self.obstacles)
 

@@ -9,7 +9,7 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2
 from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
-from qualia_runners.navigation.speckle_filter import SpeckleFilter, are_near
+from qualia_runners.navigation.speckle_filter import are_near
 
 RANGE_M = 3.0
 NOISE_M = 0.07  # of the range, the pose and the drawing of a wall
@@ -43,15 +43,15 @@ class ObstacleTracker:
         self._found_ns = np.empty(0, np.int64)
         self._returned_m = np.empty((0, 2))  # the range limits at which each returned a beam
         self._beam = np.empty((0, 2))  # the direction of the beam that found each
-        self._speckle = SpeckleFilter()
         self._grid: Grid | None = None
         self._now_ns = 0
         self._unmapped = self.mapped = np.empty((0, 2))
         """Where the map has the obstacles that the newest scan hit nearby."""
 
     def update(self, scan: Scan, map_from_base: Pose2, grid: Grid, now_ns: int) -> None:
+        """The scan must be free of speckle."""
         self._now_ns = now_ns
-        hits = self._speckle.hits(scan, map_from_base, RANGE_M)
+        hits = map_from_base.apply(scan.hits[np.hypot(*scan.hits.T) < RANGE_M])
         lidar = map_from_base @ Pose2(*scan.origin)
         x, y, _ = lidar
         self._raytrace(scan, lidar)

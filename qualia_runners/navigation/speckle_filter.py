@@ -2,14 +2,17 @@
 
 import math
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
+from qualia_core.sensors.no_return import beam_step
 from qualia_core.sensors.scans import Scan
 
+RANGE_M = 4.5
 IN_FRONT_M = 0.05
 ALIKE = 0.25  # of the range: the most that it changes along a wall, over two beams
 SAME_M = 0.04
@@ -21,21 +24,23 @@ class SpeckleFilter:
     def __init__(self) -> None:
         self._earlier: deque[Floats] = deque(maxlen=SCANS)
 
-    def hits(self, scan: Scan, map_from_base: Pose2, range_m: float) -> Floats:
-        """The hits near the base, in the map. A lone one counts from its second scan.
+    def clean(self, scan: Scan, frame_from_base: Pose2) -> Scan:
+        """The scan, with NaN for each lone hit nearby until its second sighting.
 
         Where beams are too dense to miss a leg, speckle is dense too, and it needs a third.
         """
-        near = np.hypot(*scan.hits.T) < range_m
-        ranges, points = scan.ranges[np.isfinite(scan.ranges)], map_from_base.apply(scan.hits[near])
-        lone = np.flatnonzero(_are_lone(scan.ranges[~np.isnan(scan.ranges)])[near])
-        sightings = np.zeros(len(lone))
-        for earlier in self._earlier if len(lone) else ():
-            sightings += are_near(points[lone], earlier, SAME_M)
-        self._earlier.append(points)
-        step = np.ptp(scan.bearings) / len(scan.bearings) if len(lone) else 0.0
-        needed = 1 + (ranges[near][lone] * step < THIN_LEG_M)
-        return np.delete(points, lone[sightings < needed], axis=0)
+        beams = np.flatnonzero(np.isfinite(scan.ranges))
+        near = scan.ranges[beams] < RANGE_M
+        points = frame_from_base.apply(scan.hits)
+        lone = near & _are_lone(scan.ranges[~np.isnan(scan.ranges)])
+        earlier = list(self._earlier)
+        self._earlier.append(points[near])
+        if not lone.any():
+            return scan
+        beams, ranges = beams[lone], scan.ranges.copy()
+        sightings = sum(are_near(points[lone], each, SAME_M).astype(int) for each in earlier)
+        ranges[beams[sightings < 1 + (ranges[beams] * beam_step(scan) < THIN_LEG_M)]] = np.nan
+        return replace(scan, ranges=ranges)
 
 
 @kernel

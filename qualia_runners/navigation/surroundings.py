@@ -4,10 +4,12 @@ import numpy as np
 
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, wrap
+from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_runners.navigation.passages import Passages
 from qualia_runners.navigation.path import no_points
 from qualia_runners.navigation.robot_state import RobotState
+from qualia_runners.navigation.speckle_filter import SpeckleFilter
 from qualia_runners.safety.obstacle_memory import ObstacleMemory
 from qualia_runners.safety.seen_floor import JUMP_M, JUMP_RAD, SeenFloor
 
@@ -21,13 +23,15 @@ class Surroundings:
     def __init__(self, settings: Settings) -> None:
         self.points = no_points()
         """In the map: the scan's hits, and the remembered points that the lidar cannot see."""
+        self.scan: Scan | None = None
+        """The newest, without speckle."""
         self.max_reverse_mps = 0.0
         self._robot, self._reverse_limit_mps = settings.robot, settings.navigation.max_reverse_mps
         footprint = Footprint(settings.robot)
         self.passages = Passages(footprint)
         range_m = float(np.clip(RANGE_S * settings.robot.max_speed_mps, *RANGE_M))
         self._memory = ObstacleMemory(footprint, footprint.reach_m + range_m)
-        self._floor = SeenFloor(settings.robot)
+        self._floor, self._speckle = SeenFloor(settings.robot), SpeckleFilter()
         self._pose, self._stamp_ns, self._now_ns = Pose2(), 0, 0
 
     def update(self, state: RobotState, *, idle: bool = False) -> None:
@@ -43,7 +47,8 @@ class Surroundings:
         self._floor.update(scan, pose, now_s)
         if idle and state.velocity == REST:
             return
-        self._memory.update(scan, pose, state.velocity, period_s, self._now_ns)
+        self.scan = self._speckle.clean(scan, pose)
+        self._memory.update(self.scan, pose, state.velocity, period_s, self._now_ns)
         self.points = (state.map_from_base @ pose.inverse()).apply(self._memory.obstacles)
         self.max_reverse_mps = min(
             self._floor.max_reverse_mps(pose, now_s), self._reverse_limit_mps

@@ -76,13 +76,6 @@ def test_someone_who_leaves_a_wide_hall_is_gone_though_no_beam_returns(stood_s, 
     assert not watch(obstacles, ahead(np.inf), then_x, stood_s, 0.1)
 
 
-def test_one_beams_hit_is_speckle_until_it_comes_again():
-    obstacles = ObstacleTracker()
-    assert not watch(obstacles, ahead(1.5, beams=1, others=3.2), 2.5, 0, 0.1)
-    assert not watch(obstacles, ahead(3.2, others=3.2), 2.5, 0.1, 0.1)
-    assert watch(obstacles, ahead(1.5, beams=1, others=3.2), 2.5, 0.2, 0.1)
-
-
 def test_a_wall_found_at_a_slant_is_never_taken_to_be_movable():
     truth, drawn, obstacles = floor(8, 4), floor(8, 4), ObstacleTracker()
     drawn.cells[cells_of(drawn, (0, -0.1, 8, 0))] = FREE
@@ -90,21 +83,3 @@ def test_a_wall_found_at_a_slant_is_never_taken_to_be_movable():
     assert len(obstacles.movable())
     look(obstacles, 1, Pose2(1, 0.3, 0), truth=truth, drawn=truth)
     assert not len(obstacles.movable())
-
-
-@pytest.mark.parametrize("beams", [360, 1440])
-def test_a_lidar_with_much_speckle_seldom_finds_an_obstacle_but_does_find_a_thin_leg(beams):
-    random, obstacles, drawn = np.random.default_rng(0), ObstacleTracker(), floor(6, 4)
-    bearings = np.linspace(-np.pi, np.pi, beams, endpoint=False) + 1e-3
-    truth = Walls(floor(6, 4, (4, 2, 4.02, 2.02), cell_m=0.02)).cast(3, 2, bearings, 12)
-    legs, others = [], []
-    for tenth in range(100):
-        ranges = truth * np.where(random.random(beams) < 0.03, random.uniform(0.1, 1, beams), 1)
-        scan = Scan(0, (0.0, 0.0), bearings, ranges, 3.0)
-        obstacles.update(scan, Pose2(3, 2, 0), drawn, tenth * NS_PER_S // 10)
-        points = obstacles.occupied()
-        on_leg = np.hypot(*(points - (4, 2)).T) < 0.1
-        legs.append(on_leg.any())
-        others.append((np.hypot(*(points[~on_leg] - (3, 2)).T) < 1).any())
-    assert all(legs[3:])
-    assert np.mean(others) < 0.1
