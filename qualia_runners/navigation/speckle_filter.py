@@ -27,7 +27,7 @@ class SpeckleFilter:
     def clean(self, scan: Scan, frame_from_base: Pose2) -> Scan:
         """The scan, with NaN for each lone hit nearby until its second sighting.
 
-        Where beams are too dense to miss a leg, speckle is dense too, and it needs a third.
+        Where beams are too dense to miss a leg, speckle is dense too, and it needs up to five.
         """
         beams = np.flatnonzero(np.isfinite(scan.ranges))
         near = scan.ranges[beams] < RANGE_M
@@ -39,7 +39,8 @@ class SpeckleFilter:
             return scan
         beams, ranges = beams[lone], scan.ranges.copy()
         sightings = sum(are_near(points[lone], each, SAME_M).astype(int) for each in earlier)
-        ranges[beams[sightings < 1 + (ranges[beams] * beam_step(scan) < THIN_LEG_M)]] = np.nan
+        spacing_m = np.maximum(ranges[beams] * beam_step(scan), 1e-6)
+        ranges[beams[sightings < np.minimum(1 + THIN_LEG_M // spacing_m, SCANS)]] = np.nan
         return replace(scan, ranges=ranges)
 
 

@@ -79,6 +79,12 @@ def test_holes_in_a_wall_seen_at_a_slant_are_no_frontier():
     assert select(grid, (1, 1)) is None
 
 
+def test_a_shadow_among_mapped_floor_comes_before_a_like_one_that_may_be_outside():
+    grid = floor(20, 8, (2.9, 0, 3, 8), (15, 1.5, 19, 6.5))
+    unseen(grid, (0, 0, 2.9, 8), (2.9, 3, 3, 5), (15.1, 1.6, 18.9, 6.4), (15, 3, 15.1, 5))
+    assert select(grid, (8, 4, np.pi / 2)).point[0] > 12
+
+
 def test_it_commits_to_a_goal_until_another_is_clearly_better():
     east = select(corridor(), (11, 1, 0))
     assert east.point[0] > 12
