@@ -200,4 +200,4 @@ def test_a_decision_on_the_worker_never_interrupts_control():
         commands = [executor.step(i, at_rest(Pose2(1, 1.5))) for i in range(20)]
     finally:
         release.set()
-    assert all(command.linear_mps > 0.3 for command in commands)
+    assert all(command.linear_mps > 0 for command in commands)

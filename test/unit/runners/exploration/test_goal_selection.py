@@ -63,7 +63,7 @@ def test_the_edge_of_the_grid_is_a_frontier():
 
 
 def test_goals_are_ranked_by_path_and_not_as_the_crow_flies():
-    grid = unseen(floor(14, 4, (0, 2, 12, 2.1)), (0, 0, 2, 2), (0, 2.1, 6, 4))
+    grid = unseen(floor(14, 4, (0, 2, 12, 2.1)), (0.2, 0, 2, 2), (0.2, 2.1, 6, 4))
     x, y = select(grid, (7, 1.2)).point
     assert x < 4.2
     assert y < 2
