@@ -13,7 +13,8 @@ Ids = NDArray[np.int64]
 
 CLUSTER_GAP_M = 0.2
 PERSON_M = (0.07, 0.9)  # the extent of a cluster that is tracked
-MATCH_GATE_M, WALKING_MPS = 0.2, 1.5
+MATCH_GATE_M, WALKING_MPS, SWINGING_MPS = 0.2, 1.5, 2.5
+SETTLED_S, PASSING_M = 1.25, 1.2
 # A static cluster's centre shifts too: as parts stop returning, and as the robot goes round it.
 SHIFT_FRACTION, SHIFT_PER_RAD, SHIFT_M = 0.5, 0.25, 0.06
 MOVING_HOLD_S = 2.0
@@ -27,6 +28,7 @@ class ClusterTrack:
     centre: complex
     extent_m: float
     seen_s: float
+    born_s: float
     moved_s: float = -math.inf
     jumps: int = 0
     """How often it was matched by distance alone. One such match may be a different object."""
@@ -68,10 +70,11 @@ class ClusterTracker:
         chosen = np.zeros(len(counts), np.int64)
         for cluster in sorted(tracked, key=lambda cluster: -previous[cluster]):
             centre, extent_m = complex(centres[cluster]), float(spans_m[cluster])
-            number = int(previous[cluster]) or _nearest(free, centre, now_s)
+            number = int(previous[cluster]) or self._nearest(free, centre, now_s)
             if not (track := free.pop(number, None)):
                 number = self._last_id = self._last_id + 1
-                track = self._tracks[number] = ClusterTrack(centre, lidar, centre, extent_m, now_s)
+                track = ClusterTrack(centre, lidar, centre, extent_m, now_s, now_s)
+                self._tracks[number] = track
             elif not previous[cluster] and abs(centre - track.centre) > track.extent_m:
                 track.anchor += (centre - track.centre) * (not track.jumps)
                 track.jumps += 1
@@ -87,11 +90,14 @@ class ClusterTracker:
     def moving(self, now_s: float) -> dict[int, ClusterTrack]:
         return {i: t for i, t in self._tracks.items() if now_s - t.moved_s < MOVING_HOLD_S}
 
-
-def _nearest(tracks: dict[int, ClusterTrack], centre: complex, now_s: float) -> int:
-    gaps_m = {
-        number: abs(track.centre - centre)
-        for number, track in tracks.items()
-        if abs(track.centre - centre) < MATCH_GATE_M + WALKING_MPS * min(now_s - track.seen_s, 0.2)
-    }
-    return min(gaps_m, key=gaps_m.__getitem__, default=0)
+    def _nearest(self, free: dict[int, ClusterTrack], centre: complex, now_s: float) -> int:
+        """A passer-by never continues a settled track, which may be a dark object's."""
+        passing = any(abs(t.centre - centre) < PASSING_M for t in self.moving(now_s).values())
+        gaps_m = {}
+        for number, track in free.items():
+            settled = now_s - max(track.born_s, track.moved_s) > SETTLED_S
+            speed_mps = WALKING_MPS if settled else SWINGING_MPS
+            gate_m = MATCH_GATE_M + speed_mps * min(now_s - track.seen_s, 0.2)
+            if abs(track.centre - centre) < gate_m and not (settled and passing):
+                gaps_m[number] = abs(track.centre - centre)
+        return min(gaps_m, key=gaps_m.__getitem__, default=0)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from qualia_core.geometry.pose import Floats
-from qualia_runners.safety.cluster_tracker import PERSON_M, ClusterTrack
+from qualia_runners.safety.cluster_tracker import PERSON_M, SETTLED_S, WALKING_MPS, ClusterTrack
 from qualia_runners.safety.obstacle_points import (
     MATCH_M,
     MIN_RETURNS,
@@ -21,6 +21,7 @@ from qualia_runners.safety.obstacle_points import (
 )
 
 MOVING_TIMEOUT_S = 10.0
+STRIDE_M = 0.6
 REMOVED_S, MIN_HIT_RATE, SAME_OBJECT_M = 2.0, 0.6, 0.2
 BACKED_OFF_M, BACKED_OFF_RAD = 0.1, math.radians(25)
 BLUR_M, BLUR_S = 0.03, 1.0
@@ -62,6 +63,24 @@ def moved_away(
     if old["moving"].any():
         expired = (now_s - old["seen_s"] > MOVING_TIMEOUT_S) & ~view.too_near
         gone |= old["moving"] & (view.absent | expired)
+    return gone
+
+
+def stepped_away(
+    old: Points, view: ScanComparison, moving: dict[int, ClusterTrack], now_s: float
+) -> Mask:
+    """Footsteps. Legs merge, part and hide each other, so not every place is in their track.
+
+    A dark object stops returning too, but it had stood there for longer, or with nobody beside it.
+    """
+    if moving:
+        unseen_s = now_s - old["seen_s"]
+        brief = (old["stood_s"] < SETTLED_S) & (unseen_s < SETTLED_S)
+        brief &= old["extent_m"] < PERSON_M[1]
+        walkers = np.array([track.centre for track in moving.values()])
+        beside = gaps_m(old["at"][brief], walkers) < STRIDE_M + WALKING_MPS * unseen_s[brief]
+        old["footstep"][brief] |= beside
+    gone: Mask = old["footstep"] & view.absent
     return gone
 
 

@@ -32,7 +32,7 @@ from qualia_runners.safety.obstacle_points import (
 )
 
 UNCONFIRMED_TIMEOUT_S = 1.0
-CLOSE_M = 0.25
+CLOSE_M, TOUCHING_M = 0.25, 0.01
 ASSUMED_RANGE_MIN_M = 0.15  # a driver may claim a `range_min` of zero
 DRIFT_PER_M, DRIFT_PER_RAD, MAX_ERROR_M = 0.04, 0.08, 0.3
 MAX_CORRECTION = 0.4  # the largest fraction of a turn that is corrected
@@ -102,6 +102,8 @@ class ObstacleMemory:
         new["returns"][ranges > self._radius_m - CLOSE_M] = 1  # cut off from its cluster
         kept = old["hit_rate"] * (1 - HIT_RATE_WEIGHT) ** (old["unseen"] + 1)
         new["hit_rate"] = HIT_RATE_WEIGHT + view.inherit(kept, beside=True)[beams]
+        stood_s = old["stood_s"] + (now_s - old["seen_s"])
+        new["stood_s"] = view.inherit(stood_s, beside=True)[beams]
         ids = view.inherit(old["track"], beside=False)[beams].astype(np.int64)
         inside = set(old["track"][view.too_near].tolist())
         new["track"], new["extent_m"] = self._tracker.update(new["at"], lidar, ids, inside, now_s)
@@ -113,12 +115,13 @@ class ObstacleMemory:
             view = view.only(~view.matched)
             _mark_fringes(old, new, view)
             gone = obstacle_clearing.moved_away(old, view, moving, now_s)
+            gone |= obstacle_clearing.stepped_away(old, view, moving, now_s)
             gone |= obstacle_clearing.seen_through(old, view)
             gone |= obstacle_clearing.removed(old, new, view, now_s)
             gone |= obstacle_clearing.blurred(old, new, view, now_s)
             gone |= obstacle_clearing.backed_off_from(old, view, lidar, self._returned_s[degrees])
             gone |= (old["returns"] < MIN_RETURNS) & (now_s - old["seen_s"] > UNCONFIRMED_TIMEOUT_S)
-            gone |= (view.ranges > self._radius_m) | self._is_under_the_robot(view.points)
+            gone |= (view.ranges > self._radius_m) | self._is_under_the_robot(old, view)
             old = downsampled(old.compress(~gone))
             old["unseen"] += 1
         self._points = joined(new, old)
@@ -159,10 +162,14 @@ class ObstacleMemory:
             points["at_rest"] &= points["unseen"] > 0
         self._pose, self._rest_s = pose, min(self._rest_s, now_s)
 
-    def _is_under_the_robot(self, points: Floats) -> Mask:
-        under: Mask = np.hypot(*points.T) < self._footprint.reach_m
+    def _is_under_the_robot(self, old: Points, view: ScanComparison) -> Mask:
+        """Well inside the outline. A walker's point need only be at it, once it stops returning."""
+        under: Mask = np.hypot(*view.points.T) < self._footprint.reach_m + TOUCHING_M
         if under.any():
-            under[under] = self._footprint.gap_m(*points[under].T) < -MATCH_M
+            has_left = (old["footstep"] | old["moving"]) & (view.measured > view.ranges)
+            walker_m = np.where(np.isfinite(view.measured), TOUCHING_M, -TOUCHING_M)
+            limits_m = np.where(has_left, walker_m, -MATCH_M)
+            under[under] = self._footprint.gap_m(*view.points[under].T) < limits_m[under]
         return under
 
     def _too_close(self, scan: Scan) -> Floats:

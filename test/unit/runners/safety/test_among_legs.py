@@ -1,0 +1,43 @@
+"""The guard among people who stride past and never give way."""
+
+import math
+
+import numpy as np
+import pytest
+
+from qualia_core.geometry.pose import Velocity
+from qualia_core.settings import Settings
+from qualia_sim.recorded_people import RecordedPeople, Tracks
+from support.floor_plans import GuardedRobot, floor
+
+
+def crowd(seed):
+    """Ten people cross the robot's way within 7 s, each on their own heading."""
+    random, rows = np.random.default_rng(seed), []
+    for person in range(10):
+        middle, at_s = complex(random.uniform(2.5, 5), random.uniform(2, 3.5)), random.uniform(2, 7)
+        velocity = random.uniform(0.6, 1.5) * np.exp(1j * random.uniform(0, math.tau))
+        for offset_s in np.array([-4, 4]) / abs(velocity):
+            point = middle + velocity * offset_s
+            rows.append((at_s + offset_s, person, point.real, point.imag))
+    return RecordedPeople(Tracks(np.array(rows)), 0, legs=True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_legs_with_nothing_behind_them_are_not_hit_and_leave_no_trail(seed):
+    settings = Settings(sim_lidar={"range_max_m": 8})
+    robot = GuardedRobot(floor(20, 20), (1, 2.5, 0), settings, seed)
+    robot.world.scene.people = crowd(seed)
+    robot.drive(Velocity(0.5, 0), 12)
+    assert (robot.world.truth.x > 5, robot.world.collisions) == (True, 0)
+
+
+@pytest.mark.parametrize("y", [0.3, -0.1])
+def test_a_dark_leg_is_kept_though_someone_walks_past_it_as_it_stops_returning(y):
+    robot = GuardedRobot(floor(5, 6), (1, 3, 0))
+    robot.world.scene.add_post(3, 3, diameter_m=0.1)
+    robot.world.scene.darken((2.9, 2.9, 3.1, 3.1), returns_m=(0.7, math.inf))
+    rows = np.array([(0, 1, 3.35, y), (5, 1, 3.35, y + 5), (99, 1, 3.35, y + 5)])
+    robot.world.scene.people = RecordedPeople(Tracks(rows), 0, legs=True)
+    robot.drive(Velocity(0.5, 0), 6)
+    assert (robot.world.truth.x > 2.6, robot.world.collisions) == (True, 0)
