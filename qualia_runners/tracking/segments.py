@@ -38,6 +38,7 @@ MAX_DEPTH_M = 0.3  # a body's center is at most this far behind its surface
 JOIN_M = 0.07
 NOTCH_M = 0.03
 MIN_LEG_M = 0.06  # where beams are closer than this, a hit by one beam alone is speckle
+MIN_ARC_M = 0.025  # dense beams have speckle in chance pairs, which cover less than this
 MIN_NOISE_M, MAX_NOISE_M = 0.005, 0.05
 
 
@@ -120,7 +121,8 @@ def split(scan: Beams) -> tuple[Points, Records]:
         )
         segment["trust"] = 0.5**doubts
         # One hit at a grazing angle on a wall is hidden on one side.
-        found += end - first > 1 or not (segment["right_hidden"] or segment["left_hidden"])
+        is_whole = end - first > 1 or not (segment["right_hidden"] or segment["left_hidden"])
+        found += is_whole and (end - first) * step * abs(center) > MIN_ARC_M
     for hit in range(count):
         rolled[hit] += lidar
     return rolled, segments[:found]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qualia_runners.navigation.costmap import Mask
 from qualia_core.geometry.pose import Floats, wrap
 from qualia_core.settings.robot import Robot
 from qualia_runners.navigation.controllers.mppi.clearance import RANGE_M, ClearanceField
+from qualia_runners.navigation.costmap import Mask
 from qualia_runners.navigation.interfaces import ControlRequest
 from qualia_runners.navigation.path import STAND_OFF_M, STILL_M, arc_lengths_m
 from qualia_runners.safety.collision_checker import MARGIN_M
