@@ -17,6 +17,7 @@ NEAR_OBSTACLE = 3.0
 SPEEDING, WRONG_WAY = 3.0, 3.0
 COLLISION = 8.0
 NOISE_M = 0.015  # what looks this much too narrow a second ahead may not in the next scan
+URGENCY, NEARLY_THERE_M = 0.4, 0.4  # for each second, so that it does not dawdle near the end
 ROUGHNESS = 0.02
 GUARD_REACTION_S = 0.35
 VETO = 1.5  # for each second and m/s at which the guard would brake for a static obstacle
@@ -102,7 +103,8 @@ def path_costs(
             wrong_way = WRONG_WAY * max(-direction * states[k, t, LINEAR], 0)
             allowed = min(allowed_mps[k, t], 1.3 * speeds_mps[max(nearest - 2, 0)])
             speeding = SPEEDING * max(speed - allowed, 0)
-            costs[k] += rate * swept_m + (wrong_way + speeding + left_m / horizon_s) * step_s
+            waiting = left_m / horizon_s + URGENCY * min(left_m / NEARLY_THERE_M, 1)
+            costs[k] += rate * swept_m + (wrong_way + speeding + waiting) * step_s
             before_s = times_s[t]
         costs[k] += left_m
     return costs

@@ -12,11 +12,12 @@ from qualia_runners.navigation.motion_model import LINEAR, YAW, X, Y
 from qualia_runners.navigation.robot_state import MovingObstacle
 from qualia_runners.safety.collision_checker import MARGIN_M
 
-CONTACT, DISCOMFORT, BRAKING = 25.0, 1.0, 4.0  # for each encounter
+CONTACT, DISCOMFORT, BRAKING = 15.0, 0.5, 12.0  # for each encounter
 PERSONAL_SPACE_M = 0.5
 SIGMA_M, SIGMA_SCALE = 0.05, 0.8
-DISCOUNT_S = 2.0  # a later contact matters less, since there is time to choose again
+DISCOUNT_S = 3.0  # a later contact matters less, since there is time to choose again
 IN_REACH_M = 1.5
+LATE_S, LATE, WALKING_MPS = 0.4, 0.4, 0.5
 SOFT_M = 0.1
 
 
@@ -38,6 +39,12 @@ class Forecasts:
         discs[..., 3] = SIGMA_M + SIGMA_SCALE * np.sqrt(table[..., 5] + table[..., 6] * ahead_s**2)
         beyond_m = np.hypot(discs[..., 0], discs[..., 1]) - speed_mps * ahead_s
         self._discs = discs[beyond_m.min(axis=1) < IN_REACH_M]
+        # The robot can always be later than it plans, and seldom sooner. So it is safer to pass
+        # behind someone than ahead, where they will be a moment afterwards.
+        velocities = (self._discs[:, -1:, :2] - self._discs[:, :1, :2]) / ahead_s[-1]
+        self._ahead = self._discs.copy()
+        self._ahead[..., :2] += LATE_S * velocities
+        self._ahead = self._ahead[np.hypot(*velocities[:, 0].T) > WALKING_MPS]
 
     def __bool__(self) -> bool:
         return bool(len(self._discs))
@@ -49,6 +56,7 @@ class Forecasts:
         costs = _encounters(
             states, self._discs, weights, box, space_m, CONTACT, DISCOMFORT * caution**2
         )
+        costs += LATE * _encounters(states, self._ahead, weights, box, space_m, CONTACT, 0.0)
         return costs + BRAKING * _braking(states, stops, self._discs, weights, reach_m)
 
 

@@ -14,7 +14,7 @@ from qualia_runners.navigation.path import STAND_OFF_M, STILL_M, arc_lengths_m
 from qualia_runners.safety.collision_checker import MARGIN_M
 
 CREEP_MPS = 0.12
-BRAKING = 0.5  # the fraction of the acceleration limit that the profile uses
+BRAKING = 0.65  # the fraction of the acceleration limit that the profile uses
 SPEED_PER_GAP = 8.0  # m/s for each metre of gap, beyond the least
 FULL_SPEED_GAP_M = 0.25
 MIN_GAP_M = MARGIN_M + 0.002
