@@ -44,11 +44,11 @@ from qualia_runners.navigation.robot_state import are_moving
 STEPS = 30
 SCORED = np.array([*range(8), *range(9, STEPS, 2)])  # every step at first, and then every other
 TIMES_S = (SCORED + 1) * STEP_S
-GUARDED = np.array([1, 3, 5, 7, 9])  # of those, where the guard's own check is foreseen
+GUARDED = np.array([1, 4, 7, 9, 11])  # of those, where the guard's own check is foreseen
 SAMPLES, SAMPLES_AMONG_PEOPLE = 48, 96  # in each of two rounds
 SIGMA, REFINING = 0.5, 0.4  # as a fraction of the speed limits, and of that in the second round
 ELITE = 8  # the temperature gives the sample of this rank a weight of 1/e
-ALONE, AMONG_PEOPLE = (1.4, 5.0, 0.35), (1.08, 0.3, 0.25)  # see `Weights`
+ALONE, AMONG_PEOPLE = (1.4, 5.0, 0.35, 1.5), (1.08, 0.3, 0.25, 10.0)  # see `Weights`
 MAX_RANGE_M = 4.0
 MAP_SLACK_M = 0.04  # a map is coarser than the scan, and the pose in it has an error
 DEAD_BAND = Velocity(0.06, 0.25)
@@ -105,9 +105,8 @@ class MppiController(Controller):
                 states, TIMES_S, gaps_m, allowed_mps, reference, weights, min_gap_m
             )
             stops = critics.stopping_poses(states, *self._accelerations)
-            short_m = (min_gap_m - field.gaps_m(np.take(stops, GUARDED, 1))).clip(0, MIN_GAP_M)
-            speeds_mps = np.abs(states[:, GUARDED, LINEAR])
-            costs += critics.VETO / MIN_GAP_M * (short_m * speeds_mps).mean(axis=1)
+            stopping_gaps_m = field.gaps_m(np.take(stops, GUARDED, 1))
+            costs += critics.vetoes(stopping_gaps_m, states[:, GUARDED, LINEAR], min_gap_m, weights)
             if people:
                 costs += people.costs(states, stops, self._box, caution)
             return costs + critics.roughness(commands, last, self._accelerations * STEP_S)

@@ -20,7 +20,6 @@ NOISE_M = 0.015  # what looks this much too narrow a second ahead may not in the
 URGENCY, NEARLY_THERE_M = 0.4, 0.4  # for each second, so that it does not dawdle near the end
 ROUGHNESS = 0.02
 GUARD_REACTION_S = 0.35
-VETO = 1.5  # for each second and m/s at which the guard would brake for a static obstacle
 
 
 class Weights(NamedTuple):
@@ -30,6 +29,8 @@ class Weights(NamedTuple):
     """For each metre driven, and each metre off the path."""
     turn_m: float
     """What a radian of heading counts as."""
+    veto: float
+    """For each m/s at which the guard would brake. Among people, a delay may be a contact."""
     caution: float
 
 
@@ -37,6 +38,13 @@ def roughness(commands: Floats, last: Floats, max_changes: Floats) -> Floats:
     changes = np.diff(commands, axis=1, prepend=np.broadcast_to(last, (len(commands), 1, 2)))
     changes /= max_changes
     costs: Floats = ROUGHNESS * np.einsum("ktc,ktc->k", changes, changes)
+    return costs
+
+
+def vetoes(gaps_m: Floats, speeds_mps: Floats, min_gap_m: float, weights: Weights) -> Floats:
+    """From the gaps at the `stopping_poses` of some states, and the speeds in those states."""
+    braking = ((min_gap_m + NOISE_M - gaps_m) / (4 * NOISE_M)).clip(0, 1)
+    costs: Floats = weights.veto * (braking * np.abs(speeds_mps)).mean(axis=1)
     return costs
 
 
@@ -56,7 +64,7 @@ def path_costs(
     rollout may round one off where the footprint has room.
     """
     poses, along_m, speeds_mps, comfort_m, direction = reference
-    off_path, straying, turn_m, caution = weights
+    off_path, straying, turn_m, _, caution = weights
     end = len(poses) - 1
     lengths_m, to_go_m = np.empty(end), np.zeros(end + 1)
     for j in range(end - 1, -1, -1):
