@@ -38,7 +38,7 @@ class Trip:
         self._planned_s = now_s if navigator.tracker else -math.inf
         self._map_count = navigator.planner.map_count
         self._clear_s = self._advanced_s = now_s
-        self._clear_m = 0.0
+        self._clear_m, self._yielded_s = 0.0, -math.inf
 
     def run(self, *, heeds_alarm: bool) -> Moves[Failure | None]:
         navigator, limit_m = self._navigator, math.inf
@@ -146,10 +146,12 @@ class Trip:
         self._progress.update(pose, navigator.now_s, advanced_m)
         if advanced_m:
             self._advanced_s = navigator.now_s
+        reach_m = navigator.footprint.reach_m + YIELDING_M
+        if any(math.dist(pose[:2], each.position) < reach_m for each in navigator.moving):
+            self._yielded_s = navigator.now_s
         if not self._progress.is_stuck:
             return None
-        reach_m = navigator.footprint.reach_m + YIELDING_M
-        is_yielding = any(math.dist(pose[:2], each.position) < reach_m for each in navigator.moving)
+        is_yielding = navigator.now_s - self._yielded_s < BLOCKED_TIMEOUT_S
         if not is_yielding and (self._has_waited or not navigator.is_blocked):
             return Failure.STUCK
         self._progress.reset(pose, navigator.now_s)

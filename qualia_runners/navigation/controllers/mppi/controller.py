@@ -16,7 +16,11 @@ from qualia_core.settings import Settings
 from qualia_runners.navigation.controllers.mppi import critics
 from qualia_runners.navigation.controllers.mppi.clearance import RANGE_M, ClearanceField, Outline
 from qualia_runners.navigation.controllers.mppi.lethal_cells import LethalCells
-from qualia_runners.navigation.controllers.mppi.people import Forecasts, bounding_box
+from qualia_runners.navigation.controllers.mppi.people import (
+    Forecasts,
+    bounding_box,
+    without_people,
+)
 from qualia_runners.navigation.controllers.mppi.proposals import (
     FOLLOWERS,
     Limits,
@@ -39,7 +43,6 @@ from qualia_runners.navigation.motion_model import (
     MotionModel,
 )
 from qualia_runners.navigation.path import FORWARD
-from qualia_runners.navigation.robot_state import are_moving
 
 STEPS = 30
 SCORED = np.array([*range(8), *range(9, STEPS, 2)])  # every step at first, and then every other
@@ -159,7 +162,7 @@ class MppiController(Controller):
 
     def _obstacles(self, request: ControlRequest) -> Floats:
         """What the lidar sees, and what only the costmap has: zones, layers and hidden walls."""
-        seen = request.obstacles[~are_moving(request.obstacles, request.moving)]
+        seen = without_people(request.obstacles, request.moving)
         mapped = self._lethal.near(request.costmap, request.pose)
         points = request.pose.inverse().apply(np.vstack((seen, mapped)))
         return np.column_stack((points, np.repeat([0, MAP_SLACK_M], [len(seen), len(mapped)])))

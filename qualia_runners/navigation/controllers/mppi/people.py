@@ -8,15 +8,16 @@ import numpy as np
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
+from qualia_runners.navigation.costmap import Mask
 from qualia_runners.navigation.motion_model import LINEAR, YAW, X, Y
-from qualia_runners.navigation.robot_state import MovingObstacle
+from qualia_runners.navigation.robot_state import TRACK_MARGIN_M, MovingObstacle
 from qualia_runners.safety.collision_checker import MARGIN_M
 
-CONTACT, DISCOMFORT, BRAKING = 15.0, 0.5, 12.0  # for each encounter
+CONTACT, DISCOMFORT, BRAKING = 27.0, 0.5, 12.0  # for each encounter
 PERSONAL_SPACE_M = 0.5
 SIGMA_M, SIGMA_SCALE = 0.05, 0.8
 DISCOUNT_S = 3.0  # a later contact matters less, since there is time to choose again
-IN_REACH_M = 1.5
+IN_REACH_M, TRAIL_S = 1.5, 2.0
 LATE_S, LATE, WALKING_MPS = 0.4, 0.4, 0.5
 SOFT_M = 0.1
 
@@ -58,6 +59,14 @@ class Forecasts:
         )
         costs += LATE * _encounters(states, self._ahead, weights, box, space_m, CONTACT, 0.0)
         return costs + BRAKING * _braking(states, stops, self._discs, weights, reach_m)
+
+
+def without_people(points: Floats, moving: Sequence[MovingObstacle]) -> Floats:
+    """Less those on someone, or remembered where they have just been and still hide from view."""
+    if not moving:
+        return points
+    rows = np.array([(*each.position, *each.velocity, each.radius_m) for each in moving])
+    return points[~_on_trails(points, rows)]
 
 
 def bounding_box(footprint: Footprint) -> Floats:
@@ -105,6 +114,7 @@ def _encounters(
 
                 # 2. A logistic curve stands in for the normal distribution's.
                 contact = 1 / (1 + math.exp(1.7 * gap_m / sigma_m))
+                contact *= radius_m / (radius_m + sigma_m)  # a vague forecast may miss either way
                 contact *= 1 + max(-gap_m, 0) + 0.2 * abs(state[LINEAR])
                 near = max(1 - gap_m / space_m, 0) ** 2 * (0.3 + abs(state[LINEAR]))
                 worst = max(worst, weights[t] * (contact_cost * contact + discomfort_cost * near))
@@ -134,3 +144,16 @@ def _braking(
                     depth_m = min(length_m + reach_m - ahead_m, length_m)
                     costs[k] = max(costs[k], weights[t + 1] * inside * depth_m)
     return costs
+
+
+@kernel
+def _on_trails(points: Floats, people: Floats) -> Mask:
+    found = np.zeros(len(points), np.bool_)
+    for i in range(len(people)):
+        back_x, back_y, radius_m = -TRAIL_S * people[i, 2], -TRAIL_S * people[i, 3], people[i, 4]
+        for j in range(len(points)):
+            x, y = points[j, 0] - people[i, 0], points[j, 1] - people[i, 1]
+            part = min(max((x * back_x + y * back_y) / (back_x**2 + back_y**2 + 1e-9), 0.0), 1.0)
+            square = (x - part * back_x) ** 2 + (y - part * back_y) ** 2
+            found[j] |= square < (radius_m + TRACK_MARGIN_M * (1 - part)) ** 2
+    return found
