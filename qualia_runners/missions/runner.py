@@ -59,7 +59,7 @@ class MissionRunner:
             self._executor.navigator.planner.on_map(grid, grows=grows)
 
     def on_alarm(self, fault: str) -> None:
-        if self._executor and fault != "kidnapped":  # relocalizing is the job of `pose`
+        if self._executor and self._is_driving and fault != "kidnapped":  # that is for `pose`
             self._executor.navigator.on_alarm()
 
     def pause(self) -> bool:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from qualia_core.missions import Outcome, Waypoint
 from qualia_core.state.site import MapPose
 from qualia_runners.missions.behaviors.base import Behavior, Request
@@ -10,6 +12,7 @@ from qualia_runners.navigation.interfaces import Failure, Moves
 
 MIN_LEG_M = 0.1
 BLOCKED_TIMEOUT_S = 30.0  # for a person to step off the goal, or a door to open
+NEXT_BLOCKAGE_M = 1.0  # this much nearer the goal, the wait starts afresh
 RETRY_S = 1.0
 MOVED_M = 0.03
 OFF_BY = (Failure.NO_ROOM, Failure.OFF_GOAL, Failure.CANNOT_TURN, Failure.GOAL_OCCUPIED)
@@ -29,7 +32,7 @@ class WaypointFollower(Behavior[Request]):
 
     def visit(self, waypoint: Waypoint, legs: int = 1) -> Moves[Failure | None]:
         """Drive one of `legs` legs. It waits for dynamic obstacles, but not for mapped ones."""
-        navigator, deadline_s = self.navigator, math.inf
+        navigator, deadline_s, blocked_at_m = self.navigator, math.inf, math.inf
         tolerance_m = navigator.settings.navigation.xy_goal_tolerance_m
         while goal := waypoint.resolve(navigator.site):
             # 1. Check that there is a path at all, with dynamic obstacles left out.
@@ -51,7 +54,9 @@ class WaypointFollower(Behavior[Request]):
             has_room = math.dist(path.points[-1], (goal.x, goal.y)) <= tolerance_m
             if has_room and failure is Failure.NO_ROOM:
                 failure = Failure.GOAL_OCCUPIED
-            deadline_s = min(deadline_s, navigator.now_s + BLOCKED_TIMEOUT_S)
+            nearest = int(np.hypot(*(path.points - navigator.pose[:2]).T).argmin())
+            if (left_m := path.length_m - path.along_m[nearest]) < blocked_at_m - NEXT_BLOCKAGE_M:
+                blocked_at_m, deadline_s = left_m, navigator.now_s + BLOCKED_TIMEOUT_S
             may_clear = failure in (Failure.BLOCKED, Failure.GOAL_OCCUPIED)
             if not may_clear or navigator.now_s > deadline_s:
                 return failure

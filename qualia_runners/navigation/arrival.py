@@ -133,7 +133,7 @@ class Arrival:
             progress.update(navigator.pose, navigator.now_s, 0.0)
             if progress.still_s > STALLED_S or navigator.now_s > deadline_s:
                 return
-            yield velocity
+            yield navigator.surroundings.limited(velocity)
 
     def _settle(self) -> Moves[bool]:
         """Wait until both poses stand still, since a body may skid on after its wheels stop.

@@ -135,6 +135,8 @@ class GlobalPlanner(Plugin, ABC):
 class Controller(Plugin, ABC):
     avoids_obstacles: ClassVar[bool] = False
     """If not, the navigator stops the robot short of anything on the path."""
+    follows_reverse: ClassVar[bool] = False
+    """If not, it is given only paths that go forwards."""
 
     @abstractmethod
     def compute_velocity(self, request: ControlRequest) -> Velocity:

@@ -13,7 +13,7 @@ import numpy as np
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import Grid
-from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity, wrap
+from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
@@ -30,6 +30,7 @@ from qualia_runners.navigation.recoveries import DrivenTrack, recover
 from qualia_runners.navigation.robot_state import MovingObstacle, RobotState, are_moving
 from qualia_runners.navigation.surroundings import Surroundings
 from qualia_runners.navigation.trip import Trip
+from qualia_runners.navigation.velocity_estimator import VelocityEstimator
 from qualia_runners.safety.collision_checker import MARGIN_M
 
 ALARM_S = 0.5
@@ -65,6 +66,7 @@ class Navigator:
         """Whether the robot is waiting for an obstacle, or recovering."""
         self.turning_s = 3 + 3 * math.pi / settings.robot.max_turn_radps
         """Long enough for a half turn, even if the guard slows it."""
+        self._velocity = VelocityEstimator(settings.robot)
         self._lidar_range_m, self._alarm_s = math.inf, -math.inf
         self._stuck_at = no_points()
         self._goal: MapPose | None = None
@@ -105,13 +107,8 @@ class Navigator:
         self._alarm_s = self.now_s
 
     def update(self, now_ns: int, state: RobotState) -> None:
-        now_s, step = now_ns / NS_PER_S, self.odom_from_base.inverse() @ state.odom_from_base
-        self.velocity = state.velocity
-        if state.velocity == REST and self.scan and now_s > self.now_s:  # some drivers report none
-            robot, elapsed_s = self.settings.robot, now_s - self.now_s
-            linear, angular = step.x / elapsed_s, step.yaw / elapsed_s
-            if abs(linear) <= robot.max_speed_mps and abs(angular) <= robot.max_turn_radps:
-                self.velocity = Velocity(linear, angular)
+        now_s = now_ns / NS_PER_S
+        self.velocity = self._velocity.measure(state, now_s)
         driven_m = self.pose.distance_m(state.map_from_base)
         self.driven_m += driven_m
         if self.tracker and self.tracker.is_through_unknown:
@@ -129,9 +126,9 @@ class Navigator:
     def situation(self, *, ignore_dynamic: bool = False) -> Situation:
         """What the planner needs to know of this moment."""
         unmapped, reverse_mps = self.obstacles, self.surroundings.max_reverse_mps
-        slower = (
-            max(self.settings.robot.max_speed_mps / reverse_mps, 1) if reverse_mps else math.inf
-        )
+        slower = math.inf
+        if reverse_mps and self.controller.follows_reverse:
+            slower = max(self.settings.robot.max_speed_mps / reverse_mps, 1)
         dynamic = no_points() if ignore_dynamic else unmapped.occupied()
         return Situation(
             self.pose,
@@ -156,7 +153,7 @@ class Navigator:
         It ends at rest, within the tolerances. Without `precise` it ends as soon as it is near.
         """
         if goal != self._goal:
-            self._goal, self._searched_m = goal, 0.0
+            self._goal, self._searched_m, self._stuck_at = goal, 0.0, no_points()
         failure = yield from self._attempt(goal, precise, is_first=True)
         if failure is Failure.STUCK:
             direction = self.tracker.path.directions[self.tracker.index] if self.tracker else 1

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qualia_core.geometry.footprint import Footprint
-from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, wrap
+from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_runners.navigation.passages import Passages
@@ -53,6 +53,12 @@ class Surroundings:
         self.max_reverse_mps = min(
             self._floor.max_reverse_mps(pose, now_s), self._reverse_limit_mps
         )
+
+    def limited(self, command: Velocity) -> Velocity:
+        """On the same arc, and no faster in reverse than is allowed here."""
+        if command.linear_mps >= -self.max_reverse_mps:
+            return command
+        return command.scaled(self.max_reverse_mps / -command.linear_mps)
 
     def _has_jumped(self, pose: Pose2, elapsed_s: float) -> bool:
         """Whether odometry has been reset."""

@@ -60,6 +60,8 @@ class Trip:
             if self._planning and self._planning.done():
                 plan, self._planning = self._planning.result(), None
                 if isinstance(plan, Failure):
+                    if plan is Failure.GOAL_OFF_MAP:
+                        return plan
                     if self._has_waited:
                         return Failure.BLOCKED
                 elif self._is_better(plan):
@@ -149,7 +151,8 @@ class Trip:
         reach_m = navigator.footprint.reach_m + YIELDING_M
         if any(math.dist(pose[:2], each.position) < reach_m for each in navigator.moving):
             self._yielded_s = navigator.now_s
-        if not self._progress.is_stuck:
+        awaits_plan = self._planning and (navigator.is_blocked or not navigator.tracker)
+        if awaits_plan or not self._progress.is_stuck:
             return None
         is_yielding = navigator.now_s - self._yielded_s < BLOCKED_TIMEOUT_S
         if not is_yielding and (self._has_waited or not navigator.is_blocked):
@@ -175,7 +178,7 @@ class Trip:
             belief_risk=navigator.risk,
             time_s=navigator.now_s,
         )
-        command = navigator.controller.compute_velocity(request)
+        command = surroundings.limited(navigator.controller.compute_velocity(request))
         if navigator.controller.avoids_obstacles or not command.linear_mps:
             return command
         stopping_m = STAND_OFF_M + velocity.linear_mps**2 / navigator.settings.robot.max_accel_mps2

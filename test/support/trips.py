@@ -9,6 +9,7 @@ from qualia_sim.bench import Bench
 from qualia_sim.world import World
 from support.floor_plans import GuardedRobot, cells_of
 
+PURE_PURSUIT = "qualia_runners.navigation.controllers.pure_pursuit.PurePursuitController"
 ARRIVED, UNDER_WAY = None, "under way"
 
 

@@ -18,6 +18,8 @@ SLOW_WITHIN_M = 0.25
 
 
 class PurePursuitController(Controller):
+    follows_reverse = True
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._footprint = Footprint(settings.robot)

@@ -60,7 +60,7 @@ PAUSE_S = 0.6
 
 
 class MppiController(Controller):
-    avoids_obstacles = True
+    avoids_obstacles = follows_reverse = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

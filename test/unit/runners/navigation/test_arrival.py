@@ -8,9 +8,8 @@ from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import Failure
 from qualia_runners.navigation.robot_state import RobotState
 from support.floor_plans import floor
-from support.trips import ARRIVED, Trip
+from support.trips import ARRIVED, PURE_PURSUIT, Trip
 
-PURE_PURSUIT = "qualia_runners.navigation.controllers.pure_pursuit.PurePursuitController"
 CART = {"footprint": [0.35, 0.22, -0.35, 0.22, -0.35, -0.22, 0.35, -0.22]}
 
 

@@ -17,9 +17,8 @@ from qualia_runners.navigation.robot_state import MovingObstacle
 from qualia_sim.recorded_people import RecordedPeople, Tracks
 from support.floor_plans import floor
 from support.planning import costmap_of
-from support.trips import ARRIVED, Trip, bench_in
+from support.trips import ARRIVED, PURE_PURSUIT, Trip, bench_in
 
-PURE_PURSUIT = "qualia_runners.navigation.controllers.pure_pursuit.PurePursuitController"
 ELL = (0.5, 0.1, 0.1, 0.1, 0.1, 0.3, -0.2, 0.3, -0.2, -0.2, 0.5, -0.2)
 
 

@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -6,7 +7,7 @@ from qualia_core.geometry.pose import Velocity
 from qualia_core.settings import Settings
 from qualia_runners.navigation.interfaces import Failure
 from support.floor_plans import floor, two_rooms
-from support.trips import ARRIVED, Trip
+from support.trips import ARRIVED, PURE_PURSUIT, Trip
 
 
 @pytest.mark.parametrize("unkind", [False, True])
@@ -128,3 +129,25 @@ def test_a_long_robot_backs_out_of_a_passage_that_is_shut_ahead_of_it(view_deg):
     trip.head_for((1, 1))
     assert trip.run() is ARRIVED
     assert trip.world.collisions == 0
+
+
+def test_a_slow_planner_does_not_turn_a_blocked_way_into_being_stuck():
+    trip = Trip(two_rooms(), (3.3, 2.8, 0), (6, 1))
+    trip.put((4, 2.5, 4.2, 3.2))
+    navigator, plan = trip.navigator, trip.navigator.plan
+
+    def slowly(goal):
+        due_s, result = navigator.now_s + 2.5, plan(goal).result
+        return SimpleNamespace(done=lambda: navigator.now_s >= due_s, result=result)
+
+    navigator.plan = slowly
+    assert trip.run(10) is Failure.BLOCKED
+
+
+def test_pure_pursuit_reverses_no_faster_than_the_setting():
+    cart = {"footprint": [0.35, 0.22, -0.35, 0.22, -0.35, -0.22, 0.35, -0.22]}
+    navigation = {"controller": PURE_PURSUIT, "max_reverse_mps": 0.1}
+    settings = Settings.model_validate({"robot": cart, "navigation": navigation})
+    trip = Trip(floor(3, 0.8), (2, 0.4, 0), (1.4, 0.4), settings)
+    assert trip.run() is ARRIVED
+    assert min(request.linear_mps for request in trip.requests) == pytest.approx(-0.1)
