@@ -15,6 +15,8 @@ from xml.etree.ElementTree import Element
 PROFILE_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE"
 _IMPLICIT_PROFILE = "DEFAULT_FASTRTPS_PROFILES.xml"  # Fast DDS looks in the working directory
 _TRANSPORT_TAGS = ("userTransports", "useBuiltinTransports", "builtinTransports")
+_ENDPOINT_TAGS = ("data_writer", "publisher", "data_reader", "subscriber")
+_QOS_VARIABLE = "RMW_FASTRTPS_USE_QOS_FROM_XML"
 _PEER_PORTS = 32  # how many processes on a host are looked for, as in rmw_fastrtps
 _WITHOUT_MULTICAST = """
 <builtin>
@@ -52,6 +54,10 @@ def overrides_for(environment: Mapping[str, str]) -> Overrides:
     if not _sets_transport(environment, profiles):
         ours = ElementTree.parse(Path(__file__).with_suffix(".xml")).getroot()
         variables |= _restrict_to_localhost(environment, ours)
+        if _sets_endpoints(environment, profiles):
+            ours.remove(ours[-1])
+        else:  # ROS would overwrite the reader's memory policy
+            variables[_QOS_VARIABLE] = "1"
         _add_defaults(profiles, ours)
     if not environment.get(PROFILE_VARIABLE):
         variables["SKIP_DEFAULT_XML_FILE"] = "1"  # it is merged into our profile
@@ -82,6 +88,11 @@ def _sets_transport(environment: Mapping[str, str], profiles: Element) -> bool:
     )
 
 
+def _sets_endpoints(environment: Mapping[str, str], profiles: Element) -> bool:
+    is_set = _QOS_VARIABLE in environment or "RMW_FASTRTPS_PUBLICATION_MODE" in environment
+    return is_set or any(profile.tag in _ENDPOINT_TAGS for profile in profiles)
+
+
 def _restrict_to_localhost(environment: Mapping[str, str], ours: Element) -> dict[str, str]:
     """ROS's localhost variables enable shared memory, so set their effect in the profile."""
     loopback_only = environment.get("ROS_LOCALHOST_ONLY") == "1"
@@ -109,7 +120,8 @@ def _restrict_to_localhost(environment: Mapping[str, str], ours: Element) -> dic
 
 
 def _add_defaults(profiles: Element, ours: Element) -> None:
-    transports, participant, writer = ours
+    transports, participant, writer, *reader = ours
+    profiles.extend(reader)
     profiles.insert(0, transports)  # before the participant that names it
     if _default(profiles, "data_writer", "publisher") is None:
         profiles.append(writer)

@@ -1,5 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- Fast DDS settings for Qualia's own nodes. qualia_ros/fastdds.py merges them with the user's. -->
+<!-- The other memory policies, and data sharing, are as ROS sets them when it ignores the XML. -->
 <profiles>
   <transport_descriptors>
     <transport_descriptor>
@@ -27,6 +28,8 @@
         <transport_id>qualia_loopback</transport_id>
       </userTransports>
       <builtin>
+        <readerHistoryMemoryPolicy>PREALLOCATED_WITH_REALLOC</readerHistoryMemoryPolicy>
+        <writerHistoryMemoryPolicy>PREALLOCATED_WITH_REALLOC</writerHistoryMemoryPolicy>
         <discovery_config>
           <!-- A restarted node rejoins sooner. -->
           <initialAnnouncements>
@@ -41,5 +44,11 @@
     <historyMemoryPolicy>PREALLOCATED_WITH_REALLOC</historyMemoryPolicy>
     <!-- A lost datagram is sent again after this long. The default is 3 s. -->
     <times><heartbeatPeriod><sec>0</sec><nanosec>100000000</nanosec></heartbeatPeriod></times>
+    <qos><data_sharing><kind>OFF</kind></data_sharing></qos>
   </data_writer>
+  <data_reader profile_name="qualia" is_default_profile="true">
+    <!-- Otherwise a reader keeps a buffer as large as its largest message, which may be 64 MB. -->
+    <historyMemoryPolicy>DYNAMIC</historyMemoryPolicy>
+    <qos><data_sharing><kind>OFF</kind></data_sharing></qos>
+  </data_reader>
 </profiles>

@@ -105,3 +105,20 @@ def test_a_private_run_uses_fast_dds_where_it_is_installed(tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/librmw_fastrtps_cpp.so").touch()
     assert isolated(theirs, 60)["RMW_IMPLEMENTATION"] == "rmw_fastrtps_cpp"
+
+
+def test_readers_free_their_buffers_unless_that_would_change_a_users_settings(users, tmp_path):
+    policy, from_xml = ".//data_reader/historyMemoryPolicy", "RMW_FASTRTPS_USE_QOS_FROM_XML"
+    assert settings(users(""), policy) == ["DYNAMIC"]
+    assert overrides_for({}).variables[from_xml] == "1"
+    assert settings({}, ".//data_sharing/kind") == ["OFF", "OFF"]
+    (path := tmp_path / "reader.xml").write_text(
+        '<profiles><subscriber profile_name="a"/></profiles>'
+    )
+    for theirs in (
+        {PROFILE_VARIABLE: str(path)},
+        {from_xml: "0"},
+        {"RMW_FASTRTPS_PUBLICATION_MODE": "ASYNCHRONOUS"},
+    ):
+        assert from_xml not in overrides_for(theirs).variables
+        assert settings(theirs, policy) == []
