@@ -94,7 +94,7 @@ class Driver:
 
 def fork_drives(run_folder):
     """For each line on stdin, kill the last `drive` and start the next. Prints its pid."""
-    resolve_name(NODES["drive"].entry).warm_up()
+    resolve_name(NODES["drive"].entry)  # import it once, before the forks
     pid = None
     while True:
         goes_on = sys.stdin.readline()

@@ -90,9 +90,9 @@ class Launched:
         with suppress(httpx.HTTPError):
             return self._http.get(route).raise_for_status().json()
 
-    def post(self, route, body=None):
+    def post(self, route, body=None, method="POST"):
         headers = {"Authorization": f"Bearer {self.home.token('admin')}"}
-        answer = self._http.post(route, json=body, headers=headers, timeout=30)
+        answer = self._http.request(method, route, json=body, headers=headers, timeout=30)
         return answer.raise_for_status().json()
 
     def health(self):

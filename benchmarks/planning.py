@@ -23,7 +23,7 @@ from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import load_map, save_map
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose
-from qualia_runners.missions.executor import warm_up
+from qualia_runners.missions.warm_up import warm_up
 from qualia_runners.navigation.path import arc_lengths_m
 from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.planner_server import PlannerServer, Situation
@@ -32,7 +32,7 @@ from qualia_sim.buildings import generate
 SIDE = 8000  # cells
 TILE_M = np.array([27.95, 21.65])
 CORRIDOR, TEN_METRES_ON = np.array([6.5, 7.0]), np.array([16.5, 7.0])  # within a tile
-LIDAR_M, REPEATS, MAP_WAIT_S = 12.0, 9, 10
+LIDAR_M, REPEATS, MAP_WAIT_S, MAP_PERIOD_S = 12.0, 9, 10, 2
 
 
 def office():
@@ -78,7 +78,7 @@ def row(name, grid, start, goal, *, grows=False):
 
 
 def times():
-    warm_up()
+    warm_up(Settings())
     print("| Trip | Path | First plan, ms | Repeated, ms | After a new map, ms |")
     print("|---|---|---|---|---|")
     house = generate(0)
@@ -125,15 +125,19 @@ def _measure(stack, slam):
         )
         print(f"| {when} |", *(f"{int(kib) * 1024 / 1e6:.0f} |" for kib in peaks), flush=True)
 
-    def cross():
-        x, y = TILE_M * (13, 17)
+    def cross(beyond_m=0):
+        x, y = TILE_M * (13, 17) + (beyond_m, 0)
         stack.post("/missions?interactive=true", {"kind": "goto", "x": x, "y": y})
         print("path", file=slam.stdin, flush=True)
         assert slam.stdout.readline(), f"no long path was planned: {stack.get('/missions')}"
 
-    def send_map():
+    def send_map(wait_s=MAP_WAIT_S):
         print("map", file=slam.stdin, flush=True)
-        time.sleep(MAP_WAIT_S)
+        time.sleep(wait_s)
+
+    def resend_map():
+        for _ in range(10):
+            send_map(MAP_PERIOD_S)
 
     print("| Peak so far, MB | `explore` | `mission_broker` |\n|---|---|---|")
     stack.until(
@@ -142,11 +146,15 @@ def _measure(stack, slam):
     report("Started")
     send_map()
     report("The map is received, and explored")
+    resend_map()
+    report("Ten more maps, as when mapping")
     cross()
-    report("A trip right across")
-    for _ in range(3):
-        send_map()
-    report("Three more maps, as when mapping")
+    resend_map()
+    report("A trip right across, and ten more")
+    cross(beyond_m=1)
+    stack.post("/site/zones/far", {"polygon": [[99, 9], [101, 9], [100, 11]]}, method="PUT")
+    resend_map()
+    report("Another trip and a keep-out zone, and ten more")
 
 
 def other_slam():

@@ -1,9 +1,13 @@
 """Compiles hot loops."""
 
+import multiprocessing
+import os
+import threading
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -11,3 +15,50 @@ Function = TypeVar("Function", bound=Callable[..., object])
 def kernel(function: Function) -> Function:
     """Compile with numba on first call, cached on disk, releasing the GIL while it runs."""
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def load_kernels(*warm_ups: Callable[[], None]) -> None:
+    """Run each function. Those that need a kernel compiled are first run in child processes.
+
+    The children work in parallel, and fill the disk cache. Compiling takes over 100 MB, which a
+    process never gives back. This forks, so call it before any thread starts.
+    """
+    cold = [warm_up for warm_up in warm_ups if not _runs_from_cache(warm_up)]
+    fork = multiprocessing.get_context("fork")
+    children = [fork.Process(target=_compile, args=(warm_up,)) for warm_up in cold]
+    for child in children:
+        child.start()
+    for child, warm_up in zip(children, cold, strict=True):
+        child.join()
+        warm_up()  # if the child failed, this compiles the rest or raises its error
+
+
+def _runs_from_cache(warm_up: Callable[[], None]) -> bool:
+    try:
+        with event.install_listener("numba:compile", _RefuseToCompile()):
+            warm_up()
+    except _NotCachedError:
+        return False
+    return True
+
+
+class _NotCachedError(Exception):
+    pass
+
+
+class _RefuseToCompile(event.Listener):  # type: ignore[misc]
+    def on_start(self, event: Any) -> None:
+        if event.data["dispatcher"].stats.cache_path:
+            raise _NotCachedError
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+def _compile(warm_up: Callable[[], None]) -> None:
+    def exit_with_parent() -> None:  # an orphan would hold its parent's locks
+        cast(multiprocessing.Process, multiprocessing.parent_process()).join()
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    warm_up()

@@ -15,6 +15,7 @@ from rclpy.duration import Duration
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message, serialize_message
 
+from qualia_core.settings import Settings
 from qualia_core.state.run import Run
 from qualia_ros import cdr, convert, topics
 from qualia_ros.executor import Executor, RoundRobinExecutor
@@ -194,7 +195,7 @@ class StackNode(BaseNode):
         self.every(CHECK_PERIOD_S, self._check_traffic)
 
     @staticmethod
-    def warm_up() -> None:
+    def warm_up(settings: Settings) -> None:
         """Slow preparation, done before the node joins the graph."""
 
     def problem(self) -> str:

@@ -32,7 +32,7 @@ def spin_node(
     When the whole stack is stopping, the node keeps running until the nodes in `outlives` have
     exited. So a launcher may signal all nodes together, and their last messages are not lost.
     """
-    node_class.warm_up()
+    node_class.warm_up(run.settings)
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _frame: signals.append(number))

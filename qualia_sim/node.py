@@ -14,6 +14,7 @@ from typing import Any
 from qualia_core.geometry.pose import NS_PER_S, Velocity
 from qualia_core.mapfiles import load_map, save_map, tum_line
 from qualia_core.sensors.readings import Reading
+from qualia_core.settings import Settings
 from qualia_core.state.run import Run
 from qualia_core.storage.files import write_atomically
 from qualia_ros import convert, topics
@@ -44,7 +45,9 @@ class _BufferedFile:
 
 
 class SimNode(SourceNode):
-    warm_up = staticmethod(warm_up)
+    @staticmethod
+    def warm_up(settings: Settings) -> None:
+        warm_up()
 
     def __init__(self, name: str, run: Run) -> None:
         readers = dict.fromkeys(("pose", "explore", "drive", "jepa_runtime"), 2.0)

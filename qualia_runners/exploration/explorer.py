@@ -6,13 +6,14 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from qualia_core.geometry.grid import FREE
+from qualia_core.geometry.grid import FREE, Grid
 from qualia_core.geometry.pose import NS_PER_S, REST
 from qualia_core.missions import Ending, Outcome
 from qualia_runners.exploration.blacklist import GoalBlacklist
 from qualia_runners.exploration.goal_selector import Goal, GoalHistory, GoalSelector
-from qualia_runners.exploration.information_gain import unmapped_m2
+from qualia_runners.exploration.information_gain import RANGE_M, unmapped_m2
 from qualia_runners.exploration.next_best_view import NextBestViewSelector, best_view
 from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.interfaces import Failure, Moves
@@ -20,6 +21,7 @@ from qualia_runners.navigation.navigator import Navigator
 from qualia_runners.navigation.obstacle_tracker import EXPIRY_NS
 from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
+from qualia_runners.navigation.window import Box
 
 MAP_DELAY_S, MAP_TIMEOUT_S = 2.5, 15.0
 UNMAPPED_M2 = 1.0
@@ -100,7 +102,7 @@ class Explorer:
         elif self._is_done(goal):
             self.blacklist.on_visited(goal)
         else:
-            self.blacklist.on_unobservable(goal, self._navigator.grid)
+            self.blacklist.on_unobservable(goal, self._grid_near(goal.point))
 
     def _spin(self, is_enough: Callable[[], bool]) -> Moves[bool]:
         """Turn a full circle and wait for the map to show it. Returns whether the map caught up."""
@@ -121,8 +123,8 @@ class Explorer:
 
     def _map_is_behind(self) -> bool:
         """Distinguishes a dead mapper from one with nothing to add: neither publishes."""
-        navigator, scan = self._navigator, self._navigator.scan
-        return not scan or unmapped_m2(scan, navigator.pose, navigator.grid) > UNMAPPED_M2
+        pose, scan = self._navigator.pose, self._navigator.scan
+        return not scan or unmapped_m2(scan, pose, self._grid_near(pose[:2])) > UNMAPPED_M2
 
     def _confirm_end(self) -> Moves[Goal | Outcome]:
         """Retry on a fresh map. If there is still no goal, decide between complete and blocked."""
@@ -137,9 +139,7 @@ class Explorer:
         if goal:
             return goal
 
-        grid = navigator.grid
-        free_cells = sum(np.count_nonzero(row == FREE) for row in grid.cells)  # with no large copy
-        if free_cells * grid.resolution_m**2 < MIN_MAP_M2:
+        if _floor_m2(navigator.grid) < MIN_MAP_M2:
             return Outcome("failed", "the map is empty", Ending.EMPTY_MAP)
         if not is_fresh:
             return Outcome("failed", Failure.STALE_MAP.value, Failure.STALE_MAP)
@@ -182,13 +182,21 @@ class Explorer:
         return goal
 
     def _is_done(self, goal: Goal) -> bool:
-        return self.selector.is_done(goal, self._navigator.grid, self.blacklist.history())
+        return self.selector.is_done(goal, self._grid_near(goal.point), self.blacklist.history())
+
+    def _grid_near(self, point: ArrayLike) -> Grid:
+        return self._navigator.planner.grid_in(Box.around(point, 2 * RANGE_M))
 
     def _fail(self, goal: Goal, failure: Failure) -> None:
-        self.blacklist.on_failed(goal, failure, self._navigator.grid)
+        self.blacklist.on_failed(goal, failure, self._grid_near(goal.point))
         self._warn(
             f"goal at ({goal.pose.x:.1f}, {goal.pose.y:.1f}) is blacklisted: {failure.value}"
         )
 
     def _reset_oscillation(self) -> None:
         self._last_goal_m, self._longest_path_m = self._navigator.driven_m, 0.0
+
+
+def _floor_m2(grid: Grid) -> float:
+    free_cells = sum(np.count_nonzero(row == FREE) for row in grid.cells)  # with no large copy
+    return float(free_cells * grid.resolution_m**2)

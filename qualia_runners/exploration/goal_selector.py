@@ -36,7 +36,7 @@ class GoalSelector(Protocol):
         """The next goal, among the tree's reachable points. Runs on the planning thread."""
 
     def is_done(self, goal: Goal, grid: Grid, history: GoalHistory) -> bool:
-        """Whether a new map already shows what a goal was selected for."""
+        """Whether a new map, or its part round a goal, already shows what it was selected for."""
 
     def is_due(self, driven_m: float, elapsed_s: float) -> bool:
         """Whether to select again, this long after the last selection."""

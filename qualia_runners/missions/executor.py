@@ -2,21 +2,18 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from qualia_braid.fly_prior.prior import BeliefRisk
-from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
-from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity
+from qualia_core.geometry.pose import NS_PER_S, REST, Velocity
 from qualia_core.missions import MissionProgress, MissionRequest, Outcome, name_of
-from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
-from qualia_core.state.site import MapPose, Site
+from qualia_core.state.site import Site
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.reachability import AREA_OFF_MAP, has_free_cells
 from qualia_runners.navigation.interfaces import Moves
 from qualia_runners.navigation.navigator import Navigator
-from qualia_runners.navigation.robot_state import MovingObstacle, RobotState
+from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.navigation.surroundings import Surroundings
+from qualia_runners.navigation.window import Box
 
 MAX_STEP_NS = NS_PER_S // 2  # the mission's clock advances by at most this in one step
 
@@ -83,24 +80,13 @@ class MissionExecutor:
         self._moves = self._run()
 
     def _run(self) -> Moves[Outcome]:
-        if (area := self.navigator.planner.area) and not has_free_cells(area, self.navigator.grid):
+        planner = self.navigator.planner
+        if (area := planner.area) and not has_free_cells(
+            area, planner.grid_in(Box.around(area.bounds))
+        ):
             return AREA_OFF_MAP
         moves = self.behavior.run()  # a `run` with no yield returns its outcome directly
         outcome = (yield from moves) if isinstance(moves, Iterator) else moves
         if not isinstance(outcome, Outcome):
             raise TypeError(f"{type(self.behavior).__name__}.run must return an Outcome")
         return outcome
-
-
-def warm_up() -> None:
-    """Compile or load every kernel, by exploring for one step in a room with one side open."""
-    cells = np.full((60, 60), FREE, np.int8)
-    cells[0], cells[50:] = OCCUPIED, UNKNOWN
-    executor = MissionExecutor(Settings(), BeliefRisk(0.5, 0.5), MissionRequest(kind="explore"))
-    executor.navigator.planner.on_map(Grid(cells, 0.05, (-1.0, -1.0)))
-    scan = Scan(0, (0.0, 0.0), np.array([0.0, 0.1]), np.ones(2), 3.0, 0.1, 3.0)
-    walker = MovingObstacle(0, np.array([-0.7, 0.7]), np.array([0.0, 1.0]), 0.2)
-    executor.step(0, RobotState(Pose2(), Pose2(), REST, scan, moving=(walker,)))
-    planner = executor.navigator.planner  # and by planning a trip that is too long for one window
-    planner.on_map(planner.grid, grows=True)
-    executor.navigator.plan(MapPose(x=30, y=30))

@@ -1,5 +1,6 @@
 """Follows the broker's queue, and keeps an executor for the mission that is running."""
 
+import gc
 import math
 import traceback
 from collections.abc import Callable
@@ -50,7 +51,8 @@ class MissionRunner:
         elif self.mission and mission.id == self.mission.id:
             self.mission = None
         if has_ended := mission.id == self.started_id and not mission.is_open:
-            self.started_id, self._executor = "", None
+            self.started_id = ""
+            self._drop_executor()
         return has_ended
 
     def on_map(self, grid: Grid, *, grows: bool = False) -> None:
@@ -91,12 +93,19 @@ class MissionRunner:
             self.report, command = self.report.model_copy(update=ending), Velocity()
         return command
 
+    def _drop_executor(self) -> None:
+        """An unfinished mission's generators are in a cycle with it, and would keep its map."""
+        if self._executor:
+            self._executor = None
+            gc.collect()
+
     def _current_executor(self, *, site_changed: bool) -> MissionExecutor:
         mission = self.mission
         assert mission
         assert self.grid
         if not self._executor or self.started_id != mission.id:
-            self.started_id, self._executor = mission.id, None
+            self.started_id = mission.id
+            self._drop_executor()
             self.report = MissionProgress(
                 progress=mission.progress, leg=mission.leg, skipped=mission.skipped
             )

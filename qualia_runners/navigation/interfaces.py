@@ -108,7 +108,7 @@ class ControlRequest:
     velocity: Velocity
     """As odometry measures it."""
     costmap: "Costmap"
-    """The one on which the path was planned."""
+    """The one on which the path was planned. Its `request.grid` is now only that window."""
     obstacles: Floats
     """(n, 2) points near the robot: the newest scan's, and tracked ones that it cannot see."""
     moving: tuple[MovingObstacle, ...] = ()

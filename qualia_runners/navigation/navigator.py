@@ -111,14 +111,16 @@ class Navigator:
         self.velocity = self._velocity.measure(state, now_s)
         driven_m = self.pose.distance_m(state.map_from_base)
         self.driven_m += driven_m
-        if self.tracker and self.tracker.is_through_unknown:
+        if self.tracker and self.tracker.plan.is_through_unknown:
             self._searched_m += driven_m
         self.now_s, self.scan, self.moving = now_s, state.scan, state.moving
         self.pose, self.odom_from_base = state.map_from_base, state.odom_from_base
         self.track.add(self.pose)
         self.surroundings.update(state)
         if scan := state.scan and self.surroundings.scan:
-            self.obstacles.update(_without_walkers(state, scan), self.pose, self.grid, now_ns)
+            self.obstacles.update(
+                _without_walkers(state, scan), self.pose, self.planner.map, now_ns
+            )
             self._lidar_range_m = scan.range_max_m
             ahead = self.tracker.path.points[self.tracker.index :] if self.tracker else no_points()
             self.passages.update(self.pose, ahead, self.surroundings.points, self.obstacles)

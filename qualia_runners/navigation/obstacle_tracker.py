@@ -1,6 +1,8 @@
 """Tracks obstacles that the lidar finds where the map is free: people, shut doors, boxes."""
 
 import math
+import weakref
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +45,7 @@ class ObstacleTracker:
         self._found_ns = np.empty(0, np.int64)
         self._returned_m = np.empty((0, 2))  # the range limits at which each returned a beam
         self._beam = np.empty((0, 2))  # the direction of the beam that found each
-        self._grid: Grid | None = None
+        self._grid: Callable[[], Grid | None] = lambda: None  # weak, since a map can be 64 MB
         self._now_ns = 0
         self._unmapped = self.mapped = np.empty((0, 2))
         """Where the map has the obstacles that the newest scan hit nearby."""
@@ -55,8 +57,8 @@ class ObstacleTracker:
         lidar = map_from_base @ Pose2(*scan.origin)
         x, y, _ = lidar
         self._raytrace(scan, lidar)
-        if grid is not self._grid:
-            self._grid = grid
+        if grid is not self._grid():
+            self._grid = weakref.ref(grid)
             self._isolated &= ~_unknown_behind(self._points, self._beam, grid)
             drawn = _nearest_occupied(self._points, grid)[1] <= _mapped_m(grid)
             self._states[drawn & ~self._isolated] = CLEARED  # the map holds it from now on
@@ -102,9 +104,9 @@ class ObstacleTracker:
 
     def are_fixed(self, points: Floats) -> NDArray[np.bool_]:
         """Which points are on a mapped obstacle that was not found standing on open floor."""
-        if not (self._grid and len(points)):
+        if not ((grid := self._grid()) and len(points)):
             return np.zeros(len(points), bool)
-        mapped = _nearest_occupied(points, self._grid)[1] <= _mapped_m(self._grid)
+        mapped = _nearest_occupied(points, grid)[1] <= _mapped_m(grid)
         return mapped & ~are_near(points, self.movable(), DEPTH_M)
 
     def _raytrace(self, scan: Scan, lidar: Pose2) -> None:

@@ -1,20 +1,16 @@
 """Tracks how far along a plan the robot is, and whether the next stretch is clear."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
-from qualia_core.geometry.grid import UNKNOWN
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_runners.navigation.costmap import Costmap, Mask
+from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.plan import Plan
-from qualia_runners.safety.obstacle_points import xy
 
 CHECKED_M = 2.5
 BLOCKED_GAP_M = 0.02
 EDGE = 20  # cells. A costmap is a window, with a lethal border
-MIN_UNMAPPED_M = 0.5  # less is a speck in mapped floor
 
 
 class PathTracker:
@@ -29,19 +25,6 @@ class PathTracker:
     @property
     def remaining_m(self) -> float:
         return self.path.length_m - self.along_m
-
-    @cached_property
-    def is_through_unknown(self) -> bool:
-        """Whether it crosses space that was unmapped when it was planned."""
-        unknown = self._are_unknown(self.path.points[1:])
-        return bool(np.diff(self.path.along_m)[unknown].sum() > MIN_UNMAPPED_M)
-
-    @cached_property
-    def may_hide_walls(self) -> bool:
-        """Whether the outline sweeps anything that a later map could show to be a wall."""
-        path, outline = self.path, self.plan.costmap.footprint.outline() @ (1, 1j)
-        swept = (path.points @ (1, 1j))[:, None] + np.exp(1j * path.yaws)[:, None] * outline
-        return bool(self._are_unknown(xy(swept.ravel())).any())
 
     def update(self, pose: Pose2) -> float:
         """Returns how far the robot has advanced."""
@@ -79,9 +62,3 @@ class PathTracker:
             return math.inf
         steps_m = np.diff(path.along_m[self.index : end])
         return self.remaining_m + float((costmap.cost[cells] - 1) @ steps_m[inside])
-
-    def _are_unknown(self, points: Floats) -> Mask:
-        """Never, for a plan that had to keep to known floor."""
-        request = self.plan.costmap.request
-        unknown: Mask = request.grid.at(points) == UNKNOWN
-        return unknown & math.isfinite(request.unknown_cost)

@@ -19,11 +19,12 @@ from qualia_runners.navigation.interfaces import Failure, PlanRequest, Result
 from qualia_runners.navigation.layers.keep_out import draw_keep_out
 from qualia_runners.navigation.layers.landmarks import Landmarks
 from qualia_runners.navigation.path import no_points
-from qualia_runners.navigation.plan import Plan, run_planner
+from qualia_runners.navigation.plan import Plan, detached, run_planner
 from qualia_runners.navigation.plugins import load_layers, load_planner
 from qualia_runners.navigation.routing.far_search import FarSearch
 from qualia_runners.navigation.routing.router import Router
 from qualia_runners.navigation.routing.trip_planner import TripPlanner
+from qualia_runners.navigation.window import Box
 
 UNMAPPED_GOAL_COST = 2.0  # what the unknown adds to a metre, on the way to a goal that is in it
 
@@ -46,8 +47,9 @@ class PlannerServer:
     """It plans on a thread with `background`, and otherwise in the caller's, repeatably."""
 
     def __init__(self, settings: Settings, *, background: bool = False) -> None:
-        self.grid = self._map = Grid(np.empty((0, 0), np.int8), 0.05, (0.0, 0.0))
-        """The map, with keep-out zones drawn as walls."""
+        self.map = Grid(np.empty((0, 0), np.int8), 0.05, (0.0, 0.0))
+        """As it was received, with no zones."""
+        self._drawn: Grid | None = None
         self.map_count = 0
         self.map_grows = False
         """Whether the robot is mapping. Only then may a path cross the unknown."""
@@ -64,9 +66,25 @@ class PlannerServer:
         self._zones: tuple[Region, ...] = ()
         self._unmapped_goal: tuple[float, float] | None = None
 
+    @property
+    def grid(self) -> Grid:
+        """The map, with keep-out zones drawn as walls: a copy, made when it is first needed."""
+        self._drawn = self._drawn or draw_keep_out(self.map, self._zones, self.area)
+        return self._drawn
+
+    def grid_in(self, box: Box) -> Grid:
+        """At least this part of `grid`, without the copy of a whole map."""
+        if not (self._zones or self.area):
+            return self.map
+        (bottom, top), (left, right) = np.maximum(self.map.index(box.corners), 0)
+        x, y = (np.array([left, bottom]) * self.map.resolution_m + self.map.origin).tolist()
+        part = Grid(
+            self.map.cells[bottom : top + 1, left : right + 1], self.map.resolution_m, (x, y)
+        )
+        return draw_keep_out(part, self._zones, self.area)
+
     def on_map(self, grid: Grid, *, grows: bool = False) -> None:
-        self._map, self.map_grows = grid, grows
-        self.grid = draw_keep_out(grid, self._zones, self.area)
+        self.map, self._drawn, self.map_grows = grid, None, grows
         self.map_count += 1
 
     def on_site(self, site: Site) -> bool:
@@ -76,12 +94,12 @@ class PlannerServer:
         if changed := site.zones != before.zones:
             self._zones = tuple(zone.region for zone in site.zones.values())
             if self.map_count:
-                self.on_map(self._map, grows=self.map_grows)
+                self.on_map(self.map, grows=self.map_grows)
         return changed and bool(self.map_count)
 
     def plan(self, situation: Situation, goal: MapPose) -> Future[Plan | Failure]:
         request = replace(self._request(situation), unknown_cost=self._unknown_cost(goal))
-        return self._run(lambda: self._trip_to(goal).plan(request))
+        return self._run(lambda: detached(self._trip_to(goal).plan(request)))
 
     def submit(self, situation: Situation, job: Callable[[Costmap], Result]) -> Future[Result]:
         """On the planning thread, run a job on a costmap of the known floor round the robot."""
@@ -110,8 +128,8 @@ class PlannerServer:
     def plan_on(self, costmap: Costmap, goal: MapPose) -> Plan | Failure:
         """For a job: plan from the robot to a goal that it has found on its costmap."""
         if (request := self._searching_for) and request is not costmap.request:
-            return self._trip_to(goal).plan(request)
-        return run_planner(self._planner, costmap, goal)
+            return detached(self._trip_to(goal).plan(request))
+        return detached(run_planner(self._planner, costmap, goal))
 
     def _trip_to(self, goal: MapPose) -> TripPlanner:
         if not (trip := self._trip) or trip.goal != goal:
@@ -122,19 +140,19 @@ class PlannerServer:
         """A trip into the unknown keeps its price when the goal comes into view."""
         if not self.map_grows:
             return math.inf
-        if self._map.at(np.array([[goal.x, goal.y]]))[0] == UNKNOWN:
+        if self.map.at(np.array([[goal.x, goal.y]]))[0] == UNKNOWN:
             self._unmapped_goal = goal.x, goal.y
         return UNMAPPED_GOAL_COST if self._unmapped_goal == (goal.x, goal.y) else UNKNOWN_COST
 
     def _request(self, situation: Situation) -> PlanRequest:
         return PlanRequest(
-            self._map,
+            self.map,
             situation.start,
             self._footprint,
             situation.belief_risk,
             situation.obstacles,
             situation.cleared,
-            Landmarks(self._map, situation.lidar_range_m),
+            Landmarks(self.map, situation.lidar_range_m),
             self._zones,
             self.area,
             self.site,

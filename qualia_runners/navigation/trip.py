@@ -51,7 +51,7 @@ class Trip:
                 if navigator.is_over_budget:
                     return Failure.SEARCH_LIMIT
                 allowed_m = navigator.driven_m + 10 * tracker.remaining_m + 100
-                limit_m = math.inf if tracker.is_through_unknown else min(limit_m, allowed_m)
+                limit_m = math.inf if tracker.plan.is_through_unknown else min(limit_m, allowed_m)
 
             # 2. Replan. The robot drives on while the planner works.
             if not self._planning and self._is_plan_due():
@@ -112,7 +112,7 @@ class Trip:
             return age_s >= BLOCKED_REPLAN_S
         has_new_map = navigator.planner.map_count != self._map_count
         return age_s >= REPLAN_S and (
-            (has_new_map and tracker.may_hide_walls and tracker.remaining_m > SETTLED_PLAN_M)
+            (has_new_map and tracker.plan.may_hide_walls and tracker.remaining_m > SETTLED_PLAN_M)
             or self._has_strayed(tracker)
             or (self._short_m(tracker.path) > NEAR_M / 2 and tracker.remaining_m > SETTLED_PLAN_M)
             or self._is_spent(tracker)
@@ -135,7 +135,7 @@ class Trip:
         if not (old := self._navigator.tracker) or self._has_waited:
             return True
         if self._navigator.is_blocked:
-            return old.is_through_unknown or plan.path.length_m < old.remaining_m + DETOUR_M
+            return old.plan.is_through_unknown or plan.path.length_m < old.remaining_m + DETOUR_M
         if self._short_m(plan.path) < self._short_m(old.path) - NEAR_M / 2:
             return True
         if self._is_spent(old) or self._has_strayed(old) or _is_same_way(plan, old):

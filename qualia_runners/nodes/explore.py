@@ -21,14 +21,13 @@ from qualia_ros import cdr, convert, convert_missions, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_ros.tf_listener import TfListener
-from qualia_runners.missions import executor
 from qualia_runners.missions.runner import MissionRunner
+from qualia_runners.missions.warm_up import warm_up
 from qualia_runners.navigation.path import Path
-from qualia_runners.navigation.planners.hybrid_astar.planner import warm_up as warm_up_planner
 from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.nodes.fly_prior_parameter import FlyPriorParameter
 from qualia_runners.nodes.moving_publisher import MovingPublisher
-from qualia_runners.tracking import moving_obstacles
+from qualia_runners.tracking.moving_obstacles import MovingObstacleTracker
 
 STALE_NS = 3 * NS_PER_S  # of `map → odom`
 FINE_POSES, THINNING = 400, 8  # the rest of a long plan is thinned, since each pose is slow to send
@@ -36,19 +35,14 @@ FINE_POSES, THINNING = 400, 8  # the rest of a long plan is thinned, since each 
 
 class ExploreNode(StackNode):
     follows_clock = has_parameters = True
-
-    @staticmethod
-    def warm_up() -> None:
-        executor.warm_up()
-        moving_obstacles.warm_up()
+    warm_up = staticmethod(warm_up)
 
     def __init__(self, name: str, run: Run) -> None:
-        warm_up_planner(run.settings)
         super().__init__(name, run)
         self._requests = self.publisher(topics.CMD_VEL_REQUEST)
         self._plans = self.publisher(topics.PLAN)
         self._reports = self.publisher(topics.MISSION_REPORT)
-        self._tracker = moving_obstacles.MovingObstacleTracker()
+        self._tracker = MovingObstacleTracker()
         self._moving = MovingPublisher(self)
         self._prior, self._switch = FlyPriorParameter(self), ArmSwitch(run)
         self._runner = MissionRunner(self.settings, SiteWatcher(run.site_path), self.warn)

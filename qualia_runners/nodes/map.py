@@ -11,6 +11,7 @@ import numpy as np
 from std_msgs.msg import Empty
 
 from qualia_core.geometry.grid import FREE, MAX_CELLS, Grid
+from qualia_core.settings import Settings
 from qualia_core.state.run import Run
 from qualia_ros import convert, topics
 from qualia_ros.paced_node import PacedNode
@@ -23,7 +24,9 @@ SAVE_S = 10.0
 
 
 class MapNode(PacedNode[Grid]):
-    warm_up = staticmethod(warm_up)
+    @staticmethod
+    def warm_up(settings: Settings) -> None:
+        warm_up()
 
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)

@@ -15,6 +15,7 @@ from qualia_core.geometry.pose import NS_PER_MS
 from qualia_core.mapfiles import load_map, save_trajectory
 from qualia_core.sensors.readings import Transform
 from qualia_core.sensors.scans import Observation
+from qualia_core.settings import Settings
 from qualia_core.state.run import Run
 from qualia_ros import convert, topics
 from qualia_ros.paced_node import PacedNode
@@ -32,7 +33,9 @@ TF_LEAD_NS = 200 * NS_PER_MS  # as in AMCL, so that a lookup at the present need
 
 
 class PoseNode(PacedNode[Estimate]):
-    warm_up = staticmethod(warm_up)
+    @staticmethod
+    def warm_up(settings: Settings) -> None:
+        warm_up()
 
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)

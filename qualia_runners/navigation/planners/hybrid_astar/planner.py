@@ -4,15 +4,12 @@ import math
 
 import numpy as np
 
-from qualia_braid.fly_prior.prior import BeliefRisk
-from qualia_core.geometry.grid import FREE, Grid
 from qualia_core.geometry.pose import Floats, Pose2, wrap
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose
 from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.interfaces import Failure, GlobalPlanner
 from qualia_runners.navigation.path import Path
-from qualia_runners.navigation.planner_server import PlannerServer, Situation
 from qualia_runners.navigation.planners.dijkstra import DijkstraPlanner
 from qualia_runners.navigation.planners.hybrid_astar.arrival import SHOT_M
 from qualia_runners.navigation.planners.hybrid_astar.cost_to_go import cost_to_go
@@ -104,11 +101,3 @@ def _from_both_ends(scene: Scene, target: Target, closed: list[Floats]) -> Route
     join = target_at(scene, *last.poses[0])
     first, has_arrived = search(scene, join, cost_to_go(scene, join, closed))
     return first.then(last) if has_arrived else None
-
-
-def warm_up(settings: Settings) -> None:
-    """Compile or load the kernels and fill the tables, which only a polygon needs."""
-    if settings.robot.footprint:
-        server = PlannerServer(settings)
-        server.on_map(Grid(np.full((120, 120), FREE, np.int8), 0.05, (-3.0, -3.0)))
-        server.plan(Situation(Pose2(), BeliefRisk()), MapPose(x=0.6, y=0.1))

@@ -156,7 +156,8 @@ def _search(
             return index, True, NO_SHOT
 
         # 2. Drop it if it is a duplicate, and delay it if its bin has since been visited.
-        block, coarse, fine = _bins(x / to_go.block_m, y / to_go.block_m, state["heading"], is_open)
+        heading = state["heading"] % HEADINGS  # and 64 bits wide, or `_bins` is compiled twice
+        block, coarse, fine = _bins(x / to_go.block_m, y / to_go.block_m, heading, is_open)
         if not slot_of_block[block]:
             slot_of_block[block], bins[slots] = slots, 0
             slots += 1

@@ -209,5 +209,6 @@ def test_a_zone_stays_closed_where_a_person_once_stood():
         navigator.update(second * NS_PER_S, at_rest(Pose2(3, 2), scan))
         if second == 1:
             trip.update(Site(zones={"stairs": stairs}))
+            navigator.planner.on_map(floor(8, 4, (4, 1.7, 4.2, 2.3)))  # the map has drawn them
     assert len(navigator.obstacles.cleared())
     assert navigator.plan(MapPose(x=7, y=1)).result() is Failure.NO_PATH

@@ -56,7 +56,7 @@ def test_a_goal_on_known_floor_takes_a_known_way_if_there_is_one():
 def test_a_trip_into_the_unknown_keeps_its_way_when_the_goal_comes_into_view():
     server = server_of(room((2, 0, 6, 3)), grows=True)
     assert plan_with(server, (1, 1), (5, 1)).path.length_m < 4.2
-    server.on_map(room((2, 0, 4, 3)), grows=True)
+    server.on_map(room((2, 0, 2.6, 3)), grows=True)
     assert plan_with(server, (1, 1), (5, 1)).path.length_m < 4.2
 
 
