@@ -13,12 +13,12 @@ from qualia_runners.navigation.motion_model import LINEAR, YAW, X, Y
 from qualia_runners.navigation.robot_state import TRACK_MARGIN_M, MovingObstacle
 from qualia_runners.safety.collision_checker import MARGIN_M
 
-CONTACT, DISCOMFORT, BRAKING = 27.0, 0.5, 12.0  # for each encounter
+CONTACT, DISCOMFORT, BRAKING = 20.0, 0.3, 12.0  # for each encounter
 PERSONAL_SPACE_M = 0.5
-SIGMA_M, SIGMA_SCALE = 0.05, 0.8
+SIGMA_M, SIGMA_SCALE, SIGMA_PER_MPS = 0.05, 0.4, 0.4  # a change of course takes the fast further
 DISCOUNT_S = 3.0  # a later contact matters less, since there is time to choose again
 IN_REACH_M, TRAIL_S = 1.5, 2.0
-LATE_S, LATE, WALKING_MPS = 0.4, 0.4, 0.5
+LATE_S, LATE, WALKING_MPS = 0.4, 0.8, 0.5
 SOFT_M = 0.1
 
 
@@ -37,7 +37,8 @@ class Forecasts:
         discs = np.empty((len(table), len(ahead_s), 4))  # x, y, radius and standard deviation
         discs[..., :2] = pose.inverse().apply(table[..., :2] + ahead_s[:, None] * table[..., 2:4])
         discs[..., 2] = table[..., 4]
-        discs[..., 3] = SIGMA_M + SIGMA_SCALE * np.sqrt(table[..., 5] + table[..., 6] * ahead_s**2)
+        scales = SIGMA_SCALE + SIGMA_PER_MPS * np.hypot(table[..., 2], table[..., 3])
+        discs[..., 3] = SIGMA_M + scales * np.sqrt(table[..., 5] + table[..., 6] * ahead_s**2)
         beyond_m = np.hypot(discs[..., 0], discs[..., 1]) - speed_mps * ahead_s
         self._discs = discs[beyond_m.min(axis=1) < IN_REACH_M]
         # The robot can always be later than it plans, and seldom sooner. So it is safer to pass
