@@ -42,7 +42,7 @@ from qualia_runners.navigation.motion_model import (
     KinematicModel,
     MotionModel,
 )
-from qualia_runners.navigation.path import FORWARD
+from qualia_runners.navigation.path import FORWARD, Path
 
 STEPS = 30
 SCORED = np.array([*range(8), *range(9, STEPS, 2)])  # every step at first, and then every other
@@ -78,15 +78,25 @@ class MppiController(Controller):
         self._dodges = manoeuvres(STEPS, (0, 1, 0.5, -1)) * self._speeds
         self._solution, self._sent = np.zeros((STEPS, 2)), np.zeros((HISTORY_STEPS, 2))
         self._command, self._solved_s = Velocity(), -math.inf
+        self._cruising_on: Path | None = None
 
     def compute_velocity(self, request: ControlRequest) -> Velocity:
-        # 1. Move the last solution on by the time that has passed.
+        # 1. Move the last solution on, and improve it. In the open, every other step is enough.
         elapsed_s = request.time_s - self._solved_s
         if elapsed_s < 0.75 * STEP_S:  # the lidar is faster than is useful
             return self._command
         limits = self._advance(request, elapsed_s)
+        cruising_on, self._cruising_on = self._cruising_on, None
+        is_clear = request.clear_m == math.inf and not request.moving
+        if not (cruising_on is request.path and is_clear and elapsed_s < 1.5 * STEP_S):
+            self._solve(request, limits)
 
-        # 2. Gather what this step is judged against.
+        # 2. Take its first command.
+        self._command = _past_dead_band(Velocity(*self._solution[0].tolist()), limits)
+        return self._command
+
+    def _solve(self, request: ControlRequest, limits: Limits) -> None:
+        # 1. Gather what this step is judged against.
         robot, last = self.settings.robot, self._sent[-1]
         field = ClearanceField(self._outline, self._obstacles(request), self._range_m)
         forwards = request.path.directions[request.index] == FORWARD
@@ -114,14 +124,14 @@ class MppiController(Controller):
                 costs += people.costs(states, stops, self._box, caution)
             return costs + critics.roughness(commands, last, self._accelerations * STEP_S)
 
-        # 3. Optimize, starting from the last solution and from the followers.
+        # 2. Optimize, starting from the last solution and from the followers.
         start = np.array([*request.velocity.over(robot.latency_s), *last])
         seeds = follow(FOLLOWERS[bool(people)], reference, start, limits, STEPS)
         seeds = np.concatenate((seeds, self._dodges if people else self._spins))
         count = SAMPLES_AMONG_PEOPLE if people else SAMPLES
         self._solution = self._optimize(costs_of, seeds, count)
-        self._command = _past_dead_band(Velocity(*self._solution[0].tolist()), limits)
-        return self._command
+        is_open = (reference.comfort_m[reference.along_m < robot.max_speed_mps] >= RANGE_M).all()
+        self._cruising_on = request.path if is_open else None
 
     def _optimize(self, costs_of: Callable[[Floats], Floats], seeds: Floats, count: int) -> Floats:
         # 1. Sample widely, to choose a way.

@@ -34,10 +34,15 @@ class Weights(NamedTuple):
     caution: float
 
 
+@kernel
 def roughness(commands: Floats, last: Floats, max_changes: Floats) -> Floats:
-    changes = np.diff(commands, axis=1, prepend=np.broadcast_to(last, (len(commands), 1, 2)))
-    changes /= max_changes
-    costs: Floats = ROUGHNESS * np.einsum("ktc,ktc->k", changes, changes)
+    costs = np.zeros(len(commands))
+    for k in range(len(commands)):
+        for axis in range(2):
+            before = last[axis]
+            for t in range(commands.shape[1]):
+                costs[k] += ROUGHNESS * ((commands[k, t, axis] - before) / max_changes[axis]) ** 2
+                before = commands[k, t, axis]
     return costs
 
 
