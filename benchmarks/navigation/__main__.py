@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.navigation import barn, crowds, tight
 from benchmarks.navigation.picture import draw
 from qualia_core.errors import QualiaError
@@ -64,7 +66,7 @@ def run(make_trial, config, pictures, number):
     score = trial.run()
     if pictures:
         draw(trial, str(score)).save(pictures / f"{score.name}.png")
-    return score
+    return score, trial.steps_ms
 
 
 def main():
@@ -74,11 +76,14 @@ def main():
     with ExitStack() as stack:
         apply = stack.enter_context(ProcessPoolExecutor(given.jobs)).map if given.jobs > 1 else map
         for name, make_trial in series(given).items():
-            job, scores = partial(run, make_trial, given.config, given.pictures), []
-            for score in apply(job, given.numbers):
+            job, scores, steps_ms = partial(run, make_trial, given.config, given.pictures), [], []
+            for score, trial_ms in apply(job, given.numbers):
                 print(score, flush=True)
                 scores.append(score)
-            print(f"{name}: {given.summary(scores)}", flush=True)
+                steps_ms += trial_ms
+            median_ms, p99_ms = np.percentile(steps_ms, (50, 99))
+            step = f"a step takes {median_ms:.1f} ms, and {p99_ms:.0f} at p99"
+            print(f"{name}: {given.summary(scores)}; {step}", flush=True)
 
 
 if __name__ == "__main__":

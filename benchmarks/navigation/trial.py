@@ -1,7 +1,9 @@
 """What the navigation benchmarks share: the bench, with a referee and a record of the drive."""
 
 import math
+import time
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import shapely
@@ -55,7 +57,7 @@ class NavigationTrial(Bench):
         walls, robot = floor.envelope.buffer(1, join_style="mitre") - floor, settings.robot
         self.referee = Referee(robot.footprint, robot.radius_m, walls, posts, post_radius_m)
         self.name, self.floor, self.plan_from_map = name, floor, start
-        self.track, self.goals = [start], []
+        self.track, self.goals, self.steps_ms = [start], [], []
         self.last_plan = np.empty((0, 2))
         self.people, self.pictured_at = [], None
         """For the picture: rows of x, y and radius, and the robot's pose at that moment."""
@@ -76,6 +78,13 @@ class NavigationTrial(Bench):
             MissionRequest(kind="goto", x=x, y=y, yaw=yaw if with_heading else None), limit_s
         )
         self.goals.append(goal)
+        self.executor.step = partial(self._timed, self.executor.step)
+
+    def _timed(self, step, *arguments):
+        started_s = time.process_time()
+        command = step(*arguments)
+        self.steps_ms.append(1000 * (time.process_time() - started_s))
+        return command
 
     def drive(self):
         super().tick()
