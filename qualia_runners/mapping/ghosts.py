@@ -2,6 +2,9 @@
 
 The tracker cannot remove someone who stood still, or who was in the first scan. Ordinary misses
 would take up to 16 keyframes, since sparse beams may pass on both sides of a table leg.
+
+Two bars of a railing look like one body too, and sparse beams pass between them. So those beams
+erase only what few keyframes have hit.
 """
 
 import math
@@ -19,7 +22,18 @@ from qualia_runners.tracking.segments import WIDE_M, beams_in_frame, split
 RECENT_KEYFRAMES = 30
 MIN_LENGTH_M = 0.08
 POSE_ERROR_M, BEYOND_M = 0.08, 0.2
+DENSE_M = 0.04  # between beams
+MAX_SIGHTINGS = 2
 BARELY_FREE = -3  # one hit draws it again
+
+
+Hits = NDArray[np.complex64]
+
+
+def hits_of(scan: Scan) -> Hits:
+    hit = np.isfinite(scan.ranges) & (scan.ranges >= 0)
+    points = scan.ranges[hit] * np.exp(1j * scan.bearings[hit]) + complex(*scan.origin)
+    return np.array(points, np.complex64)
 
 
 def bodies_of(scan: Scan) -> Cloud:
@@ -36,33 +50,65 @@ def erase(
     log_odds: LogOdds,
     tiles: NDArray[np.bool_],
     bodies: Cloud,
+    sightings: tuple[Hits, NDArray[np.int64], Floats],
     beams: tuple[Floats, Floats],
     lidar: tuple[float, float, float],
     cell_m: float,
 ) -> None:
-    """In the chosen tiles, free each body that the beams pass. Poses are in the canvas's frame."""
+    """In the chosen tiles, free each body that the beams pass. Poses are in the canvas's frame.
+
+    `sightings` are the recent keyframes' hits, how many each has, and their poses.
+    """
+    step = (beams[0][-1] - beams[0][0]) / (len(beams[0]) - 1) if len(beams[0]) > 1 else 0.0
     for body in range(len(bodies)):
         x, y = bodies[body, 0], bodies[body, 1]
         radius_m = math.hypot(bodies[body, 2], bodies[body, 3])
         distance_m = math.hypot(x - lidar[0], y - lidar[1])
         bearing = math.atan2(y - lidar[1], x - lidar[0]) - lidar[2]
-        if not _is_passed(beams[0], beams[1], bearing, distance_m, radius_m):
+        if not _is_passed(beams[0], beams[1], step, bearing, distance_m, radius_m):
             continue
+        centre, is_ghost = complex(x, y), True
         x, y, reach = x / cell_m, y / cell_m, (radius_m + POSE_ERROR_M) / cell_m
+        is_checked = step * distance_m < DENSE_M
         for row in range(max(int(y - reach), 0), min(int(y + reach) + 1, len(log_odds))):
             for column in range(max(int(x - reach), 0), min(int(x + reach) + 1, log_odds.shape[1])):
                 inside = (column + 0.5 - x) ** 2 + (row + 0.5 - y) ** 2 < reach**2
                 if inside and log_odds[row, column] > 0 and tiles[row // TILE, column // TILE]:
-                    log_odds[row, column] = BARELY_FREE
+                    if not is_checked:  # only now: most bodies that are passed have been erased
+                        is_ghost, is_checked = _is_brief(*sightings, centre, reach * cell_m), True
+                    if is_ghost:
+                        log_odds[row, column] = BARELY_FREE
+
+
+@kernel
+def _is_brief(
+    hits: Hits, counts: NDArray[np.int64], poses: Floats, centre: complex, radius_m: float
+) -> bool:
+    """Whether few keyframes have a hit in a disc."""
+    start = sightings = 0
+    for keyframe in range(len(counts)):
+        x, y, yaw = poses[keyframe, 0], poses[keyframe, 1], poses[keyframe, 2]
+        local = (centre - complex(x, y)) * complex(math.cos(yaw), -math.sin(yaw))
+        for index in range(start, start + counts[keyframe]):
+            offset = hits[index] - local
+            if offset.real**2 + offset.imag**2 < radius_m**2:
+                sightings += 1
+                break
+        start += counts[keyframe]
+    return sightings <= MAX_SIGHTINGS
 
 
 @kernel
 def _is_passed(
-    bearings: Floats, ranges: Floats, bearing: float, distance_m: float, radius_m: float
+    bearings: Floats,
+    ranges: Floats,
+    step: float,
+    bearing: float,
+    distance_m: float,
+    radius_m: float,
 ) -> bool:
     """Whether a disc is too wide to be missed, and every beam near it returned from beyond it."""
     count = len(bearings)
-    step = (bearings[-1] - bearings[0]) / (count - 1) if count > 1 else 0.0
     if not (0 < step * distance_m < 2 * radius_m and distance_m > 2 * (radius_m + POSE_ERROR_M)):
         return False
     middle = round((bearing - bearings[0]) % math.tau / step)

@@ -42,6 +42,7 @@ class OccupancyMapper:
         self.clipped = False
         self._scans: list[Scan] = []
         self._bodies: list[Cloud] = []
+        self._hits: list[ghosts.Hits] = []
         self._poses = np.empty((0, 3))  # where each keyframe is drawn, or is about to be
         self._boxes = np.empty((0, 4), np.int64)  # the tiles that it covers there
         self._drawn = 0
@@ -64,6 +65,7 @@ class OccupancyMapper:
         self._scans += update.scans
         if self._erases_ghosts:
             self._bodies += map(ghosts.bodies_of, update.scans)
+            self._hits += map(ghosts.hits_of, update.scans)
         self._poses = np.concatenate((self._poses, np.full((total - known, 3), np.nan)))
         self._boxes = np.concatenate((self._boxes, np.zeros((total - known, 4), np.int64)))
 
@@ -191,7 +193,10 @@ class OccupancyMapper:
         poses = self._poses[first : keyframe + 1] - corner
         bodies = concatenate(self._bodies[first:keyframe], poses)
         x, y, yaw = Pose2(*poses[-1].tolist()) @ Pose2(*scan.origin)
-        ghosts.erase(self._log_odds, tiles, bodies, beams_of(scan), (x, y, yaw), self.resolution_m)
+        hits = self._hits[first:keyframe]
+        sightings = np.concatenate(hits), np.array([len(each) for each in hits]), poses
+        beams, cell_m = beams_of(scan), self.resolution_m
+        ghosts.erase(self._log_odds, tiles, bodies, sightings, beams, (x, y, yaw), cell_m)
 
     def _on_canvas(self, scan: Scan, pose: Pose2) -> tuple[Floats, Floats, rasterize.Circle]:
         """A scan's polygons, and the circle where its beams are dense, in the canvas's cells."""

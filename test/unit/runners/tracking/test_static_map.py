@@ -40,6 +40,22 @@ def test_a_box_that_is_carried_in_and_put_down_is_mapped():
     assert np.hypot(*(points - (4, 4)).T).max() < 0.3
 
 
+def test_a_railing_is_not_erased_by_the_beams_that_pass_between_its_bars():
+    world = hall()
+    bars = np.array([(4 + 0.11 * i, y) for i in range(18) for y in (2.5, 6)])
+    for x, y in bars:
+        world.scene.add_post(x, y, 0.02)
+    scans = tuple(each.scan for each in observe(world, 8.5, (1, 0)))[::4]
+    poses = np.array([(0.4 * i, 0, 0) for i in range(len(scans))])
+    mapped = []
+    for erases in (False, True):
+        mapper = OccupancyMapper(0.05, erases_ghosts=erases)
+        mapper.apply(GraphUpdate(0, scans, 0, poses))
+        gaps_m = np.linalg.norm(bars[:, None] - on_the_floor(mapper), axis=2).min(axis=1)
+        mapped.append(np.count_nonzero(gaps_m < 0.08))
+    assert mapped[1] >= mapped[0] - 1 > 25
+
+
 def test_one_keyframe_erases_someone_who_has_left_but_not_a_post_between_its_beams():
     world = hall([(0, 7, 5), (0.25, 7, 5), (0.3, 50, 50), (9, 50, 50)])
     world.scene.add_post(8, 4, 0.03)
