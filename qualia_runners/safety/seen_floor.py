@@ -75,7 +75,7 @@ class SeenFloor:
             recent.popleft()
         if len(moved := view.moved_beside_blind_sector(recent[0])):
             walkers.append((now_s, complex(moved[0])))
-        while walkers and now_s - walkers[0][0] > MAX_STANDING_S:
+        while walkers and now_s - walkers[0][0] > MAX_AGE_S:
             walkers.popleft()
 
     def forget(self) -> None:

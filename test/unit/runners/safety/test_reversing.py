@@ -8,6 +8,7 @@ import pytest
 
 from qualia_core.geometry.pose import Pose2, Velocity, wrap
 from qualia_core.sensors.readings import Odometry
+from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.settings.robot import Robot
 from qualia_runners.safety.reasons import GuardReason
@@ -134,6 +135,25 @@ def test_it_does_not_reverse_once_someone_has_walked_into_the_blind_sector(end, 
     stand(robot, 20)
     assert (robot.drive(ASTERN, 3).velocity != REST) == allowed
     assert robot.world.collisions == 0
+
+
+def test_a_walker_is_remembered_for_as_long_as_the_views_from_before():
+    seen, bearings = SeenFloor(Robot()), np.radians(np.arange(-135, 136.0))
+
+    def look(x, at_s, walker=9j):
+        local = (walker - x) * np.exp(-1j * bearings)
+        ranges = np.where((np.abs(local.imag) < 0.15) & (local.real > 0), local.real - 0.1, np.inf)
+        wall = -x * np.cos(bearings) + np.sqrt(16 - (x * np.sin(bearings)) ** 2)  # a round room
+        scan = Scan(0, (0.0, 0.0), bearings, np.minimum(ranges, wall), 3.0, 0.1, 12.0)
+        seen.update(scan, Pose2(x), at_s)
+        return seen.max_reverse_mps(Pose2(x), at_s)
+
+    assert [look(0.1 * i, 0.2 * i) for i in range(10)][-1] > 0
+    for i in range(8):
+        look(0.9, 2 + 0.2 * i, complex(0.3, 1.6 - 0.2 * i))
+    for i in range(100):  # it shuffles, so its views do not expire by standing
+        look(0.9 + 0.05 * (i % 2), 4 + i)
+    assert look(0.9, 104) == 0
 
 
 def test_a_reset_of_the_odometry_forgets_the_floor():
