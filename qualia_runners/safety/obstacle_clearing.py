@@ -23,6 +23,7 @@ from qualia_runners.safety.obstacle_points import (
 MOVING_TIMEOUT_S = 10.0
 STRIDE_M = 0.6
 REMOVED_S, MIN_HIT_RATE, SAME_OBJECT_M = 2.0, 0.6, 0.2
+OPENING_S = 1.0
 BACKED_OFF_M, BACKED_OFF_RAD = 0.1, math.radians(25)
 BLUR_M, BLUR_S = 0.03, 1.0
 
@@ -71,7 +72,7 @@ def stepped_away(
 ) -> Mask:
     """Footsteps. Legs merge, part and hide each other, so not every place is in their track.
 
-    A dark object stops returning too, but it had stood there for longer, or with nobody beside it.
+    A dark object stops returning too, but it was not seen to arrive just now, beside a walker.
     """
     if moving:
         unseen_s = now_s - old["seen_s"]
@@ -101,6 +102,24 @@ def removed(old: Points, new: Points, view: ScanComparison, now_s: float) -> Mas
         if np.count_nonzero(stopped) >= MIN_RETURNS:
             gone = gaps_m(old["at"], old["at"][stopped]) < SAME_OBJECT_M
             gone &= view.measured > view.ranges
+    return gone
+
+
+def opened(old: Points, view: ScanComparison, through: Mask, now_s: float) -> Mask:
+    """A door with nothing in range behind a part of it. The rest has just been seen `through`.
+
+    All of it returned steadily to a robot at rest. A cover lets no beam return from beyond.
+    """
+    unseen_s = now_s - old["seen_s"]
+    stopped = old["at_rest"] & (old["hit_rate"] > MIN_HIT_RATE) & (unseen_s < OPENING_S)
+    if (stopped := stopped & view.absent).any():
+        edge = stopped & (old["opened"] | through & (view.measured > view.ranges + SAME_OBJECT_M))
+        while edge.any():  # region growing, along the surface
+            old["opened"] |= edge
+            rest = stopped & ~old["opened"]
+            rest[rest] = gaps_m(old["at"][rest], old["at"][edge]) < SAME_OBJECT_M / 2
+            edge = rest
+    gone: Mask = old["opened"] & (unseen_s > REMOVED_S) & (view.beams >= 0)
     return gone
 
 

@@ -6,6 +6,7 @@ enough: dark surfaces and objects inside `range_min` give no return either.
 
 import cmath
 import math
+from collections import deque
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_runners.safety import obstacle_clearing
 from qualia_runners.safety.blind_sectors import blind_sectors
-from qualia_runners.safety.cluster_tracker import ClusterTracker
+from qualia_runners.safety.cluster_tracker import PERSON_M, ClusterTracker
 from qualia_runners.safety.obstacle_points import (
     MATCH_M,
     MIN_RETURNS,
@@ -38,6 +39,7 @@ DRIFT_PER_M, DRIFT_PER_RAD, MAX_ERROR_M = 0.04, 0.08, 0.3
 MAX_CORRECTION = 0.4  # the largest fraction of a turn that is corrected
 MAX_SLIP_PER_M = 0.5  # radians
 STILL_M, STILL_RAD, STILL_S = 0.003, 0.01, 0.5
+ARRIVAL_S, ARRIVAL_SCANS = 2.5, 24  # the scans that may show that the floor was open
 HIT_RATE_WEIGHT = 0.3  # of the newest scan, in a point's moving average
 
 
@@ -47,6 +49,7 @@ class ObstacleMemory:
         self._tracker = ClusterTracker()
         self._points: Points = np.empty(0, POINT)
         self._hits: Floats = np.empty((0, 2))
+        self._recent: deque[tuple[float, Scan, Pose2]] = deque()
         self._pose = self._rest_pose = Pose2()
         self._rest_s = math.inf
         self._nearest_return_m = ASSUMED_RANGE_MIN_M
@@ -68,6 +71,7 @@ class ObstacleMemory:
         self._points = np.zeros(len(points), POINT)
         self._points["at"], self._points["seen_from"] = points @ (1, 1j), complex(*pose[:2])
         self._points["returns"], self._points["hit_rate"] = MIN_RETURNS, 1.0
+        self._points["stood_s"] = math.inf
         self._pose = self._rest_pose = pose
 
     def move_frame(self, new_from_old: Pose2) -> None:
@@ -75,6 +79,7 @@ class ObstacleMemory:
         self._move_points(new_from_old)
         self.obstacles, self._pose = new_from_old.apply(self.obstacles), new_from_old @ self._pose
         self._hits, self._tracker = new_from_old.apply(self._hits), ClusterTracker()
+        self._recent.clear()
 
     def update(
         self, scan: Scan, pose: Pose2, twist: Velocity, period_s: float, now_ns: int
@@ -109,6 +114,7 @@ class ObstacleMemory:
         new["track"], new["extent_m"] = self._tracker.update(new["at"], lidar, ids, inside, now_s)
         if moving := self._tracker.moving(now_s):
             new["moving"] = (new["track"][:, None] == list(moving)).any(axis=1)
+        self._date_arrivals(new, scan, pose, now_s, among_walkers=bool(moving))
 
         # 3. Keep the unmatched points, unless a clearing rule removes them.
         if len(old := old.compress(~view.matched)):
@@ -116,7 +122,8 @@ class ObstacleMemory:
             _mark_fringes(old, new, view)
             gone = obstacle_clearing.moved_away(old, view, moving, now_s)
             gone |= obstacle_clearing.stepped_away(old, view, moving, now_s)
-            gone |= obstacle_clearing.seen_through(old, view)
+            gone |= (through := obstacle_clearing.seen_through(old, view))
+            gone |= obstacle_clearing.opened(old, view, through, now_s)
             gone |= obstacle_clearing.removed(old, new, view, now_s)
             gone |= obstacle_clearing.blurred(old, new, view, now_s)
             gone |= obstacle_clearing.backed_off_from(old, view, lidar, self._returned_s[degrees])
@@ -136,6 +143,27 @@ class ObstacleMemory:
         range_min_m = max(scan.range_min_m, self._nearest_return_m)
         in_base = pose.inverse().apply(xy(points["at"]))
         return ScanComparison(scan, in_base, points["error_m"], range_min_m)
+
+    def _date_arrivals(
+        self, new: Points, scan: Scan, pose: Pose2, now_s: float, *, among_walkers: bool
+    ) -> None:
+        """A new point has just arrived only if a recent scan saw open floor there."""
+        recent, first_seen = self._recent, new["stood_s"] == 0
+        new["stood_s"][first_seen] = math.inf
+        while recent and not 0 <= now_s - recent[0][0] <= ARRIVAL_S:
+            recent.popleft()
+        small = np.flatnonzero(first_seen & (new["extent_m"] < PERSON_M[1]))
+        stride = max(len(recent) // (ARRIVAL_SCANS if among_walkers else 2), 1)
+        for _, earlier, at in list(recent)[::stride]:
+            if not len(small):
+                break
+            points = new.take(small)
+            swept_m = abs(wrap(pose.yaw - at.yaw)) * np.abs(points["at"] - points["seen_from"])
+            points["error_m"] += MAX_CORRECTION * swept_m
+            view = self._compare(earlier, at, points)
+            was_open = view.absent & view.is_passed & (view.step * view.ranges < points["extent_m"])
+            new["stood_s"][small[was_open]], small = 0, small[~was_open]
+        recent.append((now_s, scan, pose))
 
     def _move_points(self, by: Pose2) -> None:
         for field in ("at", "seen_from"):

@@ -19,7 +19,7 @@ POINT = np.dtype(
         ("at", np.complex128),  # in the odometry frame, as is the next
         ("seen_from", np.complex128),
         ("seen_s", np.float64),
-        ("stood_s", np.float64),  # from when it was first seen at this place until `seen_s`
+        ("stood_s", np.float64),  # from its arrival until `seen_s`: +inf if that was not seen
         ("returns", np.int64),
         ("hit_rate", np.float64),  # the fraction of recent scans in which it returned
         ("error_m", np.float64),  # position error, from scan timing and odometry drift
@@ -29,6 +29,7 @@ POINT = np.dtype(
         ("shadows", np.int64),  # the scans whose beams it has blocked from inside `range_min`
         ("moving", np.bool_),
         ("footstep", np.bool_),  # it stood for only a moment, beside someone who was walking
+        ("opened", np.bool_),  # it stopped returning as the surface beside it was seen through
         ("at_rest", np.bool_),  # the robot stood still as it was last seen, and just after
         ("fringe", np.bool_),  # it stopped returning at the edge of a surface, or in a turn
     ],

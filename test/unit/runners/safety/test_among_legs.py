@@ -41,3 +41,15 @@ def test_a_dark_leg_is_kept_though_someone_walks_past_it_as_it_stops_returning(y
     robot.world.scene.people = RecordedPeople(Tracks(rows), 0, legs=True)
     robot.drive(Velocity(0.5, 0), 6)
     assert (robot.world.truth.x > 2.6, robot.world.collisions) == (True, 0)
+
+
+@pytest.mark.parametrize("leaves_s", [0.6, 1.0, 1.4])
+def test_a_dark_post_that_someone_has_just_uncovered_is_no_footstep(leaves_s):
+    robot = GuardedRobot(floor(5, 6), (1.4, 3, 0))
+    robot.world.scene.add_post(3, 3, diameter_m=0.1)
+    robot.world.scene.darken((2.9, 2.9, 3.1, 3.1), returns_m=(0.7, math.inf))
+    rows = [(0, 1, 2.7, 3), (leaves_s, 1, 2.7, 3), (leaves_s + 2.5, 1, 2.7, 5.5), (99, 1, 2.7, 5.5)]
+    robot.world.scene.people = RecordedPeople(Tracks(np.array(rows)), 0, legs=False)
+    robot.restart()  # its first scan was of an empty room
+    robot.drive(Velocity(0.5, 0), 4.4)
+    assert (robot.world.truth.x > 2.6, robot.world.collisions) == (True, 0)

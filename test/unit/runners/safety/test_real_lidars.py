@@ -9,7 +9,7 @@ import pytest
 from qualia_core.geometry.pose import NS_PER_S, Velocity
 from qualia_core.sensors.readings import Odometry, RawScan
 from qualia_core.settings import Settings, load_settings
-from support.floor_plans import GuardedRobot, floor
+from support.floor_plans import GuardedRobot, cells_of, floor
 
 REST, AHEAD, ASTERN, SPIN = Velocity(), Velocity(9, 0), Velocity(-9, 0), Velocity(0, 9)
 LDS = {"range_min_m": 0.12, "range_max_m": 3.5, "rate_hz": 5, "miss": "zero"}
@@ -293,6 +293,34 @@ def test_a_cover_that_is_put_on_at_rest_does_not_make_the_wall_go(half_deg):
     for request, seconds in ((REST, 4), (AHEAD, 4), (ASTERN, 1.5), (AHEAD, 5)):
         robot.drive(request, seconds)
     assert robot.world.collisions == 0
+
+
+def at_a_shut_door(door, **lidar):
+    """Behind the door, the corridor is longer than the lidar's range."""
+    robot = robot_with(floor(18, 1, door), (2.4, 0.5, 0), **lidar)
+    robot.drive(REST, 1.5)
+    return robot
+
+
+@pytest.mark.parametrize("steps", [1, 10], ids=["at once", "sliding"])
+@pytest.mark.parametrize("lidar", [{}, LDS], ids=["12 m", "3.5 m"])
+def test_a_door_that_opens_onto_nothing_in_range_frees_the_robot(lidar, steps):
+    robot = at_a_shut_door((3, 0, 3.1, 1), **lidar)
+    for edge in np.linspace(0, 1, steps + 1)[1:]:
+        robot.world.walls.solid[cells_of(robot.world.walls.plan, (3, 0, 3.1, edge))] = False
+        robot.drive(REST, 0.2)
+    robot.drive(AHEAD, 5)
+    assert (robot.world.truth.x > 3.3, robot.world.collisions) == (True, 0)
+
+
+def test_the_covered_half_of_a_door_stays_when_the_other_half_opens():
+    robot = at_a_shut_door((3, 0, 3.1, 1))
+    robot.world.lidar.cover(-5, 12)
+    robot.drive(REST, 1.2)
+    robot.world.walls.solid[cells_of(robot.world.walls.plan, (3, 0, 3.1, 0.5))] = False
+    robot.drive(REST, 2.5)
+    ahead = robot.guard.perception.memory.obstacles - (0.6, 0.06)
+    assert np.hypot(*ahead.T).min() < 0.03
 
 
 @pytest.mark.parametrize(("plan", "start"), [((1, 1), (0.5, 0.5, 0)), ((40, 40), (2.9, 20, 0))])
