@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import rclpy
 from rclpy.duration import Duration
+from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message, serialize_message
 
@@ -94,7 +95,7 @@ class BaseNode:
     def subscribe_decoded(
         self, topic: Topic, decode: Callable[[bytes], Value], callback: Callable[[Value], object]
     ) -> Any:
-        """For a high-rate topic, with one of the decoders in `cdr`."""
+        """For a high-rate or a large topic, with one of the decoders in `cdr`."""
         return self.subscribe(topic, partial(_deliver, topic, decode, callback), raw=True)
 
     def subscribed(self) -> set[str]:
@@ -178,9 +179,12 @@ class StackNode(BaseNode):
             run,
             TopicMonitor(self._traffic.own()),
             start_parameter_services=self.has_parameters,
+            parameter_overrides=[Parameter("use_sim_time", value=self._on_sim_time)],
         )
         self._clock_ns = 0
         if self._on_sim_time:  # rclpy's own time source costs several times as much
+            for time_source in list(self.ros.subscriptions):  # the only one so far
+                self.ros.destroy_subscription(time_source)
             on_clock = partial(_deliver, topics.CLOCK, cdr.clock_ns, self._on_clock)
             qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
             clock_type = interface(topics.CLOCK.type_name)

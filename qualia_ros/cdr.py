@@ -1,4 +1,4 @@
-"""Reads the high-rate topics straight from their CDR bytes. Imports no ROS.
+"""Reads the high-rate and the large topics straight from their CDR bytes. Imports no ROS.
 
 rclpy builds a Python object for every field, which costs more than most callbacks. These decoders
 take plain little-endian CDR, as every ROS 2 middleware sends it on x86 and ARM.
@@ -8,7 +8,9 @@ import struct
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, yaw_of
 from qualia_core.sensors.from_messages import frame_name
 from qualia_core.sensors.readings import Odometry, RawScan, Transform
@@ -19,6 +21,7 @@ _STAMP, _COUNT = struct.Struct("<iI"), struct.Struct("<I")
 _POSE = struct.Struct("<7d")
 _POSE_AND_VARIANCES = struct.Struct("<7d d48xd 224x")  # of x and of y, in a 6 × 6 covariance
 _POSE_AND_TWIST = struct.Struct("<7d 288x d32xd 288x")  # linear.x and angular.z
+_MAP_SIZE = struct.Struct("<8xfII")  # without map_load_time
 _SCAN = struct.Struct("<f4xff4xffI")  # without angle_max and scan_time, and with the beam count
 
 
@@ -26,6 +29,21 @@ class StampedPose(NamedTuple):
     stamp_ns: int
     pose: Pose2
     position_variance_m2: float
+
+
+class RawMap(NamedTuple):
+    percent: NDArray[np.int8]
+    resolution_m: float
+    origin: Pose2
+
+    def grid(self) -> Grid:
+        """Another SLAM may send probabilities. Those near 50% count as unknown."""
+        cells = np.full(self.percent.shape, UNKNOWN, np.int8)
+        for row in range(0, len(cells), 256):  # in bands: each mask of a whole map can be 64 MB
+            band, given = cells[row : row + 256], self.percent[row : row + 256]
+            band[(given >= 0) & (given < 45)] = FREE
+            band[given > 55] = OCCUPIED
+        return Grid.placed(cells, round(self.resolution_m, 6), self.origin)
 
 
 def clock_ns(data: bytes) -> int:
@@ -77,6 +95,18 @@ def path_points(data: bytes) -> Floats:
         reader.stamp_ns(), reader.frame()
         points.append(reader.take(_POSE, 8)[:2])
     return np.array(points, float).reshape(-1, 2)
+
+
+def occupancy_grid(data: bytes) -> RawMap | None:
+    """From a `nav_msgs/OccupancyGrid`, unless it is empty. The cells are not copied."""
+    reader = _Reader(data)
+    reader.stamp_ns(), reader.frame()
+    resolution_m, width, height = reader.take(_MAP_SIZE, 4)
+    x, y, _, *rotation = reader.take(_POSE, 8)
+    if not (count := reader.count()):
+        return None
+    percent = np.frombuffer(data, np.int8, count, reader.offset).reshape(height, width)
+    return RawMap(percent, resolution_m, Pose2(x, y, yaw_of(*rotation)))
 
 
 class _Reader:

@@ -1,6 +1,5 @@
 """Converts to and from ROS messages. For incoming readings, see `sensors.from_messages`."""
 
-import struct
 from array import array
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,14 +16,14 @@ from geometry_msgs.msg import (
 )
 from nav_msgs.msg import OccupancyGrid, Path
 from nav_msgs.msg import Odometry as OdometryMessage
-from numpy.typing import NDArray
 from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 
-from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
+from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, yaw_of
 from qualia_core.sensors.readings import Odometry, RawScan, Transform
+from qualia_ros.cdr import RawMap
 from qualia_ros.health import NodeHealth
 
 _NODE_PREFIX = "qualia: "
@@ -133,31 +132,7 @@ def occupancy_grid(stamp_ns: int, frame: str, grid: Grid) -> Any:
 def grid_from(message: Any) -> Grid:
     info = message.info
     percent = np.frombuffer(message.data, np.int8).reshape(info.height, info.width)
-    return _grid_of(percent, info.resolution, pose_from(info.origin))
-
-
-def grid_from_cdr(raw: bytes) -> Grid | None:
-    """From a serialized `OccupancyGrid`, unless it is empty. rclpy would copy its cells twice."""
-    order, body = "<" if raw[1] & 1 else ">", memoryview(raw)[4:]
-    (name_length,) = struct.unpack_from(f"{order}I", body, 8)  # of the frame, after the stamp
-    offset = -(-(12 + name_length) // 4) * 4 + 8  # aligned, and after the time of loading
-    resolution_m, width, height = struct.unpack_from(f"{order}fII", body, offset)
-    offset = -(-(offset + 12) // 8) * 8
-    x, y, _, *rotation, count = struct.unpack_from(f"{order}7dI", body, offset)
-    if not count:
-        return None
-    percent = np.frombuffer(body, np.int8, count, offset + 60).reshape(height, width)
-    return _grid_of(percent, resolution_m, Pose2(x, y, yaw_of(*rotation)))
-
-
-def _grid_of(percent: NDArray[np.int8], resolution_m: float, origin: Pose2) -> Grid:
-    """Another SLAM may send probabilities. Those near 50% count as unknown."""
-    cells = np.full(percent.shape, UNKNOWN, np.int8)
-    for row in range(0, len(cells), 256):  # in bands: each mask of a whole map can be 64 MB
-        band, given = cells[row : row + 256], percent[row : row + 256]
-        band[(given >= 0) & (given < 45)] = FREE
-        band[given > 55] = OCCUPIED
-    return Grid.placed(cells, round(resolution_m, 6), origin)
+    return RawMap(percent, info.resolution, pose_from(info.origin)).grid()
 
 
 def path(stamp_ns: int, frame: str, poses: Floats) -> Any:

@@ -61,7 +61,7 @@ class ExploreNode(StackNode):
                 self, on_observation=self._on_scan, on_odometry=self._tf.on_odometry
             )
             self.subscribe_decoded(topics.POSE, cdr.pose, self._on_pose)
-            self.subscribe(topics.MAP, self._on_map, raw=True)
+            self.subscribe_decoded(topics.MAP, cdr.occupancy_grid, self._on_map)
             self.subscribe(topics.MISSION, self._on_mission)
             self.subscribe(topics.MODEL_ALARM, lambda alarm: self._runner.on_alarm(alarm.data))
             self.every(0.5, self._publish_report)
@@ -90,10 +90,10 @@ class ExploreNode(StackNode):
     def _on_pose(self, stamped: cdr.StampedPose) -> None:
         self._pose_sigma_m = math.sqrt(stamped.position_variance_m2)
 
-    def _on_map(self, raw: bytes) -> None:
-        if grid := convert.grid_from_cdr(raw):
+    def _on_map(self, raw: cdr.RawMap | None) -> None:
+        if raw:
             self._maps += 1
-            self._runner.on_map(grid, grows=self.run.map_grows(self._maps))
+            self._runner.on_map(raw.grid(), grows=self.run.map_grows(self._maps))
 
     def _on_mission(self, message: Any) -> None:
         mission = convert_missions.mission_from(message)

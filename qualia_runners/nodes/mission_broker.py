@@ -51,7 +51,7 @@ class BrokerNode(StackNode):
         self._store = MissionStore(run.home.missions, run.id, owner=True)
         self._site = SiteEditor(run.site_path, partial(write_through, run))
         self._switch = flags.ArmSwitch(run)
-        self._raw_map: bytes | None = None
+        self._raw_map: cdr.RawMap | None = None
         self._maps = 0
         self._kinds = MissionKinds(self.settings)
         self._rest: tuple[str, RestMonitor, Any] | None = None
@@ -86,7 +86,7 @@ class BrokerNode(StackNode):
         self.subscribe(topics.GOAL_POSE, self._on_goal)
         self.subscribe_decoded(topics.POSE, cdr.pose, self._on_pose)
         self.subscribe(topics.LOST, self._on_lost)
-        self.subscribe(topics.MAP, self._on_map, raw=True)
+        self.subscribe_decoded(topics.MAP, cdr.occupancy_grid, self._on_map)
         self.subscribe(topics.KEYFRAME_POSES, self._on_keyframes)
         self.subscribe(topics.BATTERY, self._on_battery)
         self._serve(topics.SUBMIT_MISSION, self._submit)
@@ -147,13 +147,13 @@ class BrokerNode(StackNode):
         self._tick()
         return self._queue.submit(request, self._site.site, key, interactive=interactive)
 
-    def _on_map(self, raw: bytes) -> None:
+    def _on_map(self, raw: cdr.RawMap | None) -> None:
         self._raw_map, self._maps = raw, self._maps + 1
 
     def _rule_out(self, request: BehaviorRequest) -> Outcome | None:
-        if not (self._raw_map and (grid := convert.grid_from_cdr(self._raw_map))):
+        if not self._raw_map:
             return None
-        footprint = Footprint(self.settings.robot)
+        grid, footprint = self._raw_map.grid(), Footprint(self.settings.robot)
         site, robot, grows = self._site.site, self._site.robot, self.run.map_grows(self._maps)
         return rule_out(request, grid, site, robot, footprint, map_grows=grows)
 
