@@ -71,8 +71,11 @@ class InformationGain:
 
 
 def unmapped_m2(scan: Scan, map_from_base: Pose2, grid: Grid) -> float:
-    """How much floor a scan sees close by that is still unknown to a map."""
-    ranges_m = np.where(np.isinf(scan.ranges), scan.clear_range_m, scan.ranges)
+    """How much floor a scan sees close by that is still unknown to a map.
+
+    A beam with no return does not count, since it may have met a dark wall that the map has.
+    """
+    ranges_m = np.where(np.isinf(scan.ranges), 0.0, scan.ranges)
     step_m = 0.2
     rings_m = np.arange(step_m, APPROACH_M + 1, step_m)
     beams, rings = np.nonzero(rings_m < ranges_m[:, None] - step_m)

@@ -226,7 +226,8 @@ def compare(log_odds: LogOdds, corners: Floats, dense: Circle) -> tuple[int, NDA
             for near_column in range(column - 1, column + 2):
                 clear[near_row - bottom, near_column - left] = 0
                 occupied_nearby |= log_odds[near_row, near_column] > 0
-        if not occupied_nearby and count < MAX_CHANGES:
+        fills_a_hole = log_odds[row, column] == ASSUMED_FREE  # in a dark wall, however small
+        if (fills_a_hole or not occupied_nearby) and count < MAX_CHANGES:
             changed[count, 0], changed[count, 1] = row, column
             count += 1
 
