@@ -54,6 +54,9 @@ class Pose2(NamedTuple):
     def distance_m(self, other: Pose2) -> float:
         return math.hypot(other.x - self.x, other.y - self.y)
 
+    def is_near(self, other: Pose2, distance_m: float, angle: float) -> bool:
+        return self.distance_m(other) < distance_m and abs(wrap(self.yaw - other.yaw)) < angle
+
     def quaternion(self) -> tuple[float, float, float, float]:
         """The heading as (x, y, z, w)."""
         return 0.0, 0.0, math.sin(self.yaw / 2), math.cos(self.yaw / 2)

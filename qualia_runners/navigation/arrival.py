@@ -10,6 +10,8 @@ from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import Failure, Moves
 from qualia_runners.navigation.path import Path
 from qualia_runners.navigation.progress_checker import ProgressChecker
+from qualia_runners.navigation.tolerances import SLOWEST
+from qualia_runners.safety.collision_checker import time_to_rest_s
 
 if TYPE_CHECKING:
     from qualia_runners.navigation.navigator import Navigator
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
 ATTEMPTS = 3
 AIM = 0.3  # of a tolerance
 CLOSE_M, CLOSE_RAD = 0.008, 0.01  # about half of what one slow command moves
-SLOWEST = Velocity(0.06, 0.25)  # just past the dead band of a cheap base
 MAX_APPROACH_MPS, APPROACH_GAIN, TURN_GAIN = 0.15, 3.0, 3.0
 MAX_STEERING_RAD, STEERING_M = 0.6, 0.1
 TURN_BRAKING_RADPS2 = 0.7  # many bases cannot do what their settings say
@@ -58,11 +59,9 @@ class Arrival:
     @property
     def _pose(self) -> Pose2:
         """Where the robot would come to rest, if it were told to now."""
-        robot, (linear, angular) = self._robot, self._navigator.velocity
-        braking_s = max(
-            abs(linear) / robot.max_accel_mps2, abs(angular) / robot.max_turn_accel_radps2
-        )
-        return self._navigator.pose @ self._navigator.velocity.over(robot.latency_s + braking_s / 2)
+        pose, velocity = self._navigator.pose, self._navigator.velocity
+        braking_s = time_to_rest_s(self._robot, velocity)
+        return pose @ velocity.over(self._robot.latency_s + braking_s / 2)
 
     def _approach(self) -> Moves[None]:
         """Forwards or backwards. It turns in place only for an offset that would matter."""
@@ -146,12 +145,8 @@ class Arrival:
         deadline_s = navigator.now_s + SETTLING_TIMEOUT_S
         while navigator.now_s < min(max(wheels_s, body_s) + SETTLED_S, deadline_s):
             yield REST
-            if _has_moved(wheels, navigator.odom_from_base, WHEELS_STILL):
+            if not wheels.is_near(navigator.odom_from_base, *WHEELS_STILL):
                 wheels, wheels_s = navigator.odom_from_base, max(navigator.now_s, wheels_s)
-            if _has_moved(body, navigator.pose, BODY_STILL):
+            if not body.is_near(navigator.pose, *BODY_STILL):
                 body, body_s = navigator.pose, navigator.now_s
         return navigator.now_s >= wheels_s + SETTLED_S
-
-
-def _has_moved(a: Pose2, b: Pose2, limits: tuple[float, float]) -> bool:
-    return a.distance_m(b) > limits[0] or abs(wrap(a.yaw - b.yaw)) > limits[1]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qualia_core.geometry.footprint import Footprint
-from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity, wrap
+from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_runners.navigation.passages import Passages
@@ -11,7 +11,7 @@ from qualia_runners.navigation.path import no_points
 from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.navigation.speckle_filter import SpeckleFilter
 from qualia_runners.safety.obstacle_memory import ObstacleMemory
-from qualia_runners.safety.seen_floor import JUMP_M, JUMP_RAD, SeenFloor
+from qualia_runners.safety.seen_floor import SeenFloor, could_drive
 
 RANGE_M, RANGE_S = (1.8, 4.0), 2.5
 MAX_PERIOD_S = 0.5
@@ -41,7 +41,7 @@ class Surroundings:
         pose, elapsed_ns = state.odom_from_base, max(scan.stamp_ns - self._stamp_ns, 0)
         self._stamp_ns, self._now_ns = scan.stamp_ns, self._now_ns + elapsed_ns
         period_s, now_s = min(elapsed_ns / NS_PER_S, MAX_PERIOD_S), self._now_ns / NS_PER_S
-        if self._has_jumped(pose, period_s):
+        if not could_drive(self._robot, self._pose, pose, period_s):
             self._memory.move_frame(pose @ self._pose.inverse())
         self._pose = pose
         self._floor.update(scan, pose, now_s)
@@ -59,11 +59,3 @@ class Surroundings:
         if command.linear_mps >= -self.max_reverse_mps:
             return command
         return command.scaled(self.max_reverse_mps / -command.linear_mps)
-
-    def _has_jumped(self, pose: Pose2, elapsed_s: float) -> bool:
-        """Whether odometry has been reset."""
-        return (
-            pose.distance_m(self._pose) > JUMP_M + 2 * self._robot.max_speed_mps * elapsed_s
-            or abs(wrap(pose.yaw - self._pose.yaw))
-            > JUMP_RAD + 2 * self._robot.max_turn_radps * elapsed_s
-        )

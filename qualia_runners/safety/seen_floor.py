@@ -12,7 +12,7 @@ from itertools import chain
 import numpy as np
 
 from qualia_core.geometry.footprint import Footprint
-from qualia_core.geometry.pose import Floats, Pose2, Velocity, wrap
+from qualia_core.geometry.pose import Floats, Pose2, Velocity
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings.robot import Robot
 from qualia_runners.safety.blind_sectors import blind_directions
@@ -61,7 +61,7 @@ class SeenFloor:
 
         # 1. This view replaces the last one, unless that was far enough from the one before.
         stood_s = self._stood_s(pose, now_s)
-        if len(views) > 1 and _are_near(views[-1].pose, views[-2].pose, VIEW_M, VIEW_RAD):
+        if len(views) > 1 and views[-1].pose.is_near(views[-2].pose, VIEW_M, VIEW_RAD):
             views.pop()
         elif views and (views[-1].pose.inverse() @ pose).x < 0:
             # In reverse, correct odometry's drift by the views that were taken here before.
@@ -98,7 +98,7 @@ class SeenFloor:
 
     def _aligned(self, scan: Scan, pose: Pose2, now_s: float) -> Pose2:
         for view in self._valid_views(pose, now_s):
-            if _are_near(view.pose, pose, ALIGN_M, ALIGN_RAD):
+            if view.pose.is_near(pose, ALIGN_M, ALIGN_RAD):
                 return view.pose @ aligned(scan, view.scan, view.pose.inverse() @ pose)
         return pose
 
@@ -178,15 +178,12 @@ class SeenFloor:
     def _is_continuous(self, pose: Pose2, now_s: float) -> bool:
         if not self._views:
             return True
-        last, robot = self._views[-1], self._robot
+        last = self._views[-1]
         elapsed_s = min(abs(now_s - last.at_s), 1.0)  # it does not drive for long without scans
-        return now_s > last.at_s - 1 and _are_near(
-            last.pose,
-            pose,
-            JUMP_M + 2 * robot.max_speed_mps * elapsed_s,
-            JUMP_RAD + 2 * robot.max_turn_radps * elapsed_s,
-        )
+        return now_s > last.at_s - 1 and could_drive(self._robot, last.pose, pose, elapsed_s)
 
 
-def _are_near(a: Pose2, b: Pose2, distance_m: float, angle: float) -> bool:
-    return a.distance_m(b) < distance_m and abs(wrap(a.yaw - b.yaw)) < angle
+def could_drive(robot: Robot, start: Pose2, end: Pose2, elapsed_s: float) -> bool:
+    """False if odometry was reset between the two poses."""
+    distance_m = JUMP_M + 2 * robot.max_speed_mps * elapsed_s
+    return start.is_near(end, distance_m, JUMP_RAD + 2 * robot.max_turn_radps * elapsed_s)

@@ -43,6 +43,7 @@ from qualia_runners.navigation.motion_model import (
     MotionModel,
 )
 from qualia_runners.navigation.path import FORWARD, Path
+from qualia_runners.navigation.tolerances import SLOWEST
 
 STEPS = 30
 SCORED = np.array([*range(8), *range(9, STEPS, 2)])  # every step at first, and then every other
@@ -54,7 +55,6 @@ ELITE = 8  # the temperature gives the sample of this rank a weight of 1/e
 ALONE, AMONG_PEOPLE = (1.4, 5.0, 0.35, 1.5), (1.08, 0.3, 0.25, 10.0)  # see `Weights`
 MAX_RANGE_M = 4.0
 MAP_SLACK_M = 0.04  # a map is coarser than the scan, and the pose in it has an error
-DEAD_BAND = Velocity(0.06, 0.25)
 TURN_BRAKING_RAD = 0.5  # it turns no faster than it can stop in this, or it would overshoot
 PAUSE_S = 0.6
 
@@ -182,8 +182,8 @@ def _past_dead_band(command: Velocity, limits: Limits) -> Velocity:
     """A command too small to move some bases is scaled up on the same arc, or else dropped."""
     linear, angular = command
     size = max(
-        abs(linear) / min(DEAD_BAND.linear_mps, limits.forward_mps),
-        abs(angular) / min(DEAD_BAND.angular_radps, limits.turn_radps),
+        abs(linear) / min(SLOWEST.linear_mps, limits.forward_mps),
+        abs(angular) / min(SLOWEST.angular_radps, limits.turn_radps),
     )
     if size < 0.3:
         return Velocity()
