@@ -7,17 +7,12 @@ from scipy import ndimage
 
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_core.settings.robot import Robot
 from qualia_sim.raycast import Mask, Walls, polygon_gaps_to_discs
 
 HEADINGS = 24
 
 
 class Body(Footprint):
-    def __init__(self, robot: Robot) -> None:
-        super().__init__(robot)
-        self.is_disc = not robot.footprint
-
     def gaps_to_discs_m(self, pose: Pose2, discs: Floats) -> Floats:
         """From the body at a pose to each row of x, y and radius. Zero or less is contact."""
         if not self.is_disc:

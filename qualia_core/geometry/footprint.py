@@ -9,6 +9,7 @@ from qualia_core.settings.robot import Robot
 class Footprint:
     def __init__(self, robot: Robot) -> None:
         self._corners = np.reshape(robot.footprint, (-1, 2))
+        self.is_disc = not robot.footprint
         self.reach_m = self.half_width_m = robot.radius_m
         """How far it extends from the origin in any direction, and to either side."""
         if robot.footprint:

@@ -110,7 +110,7 @@ class Costmap:
     def turning_room_m(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Field:
         """Some cells' clearance. For a polygon the unknown counts too: it may hide a wall."""
         room_m: Field = self.clearance_m[rows, columns]
-        if self.footprint.reach_m == self.footprint.half_width_m:
+        if self.footprint.is_disc:
             return room_m
         cell_m = self.grid.resolution_m
         reach = math.ceil((self.footprint.reach_m + INFLATION_M) / cell_m)

@@ -13,5 +13,4 @@ SLOWEST = Velocity(0.06, 0.25)  # just past the dead band of a cheap base
 
 def least_clearance_m(footprint: Footprint) -> float:
     """The robot cannot stand where there is less, on any heading."""
-    is_disc = footprint.reach_m == footprint.half_width_m
-    return footprint.half_width_m + (MARGIN_M if is_disc else POLYGON_MARGIN_M)
+    return footprint.half_width_m + (MARGIN_M if footprint.is_disc else POLYGON_MARGIN_M)

@@ -23,7 +23,7 @@ Nearest = NDArray[np.int32]
 
 class Outline:
     def __init__(self, footprint: Footprint) -> None:
-        self.reach_m, self.is_disc = footprint.reach_m, footprint.reach_m == footprint.half_width_m
+        self.reach_m, self.is_disc = footprint.reach_m, footprint.is_disc
         span = math.ceil((footprint.reach_m + RANGE_M) / TABLE_CELL_M) + 1
         y, x = np.mgrid[-span : span + 1, -span : span + 1] * TABLE_CELL_M
         self.table = footprint.gap_m(x, y)

@@ -72,7 +72,7 @@ def without_people(points: Floats, moving: Sequence[MovingObstacle]) -> Floats:
 
 def bounding_box(footprint: Footprint) -> Floats:
     """A rounded rectangle: its centre's x, half its length and width, and the rounding."""
-    if footprint.reach_m == footprint.half_width_m:
+    if footprint.is_disc:
         return np.array([0, 0, 0, footprint.reach_m], float)
     back_m, front_m = footprint.outline()[:, 0].min(), footprint.outline()[:, 0].max()
     return np.array([(front_m + back_m) / 2, (front_m - back_m) / 2, footprint.half_width_m, 0])

@@ -20,6 +20,7 @@ from support.planning import costmap_of
 from support.trips import ARRIVED, PURE_PURSUIT, Trip, bench_in
 
 ELL = (0.5, 0.1, 0.1, 0.1, 0.1, 0.3, -0.2, 0.3, -0.2, -0.2, 0.5, -0.2)
+DIAMOND = (0.15, 0.0, 0.0, 0.4, -0.15, 0.0, 0.0, -0.4)  # it reaches furthest sideways
 
 
 def drive(controller, seconds, plan=None, obstacles=None, drift=0.0, **fields):
@@ -39,7 +40,7 @@ def drive(controller, seconds, plan=None, obstacles=None, drift=0.0, **fields):
     return np.array(poses), np.array(commands)
 
 
-@pytest.mark.parametrize("corners", [(), ELL])
+@pytest.mark.parametrize("corners", [(), ELL, DIAMOND])
 def test_the_clearance_field_gives_the_true_outlines_gap(corners):
     random, footprint = np.random.default_rng(0), Footprint(Robot(footprint=corners))
     points, poses = random.uniform(-2, 2, (25, 2)), random.uniform(-1.5, 1.5, (300, 3)) * (1, 1, 2)
