@@ -6,6 +6,7 @@ import numpy as np
 
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
+from qualia_runners.navigation.bilinear import sample
 from qualia_runners.navigation.costmap import Costmap, Field
 from qualia_runners.navigation.path import arc_lengths_m
 
@@ -31,18 +32,6 @@ def line_costs_m(costmap: Costmap, start: Floats, ends: Floats, needed_m: float)
     grid = costmap.grid
     start, ends = ((each - grid.origin) / grid.resolution_m for each in (start, ends))
     return _line_costs(start, ends, costmap.cost, costmap.clearance_m, needed_m) * grid.resolution_m
-
-
-@kernel
-def sample(field: Field, x: float, y: float) -> float:
-    """Bilinear, between the centres of cells."""
-    x = min(max(x - 0.5, 0.0), field.shape[1] - 1.001)
-    y = min(max(y - 0.5, 0.0), field.shape[0] - 1.001)
-    column, row = int(x), int(y)
-    x, y = x - column, y - row
-    low = field[row, column] * (1 - x) + field[row, column + 1] * x
-    high = field[row + 1, column] * (1 - x) + field[row + 1, column + 1] * x
-    return float(low * (1 - y) + high * y)
 
 
 @kernel

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
+from qualia_runners.navigation.gap_table import gap_table, gap_to
 
 RANGE_M = 0.3  # a wider gap is reported as this
 CELL_M, TABLE_CELL_M = 0.05, 0.02
@@ -24,9 +25,7 @@ Nearest = NDArray[np.int32]
 class Outline:
     def __init__(self, footprint: Footprint) -> None:
         self.reach_m, self.is_disc = footprint.reach_m, footprint.is_disc
-        span = math.ceil((footprint.reach_m + RANGE_M) / TABLE_CELL_M) + 1
-        y, x = np.mgrid[-span : span + 1, -span : span + 1] * TABLE_CELL_M
-        self.table = footprint.gap_m(x, y)
+        self.table = gap_table(footprint, RANGE_M, TABLE_CELL_M)
         self.probes = _probes(footprint.outline())
 
 
@@ -79,7 +78,7 @@ def _gaps_m(
     poses: Floats, is_disc: bool, probes: Floats, table: Floats, nearest: Nearest, points: Floats
 ) -> Floats:
     gaps_m = np.empty(len(poses))
-    size, middle = len(nearest), len(table) // 2
+    size = len(nearest)
     for k in range(len(poses)):
         x, y = poses[k, 0], poses[k, 1]
         cos, sin = (1.0, 0.0) if is_disc else (math.cos(poses[k, 2]), math.sin(poses[k, 2]))
@@ -93,12 +92,7 @@ def _gaps_m(
             if i < 0:
                 continue
             dx, dy = points[i, 0] - x, points[i, 1] - y
-            u = (cos * dx + sin * dy) * (1 / TABLE_CELL_M) + middle
-            v = (cos * dy - sin * dx) * (1 / TABLE_CELL_M) + middle
-            if 0 <= u < 2 * middle and 0 <= v < 2 * middle:
-                a, b = int(v), int(u)
-                low = table[a, b] + (u - b) * (table[a, b + 1] - table[a, b])
-                high = table[a + 1, b] + (u - b) * (table[a + 1, b + 1] - table[a + 1, b])
-                gap_m = min(gap_m, low + (v - a) * (high - low) + points[i, 2])
+            ahead, left = cos * dx + sin * dy, cos * dy - sin * dx
+            gap_m = min(gap_m, gap_to(table, TABLE_CELL_M, ahead, left) + points[i, 2])
         gaps_m[k] = gap_m
     return gaps_m

@@ -13,7 +13,9 @@ from scipy.linalg import solveh_banded
 
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
+from qualia_runners.navigation.bilinear import sample
 from qualia_runners.navigation.costmap import Field
+from qualia_runners.navigation.gap_table import gap_to
 from qualia_runners.navigation.planners.hybrid_astar.gaps import (
     FAR_M,
     MARGIN_M,
@@ -21,13 +23,11 @@ from qualia_runners.navigation.planners.hybrid_astar.gaps import (
     PENALTY_FALL_M,
     Body,
     Obstacles,
-    gap_to,
     gather,
 )
 from qualia_runners.navigation.planners.hybrid_astar.primitives import BENDING_M2
 from qualia_runners.navigation.planners.hybrid_astar.route import Route
 from qualia_runners.navigation.planners.hybrid_astar.scene import Cells, Scene
-from qualia_runners.navigation.planners.smoother import sample
 
 ITERATIONS = 8
 SPACING_M = 0.1

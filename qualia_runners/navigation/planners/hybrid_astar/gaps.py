@@ -15,6 +15,7 @@ from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
 from qualia_core.settings.robot import Robot
 from qualia_runners.navigation.costmap import Costmap, Mask
+from qualia_runners.navigation.gap_table import gap_table, gap_to
 
 MARGIN_M = 0.04  # the guard's. No more, since a cell's centre may stand in front of its surface
 TURN_MARGIN_M = 0.09  # where a corner swings out: also scan noise, and a centre being behind
@@ -26,7 +27,7 @@ BAND = 4  # rows of cells
 
 
 class Body(NamedTuple):
-    """The signed distance to the outline, on a square of points centred on the base's origin."""
+    """The footprint's `gap_table`."""
 
     gaps_m: Floats
     step_m: float
@@ -44,10 +45,8 @@ class Obstacles(NamedTuple):
 @lru_cache(maxsize=4)
 def body_of(robot: Robot) -> Body:
     footprint = Footprint(robot)
-    half_m = footprint.reach_m + FAR_M
-    step_m = max(half_m / 160, 0.007)
-    axis = np.arange(-math.ceil(half_m / step_m), math.ceil(half_m / step_m) + 1) * step_m
-    return Body(footprint.gap_m(*np.meshgrid(axis, axis)), step_m, footprint.reach_m)
+    step_m = max((footprint.reach_m + FAR_M) / 160, 0.007)
+    return Body(gap_table(footprint, FAR_M, step_m), step_m, footprint.reach_m)
 
 
 def obstacles_of(costmap: Costmap, body: Body, start: Floats) -> Obstacles:
@@ -91,20 +90,6 @@ def gather(
             near[count, 0], near[count, 1] = cos * dx + sin * dy, cos * dy - sin * dx
             count += dx * dx + dy * dy < radius_m * radius_m
     return count
-
-
-@kernel
-def gap_to(gaps_m: Floats, step_m: float, x: float, y: float) -> float:
-    """From the outline to a point in the base's frame, by bilinear interpolation."""
-    middle = len(gaps_m) // 2
-    x, y = x / step_m + middle, y / step_m + middle
-    if not (0 <= x < 2 * middle and 0 <= y < 2 * middle):
-        return FAR_M
-    column, row = int(x), int(y)
-    x, y = x - column, y - row
-    low = gaps_m[row, column] * (1 - x) + gaps_m[row, column + 1] * x
-    high = gaps_m[row + 1, column] * (1 - x) + gaps_m[row + 1, column + 1] * x
-    return float(low * (1 - y) + high * y)
 
 
 @kernel

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
 from qualia_core.settings.robot import Robot
+from qualia_runners.navigation.gap_table import gap_to
 from qualia_runners.navigation.planners.hybrid_astar.gaps import (
     FAR_M,
     TURN_MARGIN_M,
     Body,
     body_of,
-    gap_to,
 )
 
 HEADINGS = 96  # counted from the robot's own
