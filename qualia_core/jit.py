@@ -1,19 +1,25 @@
 """Compiles hot loops."""
 
+import inspect
 import multiprocessing
 import os
 import threading
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
+from numba.core.dispatcher import Dispatcher
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def kernel(function: Function) -> Function:
     """Compile with numba on first call, cached on disk, releasing the GIL while it runs."""
+    function.__qualname__ += f"_{_checksum_of_imports(function):08x}"  # it names the cache's file
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
@@ -31,6 +37,21 @@ def load_kernels(*warm_ups: Callable[[], None]) -> None:
     for child, warm_up in zip(children, cold, strict=True):
         child.join()
         warm_up()  # if the child failed, this compiles the rest or raises its error
+
+
+def _checksum_of_imports(function: Callable[..., object]) -> int:
+    """Of its module's constants and imported kernels, which numba compiles into it.
+
+    Numba's cache checks only the kernel's own file, so after an upgrade it could run old code.
+    """
+    parts: list[object] = []
+    for name, value in function.__globals__.items():
+        if isinstance(value, Dispatcher) and value.__module__ != function.__module__:
+            source = Path(inspect.getfile(value.py_func)).read_bytes()
+            parts += value.py_func.__qualname__, source
+        elif name.isupper() and isinstance(value, int | float | tuple | np.dtype | np.ndarray):
+            parts.append(value.tobytes() if isinstance(value, np.ndarray) else value)
+    return zlib.crc32(repr(parts).encode())
 
 
 def _runs_from_cache(warm_up: Callable[[], None]) -> bool:
