@@ -68,11 +68,12 @@ def has_free_cells(area: Region, grid: Grid) -> bool:
 
 def explain_failure(waypoint: Waypoint, failure: Failure, site: Site, robot: Pose2 | None) -> str:
     """The waypoint and the failure's sentence, or the keep-out zone that is its cause."""
+    goal = waypoint.resolve(site)
     if failure in (Failure.NO_PATH, Failure.GOAL_IN_OBSTACLE, Failure.GOAL_OFF_MAP):
-        for subject, pose in (("the robot", robot), ("it", waypoint.resolve(site))):
+        for subject, pose in (("the robot", robot), ("it", goal)):
             if pose and (zone := site.zone_at(pose.x, pose.y)):
                 return f"{waypoint}: {subject} is inside the keep-out zone {zone!r}"
-    return f"{waypoint}: {failure.value}"
+    return f"{waypoint}: {failure.describe(goal, robot) if goal and robot else failure.value}"
 
 
 class _Floor:

@@ -15,7 +15,6 @@ BLOCKED_TIMEOUT_S = 30.0  # for a person to step off the goal, or a door to open
 NEXT_BLOCKAGE_M = 1.0  # this much nearer the goal, the wait starts afresh
 RETRY_S = 1.0
 MOVED_M = 0.03
-OFF_BY = (Failure.NO_ROOM, Failure.OFF_GOAL, Failure.CANNOT_TURN, Failure.GOAL_OCCUPIED)
 
 
 class WaypointFollower(Behavior[Request]):
@@ -33,7 +32,6 @@ class WaypointFollower(Behavior[Request]):
     def visit(self, waypoint: Waypoint, legs: int = 1) -> Moves[Failure | None]:
         """Drive one of `legs` legs. It waits for dynamic obstacles, but not for mapped ones."""
         navigator, deadline_s, blocked_at_m = self.navigator, math.inf, math.inf
-        tolerance_m = navigator.settings.navigation.xy_goal_tolerance_m
         while goal := waypoint.resolve(navigator.site):
             # 1. Check that there is a path at all, with dynamic obstacles left out.
             at_best = yield from navigator.wait_for(navigator.plan(goal, ignore_dynamic=True))
@@ -51,9 +49,6 @@ class WaypointFollower(Behavior[Request]):
                 continue
 
             # 3. If only something that may leave is in the way, wait for it and retry.
-            has_room = math.dist(path.points[-1], (goal.x, goal.y)) <= tolerance_m
-            if has_room and failure is Failure.NO_ROOM:
-                failure = Failure.GOAL_OCCUPIED
             nearest = int(np.hypot(*(path.points - navigator.pose[:2]).T).argmin())
             if (left_m := path.length_m - path.along_m[nearest]) < blocked_at_m - NEXT_BLOCKAGE_M:
                 blocked_at_m, deadline_s = left_m, navigator.now_s + BLOCKED_TIMEOUT_S
@@ -64,13 +59,7 @@ class WaypointFollower(Behavior[Request]):
         return Failure.GOAL_REMOVED
 
     def explain(self, waypoint: Waypoint, failure: Failure) -> str:
-        site, pose = self.navigator.site, self.navigator.pose
-        why = explain_failure(waypoint, failure, site, pose)
-        if failure not in OFF_BY or not (goal := waypoint.resolve(site)):
-            return why
-        off_m, off_rad = goal.errors(pose)
-        turned = "" if goal.yaw is None else f" and {math.degrees(off_rad):.0f}°"
-        return f"{why} (it ended {off_m:.2f} m{turned} off)"
+        return explain_failure(waypoint, failure, self.navigator.site, self.navigator.pose)
 
     def _drive(self, waypoint: Waypoint, goal: MapPose, legs: int) -> Moves[Failure | None]:
         """One attempt, which keeps `progress` up to date. A goal that moves counts as removed."""

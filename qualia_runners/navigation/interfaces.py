@@ -57,6 +57,15 @@ class Failure(Enum):
         if_unknown = cls.NO_PATH if map_grows else cls.GOAL_OFF_MAP
         return by_cell.get(int(grid.at(goal[None])[0]), if_unknown)
 
+    def describe(self, goal: MapPose, pose: Pose2) -> str:
+        """Its sentence, and how far off the robot ended if it got near."""
+        near = Failure.NO_ROOM, Failure.OFF_GOAL, Failure.CANNOT_TURN, Failure.GOAL_OCCUPIED
+        if self not in near:
+            return str(self.value)
+        off_m, off_rad = goal.errors(pose)
+        turned = "" if goal.yaw is None else f" and {math.degrees(off_rad):.0f}°"
+        return f"{self.value} (it ended {off_m:.2f} m{turned} off)"
+
     @property
     def is_temporary(self) -> bool:
         """Whether waiting may help."""

@@ -19,6 +19,7 @@ from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
 from qualia_runners.navigation.arrival import Arrival
 from qualia_runners.navigation.controllers.pure_pursuit import rotate_in_place
+from qualia_runners.navigation.diagnosis import diagnose
 from qualia_runners.navigation.interfaces import Failure, Moves, Result
 from qualia_runners.navigation.obstacle_tracker import ObstacleTracker
 from qualia_runners.navigation.path import Path, no_points
@@ -169,7 +170,7 @@ class Navigator:
             failure = yield from self._attempt(goal, precise, is_first=False)
         self.is_blocked, self._stuck_at = False, no_points()
         self.set_path(None)
-        return failure
+        return (yield from diagnose(self, goal, failure)) if precise else failure
 
     def _attempt(self, goal: MapPose, precise: bool, *, is_first: bool) -> Moves[Failure | None]:
         failure = yield from Trip(self, goal).run(heeds_alarm=is_first)

@@ -57,3 +57,19 @@ def test_a_cart_that_has_no_room_to_face_the_goals_way_says_so():
     assert trip.run() is Failure.CANNOT_TURN
     assert trip.world.truth.distance_m(Pose2(1.6, 0.35)) < 0.05
     assert trip.world.collisions == 0
+
+
+@pytest.mark.parametrize(
+    ("goal", "unmapped", "result"),
+    [
+        ((2.02, 1), None, Failure.NO_ROOM),
+        ((2.3, 1), None, Failure.GOAL_IN_OBSTACLE),
+        ((3.3, 1), None, Failure.NO_PATH),
+        ((1.3, 1), (1.3, 0.9, 1.4, 1.1), Failure.GOAL_OCCUPIED),
+    ],
+)
+def test_go_to_names_the_cause_as_a_goto_does(goal, unmapped, result):
+    trip = Trip(floor(4, 2, (2, 0, 2.6, 2)), (0.6, 1, 0), goal)
+    if unmapped:
+        trip.put(unmapped)
+    assert trip.run(20) is result

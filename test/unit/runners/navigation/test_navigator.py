@@ -136,12 +136,12 @@ def test_a_slow_planner_does_not_turn_a_blocked_way_into_being_stuck():
     trip.put((4, 2.5, 4.2, 3.2))
     navigator, plan = trip.navigator, trip.navigator.plan
 
-    def slowly(goal):
-        due_s, result = navigator.now_s + 2.5, plan(goal).result
+    def slowly(goal, **options):
+        due_s, result = navigator.now_s + 2.5, plan(goal, **options).result
         return SimpleNamespace(done=lambda: navigator.now_s >= due_s, result=result)
 
     navigator.plan = slowly
-    assert trip.run(10) is Failure.BLOCKED
+    assert trip.run(13) is Failure.BLOCKED
 
 
 def test_pure_pursuit_reverses_no_faster_than_the_setting():
