@@ -139,10 +139,11 @@ def leave_behind(store, data, run_id):
 
 def test_a_segment_cut_at_any_byte_yields_every_whole_chunk_before_the_cut(tmp_path, unfinished):
     data, ends = unfinished
-    for cut in range(len(data) + 1):
-        (tmp_path / "cut").write_bytes(data[:cut])
-        found = [m.received_ns // S - EPOCH_S for m in store_module.messages_in(tmp_path / "cut")]
-        assert found == list(range(3 * sum(end <= cut for end in ends)))
+    with (path := tmp_path / "cut").open("wb", buffering=0) as file:
+        for cut in range(len(data) + 1):
+            found = [m.received_ns // S - EPOCH_S for m in store_module.messages_in(path)]
+            assert found == list(range(3 * sum(end <= cut for end in ends)))
+            file.write(data[cut : cut + 1])  # rewriting the file would wait for the disk each time
 
 
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
