@@ -15,6 +15,8 @@ class Footprint:
         if robot.footprint:
             self.reach_m = float(np.hypot(*self._corners.T).max())
             self.half_width_m = float(np.abs(self._corners[:, 1]).max())
+        self.width_m = float(np.ptp(self._corners[:, 1])) if robot.footprint else 2 * robot.radius_m
+        """From side to side. Less than twice `half_width_m` if one side sticks out further."""
         following = np.roll(self._corners, -1, 0)
         self._edges = [
             (*start, *end)

@@ -87,7 +87,7 @@ class Passages:
 
     def _spare_m(self, gaps: Floats) -> Floats:
         widths_m: Floats = np.hypot(*(gaps[:, 0] - gaps[:, 1]).T)
-        return widths_m - 2 * self._footprint.half_width_m
+        return widths_m - self._footprint.width_m
 
     def _were_driven(self, gaps: Floats, within_m: float) -> NDArray[np.bool_]:
         x, y = (gaps[:, 0] - gaps[:, 1]).T

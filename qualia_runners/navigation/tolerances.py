@@ -12,5 +12,5 @@ SLOWEST = Velocity(0.06, 0.25)  # just past the dead band of a cheap base
 
 
 def least_clearance_m(footprint: Footprint) -> float:
-    """The robot cannot stand where there is less, on any heading."""
-    return footprint.half_width_m + (MARGIN_M if footprint.is_disc else POLYGON_MARGIN_M)
+    """The robot cannot pass where there is less in the middle of the way."""
+    return footprint.width_m / 2 + (MARGIN_M if footprint.is_disc else POLYGON_MARGIN_M)

@@ -5,6 +5,7 @@ from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2
 from qualia_core.missions import Ending, MissionRequest
+from qualia_core.settings import Settings
 from qualia_core.settings.robot import Robot
 from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.missions import reachability
@@ -12,8 +13,10 @@ from qualia_runners.missions.behaviors.goto import GotoRequest
 from qualia_runners.missions.reachability import GOAL_TOLERANCE_M, rule_out
 from qualia_runners.navigation.interfaces import Failure
 from qualia_sim.buildings import generate
+from support.floor_plans import floor
 from support.planning import plan_path, tree_from
 from support.queue_rig import KINDS
+from support.trips import ARRIVED, Trip
 
 ROBOT = Pose2(1, 2)
 
@@ -97,3 +100,11 @@ def test_it_agrees_with_the_planner(seed):
         else:
             assert not isinstance(path, Failure)
     assert 5 < refused < 55
+
+
+def test_a_body_that_sticks_out_to_one_side_goes_through_a_door_that_its_width_fits():
+    settings = Settings(robot={"footprint": (0.3, 0.32, -0.2, 0.32, -0.2, -0.14, 0.3, -0.14)})
+    plan, footprint = floor(4, 2, (2, 0, 2.1, 0.7), (2, 1.3, 2.1, 2)), Footprint(settings.robot)
+    assert rule_out(GotoRequest(x=3, y=1), plan, Site(), Pose2(1, 1), footprint) is None
+    trip = Trip(plan, (1, 1, 0), (3, 1), settings)
+    assert (trip.run(25), trip.world.collisions) == (ARRIVED, 0)
