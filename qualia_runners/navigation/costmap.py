@@ -18,7 +18,7 @@ INFLATION_M = 0.3  # a smaller gap to an obstacle always costs
 RISK_INFLATION_M = 0.8  # a smaller gap costs in proportion to `uncertainty_weight`
 INFLATION_COST, RISK_COST, FRONTIER_COST = 4.0, 3.0, 1.5
 UNKNOWN_COST = 20.0  # so that a path crosses a few unknown cells, and goes round a patch
-PASSAGE_M, PASSAGE_CREDIT_M = 0.3, 0.04  # this near a gap that fits, the map may err by this
+PASSAGE_M, PASSAGE_CREDIT_M = 0.3, 0.04  # this near a gap that may fit, the map may err by this
 MAX_LAYER_COST = 200.0  # the search's bucket queue needs a bound
 
 Field = NDArray[np.float32]
@@ -62,6 +62,7 @@ class Costmap:
         self.lethal: Mask = self.grid.cells == OCCUPIED
         self.cost: Field = np.zeros(self.lethal.shape, np.float32)
         """Per metre. Layers add from 0 to 200. After inflation, open floor costs 1."""
+        walls = self.lethal.copy() if request.tries_gaps else None
         # 2. Apply the layers, in order.
         for layer in layers:
             layer.apply(self, request)
@@ -76,13 +77,14 @@ class Costmap:
         self.known: Mask = self.grid.cells != UNKNOWN
         np.clip(self.cost, 0, MAX_LAYER_COST, out=self.cost)
         cell_m = self.grid.resolution_m
-        reach_m = self.footprint.reach_m + RISK_INFLATION_M if inflate else self.needed_m + 0.01
-        reach = math.ceil(reach_m / cell_m)
+        reach = math.ceil(self.needed_m / cell_m) + 2
+        if inflate:
+            reach = math.ceil((self.footprint.reach_m + RISK_INFLATION_M) / cell_m)
         metres = np.sqrt(np.arange(reach**2 + 1)) * cell_m
         to_lethal = _squared_distances(self.lethal, reach)
         self.clearance_m = _look_up(metres, to_lethal)
-        if len(request.passages):
-            self._keep_open(request.passages)
+        if len(request.passages) or walls is not None:
+            self._keep_open(walls)
         if inflate:
             self._inflate(to_lethal, metres, reach)
 
@@ -117,10 +119,25 @@ class Costmap:
         squares = _squared_distances(~self.known, reach)[rows, columns]
         return np.minimum(room_m, np.sqrt(squares, dtype=np.float32) * np.float32(cell_m))
 
-    def _keep_open(self, passages: Floats) -> None:
+    def _doubtful_gaps(self, walls: Mask) -> Mask:
+        """The cells at gaps that the map's walls shut by no more than they may be misdrawn.
+
+        Zones, and what the scan has found on mapped floor, keep their whole clearance.
+        """
+        near, grid, needed_m = np.zeros_like(walls), self.grid, self.needed_m
+        least_m = needed_m - PASSAGE_CREDIT_M
+        pinches = _pinches(self.clearance_m, least_m, needed_m, grid.resolution_m)
+        if len(cells := np.flatnonzero(pinches)):
+            paint(near, grid, grid.centres(*np.divmod(cells, near.shape[1])), PASSAGE_M, True)
+            paint(walls, grid, self.request.obstacles, 0, False)
+            exact, needed = self.lethal & self.known & ~walls, needed_m / grid.resolution_m
+            near &= _squared_distances(exact, math.ceil(needed)) >= needed**2
+        return near
+
+    def _keep_open(self, walls: Mask | None) -> None:
         """The cost stays as it is, so a path still keeps to the middle."""
-        near = np.zeros_like(self.lethal)
-        paint(near, self.grid, passages, PASSAGE_M, True)
+        near = np.zeros_like(self.lethal) if walls is None else self._doubtful_gaps(walls)
+        paint(near, self.grid, self.request.passages, PASSAGE_M, True)
         near &= self.clearance_m < self.needed_m
         credited_m = self.clearance_m[near] + PASSAGE_CREDIT_M
         self.clearance_m[near] = np.minimum(credited_m, self.needed_m + 1e-3)
@@ -150,6 +167,25 @@ def _dilated(mask: Mask) -> Mask:
         for i in range(width):
             out[i] = tall[i] | tall[i + 1] | tall[i + 2]
     return dilated
+
+
+@kernel
+def _pinches(clearance_m: Field, low_m: float, high_m: float, cell_m: float) -> Mask:
+    """Cells with a clearance between two limits, which moving two cells would hardly raise.
+
+    Beside a single wall, or in a corner, it would.
+    """
+    height, width = clearance_m.shape
+    pinches = np.zeros(clearance_m.shape, np.bool_)
+    for row in range(2, height - 2):
+        for column in range(2, width - 2):
+            most_m = here_m = clearance_m[row, column]
+            if low_m <= here_m < high_m:
+                for i in range(row - 2, row + 3):
+                    for j in range(column - 2, column + 3):
+                        most_m = max(most_m, clearance_m[i, j])
+                pinches[row, column] = most_m < here_m + 1.2 * cell_m
+    return pinches
 
 
 @kernel

@@ -99,6 +99,8 @@ class PlanRequest:
     """(n, 2) middles of narrow gaps that the robot has measured, and found to fit."""
     unknown_cost: float = math.inf
     """What the unknown adds to a metre's cost; +inf if a path must keep to known floor."""
+    tries_gaps: bool = False
+    """Whether a gap that the map only just shuts is open, until the robot has measured it."""
 
     @property
     def live_points(self) -> tuple[Floats, ...]:

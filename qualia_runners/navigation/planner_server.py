@@ -159,6 +159,7 @@ class PlannerServer:
             situation.reverse_cost,
             situation.stuck_at,
             situation.passages,
+            tries_gaps=self.map_grows and self._footprint.is_disc,
         )
 
     def _run(self, job: Callable[[], Result]) -> Future[Result]:

@@ -107,7 +107,8 @@ def _hash_inputs(source: Source, raster: Raster, halo: int, rows: range, columns
     """For each chunk, a hash of the zones, live points and terminals that can affect it."""
     request, cell_m = source.request, raster.cell_m
     area = request.area.rim.tobytes() if request.area else None
-    everywhere = source.version, area, round(cell_m, 6), least_clearance_m(request.footprint)
+    fit = least_clearance_m(request.footprint), request.tries_gaps
+    everywhere = source.version, area, round(cell_m, 6), fit
     hashes = np.full((len(rows), len(columns)), hash(everywhere))
     reach_m = halo * cell_m + LIVE_REACH_M
     for zone in request.zones:

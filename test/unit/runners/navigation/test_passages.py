@@ -6,7 +6,7 @@ from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
-from qualia_core.state.site import MapPose
+from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.navigation.obstacle_tracker import ObstacleTracker
 from qualia_runners.navigation.passages import Passages
 from qualia_runners.navigation.planner_server import Plan, PlannerServer, Situation
@@ -20,7 +20,8 @@ ROBOT_M = 0.4
 class Doorway:
     """A robot that is carried along the middle of a door, which its map may draw otherwise."""
 
-    def __init__(self, spare_m, drawn_spare_m):
+    def __init__(self, spare_m, drawn_spare_m, *, mapping=False):
+        self.mapping = mapping
         self.obstacles, self.passages = ObstacleTracker(), Passages(Footprint(Settings().robot))
         self.drawn, self.y = two_rooms(ROBOT_M + drawn_spare_m), 2.5 + (ROBOT_M + spare_m) / 2
         self.truth = two_rooms(ROBOT_M + spare_m, cell_m=0.01)
@@ -38,7 +39,7 @@ class Doorway:
     @property
     def is_open(self):
         planner = PlannerServer(Settings())
-        planner.on_map(self.drawn)
+        planner.on_map(self.drawn, grows=self.mapping)
         obstacles = np.vstack((self.obstacles.occupied(), self.passages.barriers))
         situation = Situation(Pose2(1, 1), BeliefRisk(), obstacles, passages=self.passages.accepted)
         return isinstance(planner.plan(situation, MapPose(x=7, y=1)).result(), Plan)
@@ -69,6 +70,36 @@ def test_a_gap_that_fits_stays_open_when_the_map_draws_it_narrower():
     door = Doorway(0.14, 0.05)
     assert not door.is_open
     assert door.go(3, 3.3).is_open
+
+
+@pytest.mark.parametrize(("spare_m", "fits"), [(0.14, True), (0.05, False)])
+def test_while_mapping_a_gap_that_the_map_only_just_shuts_is_open_until_measured(spare_m, fits):
+    door = Doorway(spare_m, 0.05, mapping=True)
+    assert door.is_open
+    assert door.go(2.8, 3.3).go(0.7, 0.5).is_open == fits
+
+
+def costmap_while_mapping(grid, obstacles=(), zone=()):
+    planner = PlannerServer(Settings())
+    planner.on_map(grid, grows=True)
+    if zone:
+        planner.on_site(Site(zones={"z": Zone(rings=[[MapPose(x=x, y=y) for x, y in zone]])}))
+    situation = Situation(Pose2(1, 1), BeliefRisk(), np.reshape(obstacles, (-1, 2)))
+    return planner.submit(situation, lambda costmap: costmap).result()
+
+
+def test_only_a_gap_between_mapped_walls_gets_the_benefit_of_the_doubt():
+    def fits(costmap, x, y):
+        return costmap.passable[costmap.grid.index(np.array([[x, y]]))].item()
+
+    door = costmap_while_mapping(two_rooms(0.45))
+    assert fits(door, 4.1, 2.725)
+    assert not fits(door, 3.775, 1.5)  # as near to a single wall
+    assert not fits(door, 3.775, 0.275)  # and to a corner
+    wide = two_rooms(1.2)
+    assert not fits(costmap_while_mapping(wide, obstacles=[(4.125, 2.975)]), 4.125, 2.725)
+    zone = [(4, 2.96), (4.2, 2.96), (4.2, 3.7), (4, 3.7)]
+    assert not fits(costmap_while_mapping(wide, zone=zone), 4.125, 2.725)
 
 
 @pytest.mark.parametrize(("later_spare_m", "is_open"), [(0.06, True), (0.0, False)])
