@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from qualia_core.geometry.pose import Floats
-from qualia_runners.safety.cluster_tracker import PERSON_M, SETTLED_S, WALKING_MPS, ClusterTrack
+from qualia_runners.safety.leg_tracker import MAX_EXTENT_M
 from qualia_runners.safety.obstacle_points import (
     MATCH_M,
     MIN_RETURNS,
@@ -21,7 +21,6 @@ from qualia_runners.safety.obstacle_points import (
 )
 
 MOVING_TIMEOUT_S = 10.0
-STRIDE_M = 0.6
 REMOVED_S, MIN_HIT_RATE, SAME_OBJECT_M = 2.0, 0.6, 0.2
 OPENING_S = 1.0
 BACKED_OFF_M, BACKED_OFF_RAD = 0.1, math.radians(25)
@@ -52,36 +51,16 @@ def seen_through(old: Points, view: ScanComparison) -> Mask:
     return through
 
 
-def moved_away(
-    old: Points, view: ScanComparison, moving: dict[int, ClusterTrack], now_s: float
-) -> Mask:
-    """The trail of a moving track, and its last position once the beam there does not hit it."""
-    gone = np.zeros(len(old), bool)
-    for number, track in moving.items():
-        in_track = old["track"] == number
-        old["moving"] |= in_track
-        gone |= in_track & (np.abs(old["at"] - track.centre) > track.extent_m / 2 + MATCH_M)
-    if old["moving"].any():
-        expired = (now_s - old["seen_s"] > MOVING_TIMEOUT_S) & ~view.too_near
-        gone |= old["moving"] & (view.absent | expired)
-    return gone
+def moved_away(old: Points, new: Points, view: ScanComparison, passed: Mask, now_s: float) -> Mask:
+    """Where a walker was, or has just `passed`, once the beam there does not hit it.
 
-
-def stepped_away(
-    old: Points, view: ScanComparison, moving: dict[int, ClusterTrack], now_s: float
-) -> Mask:
-    """Footsteps. Legs merge, part and hide each other, so not every place is in their track.
-
-    A dark object stops returning too, but it was not seen to arrive just now, beside a walker.
+    Inside `range_min` no beam can tell, so the walker must be seen to be well clear of it.
     """
-    if moving:
-        unseen_s = now_s - old["seen_s"]
-        brief = (old["stood_s"] < SETTLED_S) & (unseen_s < SETTLED_S)
-        brief &= old["extent_m"] < PERSON_M[1]
-        walkers = np.array([track.centre for track in moving.values()])
-        beside = gaps_m(old["at"][brief], walkers) < STRIDE_M + WALKING_MPS * unseen_s[brief]
-        old["footstep"][brief] |= beside
-    gone: Mask = old["footstep"] & view.absent
+    old["moving"] |= passed
+    expired = (now_s - old["seen_s"] > MOVING_TIMEOUT_S) & ~view.too_near
+    gone: Mask = old["moving"] & (view.absent | expired)
+    if (inside := passed & view.too_near).any():
+        gone[inside] = gaps_m(old["at"][inside], new["at"]) > SAME_OBJECT_M
     return gone
 
 
@@ -95,7 +74,7 @@ def removed(old: Points, new: Points, view: ScanComparison, now_s: float) -> Mas
         return gone
     stopped = old["at_rest"] & (old["hit_rate"] > MIN_HIT_RATE) & view.absent
     stopped &= now_s - old["seen_s"] > REMOVED_S
-    walls = np.count_nonzero(stopped & (old["extent_m"] > PERSON_M[1]))
+    walls = np.count_nonzero(stopped & (old["extent_m"] > MAX_EXTENT_M))
     if walls < MIN_RETURNS <= np.count_nonzero(stopped):
         recent = np.concatenate((new["at"], old["at"][now_s - old["seen_s"] < REMOVED_S]))
         stopped[stopped] = gaps_m(old["at"][stopped], recent) > SAME_OBJECT_M / 2
@@ -135,7 +114,7 @@ def backed_off_from(old: Points, view: ScanComparison, lidar: complex, returned_
     retreat = (lidar - old["seen_from"]) * np.exp(-1j * np.angle(old["seen_from"] - old["at"]))
     gone &= (retreat.real > BACKED_OFF_M) & (np.abs(np.angle(retreat)) < BACKED_OFF_RAD)
     gone &= view.is_passed & (old["hit_rate"] > MIN_HIT_RATE)
-    gone &= (old["extent_m"] < PERSON_M[1]) | (returned_s[view.beams] > old["seen_s"] + 1)
+    gone &= (old["extent_m"] < MAX_EXTENT_M) | (returned_s[view.beams] > old["seen_s"] + 1)
     return gone
 
 

@@ -6,7 +6,6 @@ enough: dark surfaces and objects inside `range_min` give no return either.
 
 import cmath
 import math
-from collections import deque
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_runners.safety import obstacle_clearing
 from qualia_runners.safety.blind_sectors import blind_sectors
-from qualia_runners.safety.cluster_tracker import PERSON_M, ClusterTracker
+from qualia_runners.safety.leg_tracker import LegTracker
 from qualia_runners.safety.obstacle_points import (
     MATCH_M,
     MIN_RETURNS,
@@ -24,6 +23,7 @@ from qualia_runners.safety.obstacle_points import (
     Mask,
     Points,
     ScanComparison,
+    clusters,
     downsampled,
     gaps_m,
     heading_error,
@@ -39,17 +39,16 @@ DRIFT_PER_M, DRIFT_PER_RAD, MAX_ERROR_M = 0.04, 0.08, 0.3
 MAX_CORRECTION = 0.4  # the largest fraction of a turn that is corrected
 MAX_SLIP_PER_M = 0.5  # radians
 STILL_M, STILL_RAD, STILL_S = 0.003, 0.01, 0.5
-ARRIVAL_S, ARRIVAL_SCANS = 2.5, 24  # the scans that may show that the floor was open
+CLUSTER_GAP_M = 0.2
 HIT_RATE_WEIGHT = 0.3  # of the newest scan, in a point's moving average
 
 
 class ObstacleMemory:
     def __init__(self, footprint: Footprint, radius_m: float) -> None:
         self._footprint, self._radius_m = footprint, radius_m
-        self._tracker = ClusterTracker()
+        self._legs = LegTracker(radius_m)
         self._points: Points = np.empty(0, POINT)
         self._hits: Floats = np.empty((0, 2))
-        self._recent: deque[tuple[float, Scan, Pose2]] = deque()
         self._pose = self._rest_pose = Pose2()
         self._rest_s = math.inf
         self._nearest_return_m = ASSUMED_RANGE_MIN_M
@@ -71,15 +70,13 @@ class ObstacleMemory:
         self._points = np.zeros(len(points), POINT)
         self._points["at"], self._points["seen_from"] = points @ (1, 1j), complex(*pose[:2])
         self._points["returns"], self._points["hit_rate"] = MIN_RETURNS, 1.0
-        self._points["stood_s"] = math.inf
         self._pose = self._rest_pose = pose
 
     def move_frame(self, new_from_old: Pose2) -> None:
         """Odometry has been reset, and the robot has stayed where it was."""
         self._move_points(new_from_old)
         self.obstacles, self._pose = new_from_old.apply(self.obstacles), new_from_old @ self._pose
-        self._hits, self._tracker = new_from_old.apply(self._hits), ClusterTracker()
-        self._recent.clear()
+        self._hits = new_from_old.apply(self._hits)
 
     def update(
         self, scan: Scan, pose: Pose2, twist: Velocity, period_s: float, now_ns: int
@@ -107,21 +104,19 @@ class ObstacleMemory:
         new["returns"][ranges > self._radius_m - CLOSE_M] = 1  # cut off from its cluster
         kept = old["hit_rate"] * (1 - HIT_RATE_WEIGHT) ** (old["unseen"] + 1)
         new["hit_rate"] = HIT_RATE_WEIGHT + view.inherit(kept, beside=True)[beams]
-        stood_s = old["stood_s"] + (now_s - old["seen_s"])
-        new["stood_s"] = view.inherit(stood_s, beside=True)[beams]
-        ids = view.inherit(old["track"], beside=False)[beams].astype(np.int64)
-        inside = set(old["track"][view.too_near].tolist())
-        new["track"], new["extent_m"] = self._tracker.update(new["at"], lidar, ids, inside, now_s)
-        if moving := self._tracker.moving(now_s):
-            new["moving"] = (new["track"][:, None] == list(moving)).any(axis=1)
-        self._date_arrivals(new, scan, pose, now_s, among_walkers=bool(moving))
+        labels, _, extents_m = clusters(new["at"], CLUSTER_GAP_M)
+        new["extent_m"] = extents_m[labels]
 
-        # 3. Keep the unmatched points, unless a clearing rule removes them.
-        if len(old := old.compress(~view.matched)):
-            view = view.only(~view.matched)
+        # 3. Find the hits that are on a walker, and the old points that one has passed over.
+        known = view.inherit((old["unseen"] > 0) & ~old["moving"], beside=True) > 0
+        old, view = old.compress(~view.matched), view.only(~view.matched)
+        walking, passed = self._legs.update(scan, pose, known, old["at"], now_s)
+        new["moving"] = walking[beams]
+
+        # 4. Keep the unmatched points, unless a clearing rule removes them.
+        if len(old):
             _mark_fringes(old, new, view)
-            gone = obstacle_clearing.moved_away(old, view, moving, now_s)
-            gone |= obstacle_clearing.stepped_away(old, view, moving, now_s)
+            gone = obstacle_clearing.moved_away(old, new, view, passed, now_s)
             gone |= (through := obstacle_clearing.seen_through(old, view))
             gone |= obstacle_clearing.opened(old, view, through, now_s)
             gone |= obstacle_clearing.removed(old, new, view, now_s)
@@ -133,7 +128,7 @@ class ObstacleMemory:
             old["unseen"] += 1
         self._points = joined(new, old)
 
-        # 4. A single return, where the thinnest leg would give three, is speckle until it repeats.
+        # 5. A single return, where the thinnest leg would give three, is speckle until it repeats.
         speckle = (new["returns"] == 1) & (ranges * view.step * 3 < MIN_WIDTH_M)
         self.obstacles = xy(np.concatenate((new["at"][~speckle], old["at"][old["returns"] > 1])))
         if scan.too_close:
@@ -144,30 +139,11 @@ class ObstacleMemory:
         in_base = pose.inverse().apply(xy(points["at"]))
         return ScanComparison(scan, in_base, points["error_m"], range_min_m)
 
-    def _date_arrivals(
-        self, new: Points, scan: Scan, pose: Pose2, now_s: float, *, among_walkers: bool
-    ) -> None:
-        """A new point has just arrived only if a recent scan saw open floor there."""
-        recent, first_seen = self._recent, new["stood_s"] == 0
-        new["stood_s"][first_seen] = math.inf
-        while recent and not 0 <= now_s - recent[0][0] <= ARRIVAL_S:
-            recent.popleft()
-        small = np.flatnonzero(first_seen & (new["extent_m"] < PERSON_M[1]))
-        stride = max(len(recent) // (ARRIVAL_SCANS if among_walkers else 2), 1)
-        for _, earlier, at in list(recent)[::stride]:
-            if not len(small):
-                break
-            points = new.take(small)
-            swept_m = abs(wrap(pose.yaw - at.yaw)) * np.abs(points["at"] - points["seen_from"])
-            points["error_m"] += MAX_CORRECTION * swept_m
-            view = self._compare(earlier, at, points)
-            was_open = view.absent & view.is_passed & (view.step * view.ranges < points["extent_m"])
-            new["stood_s"][small[was_open]], small = 0, small[~was_open]
-        recent.append((now_s, scan, pose))
-
     def _move_points(self, by: Pose2) -> None:
+        turn, shift = cmath.exp(1j * by.yaw), complex(*by[:2])
         for field in ("at", "seen_from"):
-            self._points[field] = self._points[field] * cmath.exp(1j * by.yaw) + complex(*by[:2])
+            self._points[field] = self._points[field] * turn + shift
+        self._legs.move_frame(turn, shift)
 
     def _correct_heading(self, scan: Scan, pose: Pose2) -> None:
         """Corrects odometry's heading error, to keep the old points aligned with the walls."""
@@ -194,7 +170,7 @@ class ObstacleMemory:
         """Well inside the outline. A walker's point need only be at it, once it stops returning."""
         under: Mask = np.hypot(*view.points.T) < self._footprint.reach_m + TOUCHING_M
         if under.any():
-            has_left = (old["footstep"] | old["moving"]) & (view.measured > view.ranges)
+            has_left = old["moving"] & (view.measured > view.ranges)
             walker_m = np.where(np.isfinite(view.measured), TOUCHING_M, -TOUCHING_M)
             limits_m = np.where(has_left, walker_m, -MATCH_M)
             under[under] = self._footprint.gap_m(*view.points[under].T) < limits_m[under]

@@ -19,16 +19,13 @@ POINT = np.dtype(
         ("at", np.complex128),  # in the odometry frame, as is the next
         ("seen_from", np.complex128),
         ("seen_s", np.float64),
-        ("stood_s", np.float64),  # from its arrival until `seen_s`: +inf if that was not seen
         ("returns", np.int64),
         ("hit_rate", np.float64),  # the fraction of recent scans in which it returned
         ("error_m", np.float64),  # position error, from scan timing and odometry drift
         ("extent_m", np.float64),  # of its cluster
-        ("track", np.int64),
         ("unseen", np.int64),  # for this many scans
         ("shadows", np.int64),  # the scans whose beams it has blocked from inside `range_min`
-        ("moving", np.bool_),
-        ("footstep", np.bool_),  # it stood for only a moment, beside someone who was walking
+        ("moving", np.bool_),  # it is on a walker, or on floor that one has passed over since
         ("opened", np.bool_),  # it stopped returning as the surface beside it was seen through
         ("at_rest", np.bool_),  # the robot stood still as it was last seen, and just after
         ("fringe", np.bool_),  # it stopped returning at the edge of a surface, or in a turn
@@ -73,6 +70,16 @@ def neighbours(scan: Scan) -> NDArray[np.int64]:
         counts[apart:] += alike
         counts[:-apart] += alike
     return counts
+
+
+def clusters(hits: Positions, gap_m: float | Floats) -> tuple[Indices, Positions, Floats]:
+    """Splits hits in beam order at each gap: each hit's cluster, and their centres and extents."""
+    starts = np.abs(hits - np.concatenate((hits[-1:], hits[:-1]))) > gap_m
+    labels = starts.cumsum() % max(int(np.count_nonzero(starts)), 1)
+    sums = np.bincount(labels, hits.real) + 1j * np.bincount(labels, hits.imag)
+    centres, extents_m = sums / np.bincount(labels), np.zeros(len(sums))
+    np.maximum.at(extents_m, labels, 2 * np.abs(hits - centres[labels]))
+    return labels, centres, extents_m
 
 
 def downsampled(points: Points) -> Points:

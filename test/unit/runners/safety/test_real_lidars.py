@@ -271,13 +271,14 @@ def test_a_dark_leg_before_a_wall_is_not_taken_for_a_copy_of_the_wall():
     assert robot.world.collisions == 0
 
 
-def test_a_dark_bin_that_still_returns_now_and_then_has_not_left():
+@pytest.mark.parametrize(("rate", "diameter_m"), [(0.01, 0.3), (0.1, 0.8)])
+def test_a_dark_bin_that_still_returns_now_and_then_has_not_left(rate, diameter_m):
     robot, random = robot_with(floor(5, 4), (1, 2, 0)), np.random.default_rng(0)
-    robot.world.scene.add_post(2.2, 2, diameter_m=0.3)
+    robot.world.scene.add_post(2.05 + diameter_m / 2, 2, diameter_m)
 
     def dark(reading):
         if isinstance(reading, RawScan):
-            reading.ranges[(reading.ranges < 0.7) & (random.random(360) > 0.01)] = np.inf
+            reading.ranges[(reading.ranges < 0.7) & (random.random(360) > rate)] = np.inf
         return reading
 
     robot.filter = dark
