@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.sensors.scans import Scan
-from qualia_runners.safety.obstacle_points import Mask, Positions, clusters
+from qualia_runners.safety.obstacle_points import CLUSTER_GAP_M, Mask, Positions, clusters
 
 MOVE = np.dtype(
     [
@@ -68,7 +68,7 @@ class LegTracker:
 
         The `known` beams hit a remembered surface that was hidden, or that returns now and then.
         """
-        # 1. Find the small clusters that stand out at one end at least, as no piece of wall does.
+        # 1. Find the clusters that are part of something small, and stand out at one end at least.
         beams = (scan.ranges < self._range_m).nonzero()[0]
         ranges = scan.ranges[beams]
         lidar = complex(*(pose @ Pose2(*scan.origin))[:2])
@@ -76,7 +76,9 @@ class LegTracker:
         labels, centres, extents_m = clusters(hits, _widest_gaps_m(hits))
         beside = scan.ranges.take(beams + _SIDES, mode="wrap")
         stands_out = np.bincount(labels, (beside > ranges + STANDS_OUT_M).any(axis=0)) > 0
-        small = (np.bincount(labels) > 1) & (extents_m < MAX_EXTENT_M) & stands_out
+        objects, _, spans_m = clusters(hits, CLUSTER_GAP_M)
+        on_a_wall = np.bincount(labels, spans_m[objects] > MAX_EXTENT_M) > 0
+        small = (np.bincount(labels) > 1) & stands_out & ~on_a_wall
 
         # 2. Each is at a place of the last scan, or has reached one where nothing was known.
         places = self._places_of(centres[small], extents_m[small], now_s)
@@ -164,4 +166,5 @@ def _between(first: Moves, second: Moves, points: Positions) -> Mask:
     offsets, ways = points[:, None] - first["sure_start"], second["sure_end"] - first["sure_start"]
     along = np.clip((offsets * ways.conj()).real / np.maximum(np.abs(ways) ** 2, 1e-9), 0, 1)
     radii_m = np.minimum(first["radius_m"], second["radius_m"])
-    return np.logical_or.reduce(np.abs(offsets - along * ways) < radii_m, axis=1)
+    inside: Mask = np.logical_or.reduce(np.abs(offsets - along * ways) < radii_m, axis=1)
+    return inside

@@ -87,10 +87,11 @@ def removed(old: Points, new: Points, view: ScanComparison, now_s: float) -> Mas
 def opened(old: Points, view: ScanComparison, through: Mask, now_s: float) -> Mask:
     """A door with nothing in range behind a part of it. The rest has just been seen `through`.
 
-    All of it returned steadily to a robot at rest. A cover lets no beam return from beyond.
+    All of it returned steadily, and a cover lets no beam return from beyond. If the robot was
+    moving, the part may be a dark one, so it waits for `backed_off_from`.
     """
     unseen_s = now_s - old["seen_s"]
-    stopped = old["at_rest"] & (old["hit_rate"] > MIN_HIT_RATE) & (unseen_s < OPENING_S)
+    stopped = (old["hit_rate"] > MIN_HIT_RATE) & (unseen_s < OPENING_S)
     if (stopped := stopped & view.absent).any():
         edge = stopped & (old["opened"] | through & (view.measured > view.ranges + SAME_OBJECT_M))
         while edge.any():  # region growing, along the surface
@@ -98,7 +99,7 @@ def opened(old: Points, view: ScanComparison, through: Mask, now_s: float) -> Ma
             rest = stopped & ~old["opened"]
             rest[rest] = gaps_m(old["at"][rest], old["at"][edge]) < SAME_OBJECT_M / 2
             edge = rest
-    gone: Mask = old["opened"] & (unseen_s > REMOVED_S) & (view.beams >= 0)
+    gone: Mask = old["opened"] & old["at_rest"] & (unseen_s > REMOVED_S) & (view.beams >= 0)
     return gone
 
 
@@ -106,7 +107,7 @@ def backed_off_from(old: Points, view: ScanComparison, lidar: complex, returned_
     """A surface that stopped returning at close range would return once the lidar backs off.
 
     `returned_s` is when each beam's bearing last returned. A wall may be hidden by a cover instead,
-    so it is cleared only on a bearing that has returned since.
+    so it is cleared only on a bearing that has returned since, or if it is a door that `opened`.
     """
     gone: Mask = view.absent & (np.abs(lidar - old["seen_from"]) > BACKED_OFF_M)
     if not gone.any():
@@ -114,7 +115,9 @@ def backed_off_from(old: Points, view: ScanComparison, lidar: complex, returned_
     retreat = (lidar - old["seen_from"]) * np.exp(-1j * np.angle(old["seen_from"] - old["at"]))
     gone &= (retreat.real > BACKED_OFF_M) & (np.abs(np.angle(retreat)) < BACKED_OFF_RAD)
     gone &= view.is_passed & (old["hit_rate"] > MIN_HIT_RATE)
-    gone &= (old["extent_m"] < MAX_EXTENT_M) | (returned_s[view.beams] > old["seen_s"] + 1)
+    is_uncovered = returned_s[view.beams] > old["seen_s"] + 1
+    is_uncovered[gone] |= gaps_m(old["at"][gone], old["at"][old["opened"]]) < MATCH_M
+    gone &= (old["extent_m"] < MAX_EXTENT_M) | is_uncovered
     return gone
 
 

@@ -16,6 +16,7 @@ from qualia_runners.safety import obstacle_clearing
 from qualia_runners.safety.blind_sectors import blind_sectors
 from qualia_runners.safety.leg_tracker import LegTracker
 from qualia_runners.safety.obstacle_points import (
+    CLUSTER_GAP_M,
     MATCH_M,
     MIN_RETURNS,
     MIN_WIDTH_M,
@@ -39,7 +40,6 @@ DRIFT_PER_M, DRIFT_PER_RAD, MAX_ERROR_M = 0.04, 0.08, 0.3
 MAX_CORRECTION = 0.4  # the largest fraction of a turn that is corrected
 MAX_SLIP_PER_M = 0.5  # radians
 STILL_M, STILL_RAD, STILL_S = 0.003, 0.01, 0.5
-CLUSTER_GAP_M = 0.2
 HIT_RATE_WEIGHT = 0.3  # of the newest scan, in a point's moving average
 
 

@@ -35,6 +35,7 @@ POINT = np.dtype(
 _BYTES = np.dtype((np.void, POINT.itemsize))
 MIN_RETURNS = 3  # returns, in one scan or several
 MATCH_M = 0.04
+CLUSTER_GAP_M = 0.2  # between two objects
 MIN_WIDTH_M = 0.015  # the thinnest object that is distinguished from dropouts
 CELL_M = 0.02
 MAX_POINTS = 4096
@@ -77,7 +78,8 @@ def clusters(hits: Positions, gap_m: float | Floats) -> tuple[Indices, Positions
     starts = np.abs(hits - np.concatenate((hits[-1:], hits[:-1]))) > gap_m
     labels = starts.cumsum() % max(int(np.count_nonzero(starts)), 1)
     sums = np.bincount(labels, hits.real) + 1j * np.bincount(labels, hits.imag)
-    centres, extents_m = sums / np.bincount(labels), np.zeros(len(sums))
+    centres = (sums / np.bincount(labels)).astype(np.complex128)
+    extents_m = np.zeros(len(centres))
     np.maximum.at(extents_m, labels, 2 * np.abs(hits - centres[labels]))
     return labels, centres, extents_m
 

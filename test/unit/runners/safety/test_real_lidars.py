@@ -314,6 +314,17 @@ def test_a_door_that_opens_onto_nothing_in_range_frees_the_robot(lidar, steps):
     assert (robot.world.truth.x > 3.3, robot.world.collisions) == (True, 0)
 
 
+@pytest.mark.parametrize("lidar", [{}, LDS], ids=["12 m", "3.5 m"])
+def test_a_door_that_opens_as_the_robot_comes_up_goes_once_it_has_backed_off(lidar):
+    robot = robot_with(floor(18, 1, door := (3, 0, 3.1, 1)), (1.5, 0.5, 0), **lidar)
+    robot.drive(AHEAD, 2)
+    robot.world.walls.solid[cells_of(robot.world.walls.plan, door)] = False
+    assert robot.drive(AHEAD, 3).velocity == REST
+    robot.drive(ASTERN, 1.8)
+    robot.drive(AHEAD, 3.5)
+    assert (robot.world.truth.x > 3.2, robot.world.collisions) == (True, 0)
+
+
 def test_the_covered_half_of_a_door_stays_when_the_other_half_opens():
     robot = at_a_shut_door((3, 0, 3.1, 1))
     robot.world.lidar.cover(-5, 12)
