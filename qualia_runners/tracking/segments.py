@@ -36,7 +36,8 @@ MAX_LENGTH_M = 1.4  # a longer segment is a wall
 WIDE_M = 0.7  # a longer one is no person, and more often a piece of wall than a trolley
 MAX_DEPTH_M = 0.3  # a body's center is at most this far behind its surface
 JOIN_M = 0.07
-NOTCH_M = 0.03
+NOTCH_M, SHALLOW_NOTCH_M = 0.03, 0.005
+ABREAST_M = 0.5, 0.9  # the length of two bodies side by side, which a shallow notch may part
 MIN_LEG_M = 0.06  # where beams are closer than this, a hit by one beam alone is speckle
 MIN_ARC_M = 0.025  # dense beams have speckle in chance pairs, which cover less than this
 MIN_NOISE_M, MAX_NOISE_M = 0.005, 0.05
@@ -100,7 +101,9 @@ def split(scan: Beams) -> tuple[Points, Records]:
         while end < count and not is_start[end]:
             end += 1
         while True:
-            notch = _deepest_notch(rolled, first, end, NOTCH_M + 4 * noise_m)
+            may_be_two = ABREAST_M[0] < abs(rolled[end - 1] - rolled[first]) < ABREAST_M[1]
+            depth_m = (SHALLOW_NOTCH_M if may_be_two else NOTCH_M) + 4 * noise_m
+            notch = _deepest_notch(rolled, first, end, depth_m)
             if not notch:
                 break
             is_start[notch], end = True, notch
