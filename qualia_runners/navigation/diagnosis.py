@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import Failure, Moves
+from qualia_runners.navigation.path_tracker import PathTracker
 
 if TYPE_CHECKING:
     from qualia_runners.navigation.navigator import Navigator
@@ -22,3 +23,14 @@ def diagnose(
     short_m = math.dist(at_best.path.points[-1], (goal.x, goal.y))
     has_room = short_m <= navigator.settings.navigation.xy_goal_tolerance_m
     return Failure.GOAL_OCCUPIED if has_room and failure is Failure.NO_ROOM else failure
+
+
+def is_clear_in_scan(navigator: "Navigator", goal: MapPose) -> Moves[bool]:
+    """Whether the way is shut only by remembered points, which the lidar does not hit now."""
+    at_best = yield from navigator.wait_for(navigator.plan(goal, ignore_dynamic=True))
+    if isinstance(at_best, Failure) or not navigator.scan:
+        return False
+    tracker, hits = PathTracker(at_best), navigator.pose.apply(navigator.scan.hits)
+    return (
+        tracker.clear_for_m(navigator.surroundings.points) < tracker.clear_for_m(hits) == math.inf
+    )

@@ -19,7 +19,7 @@ from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
 from qualia_runners.navigation.arrival import Arrival
 from qualia_runners.navigation.controllers.pure_pursuit import rotate_in_place
-from qualia_runners.navigation.diagnosis import diagnose
+from qualia_runners.navigation.diagnosis import diagnose, is_clear_in_scan
 from qualia_runners.navigation.interfaces import Failure, Moves, Result
 from qualia_runners.navigation.obstacle_tracker import ObstacleTracker
 from qualia_runners.navigation.path import Path, no_points
@@ -27,7 +27,7 @@ from qualia_runners.navigation.path_tracker import PathTracker
 from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.planner_server import PlannerServer, Situation
 from qualia_runners.navigation.plugins import load_controller
-from qualia_runners.navigation.recoveries import DrivenTrack, recover
+from qualia_runners.navigation.recoveries import DrivenTrack, back_out, recover
 from qualia_runners.navigation.robot_state import MovingObstacle, RobotState, are_moving
 from qualia_runners.navigation.surroundings import Surroundings
 from qualia_runners.navigation.trip import Trip
@@ -165,7 +165,11 @@ class Navigator:
             self.set_path(None)
             self.is_blocked = True
             yield from recover(self)
-        if failure in (Failure.STUCK, Failure.CANNOT_TURN, Failure.OFF_GOAL):
+        looks_again = failure is Failure.BLOCKED and (yield from is_clear_in_scan(self, goal))
+        if looks_again:
+            self.is_blocked = True
+            yield from back_out(self)  # a dark surface would return again, unlike an opened door
+        if looks_again or failure in (Failure.STUCK, Failure.CANNOT_TURN, Failure.OFF_GOAL):
             self.set_path(None)
             failure = yield from self._attempt(goal, precise, is_first=False)
         self.is_blocked, self._stuck_at = False, no_points()

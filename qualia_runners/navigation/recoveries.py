@@ -50,12 +50,12 @@ class DrivenTrack:
 
 def recover(navigator: "Navigator") -> Moves[None]:
     start = navigator.pose
-    yield from _back_out(navigator)
+    yield from back_out(navigator)
     if start.distance_m(navigator.pose) < BACK_OUT_M / 2:  # some bases refuse to reverse
         yield from _turn_away(navigator)
 
 
-def _back_out(navigator: "Navigator") -> Moves[None]:
+def back_out(navigator: "Navigator") -> Moves[None]:
     path, index, settings = navigator.track.way_back(), 0, navigator.settings
     speed = min(BACK_OUT_MPS, settings.robot.max_speed_mps)
     if path.directions[0] == REVERSE:

@@ -92,7 +92,7 @@ def opened(old: Points, view: ScanComparison, through: Mask, now_s: float) -> Ma
     """
     unseen_s = now_s - old["seen_s"]
     stopped = (old["hit_rate"] > MIN_HIT_RATE) & (unseen_s < OPENING_S)
-    if (stopped := stopped & view.absent).any():
+    if (stopped := stopped & view.silent).any():
         edge = stopped & (old["opened"] | through & (view.measured > view.ranges + SAME_OBJECT_M))
         while edge.any():  # region growing, along the surface
             old["opened"] |= edge
@@ -109,7 +109,8 @@ def backed_off_from(old: Points, view: ScanComparison, lidar: complex, returned_
     `returned_s` is when each beam's bearing last returned. A wall may be hidden by a cover instead,
     so it is cleared only on a bearing that has returned since, or if it is a door that `opened`.
     """
-    gone: Mask = view.absent & (np.abs(lidar - old["seen_from"]) > BACKED_OFF_M)
+    gone: Mask = view.absent | view.silent & old["opened"]
+    gone &= np.abs(lidar - old["seen_from"]) > BACKED_OFF_M
     if not gone.any():
         return gone
     retreat = (lidar - old["seen_from"]) * np.exp(-1j * np.angle(old["seen_from"] - old["at"]))

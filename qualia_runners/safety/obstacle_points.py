@@ -127,6 +127,12 @@ class ScanComparison:
         absent: Mask = (self.measured > self.ranges + self.tolerances_m) & ~self.too_near
         return absent
 
+    @cached_property
+    def silent(self) -> Mask:
+        """It is `absent`, or its beam is unknown, as in a narrow run of misses."""
+        silent: Mask = self.absent | np.isnan(self.measured) & (self.beams >= 0) & ~self.too_near
+        return silent
+
     def inherit(self, values: Floats, *, beside: bool) -> Floats:
         """For each beam, the largest value among the points that its hit matches.
 

@@ -75,6 +75,19 @@ def test_with_no_way_round_it_says_that_it_is_blocked():
     assert trip.run(10) is Failure.BLOCKED
 
 
+def test_it_gets_through_a_door_that_opens_onto_nothing_in_range_as_it_drives_up():
+    settings = Settings(sim_lidar={"range_max_m": 3.5})
+    trip, door = Trip(floor(18, 1), (1.2, 0.5, 0), (2.7, 0.5), settings), (3, 0, 3.1, 1)
+    trip.put(door)
+    while trip.world.truth.x < 2:
+        trip.run(0.1)
+    trip.put(door, solid=False)
+    trip.navigator.set_path(None)
+    trip.head_for((4, 0.5))
+    assert trip.run(30) is ARRIVED
+    assert not trip.world.collisions
+
+
 @pytest.mark.parametrize("may_reverse", [True, False])
 def test_stuck_on_something_unseen_it_backs_out_or_turns_away_and_goes_another_way(may_reverse):
     settings = Settings.model_validate({"navigation": {"max_reverse_mps": 0.25 * may_reverse}})

@@ -314,7 +314,7 @@ def test_a_door_that_opens_onto_nothing_in_range_frees_the_robot(lidar, steps):
     assert (robot.world.truth.x > 3.3, robot.world.collisions) == (True, 0)
 
 
-@pytest.mark.parametrize("lidar", [{}, LDS], ids=["12 m", "3.5 m"])
+@pytest.mark.parametrize("lidar", [{}, LDS, {"range_max_m": 14.0}], ids=["12 m", "3.5 m", "14 m"])
 def test_a_door_that_opens_as_the_robot_comes_up_goes_once_it_has_backed_off(lidar):
     robot = robot_with(floor(18, 1, door := (3, 0, 3.1, 1)), (1.5, 0.5, 0), **lidar)
     robot.drive(AHEAD, 2)
