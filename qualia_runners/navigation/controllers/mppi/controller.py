@@ -49,10 +49,11 @@ STEPS = 30
 SCORED = np.array([*range(8), *range(9, STEPS, 2)])  # every step at first, and then every other
 TIMES_S = (SCORED + 1) * STEP_S
 GUARDED = np.array([1, 4, 7, 9, 11])  # of those, where the guard's own check is foreseen
-SAMPLES, SAMPLES_AMONG_PEOPLE = 48, 96  # in each of two rounds
-SIGMA, REFINING = 0.5, 0.4  # as a fraction of the speed limits, and of that in the second round
+SAMPLES = 48  # in each round
+SIGMAS = 0.5, 0.35, 0.2  # in the three rounds, as fractions of the speed limits
+DETOURS, RIVALS = 80, 4  # among people
 ELITE = 8  # the temperature gives the sample of this rank a weight of 1/e
-ALONE, AMONG_PEOPLE = (1.4, 5.0, 0.35, 1.5), (1.08, 0.3, 0.25, 10.0)  # see `Weights`
+ALONE, AMONG_PEOPLE = (1.4, 5.0, 0.35, 1.5), (1.03, 0.3, 0.25, 10.0)  # see `Weights`
 MAX_RANGE_M = 4.0
 MAP_SLACK_M = 0.04  # a map is coarser than the scan, and the pose in it has an error
 TURN_BRAKING_RAD = 0.5  # it turns no faster than it can stop in this, or it would overshoot
@@ -77,13 +78,15 @@ class MppiController(Controller):
         self._spins = manoeuvres(STEPS, (0,)) * self._speeds
         self._dodges = manoeuvres(STEPS, (0, 1, 0.5, -1)) * self._speeds
         self._solution, self._sent = np.zeros((STEPS, 2)), np.zeros((HISTORY_STEPS, 2))
-        self._command, self._solved_s = Velocity(), -math.inf
+        self._command = Velocity()
+        self._solved_s = self._asked_s = -math.inf
         self._cruising_on: Path | None = None
 
     def compute_velocity(self, request: ControlRequest) -> Velocity:
         # 1. Move the last solution on, and improve it. In the open, every other step is enough.
         elapsed_s = request.time_s - self._solved_s
-        if elapsed_s < 0.75 * STEP_S:  # the lidar is faster than is useful
+        period_s, self._asked_s = request.time_s - self._asked_s, request.time_s
+        if elapsed_s < STEP_S - min(period_s / 2, STEP_S / 4):  # a lidar faster than is useful
             return self._command
         limits = self._advance(request, elapsed_s)
         cruising_on, self._cruising_on = self._cruising_on, None
@@ -104,6 +107,7 @@ class MppiController(Controller):
         length_m = robot.max_speed_mps * STEPS * STEP_S + 1
         reference = reference_for(request, field, robot, top_mps, length_m)
         people = Forecasts(request.moving, request.pose, TIMES_S, robot.max_speed_mps)
+        goal = request.pose.inverse().apply(request.path.points[-1])
         # As the guard does, let a robot that is already too near make any move that is no nearer.
         min_gap_m = min(MIN_GAP_M, float(field.gaps_m(np.zeros((1, 3)))[0]) - 1e-3)
         caution = 1 + request.belief_risk.uncertainty_weight
@@ -121,34 +125,41 @@ class MppiController(Controller):
             stopping_gaps_m = field.gaps_m(np.take(stops, GUARDED, 1))
             costs += critics.vetoes(stopping_gaps_m, states[:, GUARDED, LINEAR], min_gap_m, weights)
             if people:
-                costs += people.costs(states, stops, self._box, caution)
+                steps = people.steps_to(goal, states, robot.max_accel_mps2)
+                costs += people.costs(states, stops, steps, self._box, caution)
             return costs + critics.roughness(commands, last, self._accelerations * STEP_S)
 
         # 2. Optimize, starting from the last solution and from the followers.
         start = np.array([*request.velocity.over(robot.latency_s), *last])
-        seeds = follow(FOLLOWERS[bool(people)], reference, start, limits, STEPS)
+        followers = np.vstack((FOLLOWERS, self._noise.detours(DETOURS))) if people else FOLLOWERS
+        seeds = follow(followers, reference, start, limits, STEPS)
         seeds = np.concatenate((seeds, self._dodges if people else self._spins))
-        count = SAMPLES_AMONG_PEOPLE if people else SAMPLES
-        self._solution = self._optimize(costs_of, seeds, count)
+        self._solution = self._optimize(costs_of, seeds, RIVALS if people else 0)
         is_open = (reference.comfort_m[reference.along_m < robot.max_speed_mps] >= RANGE_M).all()
         self._cruising_on = request.path if is_open else None
 
-    def _optimize(self, costs_of: Callable[[Floats], Floats], seeds: Floats, count: int) -> Floats:
-        # 1. Sample widely, to choose a way.
-        sigmas = SIGMA * self._speeds
-        wide = self._noise.around(self._solution, count, sigmas)
-        samples = np.concatenate((self._solution[None], seeds, wide))
-        best = samples[costs_of(samples).argmin()]
+    def _optimize(self, costs_of: Callable[[Floats], Floats], seeds: Floats, rivals: int) -> Floats:
+        def around(commands: Floats, count: int, sigma: float) -> Floats:
+            noisy = self._noise.around(commands, count, sigma * self._speeds)
+            return np.concatenate((commands[None], noisy))
 
-        # 2. Sample round the best, and take the exponentially weighted mean.
-        samples = np.concatenate((best[None], self._noise.around(best, count, REFINING * sigmas)))
+        # 1. Sample widely, to choose a way.
+        samples = np.concatenate((around(self._solution, SAMPLES, SIGMAS[0]), seeds))
+
+        # 2. A rough sample may be dear on a way that is cheap, so give a few of them a chance.
+        if rivals:
+            best = samples[costs_of(samples).argsort()[:rivals]]
+            samples = np.concatenate([around(each, SAMPLES // rivals, SIGMAS[1]) for each in best])
+
+        # 3. Sample round the best, and take the exponentially weighted mean.
+        samples = around(samples[costs_of(samples).argmin()], SAMPLES, SIGMAS[2])
         costs = costs_of(samples)
         costs -= costs.min()
         weights = np.exp(-costs / (np.partition(costs, ELITE)[ELITE] + 1e-9))
         mean = np.einsum("k,ktc->tc", weights / weights.sum(), samples)
 
-        # 3. The mean of ways on both sides of an obstacle runs into it, so check it.
-        finalists = np.stack((mean, best))
+        # 4. The mean of ways on both sides of an obstacle runs into it, so check it.
+        finalists = np.stack((mean, samples[0]))
         solution: Floats = finalists[costs_of(finalists).argmin()]
         return solution
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, Pose2
@@ -13,13 +14,13 @@ from qualia_runners.navigation.motion_model import LINEAR, YAW, X, Y
 from qualia_runners.navigation.robot_state import TRACK_MARGIN_M, MovingObstacle
 from qualia_runners.safety.collision_checker import MARGIN_M
 
-CONTACT, DISCOMFORT, BRAKING = 20.0, 0.3, 12.0  # for each encounter
+CONTACT, DISCOMFORT, BRAKING = 40.0, 0.5, 20.0  # for each encounter
 PERSONAL_SPACE_M = 0.5
-SIGMA_M, SIGMA_SCALE, SIGMA_PER_MPS = 0.05, 0.4, 0.4  # a change of course takes the fast further
-DISCOUNT_S = 3.0  # a later contact matters less, since there is time to choose again
+SIGMA_M, SIGMA_SCALE, SIGMA_PER_MPS = 0.06, 0.15, 0.35  # a change of course takes the fast further
+DISCOUNT_S = 2.5  # a later contact matters less, since there is time to choose again
 IN_REACH_M, TRAIL_S = 1.5, 2.0
-LATE_S, LATE, WALKING_MPS = 0.4, 0.8, 0.5
 SOFT_M = 0.1
+ARRIVED_M, STOPPING_S = 0.25, 0.5
 
 
 class Forecasts:
@@ -41,24 +42,26 @@ class Forecasts:
         discs[..., 3] = SIGMA_M + scales * np.sqrt(table[..., 5] + table[..., 6] * ahead_s**2)
         beyond_m = np.hypot(discs[..., 0], discs[..., 1]) - speed_mps * ahead_s
         self._discs = discs[beyond_m.min(axis=1) < IN_REACH_M]
-        # The robot can always be later than it plans, and seldom sooner. So it is safer to pass
-        # behind someone than ahead, where they will be a moment afterwards.
-        velocities = (self._discs[:, -1:, :2] - self._discs[:, :1, :2]) / ahead_s[-1]
-        self._ahead = self._discs.copy()
-        self._ahead[..., :2] += LATE_S * velocities
-        self._ahead = self._ahead[np.hypot(*velocities[:, 0].T) > WALKING_MPS]
 
     def __bool__(self) -> bool:
         return bool(len(self._discs))
 
-    def costs(self, states: Floats, stops: Floats, box: Floats, caution: float) -> Floats:
+    def steps_to(self, goal: Floats, states: Floats, accel_mps2: float) -> NDArray[np.intp]:
+        """For how many steps each rollout is under way.
+
+        Whoever comes once it has arrived is no reason to keep away: it would stand there anyway.
+        """
+        arrives = np.hypot(states[..., X] - goal[0], states[..., Y] - goal[1]) < ARRIVED_M
+        arrives &= states[..., LINEAR] ** 2 < 2 * accel_mps2 * ARRIVED_M
+        arrival_s = np.where(arrives, self._times_s[1:], math.inf).min(axis=1)
+        return self._times_s.searchsorted(arrival_s + STOPPING_S)
+
+    def costs(
+        self, states: Floats, stops: Floats, steps: NDArray[np.intp], box: Floats, caution: float
+    ) -> Floats:
         weights = np.exp(-self._times_s / DISCOUNT_S)
-        space_m = PERSONAL_SPACE_M * (1 + caution) / 2
+        costs = _encounters(states, steps, self._discs, weights, box, caution)
         reach_m = box[2] + box[3] + MARGIN_M
-        costs = _encounters(
-            states, self._discs, weights, box, space_m, CONTACT, DISCOMFORT * caution**2
-        )
-        costs += LATE * _encounters(states, self._ahead, weights, box, space_m, CONTACT, 0.0)
         return costs + BRAKING * _braking(states, stops, self._discs, weights, reach_m)
 
 
@@ -81,21 +84,21 @@ def bounding_box(footprint: Footprint) -> Floats:
 @kernel
 def _encounters(
     states: Floats,
+    steps: NDArray[np.intp],
     discs: Floats,
     weights: Floats,
     box: Floats,
-    space_m: float,
-    contact_cost: float,
-    discomfort_cost: float,
+    caution: float,
 ) -> Floats:
     """Each encounter costs by its worst moment: the chance of contact, and the discomfort."""
     costs = np.zeros(len(states))
+    space_m, discomfort = PERSONAL_SPACE_M * (1 + caution) / 2, DISCOMFORT * caution**2
     ahead_m, half_length_m, half_width_m, rounding_m = box[0], box[1], box[2], box[3]
     reach_m = abs(ahead_m) + math.hypot(half_length_m, half_width_m) + rounding_m
     for k in range(len(states)):
         for i in range(len(discs)):
             worst, old_x, old_y = 0.0, discs[i, 0, 0], discs[i, 0, 1]
-            for t in range(1, len(weights)):
+            for t in range(1, steps[k]):
                 # 1. The closest approach within this step.
                 state, radius_m, sigma_m = states[k, t - 1], discs[i, t, 2], discs[i, t, 3]
                 x, y = discs[i, t, 0] - state[X], discs[i, t, 1] - state[Y]
@@ -118,7 +121,7 @@ def _encounters(
                 contact *= radius_m / (radius_m + sigma_m)  # a vague forecast may miss either way
                 contact *= 1 + max(-gap_m, 0) + 0.2 * abs(state[LINEAR])
                 near = max(1 - gap_m / space_m, 0) ** 2 * (0.3 + abs(state[LINEAR]))
-                worst = max(worst, weights[t] * (contact_cost * contact + discomfort_cost * near))
+                worst = max(worst, weights[t] * (CONTACT * contact + discomfort * near))
             costs[k] += worst
     return costs
 

@@ -19,23 +19,18 @@ ROTATE_RAD, ALIGNED_RAD = 0.9, 0.1
 TURN_GAIN = 3.0
 TURNING_S = (0, 0.4, -0.4, 0.8, -0.8, 1.3, -1.3, 2, -2)
 
-# A follower's fraction of the speed profile, its lookahead time, how far to the left it keeps,
-# how long it waits first, and whether it rotates in place wherever the path does.
-ON_PATH = [
-    *((speed, ahead_s, 0, 0, 0) for speed in (1, 0.7) for ahead_s in (0.3, 0.55, 0.9)),
-    *((speed, 0.3, left_m, 0, 1) for speed in (1, 0.5) for left_m in (0, 0.04, -0.04)),
-    *((0.8, 0.5, left_m, 0, 0) for left_m in (0.12, -0.12, 0.3, -0.3)),
-    (0, 0.5, 0, math.inf, 0),
-]
-AMONG_PEOPLE = [
-    *(
-        (speed, 0.9, side * left_m, 0, 0)
-        for speed, left_m, side in itertools.product((1, 0.6), (0.5, 1, 1.7, 3), (1, -1))
-    ),
-    *((1, 0.9, left_m, wait_s, 0) for left_m in (0, 0.8, -0.8) for wait_s in (0.5, 1, 1.8)),
-    (0.4, 0.9, 0, 0, 0),
-]
-FOLLOWERS = np.array(ON_PATH, float), np.array(ON_PATH + AMONG_PEOPLE, float)
+# A follower's fraction of the speed profile, its lookahead time, how far to the left it keeps, and
+# whether it rotates in place wherever the path does. Then the detour that it makes first: for how
+# long, at what fraction of the top speed, and at what angle to the robot's heading.
+FOLLOWERS = np.array(
+    [
+        *((speed, ahead_s, 0, 0, 0, 0, 0) for speed in (1, 0.7) for ahead_s in (0.3, 0.55, 0.9)),
+        *((speed, 0.3, left_m, 1, 0, 0, 0) for speed in (1, 0.5) for left_m in (0, 0.04, -0.04)),
+        *((0.8, 0.5, left_m, 0, 0, 0, 0) for left_m in (0.12, -0.12, 0.3, -0.3)),
+        (0, 0.5, 0, 0, math.inf, 0, 0),
+    ]
+)
+DETOUR_LOOKAHEAD_S, DETOUR_S, DETOUR_SPEEDS, DETOUR_RAD = 1.8, (0.3, 2.5), (-0.15, 1.45), 0.7
 
 
 class Limits(NamedTuple):
@@ -49,7 +44,7 @@ class Limits(NamedTuple):
 
 
 class Noise:
-    """A fixed bank of smooth noise, so that a run can be repeated."""
+    """It is seeded, so that a run can be repeated."""
 
     def __init__(self, steps: int) -> None:
         random = self._random = np.random.default_rng(0)
@@ -64,6 +59,15 @@ class Noise:
         first = 2 * self._random.integers((NOISE_SAMPLES - count) // 2)
         noisy: Floats = commands + self._bank[first : first + count] * sigmas
         return noisy
+
+    def detours(self, count: int) -> Floats:
+        """Followers that first take a random course. A good part of them do so at full speed."""
+        random, followers = self._random, np.zeros((count, FOLLOWERS.shape[1]))
+        followers[:, :2] = 1, DETOUR_LOOKAHEAD_S
+        followers[:, 4] = random.uniform(*DETOUR_S, count)
+        followers[:, 5] = random.uniform(*DETOUR_SPEEDS, count).clip(max=1)
+        followers[:, 6] = random.normal(0, DETOUR_RAD, count)
+        return followers
 
 
 def manoeuvres(steps: int, speeds: tuple[float, ...]) -> Floats:
@@ -102,7 +106,7 @@ def follow(
     faster, turn = limits.accel_mps2 * STEP_S, limits.turn_accel_radps2 * STEP_S
     for k in range(len(followers)):
         fraction, ahead_s, left_m = followers[k, 0], followers[k, 1], followers[k, 2]
-        wait_s, rotates = followers[k, 3], followers[k, 4] > 0
+        rotates, detour_s = followers[k, 3] > 0, followers[k, 4]
         x, y, yaw, linear, angular = start[0], start[1], start[2], start[3], start[4]
         j = 0
         for t in range(steps):
@@ -125,9 +129,14 @@ def follow(
                     j = after - 1
                 j, past_m = j + 1, 0.0
 
-            # 2. Steer for the lookahead point.
+            # 2. Hold the detour's course, or steer for the lookahead point.
             speed = rate = 0.0
-            if j < end and not error and t * STEP_S >= wait_s:
+            if t * STEP_S < detour_s:
+                speed, error = (
+                    followers[k, 5] * limits.forward_mps,
+                    start[2] + followers[k, 6] - yaw,
+                )
+            elif j < end and not error:
                 lookahead_m = LOOKAHEAD_M + ahead_s * abs(linear)
                 target_m, i = along_m[j] + max(past_m, 0) + lookahead_m, j
                 while i + 1 < end and along_m[i + 1] < target_m:
@@ -146,7 +155,9 @@ def follow(
                     error = bearing
                 else:
                     curvature = 2 * math.sin(bearing) / min(math.hypot(dx, dy), lookahead_m)
-                    speed = fraction * min(speeds_mps[j], speeds_mps[j + 1])
+                    slowing = max(speeds_mps[j] ** 2 - speeds_mps[j + 1] ** 2, 0)
+                    passed = min(max(past_m / (along_m[j + 1] - along_m[j] + 1e-9), 0), 1)
+                    speed = fraction * math.sqrt(speeds_mps[j] ** 2 - passed * slowing)
                     speed = min(speed, abs(linear) + faster)
                     speed = min(speed, limits.turn_radps / (abs(curvature) + 1e-6))
                     rate = max(speed, abs(linear)) * curvature
