@@ -12,6 +12,7 @@ from qualia_core.geometry.pose import Floats
 from qualia_runners.exploration.goal_selector import Goal, GoalHistory
 from qualia_runners.exploration.information_gain import InformationGain, Views
 from qualia_runners.exploration.tour import tour_costs
+from qualia_runners.navigation.costmap import Costmap, Field, paint
 from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
 from qualia_runners.navigation.tolerances import MARGIN_M
 
@@ -26,7 +27,9 @@ NOVEL_M = 3.0  # from the trail
 LARGE_SIGMA_M = 0.3  # a pose uncertainty at which mapped walls in view count in full
 NEARBY_M = 4.0
 LENGTH_WEIGHT = 0.004  # of the mapped floor: when less than this is unseen, a tour is just short
-TURN_M_PER_RAD = 0.3
+# Driving on reveals floor on the way to a stop, and turning back or retracing the trail does not.
+TURN_M_PER_RAD = 1.2
+RETRACE_COST, RETRACE_M = 0.8, 1.2  # per metre, this near the trail
 HYSTERESIS_M = 1.5  # what a new goal must save, to replace the current one
 DONE_FRACTION = 0.25
 RESELECT_M = 2.0
@@ -41,6 +44,7 @@ class NextBestViewSelector:
     def select(self, tree: ShortestPathTree, history: GoalHistory) -> Goal | None:
         # 1. Sample viewpoints near frontiers, and raycast what each would reveal.
         request = tree.costmap.request
+        tree = ShortestPathTree(tree.costmap, request.start, _cost(tree.costmap, history.trail))
         gain = InformationGain(tree.costmap.grid, history.blacklisted_frontiers)
         points, costs_m = _viewpoints(tree, gain, history)
         views = gain.from_points(points)
@@ -128,6 +132,13 @@ def best_view(tree: ShortestPathTree, history: GoalHistory) -> Goal:
         return Goal(np.array(tree.costmap.request.start[:2]), 0.0)
     unseen_m2 = gain.from_points(points).unseen_m2.sum(axis=1)
     return Goal(points[unseen_m2.argmax()], float(unseen_m2.max()))
+
+
+def _cost(costmap: Costmap, trail: Floats) -> Field:
+    """The costmap's cost, raised along the trail, up to a little behind the robot."""
+    driven = np.zeros_like(costmap.known)
+    paint(driven, costmap.grid, trail[:-2], RETRACE_M, True)
+    return np.where(driven, costmap.cost + np.float32(RETRACE_COST), costmap.cost)
 
 
 def _viewpoints(

@@ -110,14 +110,18 @@ class Costmap:
         return Failure.unreachable(goal, self.grid, map_grows=self.request.unknown_cost < math.inf)
 
     def turning_room_m(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Field:
-        """Some cells' clearance. For a polygon the unknown counts too: it may hide a wall."""
+        """Some cells' clearance. For a polygon the unknown counts too: it may hide a wall.
+
+        The specks of it that a false hit or a missing beam leaves do not.
+        """
         room_m: Field = self.clearance_m[rows, columns]
         if self.footprint.is_disc:
             return room_m
         cell_m = self.grid.resolution_m
         reach = math.ceil((self.footprint.reach_m + INFLATION_M) / cell_m)
-        squares = _squared_distances(~self.known, reach)[rows, columns]
-        return np.minimum(room_m, np.sqrt(squares, dtype=np.float32) * np.float32(cell_m))
+        squares = _squared_distances(~_dilated(self.known), reach + 1)[rows, columns]
+        np.minimum(room_m, (np.sqrt(squares, dtype=np.float32) - 1) * cell_m, out=room_m)
+        return room_m
 
     def _doubtful_gaps(self, walls: Mask) -> Mask:
         """The cells at gaps that the map's walls shut by no more than they may be misdrawn.

@@ -1,10 +1,12 @@
 """The global planner for a disc: A* on a lattice, followed by smoothing."""
 
+from functools import cached_property
+
 import numpy as np
 
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.state.site import MapPose
-from qualia_runners.navigation.costmap import Costmap
+from qualia_runners.navigation.costmap import UNKNOWN_COST, Costmap, Field
 from qualia_runners.navigation.interfaces import Failure, GlobalPlanner
 from qualia_runners.navigation.path import Path
 from qualia_runners.navigation.planners.lattice import Lattice, Nodes, Table
@@ -12,6 +14,7 @@ from qualia_runners.navigation.planners.smoother import line_costs_m, smooth
 from qualia_runners.navigation.tolerances import GOAL_TOLERANCE_M, ONTO_FLOOR_M
 
 SPACING_M, TOUR_SPACING_M = 0.1, 0.3
+TOUR_UNKNOWN_COST = 1.0  # what the unknown adds to a metre, between two stops
 
 
 class DijkstraPlanner(GlobalPlanner):
@@ -48,32 +51,42 @@ def seeds_from(costmap: Costmap, lattice: Lattice, start: Floats) -> tuple[Nodes
 
 
 class ShortestPathTree:
-    """The least cost from one start to every reachable node of the lattice."""
+    """The least cost from one start to every reachable node. `cost` replaces the costmap's."""
 
-    def __init__(self, costmap: Costmap, start: Pose2) -> None:
+    def __init__(self, costmap: Costmap, start: Pose2, cost: Field | None = None) -> None:
         self.costmap, self._start = costmap, np.array(start[:2])
-        self._lattice = lattice = Lattice(costmap, SPACING_M)
-        self._costs_m, self._parents = lattice.search(*seeds_from(costmap, lattice, self._start))
+        self._cost = costmap.cost if cost is None else cost
+
+    @cached_property
+    def _search(self) -> tuple[Lattice, Floats, Table]:
+        lattice = Lattice(self.costmap, SPACING_M, cost=self._cost)
+        return lattice, *lattice.search(*seeds_from(self.costmap, lattice, self._start))
 
     def reachable(self) -> tuple[Floats, Floats]:
         """Points about 10 cm apart on the known floor within reach, and the cost to each."""
-        rows, columns = self._lattice.cells.T
-        nodes = np.flatnonzero((self._costs_m < np.inf) & self.costmap.known[rows, columns])
-        return self._lattice.points_of(nodes), self._costs_m[nodes]
+        lattice, costs_m, _ = self._search
+        rows, columns = lattice.cells.T
+        nodes = np.flatnonzero((costs_m < np.inf) & self.costmap.known[rows, columns])
+        return lattice.points_of(nodes), costs_m[nodes]
 
     def trace(self, goal: Floats) -> Floats | None:
         """The points from the start to the node nearest to a goal, if one is within tolerance."""
-        ends = ends_near(self._lattice, goal)
-        return _trace(self._lattice, self._start, ends[self._costs_m[ends] < np.inf], self._parents)
+        lattice, costs_m, parents = self._search
+        ends = ends_near(lattice, goal)
+        return _trace(lattice, self._start, ends[costs_m[ends] < np.inf], parents)
 
     def costs_between(self, points: Floats) -> Floats:
-        """The cost from each reachable point to each other, found on a coarser lattice."""
-        coarse = Lattice(self.costmap, TOUR_SPACING_M)
-        nodes = coarse.nodes_at(points)
-        own_m = self._costs_m[self._lattice.nodes_at(points)]
-        costs_m: Floats = (
-            own_m[:, None] + own_m
-        )  # by way of the start, which may be all that joins them
+        """The cost from each reachable point to each other, found on a coarser lattice.
+
+        These ways may cross the unknown: two frontiers often open on the same unseen floor.
+        """
+        costmap, (lattice, from_start_m, _) = self.costmap, self._search
+        rebate = min(costmap.request.unknown_cost, UNKNOWN_COST) - TOUR_UNKNOWN_COST
+        cost = np.where(costmap.known, self._cost, self._cost - np.float32(rebate))
+        passable = costmap.passable | (costmap.clearance_m >= costmap.needed_m)
+        coarse = Lattice(costmap, TOUR_SPACING_M, passable, cost)
+        nodes, own_m = coarse.nodes_at(points), from_start_m[lattice.nodes_at(points)]
+        costs_m: Floats = own_m[:, None] + own_m  # by way of the start, if nothing else joins them
         for i in range(len(nodes) - 1):
             found_m = coarse.search(nodes[i : i + 1], np.zeros(1))[0][nodes]
             costs_m[i] = costs_m[:, i] = np.minimum(costs_m[i], found_m)

@@ -5,10 +5,15 @@ import numpy as np
 import pytest
 
 from qualia_braid.fly_prior.prior import BeliefRisk, adapt_coupling_scale
+from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, UNKNOWN, Grid
+from qualia_core.geometry.pose import Pose2
+from qualia_core.settings.robot import Robot
 from qualia_runners.exploration.goal_selector import GoalHistory
 from qualia_runners.exploration.next_best_view import NextBestViewSelector, utility
 from qualia_runners.exploration.tour import tour_costs
+from qualia_runners.navigation.costmap import Costmap
+from qualia_runners.navigation.interfaces import PlanRequest
 from qualia_runners.navigation.path import no_points
 from support.floor_plans import cells_of, floor
 from support.planning import tree_from
@@ -93,6 +98,25 @@ def test_it_commits_to_a_goal_until_another_is_clearly_better():
     assert select(corridor(), (7, 1, np.pi / 2), current=east).point[0] < 8
 
 
+def test_it_drives_on_rather_than_turn_back_for_a_like_frontier_that_is_a_little_nearer():
+    assert select(corridor(), (9, 1, 0)).point[0] > 12
+    assert select(corridor(), (9, 1, np.pi / 2)).point[0] < 8
+
+
+def test_it_prefers_a_way_that_it_has_not_driven():
+    trail = np.column_stack((np.arange(5, 10, 0.5), np.ones(10)))
+    assert select(corridor(), (9.6, 1, np.pi / 2), trail=trail).point[0] > 12
+
+
+def test_specks_of_unknown_leave_a_polygon_room_to_turn():
+    grid = corridor()
+    grid.cells[4:-4:6, ::6] = UNKNOWN
+    body = Footprint(Robot(footprint=[0.25, 0.2, -0.25, 0.2, -0.25, -0.2, 0.25, -0.2]))
+    costmap = Costmap(PlanRequest(grid, Pose2(10, 1), body, BeliefRisk()), [])
+    room_m = costmap.turning_room_m(*costmap.grid.index(np.array([(10, 1), (14.8, 1)])))
+    assert (room_m > body.reach_m).tolist() == [True, False]
+
+
 def test_a_goal_is_done_once_the_map_shows_what_it_was_for():
     grid = corridor()
     goal, history = select(grid, (11, 1, 0)), GoalHistory(*[no_points()] * 3, 0.0, None)
@@ -102,9 +126,9 @@ def test_a_goal_is_done_once_the_map_shows_what_it_was_for():
 
 
 def test_semantic_novelty_draws_it_away_from_its_own_trail():
-    trail = np.column_stack((np.arange(5, 10, 0.5), np.ones(10)))
-    assert select(corridor(), (9.6, 1, np.pi / 2), novelty=0, trail=trail).point[0] < 8
-    assert select(corridor(), (9.6, 1, np.pi / 2), novelty=1, trail=trail).point[0] > 12
+    trail = np.column_stack((np.arange(5, 9.5, 0.5), np.ones(9)))
+    assert select(corridor(), (9, 1, np.pi / 2), novelty=0, trail=trail).point[0] < 8
+    assert select(corridor(), (9, 1, np.pi / 2), novelty=1, trail=trail).point[0] > 12
 
 
 def test_an_unsure_pose_draws_it_to_where_mapped_walls_are_in_view():

@@ -6,12 +6,13 @@ from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
-from qualia_core.state.site import MapPose, Site, Zone
+from qualia_core.state.site import MapPose
 from qualia_runners.navigation.obstacle_tracker import ObstacleTracker
 from qualia_runners.navigation.passages import Passages
 from qualia_runners.navigation.planner_server import Plan, PlannerServer, Situation
 from qualia_sim.raycast import Walls
 from support.floor_plans import floor, two_rooms
+from support.planning import server_of, zone
 
 BEARINGS = np.radians(np.arange(-180, 180, 0.5) + 0.1)
 ROBOT_M = 0.4
@@ -79,13 +80,9 @@ def test_while_mapping_a_gap_that_the_map_only_just_shuts_is_open_until_measured
     assert door.go(2.8, 3.3).go(0.7, 0.5).is_open == fits
 
 
-def costmap_while_mapping(grid, obstacles=(), zone=()):
-    planner = PlannerServer(Settings())
-    planner.on_map(grid, grows=True)
-    if zone:
-        planner.on_site(Site(zones={"z": Zone(rings=[[MapPose(x=x, y=y) for x, y in zone]])}))
+def costmap_while_mapping(grid, obstacles=(), zones=None):
     situation = Situation(Pose2(1, 1), BeliefRisk(), np.reshape(obstacles, (-1, 2)))
-    return planner.submit(situation, lambda costmap: costmap).result()
+    return server_of(grid, grows=True, zones=zones).submit(situation, lambda each: each).result()
 
 
 def test_only_a_gap_between_mapped_walls_gets_the_benefit_of_the_doubt():
@@ -98,8 +95,8 @@ def test_only_a_gap_between_mapped_walls_gets_the_benefit_of_the_doubt():
     assert not fits(door, 3.775, 0.275)  # and to a corner
     wide = two_rooms(1.2)
     assert not fits(costmap_while_mapping(wide, obstacles=[(4.125, 2.975)]), 4.125, 2.725)
-    zone = [(4, 2.96), (4.2, 2.96), (4.2, 3.7), (4, 3.7)]
-    assert not fits(costmap_while_mapping(wide, zone=zone), 4.125, 2.725)
+    zones = {"mat": zone(4, 2.96, 4.2, 3.7)}
+    assert not fits(costmap_while_mapping(wide, zones=zones), 4.125, 2.725)
 
 
 @pytest.mark.parametrize(("later_spare_m", "is_open"), [(0.06, True), (0.0, False)])

@@ -108,6 +108,15 @@ def test_costs_between_stops_go_round_walls():
     assert between_m[1, 2] == pytest.approx(2, abs=0.35)
 
 
+def test_costs_between_stops_may_cross_the_unknown():
+    grid = floor(8, 8, (4, 2, 4.05, 7))
+    grid.cells[cells_of(grid, (3.5, 0, 4.5, 2))] = UNKNOWN
+    search = tree_from(grid, (1, 1))
+    places, _ = search.reachable()
+    stops = [places[np.hypot(*(places - stop).T).argmin()] for stop in [(3, 1), (5, 1)]]
+    assert search.costs_between(np.array(stops))[0, 1] == pytest.approx(3, abs=0.6)
+
+
 def test_a_short_lidar_crosses_a_wide_hall_along_its_walls_and_a_post_is_no_wall():
     hall = floor(14, 14, (6.9, 6.9, 7, 7))
 
