@@ -31,6 +31,5 @@ def is_clear_in_scan(navigator: "Navigator", goal: MapPose) -> Moves[bool]:
     if isinstance(at_best, Failure) or not navigator.scan:
         return False
     tracker, hits = PathTracker(at_best), navigator.pose.apply(navigator.scan.hits)
-    return (
-        tracker.clear_for_m(navigator.surroundings.points) < tracker.clear_for_m(hits) == math.inf
-    )
+    is_shut = tracker.clear_for_m(navigator.surroundings.points) < math.inf
+    return is_shut and tracker.clear_for_m(hits) == math.inf

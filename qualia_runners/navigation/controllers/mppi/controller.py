@@ -45,9 +45,8 @@ from qualia_runners.navigation.motion_model import (
 from qualia_runners.navigation.path import FORWARD, Path
 from qualia_runners.navigation.tolerances import SLOWEST
 
-STEPS = 30
+STEPS, STEPS_ALONE = 36, 30
 SCORED = np.array([*range(8), *range(9, STEPS, 2)])  # every step at first, and then every other
-TIMES_S = (SCORED + 1) * STEP_S
 GUARDED = np.array([1, 4, 7, 9, 11])  # of those, where the guard's own check is foreseen
 SAMPLES = 48  # in each round
 SIGMAS = 0.5, 0.35, 0.2  # in the three rounds, as fractions of the speed limits
@@ -104,9 +103,11 @@ class MppiController(Controller):
         field = ClearanceField(self._outline, self._obstacles(request), self._range_m)
         forwards = request.path.directions[request.index] == FORWARD
         top_mps = limits.forward_mps if forwards else limits.reverse_mps
-        length_m = robot.max_speed_mps * STEPS * STEP_S + 1
+        people = Forecasts(request.moving, request.pose, (SCORED + 1) * STEP_S, robot.max_speed_mps)
+        scored = SCORED if people else SCORED[SCORED < STEPS_ALONE]
+        times_s = (scored + 1) * STEP_S
+        length_m = robot.max_speed_mps * times_s[-1] + 1
         reference = reference_for(request, field, robot, top_mps, length_m)
-        people = Forecasts(request.moving, request.pose, TIMES_S, robot.max_speed_mps)
         goal = request.pose.inverse().apply(request.path.points[-1])
         # As the guard does, let a robot that is already too near make any move that is no nearer.
         min_gap_m = min(MIN_GAP_M, float(field.gaps_m(np.zeros((1, 3)))[0]) - 1e-3)
@@ -115,11 +116,11 @@ class MppiController(Controller):
 
         def costs_of(commands: Floats) -> Floats:
             make_feasible(commands, last, limits)
-            states = np.take(self.model.rollout(request.velocity, self._sent, commands), SCORED, 1)
+            states = np.take(self.model.rollout(request.velocity, self._sent, commands), scored, 1)
             gaps_m = field.gaps_m(states)
             allowed_mps = speed_at_gap(gaps_m, robot, request)
             costs = critics.path_costs(
-                states, TIMES_S, gaps_m, allowed_mps, reference, weights, min_gap_m
+                states, times_s, gaps_m, allowed_mps, reference, weights, min_gap_m
             )
             stops = critics.stopping_poses(states, *self._accelerations)
             stopping_gaps_m = field.gaps_m(np.take(stops, GUARDED, 1))
@@ -127,6 +128,7 @@ class MppiController(Controller):
             if people:
                 steps = people.steps_to(goal, states, robot.max_accel_mps2)
                 costs += people.costs(states, stops, steps, self._box, caution)
+                costs += critics.hemming(gaps_m / RANGE_M, times_s)
             return costs + critics.roughness(commands, last, self._accelerations * STEP_S)
 
         # 2. Optimize, starting from the last solution and from the followers.

@@ -14,10 +14,10 @@ from qualia_runners.navigation.motion_model import LINEAR, YAW, X, Y
 from qualia_runners.navigation.robot_state import TRACK_MARGIN_M, MovingObstacle
 from qualia_runners.safety.collision_checker import MARGIN_M
 
-CONTACT, DISCOMFORT, BRAKING = 40.0, 0.5, 20.0  # for each encounter
+CONTACT, DISCOMFORT, BRAKING = 65.0, 0.8, 30.0  # for each encounter
 PERSONAL_SPACE_M = 0.5
-SIGMA_M, SIGMA_SCALE, SIGMA_PER_MPS = 0.06, 0.15, 0.35  # a change of course takes the fast further
-DISCOUNT_S = 2.5  # a later contact matters less, since there is time to choose again
+SIGMA_M, SIGMA_SCALE, SIGMA_PER_MPS = 0.09, 0.15, 0.2  # a change of course takes the fast further
+DISCOUNT_S = 2.3  # a later contact matters less, since there is time to choose again
 IN_REACH_M, TRAIL_S = 1.5, 2.0
 SOFT_M = 0.1
 ARRIVED_M, STOPPING_S = 0.25, 0.5
@@ -54,7 +54,7 @@ class Forecasts:
         arrives = np.hypot(states[..., X] - goal[0], states[..., Y] - goal[1]) < ARRIVED_M
         arrives &= states[..., LINEAR] ** 2 < 2 * accel_mps2 * ARRIVED_M
         arrival_s = np.where(arrives, self._times_s[1:], math.inf).min(axis=1)
-        return self._times_s.searchsorted(arrival_s + STOPPING_S)
+        return np.asarray(self._times_s.searchsorted(arrival_s + STOPPING_S))
 
     def costs(
         self, states: Floats, stops: Floats, steps: NDArray[np.intp], box: Floats, caution: float

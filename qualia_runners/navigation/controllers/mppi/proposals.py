@@ -110,32 +110,14 @@ def follow(
         x, y, yaw, linear, angular = start[0], start[1], start[2], start[3], start[4]
         j = 0
         for t in range(steps):
-            # 1. Advance along the path. A rotation is passed once the heading is reached.
-            error, past_m = 0.0, 0.0
-            while j < end and not error:
-                step_m = along_m[j + 1] - along_m[j]
-                if step_m > STILL_M:
-                    dx, dy = poses[j + 1, 0] - poses[j, 0], poses[j + 1, 1] - poses[j, 1]
-                    past_m = ((x - poses[j, 0]) * dx + (y - poses[j, 1]) * dy) / step_m
-                    if past_m < step_m - 0.015:
-                        break
-                elif rotates:
-                    after = j
-                    while after < end and along_m[after + 1] - along_m[j] <= STILL_M:
-                        after += 1
-                    if abs(poses[after, 2] - yaw) > ALIGNED_RAD:
-                        error = poses[after, 2] - yaw
-                        break
-                    j = after - 1
-                j, past_m = j + 1, 0.0
+            # 1. Advance along the path.
+            j, past_m, error = _advance(poses, along_m, j, (x, y, yaw), rotates)
 
             # 2. Hold the detour's course, or steer for the lookahead point.
             speed = rate = 0.0
             if t * STEP_S < detour_s:
-                speed, error = (
-                    followers[k, 5] * limits.forward_mps,
-                    start[2] + followers[k, 6] - yaw,
-                )
+                speed = followers[k, 5] * limits.forward_mps
+                error = start[2] + followers[k, 6] - yaw
             elif j < end and not error:
                 lookahead_m = LOOKAHEAD_M + ahead_s * abs(linear)
                 target_m, i = along_m[j] + max(past_m, 0) + lookahead_m, j
@@ -174,3 +156,30 @@ def follow(
             y += linear * STEP_S * math.sin(yaw + angular * STEP_S / 2)
             yaw += angular * STEP_S
     return commands
+
+
+@kernel
+def _advance(
+    poses: Floats, along_m: Floats, j: int, pose: tuple[float, float, float], rotates: bool
+) -> tuple[int, float, float]:
+    """The segment that a pose has reached from `j`, how far along that it is, and any turn due.
+
+    A follower that `rotates` passes a rotation in place only once it has that heading.
+    """
+    (x, y, yaw), end = pose, len(poses) - 1
+    while j < end:
+        step_m = along_m[j + 1] - along_m[j]
+        if step_m > STILL_M:
+            dx, dy = poses[j + 1, 0] - poses[j, 0], poses[j + 1, 1] - poses[j, 1]
+            past_m = ((x - poses[j, 0]) * dx + (y - poses[j, 1]) * dy) / step_m
+            if past_m < step_m - 0.015:
+                return j, past_m, 0.0
+        elif rotates:
+            after = j
+            while after < end and along_m[after + 1] - along_m[j] <= STILL_M:
+                after += 1
+            if abs(poses[after, 2] - yaw) > ALIGNED_RAD:
+                return j, 0.0, poses[after, 2] - yaw
+            j = after - 1
+        j += 1
+    return j, 0.0, 0.0
