@@ -17,6 +17,7 @@ from qualia_runners.navigation.controllers.mppi import critics
 from qualia_runners.navigation.controllers.mppi.clearance import RANGE_M, ClearanceField, Outline
 from qualia_runners.navigation.controllers.mppi.lethal_cells import LethalCells
 from qualia_runners.navigation.controllers.mppi.people import (
+    Body,
     Forecasts,
     bounding_box,
     without_people,
@@ -67,7 +68,8 @@ class MppiController(Controller):
         robot = settings.robot
         self.model: MotionModel = KinematicModel(robot)
         footprint = Footprint(robot)
-        self._outline, self._box = Outline(footprint), bounding_box(footprint)
+        self._outline = Outline(footprint)
+        self._body = Body(bounding_box(footprint), robot.max_accel_mps2)
         self._range_m = min(robot.max_speed_mps * STEPS * STEP_S, MAX_RANGE_M)
         self._lethal = LethalCells(self._range_m + footprint.reach_m + RANGE_M)
         stoppable_radps = math.sqrt(2 * robot.max_turn_accel_radps2 * TURN_BRAKING_RAD)
@@ -100,7 +102,8 @@ class MppiController(Controller):
     def _solve(self, request: ControlRequest, limits: Limits) -> None:
         # 1. Gather what this step is judged against.
         robot, last = self.settings.robot, self._sent[-1]
-        field = ClearanceField(self._outline, self._obstacles(request), self._range_m)
+        seen = request.pose.inverse().apply(without_people(request.obstacles, request.moving))
+        field = self._field(seen, request)
         forwards = request.path.directions[request.index] == FORWARD
         top_mps = limits.forward_mps if forwards else limits.reverse_mps
         people = Forecasts(request.moving, request.pose, (SCORED + 1) * STEP_S, robot.max_speed_mps)
@@ -108,11 +111,13 @@ class MppiController(Controller):
         times_s = (scored + 1) * STEP_S
         length_m = robot.max_speed_mps * times_s[-1] + 1
         reference = reference_for(request, field, robot, top_mps, length_m)
-        goal = request.pose.inverse().apply(request.path.points[-1])
         # As the guard does, let a robot that is already too near make any move that is no nearer.
         min_gap_m = min(MIN_GAP_M, float(field.gaps_m(np.zeros((1, 3)))[0]) - 1e-3)
         caution = 1 + request.belief_risk.uncertainty_weight
         weights = critics.Weights(*(AMONG_PEOPLE if people else ALONE), caution)
+        goal = request.pose.inverse().apply(request.path.points[-1])
+        ahead = reference.poses[:, :2]
+        among_people = people.critic(seen, ahead, goal, self._body, caution) if people else None
 
         def costs_of(commands: Floats) -> Floats:
             make_feasible(commands, last, limits)
@@ -125,10 +130,8 @@ class MppiController(Controller):
             stops = critics.stopping_poses(states, *self._accelerations)
             stopping_gaps_m = field.gaps_m(np.take(stops, GUARDED, 1))
             costs += critics.vetoes(stopping_gaps_m, states[:, GUARDED, LINEAR], min_gap_m, weights)
-            if people:
-                steps = people.steps_to(goal, states, robot.max_accel_mps2)
-                costs += people.costs(states, stops, steps, self._box, caution)
-                costs += critics.hemming(gaps_m / RANGE_M, times_s)
+            if among_people:
+                costs += among_people(states, stops)
             return costs + critics.roughness(commands, last, self._accelerations * STEP_S)
 
         # 2. Optimize, starting from the last solution and from the followers.
@@ -183,12 +186,12 @@ class MppiController(Controller):
             steps,
         )
 
-    def _obstacles(self, request: ControlRequest) -> Floats:
+    def _field(self, seen: Floats, request: ControlRequest) -> ClearanceField:
         """What the lidar sees, and what only the costmap has: zones, layers and hidden walls."""
-        seen = without_people(request.obstacles, request.moving)
-        mapped = self._lethal.near(request.costmap, request.pose)
-        points = request.pose.inverse().apply(np.vstack((seen, mapped)))
-        return np.column_stack((points, np.repeat([0, MAP_SLACK_M], [len(seen), len(mapped)])))
+        mapped = request.pose.inverse().apply(self._lethal.near(request.costmap, request.pose))
+        slack_m = np.repeat([0, MAP_SLACK_M], [len(seen), len(mapped)])
+        points = np.column_stack((np.vstack((seen, mapped)), slack_m))
+        return ClearanceField(self._outline, points, self._range_m)
 
 
 def _past_dead_band(command: Velocity, limits: Limits) -> Velocity:

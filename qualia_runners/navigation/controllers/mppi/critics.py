@@ -20,7 +20,6 @@ NOISE_M = 0.015  # what looks this much too narrow a second ahead may not in the
 URGENCY, NEARLY_THERE_M = 0.4, 0.4  # for each second, so that it does not dawdle near the end
 ROUGHNESS = 0.02
 GUARD_REACTION_S = 0.35
-HEMMED_IN, HEMMED_IN_S = 3.0, 3.0
 
 
 class Weights(NamedTuple):
@@ -51,15 +50,6 @@ def vetoes(gaps_m: Floats, speeds_mps: Floats, min_gap_m: float, weights: Weight
     """From the gaps at the `stopping_poses` of some states, and the speeds in those states."""
     braking = ((min_gap_m + NOISE_M - gaps_m) / (4 * NOISE_M)).clip(0, 1)
     costs: Floats = weights.veto * (braking * np.abs(speeds_mps)).mean(axis=1)
-    return costs
-
-
-def hemming(room: Floats, times_s: Floats) -> Floats:
-    """Among people, what stands still may be one of them, and leaves no room to dodge the others.
-
-    `room` is each state's gap, as a fraction of one that is ample.
-    """
-    costs: Floats = HEMMED_IN * (np.exp(-times_s / HEMMED_IN_S) * (1 - room.clip(0))).max(axis=1)
     return costs
 
 

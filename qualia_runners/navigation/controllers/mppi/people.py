@@ -1,7 +1,8 @@
 """What a rollout costs for the things that move, each forecast at constant velocity."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,14 @@ SIGMA_M, SIGMA_SCALE, SIGMA_PER_MPS = 0.09, 0.15, 0.2  # a change of course take
 DISCOUNT_S = 2.3  # a later contact matters less, since there is time to choose again
 IN_REACH_M, TRAIL_S = 1.5, 2.0
 SOFT_M = 0.1
+HEMMED_IN, ROOM_M, STILL_CELL_M = 9.0, 0.7, 0.2
 ARRIVED_M, STOPPING_S = 0.25, 0.5
+
+
+class Body(NamedTuple):
+    box: Floats
+    """A rounded rectangle: its centre's x, half its length and width, and the rounding."""
+    accel_mps2: float
 
 
 class Forecasts:
@@ -46,7 +54,30 @@ class Forecasts:
     def __bool__(self) -> bool:
         return bool(len(self._discs))
 
-    def steps_to(self, goal: Floats, states: Floats, accel_mps2: float) -> NDArray[np.intp]:
+    def critic(
+        self, still: Floats, path: Floats, goal: Floats, body: Body, caution: float
+    ) -> Callable[[Floats, Floats], Floats]:
+        """The cost of some rollouts, from their states and those states' stopping poses.
+
+        What stands `still` may be a person. Walkers skirt it too, and leave no room to dodge there.
+        Only passing nearer than the `path` does costs, so that this never shuts a door.
+        """
+        weights, box = np.exp(-self._times_s / DISCOUNT_S), body.box
+        half_width_m = box[2] + box[3]
+        still = still[np.unique(np.floor(still / STILL_CELL_M) @ (1, 1j), return_index=True)[1]]
+        room_m = np.linalg.norm(path[:, None] - still, axis=2).min(initial=half_width_m + ROOM_M)
+
+        def costs_of(states: Floats, stops: Floats) -> Floats:
+            steps = self._steps_to(goal, states, body.accel_mps2)
+            return (
+                _encounters(states, steps, self._discs, weights, box, caution)
+                + HEMMED_IN * _intrusions_m(states, steps, still, weights, room_m)
+                + BRAKING * _braking(states, stops, self._discs, weights, half_width_m + MARGIN_M)
+            )
+
+        return costs_of
+
+    def _steps_to(self, goal: Floats, states: Floats, accel_mps2: float) -> NDArray[np.intp]:
         """For how many steps each rollout is under way.
 
         Whoever comes once it has arrived is no reason to keep away: it would stand there anyway.
@@ -55,14 +86,6 @@ class Forecasts:
         arrives &= states[..., LINEAR] ** 2 < 2 * accel_mps2 * ARRIVED_M
         arrival_s = np.where(arrives, self._times_s[1:], math.inf).min(axis=1)
         return np.asarray(self._times_s.searchsorted(arrival_s + STOPPING_S))
-
-    def costs(
-        self, states: Floats, stops: Floats, steps: NDArray[np.intp], box: Floats, caution: float
-    ) -> Floats:
-        weights = np.exp(-self._times_s / DISCOUNT_S)
-        costs = _encounters(states, steps, self._discs, weights, box, caution)
-        reach_m = box[2] + box[3] + MARGIN_M
-        return costs + BRAKING * _braking(states, stops, self._discs, weights, reach_m)
 
 
 def without_people(points: Floats, moving: Sequence[MovingObstacle]) -> Floats:
@@ -74,7 +97,6 @@ def without_people(points: Floats, moving: Sequence[MovingObstacle]) -> Floats:
 
 
 def bounding_box(footprint: Footprint) -> Floats:
-    """A rounded rectangle: its centre's x, half its length and width, and the rounding."""
     if footprint.is_disc:
         return np.array([0, 0, 0, footprint.reach_m], float)
     back_m, front_m = footprint.outline()[:, 0].min(), footprint.outline()[:, 0].max()
@@ -124,6 +146,21 @@ def _encounters(
                 worst = max(worst, weights[t] * (CONTACT * contact + discomfort * near))
             costs[k] += worst
     return costs
+
+
+@kernel
+def _intrusions_m(
+    states: Floats, steps: NDArray[np.intp], points: Floats, weights: Floats, room_m: float
+) -> Floats:
+    """How much nearer than `room_m` each rollout's centre comes to a point, at its worst moment."""
+    worst_m = np.zeros(len(states))
+    for k in range(len(states)):
+        for t in range(2, steps[k], 2):
+            x, y, square = states[k, t - 1, X], states[k, t - 1, Y], math.inf
+            for i in range(len(points)):
+                square = min(square, (points[i, 0] - x) ** 2 + (points[i, 1] - y) ** 2)
+            worst_m[k] = max(worst_m[k], weights[t] * (room_m - math.sqrt(square)))
+    return worst_m
 
 
 @kernel

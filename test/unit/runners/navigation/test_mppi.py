@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import shapely
@@ -122,3 +124,21 @@ def test_it_avoids_someone_who_never_gives_way_and_pure_pursuit_does_not(walk, l
         assert bench.execute(MissionRequest(kind="goto", x=3, y=0), 30).status == "completed"
         contacts.append(bench.world.contacts + bench.world.collisions)
     assert contacts[0] == 0 < contacts[1]
+
+
+def test_someone_nearby_does_not_keep_it_from_a_narrow_door():
+    jambs = np.vstack([np.linspace((2.5, y), (2.5, y + 0.7), 30) for y in (1.0, 2.3)])
+    pacing = MovingObstacle(1, np.array([1.8, 0.7]), np.array([0.0, -0.2]), 0.2)
+    poses, _ = drive(MppiController(Settings()), 7, obstacles=jambs, moving=(pacing,))
+    assert poses[-1, 0] > 3
+
+
+def test_it_does_not_shy_from_a_goal_that_someone_will_pass_after_it_has_arrived():
+    path, costmap = Path.through(np.linspace((1, 2), (1.5, 2), 6)), costmap_of(floor(8, 4), (1, 2))
+    later = MovingObstacle(1, np.array([1.5, 5.3]), np.array([0.0, -1.0]), 0.2)
+    request = ControlRequest(path, 0, Pose2(1, 2), Velocity(0.4, 0), costmap, no_points())
+    alone, among = (
+        MppiController(Settings()).compute_velocity(replace(request, moving=moving))
+        for moving in ((), (later,))
+    )
+    assert among.linear_mps > alone.linear_mps - 0.03
