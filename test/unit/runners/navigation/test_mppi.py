@@ -135,10 +135,10 @@ def test_someone_nearby_does_not_keep_it_from_a_narrow_door():
 
 def test_it_does_not_shy_from_a_goal_that_someone_will_pass_after_it_has_arrived():
     path, costmap = Path.through(np.linspace((1, 2), (1.5, 2), 6)), costmap_of(floor(8, 4), (1, 2))
-    later = MovingObstacle(1, np.array([1.5, 5.3]), np.array([0.0, -1.0]), 0.2)
+    later = MovingObstacle(1, np.array([1.5, 4.3]), np.array([0.0, -1.0]), 0.2)
     request = ControlRequest(path, 0, Pose2(1, 2), Velocity(0.4, 0), costmap, no_points())
     alone, among = (
         MppiController(Settings()).compute_velocity(replace(request, moving=moving))
         for moving in ((), (later,))
     )
-    assert among.linear_mps > alone.linear_mps - 0.03
+    assert among == pytest.approx(alone, abs=0.03)
