@@ -36,7 +36,6 @@ from qualia_runners.safety.collision_checker import MARGIN_M
 
 ALARM_S = 0.5
 WALKING_MPS = 0.25  # the planner goes round anyone slower
-CROWD = 2  # walkers
 REVERSE_COST = 1.5  # beyond the ratio of the two speeds
 
 
@@ -146,11 +145,7 @@ class Navigator:
         )
 
     def plan(self, goal: MapPose, *, ignore_dynamic: bool = False) -> Future[Plan | Failure]:
-        """Among walkers, what stands still may be a person too, and gets a wider berth."""
-        situation = self.situation(ignore_dynamic=ignore_dynamic)
-        if len(_walkers(self.moving)) >= CROWD:
-            situation = replace(situation, belief_risk=replace(self.risk, uncertainty_weight=1.0))
-        return self.planner.plan(situation, goal)
+        return self.planner.plan(self.situation(ignore_dynamic=ignore_dynamic), goal)
 
     def set_path(self, plan: Plan | Failure | None) -> None:
         self.tracker = PathTracker(plan) if isinstance(plan, Plan) else None
@@ -207,13 +202,10 @@ class Navigator:
         return future.result()
 
 
-def _walkers(moving: tuple[MovingObstacle, ...]) -> list[MovingObstacle]:
-    return [each for each in moving if math.hypot(*each.velocity) > WALKING_MPS]
-
-
 def _without_walkers(state: RobotState, scan: Scan) -> Scan:
     """Whoever walks will be gone when the robot gets there, so is left to the controller."""
-    if not (walkers := _walkers(state.moving)):
+    walkers = [each for each in state.moving if math.hypot(*each.velocity) > WALKING_MPS]
+    if not walkers:
         return scan
     ranges, hits = scan.ranges.copy(), np.flatnonzero(np.isfinite(scan.ranges))
     ranges[hits[are_moving(state.map_from_base.apply(scan.hits), walkers)]] = np.nan

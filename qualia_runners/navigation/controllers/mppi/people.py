@@ -19,9 +19,9 @@ CONTACT, DISCOMFORT, BRAKING = 65.0, 0.8, 30.0  # for each encounter
 PERSONAL_SPACE_M = 0.5
 SIGMA_M, SIGMA_SCALE, SIGMA_PER_MPS = 0.09, 0.15, 0.2  # a change of course takes the fast further
 DISCOUNT_S = 2.3  # a later contact matters less, since there is time to choose again
-IN_REACH_M, TRAIL_S = 1.5, 2.0
+IN_REACH_M, TRAIL_S = 1.5, 4.0
 SOFT_M = 0.1
-HEMMED_IN, ROOM_M, STILL_CELL_M = 9.0, 0.7, 0.2
+HEMMED_IN, ROOM_M, STILL_CELL_M = 12.0, 0.7, 0.2
 ARRIVED_M, STOPPING_S = 0.25, 0.5
 
 
