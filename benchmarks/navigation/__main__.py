@@ -46,6 +46,7 @@ def parse():
     each.add_argument("--scene", choices=crowds.ROUTES, help="default: both")
     each.add_argument("--legs", action="store_true", help="the lidar sees legs, and not discs")
     each.add_argument("--speed", type=float, default=crowds.SPEED_MPS, help="in m/s")
+    each.add_argument("--later", type=float, default=0.0, metavar="S", help="delay every start")
     each.add_argument("--blind", action="store_true", help="drive straight, with no sensor")
     return parser.parse_args()
 
@@ -58,7 +59,8 @@ def series(given):
         return {"tight": tight.TightTrial}
     kind = crowds.BlindTrial if given.blind else crowds.CrowdTrial
     scenes = [given.scene] if given.scene else crowds.ROUTES
-    return {each: partial(kind, each, legs=given.legs, speed_mps=given.speed) for each in scenes}
+    options = {"legs": given.legs, "speed_mps": given.speed, "later_s": given.later}
+    return {each: partial(kind, each, **options) for each in scenes}
 
 
 def run(make_trial, config, pictures, number):

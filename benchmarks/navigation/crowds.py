@@ -32,11 +32,11 @@ def tracks_of(scene):
     return Tracks.load(DATA / f"crowds/ucy_{scene}.csv")
 
 
-def crossing(scene, number):
+def crossing(scene, number, later_s=0.0):
     """Its start, goal and time. Times are evenly spread, and the four ways take turns."""
     tracks = tracks_of(scene)
     start, goal = ROUTES[scene][number // 2 % 2][:: -1 if number % 2 else 1]
-    due_s = np.linspace(tracks.first_s, tracks.last_s - SPARE_S, CROSSINGS)[number]
+    due_s = np.linspace(tracks.first_s, tracks.last_s - SPARE_S, CROSSINGS)[number] + later_s
     time_s = round(due_s / TICK_S) * TICK_S
     while any(abs(person - start) < CLEAR_START_M for person in tracks.at(time_s).values()):
         time_s += TICK_S
@@ -61,10 +61,10 @@ def ideal_time_s(length_m, speed_mps):
 class CrowdTrial(NavigationTrial):
     """With `legs` the lidar sees legs, and the robot must miss both them and the body above."""
 
-    def __init__(self, scene, number, *, legs=False, speed_mps=SPEED_MPS, config=None):
+    def __init__(self, scene, number, *, legs=False, speed_mps=SPEED_MPS, later_s=0.0, config=None):
         flags = {"robot.radius_m": RADIUS_M, "robot.max_speed_mps": speed_mps}
         flags |= {"robot.max_accel_mps2": ACCEL_MPS2, "sim_lidar.range_max_m": 25.0}
-        tracks, (start, goal, from_s) = tracks_of(scene), crossing(scene, number)
+        tracks, (start, goal, from_s) = tracks_of(scene), crossing(scene, number, later_s)
         pose = Pose2(start.real, start.imag, float(np.angle(goal - start)))
         name, settings = f"{scene}-{number}" + "-legs" * legs, load_settings(config, flags)
         super().__init__(name, settings, number, room_round(tracks), PILLAR_M, pose)
