@@ -11,7 +11,7 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.jit import kernel
 from qualia_core.sensors.scans import Scan
-from qualia_runners.navigation.costmap import Field, Mask, at_planning_scale, paint
+from qualia_runners.navigation.costmap import Field, Mask, at_planning_scale, dilated, paint
 
 RAYS = 72
 RANGE_M = 5.0
@@ -44,7 +44,7 @@ class InformationGain:
 
     def __init__(self, grid: Grid, blacklisted: Floats) -> None:
         self.grid = grid
-        self._opaque = _dilated(grid.cells)
+        self._opaque = dilated(grid.cells == OCCUPIED)
         paint(self._opaque, grid, blacklisted, BLACKLIST_RADIUS_M, True)
 
     @classmethod
@@ -94,19 +94,6 @@ def _hull(mask: Mask) -> Floats:
     corners = np.vstack([np.column_stack((x, y)) for x in (left, right) for y in (rows, rows + 1)])
     edges: Floats = ConvexHull(corners).equations
     return edges
-
-
-@kernel
-def _dilated(cells: NDArray[np.int8]) -> Mask:
-    height, width = cells.shape
-    opaque = np.zeros(cells.shape, np.bool_)
-    for row in range(1, height - 1):
-        out = opaque[row]
-        for near_row in range(row - 1, row + 2):
-            near = cells[near_row]
-            for i in range(width - 2):
-                out[i + 1] |= max(max(near[i], near[i + 1]), near[i + 2]) == OCCUPIED
-    return opaque
 
 
 @kernel

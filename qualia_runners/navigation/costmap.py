@@ -101,7 +101,7 @@ class Costmap:
         """
         if self.request.unknown_cost < math.inf:
             return np.ones_like(self.known)
-        return _dilated(self.known)
+        return dilated(self.known)
 
     def fits(self, needed_m: float) -> Mask:
         return self.allowed & (self.clearance_m >= needed_m - 1e-6)
@@ -119,7 +119,7 @@ class Costmap:
             return room_m
         cell_m = self.grid.resolution_m
         reach = math.ceil((self.footprint.reach_m + INFLATION_M) / cell_m)
-        squares = _squared_distances(~_dilated(self.known), reach + 1)[rows, columns]
+        squares = _squared_distances(~dilated(self.known), reach + 1)[rows, columns]
         np.minimum(room_m, (np.sqrt(squares, dtype=np.float32) - 1) * cell_m, out=room_m)
         return room_m
 
@@ -160,7 +160,7 @@ class Costmap:
 
 
 @kernel
-def _dilated(mask: Mask) -> Mask:
+def dilated(mask: Mask) -> Mask:
     height, width = mask.shape
     dilated, tall = np.empty_like(mask), np.zeros(width + 2, np.bool_)
     for row in range(height):

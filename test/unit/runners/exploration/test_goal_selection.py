@@ -15,8 +15,10 @@ from qualia_runners.exploration.tour import tour_costs
 from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.interfaces import PlanRequest
 from qualia_runners.navigation.path import no_points
+from qualia_runners.navigation.planner_server import Situation
+from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
 from support.floor_plans import cells_of, floor
-from support.planning import tree_from
+from support.planning import OFF, server_of, tree_from
 
 
 def select(grid, start, novelty=0, **history):
@@ -59,6 +61,24 @@ def test_the_tour_is_the_best_of_all_orders(count):
 
 def test_a_finished_map_has_no_goal():
     assert select(floor(6, 4), (1, 1)) is None
+
+
+@pytest.mark.parametrize("start", [(30, 30), (45.03, 12.07)])
+def test_the_edge_of_a_window_on_a_large_map_is_no_frontier(start):
+    def goal_in(grid):
+        history = GoalHistory(np.array([start]), no_points(), no_points(), 0.0, None)
+
+        def select_on(costmap):
+            tree = ShortestPathTree(costmap, costmap.request.start)
+            return NextBestViewSelector().select(tree, history)
+
+        server = server_of(grid, grows=True)
+        return server.search(Situation(Pose2(*start), OFF), select_on).result()
+
+    hall = floor(60, 60)
+    hall.cells[20:-20:60, 20:-20:60] = UNKNOWN  # specks between beams, round which views are tried
+    assert goal_in(hall) is None
+    assert np.hypot(*goal_in(unseen(hall, (0, 0, 3, 3))).point) < 6
 
 
 def test_the_edge_of_the_grid_is_a_frontier():
