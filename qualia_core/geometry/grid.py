@@ -11,6 +11,7 @@ from qualia_core.geometry.pose import Floats, Pose2
 
 UNKNOWN, FREE, OCCUPIED = -1, 0, 100
 MAX_CELLS = 64_000_000  # 400 × 400 m at 5 cm
+TIE = 1e-6  # of a cell: a point on an edge is in the higher cell, however the origin is rounded
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Grid:
 
     def index(self, points: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The rows and columns that hold (n, 2) points. They may lie outside the grid."""
-        columns, rows = np.floor((points - self.origin) / self.resolution_m).astype(np.intp).T
+        columns, rows = np.floor((points - self.origin) / self.resolution_m + TIE).astype(np.intp).T
         return rows, columns
 
     def centres(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Floats:

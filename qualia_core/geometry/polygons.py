@@ -68,10 +68,10 @@ class Region:
     def mark(self, mask: Mask, grid: Grid) -> None:
         """Set those cells in a mask over a grid. It fills scan lines, within the bounding box."""
         height, width = mask.shape
-        (low, high), cell_m = self.bounds, grid.resolution_m
-        left, bottom = (max(math.floor((low[i] - grid.origin[i]) / cell_m), 0) for i in (0, 1))
-        right, top = (math.floor((high[i] - grid.origin[i]) / cell_m) + 1 for i in (0, 1))
-        right, top = min(right, width), min(top, height)
+        cell_m = grid.resolution_m
+        (bottom, top), (left, right) = np.array(grid.index(np.array(self.bounds))).tolist()
+        left, bottom = max(left, 0), max(bottom, 0)
+        right, top = min(right + 1, width), min(top + 1, height)
         if right <= left or top <= bottom:
             return
         # 1. Find where each edge crosses each row of cell centres.

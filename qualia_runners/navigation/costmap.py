@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
+from qualia_core.geometry.grid import FREE, OCCUPIED, TIE, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
 from qualia_runners.navigation.interfaces import CostmapLayer, Failure, PlanRequest
-from qualia_runners.navigation.tolerances import MARGIN_M
+from qualia_runners.navigation.tolerances import MARGIN_M, least_clearance_m
 from qualia_runners.navigation.window import Box, Raster
 
 INFLATION_M = 0.3  # a smaller gap to an obstacle always costs
@@ -19,6 +19,7 @@ RISK_INFLATION_M = 0.8  # a smaller gap costs in proportion to `uncertainty_weig
 INFLATION_COST, RISK_COST, FRONTIER_COST = 4.0, 3.0, 1.5
 UNKNOWN_COST = 20.0  # so that a path crosses a few unknown cells, and goes round a patch
 PASSAGE_M, PASSAGE_CREDIT_M = 0.3, 0.04  # this near a gap that may fit, the map may err by this
+PINCH_CELLS = 2
 MAX_LAYER_COST = 200.0  # the search's bucket queue needs a bound
 
 Field = NDArray[np.float32]
@@ -30,6 +31,12 @@ def at_planning_scale(grid: Grid) -> Grid:
     """The map resampled by a whole factor to cells near 5 cm, with a border of unknown cells."""
     raster = Raster(grid)
     return raster.window(Box.around(Box.of(grid), raster.cell_m / 2))
+
+
+def halo_cells(request: PlanRequest, cell_m: float) -> int:
+    """Windows agree on where the robot fits, but for this many cells at their edges."""
+    doubt = math.ceil(PASSAGE_M / cell_m) + PINCH_CELLS + 1 if request.tries_gaps else 0
+    return math.ceil(least_clearance_m(request.footprint) / cell_m) + 2 + doubt
 
 
 def paint(mask: Mask, grid: Grid, points: Floats, radius_m: float, value: bool) -> None:
@@ -175,18 +182,18 @@ def dilated(mask: Mask) -> Mask:
 
 @kernel
 def _pinches(clearance_m: Field, low_m: float, high_m: float, cell_m: float) -> Mask:
-    """Cells with a clearance between two limits, which moving two cells would hardly raise.
+    """Cells with a clearance between two limits, which moving a little would hardly raise.
 
     Beside a single wall, or in a corner, it would.
     """
     height, width = clearance_m.shape
     pinches = np.zeros(clearance_m.shape, np.bool_)
-    for row in range(2, height - 2):
-        for column in range(2, width - 2):
+    for row in range(PINCH_CELLS, height - PINCH_CELLS):
+        for column in range(PINCH_CELLS, width - PINCH_CELLS):
             most_m = here_m = clearance_m[row, column]
             if low_m <= here_m < high_m:
-                for i in range(row - 2, row + 3):
-                    for j in range(column - 2, column + 3):
+                for i in range(row - PINCH_CELLS, row + PINCH_CELLS + 1):
+                    for j in range(column - PINCH_CELLS, column + PINCH_CELLS + 1):
                         most_m = max(most_m, clearance_m[i, j])
                 pinches[row, column] = most_m < here_m + 1.2 * cell_m
     return pinches
@@ -200,7 +207,8 @@ def _paint(
     radius = radius_m / cell_m
     reach = int(radius)
     for k in range(len(points)):
-        i, j = math.floor((points[k, 1] - y) / cell_m), math.floor((points[k, 0] - x) / cell_m)
+        i = math.floor((points[k, 1] - y) / cell_m + TIE)
+        j = math.floor((points[k, 0] - x) / cell_m + TIE)
         for row in range(max(i - reach, 0), min(i + reach + 1, height)):
             for column in range(max(j - reach, 0), min(j + reach + 1, width)):
                 if (row - i) ** 2 + (column - j) ** 2 <= radius * radius:

@@ -10,7 +10,7 @@ from threading import Lock
 import numpy as np
 
 from qualia_core.geometry.grid import Grid
-from qualia_runners.navigation.costmap import Costmap, Field, open_unknown
+from qualia_runners.navigation.costmap import Costmap, Field, halo_cells, open_unknown
 from qualia_runners.navigation.interfaces import CostmapLayer, PlanRequest
 from qualia_runners.navigation.layers.landmarks import count_occupied
 from qualia_runners.navigation.routing.portals import TILE, Ints, connect_portals
@@ -64,7 +64,7 @@ class ChunkCache:
         """Up-to-date chunks, row by row."""
         grid, known_only = source.request.grid, source.request.unknown_cost == math.inf
         raster, chunks = Raster(grid), []
-        halo = math.ceil(least_clearance_m(source.request.footprint) / raster.cell_m) + 2
+        halo = halo_cells(source.request, raster.cell_m)
         size = CHUNK + 1 + 2 * halo
         hashes = _hash_inputs(source, raster, halo, rows, columns).tolist()
         with self._lock:

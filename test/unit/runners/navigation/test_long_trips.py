@@ -11,11 +11,12 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Pose2
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
-from qualia_runners.navigation.costmap import open_unknown
+from qualia_runners.navigation.costmap import Costmap, open_unknown
 from qualia_runners.navigation.interfaces import CostmapLayer, Failure, GlobalPlanner
 from qualia_runners.navigation.path import arc_lengths_m
 from qualia_runners.navigation.planner_server import Situation
 from qualia_runners.navigation.planners.dijkstra import DijkstraPlanner, ShortestPathTree
+from qualia_runners.navigation.plugins import load_layers
 from qualia_runners.navigation.window import Box, Raster
 from support.floor_plans import cells_of, floor
 from support.planning import OFF, costmap_of, plan_path, plan_with, server_of, zone
@@ -192,6 +193,25 @@ def test_the_graph_has_a_way_exactly_where_the_whole_costmap_has(seed):
         found.append(not isinstance(plan_path(whole, goal), Failure))
         assert isinstance(plan_with(server, start, goal), Failure) != found[-1]
     assert 3 < sum(found) < 23
+
+
+@pytest.mark.parametrize("door_m", [0.45, 0.6])
+def test_chunks_agree_on_a_doubtful_door_beside_their_border(door_m):
+    for x in np.arange(12.2, 13.4, 0.1):  # they meet at 12.8
+        walls = (0, 1.5, 40, 20), (x, door_m, x + 0.1, 1.5)
+        server = server_of(floor(40, 20, *walls), grows=True)
+        assert not isinstance(plan_with(server, (8, 0.7), (17, 0.7)), Failure), x
+
+
+def test_windows_agree_on_zones_and_points_that_lie_on_the_edges_of_cells():
+    raster, zones = Raster(floor(20, 20)), (zone(13, 12.9, 14.1, 13.85).region,)
+    points = np.column_stack((np.arange(12, 15, 0.15), np.full(20, 14.3)))
+    request = costmap_of(floor(1, 1), (0, 0), zones=zones, obstacles=points).request
+    drawn = set()
+    for first in range(0, 200, 7):
+        window = raster.crop(first, first, 320 - first, 320 - first)
+        drawn.add(Costmap(request, load_layers(Settings()), window).lethal[-100:, -100:].tobytes())
+    assert len(drawn) == 1
 
 
 def test_a_search_goes_on_to_far_frontiers_and_plans_there_from_the_robot():
