@@ -3,7 +3,6 @@
 shapely is imported on first use, since most nodes never test a point against a region.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -10,10 +10,15 @@ from threading import Lock
 import numpy as np
 
 from qualia_core.geometry.grid import Grid
-from qualia_runners.navigation.costmap import Costmap, Field, halo_cells, open_unknown
+from qualia_runners.navigation.costmap import Costmap, Field, Mask, halo_cells, open_unknown
 from qualia_runners.navigation.interfaces import CostmapLayer, PlanRequest
 from qualia_runners.navigation.layers.landmarks import count_occupied
-from qualia_runners.navigation.routing.portals import TILE, Ints, connect_portals
+from qualia_runners.navigation.routing.portals import (
+    TILE,
+    Ints,
+    connect_portals,
+    overlapping_portals,
+)
 from qualia_runners.navigation.tolerances import least_clearance_m
 from qualia_runners.navigation.window import Box, Raster
 
@@ -43,6 +48,8 @@ class Chunk:
     walls: Ints
     """The number of occupied cells in each tile."""
     has_frontier: bool
+    sides: Mask
+    """(2, 2, CHUNK + 1): the passable cells of its first and last row, and of those columns."""
     inputs: int
     """A hash of all that it was built from, but the map."""
     checksum: int
@@ -92,7 +99,28 @@ def chunks_in(box: Box, raster: Raster) -> tuple[range, range]:
     return range(int(bottom), int(top) + 1), range(int(left), int(right) + 1)
 
 
-def _build(source: Source, window: Grid, halo: int, corner: Ints) -> tuple[Ints, Field, Ints, bool]:
+def bridges(chunks: Sequence[Chunk], rows: range, columns: range) -> Ints:
+    """Edges, as `Chunk.ends`, between neighbours that differ about where their border is open.
+
+    They do if a user's layer draws from cells beyond the halo. Their portals then do not coincide.
+    """
+    sides = np.reshape([chunk.sides for chunk in chunks], (len(rows), len(columns), 2, 2, -1))
+    neighbours = (
+        (sides[:-1, :, 0, 1], sides[1:, :, 0, 0]),
+        (sides[:, :-1, 1, 1], sides[:, 1:, 1, 0]),
+    )
+    ends = [np.empty((0, 2, 2), np.intp)]
+    for across, (ours, theirs) in zip(np.eye(2, dtype=np.intp), neighbours, strict=True):
+        for i, j in np.argwhere((ours != theirs).any(axis=2)):
+            corner = CHUNK * (across + np.array([rows[i], columns[j]]))
+            along = overlapping_portals(ours[i, j], theirs[i, j])
+            ends.append(corner + along[..., None] * across[::-1])
+    return np.concatenate(ends)
+
+
+def _build(
+    source: Source, window: Grid, halo: int, corner: Ints
+) -> tuple[Ints, Field, Ints, bool, Mask]:
     walls = count_occupied(window.cells, halo, halo, TILE, TILES, TILES)  # before zones are drawn
     costmap = Costmap(source.request, source.layers, window, inflate=False)
     passable = costmap.fits(least_clearance_m(costmap.footprint))
@@ -100,7 +128,8 @@ def _build(source: Source, window: Grid, halo: int, corner: Ints) -> tuple[Ints,
     edges = connect_portals(passable, costmap.known, costmap.cost, halo, terminals)
     ends = edges[:, :4].astype(np.intp).reshape(-1, 2, 2) + corner
     has_frontier = not costmap.known.all() and bool(open_unknown(window.cells).any())
-    return ends, edges[:, 4:].copy(), walls, has_frontier
+    own = passable[halo:-halo, halo:-halo]
+    return ends, edges[:, 4:].copy(), walls, has_frontier, np.stack((own[[0, -1]], own.T[[0, -1]]))
 
 
 def _hash_inputs(source: Source, raster: Raster, halo: int, rows: range, columns: range) -> Ints:

@@ -9,7 +9,7 @@ from qualia_core.geometry.pose import Floats
 from qualia_core.jit import kernel
 from qualia_runners.navigation.costmap import UNKNOWN_COST, Mask
 from qualia_runners.navigation.layers.landmarks import ENOUGH_WALL_M, NO_LANDMARK_COST
-from qualia_runners.navigation.routing.chunks import CHUNK, TILES, ChunkCache, Source
+from qualia_runners.navigation.routing.chunks import CHUNK, TILES, ChunkCache, Source, bridges
 from qualia_runners.navigation.routing.portals import TILE, Ints
 from qualia_runners.navigation.window import Raster
 
@@ -22,13 +22,17 @@ class RouteGraph:
         self._corner = CHUNK * np.array([rows.start, columns.start])
         self._size = CHUNK * np.array([len(rows), len(columns)])
         self._chunks = chunks = cache.get(source, rows, columns)
-        ends = np.concatenate([chunk.ends for chunk in chunks])
+        bridged = bridges(chunks, rows, columns)
+        ends = np.concatenate([*(chunk.ends for chunk in chunks), bridged])
         self._keys, nodes = np.unique(self._key(ends).ravel(), return_inverse=True)
         self._edges = nodes.reshape(-1, 2)
         self._cells = np.column_stack(np.divmod(self._keys, self._size[1] + 1))
         self.points = self._raster.centres(self._cells + self._corner)
 
-        length, layers, unknown = np.concatenate([chunk.weights for chunk in chunks]).T
+        spans = np.ptp(bridged, axis=1).sum(axis=1)[:, None] * np.array([1, 0, 0])
+        length, layers, unknown = np.concatenate(
+            [*(chunk.weights for chunk in chunks), spans], dtype=np.float32
+        ).T
         # Squared, since a path can go round the unknown part of a tile that is mostly known.
         price = 1 + layers + min(source.request.unknown_cost, UNKNOWN_COST) * unknown**2
         if (landmarks := source.request.landmarks) and landmarks.matter:

@@ -53,6 +53,17 @@ def connect_portals(passable: Mask, known: Mask, cost: Field, halo: int, termina
     return edges[:count]
 
 
+def overlapping_portals(ours: Mask, theirs: Mask) -> Ints:
+    """Given two views of a line along whole tiles, the pairs of middles of portals that overlap."""
+    cells = np.arange(0, len(ours) - 1, TILE)[:, None] + np.arange(TILE + 1)  # a row for each tile
+    lines = np.stack((ours[cells], theirs[cells]))
+    firsts = np.maximum.accumulate(np.where(lines, cells[:, :1], cells + 1), axis=2)
+    lasts = np.minimum.accumulate(np.where(lines, cells[:, -1:], cells - 1)[..., ::-1], axis=2)
+    pairs = ((firsts + lasts[..., ::-1]) // 2)[:, lines.all(axis=0)]
+    distinct: Ints = np.unique(pairs.T[pairs[0] != pairs[1]], axis=0)
+    return distinct
+
+
 @kernel
 def _label(passable: Mask, bottom: int, left: int, runs: Ints, firsts: Ints) -> None:
     """Find a tile's 8-connected regions, by union-find on the runs of passable cells in its rows.

@@ -61,6 +61,13 @@ class Rope(CostmapLayer):
             costmap.lethal[low:high, left:right] = True
 
 
+class WideBerth(CostmapLayer):
+    """It reads further than a window's halo, so two chunks differ about their border."""
+
+    def apply(self, costmap, request):
+        costmap.lethal |= ndimage.maximum_filter(costmap.lethal, 21)
+
+
 class Fussy(GlobalPlanner):
     """As for a body that needs more room than its half width suggests."""
 
@@ -201,6 +208,17 @@ def test_chunks_agree_on_a_doubtful_door_beside_their_border(door_m):
         walls = (0, 1.5, 40, 20), (x, door_m, x + 0.1, 1.5)
         server = server_of(floor(40, 20, *walls), grows=True)
         assert not isinstance(plan_with(server, (8, 0.7), (17, 0.7)), Failure), x
+
+
+@pytest.mark.parametrize("axes", [(0, 1), (1, 0)])
+def test_a_layer_that_reads_far_does_not_part_the_chunks(axes):
+    settings = plugged_in("layers", WideBerth)
+    for x in np.arange(11.6, 14, 0.3):
+        size, start, goal, *corners = np.array(
+            [(40, 20), (8, 1.5), (17, 1.5), (0, 3), (40, 20), (x, 2.2), (x + 0.1, 3)]
+        )[:, axes]
+        server = server_of(floor(*size, *np.reshape(corners, (2, 4))), settings=settings)
+        assert not isinstance(plan_with(server, start, goal), Failure), x
 
 
 def test_windows_agree_on_zones_and_points_that_lie_on_the_edges_of_cells():
