@@ -21,6 +21,7 @@ from qualia_runners.navigation.navigator import Navigator
 from qualia_runners.navigation.obstacle_tracker import EXPIRY_NS
 from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
+from qualia_runners.navigation.routing.far_search import are_in_window
 from qualia_runners.navigation.window import Box
 
 MAP_DELAY_S, MAP_TIMEOUT_S = 2.5, 15.0
@@ -79,7 +80,7 @@ class Explorer:
                 if done := maps != navigator.planner.map_count and self._is_done(goal):
                     self._reset_oscillation()
                     selection = self._start_selection(None)
-                elif not navigator.is_blocked and self.selector.is_due(
+                elif self._may_reselect() and self.selector.is_due(
                     navigator.driven_m - since_m, navigator.now_s - since_s
                 ):
                     selection = self._start_selection(goal)
@@ -94,6 +95,13 @@ class Explorer:
                 since_m, since_s = navigator.driven_m, navigator.now_s
         self._fail(goal, Failure.OSCILLATING)
         return None
+
+    def _may_reselect(self) -> bool:
+        """Not while the way to the goal leaves the window: the goal would lose to any within it."""
+        navigator = self._navigator
+        return not navigator.is_blocked and are_in_window(
+            navigator.planner.map, navigator.pose, navigator.path_ahead
+        )
 
     def _inspect(self, goal: Goal) -> Moves[None]:
         """At a goal whose frontier is still there: spin, and blacklist what stays unseen."""

@@ -13,7 +13,7 @@ import numpy as np
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import Grid
-from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, wrap
+from qualia_core.geometry.pose import NS_PER_S, REST, Floats, Pose2, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
@@ -90,6 +90,10 @@ class Navigator:
         return self.tracker.remaining_m if self.tracker else math.inf
 
     @property
+    def path_ahead(self) -> Floats:
+        return self.tracker.path.points[self.tracker.index :] if self.tracker else no_points()
+
+    @property
     def can_rotate(self) -> bool:
         """Whether the footprint has room to rotate here. A circle always has."""
         nearest_m = np.hypot(*(self.surroundings.points - self.pose[:2]).T).min(initial=math.inf)
@@ -123,8 +127,8 @@ class Navigator:
                 _without_walkers(state, scan), self.pose, self.planner.map, now_ns
             )
             self._lidar_range_m = scan.range_max_m
-            ahead = self.tracker.path.points[self.tracker.index :] if self.tracker else no_points()
-            self.passages.update(self.pose, ahead, self.surroundings.points, self.obstacles)
+            hits = self.surroundings.points
+            self.passages.update(self.pose, self.path_ahead, hits, self.obstacles)
 
     def situation(self, *, ignore_dynamic: bool = False) -> Situation:
         """What the planner needs to know of this moment."""

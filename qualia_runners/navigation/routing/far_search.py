@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from qualia_core.geometry.grid import OCCUPIED
+from qualia_core.geometry.grid import OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_runners.navigation.costmap import Costmap, Mask
 from qualia_runners.navigation.interfaces import CostmapLayer, PlanRequest
@@ -25,7 +25,7 @@ class FarSearch:
 
     def around(self, request: PlanRequest) -> Costmap:
         """The whole of a small map. Otherwise a window, walled so that no view goes beyond it."""
-        if _is_small(request):
+        if _is_small(request.grid):
             return Costmap(request, self._layers)
         window = Raster(request.grid).window(Box.around(request.start[:2], RADIUS_M))
         window.cells[[0, -1]] = window.cells[:, [0, -1]] = OCCUPIED
@@ -34,7 +34,7 @@ class FarSearch:
     def costmaps(self, request: PlanRequest) -> Iterator[Costmap]:
         """After the first, each starts from a far point that the robot can reach."""
         yield (costmap := self.around(request))
-        if _is_small(request):
+        if _is_small(request.grid):
             return
         points = self._router.near_frontiers(request)
         if self._last is not None:  # the caller stopped there last time, and is on its way
@@ -44,8 +44,13 @@ class FarSearch:
             yield (costmap := self.around(replace(request, start=Pose2(*self._last.tolist()))))
 
 
-def _is_small(request: PlanRequest) -> bool:
-    return Box.of(request.grid).area_m2 <= WHOLE_MAP_M2
+def are_in_window(grid: Grid, start: Pose2, points: Floats) -> bool:
+    """Whether the first costmap of a search from this start would show all there is at them."""
+    return _is_small(grid) or bool((np.abs(points - start[:2]) < COVERED_M).all())
+
+
+def _is_small(grid: Grid) -> bool:
+    return Box.of(grid).area_m2 <= WHOLE_MAP_M2
 
 
 def _is_covered(points: Floats, costmap: Costmap) -> Mask:

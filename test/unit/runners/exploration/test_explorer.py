@@ -159,6 +159,19 @@ def test_shuttling_between_goals_is_noticed_whether_or_not_they_repeat(apart_m, 
     assert failures(executor)[:1] == reasons
 
 
+def test_a_goal_beyond_the_window_is_not_given_up_for_a_scrap_within_it():
+    grid = floor(100, 30, (0, 3, 100, 30))
+    grid.cells[cells_of(grid, (70, 0, 100, 3))] = UNKNOWN
+    executor = exploration()
+    for step, x in enumerate(np.arange(30, 36, 0.2)):
+        if step == 5:
+            grid = Grid(grid.cells.copy(), grid.resolution_m, grid.origin)
+            grid.cells[cells_of(grid, (19, 2, 20, 3))] = UNKNOWN
+        executor.navigator.planner.on_map(grid, grows=True)
+        executor.step(step * NS_PER_S // 2, at_rest(Pose2(x, 1.5)))
+        assert executor.navigator.path.points[-1, 0] > 65
+
+
 def test_without_a_map_it_stands_still_and_does_not_finish():
     executor = exploration()
     commands = [executor.step(i * NS_PER_S, at_rest(Pose2())) for i in range(200)]
