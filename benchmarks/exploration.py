@@ -21,6 +21,7 @@ from PIL import Image, ImageDraw
 from benchmarks import DATA
 from benchmarks.baselines import ExploreLite, NearestFrontier
 from benchmarks.narrow_plans import narrow_plan
+from benchmarks.planning import campus, office
 from qualia_braid.fly_prior.prior import DEFAULT_PRIOR, BeliefRisk
 from qualia_core.geometry.grid import FREE, OCCUPIED
 from qualia_core.mapfiles import load_map
@@ -40,7 +41,7 @@ SMALL_PLANS = (
     "nav2_depot",
     "mrpb_office02",
 )
-WAREHOUSE, GENERATED, NARROW = "nav2_warehouse", "generated", "narrow"
+WAREHOUSE, GENERATED, NARROW, OFFICES = "nav2_warehouse", "generated", "narrow", "six offices"
 COMPARED = (*SMALL_PLANS[1:], GENERATED)
 PROFILE_PLANS = ("aws_small_house", "aws_bookstore", "mrpb_office02")
 SEEDS = (1, 2, 3)
@@ -57,6 +58,8 @@ def trial_of(name, seed, *, risk=USUAL_RISK, sim=None, selector=None, robot=None
         plan = generate(seed)
     elif name == NARROW:
         plan = narrow_plan(seed)[0]
+    elif name == OFFICES:  # too large to be searched whole
+        plan = campus(*np.multiply(office().cells.shape, (2, 3)))
     else:
         plan = load_map(next((DATA / "maps" / name).glob("*.yaml")))
     settings = load_settings(robot=robot)
@@ -96,7 +99,8 @@ def warm_up():
 def finish(jobs):
     """Every run must complete, with 98% coverage and no collision, at 20 × real time."""
     runs = [(name, seed, "", {}) for name, seed in product(SMALL_PLANS, SEEDS[:2])]
-    runs += [(WAREHOUSE, 1, "", {})] + [(GENERATED, seed, "", {}) for seed in range(1, 6)]
+    runs += [(WAREHOUSE, seed, "", {}) for seed in SEEDS] + [(OFFICES, 1, "", {})]
+    runs += [(GENERATED, seed, "", {}) for seed in range(1, 6)]
     runs += [
         ("aws_bookstore", 1, f", dial {scale}", {"risk": DEFAULT_PRIOR.risk(scale)})
         for scale in (0.25, 4)

@@ -41,12 +41,12 @@ def office():
     return Grid(cells[72:505, 32:591].copy(), 0.05, (0.0, 0.0))
 
 
-def campus():
+def campus(height=SIDE, width=SIDE):
     """The office, tiled, with a 1 m door from each tile to its four neighbours."""
     tile = office().cells
     for door in np.s_[360:380, :8], np.s_[360:380, -8:], np.s_[:8, 168:188], np.s_[-8:, 168:188]:
         tile[door] = FREE
-    cells = np.tile(tile, (SIDE // tile.shape[0] + 1, SIDE // tile.shape[1] + 1))[:SIDE, :SIDE]
+    cells = np.tile(tile, (height // len(tile) + 1, width // tile.shape[1] + 1))[:height, :width]
     cells[[0, -1]] = cells[:, [0, -1]] = OCCUPIED
     return Grid(np.ascontiguousarray(cells), 0.05, (0.0, 0.0))
 
