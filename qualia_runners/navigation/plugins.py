@@ -8,6 +8,7 @@ from qualia_runners.navigation.interfaces import Controller, CostmapLayer, Globa
 from qualia_runners.navigation.layers.keep_out import KeepOutLayer
 from qualia_runners.navigation.layers.landmarks import LandmarkLayer
 from qualia_runners.navigation.layers.obstacles import ObstacleLayer
+from qualia_runners.navigation.layers.pedestals import PedestalLayer
 from qualia_runners.navigation.layers.stuck import StuckLayer
 
 
@@ -25,5 +26,5 @@ def load_layers(settings: Settings) -> list[CostmapLayer]:
     """Keep-out is last, so that no other layer can erase a zone."""
     paths = settings.navigation.layers
     added = (load_plugin("navigation.layers", path, CostmapLayer) for path in paths)
-    first = [ObstacleLayer(settings), LandmarkLayer(settings), StuckLayer(settings)]
-    return [*first, *(layer(settings) for layer in added), KeepOutLayer(settings)]
+    first = ObstacleLayer, PedestalLayer, LandmarkLayer, StuckLayer
+    return [layer(settings) for layer in (*first, *added, KeepOutLayer)]

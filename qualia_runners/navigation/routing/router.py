@@ -10,6 +10,7 @@ from qualia_core.geometry.pose import Floats
 from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.interfaces import CostmapLayer, PlanRequest
 from qualia_runners.navigation.layers.landmarks import LandmarkLayer
+from qualia_runners.navigation.layers.pedestals import PedestalLayer
 from qualia_runners.navigation.path import arc_lengths_m, no_points
 from qualia_runners.navigation.planners.dijkstra import SPACING_M, ends_near, seeds_from
 from qualia_runners.navigation.planners.lattice import Lattice
@@ -29,7 +30,9 @@ _VERSIONS = itertools.count(1)
 class Router:
     def __init__(self, layers: Sequence[CostmapLayer], *, has_user_layers: bool) -> None:
         self.chunks = ChunkCache()
-        self._layers = [layer for layer in layers if not isinstance(layer, LandmarkLayer)]
+        self._layers = [
+            layer for layer in layers if not isinstance(layer, LandmarkLayer | PedestalLayer)
+        ]
         self._has_user_layers, self._version = has_user_layers, 0
         self.refresh()
 
