@@ -23,7 +23,7 @@ BRIEF_NS = NS_PER_S
 SEAM = math.radians(5)  # a wider gap between the last beam and the first is outside the view
 CAPACITY = 4096
 
-FRESH, PERSISTENT, CLEARED = 0, 1, 2
+FRESH, PERSISTENT, CLEARED, EXPIRED = 0, 1, 2, 3
 
 
 class ObstacleTracker:
@@ -32,6 +32,7 @@ class ObstacleTracker:
     Expiry lets the planner try a shut door again. If the door is still shut, the point persists
     until a beam passes through it. A cleared point is kept while the map shows it, to be erased
     from the costmap. That applies only to isolated points, since erasing a wall would open a path.
+    A saved map never shows the door, so an expired point is also remembered until the map changes.
 
     A beam with no return may have met a dark surface. It clears only an isolated point that was
     seen briefly, as a passer-by is, or that used to return a beam from this same range.
@@ -57,18 +58,20 @@ class ObstacleTracker:
         lidar = map_from_base @ Pose2(*scan.origin)
         x, y, _ = lidar
         self._raytrace(scan, lidar)
-        if grid is not self._grid():
+        if is_new_map := grid is not self._grid():
             self._grid = weakref.ref(grid)
             self._isolated &= ~_unknown_behind(self._points, self._beam, grid)
             drawn = _nearest_occupied(self._points, grid)[1] <= _mapped_m(grid)
             self._states[drawn & ~self._isolated] = CLEARED  # the map holds it from now on
         keep = self._present()
 
-        stale = np.flatnonzero(~keep & self._isolated)
+        stale = np.flatnonzero(~keep & self._movable())
         # A loop closure may have moved the map since, unless the point was seen just now.
         recent = now_ns - self._seen_ns[stale] < EXPIRY_NS
         limit_m = np.where(recent, _mapped_m(grid), ISOLATED_M)
         keep[stale] = _nearest_occupied(self._points[stale], grid)[1] < limit_m
+        self._states[~keep & (self._states == FRESH)] = EXPIRED
+        keep |= (self._states == EXPIRED) & (not is_new_map)
 
         cells, clearance_m = _nearest_occupied(hits, grid)
         unmapped = clearance_m > _mapped_m(grid)
@@ -97,10 +100,10 @@ class ObstacleTracker:
         return np.vstack((self._unmapped, self._points[self._present()]))
 
     def cleared(self) -> Floats:
-        return self._points[self._isolated & ~self._present()]
+        return self._points[self._movable() & ~self._present()]
 
     def movable(self) -> Floats:
-        return self._points[self._isolated]
+        return self._points[self._movable()]
 
     def are_fixed(self, points: Floats) -> NDArray[np.bool_]:
         """Which points are on a mapped obstacle that was not found standing on open floor."""
@@ -124,7 +127,7 @@ class ObstacleTracker:
 
         met = near & (np.abs(beyond_m) < DEPTH_M).any(axis=0)
         overdue = self._now_ns - self._seen_ns >= EXPIRY_NS
-        self._states[met & overdue & (self._states == FRESH)] = PERSISTENT
+        self._states[met & overdue & (self._states != CLEARED)] = PERSISTENT
         self._states[met & (self._states == CLEARED)] = FRESH
         self._seen_ns[met] = self._now_ns
         min_m, max_m = self._returned_m.T
@@ -136,6 +139,10 @@ class ObstacleTracker:
         would_return &= (range_m > scan.range_min_m + DEPTH_M) & (range_m < scan.clear_range_m)
         no_return = np.isnan(beyond_m) | np.isinf(beyond_m) & ~would_return
         self._states[near & ((beyond_m > DEPTH_M) & ~no_return).all(axis=0)] = CLEARED
+
+    def _movable(self) -> NDArray[np.bool_]:
+        movable: NDArray[np.bool_] = self._isolated & (self._states != EXPIRED)
+        return movable
 
     def _present(self) -> NDArray[np.bool_]:
         recent = self._now_ns - self._seen_ns < EXPIRY_NS

@@ -35,6 +35,18 @@ def test_a_shut_door_expires_once_and_then_persists():
     assert look(obstacles, 999, FAR_OFF, truth=shut(), drawn=shut()) == (True, False)
 
 
+def test_a_shut_door_expires_only_once_on_a_map_that_never_shows_it():
+    obstacles, saved = ObstacleTracker(), two_rooms()
+    for second, pose, is_solid in (
+        (0, AT_THE_DOOR, True),
+        (31, FAR_OFF, False),
+        (40, AT_THE_DOOR, True),
+        (999, FAR_OFF, True),
+    ):
+        assert look(obstacles, second, pose, truth=shut(), drawn=saved) == (is_solid, False)
+    assert look(obstacles, 1000, AT_THE_DOOR, truth=saved, drawn=saved) == (False, False)
+
+
 def test_a_door_seen_open_is_gone_until_the_map_agrees_and_is_then_forgotten():
     obstacles = ObstacleTracker()
     look(obstacles, 0, AT_THE_DOOR, truth=shut(), drawn=two_rooms())
