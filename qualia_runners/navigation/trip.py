@@ -41,8 +41,8 @@ class Trip:
         self._clear_m, self._yielded_s = 0.0, -math.inf
 
     def run(self, *, heeds_alarm: bool) -> Moves[Failure | None]:
-        navigator, limit_m = self._navigator, math.inf
-        while navigator.driven_m < limit_m:
+        navigator, limit_m, longest_m = self._navigator, math.inf, 0.0
+        while navigator.driven_m < limit_m + 2 * longest_m:  # a short trip may need a long detour
             # 1. Advance along the path.
             advanced_m = self._advance()
             if tracker := navigator.tracker:
@@ -50,6 +50,7 @@ class Trip:
                     return None
                 if navigator.is_over_budget:
                     return Failure.SEARCH_LIMIT
+                longest_m = max(longest_m, tracker.remaining_m)
                 allowed_m = navigator.driven_m + 10 * tracker.remaining_m + 100
                 limit_m = math.inf if tracker.plan.is_through_unknown else min(limit_m, allowed_m)
 

@@ -7,6 +7,7 @@ from qualia_core.geometry.pose import Velocity
 from qualia_core.settings import Settings
 from qualia_runners.navigation.interfaces import Failure
 from support.floor_plans import floor, two_rooms
+from support.planning import plan_with, server_of
 from support.trips import ARRIVED, PURE_PURSUIT, Trip
 
 
@@ -67,6 +68,16 @@ def test_it_goes_the_long_way_round_a_door_that_stays_shut():
     trip.put((4.5, 0, 4.8, 1))
     assert trip.run(240) is ARRIVED
     assert 20 < trip.world.distance_m < 35
+
+
+def test_a_short_trip_may_take_a_detour_of_any_length():
+    plan = floor(70, 4, (0, 2, 1, 2.2), (2, 2, 68, 2.2))
+    settings = Settings.model_validate({"navigation": {"controller": PURE_PURSUIT}})
+    trip = Trip(plan, (1.5, 1.2, 0), (1.5, 3), settings)
+    trip.put((1, 2, 2, 2.2))
+    trip.navigator.set_path(plan_with(server_of(plan), (1.5, 1.2), (1.5, 3)))
+    assert trip.run(400) is ARRIVED
+    assert trip.world.distance_m > 130
 
 
 def test_with_no_way_round_it_says_that_it_is_blocked():
