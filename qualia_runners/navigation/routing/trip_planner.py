@@ -70,7 +70,8 @@ class TripPlanner:
                     return plan
                 # 3. If the body does not get through where a disc does, plug that passage.
                 start, end = route[0], np.array([subgoal.x, subgoal.y])
-                if (way := shortest_path(costmap, widest_lattice(costmap), start, end)) is not None:
+                shut = self._first_leg(plugged, route)[0] if len(self._plugs) else costmap
+                if (way := shortest_path(shut, widest_lattice(shut), start, end)) is not None:
                     if (plug := self._find_obstruction(costmap, way)) is None:
                         return plan
                     self._plugs = np.vstack((self._plugs, plug))

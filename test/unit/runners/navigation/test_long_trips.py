@@ -20,6 +20,7 @@ from qualia_runners.navigation.plugins import load_layers
 from qualia_runners.navigation.window import Box, Raster
 from support.floor_plans import cells_of, floor
 from support.planning import OFF, costmap_of, plan_path, plan_with, server_of, zone
+from support.tight_places import CART
 
 SOUTH, NORTH = (10, 10), (10, 14)
 NEAR_DOOR = np.column_stack((np.linspace(20, 21, 21), np.full(21, 12.1)))
@@ -155,6 +156,14 @@ def test_a_passage_that_the_planner_refuses_is_gone_round():
     grid.cells[cells_of(grid, (90, 12, 90.3, 12.2))] = OCCUPIED
     server = server_of(grid, settings=plugged_in("planner", Fussy))
     assert plan_with(server, (85, 10), (85, 14)).path.points[:, 0].min() < 25  # to try the other
+
+
+def test_a_polygon_goes_round_several_slits_that_only_a_disc_passes():
+    walls = (0, 12, 10, 12.3), (10.45, 12, 11.5, 12.3), (11.95, 12, 22, 12.3), (23.2, 12, 60, 12.3)
+    settings = Settings.model_validate({"robot": {"footprint": CART}})
+    plan = plan_with(server_of(floor(60, 24, *walls), settings=settings), SOUTH, NORTH)
+    assert not isinstance(plan, Failure)
+    assert 24 < plan.path.length_m < 28
 
 
 def test_between_two_equal_routes_it_keeps_to_the_one_that_it_has_begun():
