@@ -26,5 +26,5 @@ def load_layers(settings: Settings) -> list[CostmapLayer]:
     """Keep-out is last, so that no other layer can erase a zone."""
     paths = settings.navigation.layers
     added = (load_plugin("navigation.layers", path, CostmapLayer) for path in paths)
-    first = ObstacleLayer, PedestalLayer, LandmarkLayer, StuckLayer
-    return [layer(settings) for layer in (*first, *added, KeepOutLayer)]
+    first = [layer(settings) for layer in (ObstacleLayer, PedestalLayer, LandmarkLayer, StuckLayer)]
+    return [*first, *(layer(settings) for layer in added), KeepOutLayer(settings)]
