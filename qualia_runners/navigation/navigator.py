@@ -123,9 +123,10 @@ class Navigator:
         self.track.add(self.pose)
         self.surroundings.update(state)
         if scan := state.scan and self.surroundings.scan:
-            self.obstacles.update(
-                _without_walkers(state, scan), self.pose, self.planner.map, now_ns
-            )
+            # While the way is open nothing expires, or it would turn back from a long detour.
+            may_expire = self.is_blocked or not self.tracker
+            still = _without_walkers(state, scan)
+            self.obstacles.update(still, self.pose, self.planner.map, now_ns, may_expire=may_expire)
             self._lidar_range_m = scan.range_max_m
             hits = self.surroundings.points
             self.passages.update(self.pose, self.path_ahead, hits, self.obstacles)
@@ -153,6 +154,8 @@ class Navigator:
 
     def set_path(self, plan: Plan | Failure | None) -> None:
         self.tracker = PathTracker(plan) if isinstance(plan, Plan) else None
+        if not self.tracker:
+            self.obstacles.expire()
 
     def go_to(self, goal: MapPose, *, precise: bool = True) -> Moves[Failure | None]:
         """Drive to a goal, along the path that is set, if any. It retries once.

@@ -47,13 +47,19 @@ class ObstacleTracker:
         self._returned_m = np.empty((0, 2))  # the range limits at which each returned a beam
         self._beam = np.empty((0, 2))  # the direction of the beam that found each
         self._grid: Callable[[], Grid | None] = lambda: None  # weak, since a map can be 64 MB
-        self._now_ns = 0
+        self._now_ns, self._expired_ns = 0, -EXPIRY_NS
+        self.departures = 0
+        """How many scans have shown that something has gone, which had stood for a while."""
         self._unmapped = self.mapped = np.empty((0, 2))
         """Where the map has the obstacles that the newest scan hit nearby."""
 
-    def update(self, scan: Scan, map_from_base: Pose2, grid: Grid, now_ns: int) -> None:
+    def update(
+        self, scan: Scan, map_from_base: Pose2, grid: Grid, now_ns: int, *, may_expire: bool = True
+    ) -> None:
         """The scan must be free of speckle."""
         self._now_ns = now_ns
+        if may_expire:
+            self.expire()
         hits = map_from_base.apply(scan.hits[np.hypot(*scan.hits.T) < RANGE_M])
         lidar = map_from_base @ Pose2(*scan.origin)
         x, y, _ = lidar
@@ -91,6 +97,9 @@ class ObstacleTracker:
             self._found_ns = np.append(self._found_ns[old], np.full(len(new), now_ns))
             self._returned_m = np.vstack((self._returned_m[old], np.c_[range_m, range_m]))
 
+    def expire(self) -> None:
+        self._expired_ns = self._now_ns - EXPIRY_NS
+
     def occupied(self) -> Floats:
         """What the map lacks.
 
@@ -126,7 +135,7 @@ class ObstacleTracker:
         near = range_m < RANGE_M + 1
 
         met = near & (np.abs(beyond_m) < DEPTH_M).any(axis=0)
-        overdue = self._now_ns - self._seen_ns >= EXPIRY_NS
+        overdue = self._seen_ns <= self._expired_ns
         self._states[met & overdue & (self._states != CLEARED)] = PERSISTENT
         self._states[met & (self._states == CLEARED)] = FRESH
         self._seen_ns[met] = self._now_ns
@@ -138,14 +147,16 @@ class ObstacleTracker:
         would_return = self._isolated & (brief | (min_m <= range_m) & (range_m <= max_m))
         would_return &= (range_m > scan.range_min_m + DEPTH_M) & (range_m < scan.clear_range_m)
         no_return = np.isnan(beyond_m) | np.isinf(beyond_m) & ~would_return
-        self._states[near & ((beyond_m > DEPTH_M) & ~no_return).all(axis=0)] = CLEARED
+        gone = near & ((beyond_m > DEPTH_M) & ~no_return).all(axis=0)
+        self.departures += bool((gone & ~brief & self._present()).any())
+        self._states[gone] = CLEARED
 
     def _movable(self) -> NDArray[np.bool_]:
         movable: NDArray[np.bool_] = self._isolated & (self._states != EXPIRED)
         return movable
 
     def _present(self) -> NDArray[np.bool_]:
-        recent = self._now_ns - self._seen_ns < EXPIRY_NS
+        recent = self._seen_ns > self._expired_ns
         present: NDArray[np.bool_] = (self._states == PERSISTENT) | (self._states == FRESH) & recent
         return present
 

@@ -37,6 +37,7 @@ class Trip:
         self._planning: Future[Plan | Failure] | None = None
         self._planned_s = now_s if navigator.tracker else -math.inf
         self._map_count = navigator.planner.map_count
+        self._departures = navigator.obstacles.departures
         self._clear_s = self._advanced_s = now_s
         self._clear_m, self._yielded_s = 0.0, -math.inf
 
@@ -58,6 +59,7 @@ class Trip:
             if not self._planning and self._is_plan_due():
                 self._planning, self._planned_s = navigator.plan(self._goal), navigator.now_s
                 self._map_count = navigator.planner.map_count
+                self._departures = navigator.obstacles.departures
             if self._planning and self._planning.done():
                 plan, self._planning = self._planning.result(), None
                 if isinstance(plan, Failure):
@@ -114,10 +116,17 @@ class Trip:
         has_new_map = navigator.planner.map_count != self._map_count
         return age_s >= REPLAN_S and (
             (has_new_map and tracker.plan.may_hide_walls and tracker.remaining_m > SETTLED_PLAN_M)
+            or self._may_cut_short(tracker)
             or self._has_strayed(tracker)
             or (self._short_m(tracker.path) > NEAR_M / 2 and tracker.remaining_m > SETTLED_PLAN_M)
             or self._is_spent(tracker)
         )
+
+    def _may_cut_short(self, tracker: PathTracker) -> bool:
+        """Whether the robot is going a long way round, and has seen an obstacle go."""
+        straight_m = math.dist(self._navigator.pose[:2], tracker.path.points[-1])
+        has_gone = self._navigator.obstacles.departures != self._departures
+        return has_gone and tracker.remaining_m > straight_m + DETOUR_M
 
     def _short_m(self, path: Path) -> float:
         """A path ends short if something was on the goal, which may since have left."""

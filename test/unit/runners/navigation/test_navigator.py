@@ -5,6 +5,7 @@ import pytest
 
 from qualia_core.geometry.pose import Velocity
 from qualia_core.settings import Settings
+from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import Failure
 from support.floor_plans import floor, two_rooms
 from support.planning import plan_with, server_of
@@ -78,6 +79,35 @@ def test_a_short_trip_may_take_a_detour_of_any_length():
     trip.navigator.set_path(plan_with(server_of(plan), (1.5, 1.2), (1.5, 3)))
     assert trip.run(400) is ARRIVED
     assert trip.world.distance_m > 130
+
+
+def test_it_keeps_to_a_long_detour_after_the_door_would_have_expired():
+    plan = floor(60, 14, (0, 3, 3, 3.2), (4, 3, 56, 3.2), (57, 3, 60, 3.2))
+    settings = Settings.model_validate({"navigation": {"controller": PURE_PURSUIT}})
+    trip = Trip(plan, (3.5, 1.5), (3.5, 5), settings)
+    trip.put((3, 3, 4, 3.2))
+    assert trip.run(400) is ARRIVED
+    assert trip.world.distance_m < 115
+
+
+def test_it_gives_up_a_detour_when_it_sees_the_door_open():
+    trip = Trip(loop(), (3, 0.5, 0), (7, 0.5))
+    trip.run(1)
+    trip.put((4.5, 0, 4.8, 1))
+    while trip.navigator.remaining_m < 10:
+        trip.run(0.1)
+    trip.put((4.5, 0, 4.8, 1), solid=False)
+    assert trip.run() is ARRIVED
+    assert trip.world.distance_m < 7
+
+
+def test_the_next_trip_tries_a_door_that_has_expired_meanwhile():
+    trip = Trip(loop(), (3, 0.5, 0), (8, 0.5))
+    trip.run(1)
+    trip.put((3.9, 0, 4, 1))
+    assert trip.run(240) is ARRIVED
+    trip.put((3.9, 0, 4, 1), solid=False)
+    assert trip.navigator.plan(MapPose(x=3, y=0.5)).result().path.length_m < 6
 
 
 def test_with_no_way_round_it_says_that_it_is_blocked():
