@@ -1,6 +1,7 @@
 """The default global planner: Hybrid A* with the true footprint, or Dijkstra's for a disc."""
 
 import math
+from copy import copy
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from qualia_runners.navigation.planners.dijkstra import DijkstraPlanner
 from qualia_runners.navigation.planners.hybrid_astar.arrival import SHOT_M
 from qualia_runners.navigation.planners.hybrid_astar.cost_to_go import cost_to_go
 from qualia_runners.navigation.planners.hybrid_astar.elastic_band import smooth, smooth_in_parts
+from qualia_runners.navigation.planners.hybrid_astar.gaps import MARGIN_M, TURN_MARGIN_M
+from qualia_runners.navigation.planners.hybrid_astar.primitives import HEADING_RAD, HEADINGS
 from qualia_runners.navigation.planners.hybrid_astar.route import Route
 from qualia_runners.navigation.planners.hybrid_astar.scene import Scene
 from qualia_runners.navigation.planners.hybrid_astar.search import search, search_back
@@ -41,7 +44,8 @@ class HybridAStarPlanner(GlobalPlanner):
             return costmap.why_unreachable(point)
         keep_yaw = not math.isnan(target.yaw)
         # 2. Search over positions and headings, and smooth the result.
-        route, cost_m = _find_route(scene, target, point - scene.origin), math.inf
+        end = point - scene.origin
+        route, cost_m = _find_route(scene, target, end) or _turn_first(scene, target, end), math.inf
         if route:
             route, cost_m = smooth(route, scene, keep_yaw=keep_yaw)
             if cost_m == math.inf:
@@ -87,6 +91,20 @@ def _find_route(scene: Scene, target: Target, goal: Floats) -> Route | None:
             route, has_arrived = search(scene, target._replace(yaw=math.nan), to_go)
         is_near = has_arrived or math.dist(route.poses[-1, :2], goal) <= GOAL_TOLERANCE_M
         return route if is_near else None
+    return None
+
+
+def _turn_first(scene: Scene, target: Target, goal: Floats) -> Route | None:
+    """A robot that is wedged across an aisle may turn out of it at the guard's own margin."""
+    for side in 1, -1:
+        poses = scene.start + np.outer(np.arange(HEADINGS // 2 + 1), (0, 0, side * HEADING_RAD))
+        gaps_m = scene.gaps_m(poses)
+        gaps_m = gaps_m[np.minimum.accumulate(gaps_m) >= MARGIN_M]
+        if len(gaps_m) and gaps_m[: (best := gaps_m.argmax())].min(initial=np.inf) < TURN_MARGIN_M:
+            turned = copy(scene)
+            turned.start = poses[best]
+            if route := _find_route(turned, target, goal):
+                return Route(poses[: best + 1], np.zeros(best, np.intp)).then(route)
     return None
 
 

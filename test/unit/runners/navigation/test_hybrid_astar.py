@@ -196,3 +196,14 @@ def test_a_disc_is_handed_to_the_cheap_search():
     place = Place([ROOM], Pose2())
     path = plan(server_for((), place.drawn()), Pose2(3, 2, 0), place.goal(1, 2))
     assert abs(path.yaws[0]) == pytest.approx(math.pi, abs=0.1)
+
+
+@pytest.mark.parametrize("goal", [(0.5, 0.5), (4.5, 0.5)])
+def test_a_robot_that_cannot_reverse_finishes_a_tight_turn_that_it_has_begun(goal):
+    place = Place.anywhere([(0, 0, 5, 0.94)], 0)
+    start = place.pose(2.5, 0.47, UP)
+    server = server_for(CART, place.drawn())
+    path = plan(server, start, place.goal(*goal), reverse_cost=math.inf)
+    assert isinstance(path, Path)
+    assert (path.directions == FORWARD).all()
+    assert place.gaps_m(path, CART)[0].min() > GUARD_M
