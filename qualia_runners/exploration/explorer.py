@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from qualia_core.geometry.grid import FREE, Grid
-from qualia_core.geometry.pose import NS_PER_S, REST
+from qualia_core.geometry.pose import NS_PER_S, REST, Floats, Pose2
 from qualia_core.missions import Ending, Outcome
 from qualia_runners.exploration.blacklist import GoalBlacklist
 from qualia_runners.exploration.goal_selector import Goal, GoalHistory, GoalSelector
@@ -22,9 +23,10 @@ from qualia_runners.navigation.obstacle_tracker import EXPIRY_NS
 from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
 from qualia_runners.navigation.routing.far_search import are_in_window
-from qualia_runners.navigation.window import Box
+from qualia_runners.navigation.window import Box, blocks_near
 
 MAP_DELAY_S, MAP_TIMEOUT_S = 2.5, 15.0
+MAX_WAIT_S = 75.0
 UNMAPPED_M2 = 1.0
 SAME_GOAL_M = 0.15
 OSCILLATION_M = 20.0  # of driving, beyond twice the longest path, in which no goal is finished
@@ -32,6 +34,7 @@ MAX_FAILURES_IN_ONE_PLACE = 4
 MIN_WAIT_M2 = 0.5  # it waits for an obstacle to leave only if this much unseen floor is behind it
 MIN_BLOCKED_M2 = 2.0  # with less than this out of reach, the exploration counts as complete
 MIN_MAP_M2 = 1.0
+MIN_TRAIL_POINTS = 3  # a loop closure may leave a stray one beyond a wall
 
 Selection = tuple[Goal, Plan | Failure] | None
 """A goal and the plan to it, if anything is left to see."""
@@ -140,10 +143,14 @@ class Explorer:
         is_fresh = yield from self._spin(lambda: False)
         self.blacklist.allow_retries()
         deadline_s = navigator.now_s + EXPIRY_NS / NS_PER_S + MAP_DELAY_S
+        latest_s = navigator.now_s + MAX_WAIT_S
         while not (goal := (yield from self._select())) and navigator.now_s < deadline_s:
+            maps = navigator.planner.map_count
             if not (yield from self._view_if_clear(self.blacklist.history(), MIN_WAIT_M2)):
                 break
             yield from navigator.wait(1)  # a door may open, or a person move on
+            if maps != navigator.planner.map_count:  # the map is slow to erase a door
+                deadline_s = min(max(deadline_s, navigator.now_s + 2 * MAP_DELAY_S), latest_s)
         if goal:
             return goal
 
@@ -163,11 +170,12 @@ class Explorer:
         return self._adopt((yield from self._navigator.wait_for(self._start_selection(None))))
 
     def _view_if_clear(self, history: GoalHistory, min_m2: float) -> Moves[Goal | None]:
-        """A viewpoint that would reveal this much, if no dynamic obstacle were in the way."""
+        """A viewpoint that would reveal this much, if nothing had moved into the way."""
 
         def find(costmap: Costmap) -> Goal | None:
-            view = best_view(ShortestPathTree(costmap, costmap.request.start), history)
-            return view if view.unseen_m2 > min_m2 else None
+            starts = costmap.request.start, *_cut_off(costmap, history.trail)
+            views = (best_view(ShortestPathTree(costmap, start), history) for start in starts)
+            return next((view for view in views if view.unseen_m2 > min_m2), None)
 
         situation = self._navigator.situation(ignore_dynamic=True)
         return self._navigator.wait_for(self._navigator.planner.search(situation, find))
@@ -203,6 +211,22 @@ class Explorer:
 
     def _reset_oscillation(self) -> None:
         self._last_goal_m, self._longest_path_m = self._navigator.driven_m, 0.0
+
+
+def _cut_off(costmap: Costmap, trail: Floats) -> list[Pose2]:
+    """A pose in each part of the floor where the robot has driven, and now cannot.
+
+    A door that shut out of the obstacle tracker's range is a wall on the map.
+    """
+    grid, start = costmap.grid, np.array(costmap.request.start[:2])
+    parts, _ = ndimage.label(costmap.passable, np.ones((3, 3), bool))
+    trail = trail[grid.at(trail) == FREE]
+    labels, first, counts = np.unique(
+        parts[grid.index(trail)], return_index=True, return_counts=True
+    )
+    own = [0, *np.unique(parts[blocks_near(grid, start, costmap.needed_m)])]
+    chosen = first[(counts >= MIN_TRAIL_POINTS) & ~np.isin(labels, own)]
+    return [Pose2(*point) for point in trail[chosen].tolist()]
 
 
 def _floor_m2(grid: Grid) -> float:

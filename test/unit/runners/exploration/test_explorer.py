@@ -102,6 +102,42 @@ def test_a_door_that_stays_shut_is_blocked_and_not_complete():
     assert result.time_s < 180
 
 
+def shut_in():
+    """A door shuts behind the robot, too far off to be tracked, so that the map draws a wall."""
+    plan = floor(11, 4, (4, 0, 4.2, 2.5), (4, 3.2, 4.2, 4), (0, 1.5, 3, 1.7))
+    trial = trial_in(plan, (1, 2.85, 0))
+    explorer = trial.executor.behavior.explorer
+    selector, explorer.selector = explorer.selector, Eastwards()
+    while trial.world.truth.x < 7.5:
+        trial.tick()
+    set_door(trial, shut=True)
+    while trial.world.truth.x < 9.5:
+        trial.tick()
+    explorer.selector = selector
+    return trial
+
+
+class Eastwards(NextBestViewSelector):
+    def select(self, _tree, _history):
+        return Goal(np.array([9.0, 0]), 1.0)
+
+    def is_done(self, *_):
+        return False
+
+
+def test_a_robot_that_is_shut_in_is_blocked_and_not_complete():
+    result = shut_in().run()
+    assert (result.outcome, result.reason[:7]) == ("failed", "blocked")
+
+
+def test_a_robot_that_is_shut_in_goes_on_when_the_door_opens():
+    trial = shut_in()
+    run(trial, 35)
+    set_door(trial, shut=False)
+    assert trial.run().outcome == "completed"
+    assert unseen_fraction(trial) < 0.01
+
+
 def test_floor_beyond_a_slit_does_not_keep_it_from_completing():
     result = trial_in(two_rooms(0.3)).run()
     assert (result.outcome, result.collisions) == ("completed", 0)
