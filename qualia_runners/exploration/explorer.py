@@ -216,15 +216,21 @@ class Explorer:
 def _cut_off(costmap: Costmap, trail: Floats) -> list[Pose2]:
     """A pose in each part of the floor where the robot has driven, and now cannot.
 
-    A door that shut out of the obstacle tracker's range is a wall on the map.
+    A door that shut out of the obstacle tracker's range is a wall on the map. What a zone cuts
+    off does not count: the operator meant that.
     """
     grid, start = costmap.grid, np.array(costmap.request.start[:2])
-    parts, _ = ndimage.label(costmap.passable, np.ones((3, 3), bool))
+    zoned = np.zeros_like(costmap.passable)
+    for zone in costmap.request.zones:
+        zone.mark(zoned, grid)
+    zoned = ndimage.maximum_filter(zoned, 2 * math.ceil(costmap.needed_m / grid.resolution_m) + 1)
+    parts, _ = ndimage.label(costmap.passable | zoned, np.ones((3, 3), bool))
     trail = trail[grid.at(trail) == FREE]
+    trail = trail[costmap.passable[grid.index(trail)]]
     labels, first, counts = np.unique(
         parts[grid.index(trail)], return_index=True, return_counts=True
     )
-    own = [0, *np.unique(parts[blocks_near(grid, start, costmap.needed_m)])]
+    own = parts[blocks_near(grid, start, costmap.needed_m)]
     chosen = first[(counts >= MIN_TRAIL_POINTS) & ~np.isin(labels, own)]
     return [Pose2(*point) for point in trail[chosen].tolist()]
 

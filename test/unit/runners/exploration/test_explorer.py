@@ -8,6 +8,7 @@ from qualia_braid.fly_prior.prior import DEFAULT_PRIOR
 from qualia_core.geometry.grid import UNKNOWN, Grid
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.settings import Settings
+from qualia_core.state.site import Site
 from qualia_runners.exploration.goal_selector import Goal
 from qualia_runners.exploration.next_best_view import NextBestViewSelector
 from qualia_runners.missions.behaviors.explore import ExploreRequest
@@ -16,6 +17,7 @@ from qualia_runners.navigation.interfaces import Failure
 from qualia_sim.bench import Trial
 from qualia_sim.world import World
 from support.floor_plans import GuardedRobot, at_rest, cells_of, floor, two_rooms
+from support.planning import zone
 
 RISK = DEFAULT_PRIOR.risk()
 DOOR = (4, 2.5, 4.2, 3.2)
@@ -102,7 +104,7 @@ def test_a_door_that_stays_shut_is_blocked_and_not_complete():
     assert result.time_s < 180
 
 
-def shut_in():
+def past_the_door(*, shut=True):
     """A door shuts behind the robot, too far off to be tracked, so that the map draws a wall."""
     plan = floor(11, 4, (4, 0, 4.2, 2.5), (4, 3.2, 4.2, 4), (0, 1.5, 3, 1.7))
     trial = trial_in(plan, (1, 2.85, 0))
@@ -110,7 +112,7 @@ def shut_in():
     selector, explorer.selector = explorer.selector, Eastwards()
     while trial.world.truth.x < 7.5:
         trial.tick()
-    set_door(trial, shut=True)
+    set_door(trial, shut=shut)
     while trial.world.truth.x < 9.5:
         trial.tick()
     explorer.selector = selector
@@ -126,16 +128,23 @@ class Eastwards(NextBestViewSelector):
 
 
 def test_a_robot_that_is_shut_in_is_blocked_and_not_complete():
-    result = shut_in().run()
+    result = past_the_door().run()
     assert (result.outcome, result.reason[:7]) == ("failed", "blocked")
 
 
 def test_a_robot_that_is_shut_in_goes_on_when_the_door_opens():
-    trial = shut_in()
+    trial = past_the_door()
     run(trial, 35)
     set_door(trial, shut=False)
     assert trial.run().outcome == "completed"
     assert unseen_fraction(trial) < 0.01
+
+
+def test_a_zone_across_its_trail_does_not_keep_it_from_completing():
+    trial = past_the_door(shut=False)
+    trial.executor.on_site(Site(zones={"door": zone(3, -0.4, 3.2, 0.4)}))
+    assert trial.run().outcome == "completed"
+    assert unseen_fraction(trial) > 0.05
 
 
 def test_floor_beyond_a_slit_does_not_keep_it_from_completing():
