@@ -34,7 +34,7 @@ class RegistryNode(StackNode):
             time.monotonic_ns(),
         )
         self._problem = ""
-        self.subscribe_decoded(topics.ODOM, cdr.odometry, self._on_odometry)
+        self._odometry: Any = None
         self.subscribe(topics.MISSION, self._on_mission)
         self.every(0.5, self._poll)
         self.every(30.0, registry.pin_evidence)  # the catalog may have been rebuilt
@@ -70,7 +70,7 @@ class RegistryNode(StackNode):
 
     def _on_mission(self, mission: Any) -> None:
         self._scheduler.on_mission(mission.id, mission.status == "running")
-        self._scheduler.poll(time.monotonic_ns())
+        self._schedule()
 
     def _poll(self) -> None:
         try:
@@ -85,4 +85,13 @@ class RegistryNode(StackNode):
             self._problem = ""
         except (QualiaError, OSError) as error:
             self._problem = str(error)
+        self._schedule()
+
+    def _schedule(self) -> None:
+        """Odometry is a busy topic, so it is subscribed to only while it matters."""
         self._scheduler.poll(time.monotonic_ns())
+        if self._scheduler.needs_odometry and not self._odometry:
+            self._odometry = self.subscribe_decoded(topics.ODOM, cdr.odometry, self._on_odometry)
+        elif self._odometry and not self._scheduler.needs_odometry:
+            self.ros.destroy_subscription(self._odometry)
+            self._odometry = None

@@ -63,6 +63,11 @@ class TrainingScheduler:
     def is_running(self) -> bool:
         return self._worker is not None
 
+    @property
+    def needs_odometry(self) -> bool:
+        """Not in a mission that is known to have driven: nothing trains until that ends."""
+        return not (self._missions and self._has_driven) or self._torch_problem == TORCH_PENDING
+
     def on_odometry(self, odometry: Odometry, now_ns: int) -> None:
         if not self._filter.odometry(odometry):
             return
@@ -101,6 +106,8 @@ class TrainingScheduler:
         self._waiting = self._waiting & set(candidates) if self._worker else set(candidates)
 
     def poll(self, now_ns: int) -> None:
+        if not self.needs_odometry:
+            self._moved_ns = now_ns
         if not self._worker:
             at_rest = not self._missions and now_ns - self._moved_ns >= REST_NS
             if at_rest and not self.pipeline_is_busy and self._work > self._work_done:

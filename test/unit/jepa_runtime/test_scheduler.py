@@ -89,6 +89,21 @@ def test_training_stops_for_a_mission_and_starts_again_after_it(scheduler_of):
     assert starts(scheduler)
 
 
+def test_a_mission_needs_odometry_only_until_each_segment_is_known_to_hold_driving(scheduler_of):
+    scheduler, _ = scheduler_of("")
+    scheduler.on_mission("patrol", True)
+    scheduler.on_seal("a")
+    assert scheduler.needs_odometry
+    scheduler.on_odometry(at(1), 0)
+    assert not scheduler.needs_odometry
+    assert not starts(scheduler)
+
+    scheduler.on_mission("patrol", False)
+    assert scheduler.needs_odometry
+    assert not starts(scheduler), "the robot has not been seen at rest yet"
+    assert starts(scheduler, 2 * LATER_NS)
+
+
 def test_a_failure_is_retried_once(scheduler_of):
     scheduler, logged = scheduler_of("raise SystemExit(3)")
     scheduler.on_waiting(["an import"])
@@ -116,8 +131,10 @@ def test_torch_is_requested_once_the_robot_moves_and_its_arrival_is_noticed(
     monkeypatch.setenv(TORCH_REQUEST, str(request))
     monkeypatch.setattr(scheduler_module, "can_train", lambda: False)
     scheduler, logged = scheduler_of("")
+    scheduler.on_mission("explore", True)
     scheduler.on_odometry(at(0), 0)
     scheduler.on_odometry(at(0.001), 0)
+    assert scheduler.needs_odometry
     assert (scheduler.check_torch(), request.stat().st_size) == (False, 0)
     scheduler.on_odometry(at(1), 0)
     assert request.stat().st_size
