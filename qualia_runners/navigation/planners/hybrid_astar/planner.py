@@ -44,8 +44,8 @@ class HybridAStarPlanner(GlobalPlanner):
             return costmap.why_unreachable(point)
         keep_yaw = not math.isnan(target.yaw)
         # 2. Search over positions and headings, and smooth the result.
-        end = point - scene.origin
-        route, cost_m = _find_route(scene, target, end) or _turn_first(scene, target, end), math.inf
+        end, cost_m = point - scene.origin, math.inf
+        route = _find_route(scene, target, end) or _turn_first(scene, target, end)
         if route:
             route, cost_m = smooth(route, scene, keep_yaw=keep_yaw)
             if cost_m == math.inf:
@@ -100,7 +100,8 @@ def _turn_first(scene: Scene, target: Target, goal: Floats) -> Route | None:
         poses = scene.start + np.outer(np.arange(HEADINGS // 2 + 1), (0, 0, side * HEADING_RAD))
         gaps_m = scene.gaps_m(poses)
         gaps_m = gaps_m[np.minimum.accumulate(gaps_m) >= MARGIN_M]
-        if len(gaps_m) and gaps_m[: (best := gaps_m.argmax())].min(initial=np.inf) < TURN_MARGIN_M:
+        best = gaps_m.argmax() if len(gaps_m) else 0
+        if (gaps_m[:best] < TURN_MARGIN_M).any():  # or else the search has tried this turn
             turned = copy(scene)
             turned.start = poses[best]
             if route := _find_route(turned, target, goal):
