@@ -7,15 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from qualia_core.geometry.grid import FREE, Grid
-from qualia_core.geometry.pose import NS_PER_S, REST, Floats, Pose2
+from qualia_core.geometry.pose import NS_PER_S, REST, Floats
 from qualia_core.missions import Ending, Outcome
 from qualia_runners.exploration.blacklist import GoalBlacklist
 from qualia_runners.exploration.goal_selector import Goal, GoalHistory, GoalSelector
 from qualia_runners.exploration.information_gain import RANGE_M, unmapped_m2
 from qualia_runners.exploration.next_best_view import NextBestViewSelector, best_view
+from qualia_runners.exploration.shut_doors import DOOR_M, cut_off_starts, in_front_of, likely_doors
 from qualia_runners.navigation.costmap import Costmap
 from qualia_runners.navigation.interfaces import Failure, Moves
 from qualia_runners.navigation.navigator import Navigator
@@ -23,7 +23,7 @@ from qualia_runners.navigation.obstacle_tracker import EXPIRY_NS
 from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.planners.dijkstra import ShortestPathTree
 from qualia_runners.navigation.routing.far_search import are_in_window
-from qualia_runners.navigation.window import Box, blocks_near
+from qualia_runners.navigation.window import Box
 
 MAP_DELAY_S, MAP_TIMEOUT_S = 2.5, 15.0
 MAX_WAIT_S = 75.0
@@ -34,7 +34,6 @@ MAX_FAILURES_IN_ONE_PLACE = 4
 MIN_WAIT_M2 = 0.5  # it waits for an obstacle to leave only if this much unseen floor is behind it
 MIN_BLOCKED_M2 = 2.0  # with less than this out of reach, the exploration counts as complete
 MIN_MAP_M2 = 1.0
-MIN_TRAIL_POINTS = 3  # a loop closure may leave a stray one beyond a wall
 
 Selection = tuple[Goal, Plan | Failure] | None
 """A goal and the plan to it, if anything is left to see."""
@@ -46,6 +45,7 @@ class Explorer:
         self.blacklist = GoalBlacklist()
         self._navigator, self._warn = navigator, warn
         self._last_goal_m = self._longest_path_m = 0.0
+        self._doors_tried: list[Floats] = []
 
     def run(self) -> Moves[Outcome]:
         while (failures := self.blacklist.failures_here()) < MAX_FAILURES_IN_ONE_PLACE:
@@ -158,12 +158,35 @@ class Explorer:
             return Outcome("failed", "the map is empty", Ending.EMPTY_MAP)
         if not is_fresh:
             return Outcome("failed", Failure.STALE_MAP.value, Failure.STALE_MAP)
+        if goal := (yield from self._try_doors()):
+            return goal
         history = self.blacklist.history(with_failures=False)
         if missed := (yield from self._view_if_clear(history, MIN_BLOCKED_M2)):
             x, y = missed.point
             reason = f"blocked: cannot reach unseen floor at ({x:.1f}, {y:.1f})"
             return Outcome("failed", reason, Failure.BLOCKED)
         return Outcome("completed", "nothing within reach is left unseen")
+
+    def _try_doors(self) -> Moves[Goal | None]:
+        """Go back, once, to each door that shut before the lidar had seen much beyond it."""
+        navigator = self._navigator
+        for door in likely_doors(navigator.planner.map, navigator.obstacles.new_walls):
+            if any(math.dist(door, tried) < DOOR_M for tried in self._doors_tried):
+                continue
+            self._doors_tried.append(door)
+            before_m2 = _floor_m2(navigator.planner.map)
+            viewpoint = Goal(in_front_of(door, self.blacklist.history().trail), 0.0)
+            if (yield from navigator.go_to(viewpoint.pose, precise=False)):
+                continue
+            yield from self._spin(lambda: False)
+            is_open = _floor_m2(navigator.planner.map) > before_m2 + MIN_WAIT_M2
+            deadline_s = navigator.now_s + MAX_WAIT_S * is_open  # the map is slow to erase a door
+            while not (goal := (yield from self._select())) and navigator.now_s < deadline_s:
+                yield from navigator.wait(1)
+            if goal:
+                self._reset_oscillation()
+                return goal
+        return None
 
     def _select(self) -> Moves[Goal | None]:
         self._navigator.set_path(None)
@@ -173,7 +196,7 @@ class Explorer:
         """A viewpoint that would reveal this much, if nothing had moved into the way."""
 
         def find(costmap: Costmap) -> Goal | None:
-            starts = costmap.request.start, *_cut_off(costmap, history.trail)
+            starts = costmap.request.start, *cut_off_starts(costmap, history.trail)
             views = (best_view(ShortestPathTree(costmap, start), history) for start in starts)
             return next((view for view in views if view.unseen_m2 > min_m2), None)
 
@@ -211,28 +234,6 @@ class Explorer:
 
     def _reset_oscillation(self) -> None:
         self._last_goal_m, self._longest_path_m = self._navigator.driven_m, 0.0
-
-
-def _cut_off(costmap: Costmap, trail: Floats) -> list[Pose2]:
-    """A pose in each part of the floor where the robot has driven, and now cannot.
-
-    A door that shut out of the obstacle tracker's range is a wall on the map. What a zone cuts
-    off does not count: the operator meant that.
-    """
-    grid, start = costmap.grid, np.array(costmap.request.start[:2])
-    zoned = np.zeros_like(costmap.passable)
-    for zone in costmap.request.zones:
-        zone.mark(zoned, grid)
-    zoned = ndimage.maximum_filter(zoned, 2 * math.ceil(costmap.needed_m / grid.resolution_m) + 1)
-    parts, _ = ndimage.label(costmap.passable | zoned, np.ones((3, 3), bool))
-    trail = trail[grid.at(trail) == FREE]
-    trail = trail[costmap.passable[grid.index(trail)]]
-    labels, first, counts = np.unique(
-        parts[grid.index(trail)], return_index=True, return_counts=True
-    )
-    own = parts[blocks_near(grid, start, costmap.needed_m)]
-    chosen = first[(counts >= MIN_TRAIL_POINTS) & ~np.isin(labels, own)]
-    return [Pose2(*point) for point in trail[chosen].tolist()]
 
 
 def _floor_m2(grid: Grid) -> float:

@@ -50,6 +50,8 @@ class ObstacleTracker:
         self._now_ns, self._expired_ns = 0, -EXPIRY_NS
         self.departures = 0
         """How many scans have shown that something has gone, which had stood for a while."""
+        self.new_walls = np.empty((0, 2))
+        """Points that were found on open floor, and that the map has since drawn as walls."""
         self._unmapped = self.mapped = np.empty((0, 2))
         """Where the map has the obstacles that the newest scan hit nearby."""
 
@@ -68,7 +70,9 @@ class ObstacleTracker:
             self._grid = weakref.ref(grid)
             self._isolated &= ~_unknown_behind(self._points, self._beam, grid)
             drawn = _nearest_occupied(self._points, grid)[1] <= _mapped_m(grid)
-            self._states[drawn & ~self._isolated] = CLEARED  # the map holds it from now on
+            walls = drawn & ~self._isolated
+            self.new_walls = np.vstack((self.new_walls, self._points[walls]))[-CAPACITY:]
+            self._states[walls] = CLEARED  # the map holds it from now on
         keep = self._present()
 
         stale = np.flatnonzero(~keep & self._movable())

@@ -109,7 +109,7 @@ def past_the_door(*, shut=True):
     plan = floor(11, 4, (4, 0, 4.2, 2.5), (4, 3.2, 4.2, 4), (0, 1.5, 3, 1.7))
     trial = trial_in(plan, (1, 2.85, 0))
     explorer = trial.executor.behavior.explorer
-    selector, explorer.selector = explorer.selector, Eastwards()
+    selector, explorer.selector = explorer.selector, Towards(9, 0)
     while trial.world.truth.x < 7.5:
         trial.tick()
     set_door(trial, shut=shut)
@@ -119,9 +119,13 @@ def past_the_door(*, shut=True):
     return trial
 
 
-class Eastwards(NextBestViewSelector):
+class Towards(NextBestViewSelector):
+    def __init__(self, x, y):
+        super().__init__()
+        self.goal = Goal(np.array([x, y], float), 1.0)
+
     def select(self, _tree, _history):
-        return Goal(np.array([9.0, 0]), 1.0)
+        return self.goal
 
     def is_done(self, *_):
         return False
@@ -145,6 +149,23 @@ def test_a_zone_across_its_trail_does_not_keep_it_from_completing():
     trial.executor.on_site(Site(zones={"door": zone(3, -0.4, 3.2, 0.4)}))
     assert trial.run().outcome == "completed"
     assert unseen_fraction(trial) > 0.05
+
+
+@pytest.mark.parametrize("opens", [True, False])
+def test_it_goes_back_once_to_a_door_that_shut_when_it_had_only_glanced_through(opens):
+    trial = trial_in(floor(9, 12, (4, 0, 4.2, 2.5), (4, 3.2, 4.2, 12)), (3.4, 4.9, -1.57))
+    explorer = trial.executor.behavior.explorer
+    selector, explorer.selector = explorer.selector, Towards(0.1, 0)
+    run(trial, 1)
+    set_door(trial, shut=True)
+    run(trial, 10)
+    explorer.selector = Towards(-6.1, -2)
+    while trial.world.truth.y < 10.7:
+        trial.tick()
+    set_door(trial, shut=not opens)
+    explorer.selector = selector
+    assert trial.run().outcome == "completed"
+    assert (unseen_fraction(trial) < 0.01) == opens
 
 
 def test_floor_beyond_a_slit_does_not_keep_it_from_completing():
