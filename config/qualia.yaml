@@ -39,6 +39,7 @@
       xy_goal_tolerance_m: 0.05   # a goal is completed only at rest, and within these two
       yaw_goal_tolerance_rad: 0.087
       max_reverse_mps: 0.25       # 0 for a base that must not reverse
+      clearance_m: 0.3            # paths keep this gap to obstacles wherever there is room
       search_limit_m: 200.0       # how far to drive for a goal whose path crosses unmapped space
 
     missions:

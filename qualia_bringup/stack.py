@@ -29,6 +29,7 @@ from qualia_core.state.site_edits import site_of
 from qualia_core.storage.files import write_model
 from qualia_core.storage.shared_memory import PREFIX, owned_region
 from qualia_ros.compile_messages import ros_environment
+from qualia_ros.stack_environment import store_environment
 from qualia_runners.missions.kinds import check_plugins
 
 STOP_TIMEOUT_S = 30
@@ -142,6 +143,8 @@ def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stac
             run = run.model_copy(update={"ros_domain": domain})
         environment = node_environment(run, log_info)
         held.enter_context(owned_region(run.shm_name, ARENA_SIZE))
+        run.folder.mkdir(parents=True)
+        store_environment(run, environment)
         run.save()
         if given:
             save_map(run.given_map, given[0])

@@ -47,10 +47,10 @@ class BaseNode:
         self.name = name
         self.run = run
         self.settings = run.settings
+        namespace = "/" + self.settings.ros.namespace.lstrip("/")
         self.ros = rclpy.create_node(
             name,
-            namespace=self.settings.ros.namespace,
-            cli_args=["--ros-args", *self._remappings()],
+            cli_args=["--ros-args", "-r", f"__node:={name}", "-r", f"__ns:={namespace}"],
             **options,
         )
         self.topic_monitor = topic_monitor
@@ -114,19 +114,6 @@ class BaseNode:
             callback(*arguments)
         except (OSError, sqlite3.OperationalError) as error:
             self._disk_problem = f"cannot write: {error}", time.monotonic()
-
-    def _remappings(self) -> list[str]:
-        ros = self.settings.ros
-        rules = {
-            topics.SCAN.name: ros.scan_topic,
-            topics.ODOM.name: ros.odom_topic,
-            topics.CMD_VEL.name: ros.cmd_vel_topic,
-            topics.HAZARD.name: ros.hazard_topic,
-            topics.BATTERY.name: ros.battery_topic,
-        }
-        if ros.global_tf:
-            rules |= {"tf": "/tf", "tf_static": "/tf_static"}
-        return [word for old, new in rules.items() for word in ("-r", f"{old}:={new}")]
 
 
 class SideNode(BaseNode):

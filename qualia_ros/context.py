@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -15,8 +15,8 @@ from qualia_ros.fastdds import PROFILE_VARIABLE, overrides_for
 
 
 @contextmanager
-def ros_context(folder: Path) -> Iterator[None]:
-    """Initialise rclpy, with the DDS profile stored in `folder`.
+def ros_context(folder: Path, arguments: Sequence[str] = ()) -> Iterator[None]:
+    """Initialise rclpy, with `--ros-args` and with the DDS profile stored in `folder`.
 
     rclpy's signal handlers stay off: they would prevent a last message, such as a zero velocity.
     """
@@ -24,7 +24,7 @@ def ros_context(folder: Path) -> Iterator[None]:
     with _fast_dds_settings(folder) if is_fast_dds else nullcontext():
         # Logs go to the terminal and to the evidence, which is bounded; log files are not.
         rclpy.init(
-            args=["--ros-args", "--disable-external-lib-logs"],
+            args=[*arguments, "--ros-args", "--disable-external-lib-logs"],
             signal_handler_options=SignalHandlerOptions.NO,
         )
         try:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from qualia_core.state.run import Run
+from qualia_ros import topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.context import ros_context
 from qualia_ros.health import HEARTBEAT_S
@@ -26,6 +27,7 @@ def spin_node(
     run: Run,
     outlives: Sequence[str],
     heartbeat: Callable[[], None],
+    ros_arguments: Sequence[str] = (),
 ) -> None:
     """Spin until a signal or the launcher's exit. Raises `NotReceivingError` to be restarted.
 
@@ -36,7 +38,7 @@ def spin_node(
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _frame: signals.append(number))
-    with _ros_with_teardown_timeout(run):
+    with _ros_with_teardown_timeout(run, ros_arguments):
         launched, run_ended = name in run.nodes, threading.Event()
 
         def check_run() -> None:
@@ -73,8 +75,8 @@ def spin_node(
 
 
 @contextmanager
-def _ros_with_teardown_timeout(run: Run) -> Iterator[None]:
-    with ros_context(run.folder):
+def _ros_with_teardown_timeout(run: Run, arguments: Sequence[str]) -> Iterator[None]:
+    with ros_context(run.folder, [*arguments, *topics.remappings(run.settings.ros)]):
         try:
             yield
         finally:

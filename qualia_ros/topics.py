@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from qualia_core.settings.schema import Ros
+
 
 class Delivery(Enum):
     SENSOR = "best effort"  # for subscriptions, to match any driver's QoS
@@ -99,3 +101,17 @@ SHOW_MODEL = Service("show_model", "qualia/srv/DescribeModels")
 IMPORT_MODEL = Service("import_model", "qualia/srv/ImportModel")
 APPROVE_MODEL = Service("approve_model", "qualia/srv/ApproveModel")
 ROLL_BACK_MODEL = Service("roll_back_model", "qualia/srv/RollBackModel")
+
+
+def remappings(ros: Ros) -> list[str]:
+    """The topic names of the settings, as `--ros-args`. A rule that comes before them wins."""
+    rules = {
+        SCAN.name: ros.scan_topic,
+        ODOM.name: ros.odom_topic,
+        CMD_VEL.name: ros.cmd_vel_topic,
+        HAZARD.name: ros.hazard_topic,
+        BATTERY.name: ros.battery_topic,
+    }
+    if ros.global_tf:
+        rules |= {TF.name: "/tf", TF_STATIC.name: "/tf_static"}
+    return ["--ros-args", *(word for old, new in rules.items() for word in ("-r", f"{old}:={new}"))]

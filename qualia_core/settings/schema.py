@@ -118,6 +118,7 @@ class Navigation(Strict):
     xy_goal_tolerance_m: float = Field(default=0.05, ge=0.01, le=2)
     yaw_goal_tolerance_rad: float = Field(default=0.087, ge=0.02, le=3.2)
     max_reverse_mps: float = Field(default=0.25, ge=0, le=3)
+    clearance_m: float = Field(default=0.3, ge=0.05, le=0.8)
     search_limit_m: float = Field(default=200.0, ge=0, le=100_000)
     """How far the robot may drive towards one goal while its path crosses unmapped space."""
 

@@ -114,6 +114,11 @@ class Run(BaseModel):
         return self.folder / "graph.sqlite"
 
     @property
+    def environment_path(self) -> Path:
+        """The variables by which the run's nodes find ROS and each other, as JSON."""
+        return self.folder / "ros_environment.json"
+
+    @property
     def improve_request(self) -> Path:
         return self.folder / "improve"
 
