@@ -1,12 +1,15 @@
 """Runs one mission: its behavior, on a navigator of its own, one velocity for each scan."""
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.pose import NS_PER_S, REST, Velocity
 from qualia_core.missions import MissionProgress, MissionRequest, Outcome, name_of
 from qualia_core.settings import Settings
 from qualia_core.state.site import Site
+from qualia_runners.missions.behaviors.patrol import Patrol
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.reachability import AREA_OFF_MAP, has_free_cells
 from qualia_runners.navigation.interfaces import Moves
@@ -16,6 +19,16 @@ from qualia_runners.navigation.surroundings import Surroundings
 from qualia_runners.navigation.window import Box
 
 MAX_STEP_NS = NS_PER_S // 2  # the mission's clock advances by at most this in one step
+
+
+class Feedback(NamedTuple):
+    remaining_m: float
+    """To the mission's last goal; 0 if that is unknown."""
+    speed_mps: float
+    """As odometry measures it, in either direction."""
+    recoveries: int
+    missed: dict[int, str]
+    """The failure's code for each of a patrol's waypoints that was not reached, by its index."""
 
 
 class MissionExecutor:
@@ -51,6 +64,17 @@ class MissionExecutor:
             outcome=outcome.status if outcome else "",
             reason=outcome.reason if outcome else "",
             code=name_of(outcome.code) if outcome else "",
+        )
+
+    @property
+    def feedback(self) -> Feedback:
+        behavior, navigator = self.behavior, self.navigator
+        left_m = behavior.distance_left_m()
+        return Feedback(
+            float(left_m) if math.isfinite(left_m) else 0.0,
+            abs(float(navigator.velocity.linear_mps)),
+            navigator.recoveries,
+            dict(behavior.missed) if isinstance(behavior, Patrol) else {},
         )
 
     def on_site(self, site: Site) -> None:

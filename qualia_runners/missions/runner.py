@@ -4,33 +4,38 @@ import gc
 import math
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
 
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.grid import Grid
-from qualia_core.geometry.pose import Velocity
+from qualia_core.geometry.pose import REST, Floats, Velocity
 from qualia_core.missions import Ending, Mission, MissionProgress, name_of
 from qualia_core.settings import Settings
-from qualia_core.state.site import SiteWatcher
-from qualia_runners.missions.executor import MissionExecutor
+from qualia_core.state.site import Site
+from qualia_runners.missions.executor import Feedback, MissionExecutor
+from qualia_runners.navigation.navigator import idle_situation
 from qualia_runners.navigation.path import Path
+from qualia_runners.navigation.planner_server import Situation
 from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.navigation.routing.chunks import ChunkCache
 from qualia_runners.navigation.surroundings import Surroundings
 
 
 class MissionRunner:
-    def __init__(self, settings: Settings, site: SiteWatcher, warn: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, warn: Callable[[str], None]) -> None:
         self.mission: Mission | None = None
         """The mission that is running, if any."""
         self.started_id, self.report = "", MissionProgress()
         """The open mission that was last started, and how far it has got."""
         self.grid: Grid | None = None
-        self.risk = BeliefRisk()
+        self.site, self.risk = Site(), BeliefRisk()
         self.surroundings = Surroundings(settings)
         """Between steps, update it as idle."""
-        self._settings, self._site, self._warn = settings, site, warn
+        self._settings, self._warn = settings, warn
         self._executor: MissionExecutor | None = None
-        self._chunks = ChunkCache()
+        self._chunks, self._command = ChunkCache(), REST
         self._is_driving = self._map_grows = False
 
     @property
@@ -43,6 +48,36 @@ class MissionRunner:
     @property
     def path(self) -> Path | None:
         return self._executor.navigator.path if self._executor else None
+
+    @property
+    def feedback(self) -> Feedback:
+        """Of the mission that was last started, while that is open."""
+        return self._executor.feedback if self._executor else Feedback(0.0, 0.0, 0, {})
+
+    @property
+    def trajectory(self) -> Floats:
+        """The (n, 3) poses in the map that the controller predicts now; none while idle."""
+        executor = self._driving_executor
+        return executor.navigator.trajectory(self._command) if executor else np.empty((0, 3))
+
+    def situation(self, state: RobotState) -> Situation:
+        """What a plan from here would take account of."""
+        if executor := self._driving_executor:
+            return replace(executor.navigator.situation(), start=state.map_from_base)
+        return idle_situation(self._settings, self.risk, self.surroundings, state, self.grid)
+
+    def configure(self, settings: Settings) -> None:
+        """New limits, tolerances and clearance. The mission takes them at its next step."""
+        self._settings = settings
+        self.surroundings.configure(settings)
+
+    def clear_obstacles(self) -> None:
+        """Forget tracked obstacles and refused passages, and replan."""
+        if self._executor:
+            self._executor.navigator.clear_obstacles()
+
+    def on_site(self, site: Site) -> None:
+        self.site = site
 
     def on_mission(self, mission: Mission) -> bool:
         """Returns whether the mission that was started here has just ended."""
@@ -71,9 +106,8 @@ class MissionRunner:
 
     def step(self, now_ns: int, state: RobotState) -> Velocity:
         """Call only if `is_ready`. An error in a plug-in fails the mission, and not the node."""
-        site_changed = self._site.refresh()
         try:
-            executor = self._current_executor(site_changed=site_changed)
+            executor = self._current_executor()
             if not self._is_driving:
                 self._is_driving = True
                 executor.resume(now_ns)
@@ -91,7 +125,12 @@ class MissionRunner:
             reason = f"{type(error).__name__}: {error}"
             ending = {"outcome": "failed", "reason": reason, "code": name_of(Ending.EXCEPTION)}
             self.report, command = self.report.model_copy(update=ending), Velocity()
+        self._command = command
         return command
+
+    @property
+    def _driving_executor(self) -> MissionExecutor | None:
+        return self._executor if self._is_driving and not self.report.outcome else None
 
     def _drop_executor(self) -> None:
         """An unfinished mission's generators are in a cycle with it, and would keep its map."""
@@ -99,7 +138,7 @@ class MissionRunner:
             self._executor = None
             gc.collect()
 
-    def _current_executor(self, *, site_changed: bool) -> MissionExecutor:
+    def _current_executor(self) -> MissionExecutor:
         mission = self.mission
         assert mission
         assert self.grid
@@ -118,8 +157,10 @@ class MissionRunner:
                 background=True,
             )
             self._executor.navigator.planner.router.chunks = self._chunks
-            self._executor.on_site(self._site.site)
+            self._executor.on_site(self.site)
             self._executor.navigator.planner.on_map(self.grid, grows=self._map_grows)
-        elif site_changed:
-            self._executor.on_site(self._site.site)
+        if self._executor.navigator.site is not self.site:
+            self._executor.on_site(self.site)
+        if self._executor.navigator.settings is not self._settings:
+            self._executor.navigator.configure(self._settings)
         return self._executor

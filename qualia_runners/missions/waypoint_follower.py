@@ -1,20 +1,36 @@
 """The base of the mission kinds that drive to waypoints."""
 
 import math
+from concurrent.futures import Future
+from itertools import pairwise
+from typing import Annotated
 
 import numpy as np
+from pydantic import BeforeValidator, Field
 
 from qualia_core.missions import Outcome, Waypoint
 from qualia_core.state.site import MapPose
 from qualia_runners.missions.behaviors.base import Behavior, Request
 from qualia_runners.missions.reachability import explain_failure
-from qualia_runners.navigation.interfaces import Failure, Moves
+from qualia_runners.navigation.interfaces import Failure, Moves, Result
 
 MIN_LEG_M = 0.1
 BLOCKED_TIMEOUT_S = 30.0  # for a person to step off the goal, or a door to open
 NEXT_BLOCKAGE_M = 1.0  # this much nearer the goal, the wait starts afresh
 RETRY_S = 1.0
 MOVED_M = 0.03
+MAX_WAYPOINTS = 200
+
+
+def _expand_shorthand(waypoint: object) -> object:
+    if isinstance(waypoint, list) and len(waypoint) in (2, 3):
+        return dict(zip(("x", "y", "yaw"), waypoint, strict=False))
+    return {"place": waypoint} if isinstance(waypoint, str) else waypoint
+
+
+Waypoints = Annotated[
+    list[Annotated[Waypoint, BeforeValidator(_expand_shorthand)]], Field(max_length=MAX_WAYPOINTS)
+]
 
 
 class WaypointFollower(Behavior[Request]):
@@ -29,12 +45,15 @@ class WaypointFollower(Behavior[Request]):
         self.leg, self.progress = 1, 1.0
         return Outcome("completed", f"arrived at {waypoint}")
 
+    def distance_left_m(self) -> float:
+        return self._distance_m(self.request.route[self.leg :])
+
     def visit(self, waypoint: Waypoint, legs: int = 1) -> Moves[Failure | None]:
         """Drive one of `legs` legs. It waits for dynamic obstacles, but not for mapped ones."""
         navigator, deadline_s, blocked_at_m = self.navigator, math.inf, math.inf
-        while goal := waypoint.resolve(navigator.site):
+        while goal := self._goal_at(waypoint):
             # 1. Check that there is a path at all, with dynamic obstacles left out.
-            at_best = yield from navigator.wait_for(navigator.plan(goal, ignore_dynamic=True))
+            at_best = yield from self._wait_for(navigator.plan(goal, ignore_dynamic=True))
             if isinstance(at_best, Failure):
                 return at_best
             path = at_best.path
@@ -43,7 +62,7 @@ class WaypointFollower(Behavior[Request]):
             self._longest = self.leg, max(longest_m, path.length_m)
 
             # 2. Drive. If the waypoint moves, as a place does when a loop closes, start again.
-            navigator.set_path((yield from navigator.wait_for(navigator.plan(goal))))
+            navigator.set_path((yield from self._wait_for(navigator.plan(goal))))
             failure = yield from self._drive(waypoint, goal, legs)
             if failure is Failure.GOAL_REMOVED:
                 continue
@@ -61,10 +80,31 @@ class WaypointFollower(Behavior[Request]):
     def explain(self, waypoint: Waypoint, failure: Failure) -> str:
         return explain_failure(waypoint, failure, self.navigator.site, self.navigator.pose)
 
+    def _goal_at(self, waypoint: Waypoint) -> MapPose | None:
+        return waypoint.resolve(self.navigator.site)
+
+    def _go_to(self, goal: MapPose) -> Moves[Failure | None]:
+        return self.navigator.go_to(goal)
+
+    def _wait_for(self, plan: Future[Result]) -> Moves[Result]:
+        return self.navigator.wait_for(plan)
+
+    def _distance_m(self, waypoints: list[Waypoint]) -> float:
+        """Along the path to the first of some waypoints, and in straight lines from there."""
+        navigator = self.navigator
+        if not (waypoints and (goal := waypoints[0].resolve(navigator.site))):
+            return 0.0
+        path_m = navigator.remaining_m if navigator.tracker else 0.0
+        return max(path_m, goal.errors(navigator.pose)[0]) + self._lines_m(waypoints)
+
+    def _lines_m(self, waypoints: list[Waypoint]) -> float:
+        goals = filter(None, (each.resolve(self.navigator.site) for each in waypoints))
+        return sum(math.hypot(b.x - a.x, b.y - a.y) for a, b in pairwise(goals))
+
     def _drive(self, waypoint: Waypoint, goal: MapPose, legs: int) -> Moves[Failure | None]:
         """One attempt, which keeps `progress` up to date. A goal that moves counts as removed."""
         navigator, site = self.navigator, self.navigator.site
-        trip = navigator.go_to(goal)
+        trip = self._go_to(goal)
         while True:
             if navigator.site is not site:
                 site = navigator.site

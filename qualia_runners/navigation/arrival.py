@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qualia_core.geometry.pose import REST, Pose2, Velocity, wrap
+from qualia_core.settings.robot import Robot
+from qualia_core.settings.schema import Navigation
 from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import Failure, Moves
 from qualia_runners.navigation.path import Path
@@ -31,12 +33,10 @@ WHEELS_STILL, BODY_STILL = (0.004, 0.008), (0.012, 0.012)  # metres and radians
 class Arrival:
     def __init__(self, navigator: "Navigator", path: Path, goal: MapPose) -> None:
         self._navigator, self._path, self._goal = navigator, path, goal
-        self._robot, self._settings = navigator.settings.robot, navigator.settings.navigation
         self._end, self._haste = Pose2(*path.points[-1]), 1.0
 
     def run(self) -> Moves[Failure | None]:
-        navigator, goal, settings = self._navigator, self._goal, self._settings
-        fits = self._end.distance_m(Pose2(goal.x, goal.y)) <= settings.xy_goal_tolerance_m
+        navigator, goal = self._navigator, self._goal
         failure = None
         for attempt in range(ATTEMPTS):
             if not attempt or failure is Failure.OFF_GOAL:
@@ -45,16 +45,25 @@ class Arrival:
                 yield from self._limited(self._approach())
             if goal.yaw is not None:
                 yield from self._limited(self._face(goal.yaw, as_planned=not attempt))
-            if not (yield from self._settle()):
+            if not (yield from settle(navigator)):
                 return Failure.NOT_AT_REST
-            off_m, off_rad = goal.errors(navigator.pose)
+            (off_m, off_rad), settings = goal.errors(navigator.pose), self._settings
             failure = Failure.CANNOT_TURN if off_rad > settings.yaw_goal_tolerance_rad else None
             if off_m > settings.xy_goal_tolerance_m:
+                fits = self._end.distance_m(Pose2(goal.x, goal.y)) <= settings.xy_goal_tolerance_m
                 failure = Failure.OFF_GOAL if fits else Failure.NO_ROOM
             if failure in (None, Failure.NO_ROOM):
                 break
             self._haste /= 3  # it may have overshot
         return failure
+
+    @property
+    def _robot(self) -> Robot:
+        return self._navigator.settings.robot
+
+    @property
+    def _settings(self) -> Navigation:
+        return self._navigator.settings.navigation
 
     @property
     def _pose(self) -> Pose2:
@@ -134,19 +143,19 @@ class Arrival:
                 return
             yield navigator.surroundings.limited(velocity)
 
-    def _settle(self) -> Moves[bool]:
-        """Wait until both poses stand still, since a body may skid on after its wheels stop.
 
-        Returns whether odometry's did. The pose in the map may never, if it is noisy.
-        """
-        navigator = self._navigator
-        wheels, body = navigator.odom_from_base, navigator.pose
-        wheels_s = body_s = navigator.now_s + self._robot.latency_s
-        deadline_s = navigator.now_s + SETTLING_TIMEOUT_S
-        while navigator.now_s < min(max(wheels_s, body_s) + SETTLED_S, deadline_s):
-            yield REST
-            if not wheels.is_near(navigator.odom_from_base, *WHEELS_STILL):
-                wheels, wheels_s = navigator.odom_from_base, max(navigator.now_s, wheels_s)
-            if not body.is_near(navigator.pose, *BODY_STILL):
-                body, body_s = navigator.pose, navigator.now_s
-        return navigator.now_s >= wheels_s + SETTLED_S
+def settle(navigator: "Navigator") -> Moves[bool]:
+    """Wait until both poses stand still, since a body may skid on after its wheels stop.
+
+    Returns whether odometry's did. The pose in the map may never, if it is noisy.
+    """
+    wheels, body = navigator.odom_from_base, navigator.pose
+    wheels_s = body_s = navigator.now_s + navigator.settings.robot.latency_s
+    deadline_s = navigator.now_s + SETTLING_TIMEOUT_S
+    while navigator.now_s < min(max(wheels_s, body_s) + SETTLED_S, deadline_s):
+        yield REST
+        if not wheels.is_near(navigator.odom_from_base, *WHEELS_STILL):
+            wheels, wheels_s = navigator.odom_from_base, max(navigator.now_s, wheels_s)
+        if not body.is_near(navigator.pose, *BODY_STILL):
+            body, body_s = navigator.pose, navigator.now_s
+    return navigator.now_s >= wheels_s + SETTLED_S

@@ -14,7 +14,8 @@ from qualia_runners.navigation.interfaces import CostmapLayer, Failure, PlanRequ
 from qualia_runners.navigation.tolerances import MARGIN_M, least_clearance_m
 from qualia_runners.navigation.window import Box, Raster
 
-INFLATION_M = 0.3  # a smaller gap to an obstacle always costs
+OVERLAP_M = 0.3  # the scale on which the cost rises within the robot's reach
+TURNING_ROOM_M = 0.3  # beyond the robot's reach: more room than this is not measured
 RISK_INFLATION_M = 0.8  # a smaller gap costs in proportion to `uncertainty_weight`
 INFLATION_COST, RISK_COST, FRONTIER_COST = 4.0, 3.0, 1.5
 UNKNOWN_COST = 20.0  # so that a path crosses a few unknown cells, and goes round a patch
@@ -125,7 +126,7 @@ class Costmap:
         if self.footprint.is_disc:
             return room_m
         cell_m = self.grid.resolution_m
-        reach = math.ceil((self.footprint.reach_m + INFLATION_M) / cell_m)
+        reach = math.ceil((self.footprint.reach_m + TURNING_ROOM_M) / cell_m)
         squares = _squared_distances(~dilated(self.known), reach + 1)[rows, columns]
         np.minimum(room_m, (np.sqrt(squares, dtype=np.float32) - 1) * cell_m, out=room_m)
         return room_m
@@ -157,7 +158,8 @@ class Costmap:
         """Squared distances are integers, so their costs come from a table."""
         risk, reach_m = self.request.belief_risk.uncertainty_weight, self.footprint.reach_m
         risky = np.clip(1 - (metres - reach_m) / RISK_INFLATION_M, 0, 1) ** 2 * risk
-        close = np.clip(1 - (metres - reach_m) / INFLATION_M, 0, None) ** 2
+        scale_m = np.where(metres < reach_m, OVERLAP_M, self.request.inflation_m)
+        close = np.clip(1 - (metres - reach_m) / scale_m, 0, None) ** 2
         self.cost += _look_up(1 + INFLATION_COST * close + RISK_COST * risky, to_lethal)
         unknown_cost = min(self.request.unknown_cost, UNKNOWN_COST)
         self.cost += ~self.known * np.float32(unknown_cost)

@@ -19,6 +19,7 @@ from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import Floats, Pose2, Velocity
 from qualia_core.settings import Settings
+from qualia_core.settings.schema import Navigation
 from qualia_core.state.site import MapPose, Site
 from qualia_runners.navigation.path import Path, no_points
 from qualia_runners.navigation.robot_state import MovingObstacle
@@ -101,6 +102,8 @@ class PlanRequest:
     """What the unknown adds to a metre's cost; +inf if a path must keep to known floor."""
     tries_gaps: bool = False
     """Whether a gap that the map only just shuts is open, until the robot has measured it."""
+    inflation_m: float = Navigation().clearance_m
+    """A smaller gap between the robot and an obstacle costs."""
 
     @property
     def live_points(self) -> tuple[Floats, ...]:
@@ -136,6 +139,10 @@ class Plugin:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
+    def on_settings(self, settings: Settings) -> None:
+        """A limit or a tolerance has changed during the mission."""
+        self.settings = settings
+
 
 class GlobalPlanner(Plugin, ABC):
     @abstractmethod
@@ -152,6 +159,10 @@ class Controller(Plugin, ABC):
     @abstractmethod
     def compute_velocity(self, request: ControlRequest) -> Velocity:
         """Called once for each scan. The guard may still reduce the velocity."""
+
+    def predicted_poses(self, request: ControlRequest) -> Floats | None:
+        """For display: the (n, 3) poses that it expects, after its answer to this request."""
+        return None
 
 
 class CostmapLayer(Plugin, ABC):

@@ -28,6 +28,9 @@ class KinematicModel:
     """A differential drive with a command latency and acceleration limits."""
 
     def __init__(self, robot: Robot) -> None:
+        self.configure(robot)
+
+    def configure(self, robot: Robot) -> None:
         self._delay_steps = robot.latency_s / STEP_S
         self._max_change = robot.max_accel_mps2 * STEP_S, robot.max_turn_accel_radps2 * STEP_S
 

@@ -13,22 +13,23 @@ import numpy as np
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import Grid
-from qualia_core.geometry.pose import NS_PER_S, REST, Floats, Pose2, wrap
+from qualia_core.geometry.pose import NS_PER_S, REST, Floats, Pose2, Velocity, wrap
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
 from qualia_runners.navigation.arrival import Arrival
 from qualia_runners.navigation.controllers.pure_pursuit import rotate_in_place
 from qualia_runners.navigation.diagnosis import diagnose, is_clear_in_scan
-from qualia_runners.navigation.interfaces import Failure, Moves, Result
+from qualia_runners.navigation.interfaces import Controller, ControlRequest, Failure, Moves, Result
 from qualia_runners.navigation.obstacle_tracker import ObstacleTracker
 from qualia_runners.navigation.path import Path, no_points
 from qualia_runners.navigation.path_tracker import PathTracker
 from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.planner_server import PlannerServer, Situation
-from qualia_runners.navigation.plugins import load_controller
+from qualia_runners.navigation.plugins import controller_class, load_controller
 from qualia_runners.navigation.recoveries import DrivenTrack, back_out, recover
 from qualia_runners.navigation.robot_state import MovingObstacle, RobotState, are_moving
+from qualia_runners.navigation.speckle_filter import SpeckleFilter
 from qualia_runners.navigation.surroundings import Surroundings
 from qualia_runners.navigation.trip import Trip
 from qualia_runners.navigation.velocity_estimator import VelocityEstimator
@@ -37,6 +38,7 @@ from qualia_runners.safety.collision_checker import MARGIN_M
 ALARM_S = 0.5
 WALKING_MPS = 0.25  # the planner goes round anyone slower
 REVERSE_COST = 1.5  # beyond the ratio of the two speeds
+ARC_TIMES_S = np.linspace(0, 1.5, 16)
 
 
 class Navigator:
@@ -65,8 +67,8 @@ class Navigator:
         self.now_s = self.driven_m = 0.0
         self.is_blocked = False
         """Whether the robot is waiting for an obstacle, or recovering."""
-        self.turning_s = 3 + 3 * math.pi / settings.robot.max_turn_radps
-        """Long enough for a half turn, even if the guard slows it."""
+        self.recoveries = 0
+        self._controlled: ControlRequest | None = None  # in this step
         self._velocity = VelocityEstimator(settings.robot)
         self._lidar_range_m, self._alarm_s = math.inf, -math.inf
         self._stuck_at = no_points()
@@ -94,6 +96,16 @@ class Navigator:
         return self.tracker.path.points[self.tracker.index :] if self.tracker else no_points()
 
     @property
+    def turning_s(self) -> float:
+        """Long enough for a half turn, even if the guard slows it."""
+        return 3 + 3 * math.pi / self.settings.robot.max_turn_radps
+
+    @property
+    def can_reverse(self) -> bool:
+        """Whether the controller may be given a path that reverses from here."""
+        return bool(self.surroundings.max_reverse_mps) and self.controller.follows_reverse
+
+    @property
     def can_rotate(self) -> bool:
         """Whether the footprint has room to rotate here. A circle always has."""
         nearest_m = np.hypot(*(self.surroundings.points - self.pose[:2]).T).min(initial=math.inf)
@@ -107,12 +119,25 @@ class Navigator:
     def is_over_budget(self) -> bool:
         return self._searched_m > self.settings.navigation.search_limit_m
 
+    def configure(self, settings: Settings) -> None:
+        """New limits, tolerances and clearance. The owner of `surroundings` configures that."""
+        self.settings, self._velocity.robot = settings, settings.robot
+        self.controller.on_settings(settings)
+        self.planner.configure(settings)
+
+    def clear_obstacles(self) -> None:
+        """Forget tracked obstacles and refused passages, and the path that went round them."""
+        self.obstacles.clear()
+        self.passages.forget_refusals()
+        self._stuck_at = no_points()
+        self.set_path(None)
+
     def on_alarm(self) -> None:
         """The world model reports that the robot is stuck. That can only start a recovery."""
         self._alarm_s = self.now_s
 
     def update(self, now_ns: int, state: RobotState) -> None:
-        now_s = now_ns / NS_PER_S
+        now_s, self._controlled = now_ns / NS_PER_S, None
         self.velocity = self._velocity.measure(state, now_s)
         driven_m = self.pose.distance_m(state.map_from_base)
         self.driven_m += driven_m
@@ -134,9 +159,6 @@ class Navigator:
     def situation(self, *, ignore_dynamic: bool = False) -> Situation:
         """What the planner needs to know of this moment."""
         unmapped, reverse_mps = self.obstacles, self.surroundings.max_reverse_mps
-        slower = math.inf
-        if reverse_mps and self.controller.follows_reverse:
-            slower = max(self.settings.robot.max_speed_mps / reverse_mps, 1)
         dynamic = no_points() if ignore_dynamic else unmapped.occupied()
         return Situation(
             self.pose,
@@ -144,7 +166,7 @@ class Navigator:
             obstacles=np.vstack((dynamic, self.passages.barriers)),
             cleared=unmapped.movable() if ignore_dynamic else unmapped.cleared(),
             lidar_range_m=self._lidar_range_m,
-            reverse_cost=REVERSE_COST * slower,
+            reverse_cost=_reverse_cost(self.settings, self.controller, reverse_mps),
             stuck_at=self._stuck_at,
             passages=self.passages.accepted,
         )
@@ -156,6 +178,17 @@ class Navigator:
         self.tracker = PathTracker(plan) if isinstance(plan, Plan) else None
         if not self.tracker:
             self.obstacles.expire()
+
+    def control(self, request: ControlRequest) -> Velocity:
+        self._controlled = request
+        return self.controller.compute_velocity(request)
+
+    def trajectory(self, command: Velocity) -> Floats:
+        """The (n, 3) poses that the controller predicts, or else the arc of this step's command."""
+        poses = self.controller.predicted_poses(self._controlled) if self._controlled else None
+        if poses is None:
+            return np.array([self.pose @ command.over(time_s) for time_s in ARC_TIMES_S])
+        return poses
 
     def go_to(self, goal: MapPose, *, precise: bool = True) -> Moves[Failure | None]:
         """Drive to a goal, along the path that is set, if any. It retries once.
@@ -171,10 +204,12 @@ class Navigator:
             self.passages.on_stuck(self.pose)
             self.set_path(None)
             self.is_blocked = True
+            self.recoveries += 1
             yield from recover(self)
         looks_again = failure is Failure.BLOCKED and (yield from is_clear_in_scan(self, goal))
         if looks_again:
             self.is_blocked = True
+            self.recoveries += 1
             yield from back_out(self)  # a dark surface would return again, unlike an opened door
         if looks_again or failure in (Failure.STUCK, Failure.CANNOT_TURN, Failure.OFF_GOAL):
             self.set_path(None)
@@ -207,6 +242,37 @@ class Navigator:
         while not future.done():
             yield REST
         return future.result()
+
+
+def idle_situation(
+    settings: Settings,
+    risk: BeliefRisk,
+    surroundings: Surroundings,
+    state: RobotState,
+    grid: Grid | None,
+) -> Situation:
+    """As `Navigator.situation`, from one scan."""
+    obstacles, scan = ObstacleTracker(), state.scan
+    if scan and grid:
+        clean = SpeckleFilter().clean(scan, state.odom_from_base)
+        obstacles.update(_without_walkers(state, clean), state.map_from_base, grid, 0)
+    reverse_mps = surroundings.measure_reverse_mps()
+    return Situation(
+        state.map_from_base,
+        risk,
+        obstacles=obstacles.occupied(),
+        lidar_range_m=scan.range_max_m if scan else math.inf,
+        reverse_cost=_reverse_cost(settings, controller_class(settings), reverse_mps),
+        passages=surroundings.passages.accepted,
+    )
+
+
+def _reverse_cost(
+    settings: Settings, controller: Controller | type[Controller], reverse_mps: float
+) -> float:
+    if not (reverse_mps and controller.follows_reverse):
+        return math.inf
+    return REVERSE_COST * max(settings.robot.max_speed_mps / reverse_mps, 1)
 
 
 def _without_walkers(state: RobotState, scan: Scan) -> Scan:

@@ -104,6 +104,11 @@ class ObstacleTracker:
     def expire(self) -> None:
         self._expired_ns = self._now_ns - EXPIRY_NS
 
+    def clear(self) -> None:
+        """Take every obstacle to have gone, until a beam hits it again."""
+        self._states[self._present()] = CLEARED
+        self._unmapped = np.empty((0, 2))
+
     def occupied(self) -> Floats:
         """What the map lacks.
 

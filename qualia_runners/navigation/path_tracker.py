@@ -31,20 +31,21 @@ class PathTracker:
         before_m, self.index = self.along_m, self.path.advance(self.index, pose)
         return self.along_m - before_m
 
-    def clear_for_m(self, obstacles: Floats) -> float:
-        """How far along the path the footprint fits; +inf if as far as is checked."""
+    def clear_for_m(self, obstacles: Floats, left_m: float = 0.0) -> float:
+        """How far the footprint fits along the path, or `left_m` beside it; +inf if all the way."""
         path, footprint = self.path, self.plan.costmap.footprint
         last = min(int(path.along_m.searchsorted(self.along_m + CHECKED_M)), path.arrival_index)
         steps = np.arange(self.index, max(last, self.index) + 1)
         offsets = obstacles @ (1, 1j) - (path.points[steps] @ (1, 1j))[:, None]
-        which, near = np.nonzero(np.abs(offsets) < footprint.reach_m + BLOCKED_GAP_M)
+        which, near = np.nonzero(np.abs(offsets) < footprint.reach_m + abs(left_m) + BLOCKED_GAP_M)
         if not len(which):
             return math.inf
         yaws = path.yaws[np.minimum(steps[which], len(path.yaws) - 2)]  # the last is the goal's
         local = offsets[which, near] * np.exp(-1j * yaws)
-        gaps_m = footprint.gap_m(local.real, local.imag)
+        gaps_m = footprint.gap_m(local.real, local.imag - left_m)
         # A robot that is already too near something may follow a path that gets no nearer.
-        blocked = which[gaps_m < gaps_m[which == 0].min(initial=2 * BLOCKED_GAP_M) - BLOCKED_GAP_M]
+        here_m = gaps_m[(which == 0) & (not left_m)].min(initial=2 * BLOCKED_GAP_M)
+        blocked = which[gaps_m < here_m - BLOCKED_GAP_M]
         return float(path.along_m[steps[blocked[0]]]) - self.along_m if len(blocked) else math.inf
 
     def cost_on(self, costmap: Costmap) -> float:

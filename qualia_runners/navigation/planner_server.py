@@ -18,15 +18,16 @@ from qualia_runners.navigation.costmap import UNKNOWN_COST, Costmap
 from qualia_runners.navigation.interfaces import Failure, PlanRequest, Result
 from qualia_runners.navigation.layers.keep_out import draw_keep_out
 from qualia_runners.navigation.layers.landmarks import Landmarks
-from qualia_runners.navigation.path import no_points
+from qualia_runners.navigation.path import Path, no_points
 from qualia_runners.navigation.plan import Plan, detached, run_planner
 from qualia_runners.navigation.plugins import load_layers, load_planner
 from qualia_runners.navigation.routing.far_search import FarSearch
 from qualia_runners.navigation.routing.router import Router
 from qualia_runners.navigation.routing.trip_planner import TripPlanner
-from qualia_runners.navigation.window import Box
+from qualia_runners.navigation.window import Box, Raster
 
 UNMAPPED_GOAL_COST = 2.0  # what the unknown adds to a metre, on the way to a goal that is in it
+BESIDE_PATH_M = 2.0  # beyond the robot's reach, in the costmap of a given path
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,7 @@ class PlannerServer:
         self.area: Region | None = None
         """If set, the robot keeps out of the unknown outside it."""
         self._footprint = Footprint(settings.robot)
+        self._inflation_m = settings.navigation.clearance_m
         self._planner, self._layers = load_planner(settings), load_layers(settings)
         self.router = Router(self._layers, has_user_layers=bool(settings.navigation.layers))
         self._far_search = FarSearch(self._layers, self.router)
@@ -83,6 +85,11 @@ class PlannerServer:
         )
         return draw_keep_out(part, self._zones, self.area)
 
+    def configure(self, settings: Settings) -> None:
+        """The plug-ins are told on the planning thread, between two jobs."""
+        self._inflation_m = settings.navigation.clearance_m
+        self._run(lambda: [each.on_settings(settings) for each in (self._planner, *self._layers)])
+
     def on_map(self, grid: Grid, *, grows: bool = False) -> None:
         self.map, self._drawn, self.map_grows = grid, None, grows
         self.map_count += 1
@@ -100,6 +107,21 @@ class PlannerServer:
     def plan(self, situation: Situation, goal: MapPose) -> Future[Plan | Failure]:
         request = replace(self._request(situation), unknown_cost=self._unknown_cost(goal))
         return self._run(lambda: detached(self._trip_to(goal).plan(request)))
+
+    def adopt(self, situation: Situation, path: Path) -> Future[Plan | Failure]:
+        """A path that was planned elsewhere, with a costmap round it."""
+        request = self._request(situation)
+        box = Box.around(path.points, self._footprint.reach_m + BESIDE_PATH_M)
+
+        def with_costmap() -> Plan | Failure:
+            window = Raster(request.grid).window(box)
+            return detached(Plan(path, Costmap(request, self._layers, window)))
+
+        return self._run(with_costmap)
+
+    def costmap_of(self, situation: Situation, window: Grid) -> Costmap:
+        """In the caller's thread, on a window from `Raster`."""
+        return Costmap(self._request(situation), self._layers, window)
 
     def submit(self, situation: Situation, job: Callable[[Costmap], Result]) -> Future[Result]:
         """On the planning thread, run a job on a costmap of the known floor round the robot."""
@@ -160,6 +182,7 @@ class PlannerServer:
             situation.stuck_at,
             situation.passages,
             tries_gaps=self.map_grows and self._footprint.is_disc,
+            inflation_m=self._inflation_m,
         )
 
     def _run(self, job: Callable[[], Result]) -> Future[Result]:

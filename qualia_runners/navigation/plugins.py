@@ -18,8 +18,11 @@ def load_planner(settings: Settings) -> GlobalPlanner:
 
 
 def load_controller(settings: Settings) -> Controller:
-    controller = load_plugin("navigation.controller", settings.navigation.controller, Controller)
-    return cast(Controller, controller(settings))
+    return controller_class(settings)(settings)
+
+
+def controller_class(settings: Settings) -> type[Controller]:
+    return load_plugin("navigation.controller", settings.navigation.controller, Controller)
 
 
 def load_layers(settings: Settings) -> list[CostmapLayer]:

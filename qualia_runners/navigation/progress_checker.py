@@ -9,7 +9,7 @@ PROGRESS_TIMEOUT_S = 4.0  # beyond the time that turning round takes
 
 class ProgressChecker:
     def __init__(self, pose: Pose2, now_s: float, turning_s: float) -> None:
-        self._limit_s = turning_s + PROGRESS_TIMEOUT_S
+        self.turning_s = turning_s
         self.reset(pose, now_s)
 
     def reset(self, pose: Pose2, now_s: float) -> None:
@@ -32,4 +32,5 @@ class ProgressChecker:
 
     @property
     def is_stuck(self) -> bool:
-        return self.still_s > STILL_TIMEOUT_S or self._now_s - self._progress_s > self._limit_s
+        limit_s = self.turning_s + PROGRESS_TIMEOUT_S
+        return self.still_s > STILL_TIMEOUT_S or self._now_s - self._progress_s > limit_s

@@ -11,14 +11,14 @@ SPAN_S = 0.09  # at least, since scans may come faster than odometry
 
 class VelocityEstimator:
     def __init__(self, robot: Robot) -> None:
-        self._robot = robot
+        self.robot = robot
         self._pose, self._at_s, self._differenced = Pose2(), -math.inf, REST
 
     def measure(self, state: RobotState, now_s: float) -> Velocity:
         if (elapsed_s := now_s - self._at_s) >= SPAN_S:
             ahead_m, _, turn = self._pose.inverse() @ state.odom_from_base
             self._pose, self._at_s = state.odom_from_base, now_s
-            linear, angular, robot = ahead_m / elapsed_s, turn / elapsed_s, self._robot
+            linear, angular, robot = ahead_m / elapsed_s, turn / elapsed_s, self.robot
             if abs(linear) < 2 * robot.max_speed_mps and abs(angular) < 2 * robot.max_turn_radps:
                 self._differenced = Velocity(linear, angular)  # or else odometry was reset
         return self._differenced if state.velocity == REST else state.velocity

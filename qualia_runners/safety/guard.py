@@ -87,6 +87,11 @@ class Guard:
         """Why the stop must be latched, if it must."""
         return fault.value if (fault := self._odometry_check.fault) else ""
 
+    def configure(self, settings: Settings) -> None:
+        """Take new speed and acceleration limits. A faster robot brakes down to them."""
+        self._robot = settings.robot
+        self.perception.configure(settings.robot)
+
     def request(self, velocity: Velocity, now_ns: int) -> None:
         self._request, self._request_ns = velocity, now_ns
 

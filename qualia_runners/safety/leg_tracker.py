@@ -56,7 +56,7 @@ class Place:
 
 class LegTracker:
     def __init__(self, radius_m: float) -> None:
-        self._range_m = radius_m + APPROACH_M
+        self.radius_m = radius_m
         self._places: list[Place] = []
         self._lost: list[Place] = []  # seen in one scan only, with no move from there yet
         self._moves: Moves = np.empty(0, MOVE)
@@ -69,7 +69,7 @@ class LegTracker:
         The `known` beams hit a remembered surface that was hidden, or that returns now and then.
         """
         # 1. Find the clusters that are part of something small, and stand out at one end at least.
-        beams = (scan.ranges < self._range_m).nonzero()[0]
+        beams = (scan.ranges < self.radius_m + APPROACH_M).nonzero()[0]
         ranges = scan.ranges[beams]
         lidar = complex(*(pose @ Pose2(*scan.origin))[:2])
         hits = lidar + ranges * np.exp(1j * (scan.bearings[beams] + pose.yaw))

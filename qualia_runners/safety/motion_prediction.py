@@ -15,6 +15,7 @@ MAX_COMMAND_DELAY_S = 0.25  # assumed, from publishing to the wheels
 SPACING_S = 0.35  # between the delays that are tried
 STEP_S = 0.05
 HISTORY_NS = 3 * NS_PER_S
+SETTLING_S = 3.0  # beyond braking, for a slower command to show in the slowest sensors
 
 
 class PredictedState(NamedTuple):
@@ -23,10 +24,35 @@ class PredictedState(NamedTuple):
     velocity: Velocity
 
 
+class MotionBounds:
+    """The limits that the base may be moving at. Lower speeds apply once it has slowed down."""
+
+    def __init__(self, robot: Robot) -> None:
+        self.robot = self._configured = robot
+        self._settling_s = 0.0
+
+    def configure(self, robot: Robot) -> None:
+        linear = max(robot.max_speed_mps, self.robot.max_speed_mps)
+        angular = max(robot.max_turn_radps, self.robot.max_turn_radps)
+        self.robot = robot.model_copy(update={"max_speed_mps": linear, "max_turn_radps": angular})
+        braking_s = max(linear / robot.max_accel_mps2, angular / robot.max_turn_accel_radps2)
+        self._configured, self._settling_s = robot, SETTLING_S + braking_s
+
+    def advance(self, elapsed_s: float) -> bool:
+        """Returns whether `robot` has changed."""
+        self._settling_s -= elapsed_s
+        if has_settled := self._settling_s <= 0 and self.robot is not self._configured:
+            self.robot = self._configured
+        return has_settled
+
+
 class MotionPredictor:
     def __init__(self, robot: Robot) -> None:
-        self._accelerations = robot.max_accel_mps2, robot.max_turn_accel_radps2
+        self.configure(robot)
         self._times_ns, self._commands = [-(2**62)], [REST]
+
+    def configure(self, robot: Robot) -> None:
+        self._accelerations = robot.max_accel_mps2, robot.max_turn_accel_radps2
 
     def record(self, velocity: Velocity, now_ns: int) -> None:
         if velocity != self._commands[-1]:

@@ -56,6 +56,10 @@ class ObstacleMemory:
         self.obstacles: Floats = np.empty((0, 2))
         """What the robot must not touch, in the odometry frame."""
 
+    def resize(self, radius_m: float) -> None:
+        """It applies from the next scan."""
+        self._radius_m = self._legs.radius_m = radius_m
+
     def nearest(self, count: int) -> Floats:
         """The confirmed points that the lidar cannot see, or that are about to be too near."""
         points, here = self._points, complex(*self._pose[:2])

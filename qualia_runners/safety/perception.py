@@ -11,8 +11,13 @@ from qualia_core.sensors.latency import Latency
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_core.settings import Settings
+from qualia_core.settings.robot import Robot
 from qualia_runners.safety.collision_checker import CollisionChecker
-from qualia_runners.safety.motion_prediction import MAX_COMMAND_DELAY_S, MotionPredictor
+from qualia_runners.safety.motion_prediction import (
+    MAX_COMMAND_DELAY_S,
+    MotionBounds,
+    MotionPredictor,
+)
 from qualia_runners.safety.obstacle_memory import ObstacleMemory
 from qualia_runners.safety.reasons import GuardReason
 from qualia_runners.safety.seen_floor import JUMP_M, JUMP_RAD, REACTION_S, SeenFloor
@@ -25,12 +30,11 @@ MAX_SKEW_S = 0.25
 class Perception:
     def __init__(self, settings: Settings) -> None:
         self._robot = robot = settings.robot
-        self._footprint = Footprint(robot)
+        self._footprint, self._bounds = Footprint(robot), MotionBounds(robot)
         self.scans = Latency(shared_clock=settings.ros.use_sim_time)
         self.odometry = Latency(shared_clock=settings.ros.use_sim_time)
         self.commands = MotionPredictor(robot)
-        stopping_m = robot.max_speed_mps * (2 + robot.max_speed_mps / robot.max_accel_mps2 / 2)
-        self.radius_m = self._footprint.reach_m + max(stopping_m, 1.5)
+        self.radius_m = self._scanned_m = self._needed_radius_m()
         """Nothing further away can matter to a decision."""
         self.memory = ObstacleMemory(self._footprint, self.radius_m)
         self.seen_floor = SeenFloor(robot)
@@ -41,6 +45,11 @@ class Perception:
     @property
     def newest(self) -> Odometry | None:
         return self._readings[-1] if self._readings else None
+
+    def configure(self, robot: Robot) -> None:
+        """New speed and acceleration limits."""
+        self._bounds.configure(robot)
+        self._apply_bounds()
 
     def on_odometry(self, odometry: Odometry, now_ns: int, ros_ns: int) -> bool:
         """Returns whether it is continuous with the last reading: false after a reset."""
@@ -72,6 +81,9 @@ class Perception:
         self.scans.add(self.scan.stamp_ns, now_ns, ros_ns)
         if not self._is_recent(pose):
             pose = newest.pose
+        if self._bounds.advance(self.scans.period_s):
+            self._apply_bounds()
+        self._scanned_m = self.radius_m
         self.memory.update(self.scan, pose, newest.velocity, self.scans.period_s, now_ns)
         self.seen_floor.update(self.scan, pose, now_ns / NS_PER_S)
         # Stamps that are far apart may be a late scan or two clocks, so use the hits at both poses.
@@ -96,7 +108,7 @@ class Perception:
         obstacles = np.concatenate((self.memory.obstacles, self._skewed_hits))
         # A new obstacle shows only in the next scan, and a scan may be later than its odometry.
         reaction_s = TICK_S + max(scans.period_s, 0.1) + max(scans.delay_s - odometry.delay_s, 0)
-        range_m = min(self.scan.range_max_m, self.radius_m) - self._footprint.reach_m
+        range_m = min(self.scan.range_max_m, self._scanned_m) - self._footprint.reach_m
         points = np.concatenate((newest.pose.inverse().apply(obstacles), zone_points))
         check = CollisionChecker(self._robot, self._footprint, points, reaction_s, range_m)
         states = self.commands.states(
@@ -115,6 +127,18 @@ class Perception:
         if may_turn and (turn_fraction := check.fraction(turn, states)) > fraction:
             velocity, fraction = turn, turn_fraction
         return velocity.scaled(fraction), reason
+
+    def _needed_radius_m(self) -> float:
+        robot = self._robot
+        stopping_m = robot.max_speed_mps * (2 + robot.max_speed_mps / robot.max_accel_mps2 / 2)
+        return self._footprint.reach_m + max(stopping_m, 1.5)
+
+    def _apply_bounds(self) -> None:
+        self._robot = self._bounds.robot
+        self.radius_m = self._needed_radius_m()
+        self.memory.resize(self.radius_m)
+        self.commands.configure(self._robot)
+        self.seen_floor.configure(self._robot)
 
     def _fraction_in_sight(self, velocity: Velocity, now_ns: int) -> float:
         """How much of a velocity stays on floor that the lidar sees, or has just seen."""

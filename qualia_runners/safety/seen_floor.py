@@ -37,8 +37,8 @@ class SeenFloor:
     """Give it every scan, also while the robot is idle."""
 
     def __init__(self, robot: Robot) -> None:
-        self._robot, self._footprint = robot, Footprint(robot)
-        self._speed_mps = min(REVERSE_MPS, robot.max_speed_mps)
+        self._footprint = Footprint(robot)
+        self.configure(robot)
         corners = self._footprint.outline() @ (1, 1j)
         edges = zip(corners, np.roll(corners, 1), strict=True)
         self._rim = np.concatenate(
@@ -49,6 +49,10 @@ class SeenFloor:
         self._walkers: deque[tuple[float, complex]] = deque()
         self._views_from_odom = Pose2()
         self.blind_ahead = self.blind_behind = True
+
+    def configure(self, robot: Robot) -> None:
+        """New speed and acceleration limits."""
+        self._robot, self._speed_mps = robot, min(REVERSE_MPS, robot.max_speed_mps)
 
     def update(self, scan: Scan, odom_from_base: Pose2, now_s: float) -> None:
         self.blind_ahead, self.blind_behind = blind_directions(scan)

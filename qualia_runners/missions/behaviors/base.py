@@ -71,5 +71,9 @@ class Behavior(ABC, Generic[Request]):
     def on_pose(self, sigma_m: float) -> None:
         """Called before each step, with the standard deviation of the robot's position."""
 
+    def distance_left_m(self) -> float:
+        """To the mission's last goal, for feedback; +inf if that is unknown."""
+        return self.navigator.remaining_m
+
 
 AnyBehavior = Behavior[Any]

@@ -1,28 +1,19 @@
 """`patrol`: visit waypoints in turn, for some laps."""
 
-from typing import Annotated, Literal
+from functools import cached_property
+from typing import Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from qualia_core.missions import Outcome, Waypoint
+from qualia_core.missions import Outcome, Waypoint, name_of
 from qualia_runners.missions.behaviors.base import BehaviorRequest
-from qualia_runners.missions.waypoint_follower import RETRY_S, WaypointFollower
+from qualia_runners.missions.waypoint_follower import RETRY_S, WaypointFollower, Waypoints
 from qualia_runners.navigation.interfaces import Moves
-
-MAX_WAYPOINTS = 200
-
-
-def _expand_shorthand(waypoint: object) -> object:
-    if isinstance(waypoint, list) and len(waypoint) in (2, 3):
-        return dict(zip(("x", "y", "yaw"), waypoint, strict=False))
-    return {"place": waypoint} if isinstance(waypoint, str) else waypoint
 
 
 class PatrolRequest(BehaviorRequest):
     kind: Literal["patrol"] = "patrol"
-    waypoints: list[Annotated[Waypoint, BeforeValidator(_expand_shorthand)]] = Field(
-        default=[], max_length=MAX_WAYPOINTS
-    )
+    waypoints: Waypoints = Field(default=[])
     laps: int = Field(default=1, ge=1, le=1_000_000, strict=True)
     on_blocked: Literal["skip", "wait", "fail"] = "skip"
 
@@ -49,6 +40,18 @@ class Patrol(WaypointFollower[PatrolRequest]):
     request_model = PatrolRequest
     _skipped_in_a_row, _last_skipped = 0, ""
 
+    @cached_property
+    def missed(self) -> dict[int, str]:
+        """The failure's code for each waypoint that was not reached, by its index."""
+        return {}
+
+    def distance_left_m(self) -> float:
+        route = self.request.waypoints
+        lap, index = divmod(self.leg, len(route))
+        if (laps_left := self.request.laps - lap - 1) < 0:
+            return 0.0
+        return self._distance_m(route[index:]) + laps_left * self._lines_m([route[-1], *route])
+
     def run(self) -> Moves[Outcome]:
         route, on_blocked = self.request.waypoints, self.request.on_blocked
         legs = len(route) * self.request.laps
@@ -60,6 +63,7 @@ class Patrol(WaypointFollower[PatrolRequest]):
                 continue
             self._skipped_in_a_row = self._skipped_in_a_row + 1 if failure else 0
             if failure:
+                self.missed[self.leg % len(route)] = name_of(failure)
                 why = self.explain(waypoint, failure)
                 if on_blocked != "skip" or self._skipped_in_a_row == len(route):
                     return Outcome("failed", f"cannot reach {why}", failure)

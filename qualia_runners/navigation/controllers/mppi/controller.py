@@ -11,8 +11,9 @@ from collections.abc import Callable
 import numpy as np
 
 from qualia_core.geometry.footprint import Footprint
-from qualia_core.geometry.pose import Floats, Velocity
+from qualia_core.geometry.pose import Floats, Velocity, wrap
 from qualia_core.settings import Settings
+from qualia_core.settings.robot import Robot
 from qualia_runners.navigation.controllers.mppi import critics
 from qualia_runners.navigation.controllers.mppi.clearance import RANGE_M, ClearanceField, Outline
 from qualia_runners.navigation.controllers.mppi.lethal_cells import LethalCells
@@ -40,6 +41,7 @@ from qualia_runners.navigation.motion_model import (
     HISTORY_STEPS,
     LINEAR,
     STEP_S,
+    YAW,
     KinematicModel,
     MotionModel,
 )
@@ -65,23 +67,37 @@ class MppiController(Controller):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        robot = settings.robot
-        self.model: MotionModel = KinematicModel(robot)
+        self.model: MotionModel = KinematicModel(settings.robot)
+        self._outline, self._noise = Outline(Footprint(settings.robot)), Noise(STEPS)
+        self._take_limits(settings.robot)
+        self._solution, self._sent = np.zeros((STEPS, 2)), np.zeros((HISTORY_STEPS, 2))
+        self._command = Velocity()
+        self._solved_s = self._asked_s = -math.inf
+        self._cruising_on: Path | None = None
+
+    def on_settings(self, settings: Settings) -> None:
+        super().on_settings(settings)
+        if isinstance(self.model, KinematicModel):
+            self.model.configure(settings.robot)
+        self._take_limits(settings.robot)
+        self._cruising_on = None
+
+    def predicted_poses(self, request: ControlRequest) -> Floats:
+        commands = self._solution[None, :STEPS_ALONE].copy()
+        states = self.model.rollout(request.velocity, self._sent, commands)[0]
+        points, yaws = request.pose.apply(states[:, :2]), wrap(request.pose.yaw + states[:, YAW])
+        return np.vstack((request.pose, np.column_stack((points, yaws))))
+
+    def _take_limits(self, robot: Robot) -> None:
         footprint = Footprint(robot)
-        self._outline = Outline(footprint)
         self._body = Body(bounding_box(footprint), robot.max_accel_mps2)
         self._range_m = min(robot.max_speed_mps * STEPS * STEP_S, MAX_RANGE_M)
         self._lethal = LethalCells(self._range_m + footprint.reach_m + RANGE_M)
         stoppable_radps = math.sqrt(2 * robot.max_turn_accel_radps2 * TURN_BRAKING_RAD)
         self._speeds = np.array([robot.max_speed_mps, min(robot.max_turn_radps, stoppable_radps)])
         self._accelerations = np.array([robot.max_accel_mps2, robot.max_turn_accel_radps2])
-        self._noise = Noise(STEPS)
         self._spins = manoeuvres(STEPS, (0,)) * self._speeds
         self._dodges = manoeuvres(STEPS, (0, 1, 0.5, -1)) * self._speeds
-        self._solution, self._sent = np.zeros((STEPS, 2)), np.zeros((HISTORY_STEPS, 2))
-        self._command = Velocity()
-        self._solved_s = self._asked_s = -math.inf
-        self._cruising_on: Path | None = None
 
     def compute_velocity(self, request: ControlRequest) -> Velocity:
         # 1. Move the last solution on, and improve it. In the open, every other step is enough.

@@ -33,6 +33,11 @@ class HybridAStarPlanner(GlobalPlanner):
         super().__init__(settings)
         self._last: Route | None = None  # in the map frame
 
+    def on_settings(self, settings: Settings) -> None:
+        if settings.navigation.clearance_m != self.settings.navigation.clearance_m:
+            self._last = None
+        super().on_settings(settings)
+
     def plan(self, costmap: Costmap, start: Pose2, goal: MapPose) -> Path | Failure:
         if not self.settings.robot.footprint:
             return DijkstraPlanner(self.settings).plan(costmap, start, goal)

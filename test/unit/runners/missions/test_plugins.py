@@ -12,8 +12,7 @@ from qualia_core.geometry.grid import FREE
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.missions import Mission, MissionRequest
 from qualia_core.settings import Settings, load_settings
-from qualia_core.state.site import MapPose, Site, SiteWatcher, Zone
-from qualia_core.storage.files import write_model
+from qualia_core.state.site import MapPose, Site, Zone
 from qualia_runners.missions.behaviors.goto import Goto
 from qualia_runners.missions.kinds import MissionKinds, check_plugins
 from qualia_runners.missions.runner import MissionRunner
@@ -63,12 +62,12 @@ def example(tmp_path, monkeypatch):
         del sys.modules[name]
 
 
-def run_mission(folder, settings, site=None, **order):
+def run_mission(settings, site=None, **order):
     """Returns the last report, the poses and commands on the way, and the log."""
     plan, poses, commands, log = floor(8, 5), [], [], []
-    write_model(folder / "site.json", site or Site())
     robot = GuardedRobot(plan, (1, 1.5, 0))
-    runner = MissionRunner(settings, SiteWatcher(folder / "site.json"), log.append)
+    runner = MissionRunner(settings, log.append)
+    runner.on_site(site or Site())
     runner.on_map(plan)
     order = MissionRequest(**order)
     runner.on_mission(Mission(id="m", kind=order.kind, status="running", order=order))
@@ -80,10 +79,10 @@ def run_mission(folder, settings, site=None, **order):
     return runner.report, np.array(poses), np.array(commands), log
 
 
-def test_the_manuals_controller_layer_and_kind_work_together(tmp_path, example):
+def test_the_manuals_controller_layer_and_kind_work_together(example):
     site = Site(places={"desk": MapPose(x=7, y=1.5), "quiet corner": MapPose(x=4, y=1.5)})
     report, poses, commands, _ = run_mission(
-        tmp_path, example, site, kind="look_around", place="desk", turns=2
+        example, site, kind="look_around", place="desk", turns=2
     )
     assert (report.outcome, report.leg, report.progress) == ("completed", 2, 1)
     assert Pose2(*poses[-1]).distance_m(Pose2(7, 1.5)) < 0.15
@@ -92,8 +91,8 @@ def test_the_manuals_controller_layer_and_kind_work_together(tmp_path, example):
     assert np.ptp(np.unwrap(poses[:, 2])) > 12
 
 
-def test_the_planner_is_the_one_in_the_settings(tmp_path, ours):
-    report, poses, *_ = run_mission(tmp_path, ours(planner="outside.Dogleg"), kind="goto", x=3, y=4)
+def test_the_planner_is_the_one_in_the_settings(ours):
+    report, poses, *_ = run_mission(ours(planner="outside.Dogleg"), kind="goto", x=3, y=4)
     assert report.outcome == "completed"
     assert np.hypot(*(poses[:, :2] - (1, 4)).T).min() < 0.4
 
@@ -111,9 +110,9 @@ def test_no_layer_can_erase_a_zone(ours):
 @pytest.mark.parametrize(
     ("controller", "reason"), [("Raises", "ZeroDivisionError"), ("NotANumber", "finite Velocity")]
 )
-def test_an_error_in_a_plugin_fails_the_mission_at_rest(tmp_path, ours, controller, reason):
+def test_an_error_in_a_plugin_fails_the_mission_at_rest(ours, controller, reason):
     settings = ours(controller=f"outside.{controller}")
-    report, _, commands, log = run_mission(tmp_path, settings, kind="goto", x=3, y=4)
+    report, _, commands, log = run_mission(settings, kind="goto", x=3, y=4)
     assert (report.outcome, report.code, reason in report.reason) == ("failed", "exception", True)
     assert not commands.any()
     assert log[0].startswith("Traceback")

@@ -9,8 +9,7 @@ import pytest
 from qualia_core.geometry.grid import UNKNOWN, Grid
 from qualia_core.missions import Mission, MissionRequest
 from qualia_core.settings import Settings
-from qualia_core.state.site import Site, SiteWatcher
-from qualia_core.storage.files import write_model
+from qualia_core.state.site import Site
 from qualia_runners.missions.runner import MissionRunner
 from qualia_runners.navigation.routing import chunks
 from support.floor_plans import GuardedRobot, floor
@@ -18,10 +17,11 @@ from support.planning import zone
 
 
 @pytest.fixture
-def runner(tmp_path):
-    write_model(tmp_path / "site.json", Site(zones={"corner": zone(0, 4, 0.5, 5)}))
+def runner():
+    runner = MissionRunner(Settings(), pytest.fail)
+    runner.on_site(Site(zones={"corner": zone(0, 4, 0.5, 5)}))
     gc.disable()  # a live node may go for hours with no full collection
-    yield MissionRunner(Settings(), SiteWatcher(tmp_path / "site.json"), pytest.fail)
+    yield runner
     gc.enable()
 
 

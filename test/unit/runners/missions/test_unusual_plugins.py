@@ -15,7 +15,7 @@ from qualia_core.errors import QualiaError, RefusedError
 from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.missions import Mission, MissionRequest, Outcome
 from qualia_core.settings import Settings
-from qualia_core.state.site import MapPose, SiteWatcher
+from qualia_core.state.site import MapPose
 from qualia_runners.missions.behaviors.base import Behavior, BehaviorRequest
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.runner import MissionRunner
@@ -62,8 +62,8 @@ def with_kind(plugin):
     return settings
 
 
-def ended(folder, settings, **order):
-    runner = MissionRunner(settings, SiteWatcher(folder / "site.json"), lambda _: None)
+def ended(settings, **order):
+    runner = MissionRunner(settings, lambda _: None)
     runner.on_map(floor(8, 5))
     order = MissionRequest(**order)
     runner.on_mission(Mission(id="m", kind=order.kind, status="running", order=order))
@@ -78,9 +78,9 @@ def ended(folder, settings, **order):
     ("given", "code"),
     [((), ""), ((Mode.WET,), "wet"), (("no_water",), "no_water"), ((7,), "exception")],
 )
-def test_a_kind_may_fail_with_a_code_of_its_own(tmp_path, with_kind, given, code):
+def test_a_kind_may_fail_with_a_code_of_its_own(with_kind, given, code):
     settings = with_kind(run=lambda self: Outcome("failed", "cannot mop", *given))
-    report = ended(tmp_path, settings, kind="mop").report
+    report = ended(settings, kind="mop").report
     assert (report.outcome, report.code) == ("failed", code)
 
 
@@ -173,33 +173,33 @@ def test_a_click_replaces_only_a_clicked_goto(tmp_path):
     assert [entry.stopping for entry in rig.queue.missions] == [False, False]
 
 
-def test_a_kind_need_not_yield(tmp_path, with_kind):
-    assert ended(tmp_path, with_kind(), kind="mop").report.outcome == "completed"
+def test_a_kind_need_not_yield(with_kind):
+    assert ended(with_kind(), kind="mop").report.outcome == "completed"
 
 
-def test_a_kind_may_use_numpy_numbers(tmp_path, with_kind):
+def test_a_kind_may_use_numpy_numbers(with_kind):
     def run(self):
         self.leg, self.progress = np.int64(2), np.float32(0.5)
         yield Velocity(np.float32(0.1), np.int64(0))
         return finish(self)
 
-    report = ended(tmp_path, with_kind(run=run), kind="mop").report
+    report = ended(with_kind(run=run), kind="mop").report
     assert (report.outcome, type(report.leg), type(report.progress)) == ("completed", int, float)
 
 
 @pytest.mark.parametrize("counter", ["leg", "skipped"])
 @pytest.mark.parametrize("value", [-1, 2**32])
-def test_a_count_that_no_message_can_hold_fails_the_mission(tmp_path, with_kind, counter, value):
+def test_a_count_that_no_message_can_hold_fails_the_mission(with_kind, counter, value):
     def run(self):
         setattr(self, counter, value)
         yield Velocity()
         return finish(self)
 
-    report = ended(tmp_path, with_kind(run=run), kind="mop").report
+    report = ended(with_kind(run=run), kind="mop").report
     assert (report.outcome, counter in report.reason) == ("failed", True)
 
 
-def test_a_kind_that_resets_its_leg_still_ends(tmp_path, with_kind):
+def test_a_kind_that_resets_its_leg_still_ends(with_kind):
     """The broker ignores a report whose leg is lower than the last."""
 
     def run(self):
@@ -208,7 +208,7 @@ def test_a_kind_that_resets_its_leg_still_ends(tmp_path, with_kind):
         self.leg = 0
         return finish(self)
 
-    report = ended(tmp_path, with_kind(run=run), kind="mop").report
+    report = ended(with_kind(run=run), kind="mop").report
     assert (report.outcome, report.leg) == ("completed", 3)
 
 
@@ -226,10 +226,10 @@ LINE = np.linspace((1, 1), (3, 1), 21)
         (lambda: Path.through(LINE[::20]), "10 cm apart"),
     ],
 )
-def test_a_bad_path_fails_the_mission_and_is_not_published(tmp_path, plugin, plan, message):
+def test_a_bad_path_fails_the_mission_and_is_not_published(plugin, plan, message):
     planner = plugin(GlobalPlanner, plan=lambda *_: plan())
     settings = Settings.model_validate({"navigation": {"planner": planner}})
-    runner = ended(tmp_path, settings, kind="goto", x=3, y=1)
+    runner = ended(settings, kind="goto", x=3, y=1)
     assert runner.report.outcome == "failed"
     assert message in runner.report.reason
     assert runner.path is None
