@@ -25,7 +25,7 @@ setup(
         "": ["*.msg", "*.srv", "*.xml", "*.yaml"],
         "qualia_ros.share.config": ["robots/*.yaml"],
         "qualia_agent": ["page/**/*.*"],
-        "qualia_ros": ["cmake/*.*", "cmake/tf2_msgs/msg/*.msg"],
+        "qualia_ros": ["cmake/*.*", "cmake/*_msgs/*/*.*"],
     },
     install_requires=requirements("requirements.txt"),
     extras_require={

@@ -1,4 +1,4 @@
-# How far `explore` has got with a mission.
+# How far `explore` has got with a mission. With no id, it has none.
 
 string id
 float64 progress
@@ -7,3 +7,11 @@ uint32 skipped
 string outcome  # empty, completed or failed
 string reason
 string code     # of a failure, such as no_path
+
+float64[3] pose  # x, y and yaw in the map
+float64 remaining_m
+float64 speed_mps
+uint32 recoveries
+uint32[] missed  # the indices of a patrol's skipped waypoints
+string[] missed_codes
+string problem   # why `explore` cannot drive now; empty if it can

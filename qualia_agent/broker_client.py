@@ -1,6 +1,5 @@
 """The agent's client for the mission broker's ROS services."""
 
-import threading
 import time
 import uuid
 from typing import Any
@@ -9,57 +8,50 @@ from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.missions import Mission, MissionRequest
 from qualia_ros import convert_missions, topics
-from qualia_ros.base_node import StackNode
+from qualia_ros.clients import CALL_TIMEOUT_S, Caller, NoAnswerError
+from qualia_ros.topics import Service
 
-MAX_ATTEMPTS, CALL_TIMEOUT_S = 4, 2.0
+BROKER = "mission_broker"
 
 
 class RosBrokerClient:
-    def __init__(self, node: StackNode) -> None:
-        self.is_closed = False
-        self._submit = node.client(topics.SUBMIT_MISSION)
-        self._control = node.client(topics.CONTROL_MISSION)
-        self._edit = node.client(topics.EDIT_SITE)
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
 
     def submit(self, order: MissionRequest, key: str, *, interactive: bool) -> Mission:
-        key = key or uuid.uuid4().hex
         response = self._call(
-            self._submit,
+            topics.SUBMIT_MISSION,
             order=convert_missions.order(order),
-            idempotency_key=key,
+            idempotency_key=key or uuid.uuid4().hex,
             interactive=interactive,
         )
         return convert_missions.mission_from(response.mission)
 
     def control(self, mission_id: str, action: str) -> Mission:
-        return convert_missions.mission_from(
-            self._call(self._control, id=mission_id, action=action).mission
-        )
+        response = self._call(topics.CONTROL_MISSION, id=mission_id, action=action)
+        return convert_missions.mission_from(response.mission)
 
     def edit(self, kind: str, name: str, json: str) -> list[str]:
-        return list(self._call(self._edit, kind=kind, name=name, json=json).warnings)
+        return list(self._call(topics.EDIT_SITE, kind=kind, name=name, json=json).warnings)
 
-    def _call(self, client: Any, **fields: object) -> Any:
-        """Call a service from an HTTP worker thread. The ROS executor receives the response.
+    def _call(self, service: Service, **fields: Any) -> Any:
+        """Each attempt expires well before its timeout.
 
-        A server that is restarting misses the call, so it is retried, and must be idempotent.
-        Each attempt expires well before its timeout, so that the broker cannot carry out a request
-        which the agent has already reported as failed.
+        So the broker cannot carry out a request which the agent has already reported as failed.
         """
-        for _ in range(MAX_ATTEMPTS):
+
+        def attempt() -> Any:
+            self._caller.connect(BROKER, service)
             expires_ns = time.monotonic_ns() + round(CALL_TIMEOUT_S / 2 * NS_PER_S)
-            done = threading.Event()
-            future = client.call_async(client.srv_type.Request(**fields, expires_ns=expires_ns))
-            future.add_done_callback(lambda _, done=done: done.set())
-            if done.wait(CALL_TIMEOUT_S):
-                if not (response := future.result()).error:
-                    return response
-                if (code := convert_missions.error_from(response.code)) is not ErrorCode.EXPIRED:
-                    raise RefusedError(code, response.error)
-            client.remove_pending_request(future)
-            if self.is_closed:
-                break
-        raise RefusedError(
-            ErrorCode.UNAVAILABLE,
-            "the mission broker does not answer; `qualia stop` works without it",
-        )
+            shares_clock = self._caller.run.has(BROKER)
+            return self._caller.call(
+                BROKER, service, expires_ns=expires_ns * shares_clock, **fields
+            )
+
+        try:
+            return self._caller.retrying(attempt)
+        except NoAnswerError as error:
+            raise RefusedError(
+                ErrorCode.UNAVAILABLE,
+                "the mission broker does not answer; `qualia stop` works without it",
+            ) from error

@@ -8,6 +8,7 @@ from qualia_core.state.run import Run
 from qualia_ros.health import STALL_TIMEOUT_S, NodeHealth
 
 DISCOVERY_TIMEOUT_S = 10.0
+MAX_REMOTE_NODES = 20
 
 
 class Health(BaseModel):
@@ -20,16 +21,23 @@ class HealthMonitor:
         self._run, self._clock = run, clock
         self._reports: dict[str, tuple[int, NodeHealth]] = {}
         self._heartbeat_since: dict[str, tuple[int, int]] = {}
+        self._remote: dict[str, tuple[int, NodeHealth]] = {}
 
     def on_report(self, node: str, health: NodeHealth, now_ns: int) -> None:
-        if self._run.has(node):
-            self._reports[node] = now_ns, health
+        local = "belief" if node == self._run.graph_name("belief") else node
+        if self._run.has(local) and node == self._run.graph_name(local):
+            self._reports[local] = now_ns, health
+        elif node in self._remote or len(self._remote) < MAX_REMOTE_NODES:
+            self._remote[node] = now_ns, health.model_copy(update={"pid": None})
 
     def read(self, now_ns: int) -> Health:
-        return Health(
-            belief_lag_ms=self._clock.decision_latency_ns() / NS_PER_MS,
-            nodes={node: self._health_of(node, now_ns) for node in self._run.members()},
-        )
+        """This computer's nodes, and then those that have reported from another."""
+        nodes = {node: self._health_of(node, now_ns) for node in self._run.members()}
+        for node, (received_ns, health) in self._remote.copy().items():
+            age_s = (now_ns - received_ns) / NS_PER_S
+            silent = NodeHealth(status="down", reason=f"out of reach for {age_s:.0f} s")
+            nodes.setdefault(node, silent if age_s > STALL_TIMEOUT_S else health)
+        return Health(belief_lag_ms=self._clock.decision_latency_ns() / NS_PER_MS, nodes=nodes)
 
     def _health_of(self, node: str, now_ns: int) -> NodeHealth:
         if (pid := self._run.pid_of(node)) is None:

@@ -1,7 +1,7 @@
 """The `agent` node: owns the braid and serves HTTP.
 
 Reads `diagnostics`, quarantines from the evidence catalog, and the topics shown to the operator.
-Writes `braid_events` and `cmd_vel_operator`. Calls the broker's services for the operator.
+Writes `braid_events` and `cmd_vel_operator`. Calls the other nodes' services for the operator.
 """
 
 import sqlite3
@@ -27,6 +27,7 @@ from qualia_agent.http.server import Server
 from qualia_agent.journal import Journal
 from qualia_agent.reconciler import Reconciler
 from qualia_agent.scene import SceneCache
+from qualia_agent.stack_client import RosDial, RosDriveClient, RosRegistryClient
 from qualia_agent.status import StatusCollector
 from qualia_agent.subscriptions import Subscriptions
 from qualia_agent.teleop import Teleop
@@ -36,13 +37,17 @@ from qualia_core.errors import QualiaError
 from qualia_core.state.corruption import list_corrupt_files
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
-from qualia_ros import convert, topics
+from qualia_ros import clients, convert, topics
+from qualia_ros.arm_state import ArmStateSubscriber
 from qualia_ros.base_node import StackNode
+from qualia_ros.parameters import LiveSettings
 
 REPEAT_S = 0.1  # of simulated time, well within the guard's command timeout
 
 
 class AgentNode(StackNode):
+    sections = ("agent",)
+
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         self._events = self.publisher(topics.BRAID_EVENTS)
@@ -54,18 +59,20 @@ class AgentNode(StackNode):
         for step in Reconciler(run, self._journal).steps():
             self.every(1.0, partial(self._reconcile, step))
 
-        self._broker = RosBrokerClient(self)
-        status, scene_cache = StatusCollector(run, arena, self._health), SceneCache(self.settings)
+        self._caller = caller = clients.Caller(run, self._create_client)
+        arming = ArmStateSubscriber(self)
+        status = StatusCollector(run, arena, self._health, arming.read)
+        scene_cache, live = SceneCache(self.settings), LiveSettings(self, status.configure)
         subscriptions = Subscriptions(self, scene_cache, status)
         commands = self.publisher(topics.OPERATOR)
         teleop = Teleop(lambda cmd: commands.publish(convert.twist(cmd)), REPEAT_S / run.speed)
         routers = (
             braid_routes(self._journal, self._health),
-            control_routes(run, teleop),
+            control_routes(run, RosDriveClient(caller, arming.read), teleop, RosDial(self, live)),
             live_routes(self._journal, status, scene_cache, subscriptions.on_view),
-            map_routes(run, scene_cache),
-            mission_routes(run, self._broker),
-            model_routes(run),
+            map_routes(run, scene_cache, partial(clients.save_map, caller)),
+            mission_routes(run, RosBrokerClient(caller)),
+            model_routes(run, RosRegistryClient(caller)),
             evidence_routes(run),
         )
         self._server = Server(create_app(run.home, routers), run)
@@ -77,11 +84,14 @@ class AgentNode(StackNode):
         return self._journal.problem or (moved and f"damaged files to inspect and remove: {moved}")
 
     def finish(self) -> None:
-        self._broker.is_closed = True
+        self._caller.is_closed = True
         self._server.stop()
-        while self._server.is_serving:  # a request may still be waiting for the broker
+        while self._server.is_serving:  # a request may still be waiting for another node
             self.spin_once(0.02)
         self._journal.close()
+
+    def _create_client(self, service: topics.Service) -> Any:
+        return self.on_main_thread(partial(self.client, service)).result()
 
     def _reconcile(self, step: Callable[[], None]) -> None:
         with suppress(QualiaError, sqlite3.Error):  # the store's own node reports the problem

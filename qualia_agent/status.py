@@ -4,6 +4,7 @@ import math
 import shutil
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
 
@@ -16,7 +17,8 @@ from qualia_braid.belief.pace import state_at
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S
 from qualia_core.missions import Mission
-from qualia_core.state import flags
+from qualia_core.settings import Settings
+from qualia_core.state.flags import ArmState
 from qualia_core.state.run import Run
 from qualia_ros.health import NodeHealth
 from qualia_runners.missions.store import MissionStore
@@ -26,23 +28,32 @@ NO_GUARD_OUTPUT = {"linear_mps": 0, "angular_radps": 0, "reason": "", "code": ""
 """The fields of `DriveStatus` that are shown, with their values before the first message."""
 
 
-def arm_status_of(arm_switch: flags.ArmSwitch) -> ArmStatus:
-    armed, stop, _ = arm_switch.read()
+def arm_status_of(state: ArmState) -> ArmStatus:
+    armed, stop, _ = state
     if stop is None:
         return ArmStatus(armed=armed, stopped=False)
     return ArmStatus(armed=armed, stopped=True, stop_reason=stop.reason, stopped_at=stop.stopped_at)
 
 
 class StatusCollector:
-    def __init__(self, run: Run, arena: Arena, health_monitor: HealthMonitor) -> None:
+    def __init__(
+        self,
+        run: Run,
+        arena: Arena,
+        health_monitor: HealthMonitor,
+        arm_state: Callable[[], ArmState],
+    ) -> None:
         self._run, self._arena, self._health_monitor = run, arena, health_monitor
         self._clock = BeliefClock(arena, time.monotonic_ns())
         self._processes: dict[str, psutil.Process] = {}
-        self._arm_switch = flags.ArmSwitch(run)
+        self._arm_state, self._robot = arm_state, run.settings.robot
         self.mission: Mission | None = None
         self._queue: tuple[Mission | None, list[Mission]] = None, []
         self.guard_output: dict[str, Any] = NO_GUARD_OUTPUT
         psutil.cpu_percent()
+
+    def configure(self, settings: Settings) -> None:
+        self._robot = settings.robot
 
     def collect(self) -> Pulse:
         now_ns, pace_ms = time.monotonic_ns(), self._run.settings.belief.pace_ms
@@ -55,7 +66,7 @@ class StatusCollector:
             layers=[self._layer(layer, now_ns) for layer in Layer],
             nodes={name: self._node(name, node) for name, node in health.nodes.items()},
             host=self._host(),
-            drive=self._drive(),
+            drive=self._drive(health.nodes.get("drive")),
             mission=(mission := self.mission),
             queue=self._queued_behind(mission),
         )
@@ -102,12 +113,13 @@ class StatusCollector:
             disk_total_mb=disk.total / MB,
         )
 
-    def _drive(self) -> DriveView:
-        output, robot = self.guard_output, self._run.settings.robot
-        if not self._run.pid_of("drive"):
-            output = NO_GUARD_OUTPUT | {"reason": "drive is not running", "code": "drive_down"}
+    def _drive(self, health: NodeHealth | None) -> DriveView:
+        output, robot = self.guard_output, self._robot
+        if not health or health.status == "down":
+            reason = f"drive is {health.reason if health else 'not running'}"
+            output = NO_GUARD_OUTPUT | {"reason": reason, "code": "drive_down"}
         return DriveView(
-            **dict(arm_status_of(self._arm_switch)),
+            **dict(arm_status_of(self._arm_state())),
             **output,
             max_speed_mps=robot.max_speed_mps,
             max_turn_radps=robot.max_turn_radps,

@@ -39,6 +39,8 @@ EVENT_TOPICS = (topics.BRAID_EVENTS, topics.LOGS)
 
 
 class RecorderNode(StackNode):
+    sections = ("evidence",)
+
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         self._strand = Strand(run.home.outbox(name), run.settings.agent.address, run.has_agent)
@@ -97,7 +99,10 @@ class RecorderNode(StackNode):
             raise failure
         if dropped := self._recorder.dropped:
             self.warn(f"{dropped:,} messages were dropped")
-        self.log_info(self._recorder.problem or f"evidence sealed in {self.run.evidence_folder}")
+        if problem := self._recorder.problem:
+            self.log_error(problem)
+        else:
+            self.log_info(f"evidence sealed in {self.run.evidence_folder}")
 
     def _now_ns(self) -> int:
         return self._epoch_ns + time.monotonic_ns()

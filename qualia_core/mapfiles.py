@@ -88,15 +88,28 @@ def encode_picture(grid: Grid, kind: Literal["PPM", "PNG"]) -> bytes:
 
 def map_files(grid: Grid) -> dict[str, bytes]:
     """The YAML file comes last, since it names the picture."""
-    x, y = (round(float(value), 6) for value in grid.origin)
-    metadata = _MapYaml(image="map.pgm", resolution=grid.resolution_m, origin=(x, y, 0))
-    fields = metadata.model_dump(mode="json") | {"negate": 0}  # map_server wants an integer
-    text = yaml.safe_dump(fields, sort_keys=False, default_flow_style=None)
     return {
         "map.pgm": encode_picture(grid, "PPM"),
         "map.png": encode_picture(grid, "PNG"),
-        "map.yaml": text.encode(),
+        "map.yaml": _yaml_of(grid, "map.pgm"),
     }
+
+
+def export_map(stem: Path, grid: Grid, image_format: str) -> Path:
+    """Write `STEM.yaml` and its picture, as Nav2's map saver does. Returns the first."""
+    if (suffix := image_format.lower()) not in ("pgm", "png"):
+        raise QualiaError(f"a map's picture is pgm or png, not {image_format}")
+    picture, path = Path(f"{stem}.{suffix}"), Path(f"{stem}.yaml")
+    write_atomically(picture, encode_picture(grid, "PPM" if suffix == "pgm" else "PNG"))
+    write_atomically(path, _yaml_of(grid, picture.name))
+    return path
+
+
+def _yaml_of(grid: Grid, image: str) -> bytes:
+    x, y = (round(float(value), 6) for value in grid.origin)
+    metadata = _MapYaml(image=image, resolution=grid.resolution_m, origin=(x, y, 0))
+    fields = metadata.model_dump(mode="json") | {"negate": 0}  # map_server wants an integer
+    return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None).encode()
 
 
 def save_trajectory(path: Path, trajectory: Iterable[tuple[int, Pose2]]) -> None:

@@ -15,6 +15,8 @@ from qualia_core.strict_model import Strict
 
 Open = Literal["queued", "running", "paused"]
 Ended = Literal["completed", "failed", "cancelled", "interrupted"]
+GOAL_PREFIX = "goal"
+"""Starts the id of a mission that comes from a click or from a ROS action."""
 
 
 class Waypoint(Strict):
@@ -66,6 +68,8 @@ class Ending(Enum):
     LOST = auto()
     LOW_BATTERY = auto()
     RUN_ENDED = auto()
+    HALTED = auto()
+    NOT_READY = auto()
 
 
 Code = Enum | str | None

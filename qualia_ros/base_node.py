@@ -4,9 +4,11 @@ import os
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -18,17 +20,20 @@ from rclpy.serialization import deserialize_message, serialize_message
 
 from qualia_core.settings import Settings
 from qualia_core.state.run import Run
+from qualia_core.text import printable
 from qualia_ros import cdr, convert, topics
 from qualia_ros.executor import Executor, RoundRobinExecutor
 from qualia_ros.health import HEARTBEAT_S, STALL_TIMEOUT_S, HealthTracker
+from qualia_ros.parameters import READ_ONLY_CLOCK, parameters_of
 from qualia_ros.topic_monitor import CHECK_PERIOD_S, TopicMonitor, TrafficFiles
 from qualia_ros.topics import Delivery, Service, Topic, interface
 
 MAX_TIMER_DELAY_S = 0.1
 Value = TypeVar("Value")
+_HIDDEN = {"start_parameter_services": False, "enable_rosout": False}
 
 
-@dataclass
+@dataclass(eq=False)
 class _Timer:
     period_s: float
     callback: Callable[[], object]
@@ -50,7 +55,13 @@ class BaseNode:
         namespace = "/" + self.settings.ros.namespace.lstrip("/")
         self.ros = rclpy.create_node(
             name,
-            cli_args=["--ros-args", "-r", f"__node:={name}", "-r", f"__ns:={namespace}"],
+            cli_args=[
+                "--ros-args",
+                "-r",
+                f"__node:={run.graph_name(name)}",
+                "-r",
+                f"__ns:={namespace}",
+            ],
             **options,
         )
         self.topic_monitor = topic_monitor
@@ -59,7 +70,7 @@ class BaseNode:
 
     def publisher(self, topic: Topic) -> Any:
         publisher = self.ros.create_publisher(interface(topic.type_name), topic.name, _qos(topic))
-        publish, label = publisher.publish, _label(topic)
+        publish, label = publisher.publish, self._label(topic)
 
         def count_and_publish(message: Any) -> None:
             self.topic_monitor.sent[label] += 1
@@ -74,7 +85,7 @@ class BaseNode:
         lossless = self.run.source != "robot" and topic.name in (topics.SCAN.name, topics.ODOM.name)
         if topic.delivery is Delivery.SENSOR and not lossless:
             qos.reliability = ReliabilityPolicy.BEST_EFFORT
-        label = _label(topic)
+        label = self._label(topic)
 
         def count_and_call(message: Any) -> None:
             self.topic_monitor.received[label] += 1
@@ -105,8 +116,14 @@ class BaseNode:
         """The discovered publishers of a topic, as rclpy's `TopicEndpointInfo`."""
         return self.ros.get_publishers_info_by_topic(self.ros.resolve_topic_name(topic.name))
 
-    def serve(self, service: Service, handler: Callable[[Any, Any], Any]) -> None:
-        self.ros.create_service(interface(service.type_name), service.name, handler)
+    def serve(self, service: Service, handler: Callable[[Any, Any], Any]) -> Any:
+        return self.ros.create_service(interface(service.type_name), service.name, handler)
+
+    def _label(self, topic: Topic) -> str:
+        """Traffic is counted by the remapped name. `Twist` and `TwistStamped` never match."""
+        name = str(self.ros.resolve_topic_name(topic.name))
+        name = name.removeprefix(self.ros.get_namespace().rstrip("/") + "/")
+        return f"{name} (stamped)" if topic.type_name == topics.TWIST_STAMPED else name
 
     def _ignoring_disk_errors(self, callback: Callable[..., object], *arguments: object) -> None:
         """A disk error aborts the callback and is reported in health. The node keeps running."""
@@ -120,9 +137,7 @@ class SideNode(BaseNode):
     """A second node, with its own executor and thread: no other callback can delay its own."""
 
     def __init__(self, name: str, run: Run, topic_monitor: TopicMonitor) -> None:
-        super().__init__(
-            name, run, topic_monitor, start_parameter_services=False, enable_rosout=False
-        )
+        super().__init__(name, run, topic_monitor, **_HIDDEN)
         self.error: Exception | None = None
         """The exception from a callback that ended the thread."""
         self._executor = RoundRobinExecutor()
@@ -156,22 +171,26 @@ class StackNode(BaseNode):
 
     follows_clock: ClassVar[bool] = False
     """Whether `now_ns` follows `/clock` under simulated time. Following it costs wake-ups."""
-    has_parameters: ClassVar[bool] = False
+    sections: ClassVar[tuple[str, ...]] = ()
+    """The settings that it declares as parameters, beside `ros`."""
 
     def __init__(self, name: str, run: Run) -> None:
         self._on_sim_time = self.follows_clock and run.settings.ros.use_sim_time
         self._traffic = TrafficFiles(run.folder, name)
+        parameters = list(parameters_of(run.settings, ("ros", *self.sections)))
+        use_sim_time = Parameter("use_sim_time", value=run.settings.ros.use_sim_time)
         super().__init__(
             name,
             run,
             TopicMonitor(self._traffic.own()),
-            start_parameter_services=self.has_parameters,
-            parameter_overrides=[Parameter("use_sim_time", value=self._on_sim_time)],
+            parameter_overrides=[use_sim_time, *(parameter for parameter, _ in parameters)],
         )
+        self.ros.declare_parameters("", [(p.name, p.value, about) for p, about in parameters])
+        self.ros.set_descriptor(use_sim_time.name, READ_ONLY_CLOCK)
+        for time_source in list(self.ros.subscriptions):  # rclpy's costs several times ours
+            self.ros.destroy_subscription(time_source)
         self._clock_ns = 0
-        if self._on_sim_time:  # rclpy's own time source costs several times as much
-            for time_source in list(self.ros.subscriptions):  # the only one so far
-                self.ros.destroy_subscription(time_source)
+        if self._on_sim_time:
             on_clock = partial(_deliver, topics.CLOCK, cdr.clock_ns, self._on_clock)
             qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
             clock_type = interface(topics.CLOCK.type_name)
@@ -181,6 +200,7 @@ class StackNode(BaseNode):
         self._executor.add_node(self.ros)
         self._side_nodes: list[SideNode] = []
         self._timers: list[_Timer] = []
+        self._soon: deque[Callable[[], object]] = deque()
         self._diagnostics = self.publisher(topics.DIAGNOSTICS)
         self.every(HEARTBEAT_S, self._publish_health)
         self.every(CHECK_PERIOD_S, self._check_traffic)
@@ -207,11 +227,35 @@ class StackNode(BaseNode):
         """ROS time, for a message's header."""
         return self._clock_ns if self._on_sim_time else time.time_ns()
 
+    def log_debug(self, text: str) -> None:
+        self.ros.get_logger().debug(self._log_line(text))
+
     def log_info(self, text: str) -> None:
-        self.ros.get_logger().info(f"qualia-{self.name}: {text}")
+        self.ros.get_logger().info(self._log_line(text))
 
     def warn(self, text: str) -> None:
-        self.ros.get_logger().warning(f"qualia-{self.name}: {text}")
+        self.ros.get_logger().warning(self._log_line(text))
+
+    def log_error(self, text: str) -> None:
+        self.ros.get_logger().error(self._log_line(text))
+
+    def soon(self, callback: Callable[[], object]) -> None:
+        """Run a callback on the main thread, after the present one. Any thread may call this."""
+        self._soon.append(callback)
+        self._executor.create_task(lambda: None)  # which wakes it
+
+    def on_main_thread(self, function: Callable[[], Value]) -> "Future[Value]":
+        """As `soon`, with the function's result or its error."""
+        future: Future[Value] = Future()
+
+        def call() -> None:
+            try:
+                future.set_result(function())
+            except Exception as error:
+                future.set_exception(error)
+
+        self.soon(call)
+        return future
 
     def every(self, period_s: float, callback: Callable[[], object]) -> Callable[[], None]:
         """A timer on the steady clock. rclpy's timers stall when the wall clock steps back.
@@ -223,12 +267,17 @@ class StackNode(BaseNode):
         return partial(self._timers.remove, timer)
 
     def side_node(self, suffix: str) -> SideNode:
-        """A node named `<name>_<suffix>`, spun from this one's first `spin_once` until shutdown.
+        """A hidden node, `_<name>_<suffix>`, spun from this one's first `spin_once` until shutdown.
 
         An error in one of its callbacks is raised on the main thread.
         """
-        self._side_nodes.append(SideNode(f"{self.name}_{suffix}", self.run, self.topic_monitor))
+        self._side_nodes.append(SideNode(f"_{self.name}_{suffix}", self.run, self.topic_monitor))
         return self._side_nodes[-1]
+
+    @cached_property
+    def unspun_node(self) -> Any:
+        """A hidden rclpy node that no executor serves."""
+        return BaseNode(f"_{self.name}_deferred", self.run, self.topic_monitor, **_HIDDEN).ros
 
     def subscribe_to_either_twist(
         self, topic: Topic, callback: Callable[[Topic, Any], object], raw: bool = False
@@ -283,6 +332,8 @@ class StackNode(BaseNode):
                 raise side.error
         until_due_s = min(timer.latest_s for timer in self._timers) - time.monotonic()
         self._executor.spin_once(timeout_sec=max(min(until_due_s, timeout_s), 1e-4))
+        while self._soon:
+            self._ignoring_disk_errors(self._soon.popleft())
         for timer in self._timers.copy():
             if (now_s := time.monotonic()) >= timer.due_s:
                 timer.due_s = max(timer.due_s + timer.period_s, now_s + timer.period_s / 2)
@@ -304,6 +355,10 @@ class StackNode(BaseNode):
         self._executor.shutdown()
         self.ros.destroy_node()
 
+    def _log_line(self, text: str) -> str:
+        """Escaped, since it may quote any ROS message."""
+        return f"qualia-{self.name}: {printable(text)}"
+
     def _on_clock(self, clock_ns: int) -> None:
         self._clock_ns = clock_ns
 
@@ -323,7 +378,7 @@ class StackNode(BaseNode):
         if not_receiving := self.topic_monitor.problem():
             health.status, health.reason = "stalled", not_receiving
         health.pid, health.rate_hz = os.getpid(), self.health_tracker.rate_hz(time.monotonic_ns())
-        self._diagnostics.publish(convert.diagnostics(self.name, health, self.stamp_ns()))
+        self._diagnostics.publish(convert.diagnostics(self.ros.get_name(), health, self.stamp_ns()))
 
 
 def twist_types(endpoints: Iterable[Any]) -> set[str]:
@@ -341,11 +396,6 @@ def _deliver(
     except (*cdr.DECODE_ERRORS, RuntimeError):
         return
     callback(value)
-
-
-def _label(topic: Topic) -> str:
-    """`Twist` and `TwistStamped` endpoints never match, so their traffic is counted separately."""
-    return f"{topic.name} (stamped)" if topic.type_name == topics.TWIST_STAMPED else topic.name
 
 
 def _qos(topic: Topic) -> Any:

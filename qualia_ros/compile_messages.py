@@ -49,7 +49,10 @@ def ros_environment(log_info: Callable[[str], None]) -> dict[str, str]:
     environment = dict(os.environ)
     if (Path(sys.prefix) / "share" / "rclpy").is_dir():  # the wheels make the venv a ROS prefix
         environment = _prepend(environment, AMENT_PREFIX_PATH=Path(sys.prefix))
-    environment = with_messages(environment, "tf2_msgs", _CMAKE_DIR / "tf2_msgs", log_info)
+    # Of Nav2's types, one needs `geographic_msgs`, which an installed `nav2_msgs` would bring.
+    nav2 = () if _is_installed("nav2_msgs") else ("geographic_msgs", "nav2_msgs")
+    for package in ("tf2_msgs", *nav2):
+        environment = with_messages(environment, package, _CMAKE_DIR / package, log_info)
     return with_messages(environment, "qualia", _DEFINITIONS, log_info)
 
 
@@ -57,10 +60,9 @@ def with_messages(
     environment: dict[str, str], package: str, root: Path, log_info: Callable[[str], None]
 ) -> dict[str, str]:
     """Add a message package to an environment. If it is not installed, build it from `root`."""
-    installed = importlib.util.find_spec(package)
-    if installed and installed.origin:  # a plain folder of that name has no origin
+    if _is_installed(package):
         return environment
-    sources = sorted([*root.glob("msg/*.msg"), *root.glob("srv/*.srv")])
+    sources = sorted(p for kind in ("msg", "srv", "action") for p in root.glob(f"{kind}/*.{kind}"))
     prefix = _cache() / f"{package}-{_digest(sources, find_rclpy())}"
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -73,6 +75,11 @@ def with_messages(
         LD_LIBRARY_PATH=prefix / "lib",
         PYTHONPATH=next(prefix.glob(f"**/*-packages/{package}")).parent,
     )
+
+
+def _is_installed(package: str) -> bool:
+    spec = importlib.util.find_spec(package)
+    return bool(spec and spec.origin)  # a plain folder of that name has no origin
 
 
 def _cache() -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from builtin_interfaces.msg import Time
+from builtin_interfaces.msg import Duration, Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import (
     Pose,
@@ -43,6 +43,11 @@ def stamp(stamp_ns: int) -> Any:
 
 def stamp_ns(message: Any) -> int:
     return int(message.sec * NS_PER_S + message.nanosec)
+
+
+def duration(duration_s: float) -> Any:
+    seconds, nanoseconds = divmod(round(min(max(duration_s, 0), 1e9) * NS_PER_S), NS_PER_S)
+    return Duration(sec=seconds, nanosec=nanoseconds)
 
 
 def header(stamp_ns: int, frame: str) -> Any:

@@ -7,27 +7,12 @@ from qualia.msg import Mission as MissionMessage
 from qualia.msg import MissionOrder
 from qualia.msg import Waypoint as WaypointMessage
 
-from qualia_core.errors import ErrorCode
 from qualia_core.missions import Mission, MissionRequest
 
 _PLAIN_FIELDS = Mission.model_fields.keys() - {"order"}
 _TYPED_KINDS = ("explore", "goto", "patrol", "return_home")
 """`MissionOrder` has typed fields for these kinds. Any other kind uses its `json`."""
 _OBJECT = TypeAdapter(dict[str, Any])
-
-SERVICE_CODES = {
-    None: 200,
-    ErrorCode.NOT_FOUND: 404,
-    ErrorCode.EXPIRED: 408,
-    ErrorCode.CONFLICT: 409,
-    ErrorCode.INVALID: 422,
-    ErrorCode.UNAVAILABLE: 503,
-}
-"""The `code` in the answers of the broker's services."""
-
-
-def error_from(service_code: int) -> ErrorCode:
-    return next(code for code in ErrorCode if SERVICE_CODES.get(code) == service_code)
 
 
 def order(value: MissionRequest) -> Any:

@@ -3,8 +3,10 @@
 import importlib
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Any
 
+from qualia_core.errors import ErrorCode
 from qualia_core.settings.schema import Ros
 
 
@@ -25,6 +27,12 @@ class Topic:
 
 @dataclass(frozen=True)
 class Service:
+    name: str
+    type_name: str
+
+
+@dataclass(frozen=True)
+class Action:
     name: str
     type_name: str
 
@@ -57,6 +65,9 @@ PLAN = Topic("plan", "nav_msgs/msg/Path", Delivery.LATCHED, depth=1)
 MOVING_OBSTACLES = Topic("moving_obstacles", "sensor_msgs/msg/PointCloud2", recorded=False)
 BELIEF_RISK = Topic("belief_risk", "qualia/msg/BeliefRisk", Delivery.LATCHED, depth=1)
 DRIVE_STATUS = Topic("drive_status", "qualia/msg/DriveStatus")
+ARM_STATE = Topic("arm_state", "qualia/msg/ArmState", Delivery.LATCHED, depth=1)
+SETTING_CHANGES = Topic("setting_changes", "std_msgs/msg/String", Delivery.LATCHED)
+AMCL_POSE = Topic("amcl_pose", POSE.type_name, Delivery.LATCHED, depth=1, recorded=False)
 MISSION = Topic("mission", "qualia/msg/Mission", Delivery.LATCHED)
 BRAID_EVENTS = Topic("braid_events", "std_msgs/msg/String", Delivery.LATCHED, depth=100)
 MODEL_TICK = Topic("model_tick", "qualia/msg/ModelTick", depth=100)
@@ -67,6 +78,16 @@ SITE = Topic("site", "std_msgs/msg/String", Delivery.LATCHED, depth=1)
 RUN_INFO = Topic("run_info", "std_msgs/msg/String", Delivery.LATCHED, depth=1)
 LOGS = Topic("/rosout", "rcl_interfaces/msg/Log")
 
+# For viewers. They are latched, since Nav2's RViz configuration subscribes that way.
+_VIEW = partial(Topic, delivery=Delivery.LATCHED, depth=1, recorded=False)
+GLOBAL_COSTMAP = _VIEW("global_costmap/costmap", MAP.type_name)
+LOCAL_COSTMAP = _VIEW("local_costmap/costmap", MAP.type_name)
+FOOTPRINT = _VIEW("local_costmap/published_footprint", "geometry_msgs/msg/PolygonStamped")
+LOCAL_PLAN = _VIEW("local_plan", PLAN.type_name)
+PEOPLE_MARKERS = _VIEW("markers/people", "visualization_msgs/msg/MarkerArray")
+FRONTIER_MARKERS = _VIEW("markers/frontiers", PEOPLE_MARKERS.type_name)
+SITE_MARKERS = _VIEW("markers/site", PEOPLE_MARKERS.type_name)
+
 # Between our own nodes
 CMD_VEL_REQUEST = Topic("cmd_vel_request", TWIST, depth=1)
 OPERATOR = Topic("cmd_vel_operator", TWIST, depth=1)
@@ -74,6 +95,8 @@ MISSION_REPORT = Topic("mission_report", "qualia/msg/MissionReport", recorded=Fa
 KEYFRAMES = Topic("keyframes", "qualia/msg/GraphUpdate", Delivery.LATCHED, 50, recorded=False)
 KEYFRAME_POSES = Topic("keyframe_poses", "qualia/msg/GraphUpdate", Delivery.LATCHED, 1, False)
 KEYFRAMES_WANTED = Topic("keyframes_wanted", "std_msgs/msg/Empty", recorded=False)
+GUARD_SETTINGS = Topic("guard_settings", "std_msgs/msg/String", Delivery.LATCHED, depth=1)
+ACTION_RESULTS = Topic("action_results", "qualia/msg/ActionResult", Delivery.LATCHED, 20, False)
 SCAN_TAKEN = Topic("scan_taken", "std_msgs/msg/Header", depth=100, recorded=False)
 CLOCK = Topic("/clock", "rosgraph_msgs/msg/Clock", depth=1, recorded=False)
 
@@ -91,8 +114,22 @@ PASSIVE_SUBSCRIBERS = (
 )
 """Name prefixes of nodes that may subscribe to `cmd_vel` but are not a base."""
 
+SERVICE_CODES = {
+    None: 200,
+    ErrorCode.NOT_FOUND: 404,
+    ErrorCode.EXPIRED: 408,
+    ErrorCode.CONFLICT: 409,
+    ErrorCode.INVALID: 422,
+    ErrorCode.UNAVAILABLE: 503,
+}
+"""The `code` in the answers of our own services."""
+
 ARM = Service("arm", "std_srvs/srv/Trigger")
-STOP = Service("stop", "std_srvs/srv/Trigger")
+DISARM = Service("disarm", ARM.type_name)
+STOP = Service("stop", ARM.type_name)
+ARM_SINCE = Service("arm_since", "qualia/srv/ArmSince")
+SAVE_MAP = Service("save_map", "qualia/srv/SaveMap")
+TRAIN = Service("train", ARM.type_name)
 SUBMIT_MISSION = Service("submit_mission", "qualia/srv/SubmitMission")
 CONTROL_MISSION = Service("control_mission", "qualia/srv/ControlMission")
 EDIT_SITE = Service("edit_site", "qualia/srv/EditSite")
@@ -101,6 +138,39 @@ SHOW_MODEL = Service("show_model", "qualia/srv/DescribeModels")
 IMPORT_MODEL = Service("import_model", "qualia/srv/ImportModel")
 APPROVE_MODEL = Service("approve_model", "qualia/srv/ApproveModel")
 ROLL_BACK_MODEL = Service("roll_back_model", "qualia/srv/RollBackModel")
+
+# Nav2's. A service's name starts with that of the Nav2 node which would serve it.
+_GET_STATE, _MANAGER = "lifecycle_msgs/srv/GetState", "lifecycle_manager"
+AMCL_STATE = Service("amcl/get_state", _GET_STATE)
+SLAM_STATE = Service("slam_toolbox/get_state", _GET_STATE)
+NAVIGATOR_STATE = Service("bt_navigator/get_state", _GET_STATE)
+LOCALIZATION_IS_ACTIVE = Service(f"{_MANAGER}_localization/is_active", ARM.type_name)
+NAVIGATION_IS_ACTIVE = Service(f"{_MANAGER}_navigation/is_active", ARM.type_name)
+MANAGE_NODES = Service(f"{_MANAGER}_navigation/manage_nodes", "nav2_msgs/srv/ManageLifecycleNodes")
+MAP_SAVER = Service("map_saver/save_map", "nav2_msgs/srv/SaveMap")
+_CLEAR, _GET_COSTMAP = "nav2_msgs/srv/ClearEntireCostmap", "nav2_msgs/srv/GetCostmap"
+CLEAR_GLOBAL_COSTMAP = Service("global_costmap/clear_entirely_global_costmap", _CLEAR)
+CLEAR_LOCAL_COSTMAP = Service("local_costmap/clear_entirely_local_costmap", _CLEAR)
+GET_GLOBAL_COSTMAP = Service("global_costmap/get_costmap", _GET_COSTMAP)
+GET_LOCAL_COSTMAP = Service("local_costmap/get_costmap", _GET_COSTMAP)
+
+NAVIGATE_TO_POSE = Action("navigate_to_pose", "nav2_msgs/action/NavigateToPose")
+NAVIGATE_THROUGH_POSES = Action("navigate_through_poses", "nav2_msgs/action/NavigateThroughPoses")
+FOLLOW_WAYPOINTS = Action("follow_waypoints", "nav2_msgs/action/FollowWaypoints")
+FOLLOW_PATH = Action("follow_path", "nav2_msgs/action/FollowPath")
+SPIN = Action("spin", "nav2_msgs/action/Spin")
+BACKUP = Action("backup", "nav2_msgs/action/BackUp")
+DRIVE_ON_HEADING = Action("drive_on_heading", "nav2_msgs/action/DriveOnHeading")
+COMPUTE_PATH_TO_POSE = Action("compute_path_to_pose", "nav2_msgs/action/ComputePathToPose")
+COMPUTE_PATH_THROUGH_POSES = Action(
+    "compute_path_through_poses", "nav2_msgs/action/ComputePathThroughPoses"
+)
+SMOOTH_PATH = Action("smooth_path", "nav2_msgs/action/SmoothPath")
+
+ACTIONS = tuple(action for action in tuple(globals().values()) if isinstance(action, Action))
+PLANNING_ACTIONS = (COMPUTE_PATH_TO_POSE, COMPUTE_PATH_THROUGH_POSES, SMOOTH_PATH)
+"""`explore` serves these. The others move the robot, and `mission_broker` serves them."""
+MOVING_ACTIONS = tuple(action for action in ACTIONS if action not in PLANNING_ACTIONS)
 
 
 def remappings(ros: Ros) -> list[str]:

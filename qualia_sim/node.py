@@ -45,6 +45,8 @@ class _BufferedFile:
 
 
 class SimNode(SourceNode):
+    sections = ("sim", "sim_lidar")
+
     @staticmethod
     def warm_up(settings: Settings) -> None:
         warm_up()

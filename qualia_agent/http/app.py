@@ -17,7 +17,6 @@ from qualia_core import __version__
 from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state.home import Home
 from qualia_core.storage.files import explain
-from qualia_jepa_runtime.registry.registry import ModelRefusedError, UnknownModelError
 
 PAGE = Path(__file__).parents[1] / "page"
 _PAGE_HEADERS = {
@@ -29,8 +28,6 @@ _PAGE_HEADERS = {
 _STATUS_OF = {  # the first type that matches
     MalformedEventError: 400,
     ClientDisconnect: 400,
-    UnknownModelError: 404,
-    ModelRefusedError: 409,
     QualiaError: 503,
     OSError: 503,
     sqlite3.Error: 503,

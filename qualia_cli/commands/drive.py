@@ -1,5 +1,7 @@
 """`qualia arm`, `disarm`, `stop`, `prior dial` and `fault`: they control a running stack."""
 
+import json
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,7 +20,10 @@ _LIDAR_WARNING = "warning: to a 2D lidar, stairs and glass look like open floor"
 
 def arm(home: HomeOption = None, url: UrlOption = None) -> None:
     """Release the stop, and let the robot move for the rest of this run."""
+    asked_ns = time.monotonic_ns()
+    from qualia_cli.ros_call import call_stack
     from qualia_core.state import flags
+    from qualia_core.state.arm_view import drive_is_elsewhere, has_drive
 
     if url:
         connect(home, url).request("POST", "arm")
@@ -30,9 +35,13 @@ def arm(home: HomeOption = None, url: UrlOption = None) -> None:
         raise QualiaError("a replay has no robot to arm")
     switch = flags.ArmSwitch(run)
     before = switch.read()
-    if not before.armed:
+    if not before.armed or drive_is_elsewhere(run):
         print_error(_LIDAR_WARNING)
-    switch.arm()
+    if has_drive(run):
+        call_stack(run, "arm", asked_ns)
+    else:
+        switch.arm(asked_ns)
+        print_error("warning: no drive node has been found. One on another computer is not armed")
     if before.stop:
         print_error(f"released: it was {before.stop}")
     print_error(f"armed the {'simulated' if run.settings.ros.use_sim_time else 'real'} robot")
@@ -42,12 +51,14 @@ def arm(home: HomeOption = None, url: UrlOption = None) -> None:
 
 def disarm(home: HomeOption = None, url: UrlOption = None) -> None:
     """Stop the robot and release cmd_vel to other publishers, until `qualia arm`."""
+    from qualia_cli.ros_call import call_stack
     from qualia_core.state import flags
+    from qualia_core.state.arm_view import drive_is_elsewhere
 
     if url:
         connect(home, url).request("POST", "disarm")
-    else:
-        flags.ArmSwitch(live_run(home)).disarm()
+    elif not flags.ArmSwitch(run := live_run(home)).latch_disarm() or drive_is_elsewhere(run):
+        call_stack(run, "disarm")
     print_error("disarmed")
 
 
@@ -80,6 +91,7 @@ def stop_here(given: Path | None, log_info: Callable[[str], None] = lambda _: No
             stopped.append(f"stopped the stack in {home.path}")
         except (QualiaError, OSError) as error:
             failures.append(f"the stack in {home.path} cannot be stopped: {error}")
+    warnings += map(_stop_remote_drive, running)
     if failures and running and stopped:
         raise QualiaError(f"ONE STACK WAS NOT STOPPED: {'; '.join(failures + stopped)}")
     if failures or not running:
@@ -95,6 +107,25 @@ def stop_here(given: Path | None, log_info: Callable[[str], None] = lambda _: No
         log_info(line)
 
 
+def _stop_remote_drive(home: "Home") -> str:
+    """If the stack's `drive` is on another computer, call its service. It may return a warning."""
+    from qualia_cli.ros_call import call_stack
+    from qualia_core.state.arm_view import drive_is_elsewhere
+    from qualia_core.state.run import Run
+
+    try:
+        run = Run.live(home)
+    except (QualiaError, OSError):
+        return ""
+    try:
+        return str(call_stack(run, "stop")) if drive_is_elsewhere(run) else ""
+    except (QualiaError, OSError) as error:
+        raise QualiaError(
+            f"THE ROBOT HAS NOT CONFIRMED THE STOP: {error}. This computer sends it no more "
+            "commands, and passes the stop on when the link is back"
+        ) from error
+
+
 def _may_be_running(home: "Home") -> bool:
     try:
         return home.live_run_id() is not None
@@ -107,15 +138,15 @@ def dial(
     home: HomeOption = None,
 ) -> None:
     """Show or set the coupling scale of the running stack."""
-    from qualia_core.state import flags
+    from qualia_cli.ros_call import call_stack
 
     run = live_run(home)
-    if scale is not None:
-        try:
-            flags.set_coupling_scale(run, scale)
-        except ValueError as error:
-            raise QualiaError(str(error)) from error
-    typer.echo(f"{flags.coupling_scale(run):g}")
+    if run.has("explore") or not run.has("agent"):
+        scale = call_stack(run, "dial", scale)
+    else:
+        body = None if scale is None else json.dumps({"scale": scale})
+        scale = connect(home, None).request("PUT" if body else "GET", "dial", body=body)["scale"]
+    typer.echo(f"{scale:g}")
 
 
 def fault(

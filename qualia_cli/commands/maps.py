@@ -31,9 +31,15 @@ def save(name: Name, force: Force = False, home: HomeOption = None) -> None:
     maps.check(name, force=force)
     run = _latest_run(found)
 
-    from qualia_runners.localization.map_saver import keep_snapshot
+    if found.live_run_id() and run.pid_of("map"):
+        from qualia_cli.ros_call import call_stack
+        from qualia_core.mapfiles import load_map
 
-    grid, backup = keep_snapshot(run.model_copy(update={"home": found}), name, force=force)
+        backup, grid = call_stack(run, "save_map", name, force), load_map(maps.find(name))
+    else:
+        from qualia_runners.localization.map_saver import keep_snapshot
+
+        grid, backup = keep_snapshot(run.model_copy(update={"home": found}), name, force=force)
     print_line(f"saved {name} from run {run.id} in {maps.folder(name)}: {_size_of(grid)}")
     if backup:
         print_line(f"the previous map is now in {backup}")

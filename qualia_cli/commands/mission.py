@@ -282,10 +282,6 @@ def _print_result(agent: "AgentClient", record: Any, wait: bool, as_json: bool) 
 
 
 def _may_move(agent: "AgentClient") -> bool:
-    from qualia_core.state import flags
-
-    if agent.run:
-        return flags.ArmSwitch(agent.run).read().may_move
     drive = agent.request("GET", "pulse")["drive"]
     return bool(drive["armed"] and not drive["stopped"])
 

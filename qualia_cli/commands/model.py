@@ -95,9 +95,15 @@ def approve(
     home: HomeOption = None,
 ) -> None:
     """Let a model's alarms slow the robot and start a recovery."""
+    from qualia_jepa_runtime.registry.records import Generation
+
     with _registry(home) as registry:
         number = registry.pointer().generation if generation is None else generation
-        print_line(_describe(registry.approve(number, by, time.time_ns())))
+        if answer := _ask_node(registry, "approve", number, by):
+            approved = Generation.model_validate_json(answer)
+        else:
+            approved = registry.approve(number, by, time.time_ns())
+    print_line(_describe(approved))
 
 
 def rollback(
@@ -106,9 +112,14 @@ def rollback(
     home: HomeOption = None,
 ) -> None:
     """Permanently retire the current generation, and return to the last good one."""
+    from qualia_jepa_runtime.registry.records import Pointer
+
     with _registry(home) as registry:
         number = registry.pointer().generation if generation is None else generation
-        pointer = registry.roll_back(number, reason, time.time_ns())
+        if answer := _ask_node(registry, "roll_back", number, reason):
+            pointer = Pointer.model_validate_json(answer)
+        else:
+            pointer = registry.roll_back(number, reason, time.time_ns())
     print_line(
         f"rolled back from generation {number} to {pointer.generation or '0, which is no model'}"
     )
@@ -118,6 +129,17 @@ def _registry(home: Path | None) -> closing[Registry]:
     from qualia_jepa_runtime.registry.registry import Registry
 
     return closing(Registry(find_home(home, prefer_robot=True).existing()))
+
+
+def _ask_node(registry: Registry, function: str, number: int, text: str) -> str:
+    """While the `registry` node runs, it makes the change. Returns its JSON, or else nothing."""
+    from qualia_cli.ros_call import call_stack
+    from qualia_core.state.run import Run
+
+    home = registry.home
+    if 0 <= number < 2**63 and home.live_run_id() and (run := Run.live(home)).pid_of("registry"):
+        return str(call_stack(run, function, number, text))
+    return ""
 
 
 def _describe(generation: Generation) -> str:

@@ -73,6 +73,14 @@ class TransformTree:
                 )
         return None
 
+    def matrix(self, target: str, source: str) -> Floats | None:
+        """`target_from_source` as a 4 × 4 homogeneous matrix, if the tree joins the two."""
+        if (route := self.route(target, source)) is None:
+            return None
+        up, down = (_chained(tuple((e.translation, e.rotation) for e in edges)) for edges in route)
+        solved: Floats = np.linalg.solve(up, down)
+        return solved
+
     def mount(self, base: str, sensor: str) -> SensorExtrinsics | None:
         if (route := self.route(base, sensor)) is None:
             return None

@@ -8,14 +8,30 @@ from qualia_core.strict_model import Strict
 
 
 class LidarSettings(Strict):
-    clear_range_m: float = Field(default=3.0, ge=0, le=30)
-    """How far a beam with no return (+inf, or past `range_max`) is assumed to be clear."""
-    stamp_offset_s: float = Field(default=0.0, ge=-0.5, le=0.5)
-    """When the sweep began, relative to the scan's stamp. An LD19 at 10 Hz needs -0.1."""
-    sweep: Literal["auto", "forward", "reversed", "instant"] = "auto"
-    """The order in which the beams were measured, relative to their order in the message."""
-    blind_sectors_deg: tuple[float, ...] = ()
-    """Bearings to ignore: from, to, from, to, … anticlockwise, with 0 ahead of the base."""
+    clear_range_m: float = Field(
+        default=3.0,
+        ge=0,
+        le=30,
+        description="How far a beam with no return (+inf, or past `range_max`) is "
+        "assumed to be clear.",
+    )
+    stamp_offset_s: float = Field(
+        default=0.0,
+        ge=-0.5,
+        le=0.5,
+        description="When the sweep began, relative to the scan's stamp. An LD19 at 10 "
+        "Hz needs -0.1.",
+    )
+    sweep: Literal["auto", "forward", "reversed", "instant"] = Field(
+        default="auto",
+        description="The order in which the beams were measured, relative to their "
+        "order in the message.",
+    )
+    blind_sectors_deg: tuple[float, ...] = Field(
+        default=(),
+        description="Bearings to ignore: from, to, from, to, … anticlockwise, with 0 "
+        "ahead of the base.",
+    )
 
     @field_validator("blind_sectors_deg")
     @classmethod

@@ -10,16 +10,29 @@ from qualia_core.strict_model import Strict
 
 
 class Robot(Strict):
-    radius_m: float = Field(default=0.2, gt=0, le=2)
-    footprint: tuple[float, ...] = ()
-    """A polygon x1, y1, x2, y2, … in the base's frame. It replaces the radius."""
-    max_speed_mps: float = Field(default=0.5, gt=0, le=3)
-    max_turn_radps: float = Field(default=1.5, gt=0, le=6)
-    max_accel_mps2: float = Field(default=1.0, gt=0, le=10)
-    """The guard also assumes that the base can brake this hard."""
-    max_turn_accel_radps2: float = Field(default=4.0, gt=0, le=30)
-    latency_s: float = Field(default=0.15, ge=0, le=1)
-    """From a command until odometry shows it. Only controllers use it: the guard assumes more."""
+    radius_m: float = Field(default=0.2, gt=0, le=2, description="The radius of a round robot.")
+    footprint: tuple[float, ...] = Field(
+        default=(),
+        description="A polygon x1, y1, x2, y2, … in the base's frame. It replaces the radius.",
+    )
+    max_speed_mps: float = Field(default=0.5, gt=0, le=3, description="The top speed.")
+    max_turn_radps: float = Field(default=1.5, gt=0, le=6, description="The top turn rate.")
+    max_accel_mps2: float = Field(
+        default=1.0,
+        gt=0,
+        le=10,
+        description="The guard also assumes that the base can brake this hard.",
+    )
+    max_turn_accel_radps2: float = Field(
+        default=4.0, gt=0, le=30, description="How fast the turn rate may change."
+    )
+    latency_s: float = Field(
+        default=0.15,
+        ge=0,
+        le=1,
+        description="From a command until odometry shows it. Only controllers use it: "
+        "the guard assumes more.",
+    )
 
     @property
     def size_given(self) -> bool:
@@ -46,43 +59,89 @@ class Robot(Strict):
 class Disturbances(Strict):
     """The faults and obstacles that the simulator adds."""
 
-    people: bool = False
-    """People walk about at random."""
-    people_unyielding: float = Field(default=0.3, ge=0, le=1)
-    """The fraction of those who never give way to the robot."""
-    people_tracks: Path | None = None
-    """A CSV file of `t_s,id,x_m,y_m`, in the plan's frame. These people walk instead."""
-    people_shape: Literal["legs", "disc"] = "legs"
-    closing_doors: bool = False
-    """Some doors shut as the robot comes up to them, and open again 20 s later."""
-    skid: bool = False
-    """The base turns less than its odometry reports, and its wheels sometimes slip."""
-    dead_band: bool = False
-    """Commands under 0.05 m/s or 0.2 rad/s move nothing."""
-    latency: bool = False
-    """Commands take 0.2 s to reach the wheels."""
-    blind_rear: bool = False
-    """The lidar's rear 90° reads NaN."""
-    holds_command: bool = False
-    """The base keeps its last command for 3 s, not 0.5 s."""
-    command_delay_s: float = Field(default=0.0, ge=0, le=2)
-    """How long commands take to reach the wheels. `latency` adds to it."""
-    response_lag_s: float = Field(default=0.0, ge=0, le=2)
-    """The time constant with which the wheels approach a commanded speed."""
-    turn_fraction: float = Field(default=1.0, gt=0, le=2)
-    """The fraction of its wheels' turn that the base makes. Odometry reports the wheels'."""
-    dark_surfaces: float = Field(default=0.0, ge=0, le=1)
-    """The fraction of the walls that return a beam only from within 1 m."""
-    vanishing_surfaces: float = Field(default=0.0, ge=0, le=1)
-    """The fraction of the walls that stop returning within 0.7 m."""
-    dropouts: float = Field(default=0.0, ge=0, le=1)
-    """The fraction of the beams that get no return, at random."""
-    speckle: float = Field(default=0.0, ge=0, le=1)
-    """The fraction of the beams that return from empty space, at random."""
-    lag_s: float = Field(default=0.0, ge=0, le=10)
-    """How late scans and odometry arrive."""
-    lag_growth: float = Field(default=0.0, ge=0, le=1)
-    """How many seconds the lag gains each second, until it is 10 s."""
+    people: bool = Field(default=False, description="People walk about at random.")
+    people_unyielding: float = Field(
+        default=0.3,
+        ge=0,
+        le=1,
+        description="The fraction of those who never give way to the robot.",
+    )
+    people_tracks: Path | None = Field(
+        default=None,
+        description="A CSV file of `t_s,id,x_m,y_m`, in the plan's frame. These people "
+        "walk instead.",
+    )
+    people_shape: Literal["legs", "disc"] = Field(
+        default="legs", description="What the lidar sees of a person."
+    )
+    closing_doors: bool = Field(
+        default=False,
+        description="Some doors shut as the robot comes up to them, and open again 20 s later.",
+    )
+    skid: bool = Field(
+        default=False,
+        description="The base turns less than its odometry reports, and its wheels sometimes slip.",
+    )
+    dead_band: bool = Field(
+        default=False, description="Commands under 0.05 m/s or 0.2 rad/s move nothing."
+    )
+    latency: bool = Field(default=False, description="Commands take 0.2 s to reach the wheels.")
+    blind_rear: bool = Field(default=False, description="The lidar's rear 90° reads NaN.")
+    holds_command: bool = Field(
+        default=False, description="The base keeps its last command for 3 s, not 0.5 s."
+    )
+    command_delay_s: float = Field(
+        default=0.0,
+        ge=0,
+        le=2,
+        description="How long commands take to reach the wheels. `latency` adds to it.",
+    )
+    response_lag_s: float = Field(
+        default=0.0,
+        ge=0,
+        le=2,
+        description="The time constant with which the wheels approach a commanded speed.",
+    )
+    turn_fraction: float = Field(
+        default=1.0,
+        gt=0,
+        le=2,
+        description="The fraction of its wheels' turn that the base makes. Odometry "
+        "reports the wheels'.",
+    )
+    dark_surfaces: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The fraction of the walls that return a beam only from within 1 m.",
+    )
+    vanishing_surfaces: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The fraction of the walls that stop returning within 0.7 m.",
+    )
+    dropouts: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The fraction of the beams that get no return, at random.",
+    )
+    speckle: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="The fraction of the beams that return from empty space, at random.",
+    )
+    lag_s: float = Field(
+        default=0.0, ge=0, le=10, description="How late scans and odometry arrive."
+    )
+    lag_growth: float = Field(
+        default=0.0,
+        ge=0,
+        le=1,
+        description="How many seconds the lag gains each second, until it is 10 s.",
+    )
 
     @classmethod
     def everything(cls) -> "Disturbances":

@@ -21,31 +21,58 @@ TLS_PORT = 8443
 
 
 class Ros(Strict):
-    namespace: str = Field(default="", pattern=f"^(/|{_ROS_NAME})?$")
-    global_tf: bool = False
-    use_sim_time: bool = False
-    scan_topic: TopicName = "scan"
-    odom_topic: TopicName = "odom"
-    cmd_vel_topic: TopicName = "cmd_vel"
-    hazard_topic: TopicName = "hazard"
-    battery_topic: TopicName = "battery_state"
-    cmd_vel_type: Literal["auto", "Twist", "TwistStamped"] = "auto"
-    map_frame: str = Field(default="map", min_length=1)
+    namespace: str = Field(
+        default="",
+        pattern=f"^(/|{_ROS_NAME})?$",
+        description="The namespace of every node and topic.",
+    )
+    global_tf: bool = Field(
+        default=False, description="In a namespace, use /tf and /tf_static all the same."
+    )
+    use_sim_time: bool = Field(default=False, description="Follow /clock.")
+    scan_topic: TopicName = Field(default="scan", description="The lidar's LaserScan.")
+    odom_topic: TopicName = Field(default="odom", description="The base's Odometry.")
+    cmd_vel_topic: TopicName = Field(
+        default="cmd_vel", description="Where the base takes its velocity."
+    )
+    hazard_topic: TopicName = Field(
+        default="hazard", description="A Bool from bumpers and cliff sensors."
+    )
+    battery_topic: TopicName = Field(default="battery_state", description="The BatteryState.")
+    cmd_vel_type: Literal["auto", "Twist", "TwistStamped"] = Field(
+        default="auto",
+        description="The type of cmd_vel. auto takes the one that the base subscribes to.",
+    )
+    map_frame: str = Field(default="map", min_length=1, description="The map's frame.")
 
 
 class Map(Strict):
-    resolution_m: float = Field(default=0.05, ge=0.02, le=0.2)
+    resolution_m: float = Field(default=0.05, ge=0.02, le=0.2, description="The size of a cell.")
 
 
 class BeliefSettings(Strict):
-    pace_ms: int = Field(default=250, ge=0, le=60_000)
+    pace_ms: int = Field(
+        default=250,
+        ge=0,
+        le=60_000,
+        description="How old belief may be before results are held back. 0 turns that off.",
+    )
 
 
 class Fly(Strict):
-    mode: Literal["prior", "off"] = "prior"
-    coupling_scale: float = Field(default=1.0, allow_inf_nan=True)
-    adapt: bool = False
-    prior_path: Path | None = None
+    mode: Literal["prior", "off"] = Field(
+        default="prior", description="Whether the fly prior weights the planner."
+    )
+    coupling_scale: float = Field(
+        default=1.0,
+        allow_inf_nan=True,
+        description="The dial: how strongly the fly prior counts. It is clamped to 0.25-4.",
+    )
+    adapt: bool = Field(
+        default=False,
+        description="A failed mission raises the scale, and a completed one lowers it.",
+    )
+    prior_path: Path | None = Field(default=None, description="A prior from `qualia prior build`.")
 
     @field_validator("mode", mode="before")
     @classmethod
@@ -66,11 +93,19 @@ def clamp_coupling_scale(scale: float) -> float:
 
 
 class Agent(Strict):
-    port: int = Field(default=8080, ge=1, le=65535)
-    url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+\S*$")
-    listen: str | None = None
-    certificate: Path | None = None
-    private_key: Path | None = None
+    port: int = Field(default=8080, ge=1, le=65535, description="The HTTP port on loopback.")
+    url: str | None = Field(
+        default=None,
+        pattern=r"^https?://[^\s/]+\S*$",
+        description="Where strands post, if not to that port.",
+    )
+    listen: str | None = Field(
+        default=None, description="HOST or HOST:PORT for a TLS listener on the network."
+    )
+    certificate: Path | None = Field(
+        default=None, description="A certificate of your own, for that listener."
+    )
+    private_key: Path | None = Field(default=None, description="That certificate's key.")
 
     @field_validator("url")
     @classmethod
@@ -110,44 +145,105 @@ def _host_and_port(listen: str) -> tuple[str, int]:
 
 
 class Navigation(Strict):
-    planner: DottedPath = (
-        "qualia_runners.navigation.planners.hybrid_astar.planner.HybridAStarPlanner"
+    planner: DottedPath = Field(
+        default="qualia_runners.navigation.planners.hybrid_astar.planner.HybridAStarPlanner",
+        description="The GlobalPlanner's class.",
     )
-    controller: DottedPath = "qualia_runners.navigation.controllers.mppi.MppiController"
-    layers: tuple[DottedPath, ...] = ()
-    xy_goal_tolerance_m: float = Field(default=0.05, ge=0.01, le=2)
-    yaw_goal_tolerance_rad: float = Field(default=0.087, ge=0.02, le=3.2)
-    max_reverse_mps: float = Field(default=0.25, ge=0, le=3)
-    clearance_m: float = Field(default=0.3, ge=0.05, le=0.8)
-    search_limit_m: float = Field(default=200.0, ge=0, le=100_000)
-    """How far the robot may drive towards one goal while its path crosses unmapped space."""
+    controller: DottedPath = Field(
+        default="qualia_runners.navigation.controllers.mppi.MppiController",
+        description="The Controller's class.",
+    )
+    layers: tuple[DottedPath, ...] = Field(
+        default=(), description="The classes of extra CostmapLayers."
+    )
+    xy_goal_tolerance_m: float = Field(
+        default=0.05, ge=0.01, le=2, description="How near to a goal the robot must come to rest."
+    )
+    yaw_goal_tolerance_rad: float = Field(
+        default=0.087,
+        ge=0.02,
+        le=3.2,
+        description="How near to a goal's heading the robot must come to rest.",
+    )
+    max_reverse_mps: float = Field(
+        default=0.25,
+        ge=0,
+        le=3,
+        description="The top speed in reverse. 0 for a base that must not reverse.",
+    )
+    clearance_m: float = Field(
+        default=0.3,
+        ge=0.05,
+        le=0.8,
+        description="The gap to obstacles that paths keep wherever there is room.",
+    )
+    search_limit_m: float = Field(
+        default=200.0,
+        ge=0,
+        le=100_000,
+        description="How far the robot may drive towards one goal while its path "
+        "crosses unmapped space.",
+    )
 
 
 class Missions(Strict):
-    behaviors: tuple[DottedPath, ...] = ()
+    behaviors: tuple[DottedPath, ...] = Field(
+        default=(), description="The classes of extra kinds of mission."
+    )
 
 
 class Battery(Strict):
-    low_charge: float = Field(default=0.2, ge=0, lt=0.95)
-    low_voltage: float = Field(default=0.0, ge=0)
+    low_charge: float = Field(
+        default=0.2,
+        ge=0,
+        lt=0.95,
+        description="Below this fraction the robot goes home. 0 turns that off.",
+    )
+    low_voltage: float = Field(
+        default=0.0, ge=0, description="If set, this voltage decides instead."
+    )
 
 
 class EvidenceSettings(Strict):
-    segment_s: float = Field(default=60, ge=1, le=3600)
-    segment_mb: float = Field(default=64, ge=0.1, le=2000)
-    quota_mb: float = Field(default=4000, gt=0)
-    min_free_mb: float = Field(default=500, ge=0)
-    runs_kept: int = Field(default=20, ge=1)
-    topics: tuple[TopicName, ...] = ()
+    segment_s: float = Field(
+        default=60, ge=1, le=3600, description="A segment is sealed after this long."
+    )
+    segment_mb: float = Field(
+        default=64, ge=0.1, le=2000, description="A segment is sealed at this size."
+    )
+    quota_mb: float = Field(
+        default=4000, gt=0, description="Beyond this, the oldest unpinned segments are removed."
+    )
+    min_free_mb: float = Field(
+        default=500, ge=0, description="With less free space than this, nothing is recorded."
+    )
+    runs_kept: int = Field(
+        default=20, ge=1, description="How many runs keep their maps and working files."
+    )
+    topics: tuple[TopicName, ...] = Field(
+        default=(), description="Topics to record beside the stack's own."
+    )
 
 
 class LearningSettings(Strict):
-    automatic: bool = True
-    """Whether the `registry` node trains by itself. It always evaluates imported models."""
-    min_driving_s: float = Field(default=180, ge=30, le=3600)
-    """How much sealed driving a first model needs, and how much more each later one."""
-    iterations: int = Field(default=2500, ge=100, le=100_000)
-    deadline_s: float = Field(default=1800, ge=1, le=86_400)
+    automatic: bool = Field(
+        default=True,
+        description="Whether the `registry` node trains by itself. It always evaluates "
+        "imported models.",
+    )
+    min_driving_s: float = Field(
+        default=180,
+        ge=30,
+        le=3600,
+        description="How much sealed driving a first model needs, and how much more "
+        "each later one.",
+    )
+    iterations: int = Field(
+        default=2500, ge=100, le=100_000, description="The steps of one training."
+    )
+    deadline_s: float = Field(
+        default=1800, ge=1, le=86_400, description="How long one training may take."
+    )
 
 
 class Settings(Strict):

@@ -1,4 +1,4 @@
-"""The stop, arming, training requests and the coupling scale. Setting them needs no live node."""
+"""The stop and arming. `drive` owns them, but stopping and disarming need no live node."""
 
 import errno
 import os
@@ -9,16 +9,16 @@ from typing import Literal, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel
 
-from qualia_core.errors import QualiaError
+from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.settings.schema import clamp_coupling_scale
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
 from qualia_core.state.stop_latch import REASON_BYTES, Latches
-from qualia_core.storage.files import read_model, sync_folder, write_atomically, write_model
+from qualia_core.storage.files import read_model, sync_folder
 from qualia_core.storage.shared_memory import attach
 
 BY_OPERATOR = "an operator stopped it"
+NOT_ARMED_AFTER_HALT = "not armed: a stop came after this was sent"
 
 
 class Stop(BaseModel):
@@ -94,9 +94,14 @@ class ArmSwitch:
             return f"the stop could not be stored, so it ends with this run: {error}"
         return ""
 
+    def latch_disarm(self) -> bool:
+        """Returns whether this computer's other processes can see it."""
+        self._latches.disarm.set()
+        return self._is_shared
+
     def disarm(self) -> None:
         """Unlike a stop, this lets other nodes drive the base, and ends with the run."""
-        self._latches.disarm.set()
+        self.latch_disarm()
         try:
             self._armed.unlink(missing_ok=True)  # works even on a full disk
             self._disarmed.touch()
@@ -104,10 +109,15 @@ class ArmSwitch:
             if not self._is_shared:
                 raise
 
-    def arm(self) -> None:
-        """Release the stop, and allow motion. If the disk fails, nothing latched is released."""
+    def arm(self, asked_ns: int | None = None) -> None:
+        """Release the stop, and allow motion. If the disk fails, nothing latched is released.
+
+        It is refused if a stop or a disarm has come since `asked_ns`, on the steady clock.
+        """
         stop, disarm = self._latches.stop, self._latches.disarm
         seen_ns = stop.set_ns, disarm.set_ns
+        if asked_ns is not None and max(seen_ns) > asked_ns:
+            raise RefusedError(ErrorCode.CONFLICT, NOT_ARMED_AFTER_HALT)
         if self._run.source != "sim":
             self._armed.touch()
         self._disarmed.unlink(missing_ok=True)
@@ -178,36 +188,3 @@ def stop(home: Home, reason: str = BY_OPERATOR) -> str:
 def stop_of(home: Home) -> Stop | None:
     switch = _live_switch(home)
     return switch.read().stop if switch else _stored_stop(home)
-
-
-def request_training(run: Run) -> None:
-    """Request training when the robot is next at rest, even if none would start automatically."""
-    write_atomically(run.improve_request, str(time.monotonic_ns()).encode())
-
-
-class _StoredScale(BaseModel):
-    version: Literal[1] = 1
-    scale: float
-    configured_scale: float
-    run_id: str
-
-
-def coupling_scale(run: Run) -> float:
-    """The fly prior's coupling scale now.
-
-    A value that was set lasts for its run or, with adaptation on, until the setting is changed.
-    """
-    fly, path = run.settings.fly, run.home.path / "dial.json"
-    if path.exists():
-        stored = read_model(path, _StoredScale)
-        if stored.run_id == run.id or (fly.adapt and stored.configured_scale == fly.coupling_scale):
-            return stored.scale
-    return fly.coupling_scale
-
-
-def set_coupling_scale(run: Run, scale: float) -> None:
-    coupling_scale(run)  # refuses a newer file before it is overwritten
-    configured = run.settings.fly.coupling_scale
-    scale = clamp_coupling_scale(scale)
-    stored = _StoredScale(scale=scale, configured_scale=configured, run_id=run.id)
-    write_model(run.home.path / "dial.json", stored)

@@ -84,6 +84,15 @@ class Run(BaseModel):
     def has(self, node: str) -> bool:
         return node in self.nodes or node in self.members()
 
+    @property
+    def is_guard_only(self) -> bool:
+        """Whether this is the robot's side of a stack whose other nodes may be on a laptop."""
+        return "drive" in self.nodes and set(self.nodes) <= {"drive", "belief", "watchdog"}
+
+    def graph_name(self, node: str) -> str:
+        """Its name in ROS. The laptop has a `belief` of its own."""
+        return "drive_belief" if node == "belief" and self.is_guard_only else node
+
     def map_grows(self, maps_received: int) -> bool:
         """Whether the robot is mapping. Another SLAM sends many maps, and a map server one."""
         return self.extend or not self.map_path if self.has("map") else maps_received > 1
@@ -120,6 +129,7 @@ class Run(BaseModel):
 
     @property
     def improve_request(self) -> Path:
+        """The registry's note of a request to train, until that has been served."""
         return self.folder / "improve"
 
     @property

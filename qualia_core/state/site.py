@@ -125,22 +125,3 @@ class Site(Strict):
             for name, zone in self.zones.items()
         }
         return self.model_copy(update={"places": places, "zones": zones})
-
-
-class SiteWatcher:
-    """Polls the broker's file, so that zones apply even while the broker is down."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._version: tuple[int, int] | None = None
-        self.site = Site()
-
-    def refresh(self) -> bool:
-        """Returns whether the site has changed."""
-        if not self._path.exists():
-            return False
-        status = self._path.stat()
-        if (version := (status.st_ino, status.st_mtime_ns)) == self._version:
-            return False
-        self.site, self._version = Site.load(self._path), version
-        return True

@@ -14,15 +14,21 @@ from qualia_core.errors import CorruptFileError, QualiaError
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def write_atomically(path: Path, data: bytes, *, mode: int = 0o666) -> None:
-    """Replace `path` so that a crash leaves the old contents or the new, never a part."""
+def write_atomically(path: Path, data: bytes, *, mode: int = 0o666, durable: bool = True) -> None:
+    """Replace `path` so that a crash leaves the old contents or the new, never a part.
+
+    A file that only has to outlast a process need not be `durable`, which waits for the disk.
+    """
     scratch = path.with_name(f".{path.name}.{threading.get_native_id()}.tmp")
     try:
         with open(scratch, "wb", opener=partial(os.open, mode=mode)) as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        rename_durably(scratch, path)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        scratch.replace(path)
+        if durable:
+            sync_folder(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -60,8 +66,8 @@ def read_model(path: Path, model: type[Model]) -> Model:
         raise CorruptFileError(path, explain(error)) from error
 
 
-def write_model(path: Path, model: BaseModel) -> None:
-    write_atomically(path, model.model_dump_json(indent=2).encode())
+def write_model(path: Path, model: BaseModel, *, durable: bool = True) -> None:
+    write_atomically(path, model.model_dump_json(indent=2).encode(), durable=durable)
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):

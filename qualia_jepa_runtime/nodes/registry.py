@@ -1,7 +1,7 @@
 """The `registry` node: runs the training pipeline when there is new evidence and no motion.
 
 Reads `odom`, `mission` and the evidence catalog. Writes the generation pointer. Serves
-`list_models`, `show_model`, `import_model`, `approve_model` and `roll_back_model`.
+`train`, `list_models`, `show_model`, `import_model`, `approve_model` and `roll_back_model`.
 """
 
 import sys
@@ -15,15 +15,19 @@ from pydantic import BaseModel
 from qualia_core.errors import QualiaError
 from qualia_core.sensors.readings import Odometry
 from qualia_core.state.run import Run
+from qualia_core.storage.files import write_atomically
 from qualia_jepa_runtime.registry.pins import newest_seal
 from qualia_jepa_runtime.registry.registry import Registry
-from qualia_jepa_runtime.training.scheduler import TrainingScheduler
+from qualia_jepa_runtime.training.scheduler import TrainingScheduler, torch_problem
 from qualia_ros import cdr, topics
 from qualia_ros.base_node import StackNode
+from qualia_ros.services import answering
 from qualia_ros.topics import Service
 
 
 class RegistryNode(StackNode):
+    sections = ("learning",)
+
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         self._registry = registry = Registry(run.home)
@@ -39,6 +43,7 @@ class RegistryNode(StackNode):
         self.every(0.5, self._poll)
         self.every(30.0, registry.pin_evidence)  # the catalog may have been rebuilt
 
+        self.serve(topics.TRAIN, self._on_train)
         serve, now = self._serve_json, time.time_ns
         serve(topics.LIST_MODELS, lambda _: registry.overview())
         serve(topics.SHOW_MODEL, lambda r: registry.details(r.name))
@@ -57,13 +62,22 @@ class RegistryNode(StackNode):
 
     def _serve_json(self, service: Service, answer: Callable[[Any], BaseModel]) -> None:
         def handle(request: Any, response: Any) -> Any:
-            try:
+            with answering(response):
                 response.json = answer(request).model_dump_json()
-            except (QualiaError, OSError) as error:
-                response.error = str(error)
             return response
 
         self.serve(service, handle)
+
+    def _on_train(self, _request: Any, response: Any) -> Any:
+        """Train when the robot is next at rest, even if nothing would start by itself."""
+        response.message = torch_problem()
+        if not response.message:
+            try:
+                write_atomically(self.run.improve_request, str(time.monotonic_ns()).encode())
+                response.success = True
+            except OSError as error:
+                response.message = f"cannot store the request: {error}"
+        return response
 
     def _on_odometry(self, odometry: Odometry) -> None:
         self._scheduler.on_odometry(odometry, time.monotonic_ns())

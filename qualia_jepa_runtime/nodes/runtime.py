@@ -29,6 +29,8 @@ SCAN_BACKLOG = 100
 
 
 class RuntimeNode(StackNode):
+    sections = ("lidar",)
+
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         self._folder = ModelFolder(run.home)

@@ -10,7 +10,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from qualia_core.errors import QualiaError
+from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state.home import Home
 from qualia_core.storage.database import open_database
 from qualia_core.storage.files import write_atomically, write_model
@@ -73,19 +73,21 @@ _GENERATIONS = """
 """
 
 
-class UnknownModelError(QualiaError):
-    pass
+class UnknownModelError(RefusedError):
+    def __init__(self, message: str) -> None:
+        super().__init__(ErrorCode.NOT_FOUND, message)
 
 
-class ModelRefusedError(QualiaError):
-    """A request that changed nothing."""
+class ModelRefusedError(RefusedError):
+    def __init__(self, message: str) -> None:
+        super().__init__(ErrorCode.CONFLICT, message)
 
 
 class Registry:
     """Any process may open one: SQLite serialises their changes."""
 
     def __init__(self, home: Home) -> None:
-        self.folder = ModelFolder(home)
+        self.home, self.folder = home, ModelFolder(home)
         self.database = open_database(self.folder.path / "registry.sqlite", MIGRATIONS, check=True)
         self.sync_pointer()
 

@@ -67,8 +67,9 @@ def _back_up(path: Path, copy: Path) -> None:
         raise QualiaError(f"cannot read the pose graph in {path}: {error}") from error
 
 
-if __name__ == "__main__":  # the agent's subprocess: RUN_FOLDER NAME [force]
+if __name__ == "__main__":  # the map node's subprocess: RUN_FOLDER NAME [force]
     try:
-        keep_snapshot(Run.load(Path(sys.argv[1])), sys.argv[2], force=bool(sys.argv[3:]))
+        run = Run.load(Path(sys.argv[1]))
+        print(keep_snapshot(run, sys.argv[2], force=bool(sys.argv[3:]))[1] or "")
     except (QualiaError, OSError) as failure:
         sys.exit(str(failure))

@@ -47,6 +47,11 @@ class PoseMonitor:
         return self._last if self._lost_for_s is None and not self._is_silent else None
 
     @property
+    def is_unplaced(self) -> bool:
+        """Whether a mission would have to wait for a pose."""
+        return self.is_relocalizing or self._is_silent or (self._lost_for_s or 0) >= LOST_S
+
+    @property
     def is_relocalizing(self) -> bool:
         return self._on_saved_map and self._lost_for_s is not None
 

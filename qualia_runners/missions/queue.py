@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from qualia_braid.events import Event
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.missions import Code, Ended, Ending, MissionProgress, Outcome, name_of
+from qualia_core.missions import GOAL_PREFIX, Code, Ended, Ending, MissionProgress, Outcome, name_of
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.state.site import Site
 from qualia_runners.missions.behaviors.base import BehaviorRequest
@@ -26,7 +26,6 @@ LOCALIZING_S = 60.0  # how long a mission waits for the robot to be localized
 ARMING_S = 60.0  # how long a new request waits for the robot to be armed
 HOME_ATTEMPTS, RETRY_S = 3, 5.0  # of the trip home on a low battery
 TRIP_HOME = ReturnHomeRequest()
-GOAL_PREFIX = "goal"
 LOW_BATTERY = "the battery is low"
 HALTED = "the robot was stopped or disarmed"
 
@@ -75,11 +74,14 @@ class MissionQueue:
         key: str | None = None,
         *,
         interactive: bool = False,
+        has_client: bool = False,
+        first_leg: int = 0,
     ) -> StoredMission:
         """Queue an operator's mission.
 
         An `interactive` one comes from a click, on the page or in RViz. A repeat of it adds
-        nothing, and as a goto it replaces the one that was clicked before.
+        nothing, and as a goto it replaces the one that was clicked before. So does one
+        that `has_client`: the goal of a ROS action.
         """
         if key and (first := self._store.with_key(key)):
             return first
@@ -103,13 +105,16 @@ class MissionQueue:
         if interactive and repeats and not is_paused:
             return repeats[0]
 
-        is_goal = interactive and isinstance(request, GotoRequest)
+        is_goal = has_client or (interactive and isinstance(request, GotoRequest))
         new = self._entry(request, GOAL_PREFIX if is_goal else request.kind, key=key)
+        new = _with(new, is_goal=is_goal, has_client=has_client, leg=first_leg)
+        # A client that updates its goal on the way must not bring the robot to rest each time.
+        takes_over = has_client and bool(request.route) and len(active) == 1 and not is_paused
         displaced = []
         for entry in active:
-            if is_goal and entry.kind == new.kind and entry.id.startswith(GOAL_PREFIX):
-                reason = f"replaced by {new.id}"
-                displaced.append(self._stopped(entry, "cancelled", reason, Ending.REPLACED))
+            if is_goal and entry.is_goal:
+                end = _ended if takes_over else self._stopped
+                displaced.append(end(entry, "cancelled", f"replaced by {new.id}", Ending.REPLACED))
             elif is_paused or entry.id == EXPLORE_FRONTIER:
                 reason = f"pre-empted by {new.id}"
                 displaced.append(self._stopped(entry, "interrupted", reason, Ending.DISPLACED))
@@ -146,9 +151,9 @@ class MissionQueue:
         self._commit(*dropped, self._trip_home(attempt=1))
 
     def control(self, mission_id: str, action: str, reason: str = "") -> StoredMission:
-        """Show, pause, resume or cancel. Each is idempotent."""
+        """Show, pause, resume or cancel. Each is idempotent. `take_over` is the guard's pause."""
         entry = self._store.find(mission_id)
-        if action not in ("show", "pause", "resume", "cancel"):
+        if action not in ("show", "pause", "resume", "cancel", "take_over"):
             raise RefusedError(
                 ErrorCode.INVALID, f"{action!r} is not show, pause, resume or cancel"
             )
@@ -163,18 +168,43 @@ class MissionQueue:
             reason = reason or "cancelled by the operator"
             self._commit(self._stopped(entry, "cancelled", reason, Ending.CANCELLED))
         elif action == "pause":
-            self._commit(_paused(entry, reason or "paused by the operator"))
+            paused = _paused(entry, reason or "paused by the operator")
+            self._commit(_with(paused, paused_on_request=True))
+        elif action == "take_over":
+            self._commit(_paused(entry, "an operator took over"))
         elif entry.status == "paused":
             now_ns = self._conditions.steady_ns
             self._commit(_with(entry, status="queued", reason="", ordered_ns=now_ns))
         return self._store.find(mission_id)
 
-    def on_report(self, mission_id: str, report: MissionProgress) -> None:
+    def find(self, mission_id: str) -> StoredMission:
+        """An open mission's progress is newer here than in the store."""
+        return next((e for e in self.missions if e.id == mission_id), None) or self._store.find(
+            mission_id
+        )
+
+    def end_goals(self, reason: str, code: Code) -> None:
+        """Interrupt the missions for which a ROS action's client waits."""
+        for entry in reversed(_active(self.missions)):
+            if entry.has_client:
+                self._commit(self._stopped(entry, "interrupted", reason, code))
+
+    def ahead_of_goals(self) -> StoredMission | None:
+        """The mission behind which a new goal would have to wait."""
+        active = _active(self.missions)
+        if active and active[0].status == "paused":
+            return None
+        return next((e for e in active if not e.is_goal and e.id != EXPLORE_FRONTIER), None)
+
+    def on_report(
+        self, mission_id: str, report: MissionProgress, missed: dict[int, str] | None = None
+    ) -> None:
         """Apply the executor's report. One that is late or repeated changes nothing."""
         if not self.missions or (entry := self.missions[0]).id != mission_id or entry.stopping:
             return
         if report.leg >= entry.leg:
             entry = _with(entry, **report.model_dump(exclude={"outcome", "reason", "code"}))
+            entry = _with(entry, missed=entry.missed | (missed or {}))
             retries = self._retries(entry) if report.outcome == "failed" else []
             if report.outcome:
                 entry = _ended(entry, report.outcome, report.reason, report.code)
@@ -183,9 +213,12 @@ class MissionQueue:
     def tick(self, elapsed_s: float, conditions: Conditions) -> None:
         """Advance the robot's time, and apply timeouts and the conditions."""
         self._conditions = conditions
-        if not self.missions:
-            return
-        entry = self.missions[0]
+        if self.missions:
+            self._advance(self.missions[0], elapsed_s)
+            self._end_halted_goals()
+
+    def _advance(self, entry: StoredMission, elapsed_s: float) -> None:
+        conditions = self._conditions
         is_waiting = entry.status == "queued" and conditions.armed
         self._waited_s = self._waited_s + elapsed_s if is_waiting else 0.0
         is_under_way = entry.status == "running" or (is_waiting and entry.id == self._last_running)
@@ -209,6 +242,13 @@ class MissionQueue:
                 self._commit(entry)
         else:
             self._commit(entry)
+
+    def _end_halted_goals(self) -> None:
+        """A client would wait for ever for a resume. Only a pause that was requested may last."""
+        active = _active(self.missions)
+        is_held = bool(active) and active[0].status == "paused" and not active[0].paused_on_request
+        if is_held or not self._conditions.armed:
+            self.end_goals(active[0].reason if is_held else HALTED, Ending.HALTED)
 
     def end_run(self) -> None:
         self._commit(
@@ -346,7 +386,7 @@ def _with(entry: StoredMission, **changes: object) -> StoredMission:
 
 
 def _paused(entry: StoredMission, reason: str) -> StoredMission:
-    return _with(entry, status="paused", reason=reason)
+    return _with(entry, status="paused", reason=reason, paused_on_request=False)
 
 
 def _ended(entry: StoredMission, status: Ended, reason: str, code: Code) -> StoredMission:

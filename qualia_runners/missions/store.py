@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from qualia_braid.events import Event, MissionClosed, MissionOpened
 from qualia_core.errors import CorruptFileError, ErrorCode, RefusedError
@@ -49,6 +49,13 @@ class StoredMission(Mission):
     last_halt_ns: int = 0
     """The newest stop or disarm that the broker has taken account of."""
     attempt: int = 1
+    is_goal: bool = False
+    """A newer goal replaces it. That is a goto from a click, or the goal of a ROS action."""
+    has_client: bool = False
+    """A ROS action's client waits for it, so it ends where another mission would be paused."""
+    paused_on_request: bool = False
+    missed: dict[int, str] = Field(default={})
+    """The code of each waypoint that was skipped, by its index."""
 
 
 class MissionStore:

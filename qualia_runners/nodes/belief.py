@@ -24,6 +24,8 @@ from qualia_runners.nodes.watchdog import DriveWatchdog
 
 
 class BeliefNode(StackNode):
+    sections = ("lidar", "belief")
+
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         arena = Arena(attach(run.shm_name))
@@ -32,8 +34,9 @@ class BeliefNode(StackNode):
             self, on_observation=self._on_scan, on_odometry=self._on_odometry
         )
         self.subscribe_decoded(topics.POSE, cdr.pose, self._on_pose)
-        self.subscribe_decoded(topics.PLAN, cdr.path_points, self._updater.on_plan)
-        self.subscribe(topics.MAP, self._on_map)
+        if not run.is_guard_only:  # they would come over the link, and the guard needs neither
+            self.subscribe_decoded(topics.PLAN, cdr.path_points, self._updater.on_plan)
+            self.subscribe(topics.MAP, self._on_map)
         self._summaries = self.publisher(topics.BELIEF)
         self.every(1.0, lambda: self._publish_summary(arena))
         self._watchdog = DriveWatchdog(self, arena)

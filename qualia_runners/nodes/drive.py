@@ -1,30 +1,34 @@
 """The `drive` node: the stack's only source of motion.
 
 Reads `cmd_vel_request`, `cmd_vel_teleop`, `cmd_vel_operator`, `hazard`, `scan`, `odom`, `pose`,
-`lost`, `mission` and `model_alarm`. Writes `cmd_vel`, `drive_status` and the ledger. Serves `arm`
-and `stop`. `hazard` and `stop` have a thread of their own.
+`lost`, `mission`, `site` and `model_alarm`. Writes `cmd_vel`, `drive_status`, `arm_state` and the
+ledger. Serves `arm`, `disarm` and `stop`. `hazard` and `stop` have a thread of their own.
 """
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from qualia.msg import DriveStatus
+from std_msgs.msg import String
 
 from qualia_braid.belief.arena import Arena
 from qualia_core.geometry.pose import NS_PER_S, REST, Velocity
 from qualia_core.sensors.readings import Odometry
 from qualia_core.state.run import Run
-from qualia_core.state.site import SiteWatcher
+from qualia_core.state.site import Site
 from qualia_core.storage.shared_memory import attach
 from qualia_ros import cdr, convert, topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.cmd_vel import CmdVelPublisher
+from qualia_ros.parameters import LiveSettings
 from qualia_ros.sensor_subscriber import SensorSubscriber
+from qualia_ros.site_subscriber import SiteSubscriber
 from qualia_ros.tf_listener import TfListener
+from qualia_runners.nodes.arm_server import ArmServer
 from qualia_runners.nodes.hazard_subscriber import HazardSubscriber
 from qualia_runners.safety.drive_core import DriveCore
 from qualia_runners.safety.drive_loop import PERIOD_NS
@@ -34,7 +38,7 @@ from qualia_runners.safety.reasons import GuardReason
 
 
 class DriveNode(StackNode):
-    follows_clock = True
+    follows_clock, sections = True, ("robot", "lidar", "belief")
 
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
@@ -46,7 +50,7 @@ class DriveNode(StackNode):
         self._ticked_ns, self._lost = 0, False
 
         side_node = self.side_node("stop")
-        side_node.serve(topics.STOP, self._on_stop)
+        self._arming = ArmServer(self, core, side_node)
         self._hazards = HazardSubscriber(self, core.on_hazard, side_node)
         self._localization = None if "pose" in run.nodes else TfListener(self)
         self._sensors = SensorSubscriber(
@@ -54,7 +58,7 @@ class DriveNode(StackNode):
             on_odometry=self._on_odometry,
             unbuffered=(core.loop.synchronizer, core.on_reading),
         )
-        self.subscribe(topics.CMD_VEL_REQUEST, partial(self._on_twist, commands.on_request))
+        self.subscribe(topics.CMD_VEL_REQUEST, partial(self._on_twist, self._on_request))
         self.subscribe_to_either_twist(
             topics.TELEOP, lambda _, message: self._on_twist(commands.on_gamepad, message)
         )
@@ -65,13 +69,15 @@ class DriveNode(StackNode):
         self.subscribe(
             topics.MISSION, lambda m: core.on_mission(m.id, m.status, stopping=m.stopping)
         )
-        self.serve(topics.ARM, self._on_arm)
+        LiveSettings(self, core.guard.configure)
+        self.publisher(topics.GUARD_SETTINGS).publish(
+            String(data=run.settings.robot.model_dump_json())
+        )
 
         # Many zones take long to read, and the guard must not wait for that.
-        self._site, self._zone_reader = SiteWatcher(run.site_path), ThreadPoolExecutor(1)
-        self._zones_read: Future[None] = self._zone_reader.submit(self._read_zones)
-        self._zones_read.result()
-        self.every(0.25, self._poll)
+        reader = ThreadPoolExecutor(1)
+        self._site = SiteSubscriber(self, self._on_site, stores=True, in_background=reader.submit)
+        self.every(0.25, self._report_take_over)
 
     def problem(self) -> str:
         if self.run.source == "player":
@@ -112,6 +118,7 @@ class DriveNode(StackNode):
             self._guard.on_localization(latest.map_from_odom, latest.updated_ns or self.now_ns())
         self._guard.has_base = self._base.connected or self._base.is_forced
         self._core.tick()
+        self._arming.publish_if_due()
         self.health_tracker.on_output()
 
     def _on_odometry(self, odometry: Odometry) -> None:
@@ -133,28 +140,14 @@ class DriveNode(StackNode):
         self._lost = message.data
         self._guard.on_lost(self.now_ns(), lost=self._lost)
 
-    def _on_arm(self, _request: Any, response: Any) -> Any:
-        if self.run.source == "player":
-            response.message = "a replay has no robot to arm"
-            return response
-        try:
-            self._core.switch.arm()
-            response.success = True
-        except OSError as error:
-            response.message = f"cannot store the arming: {error}"
-        return response
+    def _on_request(self, command: Velocity, now_ns: int) -> None:
+        """A mission comes from a broker, whose zones must have arrived too."""
+        if self._site.is_known or not self._core.commands.hold.running:
+            self._core.commands.on_request(command, now_ns)
 
-    def _on_stop(self, _request: Any, response: Any) -> Any:
-        response.success, response.message = True, self._core.stop("the stop service was called")
-        return response
+    def _on_site(self, site: Site) -> None:
+        self._guard.keep_out = KeepOut(site)
 
-    def _read_zones(self) -> None:
-        if self._site.refresh():
-            self._guard.keep_out = KeepOut(self._site.site)
-
-    def _poll(self) -> None:
+    def _report_take_over(self) -> None:
         if (hold := self._core.commands.hold).taken_over:
-            self._control_mission(id=hold.running, action="pause", reason="an operator took over")
-        if (done := self._zones_read).done():
-            self._zones_read = self._zone_reader.submit(self._read_zones)
-            done.result()
+            self._control_mission(id=hold.running, action="take_over")

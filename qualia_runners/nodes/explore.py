@@ -1,40 +1,53 @@
 """The `explore` node: opens `explore-frontier`, and executes whichever mission is running.
 
-Reads `mission`, `map`, `map → odom`, `pose`, `scan`, `odom`, `model_alarm` and the run's
-`site.json`. Writes `cmd_vel_request`, `plan`, `moving_obstacles`, `belief_risk` and
-`mission_report`.
+Reads `mission`, `map`, `map → odom`, `pose`, `scan`, `odom`, `model_alarm`, `site` and
+`arm_state`. Writes `cmd_vel_request`, `plan`, `moving_obstacles`, `belief_risk`, `mission_report`
+and the topics for viewers. Serves Nav2's planning actions and costmap services.
 """
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 from qualia.msg import MissionReport
 
 from qualia_braid.belief.pace import STALE_FACTOR
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2, Velocity
+from qualia_core.missions import GOAL_PREFIX
 from qualia_core.sensors.scans import Observation
-from qualia_core.state.flags import ArmSwitch
+from qualia_core.settings import Settings
+from qualia_core.settings.live import COUPLING_SCALE
+from qualia_core.settings.robot import Robot
 from qualia_core.state.run import EXPLORE_FRONTIER, Run
-from qualia_core.state.site import SiteWatcher
 from qualia_ros import cdr, convert, convert_missions, topics
+from qualia_ros.arm_state import ArmStateSubscriber
 from qualia_ros.base_node import StackNode
+from qualia_ros.nav2.results import NOT_READY, GoalError
+from qualia_ros.parameters import LiveSettings
 from qualia_ros.sensor_subscriber import SensorSubscriber
+from qualia_ros.site_subscriber import SiteSubscriber
 from qualia_ros.tf_listener import TfListener
 from qualia_runners.missions.runner import MissionRunner
 from qualia_runners.missions.warm_up import warm_up
 from qualia_runners.navigation.path import Path
+from qualia_runners.navigation.queries import PlanningQueries, Scene
 from qualia_runners.navigation.robot_state import RobotState
-from qualia_runners.nodes.fly_prior_parameter import FlyPriorParameter
+from qualia_runners.nodes.fly_prior_dial import FlyPriorDial
 from qualia_runners.nodes.moving_publisher import MovingPublisher
+from qualia_runners.nodes.planning_actions import PlanningActions
+from qualia_runners.nodes.viewer_topics import ViewerTopics
 from qualia_runners.tracking.moving_obstacles import MovingObstacleTracker
 
 STALE_NS = 3 * NS_PER_S  # of `map → odom`
+SCAN_TIMEOUT_NS = 1200 * NS_PER_MS  # longer than the guard's
+FEEDBACK_NS = 90 * NS_PER_MS
 FINE_POSES, THINNING = 400, 8  # the rest of a long plan is thinned, since each pose is slow to send
 
 
 class ExploreNode(StackNode):
-    follows_clock = has_parameters = True
+    follows_clock, sections = True, ("robot", "lidar", "navigation", "missions", "fly")
     warm_up = staticmethod(warm_up)
 
     def __init__(self, name: str, run: Run) -> None:
@@ -44,8 +57,20 @@ class ExploreNode(StackNode):
         self._reports = self.publisher(topics.MISSION_REPORT)
         self._tracker = MovingObstacleTracker()
         self._moving = MovingPublisher(self)
-        self._prior, self._switch = FlyPriorParameter(self), ArmSwitch(run)
-        self._runner = MissionRunner(self.settings, SiteWatcher(run.site_path), self.warn)
+        self._prior, self._arming = FlyPriorDial(self), ArmStateSubscriber(self)
+        self._runner = runner = MissionRunner(self.settings, self.warn)
+        self._site = SiteSubscriber(self, runner.on_site)
+        self._queries = queries = PlanningQueries(self.settings)
+        self._live = LiveSettings(self, self._configure)
+        self._live.start_from(COUPLING_SCALE, self._prior.stored_scale)
+        self._prior.follow()
+        self._nav2 = PlanningActions(self, queries, self._scene, runner.clear_obstacles).interface
+        self._viewers = ViewerTopics(
+            self, runner, queries, self._scene, lambda: bool(self._nav2.rival)
+        )
+        self._state: RobotState | None = None
+        self._scanned_ns = self._reported_ns = 0
+        self._guards_robot = run.settings.robot
         self._must_open_frontier = not run.map_path
         held_ns = STALE_FACTOR * run.settings.belief.pace_ms * NS_PER_MS  # by the pace gate
         self._timeout_ns = max(STALE_NS, held_ns + NS_PER_S)
@@ -64,25 +89,64 @@ class ExploreNode(StackNode):
             self.subscribe_decoded(topics.MAP, cdr.occupancy_grid, self._on_map)
             self.subscribe(topics.MISSION, self._on_mission)
             self.subscribe(topics.MODEL_ALARM, lambda alarm: self._runner.on_alarm(alarm.data))
+            self.subscribe(topics.GUARD_SETTINGS, self._on_guard_settings)
             self.every(0.5, self._publish_report)
+            self.every(0.25, self._halt_without_scans)
 
     def problem(self) -> str:
         if not (tf := self._tf):
             return ""
-        edge = f"transform {self.settings.ros.map_frame} → {tf.listener.frames.tf_frame}"
-        awaited = {
-            "the mission broker": self._must_open_frontier,
-            "a map": self._runner.grid is None,
-            edge: tf.listener.latest(self.now_ns()) is None,
-            f"a new {edge}: the last is stale": self._map_from_odom() is None,
-        }
-        waiting = next((f"waiting for {what}" for what, absent in awaited.items() if absent), "")
+        waiting = "waiting for the mission broker" if self._must_open_frontier else ""
         tf_problem = "" if "pose" in self.run.nodes else tf.problem()
-        return self._sensors.problem() or waiting or tf_problem
+        own = self.run.settings.robot
+        differences = ", ".join(
+            f"robot.{k} = {v}" for k, v in self._guards_robot if v != getattr(own, k)
+        )
+        mismatch = differences and f"drive has {differences}: give both computers the same settings"
+        return self._sensors.problem() or waiting or self._awaited(tf) or tf_problem or mismatch
 
     def halt(self) -> None:
         if self._runner.pause():
             self._publish(Velocity(), None)
+
+    def finish(self) -> None:
+        if self.run.is_ending():
+            self._nav2.close()
+
+    def _awaited(self, tf: TfListener) -> str:
+        edge = f"transform {self.settings.ros.map_frame} → {tf.listener.frames.tf_frame}"
+        awaited = {
+            "a map": self._runner.grid is None,
+            edge: tf.listener.latest(self.now_ns()) is None,
+            f"a new {edge}: the last is stale": self._map_from_odom() is None,
+            "scans": not self._state or self._has_no_scans,
+        }
+        return next((f"waiting for {what}" for what, absent in awaited.items() if absent), "")
+
+    @property
+    def _has_no_scans(self) -> bool:
+        return self.now_ns() - self._scanned_ns > SCAN_TIMEOUT_NS
+
+    def _halt_without_scans(self) -> None:
+        """A link that comes back delivers the last request, which must then be zero."""
+        if self._has_no_scans:
+            self.halt()
+
+    def _scene(self) -> Scene:
+        runner, problem = self._runner, self._awaited(self._tf) if self._tf else "it is a replay"
+        if problem or not (runner.grid and self._state):
+            raise GoalError(NOT_READY, f"explore is not ready: {problem}")
+        runner.risk, grows = self._prior.risk, self.run.map_grows(self._maps)
+        return Scene(runner.grid, grows, runner.site, runner.situation(self._state))
+
+    def _configure(self, settings: Settings) -> None:
+        self._runner.configure(settings)
+        self._queries.configure(settings)
+        self.soon(self._prior.follow)
+
+    def _on_guard_settings(self, message: Any) -> None:
+        with suppress(ValidationError):
+            self._guards_robot = Robot.model_validate_json(message.data)
 
     def _map_from_odom(self) -> Pose2 | None:
         return self._tf.listener.fresh(self.now_ns(), self._timeout_ns) if self._tf else None
@@ -101,12 +165,12 @@ class ExploreNode(StackNode):
         was_executed = self._runner.on_mission(mission)
         if not self._runner.mission:
             self.halt()
-        if was_executed and mission.status in ("completed", "failed"):
-            self._prior.adapt(failed=mission.status == "failed")
+        if was_executed and self.settings.fly.adapt and mission.status in ("completed", "failed"):
+            self._live.set({COUPLING_SCALE: self._prior.adapted(failed=mission.status == "failed")})
 
     def _on_scan(self, observation: Observation) -> None:
         self.health_tracker.on_output()  # standing still for a reason is not a stall
-        is_tracking = self._track(observation)
+        is_tracking, self._scanned_ns = self._track(observation), self.now_ns()
         runner, odometry = self._runner, self._sensors.synchronizer.odometry
         if not (odometry and (map_from_odom := self._map_from_odom())):
             self.halt()
@@ -114,19 +178,28 @@ class ExploreNode(StackNode):
         sigma_m = self._pose_sigma_m
         moving = self._tracker.obstacles(map_from_odom) if is_tracking else ()
         state = RobotState.at_newest_odometry(observation, odometry, map_from_odom, sigma_m, moving)
-        if not (runner.is_ready and self._switch.read().may_move):
+        self._state = state
+        if runner.is_ready and self._site.is_known and self._arming.read().may_move:
+            self._drive(state)
+        else:
             self.halt()
             runner.surroundings.update(state, idle=True)
-            return
+        self._viewers.on_scan(state)
+
+    def _drive(self, state: RobotState) -> None:
+        runner = self._runner
         leg, runner.risk = runner.report.leg, self._prior.risk
         velocity = runner.step(self.now_ns(), state)
         self._publish(velocity, runner.path)
-        if runner.report.outcome or runner.report.leg != leg:
+        gives_feedback = runner.started_id.startswith(f"{GOAL_PREFIX}-")
+        is_due = gives_feedback and self.now_ns() - self._reported_ns > FEEDBACK_NS
+        if is_due or runner.report.outcome or runner.report.leg != leg:
             self._publish_report()
 
     def _track(self, observation: Observation) -> bool:
         """Only for a mission or a subscriber, so that a parked robot pays nothing."""
-        if not ((is_wanted := self._moving.is_wanted) or self._runner.mission):
+        is_wanted = self._moving.is_wanted
+        if not (is_wanted or self._runner.mission or self._viewers.wants_people):
             return False
         self._tracker.update(observation)
         if is_wanted:
@@ -145,7 +218,21 @@ class ExploreNode(StackNode):
 
     def _publish_report(self) -> None:
         """Reports are repeated, so that the broker may miss any of them."""
-        if mission_id := self._runner.started_id:
-            self._reports.publish(MissionReport(id=mission_id, **self._runner.report.model_dump()))
+        runner, report, self._reported_ns = self._runner, MissionReport(), self.now_ns()
+        if runner.started_id:
+            now = runner.feedback
+            report = MissionReport(
+                id=runner.started_id,
+                **runner.report.model_dump(),
+                remaining_m=float(now.remaining_m),
+                speed_mps=float(now.speed_mps),
+                recoveries=now.recoveries,
+                missed=list(now.missed),
+                missed_codes=list(now.missed.values()),
+            )
         elif self._must_open_frontier:
-            self._reports.publish(MissionReport(id=EXPLORE_FRONTIER))
+            report.id = EXPLORE_FRONTIER
+        if self._state and self._tf:
+            report.pose[:] = self._state.map_from_base
+        report.problem = self._awaited(self._tf) if self._tf else ""
+        self._reports.publish(report)

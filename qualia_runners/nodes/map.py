@@ -2,6 +2,7 @@
 
 Subscribes to `keyframes`. Publishes `map` through the pace gate, and saves the run's map folder.
 With a saved map it starts from that grid, and receives keyframes only with `--extend`.
+Serves `save_map`.
 """
 
 import time
@@ -18,12 +19,15 @@ from qualia_ros.paced_node import PacedNode
 from qualia_runners.mapping.occupancy_mapper import warm_up
 from qualia_runners.mapping.run_map import mapper_of, save_as_latest
 from qualia_runners.nodes import convert_keyframes
+from qualia_runners.nodes.save_map_server import SaveMapServer
 
 DRAW_S = 0.5  # of simulated time
 SAVE_S = 10.0
 
 
 class MapNode(PacedNode[Grid]):
+    sections = ("map", "belief")
+
     @staticmethod
     def warm_up(settings: Settings) -> None:
         warm_up()
@@ -40,6 +44,7 @@ class MapNode(PacedNode[Grid]):
         self.every(DRAW_S / run.speed if run.source == "sim" else DRAW_S, self._draw)
         self.every(1.0, self._request_missing)
         self.every(SAVE_S, self._save)
+        SaveMapServer(self)
 
     def problem(self) -> str:
         if self._missing:

@@ -33,6 +33,8 @@ TF_LEAD_NS = 200 * NS_PER_MS  # as in AMCL, so that a lookup at the present need
 
 
 class PoseNode(PacedNode[Estimate]):
+    sections = ("lidar", "belief")
+
     @staticmethod
     def warm_up(settings: Settings) -> None:
         warm_up()
@@ -115,7 +117,7 @@ class PoseNode(PacedNode[Estimate]):
         if estimate.lost != self._lost:
             if self._lost:
                 x, y, yaw = estimate.map_from_base
-                self.warn(f"found at ({x:.2f}, {y:.2f}), facing {math.degrees(yaw):.0f}°")
+                self.log_info(f"found at ({x:.2f}, {y:.2f}), facing {math.degrees(yaw):.0f}°")
             self._publish_lost(lost=bool(estimate.lost))
         if self._localizer and estimate.lost:
             self.health_tracker.on_output()  # no pose while lost is intended, and not a stall

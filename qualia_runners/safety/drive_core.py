@@ -41,7 +41,7 @@ class DriveCore:
         self._run, self._arena, self._host, self._steady_ns = run, arena, host, steady_ns
         self._belief = BeliefClock(arena, steady_ns())
         self.switch = ArmSwitch(run)
-        self._last_halt_ns = self.switch.read().last_halt_ns
+        self.arm_state = self.switch.read()
         self.loop = DriveLoop(run.settings, self._send)
         self.guard = self.loop.guard
         self.commands = CommandMux(self.guard)
@@ -51,7 +51,7 @@ class DriveCore:
 
     def tick(self) -> None:
         self._output.run_deferred()
-        self._read_switch()
+        self.read_switch()
         if self._output.moving:
             self.guard.resend_zeros()
         self.loop.belief_lag_ms = self._belief.age_ns(self._steady_ns()) / NS_PER_MS
@@ -80,7 +80,7 @@ class DriveCore:
         submit(lambda: self.guard.hazard(active, self._host.now_ns()))
 
     def on_mission(self, mission_id: str, status: str, *, stopping: bool) -> None:
-        self._read_switch()  # the halt that caused a pause must be applied before the pause
+        self.read_switch()  # the halt that caused a pause must be applied before the pause
         if status != "queued":  # as a running one is while the robot is lost
             self.commands.hold.on_mission(mission_id, running=status == "running" and not stopping)
 
@@ -101,11 +101,12 @@ class DriveCore:
             self.loop.decision = Decision(REST, GuardReason.SHUTTING_DOWN, teleop=False)
             self._send(self.loop.decision)
 
-    def _read_switch(self) -> None:
+    def read_switch(self) -> None:
         """A stop or a disarm takes effect even if the robot was armed again since the last read."""
         guard, state = self.guard, self.switch.read()
-        if state.last_halt_ns != self._last_halt_ns:
-            self._last_halt_ns, guard.armed = state.last_halt_ns, False
+        before, self.arm_state = self.arm_state, state
+        if state.last_halt_ns != before.last_halt_ns:
+            guard.armed = False
             self.commands.hold.halt()
             guard.request(REST, self._host.now_ns())
         guard.stopped, guard.armed = bool(state.stop), state.may_move

@@ -1,11 +1,10 @@
 """More than one robot, and more than one machine, over ROS 2 itself."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from qualia_sim.world import TICK_NS
 from support import PROGRAMS
 from support.live_stack import START_S, ExternalNode, LiveStack
 from support.scenarios import MISSION, evidence_of, journal_of, moving, score_of
+from support.two_hosts import ip, two_hosts
 from support.waiting import until
 
 TICKS_PER_S = NS_PER_S // TICK_NS
@@ -63,32 +63,6 @@ def test_two_robots_in_two_namespaces_share_a_domain_without_crosstalk(tmp_path,
     assert {topic.split("/")[1] for topic in evidence} <= {"right", "rosout"}
     assert "/right/scan" in evidence
     assert not [line for line in evidence["/rosout"] if line.name.startswith("left.")]
-
-
-def ip(words):
-    return subprocess.check_output(["ip", *words.split()], text=True)
-
-
-@contextmanager
-def two_hosts():
-    """Two network namespaces, joined to each other by a cable and to nothing else."""
-    robot, desk = (f"qualia-{host}-{os.getpid()}" for host in ("robot", "desk"))
-    if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", robot]).returncode:
-        pytest.skip("needs iproute2, with permission to make a network namespace")
-    with ExitStack() as made:
-        made.callback(ip, f"netns delete {robot}")
-        ip(f"netns add {desk}")
-        made.callback(ip, f"netns delete {desk}")
-        ip(f"-n {robot} link add cable type veth peer name cable netns {desk}")
-        for number, host in enumerate((robot, desk), 1):
-            ip(f"-n {host} address add 192.0.2.{number}/24 dev cable")
-            ip(f"-n {host} link set lo up")
-            ip(f"-n {host} link set cable up")
-        until(  # Fast DDS ignores an interface that is not yet up when it starts
-            lambda: all("state UP" in ip(f"-n {host} link show cable") for host in (robot, desk)),
-            "the link",
-        )
-        yield robot, desk
 
 
 def test_a_subscriber_on_a_slow_link_delays_nothing_on_the_robot(ros):

@@ -2,9 +2,8 @@
 
 import asyncio
 import io
-import subprocess
-import sys
 import zipfile
+from collections.abc import Callable
 
 from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
@@ -33,7 +32,7 @@ class _Zip(Response):
     media_type = "application/zip"
 
 
-def map_routes(run: Run, scene_cache: SceneCache) -> APIRouter:
+def map_routes(run: Run, scene_cache: SceneCache, save: Callable[[str, bool], object]) -> APIRouter:
     router, maps, save_lock = APIRouter(tags=["maps"]), SavedMaps(run.home), asyncio.Lock()
 
     @router.get("/map", dependencies=READ, response_model=MapView)
@@ -63,17 +62,9 @@ def map_routes(run: Run, scene_cache: SceneCache) -> APIRouter:
                 raise RefusedError(ErrorCode.CONFLICT, str(error)) from error
             except QualiaError as error:
                 raise RefusedError(ErrorCode.INVALID, str(error)) from error
-            await run_in_threadpool(_save, run, body)
+            if not run.has("map"):
+                raise RefusedError(ErrorCode.CONFLICT, "this stack runs without its map node")
+            await run_in_threadpool(save, body.name, body.force)
         return SavedMap(name=body.name)
 
     return router
-
-
-def _save(run: Run, body: SaveMapRequest) -> None:
-    """In a subprocess, so that the agent does not hold the SLAM code in memory."""
-    saver = "qualia_runners.localization.map_saver"
-    command = [sys.executable, "-m", saver, str(run.folder), body.name]
-    done = subprocess.run(command + ["force"] * body.force, capture_output=True, text=True)
-    if done.returncode:
-        last_line = done.stderr.strip().rpartition("\n")[2]
-        raise RefusedError(ErrorCode.CONFLICT, last_line or "saving failed")

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import closing
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from fastapi import APIRouter, Path, Request
 from fastapi.concurrency import run_in_threadpool
@@ -11,11 +11,9 @@ from pydantic import BaseModel, Field
 from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.request_body import JsonBody
 from qualia_core.errors import ErrorCode, RefusedError
-from qualia_core.state import flags
 from qualia_core.state.run import Run
 from qualia_jepa_runtime.registry.records import Generation, ModelDetails, Overview, Pointer
 from qualia_jepa_runtime.registry.registry import Registry
-from qualia_jepa_runtime.training.scheduler import torch_problem
 
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _FILE_BODY = {"requestBody": {"required": True, "content": _FILE}}
@@ -30,13 +28,23 @@ class Rollback(BaseModel):
     reason: str = Field(default="asked by the operator", max_length=1000)
 
 
-def model_routes(run: Run) -> APIRouter:
+class RegistryClient(Protocol):
+    def train(self) -> None: ...
+    def submit(self, data: bytes) -> ModelDetails: ...
+    def approve(self, generation: int, by: str) -> Generation: ...
+    def roll_back(self, generation: int, reason: str) -> Pointer: ...
+
+
+def model_routes(run: Run, node: RegistryClient) -> APIRouter:
+    """The `registry` node makes each change. Only in a stack that has none does the agent."""
     router = APIRouter(prefix="/models", tags=["models"])
 
     def open_registry() -> "closing[Registry]":
         return closing(Registry(run.home))
 
     def submit(data: bytes) -> ModelDetails:
+        if run.has("registry"):
+            return node.submit(data)
         with open_registry() as registry:
             return registry.details(registry.submit(data))
 
@@ -61,18 +69,20 @@ def model_routes(run: Run) -> APIRouter:
         """Train once the robot is at rest. `last_word` in `GET /models` will give the result."""
         if not run.has("registry"):
             raise RefusedError(ErrorCode.CONFLICT, "this stack runs without its registry")
-        if problem := torch_problem():
-            raise RefusedError(ErrorCode.CONFLICT, problem)
-        flags.request_training(run)
+        node.train()
         return list_models()
 
     @router.post("/{generation}/approve", dependencies=ADMIN)
     def approve_model(generation: Number, body: JsonBody[Approval]) -> Generation:
+        if run.has("registry"):
+            return node.approve(generation, body.by)
         with open_registry() as registry:
             return registry.approve(generation, body.by, time.time_ns())
 
     @router.post("/{generation}/rollback", dependencies=ADMIN)
     def roll_back_model(generation: Number, body: JsonBody[Rollback]) -> Pointer:
+        if run.has("registry"):
+            return node.roll_back(generation, body.reason)
         with open_registry() as registry:
             return registry.roll_back(generation, body.reason, time.time_ns())
 
