@@ -1,16 +1,22 @@
 """Loads settings: defaults, then a robot's profile, a parameter file, the environment and flags."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from qualia_core.errors import QualiaError
+from qualia_core.settings.parameter_file import (
+    DEFAULTS,
+    NAMESPACE,
+    ParameterFile,
+    as_settings,
+    override,
+)
 from qualia_core.settings.profiles import profile_path
 from qualia_core.settings.schema import Settings
-from qualia_core.storage.files import explain, read_yaml
+from qualia_core.storage.files import explain
 
 VARIABLES = {
     "QUALIA_WEB_PORT": "agent.port",
@@ -20,28 +26,39 @@ VARIABLES = {
     "QUALIA_FLY_COUPLING_SCALE": "fly.coupling_scale",
     "QUALIA_FLY_PRIOR_PATH": "fly.prior_path",
 }
+_COMMAND_LINE = "the command line"
+_Layer = ParameterFile | Mapping[str, object]
 
 
 def load_settings(
-    path: Path | None = None, flags: Mapping[str, object] | None = None, robot: str | None = None
+    path: Path | None = None,
+    flags: Mapping[str, object] | None = None,
+    robot: str | None = None,
+    *,
+    inherited: Mapping[str, object] | None = None,
+    arguments: Sequence[Path | Mapping[str, object]] = (),
 ) -> Settings:
     """`flags` maps dotted keys, such as `agent.port`, to values; None means not given.
 
-    `robot` names a profile, which everything else overrides.
+    From the bottom up: the profile that `robot` names, what is `inherited` from a launch file, the
+    file at `path`, the files and values in `arguments`, and `flags`. A variable overrides any file.
     """
-    files = (None if robot is None else profile_path(robot), path)
-    layers = [(str(file), read_parameters(file)) for file in files if file]
-    layers += [
-        (name, {key: os.environ[name]}) for name, key in VARIABLES.items() if os.environ.get(name)
-    ]
-    given = {key: value for key, value in (flags or {}).items() if value is not None}
-    layers.append(("the command line", given))
+    variables = {name: key for name, key in VARIABLES.items() if os.environ.get(name)}
+    layers: list[tuple[str, _Layer]] = [] if robot is None else [_layer(profile_path(robot))]
+    layers.append(("the enclosing launch file", inherited or {}))
+    layers += [_layer(path)] if path else []
+    layers += [(name, {key: os.environ[name]}) for name, key in variables.items()]
+    layers += map(_layer, arguments)
+    layers.append(_layer({key: value for key, value in (flags or {}).items() if value is not None}))
 
+    namespace = _namespace([layer for _, layer in layers])
     values: dict[str, object] = {}
     for source, layer in layers:  # checked one at a time, so that the error can name its source
-        if "robot.radius_m" in layer:  # or an earlier layer's polygon would replace it
-            values.pop("robot.footprint", None)
-        values |= layer
+        if isinstance(layer, ParameterFile):
+            layer = {
+                k: v for k, v in layer.values(namespace).items() if k not in variables.values()
+            }
+        values = override(values, layer)
         try:
             settings = Settings.model_validate(_nested(values))
         except ValidationError as error:
@@ -49,38 +66,49 @@ def load_settings(
     return settings
 
 
-def read_parameters(path: Path) -> dict[str, object]:
-    """What a ROS parameter file sets, by dotted key, unchecked."""
-    match read_yaml(path):
-        case None:
-            return {}
-        case {"/**": {"ros__parameters": dict() | None as parameters, **extra}, **others} if not (
-            extra or others
-        ):
-            values = dict(_flattened(parameters or {}))
-        case _:
-            raise QualiaError(f"{path} must hold one block, '/**:', with 'ros__parameters:' in it")
-    if "use_sim_time" in values:  # where every other ROS node takes it
-        values["ros.use_sim_time"] = values.pop("use_sim_time")
-    for key in ("fly.prior_path", "agent.certificate", "agent.private_key", "sim.people_tracks"):
-        if isinstance(named := values.get(key), str):
-            values[key] = path.absolute().parent / Path(named).expanduser()
+def read_shared_parameters(
+    sources: Iterable[Path | Mapping[str, object]], namespace: str | None
+) -> dict[str, object]:
+    """Qualia's settings among files and values that other nodes get too, unchecked."""
+    layers = [
+        ParameterFile(each, shared=True)
+        if isinstance(each, Path)
+        else as_settings(each, shared=True)
+        for each in sources
+    ]
+    namespace = namespace or _namespace(layers)
+    values: dict[str, object] = {}
+    for layer in layers:
+        given = layer.values(namespace) if isinstance(layer, ParameterFile) else layer
+        values = override(values, given)
     return values
 
 
-def _flattened(tree: Mapping[Any, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """ROS lets `a: {b: 1}` be written `a.b: 1`. A heading with nothing under it sets nothing."""
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        elif value is not None or f"{prefix}{key}" not in Settings.model_fields:
-            yield f"{prefix}{key}", value
+def _layer(given: Path | Mapping[str, object]) -> tuple[str, _Layer]:
+    return (str(given), ParameterFile(given)) if isinstance(given, Path) else (_COMMAND_LINE, given)
+
+
+def _namespace(layers: Sequence[_Layer]) -> str:
+    """The run's namespace, which selects the blocks of every file."""
+    for layer in reversed(layers):
+        given = layer.namespace() if isinstance(layer, ParameterFile) else layer.get(NAMESPACE)
+        if given is not None:
+            return str(given)
+    files = [layer for layer in layers if isinstance(layer, ParameterFile)]
+    dumped = sorted({namespace for file in files for namespace in file.dumped_namespaces()})
+    if len(dumped) > 1:
+        raise QualiaError(
+            f"there are settings for the robots {' and '.join(dumped)}: give the namespace of one"
+        )
+    return dumped[0] if dumped else "/"
 
 
 def _nested(values: Mapping[str, object]) -> dict[str, object]:
     sections: dict[str, dict[str, object]] = {}
     top_level = {}
     for dotted, value in values.items():
+        if value == "" and DEFAULTS.get(dotted, "") is None:  # a ROS parameter cannot be null
+            value = None
         section, _, key = dotted.partition(".")
         if key:
             sections.setdefault(section, {})[key] = value

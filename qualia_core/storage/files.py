@@ -2,6 +2,9 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -83,11 +86,28 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 
 def read_yaml(path: Path) -> Any:
-    try:
+    with _yaml_errors(path):
         return yaml.load(path.read_bytes(), _UniqueKeyLoader)
+
+
+def compose_yaml(path: Path) -> list[yaml.Node]:
+    """A file's documents, with only their syntax checked. `construct_yaml` reads a part of one."""
+    with _yaml_errors(path):
+        return list(yaml.compose_all(path.read_bytes(), yaml.SafeLoader))
+
+
+def construct_yaml(path: Path, part: yaml.Node) -> Any:
+    with _yaml_errors(path):  # from a copy, since PyYAML expands `<<` in place
+        return _UniqueKeyLoader("").construct_document(deepcopy(part))
+
+
+@contextmanager
+def _yaml_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise QualiaError(f"cannot read {path}: {error.strerror}") from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:  # ValueError: a date that does not exist
         raise QualiaError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
 
 

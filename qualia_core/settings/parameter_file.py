@@ -1,0 +1,191 @@
+"""Reads the blocks of a ROS parameter file that are for Qualia's nodes, and merges them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from qualia_core.errors import QualiaError
+from qualia_core.settings.schema import Settings
+from qualia_core.storage.files import compose_yaml, construct_yaml
+
+NODE_NAMES = (
+    *("agent", "belief", "drive", "drive_belief", "drive_stop", "explore", "jepa_runtime", "map"),
+    *("mission_broker", "player", "pose", "recorder", "registry", "sim", "watchdog"),
+)
+DEFAULTS = {
+    f"{section}.{key}": value
+    for section, values in Settings().model_dump().items()
+    for key, value in values.items()
+}
+"""Every setting, by dotted key."""
+NAMESPACE = "ros.namespace"
+Value = TypeVar("Value")
+
+_PARAMETERS = "ros__parameters"
+_WILDCARDS = {"*": r"/\w+", "**": r"(/\w+)*"}
+_PATH_KEYS = ("fly.prior_path", "agent.certificate", "agent.private_key", "sim.people_tracks")
+_LAYOUT = f"settings go under '/**:' or a node's name, and then '{_PARAMETERS}:'"
+
+
+@dataclass(frozen=True)
+class _Block:
+    tokens: tuple[str, ...]
+    """The parts of its name: a namespace, and then a node. Any of them may be a wildcard."""
+    parameters: yaml.Node
+
+    def __str__(self) -> str:
+        return f"/{'/'.join(self.tokens)} (line {self.parameters.start_mark.line + 1})"
+
+    @property
+    def node(self) -> str | None:
+        return None if self.tokens[-1] in _WILDCARDS else self.tokens[-1]
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        """Of two blocks for the same node, the more specific one wins."""
+        wildcards = sum(token in _WILDCARDS for token in self.tokens)
+        return not wildcards, len(self.tokens) - wildcards
+
+    def applies_in(self, namespace: str) -> bool:
+        """A block for the root namespace applies in every namespace."""
+        pattern = "".join(_WILDCARDS.get(token) or f"/{re.escape(token)}" for token in self.tokens)
+        prefixes = ("", absolute(namespace).rstrip("/"))
+        return any(re.fullmatch(pattern, f"{p}/{node}") for p in prefixes for node in NODE_NAMES)
+
+
+class ParameterFile:
+    """If it is `shared` with other nodes, its wildcards may hold their parameters too."""
+
+    def __init__(self, path: Path, *, shared: bool = False) -> None:
+        self.path, self._shared = path, shared
+        documents = [document for document in compose_yaml(path) if not _is_empty(document)]
+        blocks = [block for document in documents for block in self._find_blocks(document, ())]
+        if documents and not blocks:
+            raise QualiaError(f"{path} has no {_PARAMETERS}: {_LAYOUT}")
+        self._blocks = [block for block in blocks if _may_be_ours(block.tokens)]
+
+    def values(self, namespace: str) -> dict[str, object]:
+        """What it sets for a run in `namespace`, by dotted key, unchecked."""
+        blocks = [block for block in self._blocks if block.applies_in(namespace)]
+        values = self._merged([block for block in blocks if not block.node])
+        return override(values, self._merged([block for block in blocks if block.node]))
+
+    def namespace(self) -> str | None:
+        """The `ros.namespace` of the blocks that apply in every namespace."""
+        namespace = self.values("/").get(NAMESPACE)
+        return None if namespace is None else str(namespace)
+
+    def dumped_namespaces(self) -> set[str]:
+        """The namespaces whose own blocks set `ros.namespace` to them, as a dump does."""
+        found = set()
+        for block in self._blocks:
+            with suppress(QualiaError):  # `values` reports it, if the block is ours
+                namespace = self._values_of(block).get(NAMESPACE)
+                if isinstance(namespace, str) and block.applies_in(namespace):
+                    found.add(absolute(namespace))
+        return found
+
+    def _find_blocks(
+        self, tree: yaml.Node, tokens: tuple[str, ...], in_foreign_block: bool = False
+    ) -> Iterator[_Block]:
+        if not isinstance(tree, yaml.MappingNode):
+            if in_foreign_block or _is_empty(tree):
+                return
+            what = f"{'.'.join(tokens) or 'the text'} (line {tree.start_mark.line + 1})"
+            raise QualiaError(f"in {self.path}, {what} is outside {_PARAMETERS}: {_LAYOUT}")
+        if any(key.value == _PARAMETERS for key, _ in tree.value):
+            if not tokens:
+                raise QualiaError(f"in {self.path}, {_PARAMETERS} is under no name: {_LAYOUT}")
+            in_foreign_block = not _may_be_ours(tokens)
+        for key, value in tree.value:
+            if key.value == _PARAMETERS:
+                yield _Block(tokens, value)
+            else:
+                name = filter(None, str(key.value).split("/"))
+                yield from self._find_blocks(value, (*tokens, *name), in_foreign_block)
+
+    def _merged(self, blocks: list[_Block]) -> dict[str, object]:
+        """Blocks may differ only where one is more specific than another of the same node."""
+        merged: dict[str, object] = {}
+        setters: dict[str, _Block] = {}
+        for node in dict.fromkeys(block.node for block in blocks):
+            for key, (value, block) in self._most_specific(blocks, node).items():
+                if key in merged and merged[key] != value:
+                    raise self._disagreement(key, (merged[key], setters[key]), (value, block))
+                merged[key], setters[key] = value, block
+        return merged
+
+    def _most_specific(
+        self, blocks: list[_Block], node: str | None
+    ) -> dict[str, tuple[object, _Block]]:
+        found: dict[str, tuple[object, _Block]] = {}
+        for block in sorted((b for b in blocks if b.node == node), key=lambda b: b.rank):
+            values = self._values_of(block)
+            for key, value in values.items():
+                if key in found and found[key][1].rank == block.rank and found[key][0] != value:
+                    raise self._disagreement(key, found[key], (value, block))
+            found = override(found, {key: (value, block) for key, value in values.items()})
+        return found
+
+    def _disagreement(self, key: str, *sides: tuple[object, _Block]) -> QualiaError:
+        given = " and ".join(f"{value} for {block}" for value, block in sides)
+        return QualiaError(
+            f"in {self.path}, {key} is {given}: a run's nodes share their settings, so give it once"
+        )
+
+    def _values_of(self, block: _Block) -> dict[str, object]:
+        tree = construct_yaml(self.path, block.parameters)
+        if not isinstance(tree, dict | None):
+            raise QualiaError(f"in {self.path}, {block} must hold 'KEY: VALUE' lines")
+        values = as_settings(dict(_flattened(tree or {})), shared=self._shared and not block.node)
+        for key in _PATH_KEYS:
+            if isinstance(named := values.get(key), str) and named:
+                values[key] = self.path.absolute().parent / Path(named).expanduser()
+        return values
+
+
+def as_settings(parameters: Mapping[str, object], *, shared: bool = False) -> dict[str, object]:
+    """A node's ROS parameters, without rclpy's own. If `shared`, without other nodes' too."""
+    values = {
+        key: value
+        for key, value in parameters.items()
+        if key != "start_type_description_service" and not key.startswith("qos_overrides.")
+    }
+    if "use_sim_time" in values:
+        # In a simulation, a node that needs no clock has it off, and `ros.use_sim_time` on.
+        follows_clock = values.pop("use_sim_time")
+        if follows_clock is not False or "ros.use_sim_time" not in values:
+            values["ros.use_sim_time"] = follows_clock
+    return {key: value for key, value in values.items() if key in DEFAULTS or not shared}
+
+
+def override(values: Mapping[str, Value], layer: Mapping[str, Value]) -> dict[str, Value]:
+    """Put `layer` on top. A radius there replaces an earlier polygon, which would otherwise win."""
+    replaced = "robot.footprint" if "robot.radius_m" in layer else None
+    return {key: value for key, value in values.items() if key != replaced} | dict(layer)
+
+
+def absolute(namespace: str) -> str:
+    return "/" + namespace.lstrip("/")
+
+
+def _may_be_ours(tokens: tuple[str, ...]) -> bool:
+    return tokens[-1] in (*NODE_NAMES, *_WILDCARDS)
+
+
+def _is_empty(tree: yaml.Node) -> bool:
+    return tree.tag.endswith(":null")
+
+
+def _flattened(tree: Mapping[Any, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """ROS lets `a: {b: 1}` be written `a.b: 1`. A heading with nothing under it sets nothing."""
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None or f"{prefix}{key}" not in Settings.model_fields:
+            yield f"{prefix}{key}", value
