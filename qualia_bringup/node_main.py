@@ -1,4 +1,4 @@
-"""The process of one node: `python -m qualia_bringup.node_main NODE RUN_FOLDER`."""
+"""The process of one node: `python -m qualia_bringup.node_main NODE RUN_FOLDER [--ros-args …]`."""
 
 import atexit
 import gc
@@ -7,7 +7,7 @@ import signal
 import sys
 
 
-def main(name: str, run_folder: str) -> None:
+def main(name: str, run_folder: str, *ros_arguments: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until it is up, a node has nothing to save
     atexit.register(gc.freeze)  # a last collection would only delay the restart
     gc.disable()  # during start-up: imports make many objects and little garbage
@@ -27,9 +27,8 @@ def main(name: str, run_folder: str) -> None:
             with run.register_node(name) as heartbeat:
                 from qualia_ros.spin import spin_node
 
-                spin_node(
-                    resolve_name(NODES[name].entry), name, run, NODES[name].outlives, heartbeat
-                )
+                node_class, outlives = resolve_name(NODES[name].entry), NODES[name].outlives
+                spin_node(node_class, name, run, outlives, heartbeat, ros_arguments)
         except CorruptFileError as error:
             if error.path in (run.site_path, run.graph_path):  # zones are gone, or have shifted
                 why = f"{error.path.name} was damaged, so zones may be missing or misplaced"

@@ -3,9 +3,10 @@
 import os
 import socket
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from qualia_agent.http.port import listen
@@ -14,11 +15,13 @@ from qualia_braid.belief.arena import ARENA_SIZE
 from qualia_braid.endpoint import Endpoint
 from qualia_bringup.dds_domain import isolated, private_domain
 from qualia_bringup.node_table import WATCHDOG_HOSTS, choose_nodes
+from qualia_bringup.ros_arguments import LOG_LEVELS, RosArguments, log_level_rules
 from qualia_core.errors import CorruptFileError, QualiaError
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.logs import open_log
 from qualia_core.mapfiles import load_map, save_map
 from qualia_core.settings import Settings, load_settings
+from qualia_core.settings.parameter_file import NODE_NAMES, absolute
 from qualia_core.settings.profiles import robot_profiles
 from qualia_core.state import flags
 from qualia_core.state.home import SCOPES, Home
@@ -57,8 +60,11 @@ class Request:
     config: Path | None = None
     namespace: str | None = None
     use_sim_time: bool | None = None
+    log_level: str = ""
+    ros_arguments: Sequence[str] = ()
+    """`--ros-args`, and the words after it."""
     parameters: Mapping[str, object] = field(default_factory=dict)
-    """Settings by dotted key, from `--ros-args`."""
+    """Settings by dotted key, from an enclosing launch file. They override only the profile."""
 
     def source(self) -> RobotSource:
         if self.sim and self.play:
@@ -71,6 +77,9 @@ class Request:
             raise QualiaError(f"--speed must be above 0, not {self.speed}")
         if self.seed < 0:
             raise QualiaError(f"--seed must be 0 or more, not {self.seed}")
+        if self.log_level.lower() not in ("", *LOG_LEVELS):
+            levels = ", ".join(LOG_LEVELS)
+            raise QualiaError(f"the log level must be one of {levels}, not {self.log_level!r}")
         return "sim" if self.sim else "player" if self.play else "robot"
 
     def settings(self) -> Settings:
@@ -80,8 +89,13 @@ class Request:
             "ros.namespace": self.namespace,
             "ros.use_sim_time": self.source() != "robot" or self.use_sim_time,
         }
-        given = {key: value for key, value in flags.items() if value is not None}
-        return load_settings(self.config, {**self.parameters, **given}, self.robot)
+        arguments = RosArguments.split(self.ros_arguments)
+        arguments.check_names(self.only.replace(",", " ").split() or NODE_NAMES)
+        load = partial(load_settings, self.config, flags, self.robot, inherited=self.parameters)
+        settings = load(arguments=arguments.layers())
+        if arguments.misses(namespace := absolute(settings.ros.namespace)):
+            return load(arguments=arguments.layers(namespace))
+        return settings
 
     def is_simulated(self) -> bool:
         """Whether it follows `/clock`: with our simulator, another simulator or a replay."""
@@ -90,10 +104,19 @@ class Request:
 
 @dataclass(frozen=True)
 class Stack:
-    """An open run, and the environment for its nodes."""
+    """An open run, and the environment and ROS arguments for its nodes."""
 
     run: Run
     environment: dict[str, str]
+    request: Request = field(default_factory=Request)
+
+    def command(self, node: str) -> list[str]:
+        rules = RosArguments.split(self.request.ros_arguments).rules
+        return node_command(self.run, node, [*self.log_level_rules(node), *rules])
+
+    def log_level_rules(self, node: str) -> list[str]:
+        level = self.request.log_level.lower()
+        return log_level_rules(level, node, self.run.settings.ros.namespace)
 
     def restore_run_file(self) -> None:
         """Rewrite `run.json` if it is missing or corrupt. Call it before each start of a node."""
@@ -112,8 +135,9 @@ class Stack:
         return False
 
 
-def node_command(run: Run, node: str) -> list[str]:
-    return [sys.executable, "-m", "qualia_bringup.node_main", node, str(run.folder)]
+def node_command(run: Run, node: str, rules: Sequence[str] = ()) -> list[str]:
+    command = [sys.executable, "-m", "qualia_bringup.node_main", node, str(run.folder)]
+    return [*command, "--ros-args", *rules] if rules else command
 
 
 def node_environment(run: Run, log_info: Callable[[str], None]) -> dict[str, str]:
@@ -170,7 +194,7 @@ def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stac
             log_info(f"disarmed: `qualia arm`{then}")
         if "drive" in run.nodes and (stop := flags.stop_of(run.home)):
             log_info(f"the robot is stopped, until `qualia arm` ({stop})")
-        yield Stack(run, environment)
+        yield Stack(run, environment, request)
 
 
 def check_ports(run: Run) -> None:

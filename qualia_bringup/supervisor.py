@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from qualia_bringup.liveness import POLL_S, LivenessMonitor
 from qualia_bringup.node_table import Backoff
-from qualia_bringup.stack import STOP_TIMEOUT_S, Stack, node_command
+from qualia_bringup.stack import STOP_TIMEOUT_S, Stack
 
 
 class _Child:
@@ -23,7 +23,7 @@ class _Child:
         self._liveness = LivenessMonitor(self._stack.run, self.name)
         self._stack.restore_run_file()
         self.process = subprocess.Popen(
-            node_command(self._stack.run, self.name),
+            self._stack.command(self.name),
             env=self._stack.environment,
             stdin=subprocess.DEVNULL,
             start_new_session=True,  # so that a terminal's Ctrl-C reaches only us

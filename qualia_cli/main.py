@@ -46,7 +46,8 @@ def _group(description: str, *commands: Command, **renamed: Command) -> typer.Ty
     for name, command in ({command.__name__: command for command in commands} | renamed).items():
         # Neither a coordinate such as `-2.5` nor `--ros-args` is a flag of ours.
         lenient = {"ignore_unknown_options": command in _WITH_DASHES}
-        group.command(name.replace("_", "-"), context_settings=lenient)(command)
+        parser = up.WithRosArguments if command in (up.up, up.demo) else None
+        group.command(name.replace("_", "-"), cls=parser, context_settings=lenient)(command)
     return group
 
 

@@ -1,7 +1,9 @@
 """`qualia node`, which `ros2 run qualia NODE` calls."""
 
 import os
+import posixpath
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
@@ -19,7 +21,7 @@ def node(
     name: Annotated[str, typer.Argument(metavar="NODE")],
     ros_arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[--ros-args …]", help="--params-file, -p and -r, as in ROS."),
+        typer.Argument(metavar="[--ros-args …]", help="ROS's own arguments, such as -p and -r."),
     ] = None,
     play: Play = None,
     saved_map: Map = None,
@@ -30,7 +32,6 @@ def node(
     """Run one node. It joins the stack that is running in the home, or else starts its own."""
     exit_on_signals()
     from qualia_bringup.node_table import NODES
-    from qualia_bringup.ros_arguments import settings_from
     from qualia_bringup.stack import Request
     from qualia_core.state.home import Home
     from qualia_core.state.run import Run
@@ -47,7 +48,7 @@ def node(
         extend=extend,
         home=home,
         robot=robot,
-        parameters=settings_from(ros_arguments or (), name),
+        ros_arguments=ros_arguments or (),
     )
     simulated, announced = request.is_simulated(), False
     while True:  # nodes that start together race for the home, and the others join the first
@@ -70,7 +71,7 @@ def node(
 
 def _join(run: "Run", request: "Request") -> NoReturn:
     """Exec the node in this process. As with any `ros2 run`, restarts are up to the caller."""
-    from qualia_bringup.stack import announce_page, check_ports, node_command, node_environment
+    from qualia_bringup.stack import Stack, announce_page, check_ports, node_environment
 
     name, where = request.only, f"the stack in {run.home.path}"
     if name in run.nodes or run.pid_of(name):
@@ -86,19 +87,24 @@ def _join(run: "Run", request: "Request") -> NoReturn:
     if name == "agent":
         check_ports(run)
         announce_page(run, print_error)
-    command = node_command(run, name)
+    command = Stack(run, environment, request).command(name)
     os.execve(command[0], command, environment)
 
 
 def _differences(run: "Run", request: "Request") -> str:
-    from qualia_core.settings import load_settings
+    from qualia_bringup.ros_arguments import TOPIC_SETTINGS
+    from qualia_core.settings.parameter_file import NAMESPACE, absolute
 
-    settings = load_settings(flags=request.parameters, robot=request.robot)
+    namespace, settings = absolute(run.settings.ros.namespace), request.settings()
+    if "namespace" not in settings.ros.model_fields_set:  # it selects blocks and remappings
+        settings = replace(request, parameters={NAMESPACE: namespace}).settings()
     requested = settings.model_dump(mode="json", exclude_unset=True)
     actual = run.settings.model_dump(mode="json")
     for ros in (requested.get("ros", {}), actual["ros"]):
         if "namespace" in ros:
-            ros["namespace"] = "/" + ros["namespace"].lstrip("/")
+            ros["namespace"] = absolute(ros["namespace"])
+        for key in ros.keys() & {key.removeprefix("ros.") for key in TOPIC_SETTINGS.values()}:
+            ros[key] = posixpath.join(namespace, ros[key])
         if run.source != "robot":  # a simulation or a replay always uses simulated time
             ros.pop("use_sim_time", None)
     return "; ".join(

@@ -3,9 +3,10 @@
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from qualia_cli.options import ConfigOption, HomeOption, RobotOption, print_error
 
@@ -37,6 +38,26 @@ Listen = Annotated[
     str | None,
     typer.Option(metavar="ADDR", help="Also serve over TLS on HOST, or HOST:PORT (8443)."),
 ]
+LogLevel = Annotated[
+    str,
+    typer.Option(metavar="LEVEL", help="The nodes' log level: debug, info, warn, error or fatal."),
+]
+RosArguments = Annotated[
+    list[str] | None,
+    typer.Option("--ros-args", metavar="…", help="ROS's own arguments, up to the end or to --."),
+]
+
+
+class WithRosArguments(TyperCommand):
+    """Gives `--ros-args` all the words that follow it, even those that are also our options."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words, for_ros = [], False
+        for word in args:
+            for_ros |= word == "--ros-args"
+            words.append(f"--ros-args={word}" if for_ros else word)
+            for_ros &= word != "--"
+        return super().parse_args(ctx, words)
 
 
 def up(
@@ -59,9 +80,11 @@ def up(
     use_sim_time: Annotated[
         bool | None, typer.Option("--use-sim-time", help="Follow another simulator's /clock.")
     ] = None,
+    log_level: LogLevel = "",
+    ros_arguments: RosArguments = None,
 ) -> None:
     """Start the stack: on the real robot, unless --sim or --play is given."""
-    flags = dict(locals())
+    flags = dict(locals(), ros_arguments=ros_arguments or ())
     exit_on_signals()
     from qualia_bringup.stack import Request
 
@@ -98,6 +121,8 @@ def demo(
     robot: RobotOption = None,
     config: ConfigOption = None,
     namespace: Namespace = None,
+    log_level: LogLevel = "",
+    ros_arguments: RosArguments = None,
 ) -> None:
     """Explore a generated building with a simulated robot."""
     flags = dict(locals())

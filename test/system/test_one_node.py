@@ -5,13 +5,11 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from qualia_bringup.dds_domain import isolated, private_domain
 from qualia_bringup.node_table import NODES
-from qualia_bringup.ros_arguments import settings_from
-from qualia_core.errors import QualiaError
-from qualia_core.settings import load_settings
 from qualia_core.state.home import Home
 from support import ROOT
 from support.live_stack import QUALIA, START_S
@@ -21,45 +19,6 @@ from support.waiting import until
 def test_colcon_installs_a_command_for_every_node():
     [names] = re.findall(r"foreach\(node ([^)]*)\)", (ROOT / "CMakeLists.txt").read_text())
     assert names.split() == sorted(NODES)
-
-
-def test_ros_arguments_become_settings(tmp_path):
-    file = tmp_path / "robot.yaml"
-    file.write_text("/**: {ros__parameters: {robot: {radius_m: 0.3, max_speed_mps: 0.2}}}")
-    words = "-p robot.radius_m:=0.25 -p use_sim_time:=true -r __ns:=/a -r pose:scan:=/front"
-    words += " -r __node:=pose -r /tf:=tf"
-    assert settings_from(["--ros-args", "--params-file", str(file), *words.split()], "pose") == {
-        "robot.radius_m": 0.25,
-        "robot.max_speed_mps": 0.2,
-        "ros.use_sim_time": True,
-        "ros.namespace": "/a",
-        "ros.scan_topic": "/front",
-        "ros.global_tf": False,
-    }
-
-
-def test_a_variable_overrides_the_parameter_file(tmp_path, monkeypatch):
-    file = tmp_path / "robot.yaml"
-    file.write_text("/**: {ros__parameters: {agent: {port: 8080}}}")
-    monkeypatch.setenv("QUALIA_WEB_PORT", "9000")
-    flags = settings_from(["--ros-args", "--params-file", str(file)], "agent")
-    assert load_settings(flags=flags).agent.port == 9000
-
-
-@pytest.mark.parametrize(
-    ("words", "named"),
-    [
-        ("--enclave /a", "does not take --enclave"),
-        ("-p", "needs a value"),
-        ("-p radius", "NAME:=VALUE"),
-        ("-p robot.footprint:=[1,", "not YAML"),
-        ("-r __node:=other", "cannot be renamed"),
-        ("-r map:=other", "map cannot be remapped"),
-    ],
-)
-def test_a_ros_argument_that_is_not_supported_is_refused(words, named):
-    with pytest.raises(QualiaError, match=named):
-        settings_from(["--ros-args", *words.split()], "pose")
 
 
 def start_node(stack, *words):
@@ -83,9 +42,10 @@ class TestNodesStartedOneByOne:
     @classmethod
     def nodes(cls, stack):
         port = ["--ros-args", "-p", f"agent.port:={stack.options['port']}"]
-        broker = start_node(stack, "mission_broker", *port, "-p", "use_sim_time:=true")
+        rules = ["-p", "use_sim_time:=true", "-r", "scan:=front"]
+        broker = start_node(stack, "mission_broker", *port, *rules)
         until(lambda: stack.run.pid_of("mission_broker"), "the first node", START_S)
-        agent = start_node(stack, "agent", *port)
+        agent = start_node(stack, "agent", *port, "-r", "scan:=/front", "--log-level", "warn")
         until(lambda: "/clock" in stack.health("mission_broker")["reason"], "it to miss the clock")
         return broker, agent
 
@@ -93,6 +53,11 @@ class TestNodesStartedOneByOne:
         stack.command("mission", "explore")
         until(lambda: stack.get("/braid")["open_missions"] == 1, "its event to reach the agent")
         assert stack.get("/health")["nodes"].keys() == {"mission_broker", "agent"}
+
+    def test_each_gets_its_own_ros_arguments(self, stack):
+        broker, agent = (psutil.Process(stack.run.pid_of(n)) for n in ("mission_broker", "agent"))
+        assert broker.cmdline()[-3:] == ["--ros-args", "-r", "scan:=front"]
+        assert agent.cmdline()[-2:] == ["--log-level", "warn"]
 
     def test_a_second_copy_of_a_node_is_refused(self, stack):
         assert start_node(stack, "agent").wait(60) == 1

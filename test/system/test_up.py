@@ -3,8 +3,10 @@
 import signal
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 
+import psutil
 import pytest
 
 from benchmarks.relations import score
@@ -14,6 +16,16 @@ from qualia_core.storage.shared_memory import FOLDER
 from support.live_stack import QUALIA, LiveStack
 from support.scenarios import evidence_of, private_mounts
 from support.waiting import until
+
+AWAIT_HEALTH_TOPIC = """
+import rclpy
+rclpy.init()
+node = rclpy.create_node("listener")
+while not node.count_publishers("/health"):
+    rclpy.spin_once(node, timeout_sec=0.1)
+node.destroy_node()
+rclpy.shutdown()
+"""
 
 
 def test_a_real_log_goes_through_the_live_graph_without_losing_scans(tmp_path, ros, data):
@@ -59,6 +71,22 @@ def test_improve_now_runs_the_pipeline_though_learning_is_not_automatic(tmp_path
         until(lambda: not stack.run.improve_request.exists(), "the request to be removed")
 
 
+def test_ros_arguments_reach_the_nodes_and_their_restarts(tmp_path, ros):
+    with LiveStack(tmp_path, ros, {"only": "agent", "log_level": "debug"}) as stack:
+        flags = [*stack.flags(), "--ros-args", "-r", "__ns:=/a", "-r", "diagnostics:=/health"]
+        stack.flags = lambda: [*flags, "--log-level", "rcl:=error", "--", "--seed", "7"]
+        stack.up().kill("agent")
+        stack.until_ok()
+        assert (stack.run.settings.ros.namespace, stack.run.seed) == ("/a", 7)
+        command = " ".join(psutil.Process(stack.run.pid_of("agent")).cmdline())
+        assert "--log-level a.agent:=debug" in command
+        done = subprocess.run(
+            [sys.executable, "-c", AWAIT_HEALTH_TOPIC], env=stack.ros_environment(), timeout=60
+        )
+        assert done.returncode == 0
+        stack.shut_down()
+
+
 def test_ctrl_c_during_the_start_is_clean(tmp_path, ros):
     with LiveStack(tmp_path, ros, {"sim": True}) as stack:
         stack.up().signal("pose", signal.SIGCONT)
@@ -95,6 +123,8 @@ def refusal(stack, prefix=()):
     ("options", "settings", "named"),
     [
         ({}, {"robot": {"radius": 1}}, "robot.radius: unknown key"),
+        ({"ros_args": "--verbose"}, None, "ROS does not know ['--verbose']"),
+        ({"log_level": "loud"}, None, "debug, info, warn"),
         ({"without": "pose,mapp"}, None, "'mapp'"),
         ({"sim": True, "speed": 0}, None, "--speed"),
         ({"play": "no/such.bag"}, None, "no/such.bag"),
