@@ -6,27 +6,30 @@ import shutil
 import signal
 import time
 from contextlib import ExitStack, suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
 
 from launch.actions import (
     DeclareLaunchArgument,
-    ExecuteProcess,
+    GroupAction,
     OpaqueFunction,
     RegisterEventHandler,
     Shutdown,
     TimerAction,
 )
-from launch.conditions import evaluate_condition_expression
 from launch.event_handlers import OnShutdown
 from launch.events import IncludeLaunchDescription
 from launch.logging import get_logger
-from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import Node
+from launch_ros.utilities import prefix_namespace
 
 from launch import LaunchDescription
 from qualia_bringup.liveness import POLL_S, LivenessMonitor
 from qualia_bringup.node_table import Backoff
 from qualia_bringup.stack import STOP_TIMEOUT_S, Request, node_command, open_run
+from qualia_core.settings.load import load_settings, read_shared_parameters
+from qualia_core.settings.parameter_file import absolute
 
 RVIZ_CONFIG = Path(__file__).parents[1] / "config/qualia.rviz"
 ARGUMENTS = {
@@ -45,8 +48,9 @@ ARGUMENTS = {
     "listen": ("", "Serve the network too, by TLS: HOST, or HOST:PORT (8443)"),
     "robot": ("", "A known robot's profile, such as turtlebot4; params_file overrides it"),
     "params_file": ("", "Settings, as in config/qualia.yaml"),
-    "namespace": ("", "The ROS namespace of every node and topic"),
+    "namespace": ("", "The ROS namespace of every node and topic, within any enclosing one"),
     "use_sim_time": ("", "Follow another simulator's /clock"),
+    "log_level": ("", "The nodes' log level: debug, info, warn, error or fatal"),
     "rviz": ("false", "Open RViz on the stack"),
 }
 
@@ -56,36 +60,51 @@ def generate_launch_description() -> LaunchDescription:
         DeclareLaunchArgument(name, default_value=default, description=description)
         for name, (default, description) in ARGUMENTS.items()
     ]
-    return LaunchDescription([*declared, OpaqueFunction(function=_start)])
+    # The group keeps our defaults out of the launch file that includes this one.
+    return LaunchDescription([GroupAction([*declared, OpaqueFunction(function=_start)])])
+
+
+def _argument(context, name, kind=str):
+    """An empty value is the default, so that an including file can mask an argument of its own."""
+    text = context.launch_configurations[name] or ARGUMENTS[name][0]
+    try:
+        return kind(text) if text else None
+    except ValueError:
+        raise ValueError(
+            f"{name}:={text} is not valid for Qualia ({ARGUMENTS[name][1]}). If it is meant for "
+            f"the including launch file, pass Qualia an empty {name}"
+        ) from None
 
 
 def _request(context) -> Request:
-    def given(name, kind):
-        text = context.launch_configurations[name]
-        try:
-            return kind(text) if text else None
-        except ValueError:
-            raise ValueError(f"{name}:={text} is not a valid {kind.__name__}") from None
-
-    boolean = partial(_boolean, context)
+    given = partial(_argument, context)
+    robot, config = given("robot"), given("params_file", _path)
+    namespace = _namespace(context.launch_configurations.get("ros_namespace"), given("namespace"))
+    remappings = context.launch_configurations.get("ros_remaps", ())
     return Request(
-        sim=boolean("sim"),
+        sim=given("sim", _boolean),
         plan=given("plan", _path),
         play=given("play", _path),
-        saved_map=given("map", str),
-        extend=boolean("extend"),
+        saved_map=given("map"),
+        extend=given("extend", _boolean),
         speed=given("speed", float),
         seed=given("seed", int),
-        until_done=boolean("until_done"),
-        only=given("only", str) or "",
-        without=given("without", str) or "",
+        until_done=given("until_done", _boolean),
+        only=given("only") or "",
+        without=given("without") or "",
         home=given("home", _path),
         port=given("port", int),
-        listen=given("listen", str),
-        robot=given("robot", str),
-        config=given("params_file", _path),
-        namespace=given("namespace", str),
-        use_sim_time=boolean("use_sim_time") if given("use_sim_time", str) else None,
+        listen=given("listen"),
+        robot=robot,
+        config=config,
+        namespace=namespace,
+        use_sim_time=given("use_sim_time", _boolean),
+        log_level=given("log_level") or "",
+        ros_arguments=["--ros-args", *(w for a, b in remappings for w in ("-r", f"{a}:={b}"))],
+        parameters=read_shared_parameters(
+            _enclosing_parameters(context),
+            namespace or load_settings(config, robot=robot).ros.namespace,
+        ),
     )
 
 
@@ -94,20 +113,70 @@ def _path(text) -> Path:
     return Path(text).expanduser()
 
 
-def _boolean(context, name) -> bool:
-    return evaluate_condition_expression(context, [LaunchConfiguration(name)])
+def _boolean(text) -> bool:
+    if text.lower() not in ("true", "1", "false", "0"):
+        raise ValueError(text)
+    return text.lower() in ("true", "1")
 
 
-def _rviz(stack) -> ExecuteProcess:
+def _namespace(enclosing, given):
+    """An including file often both pushes its `namespace` argument and passes it on."""
+    if enclosing in (None, "/"):
+        return given
+    if enclosing.endswith(absolute(given or "").rstrip("/")):
+        return enclosing
+    return prefix_namespace(enclosing, given)
+
+
+def _enclosing_parameters(context):
+    """From `SetUseSimTime`, `SetParameter` and `SetParametersFromFile`, the last one on top."""
+    adapter = getattr(context.locals, "ros_adapter", None)
+    if adapter and adapter.ros_node.get_parameter("use_sim_time").value:
+        yield {"use_sim_time": True}  # `SetUseSimTime` sets it only on launch's own node
+    for each in context.launch_configurations.get("global_params", ()):
+        yield dict([each]) if isinstance(each, tuple) else Path(each)
+
+
+def _in_scope(configurations, action) -> GroupAction:
+    """Run an action with these launch configurations, though their group may have ended."""
+
+    def restore(context):
+        context.launch_configurations.clear()
+        context.launch_configurations.update(configurations)
+
+    return GroupAction([OpaqueFunction(function=restore), action])
+
+
+def _node(stack, name, on_exit) -> Node:
+    """The process names its own node. With a `name`, launch would call each restart a duplicate."""
+    executable, *arguments = node_command(stack.run, name)
+    return Node(
+        executable=executable,
+        arguments=arguments,
+        exec_name=name,
+        namespace=absolute(stack.run.settings.ros.namespace),
+        ros_arguments=stack.log_level_rules(name) or None,
+        env=stack.environment,
+        output="screen",
+        output_format="{line}",
+        sigterm_timeout=str(STOP_TIMEOUT_S),
+        on_exit=on_exit,
+    )
+
+
+def _rviz(stack) -> Node:
     """In the stack's own domain and namespace, and on its clock."""
     ros = stack.run.settings.ros
-    rules = [f"__ns:=/{ros.namespace.lstrip('/')}", f"scan:={ros.scan_topic}"]
-    if not ros.global_tf:
-        rules += ["/tf:=tf", "/tf_static:=tf_static"]
-    command = ["rviz2", "-d", str(RVIZ_CONFIG), "-f", ros.map_frame, "--ros-args"]
-    command += ["-p", f"use_sim_time:={str(ros.use_sim_time).lower()}"]
-    command += [word for rule in rules for word in ("-r", rule)]
-    return ExecuteProcess(name="rviz", cmd=command, env=stack.environment)
+    tf = [] if ros.global_tf else [("/tf", "tf"), ("/tf_static", "tf_static")]
+    return Node(
+        executable="rviz2",
+        arguments=["-d", str(RVIZ_CONFIG), "-f", ros.map_frame],
+        exec_name="rviz",
+        namespace=absolute(ros.namespace),
+        parameters=[{"use_sim_time": ros.use_sim_time}],
+        remappings=[("scan", ros.scan_topic), *tf],
+        env=stack.environment,
+    )
 
 
 def _kill_frozen(running, log_info):
@@ -131,12 +200,15 @@ def _finish(_context, outcome):
 
 def _start(context):
     request, log_info = _request(context), get_logger("qualia").info
-    if (rviz := _boolean(context, "rviz")) and not shutil.which("rviz2"):
+    if (rviz := _argument(context, "rviz", _boolean)) and not shutil.which("rviz2"):
         raise RuntimeError("rviz:=true needs rviz2: apt install ros-$ROS_DISTRO-rviz2")
     held = ExitStack()
     atexit.register(held.close)
     stack = held.enter_context(open_run(request, log_info))
     running, started = {}, [*stack.run.nodes]
+    # Copies, since a later `SetRemap` appends to the same list.
+    scope = {name: copy(value) for name, value in context.launch_configurations.items()}
+    scope.pop("global_params", None)  # the run's settings hold ours, and rcl may refuse the file
 
     def start(context, name, backoff):
         started_s = time.monotonic()
@@ -155,17 +227,9 @@ def _start(context):
         if context.is_shutdown:
             return None
         stack.restore_run_file()
-        process = ExecuteProcess(
-            name=name,
-            cmd=node_command(stack.run, name),
-            env=stack.environment,
-            output="screen",
-            output_format="{line}",
-            sigterm_timeout=str(STOP_TIMEOUT_S),
-            on_exit=exited,
-        )
+        process = _node(stack, name, exited)
         running[name] = process, LivenessMonitor(stack.run, name)
-        return [process]
+        return [_in_scope(scope, process)]
 
     def close_if_last():
         if not running:

@@ -11,14 +11,17 @@ import threading
 from functools import cache
 from unittest import mock
 
+import psutil
 import pytest
 
 from support import ROOT
+from support.waiting import until
 
 LAUNCH_FILE = ROOT / "launch/stack.launch.py"
 
 if "launch_pytest.plugin" in sys.modules:  # `./run test` never loads it
     import launch_pytest
+    import launch_ros.actions
 
     import launch
     from system.test_ambiguous_map import TestAmbiguousMap
@@ -32,15 +35,43 @@ if "launch_pytest.plugin" in sys.modules:  # `./run test` never loads it
     from system.test_operator_controls import TestOperatorControls
     from system.test_wire_contract import TestWireContract
 
-    @launch_pytest.fixture(scope="class")
-    def description(unstarted_stack, launch_environment):
-        arguments = {name: str(value) for name, value in unstarted_stack.options.items()}
+    def include(options):
+        arguments = {name: str(value) for name, value in options.items()}
         arguments["params_file"] = arguments.pop("config")
         source = launch.launch_description_sources.PythonLaunchDescriptionSource(str(LAUNCH_FILE))
-        included = launch.actions.IncludeLaunchDescription(
-            source, launch_arguments=arguments.items()
+        return launch.actions.IncludeLaunchDescription(source, launch_arguments=arguments.items())
+
+    def bring_up(stack):
+        """A robot's own launch file, with arguments and parameters for other nodes too."""
+        shared = stack.log.with_name("shared.yaml")
+        shared.write_text(
+            "/**: {ros__parameters: {baud: 9600, lidar.blind_sectors_deg: [170, 190.5]}}\n"
+            "/fleet/left/drive: {ros__parameters: {robot.radius_m: 0.31}}\n"
+            "amcl: {ros__parameters: {alpha1: 0.2}}\n"
         )
-        return launch.LaunchDescription([included])
+        ros = launch_ros.actions
+
+        def check_for_leaks(context):
+            assert "speed" not in context.launch_configurations
+
+        group = [
+            ros.PushRosNamespace("fleet/left"),
+            ros.SetRemap("scan", "front/scan"),
+            ros.SetRemap("diagnostics", "/diagnostics"),
+            ros.SetParametersFromFile(str(shared)),
+            ros.SetParameter("robot.max_speed_mps", 0.21),
+            ros.SetParameter("autostart", True),
+            include(stack.options),
+            launch.actions.OpaqueFunction(function=check_for_leaks),
+            ros.SetRemap("diagnostics", "/too_late"),
+        ]
+        return [launch.actions.GroupAction(group), ros.PushRosNamespace("elsewhere")]
+
+    @launch_pytest.fixture(scope="class")
+    def description(request, unstarted_stack, launch_environment):
+        if request.cls is TestIncluded:
+            return launch.LaunchDescription(bring_up(unstarted_stack))
+        return launch.LaunchDescription([include(unstarted_stack.options)])
 
     @pytest.fixture(scope="class")
     def launch_environment(unstarted_stack):
@@ -70,6 +101,30 @@ if "launch_pytest.plugin" in sys.modules:  # `./run test` never loads it
         unstarted_stack.interrupt = interrupt
         yield unstarted_stack
         interrupt()
+
+    @pytest.mark.stack(only="agent,drive", namespace="left", log_level="debug")
+    class TestIncluded:
+        def test_the_group_gives_the_settings(self, stack):
+            settings = stack.run.settings
+            assert (settings.ros.namespace, settings.ros.scan_topic) == (
+                "/fleet/left",
+                "front/scan",
+            )
+            assert (settings.robot.radius_m, settings.robot.max_speed_mps) == (0.31, 0.21)
+            assert settings.lidar.blind_sectors_deg == (170, 190.5)
+
+        def test_a_restart_keeps_the_scope_of_the_group(self, stack):
+            stack.until_ok("watchdog")
+            before = psutil.Process(stack.run.pid_of("watchdog")).cmdline()
+            assert {"__ns:=/fleet/left", "diagnostics:=/diagnostics"} <= set(before)
+            stack.kill("watchdog")
+            pid = stack.run.pid_of("watchdog")
+            assert psutil.Process(pid).cmdline() == before
+            until(lambda: stack.health("watchdog")["pid"] == pid, "its health, on the new topic")
+
+        def test_the_stack_shuts_down_cleanly(self, stack):
+            stack.shut_down()
+            assert "nodes with the name" not in stack.output()
 
 else:
 
