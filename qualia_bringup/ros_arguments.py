@@ -91,10 +91,10 @@ class RosArguments:
 
 
 def log_level_rules(level: str, node: str, namespace: str) -> list[str]:
-    """`debug` is for the process's own loggers: rcl's would print several lines a message."""
+    """`debug` is for the node's own logger: rcl's would print several lines a message."""
     if level != "debug":
         return ["--log-level", level] if level else []
-    names = (f"{namespace}/{name}" for name in NODE_NAMES if name.startswith(node))
+    names = (f"{namespace}/{name}" for name in NODE_NAMES if name.endswith(node))  # or drive_belief
     loggers = (name.lstrip("/").replace("/", ".") for name in names)
     return [word for logger in loggers for word in ("--log-level", f"{logger}:=debug")]
 

@@ -14,7 +14,7 @@ from qualia_core.settings.schema import Settings
 from qualia_core.storage.files import compose_yaml, construct_yaml
 
 NODE_NAMES = (
-    *("agent", "belief", "drive", "drive_belief", "drive_stop", "explore", "jepa_runtime", "map"),
+    *("agent", "belief", "drive", "drive_belief", "explore", "jepa_runtime", "map"),
     *("mission_broker", "player", "pose", "recorder", "registry", "sim", "watchdog"),
 )
 DEFAULTS = {
@@ -156,11 +156,8 @@ def as_settings(parameters: Mapping[str, object], *, shared: bool = False) -> di
         for key, value in parameters.items()
         if key != "start_type_description_service" and not key.startswith("qos_overrides.")
     }
-    if "use_sim_time" in values:
-        # In a simulation, a node that needs no clock has it off, and `ros.use_sim_time` on.
-        follows_clock = values.pop("use_sim_time")
-        if follows_clock is not False or "ros.use_sim_time" not in values:
-            values["ros.use_sim_time"] = follows_clock
+    if "use_sim_time" in values:  # where every other ROS node takes it
+        values["ros.use_sim_time"] = values.pop("use_sim_time")
     return {key: value for key, value in values.items() if key in DEFAULTS or not shared}
 
 

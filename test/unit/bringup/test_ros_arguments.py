@@ -17,7 +17,7 @@ def given(words, **flags):
 
 
 def test_the_file_reader_knows_every_node():
-    assert set(NODE_NAMES) == {*NODES, "drive_belief", "drive_stop"}
+    assert set(NODE_NAMES) == {*NODES, "drive_belief"}
 
 
 def test_parameters_and_remappings_become_settings(ros):

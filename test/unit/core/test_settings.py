@@ -78,13 +78,14 @@ def block(name, parameters="robot.radius_m: 0.3"):
     return f"{name}: {{ros__parameters: {{{parameters}}}}}\n"
 
 
-def dump(node, settings, use_sim_time):
+def dump(node, settings):
     """What `ros2 param dump` prints."""
     parameters = {
         section: {key: "" if value is None else value for key, value in values.items()}
         for section, values in settings.model_dump(mode="json").items()
     }
-    parameters |= {"use_sim_time": use_sim_time, "start_type_description_service": True}
+    parameters["use_sim_time"] = parameters["ros"].pop("use_sim_time")
+    parameters["start_type_description_service"] = True
     parameters["qos_overrides"] = {"/parameter_events": {"publisher": {"depth": 1000}}}
     return yaml.dump({node: {"ros__parameters": parameters}}) + "\n"
 
@@ -143,14 +144,13 @@ def test_a_file_that_is_laid_out_wrongly_is_refused(load_file, text, named):
 def test_dumps_give_the_settings_back(load_file, namespace, separator):
     flags = {"ros.namespace": namespace, "ros.use_sim_time": True}
     settings = load_settings(flags=flags, robot="jackal")
-    nodes = [("drive", True), ("agent", False), ("drive", True)]
-    dumps = [dump(f"{namespace}/{node}", settings, clock) for node, clock in nodes]
+    dumps = [dump(f"{namespace}/{node}", settings) for node in ("drive", "agent", "drive")]
     assert load_file(separator.join(dumps)) == settings
 
 
 def test_the_dumps_of_two_robots_need_a_namespace(load_file):
     a, b = (load_settings(flags={"ros.namespace": name, "agent.port": ord(name)}) for name in "ab")
-    text = dump("/a/drive", a, False) + dump("/b/drive", b, False)
+    text = dump("/a/drive", a) + dump("/b/drive", b)
     assert (load_file(text, "b"), load_file(text, "c").agent.port) == (b, 8080)
     with pytest.raises(QualiaError, match="/a and /b: give the namespace"):
         load_file(text)
