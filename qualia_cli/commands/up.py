@@ -84,7 +84,8 @@ def up(
     ros_arguments: RosArguments = None,
 ) -> None:
     """Start the stack: on the real robot, unless --sim or --play is given."""
-    flags = dict(locals(), ros_arguments=ros_arguments or ())
+    ros_arguments = ros_arguments or []
+    flags = dict(locals())
     exit_on_signals()
     from qualia_bringup.stack import Request
 
