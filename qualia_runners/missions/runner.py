@@ -52,13 +52,23 @@ class MissionRunner:
     @property
     def feedback(self) -> Feedback:
         """Of the mission that was last started, while that is open."""
-        return self._executor.feedback if self._executor else Feedback(0.0, 0.0, 0, {})
+        try:
+            if self._executor:
+                feedback = self._executor.feedback
+                return feedback if self._is_driving else feedback._replace(speed_mps=0.0)
+        except Exception as error:
+            self._fail(error)
+        return Feedback(0.0, 0.0, 0, {})
 
     @property
     def trajectory(self) -> Floats:
         """The (n, 3) poses in the map that the controller predicts now; none while idle."""
-        executor = self._driving_executor
-        return executor.navigator.trajectory(self._command) if executor else np.empty((0, 3))
+        try:
+            if executor := self._driving_executor:
+                return np.reshape(executor.navigator.trajectory(self._command), (-1, 3))
+        except Exception as error:
+            self._fail(error)
+        return np.empty((0, 3))
 
     def situation(self, state: RobotState) -> Situation:
         """What a plan from here would take account of."""
@@ -120,17 +130,23 @@ class MissionRunner:
             while executor.behavior.warnings:
                 self._warn(executor.behavior.warnings.pop(0))
         except Exception as error:
-            for line in traceback.format_exc().splitlines():
-                self._warn(line)
-            reason = f"{type(error).__name__}: {error}"
-            ending = {"outcome": "failed", "reason": reason, "code": name_of(Ending.EXCEPTION)}
-            self.report, command = self.report.model_copy(update=ending), Velocity()
+            self._fail(error)
+            command = REST
         self._command = command
         return command
 
     @property
     def _driving_executor(self) -> MissionExecutor | None:
         return self._executor if self._is_driving and not self.report.outcome else None
+
+    def _fail(self, error: Exception) -> None:
+        """A plug-in has raised it. A mission that has ended keeps its outcome."""
+        if not self.report.outcome:
+            for line in traceback.format_exc().splitlines():
+                self._warn(line)
+            reason = f"{type(error).__name__}: {error}"
+            ending = {"outcome": "failed", "reason": reason, "code": name_of(Ending.EXCEPTION)}
+            self.report = self.report.model_copy(update=ending)
 
     def _drop_executor(self) -> None:
         """An unfinished mission's generators are in a cycle with it, and would keep its map."""

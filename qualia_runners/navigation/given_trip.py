@@ -10,7 +10,7 @@ from qualia_core.state.site import MapPose, Site
 from qualia_runners.navigation.arrival import Arrival
 from qualia_runners.navigation.controllers.mppi.lethal_cells import LethalCells
 from qualia_runners.navigation.interfaces import Failure, Moves
-from qualia_runners.navigation.path import Path
+from qualia_runners.navigation.path import STILL_M, Path
 from qualia_runners.navigation.path_follower import PathFollower
 from qualia_runners.navigation.path_tracker import CHECKED_M
 from qualia_runners.navigation.polyline import Polyline
@@ -22,6 +22,7 @@ MAX_OFF_PATH_M = 2.0
 ON_PATH_M = 0.15  # from further off, the robot first drives straight to the path
 STEP_M, RECEDING_M, AS_NEAR_M = 0.02, 0.1, 0.3  # in finding where to join it
 STRETCH_M, RENEWED_M, RENEWED_S = 18.0, 9.0, 2.0
+HAIRPIN_RAD, HAIRPIN_M = 2.2, 0.35  # so much turning, within this on either side of a point
 SWERVES_M = 0.12, -0.12, 0.24, -0.24
 BLOCKED_TIMEOUT_S = 10.0
 
@@ -57,10 +58,13 @@ def zone_across(line: Polyline, site: Site) -> str | None:
 
 
 class GivenTrip(PathFollower):
+    """A stretch never goes beyond a hairpin, since a controller would cut across that."""
+
     def __init__(self, navigator: "Navigator", path: Path, goal: MapPose) -> None:
         super().__init__(navigator)
         self._path, self._goal = path, goal
         self._index = 0  # the point that the robot has reached
+        self._stops = [0, *_hairpins(path), len(path.points) - 1]  # from the last that it passed
         self._first = self._next_first = 0  # of the navigator's stretch, and of the next
         self._planned_s, self._map_count = -math.inf, 0
         self._lethal = LethalCells(CHECKED_M + navigator.footprint.reach_m)
@@ -87,24 +91,29 @@ class GivenTrip(PathFollower):
             advanced_m = self._advance()
             if tracker := navigator.tracker:
                 self._index = self._first + tracker.index
-                if self._holds_end(tracker.path) and self._is_near_end(tracker):
-                    return None
+                if self._reaches_stop(tracker.path) and self._is_near_end(tracker):
+                    if len(self._stops) == 2:
+                        return None
+                    del self._stops[0]
+                    self._index, self._planning = self._stops[0], None
+                    navigator.set_path(None)
+                    continue
                 if math.dist(navigator.pose[:2], self._path.points[self._index]) > MAX_OFF_PATH_M:
                     return Failure.NO_PATH
                 # 2. Let a controller that can swerve pass what only just blocks the path.
                 if navigator.is_blocked and navigator.controller.avoids_obstacles:
                     blockers = self._blockers()
                     beside_m = (tracker.clear_for_m(blockers, left_m) for left_m in SWERVES_M)
-                    self._clear_m = math.inf if math.inf in beside_m else self._clear_m
+                    self._clear_m = max(self._clear_m, *beside_m)
 
             # 3. Check the progress, and run the controller.
-            if failure := self._check_progress(advanced_m):
-                if not navigator.is_blocked:
-                    return failure
-                if navigator.now_s - self._advanced_s > BLOCKED_TIMEOUT_S:
+            failure = self._check_progress(advanced_m)
+            if navigator.is_blocked:
+                self._progress.reset(navigator.pose, navigator.now_s)
+                if navigator.now_s - max(self._advanced_s, self._clear_s) > BLOCKED_TIMEOUT_S:
                     return Failure.BLOCKED
-            elif navigator.is_alarmed:
-                return Failure.STUCK
+            elif failure or navigator.is_alarmed:
+                return failure or Failure.STUCK
             yield self._control()
 
     def _blockers(self) -> Floats:
@@ -114,15 +123,16 @@ class GivenTrip(PathFollower):
         lethal = self._lethal.near(navigator.tracker.plan.costmap, navigator.pose)
         return np.vstack((super()._blockers(), lethal))
 
-    def _holds_end(self, stretch: Path) -> bool:
-        return self._first + len(stretch.points) == len(self._path.points)
+    def _reaches_stop(self, stretch: Path) -> bool:
+        return self._first + len(stretch.points) > self._stops[1]
 
     def _renew_stretch(self) -> None:
         """The robot drives on while the next stretch's costmap is built."""
         navigator, path = self._navigator, self._path
         if not self._planning and self._is_stretch_due():
-            first = self._next_first = min(max(self._index - 1, 0), len(path.points) - 2)
-            part = slice(first, path.along_m.searchsorted(path.along_m[first] + STRETCH_M))
+            first = self._next_first = max(self._index - 1, self._stops[0])
+            beyond = int(path.along_m.searchsorted(path.along_m[first] + STRETCH_M))
+            part = slice(first, min(beyond, self._stops[1] + 1))
             stretch = Path(path.points[part], path.yaws[part], path.directions[part])
             self._planning = navigator.planner.adopt(navigator.situation(), stretch)
             self._planned_s, self._map_count = navigator.now_s, navigator.planner.map_count
@@ -134,10 +144,29 @@ class GivenTrip(PathFollower):
 
     def _is_stretch_due(self) -> bool:
         navigator, tracker = self._navigator, self._navigator.tracker
-        if not tracker or (tracker.remaining_m < RENEWED_M and not self._holds_end(tracker.path)):
+        if not tracker:
+            return True
+        if tracker.remaining_m < RENEWED_M and not self._reaches_stop(tracker.path):
             return True
         is_outdated = navigator.is_blocked or navigator.planner.map_count != self._map_count
         return is_outdated and navigator.now_s - self._planned_s > RENEWED_S
+
+
+def _hairpins(path: Path) -> list[int]:
+    """The points at which a path doubles back. Its first and last rotations do not count."""
+    along_m, yaws = path.along_m, np.unwrap(path.yaws)
+    first = int(along_m.searchsorted(STILL_M)) - 1
+    last = max(path.arrival_index, first)
+    before, after = (
+        along_m.searchsorted(along_m + side * HAIRPIN_M).clip(first, last) for side in (-1, 1)
+    )
+    is_sharp = np.abs(yaws[after] - yaws[before]) > HAIRPIN_RAD
+    # At the tip, as much of the turn lies behind as ahead.
+    is_past_half = np.abs(yaws - yaws[before]) >= np.abs(yaws[after] - yaws)
+    tips = 1 + np.flatnonzero(is_sharp[1:] & is_past_half[1:] & ~is_past_half[:-1])
+    return [
+        tip for tip in np.unique(along_m.searchsorted(along_m[tips])).tolist() if first < tip < last
+    ]
 
 
 def _first_minimum(distances_m: Floats) -> int:

@@ -75,22 +75,21 @@ class MeasuredMove:
 
         # 2. Move, come to rest, and correct what is left.
         failure = None
-        for attempt in range(ATTEMPTS):
-            aim = min(axis.aim, abs(self.amount) / 2)
-            if failure or abs(self.amount - self.done) <= aim:
+        for _ in range(ATTEMPTS):
+            if failure or (self.has_started and abs(self.amount - self.done) <= axis.aim):
                 break
             before, self.has_started = self.done, True
             failure = yield from self._move()
             if not (yield from self._settle()):
                 return Failure.NOT_AT_REST
-            if abs(self.done - before) < min(axis.moved, aim) and not failure:
-                failure = None if self._speed_up() or not attempt else self._why_stalled()
-        error = abs(self.amount - self.done)
-        if failure and error > min(2 * axis.aim, abs(self.amount) / 2):
-            has_overshot = abs(self.done) > abs(self.amount)
-            if not has_overshot:
-                return failure
-        return Failure.OFF_GOAL if error > axis.tolerance else None
+            is_short = abs(self.amount - self.done) > axis.aim
+            if is_short and abs(self.done - before) < axis.moved and not self._speed_up():
+                failure = failure or self._why_stalled()
+
+        # 3. It need not have been able to make a small correction.
+        if failure and abs(self.done) < abs(self.amount) - min(2 * axis.aim, abs(self.amount) / 2):
+            return failure
+        return Failure.OFF_GOAL if abs(self.amount - self.done) > axis.tolerance else None
 
     def _move(self) -> Moves[Failure | None]:
         navigator, axis = self._navigator, self._axis
@@ -106,7 +105,7 @@ class MeasuredMove:
 
             # 2. Give up if the way is blocked, or the base does not move even past its dead band.
             now_s, latency_s = navigator.now_s, navigator.settings.robot.latency_s
-            if not self._is_blocked(sign, MARGIN_M):
+            if not self._is_blocked(sign, self._margin_m()):
                 clear_s = now_s
             elif now_s - clear_s > BLOCKED_S:
                 return Failure.BLOCKED
@@ -191,6 +190,12 @@ class MeasuredMove:
             *navigator.pose[:2]
         )
         return Failure.BLOCKED if is_held else Failure.STUCK
+
+    def _margin_m(self) -> float:
+        """As the guard does, let a robot that is already within the margin keep its distance."""
+        footprint = self._navigator.footprint
+        points = self._points_within(footprint.reach_m + MARGIN_M)
+        return max(float(footprint.gap_m(*points.T).min(initial=MARGIN_M)), 2 * NOISE_M)
 
     def _is_blocked(self, sign: float, margin_m: float) -> bool:
         """Whether the footprint would close to within a margin of something, before it stopped."""

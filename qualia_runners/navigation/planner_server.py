@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -88,7 +89,8 @@ class PlannerServer:
     def configure(self, settings: Settings) -> None:
         """The plug-ins are told on the planning thread, between two jobs."""
         self._inflation_m = settings.navigation.clearance_m
-        self._run(lambda: [each.on_settings(settings) for each in (self._planner, *self._layers)])
+        for plugin in (self._planner, *self._layers):
+            self._run(partial(plugin.on_settings, settings))
 
     def on_map(self, grid: Grid, *, grows: bool = False) -> None:
         self.map, self._drawn, self.map_grows = grid, None, grows

@@ -22,7 +22,8 @@ def load_controller(settings: Settings) -> Controller:
 
 
 def controller_class(settings: Settings) -> type[Controller]:
-    return load_plugin("navigation.controller", settings.navigation.controller, Controller)
+    controller = load_plugin("navigation.controller", settings.navigation.controller, Controller)
+    return cast(type[Controller], controller)
 
 
 def load_layers(settings: Settings) -> list[CostmapLayer]:

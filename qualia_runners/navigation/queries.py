@@ -197,4 +197,5 @@ def _frontiers(scene: Scene, radius_m: float) -> Floats:
     points = window.centres(rows, columns)
     zones = [zone.region for zone in scene.site.zones.values()]
     points = points[draw_keep_out(window, zones, None).at(points) == UNKNOWN]
-    return points[:: 1 + len(points) // MAX_FRONTIER_POINTS]
+    thinned: Floats = points[:: 1 + len(points) // MAX_FRONTIER_POINTS]
+    return thinned

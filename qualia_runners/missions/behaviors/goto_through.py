@@ -1,6 +1,7 @@
 """`goto_through`: pass waypoints in turn without stopping, and arrive at the last."""
 
 from concurrent.futures import Future
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import Field
@@ -10,8 +11,7 @@ from qualia_core.state.site import MapPose
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.missions.waypoint_follower import WaypointFollower, Waypoints
 from qualia_runners.navigation.interfaces import Failure, Moves, Result
-
-PASSED_M = 0.37
+from qualia_runners.navigation.tolerances import PASSED_M
 
 
 class GotoThroughRequest(BehaviorRequest):
@@ -31,16 +31,22 @@ class GotoThroughRequest(BehaviorRequest):
 
 class GotoThrough(WaypointFollower[GotoThroughRequest]):
     request_model = GotoThroughRequest
+    _rounded_leg = -1  # the last at which it has tried to join on the next
+    _path_end = 0  # the waypoint at which the joined path ends
 
     def run(self) -> Moves[Outcome]:
         route = self.request.waypoints
         while self.leg < len(route):
             waypoint = route[self.leg]
-            is_passed = (goal := self._goal_at(waypoint)) and self._has_passed(goal)
-            if not is_passed and (failure := (yield from self.visit(waypoint, len(route)))):
+            if (goal := self._goal_at(waypoint)) and self._has_passed(goal):
+                self.leg += 1
+            elif failure := (yield from self.visit(waypoint, len(route))):
                 return Outcome("failed", f"cannot reach {self.explain(waypoint, failure)}", failure)
-            self.leg += 1
-            self.progress = self.leg / len(route)
+            elif self._is_time_to_round():
+                yield from self._round()
+            else:
+                self.leg += 1
+        self.progress = 1.0
         return Outcome("completed", f"arrived at {route[-1]}")
 
     @property
@@ -50,14 +56,34 @@ class GotoThrough(WaypointFollower[GotoThroughRequest]):
     def _has_passed(self, goal: MapPose) -> bool:
         return not self._is_last and goal.errors(self.navigator.pose)[0] < PASSED_M
 
+    def _is_time_to_round(self) -> bool:
+        from qualia_runners.navigation.through_trip import needs_next_leg  # it loads numba
+
+        is_ruled_out = self._is_last or self.leg == self._rounded_leg or self.navigator.is_blocked
+        return not is_ruled_out and needs_next_leg(self.navigator)
+
+    def _round(self) -> Moves[None]:
+        from qualia_runners.navigation.through_trip import ThroughTrip
+
+        route, first = self.request.waypoints, self.leg
+        poses = takewhile(bool, (each.resolve(self.navigator.site) for each in route[first:]))
+        goals = [pose for pose in poses if pose]
+        goals[:-1] = [MapPose(x=goal.x, y=goal.y) for goal in goals[:-1]]
+        trip, self._rounded_leg = ThroughTrip(self.navigator, goals), first
+        for command in trip.run():
+            self.leg, self._path_end = first + trip.passed, first + trip.reached - 1
+            self.progress = max(self.progress, self.leg / len(route))
+            yield command
+        self.leg = first + trip.passed
+
     def _goal_at(self, waypoint: Waypoint) -> MapPose | None:
         goal = super()._goal_at(waypoint)
         return MapPose(x=goal.x, y=goal.y) if goal and not self._is_last else goal
 
     def _go_to(self, goal: MapPose) -> Moves[Failure | None]:
-        """On passing a waypoint it leaves the path set, to drive on while the next is planned."""
-        trip = self.navigator.go_to(goal, precise=self._is_last)
-        while not self._has_passed(goal):
+        """Short of a waypoint on the way, it ends with the path still set."""
+        trip, self._path_end = self.navigator.go_to(goal, precise=self._is_last), self.leg
+        while not (self._has_passed(goal) or self._is_time_to_round()):
             try:
                 yield next(trip)
             except StopIteration as end:
@@ -66,6 +92,13 @@ class GotoThrough(WaypointFollower[GotoThroughRequest]):
         return None
 
     def _wait_for(self, plan: Future[Result]) -> Moves[Result]:
-        from qualia_runners.navigation.path_follower import PathFollower  # it loads numba
+        from qualia_runners.navigation.path_follower import PathFollower
 
         return PathFollower(self.navigator).drive_until(plan)
+
+    def distance_left_m(self) -> float:
+        """While the robot rounds a waypoint, its path already leads to a later one."""
+        if self.navigator.tracker and self._path_end > self.leg:
+            later = self.request.waypoints[self._path_end :]
+            return self.navigator.remaining_m + self._lines_m(later)
+        return super().distance_left_m()

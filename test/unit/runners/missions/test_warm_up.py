@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from numba.core.dispatcher import Dispatcher
 
@@ -14,9 +15,11 @@ from qualia_core.geometry.pose import Pose2
 from qualia_core.missions import MissionRequest
 from qualia_core.sensors.scans import Observation
 from qualia_core.settings import Settings
-from qualia_core.state.site import Site
+from qualia_core.state.site import MapPose, Site
 from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.missions.warm_up import PURE_PURSUIT, warm_up
+from qualia_runners.navigation.planner_server import Situation
+from qualia_runners.navigation.queries import PlanningQueries, Scene
 from qualia_runners.tracking.moving_obstacles import MovingObstacleTracker
 from support.floor_plans import GuardedRobot, floor
 from support.planning import zone
@@ -74,6 +77,16 @@ def drive(settings, width_m, steps, **order):
     assert robot.world.distance_m > 0.5
 
 
+def ask(settings):
+    queries, situation = PlanningQueries(settings), Situation(Pose2(2, 2), DEFAULT_PRIOR.risk())
+    scene = Scene(floor(90, 12), False, Site(zones={"corner": zone(4, 3, 5, 5)}), situation)
+    poses = queries.plan(scene, [MapPose(x=3, y=2), MapPose(x=60, y=6)], Pose2(1, 1)).result()
+    assert isinstance(poses, np.ndarray)
+    queries.smooth(scene, poses).result()
+    queries.costmap(scene, 50).result()
+    queries.frontiers(scene, 50).result()
+
+
 def print_late_kernels(settings):
     warm_up(settings)
     before = signatures()
@@ -81,6 +94,10 @@ def print_late_kernels(settings):
     drive(settings, 8, 100, kind="goto", x=4, y=1.5, yaw=3)
     drive(settings, 8, 50, kind="explore")
     drive(settings, 8, 40, kind="goto", x=200, y=30)
+    drive(settings, 8, 40, kind="goto_through", waypoints=[[3, 2], [4, 1.5], [4.5, 1]])
+    drive(settings, 8, 40, kind="follow_path", points=[[2, 2], [4, 2], [3, 2]])
+    drive(settings, 8, 40, kind="drive_on_heading", distance_m=1, speed_mps=0.4)
+    ask(settings)
     print(*sorted(signatures() - before), sep="\n", end="")
 
 
