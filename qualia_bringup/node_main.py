@@ -11,6 +11,7 @@ def main(name: str, run_folder: str, *ros_arguments: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until it is up, a node has nothing to save
     atexit.register(gc.freeze)  # a last collection would only delay the restart
     gc.disable()  # during start-up: imports make many objects and little garbage
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its optional CLI takes 5 MB
     from pathlib import Path
     from pkgutil import resolve_name
 

@@ -143,6 +143,7 @@ def node_command(run: Run, node: str, rules: Sequence[str] = ()) -> list[str]:
 def node_environment(run: Run, log_info: Callable[[str], None]) -> dict[str, str]:
     defaults = {
         "OPENBLAS_NUM_THREADS": "1",  # our matrices are tiny, and idle BLAS threads spin
+        "MALLOC_ARENA_MAX": "1",  # or each of the middleware's threads keeps its own free memory
         "RCUTILS_CONSOLE_OUTPUT_FORMAT": "{message}",
         "ROS_LOG_DIR": str(run.folder / "logs"),
     }

@@ -44,11 +44,14 @@
     <historyMemoryPolicy>PREALLOCATED_WITH_REALLOC</historyMemoryPolicy>
     <!-- A lost datagram is sent again after this long. The default is 3 s. -->
     <times><heartbeatPeriod><sec>0</sec><nanosec>100000000</nanosec></heartbeatPeriod></times>
+    <!-- By default each endpoint reserves 100 samples, and most are idle services. -->
+    <topic><resourceLimitsQos><allocated_samples>1</allocated_samples></resourceLimitsQos></topic>
     <qos><data_sharing><kind>OFF</kind></data_sharing></qos>
   </data_writer>
   <data_reader profile_name="qualia" is_default_profile="true">
     <!-- Otherwise a reader keeps a buffer as large as its largest message, which may be 64 MB. -->
     <historyMemoryPolicy>DYNAMIC</historyMemoryPolicy>
+    <topic><resourceLimitsQos><allocated_samples>1</allocated_samples></resourceLimitsQos></topic>
     <qos><data_sharing><kind>OFF</kind></data_sharing></qos>
   </data_reader>
 </profiles>

@@ -53,6 +53,7 @@ def spin_node(
         node = node_class(name, run)
         node.every(HEARTBEAT_S, heartbeat)
         node.every(HEARTBEAT_S, check_run)
+        gc.collect()
         gc.freeze()  # keep the imported libraries out of later garbage collections
         gc.enable()
         try:

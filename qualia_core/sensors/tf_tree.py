@@ -78,8 +78,7 @@ class TransformTree:
         if (route := self.route(target, source)) is None:
             return None
         up, down = (_chained(tuple((e.translation, e.rotation) for e in edges)) for edges in route)
-        solved: Floats = np.linalg.solve(up, down)
-        return solved
+        return np.asarray(np.linalg.solve(up, down), float)
 
     def mount(self, base: str, sensor: str) -> SensorExtrinsics | None:
         if (route := self.route(base, sensor)) is None:

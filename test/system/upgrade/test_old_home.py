@@ -17,7 +17,7 @@ from qualia_agent.journal import Journal
 from qualia_arena_recorder.segment import messages_in
 from qualia_cli.main import app
 from qualia_core.mapfiles import load_map, load_trajectory
-from qualia_core.state import flags
+from qualia_core.state import dial, flags
 from qualia_core.state.home import SCOPES, Home
 from qualia_core.state.run import Run
 from qualia_core.state.saved_maps import SavedMaps, site_beside
@@ -161,7 +161,7 @@ def test_the_switches_and_secrets_are_kept(home):
     run = run_in(home, KILLED)
     assert flags.stop_of(home)
     assert not flags.ArmSwitch(run).read().armed
-    assert flags.coupling_scale(run) == json.loads(stored("dial.json"))["scale"] != 1
+    assert dial.coupling_scale(run) == json.loads(stored("dial.json"))["scale"] != 1
     assert run_in(home, EXPLORED).outcome().succeeded
     assert certificate_of(home, run.settings.agent).fingerprint == WAS["certificate_sha256"]
     for scope in SCOPES:

@@ -9,7 +9,7 @@ import pytest
 from qualia_bringup.dds_domain import isolated, private_domain
 from qualia_core.errors import QualiaError
 from qualia_core.settings import Settings
-from qualia_core.state import flags
+from qualia_core.state import dial, flags
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import FOLDER, attach, owned_region
 
@@ -113,7 +113,7 @@ def test_a_home_that_has_become_read_only_stops_the_robot(run):
     flags.ArmSwitch(run).arm()
     assert flags.ArmSwitch(run).read().may_move
     code = (
-        "import sys, pathlib; from qualia_core.state import flags, run;"
+        "import sys, pathlib; from qualia_core.state import dial, flags, run;"
         "ours = run.Run.load(pathlib.Path(sys.argv[1]));"
         "print(flags.ArmSwitch(ours).read().may_move); flags.stop(ours.home)"
     )
@@ -126,11 +126,11 @@ def test_a_set_coupling_scale_outlasts_a_run_only_with_adaptation_and_an_unchang
     def next_run(**fly):
         return run.model_copy(update={"id": "next", "settings": Settings(fly=fly)})
 
-    flags.set_coupling_scale(run, 9)
-    assert flags.coupling_scale(run) == 4
-    assert flags.coupling_scale(next_run()) == 1
-    assert flags.coupling_scale(next_run(adapt=True)) == 4
-    assert flags.coupling_scale(next_run(adapt=True, coupling_scale=2)) == 2
+    dial.store_coupling_scale(run, 9)
+    assert dial.coupling_scale(run) == 4
+    assert dial.coupling_scale(next_run()) == 1
+    assert dial.coupling_scale(next_run(adapt=True)) == 4
+    assert dial.coupling_scale(next_run(adapt=True, coupling_scale=2)) == 2
 
 
 def test_old_runs_are_pruned_in_the_order_they_ran_but_never_the_latest_map(run):

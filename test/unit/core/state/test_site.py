@@ -10,7 +10,7 @@ from qualia_core.errors import RefusedError
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.polygons import outline_of
 from qualia_core.geometry.pose import Pose2
-from qualia_core.state.site import Site, SiteWatcher
+from qualia_core.state.site import Site
 from qualia_runners.missions.site_editor import SiteEditor
 
 SQUARE = '{"polygon": [[9, 1], [11, 1], [11, 3], [9, 3]]}'
@@ -29,9 +29,8 @@ def test_places_and_zones_move_with_their_keyframes_when_a_loop_closes(editor, t
 
     restarted = SiteEditor(tmp_path / "site.json")
     restarted.follow(np.array([[0, 0, 0], [10, 5, math.pi / 2], [11, 0, 0]]))
-    watcher = SiteWatcher(tmp_path / "site.json")
-    assert [watcher.refresh(), watcher.refresh()] == [True, False]
-    site, moved = watcher.site, watcher.site.places["café 2"]
+    site = Site.load(tmp_path / "site.json")
+    moved = site.places["café 2"]
     assert (moved.x, moved.y, moved.yaw) == pytest.approx((10, 6, math.pi / 2))
     assert (site.home.x, site.home.y) == (0, 0)
     assert [site.zone_at(10, 2), site.zone_at(8, 5)] == [None, "stairs"]
