@@ -106,7 +106,8 @@ def main():
     ):
         stack.run.map_folder.mkdir(parents=True, exist_ok=True)
         write_model(stack.run.site_path, zones())
-        time.sleep(3)
+        stack.process("drive").terminate()  # with no broker, it reads the zones as it starts
+        time.sleep(6)
         flags.ArmSwitch(stack.run).arm()
         robot.ask(do="await motion")
         drive = stack.process("drive")

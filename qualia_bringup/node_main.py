@@ -11,7 +11,6 @@ def main(name: str, run_folder: str, *ros_arguments: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until it is up, a node has nothing to save
     atexit.register(gc.freeze)  # a last collection would only delay the restart
     gc.disable()  # during start-up: imports make many objects and little garbage
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its optional CLI takes 5 MB
     from pathlib import Path
     from pkgutil import resolve_name
 
@@ -22,6 +21,7 @@ def main(name: str, run_folder: str, *ros_arguments: str) -> None:
     from qualia_core.state.run import Run
     from qualia_ros.topic_monitor import NotReceivingError
 
+    sys.modules.update(dict.fromkeys(NODES[name].unused_imports))  # type: ignore[arg-type]
     try:
         run = Run.load(Path(run_folder))
         try:

@@ -11,6 +11,8 @@ class NodeSpec:
     entry: str
     outlives: tuple[str, ...] = ()
     """When the stack stops, this node keeps running until those have exited."""
+    unused_imports: tuple[str, ...] = ("httpx._main",)
+    """Optional modules that its libraries would load, each at several MB. They are blocked."""
 
 
 _SOURCE_NODES = ("sim", "player")
@@ -26,8 +28,10 @@ NODES = {
     "registry": NodeSpec("qualia_jepa_runtime.nodes.registry:RegistryNode"),
     "jepa_runtime": NodeSpec("qualia_jepa_runtime.nodes.runtime:RuntimeNode"),
     "belief": NodeSpec("qualia_runners.nodes.belief:BeliefNode", ("drive", *_SOURCE_NODES)),
-    "pose": NodeSpec("qualia_runners.nodes.pose:PoseNode", _SOURCE_NODES),
-    "map": NodeSpec("qualia_runners.nodes.map:MapNode", ("pose",)),
+    "pose": NodeSpec("qualia_runners.nodes.pose:PoseNode", _SOURCE_NODES, ("cffi",)),
+    "map": NodeSpec(
+        "qualia_runners.nodes.map:MapNode", ("pose",), ("cffi", "scipy.linalg.cython_blas")
+    ),
     "explore": NodeSpec("qualia_runners.nodes.explore:ExploreNode"),
     "drive": NodeSpec("qualia_runners.nodes.drive:DriveNode"),
     "watchdog": NodeSpec("qualia_runners.nodes.watchdog:WatchdogNode", ("drive",)),

@@ -200,6 +200,7 @@ class StackNode(BaseNode):
         self._executor.add_node(self.ros)
         self._side_nodes: list[SideNode] = []
         self._timers: list[_Timer] = []
+        self._timer_due_s = self._timer_latest_s = 0.0  # the earliest of the timers'
         self._soon: deque[Callable[[], object]] = deque()
         self._diagnostics = self.publisher(topics.DIAGNOSTICS)
         self.every(HEARTBEAT_S, self._publish_health)
@@ -264,6 +265,7 @@ class StackNode(BaseNode):
         """
         timer = _Timer(period_s, partial(self._ignoring_disk_errors, callback), time.monotonic())
         self._timers.append(timer)
+        self._timer_due_s = self._timer_latest_s = 0.0
         return partial(self._timers.remove, timer)
 
     def side_node(self, suffix: str) -> SideNode:
@@ -330,14 +332,12 @@ class StackNode(BaseNode):
             side.start()
             if side.error:
                 raise side.error
-        until_due_s = min(timer.latest_s for timer in self._timers) - time.monotonic()
+        until_due_s = self._timer_latest_s - time.monotonic()
         self._executor.spin_once(timeout_sec=max(min(until_due_s, timeout_s), 1e-4))
         while self._soon:
             self._ignoring_disk_errors(self._soon.popleft())
-        for timer in self._timers.copy():
-            if (now_s := time.monotonic()) >= timer.due_s:
-                timer.due_s = max(timer.due_s + timer.period_s, now_s + timer.period_s / 2)
-                timer.callback()
+        if time.monotonic() >= self._timer_due_s:
+            self._run_timers()
 
     def step(self) -> None:
         """One iteration of the node's main loop."""
@@ -354,6 +354,14 @@ class StackNode(BaseNode):
                 publisher.wait_for_all_acked(Duration(seconds=remaining_s))
         self._executor.shutdown()
         self.ros.destroy_node()
+
+    def _run_timers(self) -> None:
+        for timer in self._timers.copy():
+            if (now_s := time.monotonic()) >= timer.due_s:
+                timer.due_s = max(timer.due_s + timer.period_s, now_s + timer.period_s / 2)
+                timer.callback()
+        self._timer_due_s = min(timer.due_s for timer in self._timers)
+        self._timer_latest_s = min(timer.latest_s for timer in self._timers)
 
     def _log_line(self, text: str) -> str:
         """Escaped, since it may quote any ROS message."""

@@ -42,8 +42,8 @@
   </participant>
   <data_writer profile_name="qualia" is_default_profile="true">
     <historyMemoryPolicy>PREALLOCATED_WITH_REALLOC</historyMemoryPolicy>
-    <!-- A lost datagram is sent again after this long. The default is 3 s. -->
-    <times><heartbeatPeriod><sec>0</sec><nanosec>100000000</nanosec></heartbeatPeriod></times>
+    <!-- A lost datagram is sent again after this long. The default is 3 s; less costs CPU. -->
+    <times><heartbeatPeriod><sec>0</sec><nanosec>250000000</nanosec></heartbeatPeriod></times>
     <!-- By default each endpoint reserves 100 samples, and most are idle services. -->
     <topic><resourceLimitsQos><allocated_samples>1</allocated_samples></resourceLimitsQos></topic>
     <qos><data_sharing><kind>OFF</kind></data_sharing></qos>

@@ -1,5 +1,6 @@
 """A node's main loop, with its start-up and ordered shutdown."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -54,6 +55,7 @@ def spin_node(
         node.every(HEARTBEAT_S, heartbeat)
         node.every(HEARTBEAT_S, check_run)
         gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)  # give back what the warm-up has freed
         gc.freeze()  # keep the imported libraries out of later garbage collections
         gc.enable()
         try:

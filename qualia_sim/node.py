@@ -57,7 +57,10 @@ class SimNode(SourceNode):
         plan = load_map(run.source_path) if run.source_path else generate(run.seed)
         self._folder = run.folder / "truth"
         save_map(self._folder, plan)
-        self._world = FaultyWorld.from_settings(plan, run.seed, self.settings)
+        # The guard holds the limits, which may be raised while the stack runs.
+        base = self.settings.robot.model_copy(update={"max_speed_mps": 3.0, "max_turn_radps": 6.0})
+        settings = self.settings.model_copy(update={"robot": base})
+        self._world = FaultyWorld.from_settings(plan, run.seed, settings)
         self._start_ns = self._world.now_ns
         self._path = _BufferedFile((self._folder / "trajectory.tum").open("wb", buffering=0))
         self._path.add(tum_line(self._world.now_ns, self._world.truth))

@@ -128,7 +128,7 @@ class ExploreNode(StackNode):
         return self.now_ns() - self._scanned_ns > SCAN_TIMEOUT_NS
 
     def _halt_without_scans(self) -> None:
-        """A link that comes back delivers the last request, which must then be zero."""
+        """So that the mission replans when they come back, and does not count as stuck."""
         if self._has_no_scans:
             self.halt()
 
