@@ -134,7 +134,7 @@ def test_the_table_of_launch_arguments():
     flags, arguments, _ = map(" ".join, zip(*rows, strict=True))
     assert set(re.findall(r"--[a-z-]+", flags)) == COMMANDS["up",] - {"--help", "plan"}
     assert set(re.findall(r"(\w+):=", arguments)) == code["arguments"]
-    assert code["request"] == {field.name for field in fields(Request)} - {"parameters"}
+    assert code["request"] == {field.name for field in fields(Request)}
 
 
 def test_the_table_of_nodes():
@@ -144,11 +144,17 @@ def test_the_table_of_nodes():
 
 
 @pytest.mark.parametrize(
-    ("heading", "kind"), [("Topics", topics.Topic), ("Services", topics.Service)]
+    ("kind", "ours", "nav2s"),
+    [
+        (topics.Topic, "Topics", "Things to look at"),
+        (topics.Service, "Services", "Services"),
+        (topics.Action, None, "Actions"),
+    ],
 )
-def test_the_tables_of_topics_and_services(heading, kind):
+def test_the_tables_of_topics_services_and_actions(kind, ours, nav2s):
     actual = {entry.name: entry for entry in vars(topics).values() if isinstance(entry, kind)}
-    for names, types, *_ in table("topics-and-settings.md", heading):
+    rows = table("topics-and-settings.md", ours) if ours else []
+    for names, types, *_ in (*rows, *table("reference/nav2.md", nav2s)):
         for name in quoted(names):
             package, _, type_name = actual.pop(name).type_name.split("/")
             assert {type_name, f"{package}/{type_name}"} & set(quoted(types)), name
