@@ -13,10 +13,8 @@ from qualia_core.state.flags import ArmState, ArmSwitch
 from qualia_jepa_runtime.registry.records import Generation, ModelDetails, Pointer
 from qualia_ros import clients, topics
 from qualia_ros.base_node import StackNode
-from qualia_ros.clients import Caller, NoAnswerError
+from qualia_ros.clients import Caller
 from qualia_ros.parameters import LiveSettings
-
-UNCONFIRMED = "the robot has not confirmed it. It gets the stop as soon as the link is back"
 
 
 class RosDriveClient:
@@ -33,13 +31,8 @@ class RosDriveClient:
         self._switch.latch_stop()
 
     def complete_stop(self) -> str:
-        warning = ""
-        if drive_is_elsewhere(self._run):
-            try:
-                return clients.stop(self._caller)
-            except NoAnswerError:
-                warning = UNCONFIRMED
-        return self._switch.store_stop_or_warn() or warning
+        warning = self._switch.store_stop_or_warn()
+        return clients.stop(self._caller) if drive_is_elsewhere(self._run) else warning
 
     def arm(self, asked_ns: int) -> ArmState:
         if has_drive(self._run):

@@ -34,14 +34,14 @@ def arm_state_from(message: Any) -> ArmState:
 
 
 class ArmStateSubscriber:
-    """It also passes on a stop that was latched here, if `drive` is on another computer."""
+    """It also passes on a halt that was latched here, if `drive` is on another computer."""
 
     def __init__(self, node: "StackNode", on_change: Callable[[], None] = lambda: None) -> None:
         self._node, self._on_change = node, on_change
         self._view = ArmView(node.run, node.name)
         self.read = self._view.read
         self._heard_s = -math.inf
-        self._send_stop: Callable[[], None] | None = None
+        self._senders: dict[str, Callable[[], None]] = {}
         node.subscribe(topics.ARM_STATE, self._on_message)
 
     @property
@@ -50,8 +50,10 @@ class ArmStateSubscriber:
 
     def _on_message(self, message: Any) -> None:
         self._heard_s = time.monotonic()
-        if stop := self._view.on_state(arm_state_from(message)):
-            self._node.warn(f"passing a stop on to drive: {stop.reason}")
-            self._send_stop = self._send_stop or self._node.request_sender(topics.STOP)
-            self._send_stop()
+        if halt := self._view.on_state(arm_state_from(message)):
+            self._node.warn(f"passing a {halt} on to drive")
+            if halt not in self._senders:
+                service = topics.STOP if halt == "stop" else topics.DISARM
+                self._senders[halt] = self._node.request_sender(service)
+            self._senders[halt]()
         self._on_change()

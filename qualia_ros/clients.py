@@ -15,6 +15,7 @@ from qualia_ros.topics import SERVICE_CODES, Service
 POLL_S = 0.02
 CALL_TIMEOUT_S, MAX_ATTEMPTS = 2.0, 4
 DISCOVERY_TIMEOUT_S = 8.0
+ANSWER_NS = 200_000_000  # what an answer may take to come back
 SAVE_TIMEOUT_S, REGISTRY_TIMEOUT_S = 1800.0, 15.0
 _ERROR_CODES = {number: code for code, number in SERVICE_CODES.items()}
 
@@ -88,19 +89,33 @@ class Caller:
 
 def arm(caller: Caller, asked_ns: int) -> ArmState:
     """Arm the robot, unless it was stopped or disarmed after `asked_ns` on our steady clock."""
-    read_ns = caller.retrying(lambda: caller.call("drive", topics.ARM_SINCE)).read_ns
-    if ArmSwitch(caller.run).read().last_halt_ns > asked_ns:
+    first = caller.retrying(lambda: caller.call("drive", topics.ARM_SINCE))
+    # On `drive`'s own clock, which may be another computer's.
+    asked_there_ns = first.read_ns - (time.monotonic_ns() - asked_ns) + ANSWER_NS
+    halted_here = ArmSwitch(caller.run).read().last_halt_ns > asked_ns
+    if halted_here or first.state.last_halt_ns > max(asked_there_ns, 0):
         raise RefusedError(ErrorCode.CONFLICT, NOT_ARMED_AFTER_HALT)
-    return arm_state_from(caller.call("drive", topics.ARM_SINCE, read_ns=read_ns).state)
+    return arm_state_from(caller.call("drive", topics.ARM_SINCE, read_ns=first.read_ns).state)
 
 
 def disarm(caller: Caller) -> None:
-    caller.retrying(lambda: caller.call("drive", topics.DISARM))
+    _halt(caller, topics.DISARM)
 
 
 def stop(caller: Caller) -> str:
     """Returns `drive`'s warning, if it has one."""
-    return str(caller.call("drive", topics.STOP).message)
+    return _halt(caller, topics.STOP)
+
+
+def _halt(caller: Caller, service: Service) -> str:
+    try:
+        return str(caller.call("drive", service).message)
+    except NoAnswerError as error:
+        raise RefusedError(
+            ErrorCode.UNAVAILABLE,
+            f"THE ROBOT HAS NOT CONFIRMED THE {service.name.upper()}. This computer's missions "
+            "are halted, and it passes that on when the link is back",
+        ) from error
 
 
 def save_map(caller: Caller, name: str, force: bool) -> str:

@@ -1,6 +1,7 @@
 """Follows the broker's `site` topic."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from contextlib import suppress
 from typing import Any
 
@@ -15,8 +16,8 @@ from qualia_ros.base_node import StackNode
 class SiteSubscriber:
     """It starts from the run's stored site, so that zones hold while the broker is out of reach.
 
-    On a computer with no broker, the node that `stores` it writes that file. `in_background` runs
-    each job on the caller's thread of choice: many zones take long to read.
+    On a computer with no broker, the node that `stores` it writes that file. It reads messages
+    on a `thread` if it is given one, since many zones take long to read.
     """
 
     def __init__(
@@ -25,12 +26,20 @@ class SiteSubscriber:
         on_site: Callable[[Site], None],
         *,
         stores: bool = False,
-        in_background: Callable[[Callable[[], None]], object] = lambda job: job(),
+        thread: Executor | None = None,
     ) -> None:
         self._node, self._on_site, self._stores = node, on_site, stores
-        self.is_known = node.run.has("mission_broker") or node.run.site_path.exists()
+        self.is_known = node.run.has("mission_broker")
         on_site(Site.load(node.run.site_path).unanchored())
-        node.subscribe(topics.SITE, lambda message: in_background(lambda: self._read(message)))
+        self._thread = thread
+        node.subscribe(topics.SITE, self._on_message)
+
+    def _on_message(self, message: Any) -> None:
+        if not self._thread:
+            self._read(message)
+            return
+        read = self._thread.submit(self._read, message)
+        read.add_done_callback(lambda done: self._node.soon(done.result))  # raises its error there
 
     def _read(self, message: Any) -> None:
         run = self._node.run

@@ -18,9 +18,6 @@ class Tasks:
         self._tasks: list[Steps[object]] = []
         self._cancel_timer: Callable[[], None] | None = None
 
-    def __len__(self) -> int:
-        return len(self._tasks)
-
     def start(self, task: Steps[object]) -> None:
         self._tasks.append(task)
         self._cancel_timer = self._cancel_timer or self._node.every(POLL_S, self.step)

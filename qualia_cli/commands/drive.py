@@ -117,13 +117,7 @@ def _stop_remote_drive(home: "Home") -> str:
         run = Run.live(home)
     except (QualiaError, OSError):
         return ""
-    try:
-        return str(call_stack(run, "stop")) if drive_is_elsewhere(run) else ""
-    except (QualiaError, OSError) as error:
-        raise QualiaError(
-            f"THE ROBOT HAS NOT CONFIRMED THE STOP: {error}. This computer sends it no more "
-            "commands, and passes the stop on when the link is back"
-        ) from error
+    return str(call_stack(run, "stop")) if drive_is_elsewhere(run) else ""
 
 
 def _may_be_running(home: "Home") -> bool:

@@ -1,11 +1,12 @@
 """What a node other than `drive` knows of the arming. `drive` may be on another computer."""
 
 from contextlib import suppress
+from typing import Literal
 
 from pydantic import BaseModel
 
 from qualia_core.errors import QualiaError
-from qualia_core.state.flags import ArmState, ArmSwitch, Stop
+from qualia_core.state.flags import ArmState, ArmSwitch
 from qualia_core.state.run import Run
 from qualia_core.storage.files import read_model, write_model
 
@@ -26,7 +27,7 @@ def has_drive(run: Run) -> bool:
 
 
 class ArmView:
-    """`drive`'s last word stands while it is silent. A stop on this computer counts at once."""
+    """`drive`'s last word stands while it is silent. A halt on this computer counts at once."""
 
     def __init__(self, run: Run, node: str) -> None:
         self._run, self._switch = run, ArmSwitch(run)
@@ -40,18 +41,26 @@ class ArmView:
         here, heard = self._switch.read(), self._heard
         if not heard or (self._is_local and here.last_halt_ns > heard.last_halt_ns):
             return here
-        return heard._replace(stop=heard.stop or here.stop)
+        is_disarmed = not self._is_local and self._switch.has_latched_disarm
+        return ArmState(
+            heard.armed and not is_disarmed, heard.stop or here.stop, heard.last_halt_ns
+        )
 
-    def on_state(self, state: ArmState) -> Stop | None:
-        """Returns a stop that was latched on this computer, and that `drive` has yet to get."""
-        is_change, self._heard = state != self._heard, state
+    def on_state(self, state: ArmState) -> Literal["stop", "disarm", None]:
+        """Returns what was latched on this computer, and a remote `drive` has yet to get."""
+        is_change, self._heard, switch = state != self._heard, state, self._switch
         self._is_local = self._is_local or self._run.has("drive")
         if self._is_local:
             return None
-        stop = self._switch.read().stop
         with suppress(OSError):
-            if is_change:
+            if is_change or not self._path.exists():
                 write_model(self._path, _Heard(state=state), durable=False)
-            if stop and state.stop:
-                self._switch.arm()  # `drive` holds the stop from now on
-        return None if state.stop else stop
+        # Once `drive` has a halt, it alone holds it, so that it can be armed from either computer.
+        if not state.armed:
+            switch.release_disarm()
+        if switch.read().stop:
+            if not state.stop:
+                return "stop"
+            with suppress(OSError):
+                switch.release_stop()
+        return "disarm" if switch.has_latched_disarm else None

@@ -103,11 +103,25 @@ class ArmSwitch:
         """Unlike a stop, this lets other nodes drive the base, and ends with the run."""
         self.latch_disarm()
         try:
-            self._armed.unlink(missing_ok=True)  # works even on a full disk
-            self._disarmed.touch()
+            self.store_disarm()
         except OSError:
             if not self._is_shared:
                 raise
+
+    @property
+    def has_latched_disarm(self) -> bool:
+        return self._latches.disarm.is_set
+
+    def store_disarm(self) -> None:
+        self._armed.unlink(missing_ok=True)  # works even on a full disk
+        self._disarmed.touch()
+
+    def release_disarm(self) -> None:
+        self._latches.disarm.released_ns = self._latches.disarm.set_ns
+
+    def release_stop(self) -> None:
+        (self._run.home.path / "stopped").unlink(missing_ok=True)
+        self._latches.stop.released_ns = self._latches.stop.set_ns
 
     def arm(self, asked_ns: int | None = None) -> None:
         """Release the stop, and allow motion. If the disk fails, nothing latched is released.

@@ -63,12 +63,15 @@ class MissionStore:
         self._database = open_database(path, MIGRATIONS, check=owner)
         self._path, self.run_id = path, run_id
         if owner:
-            with self._database:
-                self._database.execute(
-                    "DELETE FROM missions WHERE reported AND NOT is_open "
-                    "AND sequence <= (SELECT max(sequence) FROM missions) - ?",
-                    (MISSIONS_KEPT,),
-                )
+            self.prune()
+
+    def prune(self) -> None:
+        with self._database:
+            self._database.execute(
+                "DELETE FROM missions WHERE reported AND NOT is_open "
+                "AND sequence <= (SELECT max(sequence) FROM missions) - ?",
+                (MISSIONS_KEPT,),
+            )
 
     def find(self, mission_id: str) -> StoredMission:
         for entry in self._select("id = ?", mission_id, newest=1):

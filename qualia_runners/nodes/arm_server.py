@@ -33,9 +33,16 @@ class ArmServer:
     def publish_if_due(self) -> None:
         """At each change, and regularly, by which the others know that `drive` is in reach."""
         state, now_s = self._core.arm_state, time.monotonic()
+        if self._published and self._published.armed and not state.armed:
+            self._node.soon(self._store_disarm)
         if state != self._published or now_s - self._published_s >= PERIOD_S:
             self._published, self._published_s = state, now_s
             self._publisher.publish(arm_state(state))
+
+    def _store_disarm(self) -> None:
+        """Another process may have latched it."""
+        if self._core.switch.has_latched_disarm:
+            self._core.switch.store_disarm()
 
     def _arm(self, asked_ns: int | None = None) -> None:
         if self._node.run.source == "player":

@@ -76,7 +76,7 @@ class DriveNode(StackNode):
 
         # Many zones take long to read, and the guard must not wait for that.
         reader = ThreadPoolExecutor(1)
-        self._site = SiteSubscriber(self, self._on_site, stores=True, in_background=reader.submit)
+        self._site = SiteSubscriber(self, self._on_site, stores=True, thread=reader)
         self.every(0.25, self._report_take_over)
 
     def problem(self) -> str:

@@ -1,8 +1,8 @@
 """Nav2's actions that move the robot. Each goal is a mission in the broker's queue."""
 
-import sqlite3
+import math
+import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any, Protocol
@@ -46,6 +46,7 @@ STOCK_TREES = (
     "navigate_to_pose_w_replanning_and_recovery.xml",
     "navigate_through_poses_w_replanning_and_recovery.xml",
 )
+STOPPING_S = 5.0
 Fields = dict[str, Any]
 Feedback = Callable[[StoredMission], Fields]
 
@@ -54,6 +55,7 @@ class Broker(Protocol):
     queue: MissionQueue
 
     def why_not_ready(self) -> str: ...
+    def cancel_goal(self, mission_id: str, reason: str) -> None: ...
     def mission_with_key(self, key: str) -> StoredMission | None: ...
     def submit_goal(self, request: BehaviorRequest, key: str, first_leg: int) -> StoredMission: ...
 
@@ -182,16 +184,31 @@ class MissionActions:
         self, goal: Goal, request: Steps[BehaviorRequest], feedback: Feedback, first_leg: int = 0
     ) -> Steps[StoredMission]:
         """Returns the mission once it has ended. After a restart it is found again by its key."""
-        queue, key = self._broker.queue, f"action/{goal.id}"
-        mission = self._broker.mission_with_key(key)
-        mission = mission or (yield from self._submit(goal, request, key, first_leg))
+        key = f"action/{goal.id}"
+        try:
+            mission = self._broker.mission_with_key(key)
+            mission = mission or (yield from self._submit(goal, request, key, first_leg))
+            return (yield from self._follow(goal, mission, feedback))
+        except Exception:  # the goal ends with this error, so its mission must not go on
+            if mission := self._broker.mission_with_key(key):
+                self._broker.cancel_goal(mission.id, "its goal has ended")
+            raise
+
+    def _follow(
+        self, goal: Goal, mission: StoredMission, feedback: Feedback
+    ) -> Steps[StoredMission]:
+        """A mission ends only when odometry shows rest. A client does not wait long for that."""
+        deadline_s = math.inf
         while mission.is_open:
             if goal.is_cancel_requested and not mission.stopping:
-                with suppress(OSError, sqlite3.OperationalError):  # it is tried again
-                    queue.control(mission.id, "cancel", "cancelled by its client")
+                self._broker.cancel_goal(mission.id, "cancelled by its client")
+            if mission.stopping or goal.is_cancel_requested:
+                deadline_s = min(deadline_s, time.monotonic() + STOPPING_S)
+            if time.monotonic() > deadline_s:
+                return mission.model_copy(update={"code": mission.end_code or CANCELLED})
             goal.publish_feedback(partial(feedback, mission))
             yield
-            mission = queue.find(mission.id)
+            mission = self._broker.queue.find(mission.id)
         return mission
 
     def _submit(

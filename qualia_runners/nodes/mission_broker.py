@@ -7,9 +7,10 @@ actions that move the robot.
 """
 
 import math
+import sqlite3
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.missions import Ending, MissionProgress, MissionRequest, Outcome, refusing_invalid
 from qualia_core.sensors.from_messages import odometry_from
+from qualia_core.state.flags import ArmSwitch
 from qualia_core.state.run import EXPLORE_FRONTIER, Run, RunOutcome
 from qualia_core.state.site import Site
 from qualia_core.state.site_edits import write_through
@@ -48,6 +50,7 @@ from qualia_runners.nodes.mission_actions import MissionActions
 from qualia_runners.nodes.nav2_services import Nav2Services
 
 TICK_S, MAX_TICK_S = 0.1, 5.0
+PRUNE_S = 600.0
 
 
 class BrokerNode(StackNode):
@@ -112,6 +115,7 @@ class BrokerNode(StackNode):
         self._serve(topics.CONTROL_MISSION, self._control)
         self._serve(topics.EDIT_SITE, self._edit)
         self.every(TICK_S, self._tick)
+        self.every(PRUNE_S, self._store.prune)
 
     def problem(self) -> str:
         battery_problem = LOW_BATTERY if self.queue.battery_low else ""
@@ -143,14 +147,27 @@ class BrokerNode(StackNode):
         site = self._site.site
         return self.queue.submit(request, site, key, has_client=True, first_leg=first_leg)
 
-    def _end_goals(self, reason: str) -> None:
-        self.queue.end_goals(reason, Ending.HALTED)
+    def cancel_goal(self, mission_id: str, reason: str) -> None:
+        with self._stopping_on_disk_errors(), suppress(RefusedError):  # it may be ending already
+            self.queue.control(mission_id, "cancel", reason)
+
+    def _end_goals(self, reason: str, code: Ending = Ending.HALTED) -> None:
+        with self._stopping_on_disk_errors():
+            self.queue.end_goals(reason, code)
+
+    @contextmanager
+    def _stopping_on_disk_errors(self) -> Iterator[None]:
+        """A client cannot be told that its cancel has failed, so the robot is stopped instead."""
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            ArmSwitch(self.run).latch_stop(f"the end of a goal could not be stored: {error}")
 
     def _end_hopeless_goals(self) -> None:
         hears_drive = self._arming.hears_drive
         problem = self._readiness.lasting_problem(time.monotonic(), hears_drive=hears_drive)
         if problem := problem or self._nav2.problem():
-            self.queue.end_goals(problem, Ending.NOT_READY)
+            self._end_goals(problem, Ending.NOT_READY)
 
     def _serve(self, service: Service, handle: Callable[[Any, Any], None]) -> None:
         def respond(request: Any, response: Any) -> Any:

@@ -43,10 +43,10 @@ class PlanningActions:
     ) -> None:
         self._node, self._queries, self._scene = node, queries, scene
         self._clear_obstacles = clear_obstacles
-        self._frames, self._tasks = FrameLookup(node), Tasks(node)
+        self._frames, self._waiting = FrameLookup(node), 0
         self.interface = Nav2Interface(
             node,
-            self._tasks,
+            Tasks(node),
             {
                 topics.COMPUTE_PATH_TO_POSE: lambda g: self._plan(g, [g.request.goal]),
                 topics.COMPUTE_PATH_THROUGH_POSES: lambda g: self._plan(g, g.request.goals),
@@ -94,9 +94,11 @@ class PlanningActions:
         return Result(fields=fields | {"was_completed": True})
 
     def _query(self, goal: Goal | None, ask: Callable[[Scene], Future[Value]]) -> Steps[Value]:
-        if len(self._tasks) > MAX_WAITING:
+        scene = yield from self._await_scene()
+        if self._waiting >= MAX_WAITING:
             raise GoalError(results.BUSY, f"{MAX_WAITING} requests are waiting already")
-        future = ask((yield from self._await_scene()))
+        future = ask(scene)
+        self._waiting += 1
         try:
             while not future.done():
                 if goal and goal.is_cancel_requested:
@@ -104,6 +106,7 @@ class PlanningActions:
                 yield
             return future.result()
         finally:
+            self._waiting -= 1
             future.cancel()
 
     def _await_scene(self) -> Steps[Scene]:

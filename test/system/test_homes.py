@@ -30,7 +30,7 @@ def robot(request, tmp_path, monkeypatch, ros):
 @contextmanager
 def running(**options):
     """A run that holds its home, with no node started."""
-    with open_run(Request(only="drive", **options), print) as stack:
+    with open_run(Request(only="pose", **options), print) as stack:
         yield stack.run
 
 
@@ -66,7 +66,7 @@ def test_a_replay_has_that_home_too_and_a_named_home_wins(robot, tmp_path):
         assert run.home.path == robot.path / "sim"
     with running(sim=True, home=robot.path) as run:
         assert run.home == robot
-        assert qualia("prior", "dial", 2) == "2\n"
+        assert "armed the simulated robot" in qualia("arm")
 
 
 def test_with_both_running_stop_stops_both_and_other_commands_ask_which(robot):

@@ -10,7 +10,7 @@ import pytest
 
 from qualia_ros import topics
 from support.live_stack import QUALIA, START_S, ExternalNode, LiveStack
-from support.ros_client import RosClient
+from support.ros_client import CANCELED, RosClient
 from support.scenarios import comes_to_rest, cruising
 from support.two_hosts import ip, two_hosts
 from support.waiting import until
@@ -37,14 +37,14 @@ class Split:
                 "ROS_AUTOMATIC_DISCOVERY_RANGE": "SUBNET",  # which is only the cable
             }
             stack.up()
-
-        def on_the_robot(*words):
-            node = ExternalNode(words[0], words[1:], self.robot.environment, self.robot.prefix)
-            return cleanup.enter_context(closing(node))
-
-        self.base = on_the_robot("outside_robot.py", "/", "Twist")
-        self.client = RosClient(on_the_robot("ros_client.py"))
+        self._cleanup = cleanup
+        self.base = self.program(self.robot, "outside_robot.py", "/", "Twist")
+        self.client = RosClient(self.program(self.robot, "ros_client.py"))
         self.guard = self.client.listen(topics.DRIVE_STATUS, latched=False)
+
+    def program(self, stack, script, *arguments):
+        node = ExternalNode(script, arguments, stack.environment, stack.prefix)
+        return self._cleanup.enter_context(closing(node))
 
     def link(self, state):
         ip(f"-n {self._desk} link set cable {state}")
@@ -120,7 +120,7 @@ class TestTwoComputers:
         with subprocess.Popen(
             command, env=split.laptop.environment, stderr=subprocess.PIPE
         ) as stop:
-            assert "not confirmed" in split.http("/stop", "POST")["warning"]
+            assert "HAS NOT CONFIRMED" in split.http("/stop", "POST")["error"]
             split.robot.kill("drive")
             assert b"HAS NOT CONFIRMED" in stop.stderr.read()
         assert stop.returncode == 1
@@ -131,8 +131,18 @@ class TestTwoComputers:
         assert split.http("/pulse")["drive"]["stopped"]
         assert split.patrol()["status"] == "paused"
 
-    def test_the_laptop_disarms_it_and_it_has_hit_nothing(self, split):
+    def test_a_goal_whose_robot_is_out_of_reach_can_still_be_cancelled(self, split):
         split.laptop.command("arm")
+        client = RosClient(split.program(split.laptop, "ros_client.py"))
+        goal = client.goal(topics.SPIN, target_yaw=50.0)
+        cruising(split.base)
+        split.link("down")
+        goal.send("cancel")
+        goal.ends(CANCELED)
+        split.link("up")
+        until(lambda: split.patrol()["status"] == "cancelled", "the mission to end")
+
+    def test_the_laptop_disarms_it_and_it_has_hit_nothing(self, split):
         split.laptop.command("disarm")
         split.until_guard_says("disarmed")
         assert split.base.lines[-1]["hits"] == 0

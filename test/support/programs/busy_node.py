@@ -13,8 +13,9 @@ from qualia_ros import topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.topics import interface
 
-rclpy.init()
-node = StackNode("busy", Run.load(Path(sys.argv[1])))
+run = Run.load(Path(sys.argv[1]))
+rclpy.init(args=topics.remappings(run.settings.ros))
+node = StackNode("busy", run)
 callbacks, urgent = [], threading.Event()
 node.subscribe(topics.ODOM, lambda _: callbacks.append("odom"))
 hazards = node.subscribe(topics.HAZARD, lambda _: callbacks.append("hazard"))

@@ -8,6 +8,7 @@ import subprocess
 import threading
 import time
 from contextlib import asynccontextmanager, closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,15 +54,19 @@ class Agent:
         self.awake.set()
         self.journal = Journal(run.home.journal, run.id)
         self.health = HealthMonitor(run, BeliefClock(arena, time.monotonic_ns()))
+        switch = flags.ArmSwitch(run)
+        guard = SimpleNamespace(
+            read=switch.read, latch_stop=switch.latch_stop, complete_stop=switch.store_stop_or_warn
+        )
         self.status, self.scene_cache = (
-            StatusCollector(run, arena, self.health),
+            StatusCollector(run, arena, self.health, switch.read),
             SceneCache(run.settings),
         )
         routers = (
             braid_routes(self.journal, self.health),
-            control_routes(run, Teleop(print, 1)),
+            control_routes(run, guard, Teleop(print, 1), dial=None),
             live.live_routes(self.journal, self.status, self.scene_cache, self._on_view),
-            map_routes(run, self.scene_cache),
+            map_routes(run, self.scene_cache, save=None),
         )
         self._server = Server(create_app(run.home, routers), run)
 

@@ -34,9 +34,21 @@ def test_a_stop_on_the_laptop_holds_until_the_robot_has_it(laptop):
     view.on_state(ARMED)
     ArmSwitch(laptop).stop("here")
     assert not view.read().may_move
-    assert view.on_state(ARMED).reason == "here"
+    assert view.on_state(ARMED) == "stop"
     assert view.on_state(STOPPED) is None
     assert not view.read().may_move
+    assert view.on_state(ARMED) is None
+    assert view.read().may_move
+
+
+def test_so_does_a_disarm_also_beside_a_stop(laptop):
+    view = ArmView(laptop, "explore")
+    view.on_state(ARMED)
+    ArmSwitch(laptop).latch_disarm()
+    assert not view.read().may_move
+    ArmSwitch(laptop).stop()
+    assert view.on_state(STOPPED) == view.on_state(ARMED) == "disarm"
+    assert view.on_state(ArmState(False, None, 8)) is None
     assert view.on_state(ARMED) is None
     assert view.read().may_move
 
