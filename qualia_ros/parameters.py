@@ -104,6 +104,7 @@ class LiveSettings:
     def _on_set(self, parameters: list[Any]) -> Any:
         if self._is_following:
             return SetParametersResult(successful=True)
+        self._node.soon(self._follow)  # rclpy takes the type from a value that is refused, too
         try:
             self.set({parameter.name: parameter.value for parameter in parameters})
         except QualiaError as error:
@@ -133,11 +134,17 @@ class LiveSettings:
 
     def _follow(self) -> None:
         """Bring the ROS parameters into line with the settings."""
-        ros = self._node.ros
+        ros, settings = self._node.ros, self._node.settings
+        wanted = (Parameter(key, value=value_of(settings, key)) for key in LIVE)
         stale = [
-            Parameter(key, value=value)
-            for key, value in self._changes.values.items()
-            if ros.has_parameter(key) and repr(ros.get_parameter(key).value) != repr(value)
+            parameter
+            for parameter in wanted
+            if ros.has_parameter(parameter.name)
+            and (
+                ros.get_parameter(parameter.name).value,
+                ros.describe_parameter(parameter.name).type,
+            )
+            != (parameter.value, Parameter.Type.DOUBLE.value)
         ]
         self._is_following = True
         ros.set_parameters(stale)

@@ -20,10 +20,10 @@ from qualia_ros.base_node import StackNode
 from qualia_ros.nav2.results import CANCELLED, REPLACED, GoalError, Result, error_code, message_of
 from qualia_ros.nav2.standby import Inherited
 from qualia_ros.tasks import Steps, Tasks
-from qualia_ros.topics import Action, interface
+from qualia_ros.topics import PLANNING_ACTIONS, Action, interface
 
 FEEDBACK_S = 0.09
-RESULT_KEPT_S = 60
+RESULT_KEPT_S, PATH_KEPT_S = 900, 20  # from a goal's start. The first is Nav2's
 REDISCOVERY_S = 2.0  # until then, a client's next goal could still go to the dead server
 
 
@@ -75,7 +75,7 @@ class GoalServer:
             print,
             handle_accepted_callback=self._on_accepted,
             cancel_callback=lambda _: CancelResponse.ACCEPT,
-            result_timeout=RESULT_KEPT_S,
+            result_timeout=PATH_KEPT_S if action in PLANNING_ACTIONS else RESULT_KEPT_S,
         )
         if paths := list(self._folder.glob("[!.]*")):
             tasks.start(self._send_again(paths))

@@ -346,6 +346,10 @@ class TestNav2:
         result = robot.set_parameter("drive", name, value)
         assert not result["successful"]
         assert name in result["reason"]
+        described = robot.parameters(
+            "drive", "describe_parameters", "DescribeParameters", names=[name]
+        )
+        assert described["descriptors"][0]["type"] == 3  # still a double
 
     def test_a_change_holds_on_every_node_and_through_a_restart(self, stack, robot):
         assert robot.set_parameter("explore", "fly.coupling_scale", 9)["successful"]
@@ -369,6 +373,18 @@ class TestNav2:
         nav2.send("withdraw")
         until(lambda: robot.publishers_of(status), "our servers to come back")
         robot.goal(topics.SPIN, target_yaw=0.3).ends(SUCCEEDED)
+
+    def test_old_goals_are_forgotten(self, robot):
+        status = topics.Topic("smooth_path/_action/status", "action_msgs/msg/GoalStatusArray")
+        statuses = robot.listen(status)
+
+        def oldest_after_a_new_goal():
+            robot.goal(topics.SMOOTH_PATH).ends(ABORTED)
+            kept = until(lambda: statuses.events("message"), "a status")[-1]["status_list"]
+            return [goal["goal_info"]["goal_id"] for goal in kept[:1]]
+
+        first = oldest_after_a_new_goal()
+        until(lambda: oldest_after_a_new_goal() != first, "the first goal to expire")
 
     def test_the_end_of_the_run_ends_a_goal_and_the_evidence_has_it_all(self, stack, robot):
         goal = robot.long_goal(topics.SPIN)

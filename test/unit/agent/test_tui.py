@@ -59,7 +59,7 @@ class Agent:
             read=switch.read, latch_stop=switch.latch_stop, complete_stop=switch.store_stop_or_warn
         )
         self.status, self.scene_cache = (
-            StatusCollector(run, arena, self.health, switch.read),
+            StatusCollector(run, arena, self.health, flags.ArmSwitch(run).read),
             SceneCache(run.settings),
         )
         routers = (
