@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
@@ -25,24 +25,12 @@ from qualia_ros import cdr, convert, topics
 from qualia_ros.executor import Executor, RoundRobinExecutor
 from qualia_ros.health import HEARTBEAT_S, STALL_TIMEOUT_S, HealthTracker
 from qualia_ros.parameters import READ_ONLY_CLOCK, parameters_of
+from qualia_ros.timers import Timers
 from qualia_ros.topic_monitor import CHECK_PERIOD_S, TopicMonitor, TrafficFiles
 from qualia_ros.topics import Delivery, Service, Topic, interface
 
-MAX_TIMER_DELAY_S = 0.1
 Value = TypeVar("Value")
 _HIDDEN = {"start_parameter_services": False, "enable_rosout": False}
-
-
-@dataclass(eq=False)
-class _Timer:
-    period_s: float
-    callback: Callable[[], object]
-    due_s: float
-
-    @property
-    def latest_s(self) -> float:
-        """Timer coalescing: it may run this late, to share a wake-up with other work."""
-        return self.due_s + min(self.period_s / 2, MAX_TIMER_DELAY_S)
 
 
 class BaseNode:
@@ -199,8 +187,7 @@ class StackNode(BaseNode):
         self._executor = Executor()
         self._executor.add_node(self.ros)
         self._side_nodes: list[SideNode] = []
-        self._timers: list[_Timer] = []
-        self._timer_due_s = self._timer_latest_s = 0.0  # the earliest of the timers'
+        self._timers = Timers()
         self._soon: deque[Callable[[], object]] = deque()
         self._diagnostics = self.publisher(topics.DIAGNOSTICS)
         self.every(HEARTBEAT_S, self._publish_health)
@@ -259,14 +246,8 @@ class StackNode(BaseNode):
         return future
 
     def every(self, period_s: float, callback: Callable[[], object]) -> Callable[[], None]:
-        """A timer on the steady clock. rclpy's timers stall when the wall clock steps back.
-
-        Returns a function that cancels it.
-        """
-        timer = _Timer(period_s, partial(self._ignoring_disk_errors, callback), time.monotonic())
-        self._timers.append(timer)
-        self._timer_due_s = self._timer_latest_s = 0.0
-        return partial(self._timers.remove, timer)
+        """A timer on the steady clock. Returns a function that cancels it."""
+        return self._timers.add(period_s, partial(self._ignoring_disk_errors, callback))
 
     def side_node(self, suffix: str) -> SideNode:
         """A hidden node, `_<name>_<suffix>`, spun from this one's first `spin_once` until shutdown.
@@ -332,12 +313,11 @@ class StackNode(BaseNode):
             side.start()
             if side.error:
                 raise side.error
-        until_due_s = self._timer_latest_s - time.monotonic()
+        until_due_s = self._timers.latest_s - time.monotonic()
         self._executor.spin_once(timeout_sec=max(min(until_due_s, timeout_s), 1e-4))
         while self._soon:
             self._ignoring_disk_errors(self._soon.popleft())
-        if time.monotonic() >= self._timer_due_s:
-            self._run_timers()
+        self._timers.run_due()
 
     def step(self) -> None:
         """One iteration of the node's main loop."""
@@ -354,14 +334,6 @@ class StackNode(BaseNode):
                 publisher.wait_for_all_acked(Duration(seconds=remaining_s))
         self._executor.shutdown()
         self.ros.destroy_node()
-
-    def _run_timers(self) -> None:
-        for timer in self._timers.copy():
-            if (now_s := time.monotonic()) >= timer.due_s:
-                timer.due_s = max(timer.due_s + timer.period_s, now_s + timer.period_s / 2)
-                timer.callback()
-        self._timer_due_s = min(timer.due_s for timer in self._timers)
-        self._timer_latest_s = min(timer.latest_s for timer in self._timers)
 
     def _log_line(self, text: str) -> str:
         """Escaped, since it may quote any ROS message."""
