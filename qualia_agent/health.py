@@ -4,11 +4,11 @@ from pydantic import BaseModel
 
 from qualia_braid.belief.arena import BeliefClock
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S
+from qualia_core.settings.parameter_file import NODE_NAMES
 from qualia_core.state.run import Run
 from qualia_ros.health import STALL_TIMEOUT_S, NodeHealth
 
 DISCOVERY_TIMEOUT_S = 10.0
-MAX_REMOTE_NODES = 20
 
 
 class Health(BaseModel):
@@ -27,7 +27,7 @@ class HealthMonitor:
         local = "belief" if node == self._run.graph_name("belief") else node
         if self._run.has(local) and node == self._run.graph_name(local):
             self._reports[local] = now_ns, health
-        elif node in self._remote or len(self._remote) < MAX_REMOTE_NODES:
+        elif node in NODE_NAMES:
             self._remote[node] = now_ns, health.model_copy(update={"pid": None})
 
     def read(self, now_ns: int) -> Health:

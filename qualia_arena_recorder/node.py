@@ -47,7 +47,7 @@ class RecorderNode(StackNode):
         restarted = run.evidence_folder.exists()
         self._store = EvidenceStore(run.home)
         self._recorder = Recorder(
-            self._store, run.id, self.settings.evidence, self._strand.report, self.log_info
+            self._store, run.id, self.settings.evidence, self._strand.report, self.warn
         )
         self._policy = RecordingPolicy(self._recorder, partial(self._record, topics.MAP))
         self._channels: dict[tuple[str, str], tuple[Channel, str]] = {}

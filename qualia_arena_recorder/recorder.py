@@ -34,10 +34,10 @@ class Recorder:
         run_id: str,
         limits: EvidenceSettings,
         report: Reporter,
-        log_info: Callable[[str], None],
+        warn: Callable[[str], None],
     ) -> None:
         self._store, self._run_id, self._limits = store, run_id, limits
-        self._report, self._log_info = report, log_info
+        self._report, self._warn = report, warn
         self._backlog: deque[Message | Rotate] = deque()
         self._incidents: deque[Incident] = deque()
         # Each count has one writing thread, so none needs a lock.
@@ -128,7 +128,7 @@ class Recorder:
             return
         if self._must_recover:
             for note in self._store.recover():
-                self._log_info(note)
+                self._warn(note)
         self._must_recover, self._halt_reason = False, ""
         self._store.catalog.report_seals(self._report)
 

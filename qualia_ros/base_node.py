@@ -197,6 +197,11 @@ class StackNode(BaseNode):
     def warm_up(settings: Settings) -> None:
         """Slow preparation, done before the node joins the graph."""
 
+    @property
+    def will_restart(self) -> bool:
+        """Whether a launcher would start it again, if it exited now."""
+        return self.name in self.run.nodes and not self.run.is_ending()
+
     def problem(self) -> str:
         """Why this node is degraded, if it is."""
         return ""

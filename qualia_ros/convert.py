@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from geometry_msgs.msg import (
 )
 from nav_msgs.msg import OccupancyGrid, Path
 from nav_msgs.msg import Odometry as OdometryMessage
+from pydantic import ValidationError
 from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
@@ -173,4 +175,5 @@ def health_from(message: Any) -> Iterator[tuple[str, NodeHealth]]:
         if status.name.startswith(_NODE_PREFIX):
             fields = {pair.key: pair.value for pair in status.values}
             fields["reason"] = "" if status.message == _OK_MESSAGE else status.message
-            yield status.name.removeprefix(_NODE_PREFIX), NodeHealth.model_validate(fields)
+            with suppress(ValidationError):
+                yield status.name.removeprefix(_NODE_PREFIX), NodeHealth.model_validate(fields)

@@ -69,8 +69,10 @@ class Nav2Interface:
             server.ending = Result(NOT_READY, reason)
 
     def close(self) -> None:
-        """When the run ends. A node that is only restarted keeps its goals."""
-        self.end_goals("the stack was stopped")
+        """At shutdown. A node that its launcher will restart keeps its goals."""
+        if self._node.will_restart:
+            return
+        self.end_goals(f"{self._node.name} has shut down")
         deadline_s = time.monotonic() + CLOSING_S
         while self._has_goals and time.monotonic() < deadline_s:
             self._node.spin_once(0.01)

@@ -22,9 +22,11 @@ from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.navigation.routing.chunks import ChunkCache
 from qualia_runners.navigation.surroundings import Surroundings
 
+Log = Callable[[str], None]
+
 
 class MissionRunner:
-    def __init__(self, settings: Settings, warn: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, warn: Log, log_error: Log | None = None) -> None:
         self.mission: Mission | None = None
         """The mission that is running, if any."""
         self.started_id, self.report = "", MissionProgress()
@@ -34,6 +36,7 @@ class MissionRunner:
         self.surroundings = Surroundings(settings)
         """Between steps, update it as idle."""
         self._settings, self._warn = settings, warn
+        self._log_error = log_error or warn
         self._executor: MissionExecutor | None = None
         self._chunks, self._command = ChunkCache(), REST
         self._is_driving = self._map_grows = False
@@ -143,7 +146,7 @@ class MissionRunner:
         """A plug-in has raised it. A mission that has ended keeps its outcome."""
         if not self.report.outcome:
             for line in traceback.format_exc().splitlines():
-                self._warn(line)
+                self._log_error(line)
             reason = f"{type(error).__name__}: {error}"
             ending = {"outcome": "failed", "reason": reason, "code": name_of(Ending.EXCEPTION)}
             self.report = self.report.model_copy(update=ending)

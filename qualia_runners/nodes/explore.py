@@ -58,7 +58,7 @@ class ExploreNode(StackNode):
         self._tracker = MovingObstacleTracker()
         self._moving = MovingPublisher(self)
         self._prior, self._arming = FlyPriorDial(self), ArmStateSubscriber(self)
-        self._runner = runner = MissionRunner(self.settings, self.warn)
+        self._runner = runner = MissionRunner(self.settings, self.warn, self.log_error)
         self._site = SiteSubscriber(self, runner.on_site)
         self._queries = queries = PlanningQueries(self.settings)
         self._live = LiveSettings(self, self._configure)
@@ -110,8 +110,7 @@ class ExploreNode(StackNode):
             self._publish(Velocity(), None)
 
     def finish(self) -> None:
-        if self.run.is_ending():
-            self._nav2.close()
+        self._nav2.close()
 
     def _awaited(self, tf: TfListener) -> str:
         edge = f"transform {self.settings.ros.map_frame} → {tf.listener.frames.tf_frame}"

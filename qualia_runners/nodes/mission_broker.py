@@ -124,7 +124,9 @@ class BrokerNode(StackNode):
     def finish(self) -> None:
         if self.run.is_ending():  # restarted alone, the broker resumes instead
             self.queue.end_run()
-            self._nav2.close()
+        elif not self.will_restart:
+            self._end_goals("mission_broker has shut down", Ending.NOT_READY)
+        self._nav2.close()
         self._strand.close()
         self._store.close()
 

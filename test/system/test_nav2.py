@@ -389,7 +389,7 @@ class TestNav2:
     def test_the_end_of_the_run_ends_a_goal_and_the_evidence_has_it_all(self, stack, robot):
         goal = robot.long_goal(topics.SPIN)
         stack.shut_down()
-        assert "stack was stopped" in goal.ends(ABORTED)["error_msg"]
+        assert "shut down" in goal.ends(ABORTED)["error_msg"]
         assert score_of(stack.run)["collisions"] == 0
         evidence = evidence_of(stack.run)
         assert "0.123" in evidence["/setting_changes"][-1].data
