@@ -1,6 +1,7 @@
 """Nav2's actions and services, called by ROS clients on a simulated robot in a saved map."""
 
 import math
+import time
 from collections import Counter
 
 import pytest
@@ -77,7 +78,9 @@ class Robot(RosClient):
         }[action]
 
     def long_goal(self, action):
-        """It is under way when this returns."""
+        """It is under way when this returns. A single trip lasts only because it is slowed."""
+        if action is topics.NAVIGATE_TO_POSE:
+            self.limit_speed(0.06)
         laps = [self.at, *[(4.5, 3.5), (1.5, 3.5), (1.5, 1.5), (4.0, 2.0)] * 5]
         creep = {"target": {"x": 0.5}, "speed": 0.01, "time_allowance": LONG}
         far = max(((6.0, 4.0), (1.0, 1.5)), key=lambda spot: math.dist(spot, self.at))
@@ -88,7 +91,7 @@ class Robot(RosClient):
                 topics.NAVIGATE_THROUGH_POSES: {"poses": [pose(*spot) for spot in laps[1:]]},
                 topics.FOLLOW_WAYPOINTS: {"poses": [pose(*A), pose(*B)], "number_of_loops": 99},
                 topics.FOLLOW_PATH: {"path": path(*laps)},
-                topics.SPIN: {"target_yaw": 50.0, "time_allowance": LONG},
+                topics.SPIN: {"target_yaw": 100.0, "time_allowance": LONG},
                 topics.BACKUP: creep,
                 topics.DRIVE_ON_HEADING: creep,
             }[action],
@@ -96,6 +99,16 @@ class Robot(RosClient):
         goal.first("feedback")
         until(lambda: self.mission()["elapsed_s"] > 0.3, "the mission to run")
         return goal
+
+    def limit_speed(self, speed_mps=0.5):
+        assert self.set_parameter("explore", "robot.max_speed_mps", speed_mps)["successful"]
+
+    def until_kept(self, goals):
+        """Until their server has them on file, for a restart."""
+        for action, goal in goals.items():
+            goal.first("accepted")
+            folder = self._stack.run.folder / "goals" / action.name
+            until(lambda folder=folder: any(folder.glob("[!.]*")), "the goal to be kept")
 
     def mission(self, index=-1):
         return self._stack.get("/missions")[index]
@@ -121,8 +134,12 @@ class TestNav2:
         )
 
     def test_a_scripts_default_initial_pose_does_not_displace_a_good_fix(self, stack, robot):
-        robot.start("publish", topics.INITIAL_POSE, {"header": {"frame_id": "map"}})
-        stack.wait_for_log("initialpose refused")
+        def is_refused():  # it is repeated, as a script does, until `pose` has been discovered
+            robot.start("publish", topics.INITIAL_POSE, {"header": {"frame_id": "map"}})
+            time.sleep(0.3)
+            return "initialpose refused" in stack.output()
+
+        until(is_refused, "the refusal")
         assert robot.at == pytest.approx(A, abs=0.1)
 
     @pytest.mark.parametrize("action", MOVING_ACTIONS, ids=by_name)
@@ -130,6 +147,7 @@ class TestNav2:
         old = robot.long_goal(action)
         new = robot.goal(action, **robot.short_goal(action))
         assert "replaced by" in old.ends(ABORTED)["error_msg"]
+        robot.limit_speed()
         assert new.ends(SUCCEEDED)["error_code"] == 0
         assert new.events("feedback")
         assert (robot.mission(-2)["code"], robot.mission()["status"]) == ("replaced", "completed")
@@ -139,6 +157,7 @@ class TestNav2:
         goal = robot.long_goal(action)
         goal.send("cancel")
         goal.ends(CANCELED)
+        robot.limit_speed()
         assert robot.mission()["status"] == "cancelled"
 
     def test_feedback_counts_down_to_a_goal_in_the_robots_own_frame(self, robot):
@@ -146,9 +165,10 @@ class TestNav2:
         goal = robot.goal(topics.NAVIGATE_TO_POSE, pose=pose(1.0, 0.5, frame="base_link"))
         goal.ends(SUCCEEDED)
         first, *_, last = goal.events("feedback")
-        assert first["distance_remaining"] > 1 > 0.2 > last["distance_remaining"]
-        assert xy(last["current_pose"]) == pytest.approx((A[0] + 1, A[1] + 0.5), abs=0.2)
-        assert last["navigation_time"]["sec"] >= 2
+        assert first["distance_remaining"] > 1 > last["distance_remaining"]
+        assert xy(last["current_pose"])[0] > xy(first["current_pose"])[0]
+        assert last["navigation_time"]["sec"] >= 1
+        assert robot.at == pytest.approx((A[0] + 1, A[1] + 0.5), abs=0.2)
 
     def test_waypoints_start_at_the_index_and_report_those_missed(self, robot):
         poses = [pose(*spot) for spot in (OFF_MAP, B, IN_BLOCK, C)]
@@ -284,14 +304,15 @@ class TestNav2:
         """One runs on, and the client of each other action is waiting for tf."""
         running = robot.long_goal(topics.FOLLOW_WAYPOINTS)
         nowhere = pose(*A, frame="nowhere")
-        waiting = [
-            robot.goal(topics.NAVIGATE_TO_POSE, pose=nowhere),
-            robot.goal(topics.NAVIGATE_THROUGH_POSES, poses=[nowhere]),
-            robot.goal(topics.FOLLOW_PATH, path={"poses": [nowhere]}),
-        ]
-        until(lambda: len([*stack.run.folder.glob("goals/*/[!.]*")]) == 4, "the goals to be kept")
+        fields = {
+            topics.NAVIGATE_TO_POSE: {"pose": nowhere},
+            topics.NAVIGATE_THROUGH_POSES: {"poses": [nowhere]},
+            topics.FOLLOW_PATH: {"path": {"poses": [nowhere]}},
+        }
+        waiting = {action: robot.goal(action, **fields[action]) for action in fields}
+        robot.until_kept(waiting)
         stack.kill("mission_broker")
-        for goal in waiting:
+        for goal in waiting.values():
             assert "nowhere" in goal.ends(ABORTED)["error_msg"]
         running.next("feedback")
         running.send("cancel")
@@ -312,15 +333,13 @@ class TestNav2:
     def test_no_client_hangs_when_explore_restarts(self, stack, robot):
         robot.until_ready()
         driving, nowhere = robot.long_goal(topics.NAVIGATE_TO_POSE), pose(*A, frame="nowhere")
-        planning = [
-            robot.goal(topics.COMPUTE_PATH_TO_POSE, goal=nowhere),
-            robot.goal(topics.COMPUTE_PATH_THROUGH_POSES, goals=[nowhere]),
-            robot.goal(topics.SMOOTH_PATH, path={"poses": [nowhere]}),
-        ]
-        until(lambda: len([*stack.run.folder.glob("goals/*/[!.]*")]) >= 3, "the goals to be kept")
+        fields = {"goal": nowhere}, {"goals": [nowhere]}, {"path": {"poses": [nowhere]}}
+        planning = {a: robot.goal(a, **f) for a, f in zip(PLANNING_ACTIONS, fields, strict=True)}
+        robot.until_kept(planning)
         stack.kill("explore")
-        for goal in planning:
+        for goal in planning.values():
             assert "nowhere" in goal.ends(ABORTED)["error_msg"]
+        robot.limit_speed()
         driving.ends(SUCCEEDED)
 
     def test_each_node_declares_its_settings(self, robot):

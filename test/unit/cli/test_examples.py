@@ -26,7 +26,7 @@ def test_rviz_uses_the_stacks_topics_with_a_qos_that_matches():
         for kind in ("Displays", "Tools")
     )
     delivery = {topic.name: topic.delivery for topic in topics.TOPICS}
-    assert shown.keys() == {"map", "scan", "plan", "pose"}
+    assert shown.keys() > {"map", "scan", "plan", "pose", "local_plan", "markers/site"}
     assert sent.keys() == {topics.GOAL_POSE.name, topics.INITIAL_POSE.name}
     for name, qos in shown.items():
         latched, sensor = (delivery[name] is kind for kind in (Delivery.LATCHED, Delivery.SENSOR))

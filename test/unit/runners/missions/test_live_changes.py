@@ -108,7 +108,7 @@ def test_an_error_in_a_controllers_prediction_fails_only_the_mission():
     rig = Rig(floor(8, 4))
     rig.order(kind="goto", x=6, y=2)
     rig.go(1)
-    rig.runner._warn = lambda _: None
+    rig.runner._log_error = lambda _: None
     rig.runner._executor.navigator.controller.predicted_poses = lambda _: 1 / 0
     assert not len(rig.runner.trajectory)
     assert rig.runner.report.code == "exception"
