@@ -225,6 +225,18 @@ class TestNav2:
         for goal in [robot.goal(action, **robot.short_goal(action)) for _ in range(2)]:
             assert len(goal.ends(SUCCEEDED)["path"]["poses"]) >= 3
 
+    def test_old_goals_are_forgotten(self, robot):
+        status = topics.Topic("smooth_path/_action/status", "action_msgs/msg/GoalStatusArray")
+        statuses = robot.listen(status)
+
+        def oldest_after_a_new_goal():
+            robot.goal(topics.SMOOTH_PATH).ends(ABORTED)
+            kept = until(lambda: statuses.events("message"), "a status")[-1]["status_list"]
+            return [goal["goal_info"]["goal_id"] for goal in kept[:1]]
+
+        first = oldest_after_a_new_goal()
+        until(lambda: oldest_after_a_new_goal() != first, "the first goal to expire")
+
     def test_planning_is_cancelled(self, robot):
         far = [pose(*spot) for spot in [(6.0, 4.0), (1.0, 1.5)] * 100]
         busy = [robot.goal(topics.COMPUTE_PATH_THROUGH_POSES, goals=far)]
@@ -392,18 +404,6 @@ class TestNav2:
         nav2.send("withdraw")
         until(lambda: robot.publishers_of(status), "our servers to come back")
         robot.goal(topics.SPIN, target_yaw=0.3).ends(SUCCEEDED)
-
-    def test_old_goals_are_forgotten(self, robot):
-        status = topics.Topic("smooth_path/_action/status", "action_msgs/msg/GoalStatusArray")
-        statuses = robot.listen(status)
-
-        def oldest_after_a_new_goal():
-            robot.goal(topics.SMOOTH_PATH).ends(ABORTED)
-            kept = until(lambda: statuses.events("message"), "a status")[-1]["status_list"]
-            return [goal["goal_info"]["goal_id"] for goal in kept[:1]]
-
-        first = oldest_after_a_new_goal()
-        until(lambda: oldest_after_a_new_goal() != first, "the first goal to expire")
 
     def test_the_end_of_the_run_ends_a_goal_and_the_evidence_has_it_all(self, stack, robot):
         goal = robot.long_goal(topics.SPIN)
