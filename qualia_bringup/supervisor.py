@@ -89,7 +89,8 @@ def _stop(children: list[_Child], log_info: Callable[[str], None]) -> bool:
         except subprocess.TimeoutExpired:
             child.process.kill()
             code = child.process.wait()
-        if code not in (0, -signal.SIGTERM):  # SIGTERM simply ends a node that is not up yet
+        # SIGTERM simply ends a node that is not up yet, and SIGALRM one that has saved its work.
+        if code not in (0, -signal.SIGTERM, -signal.SIGALRM):
             log_info(f"{child.name} {_describe_exit(code)} while stopping")
             clean = False
     return clean

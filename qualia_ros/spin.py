@@ -19,7 +19,7 @@ from qualia_ros.topic_monitor import NotReceivingError
 END_NOTICE_S = 0.3  # a terminal's Ctrl-C can reach a node before it reaches the launcher
 MAX_WAIT_S = 20.0
 DRAIN_SPINS = 20
-TEARDOWN_TIMEOUT_S = 3
+TEARDOWN_TIMEOUT_S, LAST_TEARDOWN_TIMEOUT_S = 3, 10
 
 
 def spin_node(
@@ -72,6 +72,7 @@ def spin_node(
         if outlives and not restart_reason:
             _wait_for_nodes(node, outlives)
         node.finish()
+        signal.alarm(LAST_TEARDOWN_TIMEOUT_S)  # all is saved, and DDS teardown can hang
         node.shutdown()
     if restart_reason:
         raise NotReceivingError(restart_reason)
@@ -83,7 +84,7 @@ def _ros_with_teardown_timeout(run: Run, arguments: Sequence[str]) -> Iterator[N
         try:
             yield
         finally:
-            if not run.is_ending():  # DDS teardown can hang, which would block the restart
+            if not run.is_ending():  # a hang would block the restart
                 signal.alarm(TEARDOWN_TIMEOUT_S)
 
 

@@ -74,6 +74,16 @@ class TestNodesStartedOneByOne:
         stack.assert_left_nothing()
 
 
+def test_a_node_whose_teardown_hangs_at_the_end_of_the_run_is_ended_by_an_alarm(run, ros):
+    run.announce_end()
+    code = "import signal, sys, qualia_bringup.node_main as node, qualia_ros.spin as spin; "
+    code += "spin.LAST_TEARDOWN_TIMEOUT_S = 1; spin.StackNode.shutdown = lambda _: signal.pause(); "
+    command = [sys.executable, "-c", code + "node.main(*sys.argv[1:])", "registry", run.folder]
+    with private_domain(run.id) as domain:
+        done = subprocess.run(command, env=isolated(ros, domain), timeout=START_S)
+    assert done.returncode == -signal.SIGALRM
+
+
 def test_a_node_that_fails_and_then_hangs_while_exiting_is_ended_by_an_alarm(run, ros):
     run.home.missions.write_bytes(b"no database" * 400)
     code = "import atexit, signal, sys, qualia_bringup.node_main as node; "

@@ -128,7 +128,7 @@ class TestTwoComputers:
         split.link("up")
         until((split.robot.home.path / "stopped").exists, "the robot to store the stop")
         until(lambda: not (split.laptop.home.path / "stopped").exists(), "the hand-over")
-        assert split.http("/pulse")["drive"]["stopped"]
+        until(lambda: split.http("/pulse")["drive"]["stopped"], "the agent to hear of it")
         assert split.patrol()["status"] == "paused"
 
     def test_a_goal_whose_robot_is_out_of_reach_can_still_be_cancelled(self, split):
