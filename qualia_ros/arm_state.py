@@ -36,8 +36,8 @@ def arm_state_from(message: Any) -> ArmState:
 class ArmStateSubscriber:
     """It also passes on a halt that was latched here, if `drive` is on another computer."""
 
-    def __init__(self, node: "StackNode", on_change: Callable[[], None] = lambda: None) -> None:
-        self._node, self._on_change = node, on_change
+    def __init__(self, node: "StackNode", on_state: Callable[[], None] = lambda: None) -> None:
+        self._node, self._on_state = node, on_state
         self._view = ArmView(node.run, node.name)
         self.read = self._view.read
         self._heard_s = -math.inf
@@ -51,9 +51,9 @@ class ArmStateSubscriber:
     def _on_message(self, message: Any) -> None:
         self._heard_s = time.monotonic()
         if halt := self._view.on_state(arm_state_from(message)):
-            self._node.warn(f"passing a {halt} on to drive")
+            self._node.warn(f"forwarding the {halt} to drive")
             if halt not in self._senders:
                 service = topics.STOP if halt == "stop" else topics.DISARM
                 self._senders[halt] = self._node.request_sender(service)
             self._senders[halt]()
-        self._on_change()
+        self._on_state()

@@ -67,7 +67,7 @@ class Caller:
                     raise
         return attempt()
 
-    def client(self, service: Service) -> Any:
+    def _client(self, service: Service) -> Any:
         with self._lock:
             if service not in self._clients:
                 self._clients[service] = self._create_client(service)
@@ -75,7 +75,7 @@ class Caller:
 
     def connect(self, node: str, service: Service) -> Any:
         """The client, once it has found its server."""
-        client, started_s = self.client(service), time.monotonic()
+        client, started_s = self._client(service), time.monotonic()
         deadline_s = started_s + DISCOVERY_TIMEOUT_S
         while not client.service_is_ready():
             now_s = time.monotonic()
@@ -113,8 +113,8 @@ def _halt(caller: Caller, service: Service) -> str:
     except NoAnswerError as error:
         raise RefusedError(
             ErrorCode.UNAVAILABLE,
-            f"THE ROBOT HAS NOT CONFIRMED THE {service.name.upper()}. This computer's missions "
-            "are halted, and it passes that on when the link is back",
+            f"THE ROBOT HAS NOT CONFIRMED THE {service.name.upper()}. This computer has halted "
+            f"its missions, and will send the {service.name} again when the link is back",
         ) from error
 
 

@@ -77,20 +77,27 @@ class TransformTree:
         """`target_from_source` as a 4 × 4 homogeneous matrix, if the tree joins the two."""
         if (route := self.route(target, source)) is None:
             return None
-        up, down = (_chained(tuple((e.translation, e.rotation) for e in edges)) for edges in route)
-        return np.asarray(np.linalg.solve(up, down), float)
+        return _between(*map(_rigids, route))
 
     def mount(self, base: str, sensor: str) -> SensorExtrinsics | None:
         if (route := self.route(base, sensor)) is None:
             return None
-        return _mount(*(tuple((e.translation, e.rotation) for e in edges) for edges in route))
+        return _mount(*map(_rigids, route))
 
 
 @lru_cache(maxsize=8)
 def _mount(above_base: tuple[_Rigid, ...], above_sensor: tuple[_Rigid, ...]) -> SensorExtrinsics:
-    base_from_sensor = np.linalg.solve(_chained(above_base), _chained(above_sensor))
+    base_from_sensor = _between(above_base, above_sensor)
     x_axis, y_axis, _, origin = map(tuple, base_from_sensor[:2].T.tolist())
     return SensorExtrinsics(origin, x_axis, y_axis)
+
+
+def _rigids(edges: list[Transform]) -> tuple[_Rigid, ...]:
+    return tuple((edge.translation, edge.rotation) for edge in edges)
+
+
+def _between(above_target: tuple[_Rigid, ...], above_source: tuple[_Rigid, ...]) -> Floats:
+    return np.asarray(np.linalg.solve(_chained(above_target), _chained(above_source)), float)
 
 
 def _chained(transforms: tuple[_Rigid, ...]) -> Floats:

@@ -8,16 +8,12 @@ from contextlib import contextmanager
 from datetime import datetime, timezone
 from pathlib import Path
 
-from qualia_core.errors import QualiaError
+from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state.home import Home
 from qualia_core.state.site import SITE_FILE, Site
 from qualia_core.storage.files import rename_durably
 
 _NAME = re.compile(r"\w[\w.-]{0,59}")
-
-
-class NameTakenError(QualiaError):
-    pass
 
 
 class SavedMaps:
@@ -43,12 +39,16 @@ class SavedMaps:
     def check(self, name: str, *, force: bool) -> None:
         """Refuse a name that `keep` could not use."""
         if not _NAME.fullmatch(name):
-            raise QualiaError(
+            raise RefusedError(
+                ErrorCode.INVALID,
                 f"{name!r} cannot name a map: use up to 60 letters, digits and _ . -, "
-                "with no dot or dash first"
+                "with no dot or dash first",
             )
         if (self.path / name).exists() and not force:
-            raise NameTakenError(f"there is already a map {name!r}: pick another name, or --force")
+            raise RefusedError(
+                ErrorCode.CONFLICT,
+                f"there is already a map {name!r}: pick another name, or --force",
+            )
 
     @contextmanager
     def drafting(self) -> Iterator[Path]:

@@ -70,7 +70,7 @@ class ExploreNode(StackNode):
         )
         self._state: RobotState | None = None
         self._scanned_ns = self._reported_ns = 0
-        self._guards_robot = run.settings.robot
+        self._robot_in_drive = run.settings.robot
         self._must_open_frontier = not run.map_path
         held_ns = STALE_FACTOR * run.settings.belief.pace_ms * NS_PER_MS  # by the pace gate
         self._timeout_ns = max(STALE_NS, held_ns + NS_PER_S)
@@ -100,7 +100,7 @@ class ExploreNode(StackNode):
         tf_problem = "" if "pose" in self.run.nodes else tf.problem()
         own = self.run.settings.robot
         differences = ", ".join(
-            f"robot.{k} = {v}" for k, v in self._guards_robot if v != getattr(own, k)
+            f"robot.{k} = {v}" for k, v in self._robot_in_drive if v != getattr(own, k)
         )
         mismatch = differences and f"drive has {differences}: give both computers the same settings"
         return self._sensors.problem() or waiting or self._awaited(tf) or tf_problem or mismatch
@@ -145,7 +145,7 @@ class ExploreNode(StackNode):
 
     def _on_guard_settings(self, message: Any) -> None:
         with suppress(ValidationError):
-            self._guards_robot = Robot.model_validate_json(message.data)
+            self._robot_in_drive = Robot.model_validate_json(message.data)
 
     def _map_from_odom(self) -> Pose2 | None:
         return self._tf.listener.fresh(self.now_ns(), self._timeout_ns) if self._tf else None

@@ -103,7 +103,7 @@ class BrokerNode(StackNode):
         self._nav2 = Nav2Interface(
             self, self._tasks, self._actions.runners, self._services.handlers
         )
-        self.every(1.0, self._end_hopeless_goals)
+        self.every(1.0, self._end_goals_that_cannot_run)
         self.subscribe(topics.MISSION_REPORT, self._on_report)
         self.subscribe(topics.GOAL_POSE, lambda goal: self._tasks.start(self._on_goal(goal)))
         self.subscribe_decoded(topics.POSE, lambda data: (cdr.pose(data), data), self._on_pose)
@@ -165,7 +165,7 @@ class BrokerNode(StackNode):
         except (OSError, sqlite3.OperationalError) as error:
             ArmSwitch(self.run).latch_stop(f"the end of a goal could not be stored: {error}")
 
-    def _end_hopeless_goals(self) -> None:
+    def _end_goals_that_cannot_run(self) -> None:
         hears_drive = self._arming.hears_drive
         problem = self._readiness.lasting_problem(time.monotonic(), hears_drive=hears_drive)
         if problem := problem or self._nav2.problem():

@@ -5,9 +5,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from qualia_core.errors import ErrorCode, QualiaError, RefusedError
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.state.run import Run
-from qualia_core.state.saved_maps import NameTakenError, SavedMaps
+from qualia_core.state.saved_maps import SavedMaps
 from qualia_ros import topics
 from qualia_ros.base_node import StackNode
 from qualia_ros.services import DeferredService, Respond, answering
@@ -38,11 +38,7 @@ class SaveMapServer:
 
 def _save(run: Run, name: str, *, force: bool) -> str:
     """In a subprocess, since it optimizes and draws the whole graph again."""
-    try:
-        SavedMaps(run.home).check(name, force=force)
-    except QualiaError as error:
-        code = ErrorCode.CONFLICT if isinstance(error, NameTakenError) else ErrorCode.INVALID
-        raise RefusedError(code, str(error)) from error
+    SavedMaps(run.home).check(name, force=force)
     command = [sys.executable, "-m", MAP_SAVER, str(run.folder), name, *["force"] * force]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

@@ -12,10 +12,10 @@ from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.request_body import JsonBody
 from qualia_agent.scene import SceneCache
 from qualia_agent.schemas import MapView
-from qualia_core.errors import ErrorCode, QualiaError, RefusedError
+from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.mapfiles import map_files
 from qualia_core.state.run import Run
-from qualia_core.state.saved_maps import NameTakenError, SavedMaps
+from qualia_core.state.saved_maps import SavedMaps
 from qualia_core.state.site import SITE_FILE, Site
 from qualia_core.strict_model import Strict
 
@@ -56,12 +56,7 @@ def map_routes(run: Run, scene_cache: SceneCache, save: Callable[[str, bool], ob
     @router.post("/maps", status_code=201, dependencies=ADMIN)
     async def save_map(body: JsonBody[SaveMapRequest]) -> SavedMap:
         async with save_lock:
-            try:
-                maps.check(body.name, force=body.force)
-            except NameTakenError as error:
-                raise RefusedError(ErrorCode.CONFLICT, str(error)) from error
-            except QualiaError as error:
-                raise RefusedError(ErrorCode.INVALID, str(error)) from error
+            maps.check(body.name, force=body.force)
             if not run.has("map"):
                 raise RefusedError(ErrorCode.CONFLICT, "this stack runs without its map node")
             await run_in_threadpool(save, body.name, body.force)
