@@ -84,6 +84,11 @@
       low_charge: 0.2             # 0-1; 0 never counts it as low
       low_voltage: 0.0            # if set, the voltage decides instead
 
+    docking:
+      dock_command: ""            # for a base that docks by itself; it is run without a shell
+      undock_command: ""
+      command_timeout_s: 120.0
+
     evidence:
       segment_s: 60.0             # a segment is sealed after this long,
       segment_mb: 64.0            # at this size, or when a mission ends

@@ -4,6 +4,7 @@ string id
 float64 progress
 uint32 leg
 uint32 skipped
+bool holding    # it waits for the broker to do the work of this leg
 string outcome  # empty, completed or failed
 string reason
 string code     # of a failure, such as no_path

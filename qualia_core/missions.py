@@ -94,6 +94,7 @@ class MissionProgress(Strict):
     progress: float = 0.0
     leg: int = Field(default=0, ge=0, lt=2**32)  # a uint32 in the messages
     skipped: int = Field(default=0, ge=0, lt=2**32)
+    holding: bool = False
     outcome: Literal["", "completed", "failed"] = ""
     reason: str = ""
     code: str = ""
@@ -112,6 +113,8 @@ class Mission(BaseModel):
     )
     stopping: bool = False
     """It will end once the robot is at rest."""
+    holding: bool = False
+    """The robot has arrived, and the broker does the work of this leg."""
     progress: float = 0.0
     elapsed_s: float = 0.0
     leg: int = 0
@@ -124,7 +127,7 @@ class Mission(BaseModel):
 
     @property
     def is_driving(self) -> bool:
-        return self.status == "running" and not self.stopping
+        return self.status == "running" and not (self.stopping or self.holding)
 
     def __str__(self) -> str:
         return f"{self.id} {self.status}" + (f": {self.reason}" if self.reason else "")

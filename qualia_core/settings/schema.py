@@ -7,14 +7,15 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator, model_validator
 
 from qualia_core.errors import QualiaError
+from qualia_core.settings.docking import Docking
+from qualia_core.settings.evidence import EvidenceSettings
 from qualia_core.settings.lidar import LidarSettings
+from qualia_core.settings.names import ROS_NAME, TopicName
 from qualia_core.settings.obstacles import ObstacleSources, SimObstacleSensors
 from qualia_core.settings.robot import Disturbances, Robot
 from qualia_core.settings.simulation import SimGyro, SimLidar
 from qualia_core.strict_model import Strict
 
-_ROS_NAME = r"/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*"
-TopicName = Annotated[str, Field(pattern=f"^{_ROS_NAME}$")]
 DottedPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
 
 COUPLING_SCALE_RANGE = (0.25, 4.0)
@@ -25,7 +26,7 @@ FROM_TF = "tf"  # as `ros.odom_topic`
 class Ros(Strict):
     namespace: str = Field(
         default="",
-        pattern=f"^(/|{_ROS_NAME})?$",
+        pattern=f"^(/|{ROS_NAME})?$",
         description="The namespace of every node and topic.",
     )
     global_tf: bool = Field(
@@ -54,7 +55,7 @@ class Ros(Strict):
     )
     imu_topic: str = Field(
         default="",
-        pattern=f"^({_ROS_NAME})?$",
+        pattern=f"^({ROS_NAME})?$",
         description="An Imu whose gyro gives SLAM its heading. If empty, only a log's is used; "
         "with `none`, not even that.",
     )
@@ -245,27 +246,6 @@ class Battery(Strict):
     )
 
 
-class EvidenceSettings(Strict):
-    segment_s: float = Field(
-        default=60, ge=1, le=3600, description="A segment is sealed after this long."
-    )
-    segment_mb: float = Field(
-        default=64, ge=0.1, le=2000, description="A segment is sealed at this size."
-    )
-    quota_mb: float = Field(
-        default=4000, gt=0, description="Beyond this, the oldest unpinned segments are removed."
-    )
-    min_free_mb: float = Field(
-        default=500, ge=0, description="With less free space than this, nothing is recorded."
-    )
-    runs_kept: int = Field(
-        default=20, ge=1, description="How many runs keep their maps and working files."
-    )
-    topics: tuple[TopicName, ...] = Field(
-        default=(), description="Topics to record beside the stack's own."
-    )
-
-
 class LearningSettings(Strict):
     automatic: bool = Field(
         default=True,
@@ -299,6 +279,7 @@ class Settings(Strict):
     fly: Fly = Fly()
     agent: Agent = Agent()
     battery: Battery = Battery()
+    docking: Docking = Docking()
     evidence: EvidenceSettings = EvidenceSettings()
     learning: LearningSettings = LearningSettings()
     sim: Disturbances = Disturbances()

@@ -61,6 +61,7 @@ class MissionExecutor:
             progress=min(max(behavior.progress, 0), 1),
             leg=behavior.leg,
             skipped=behavior.skipped,
+            holding=behavior.is_holding,
             outcome=outcome.status if outcome else "",
             reason=outcome.reason if outcome else "",
             code=name_of(outcome.code) if outcome else "",
@@ -86,6 +87,12 @@ class MissionExecutor:
         self._last_ns = now_ns
         self._replan()
 
+    def continue_from(self, leg: int) -> None:
+        """The broker has finished the legs before this one."""
+        if leg > self.behavior.leg:
+            self.behavior.leg = leg
+            self._replan()
+
     def step(self, now_ns: int, state: RobotState) -> Velocity:
         """Call once for each scan."""
         self._clock_ns += min(max(now_ns - self._last_ns, 0), MAX_STEP_NS)
@@ -101,6 +108,7 @@ class MissionExecutor:
 
     def _replan(self) -> None:
         self.navigator.set_path(None)
+        self.behavior.is_holding = False
         self._moves = self._run()
 
     def _run(self) -> Moves[Outcome]:

@@ -203,12 +203,30 @@ class MissionQueue:
         if not self.missions or (entry := self.missions[0]).id != mission_id or entry.stopping:
             return
         if report.leg >= entry.leg:
+            was_holding = entry.holding and report.leg == entry.leg
             entry = _with(entry, **report.model_dump(exclude={"outcome", "reason", "code"}))
+            entry = _with(entry, holding=was_holding or report.holding)
             entry = _with(entry, missed=entry.missed | (missed or {}))
             retries = self._retries(entry) if report.outcome == "failed" else []
             if report.outcome:
                 entry = _ended(entry, report.outcome, report.reason, report.code)
             self._commit(entry, *retries)
+
+    @property
+    def holding(self) -> StoredMission | None:
+        """The mission for which the broker has work to do now."""
+        return next((entry for entry in self.missions[:1] if entry.holding), None)
+
+    def release(self, mission_id: str) -> None:
+        """The work that a mission holds for is done, and it goes on to its next leg."""
+        if (entry := self.holding) and entry.id == mission_id:
+            self._commit(_with(entry, holding=False, leg=entry.leg + 1))
+
+    def finish(self, mission_id: str, outcome: Outcome) -> None:
+        """The work that a mission holds for ends it."""
+        if (entry := self.holding) and entry.id == mission_id:
+            retries = self._retries(entry) if outcome.status == "failed" else []
+            self._commit(_ended(entry, outcome.status, outcome.reason, outcome.code), *retries)
 
     def tick(self, elapsed_s: float, conditions: Conditions) -> None:
         """Advance the robot's time, and apply timeouts and the conditions."""
@@ -355,6 +373,9 @@ class MissionQueue:
         if head and head.id != next(iter(before), None):
             self._waited_s = 0.0
         after |= {entry.id: entry for entry in self._scheduled(list(after.values()))}
+        for entry in after.values():
+            if entry.holding and (entry.status != "running" or entry.stopping):
+                after[entry.id] = _with(entry, holding=False)
         # To limit flash wear, progress is written only about once a second.
         updates = [e for e in after.values() if _essentials(e) != _essentials(before.get(e.id))]
         if updates:
@@ -378,7 +399,8 @@ def _essentials(entry: StoredMission | None) -> object:
     if entry is None:
         return None
     whole_s = int(entry.elapsed_s)
-    return entry.status, entry.reason, entry.ends_as, entry.leg, entry.last_halt_ns, whole_s
+    step = entry.leg, entry.holding
+    return entry.status, entry.reason, entry.ends_as, step, entry.last_halt_ns, whole_s
 
 
 def _with(entry: StoredMission, **changes: object) -> StoredMission:

@@ -2,6 +2,8 @@
 
 import gc
 import math
+import pathlib
+import shutil
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,7 +28,19 @@ Log = Callable[[str], None]
 
 
 class MissionRunner:
-    def __init__(self, settings: Settings, warn: Log, log_error: Log | None = None) -> None:
+    """Each open mission may keep files in a folder of its own, within `folder`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        warn: Log,
+        log_error: Log | None = None,
+        *,
+        folder: pathlib.Path | None = None,
+        background: bool = True,
+    ) -> None:
+        self._folder, self._background = folder, background
+        self.charging: bool | None = None
         self.mission: Mission | None = None
         """The mission that is running, if any."""
         self.started_id, self.report = "", MissionProgress()
@@ -98,6 +112,10 @@ class MissionRunner:
             self.mission = mission
         elif self.mission and mission.id == self.mission.id:
             self.mission = None
+        if mission.id == self.started_id and mission.status != "running":
+            self.report = self.report.model_copy(update={"holding": False})  # it may be moved
+        if self._folder and not mission.is_open:
+            shutil.rmtree(self._folder / mission.id, ignore_errors=True)
         if has_ended := mission.id == self.started_id and not mission.is_open:
             self.started_id = ""
             self._drop_executor()
@@ -124,7 +142,7 @@ class MissionRunner:
             if not self._is_driving:
                 self._is_driving = True
                 executor.resume(now_ns)
-            executor.navigator.risk = self.risk
+            executor.navigator.risk, executor.behavior.charging = self.risk, self.charging
             command = executor.step(now_ns, state)
             if not (isinstance(command, Velocity) and math.isfinite(sum(command))):
                 raise TypeError(f"expected a finite Velocity, not {command!r}")
@@ -173,11 +191,14 @@ class MissionRunner:
                 mission.order,
                 self.report,
                 surroundings=self.surroundings,
-                background=True,
+                background=self._background,
             )
+            self._executor.behavior.folder = self._folder and self._folder / mission.id
             self._executor.navigator.planner.router.chunks = self._chunks
             self._executor.on_site(self.site)
             self._executor.navigator.planner.on_map(self.grid, grows=self._map_grows)
+        if mission.leg > self.report.leg:
+            self._executor.continue_from(mission.leg)
         if self._executor.navigator.site is not self.site:
             self._executor.on_site(self.site)
         if self._executor.navigator.settings is not self._settings:

@@ -25,6 +25,7 @@ from qualia_core.settings.robot import Robot
 from qualia_core.state.run import EXPLORE_FRONTIER, Run
 from qualia_ros import cdr, convert, convert_missions, topics
 from qualia_ros.arm_state import ArmStateSubscriber
+from qualia_ros.battery_subscriber import BatterySubscriber
 from qualia_ros.nav2.results import NOT_READY, GoalError
 from qualia_ros.parameters import LiveSettings
 from qualia_ros.sensor_subscriber import SensorSubscriber
@@ -63,7 +64,10 @@ class ExploreNode(StackNode):
         self._tracker = MovingObstacleTracker()
         self._moving = MovingPublisher(self)
         self._prior, self._arming = FlyPriorDial(self), ArmStateSubscriber(self)
-        self._runner = runner = MissionRunner(self.settings, self.warn, self.log_error)
+        self._runner = runner = MissionRunner(
+            self.settings, self.warn, self.log_error, folder=run.folder / "missions"
+        )
+        self._battery = BatterySubscriber(self)
         self._site = SiteSubscriber(self, runner.on_site)
         self._queries = queries = PlanningQueries(self.settings)
         self._live = LiveSettings(self, self._configure)
@@ -216,11 +220,12 @@ class ExploreNode(StackNode):
     def _drive(self, state: RobotState) -> None:
         runner = self._runner
         leg, runner.risk = runner.report.leg, self._prior.risk
+        runner.charging = reading.charging if (reading := self._battery.latest()) else None
         velocity = runner.step(self.now_ns(), state)
         self._publish(velocity, runner.path)
         gives_feedback = runner.started_id.startswith(f"{GOAL_PREFIX}-")
         is_due = gives_feedback and self.now_ns() - self._reported_ns > FEEDBACK_NS
-        if is_due or runner.report.outcome or runner.report.leg != leg:
+        if is_due or runner.report.outcome or runner.report.holding or runner.report.leg != leg:
             self._publish_report()
 
     def _track(self, observation: Observation) -> bool:

@@ -5,11 +5,13 @@ import anything large where it is used.
 """
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, TypeVar
 
 from pydantic import ConfigDict
 
 from qualia_core.geometry.polygons import Region
+from qualia_core.geometry.pose import REST
 from qualia_core.missions import MissionRequest, Outcome, Waypoint
 from qualia_runners.navigation.interfaces import Moves
 
@@ -54,6 +56,12 @@ class Behavior(ABC, Generic[Request]):
     """One mission of one kind."""
 
     request_model: ClassVar[type[BehaviorRequest]]
+    folder: Path | None = None
+    """For what must outlast a node's restart or a trip to charge. Make it before you write there.
+    It is removed when the mission ends."""
+    charging: bool | None = None
+    """Whether the charger has contact. None if no `battery_state` says."""
+    is_holding = False
 
     def __init__(self, request: Request, navigator: "Navigator") -> None:
         self.request, self.navigator = request, navigator
@@ -67,6 +75,12 @@ class Behavior(ABC, Generic[Request]):
     @abstractmethod
     def run(self) -> Moves[Outcome]:
         """The mission, from `leg` on. It is called again after a pause or a change of zones."""
+
+    def hold(self) -> Moves[NoReturn]:
+        """Stand still while the broker does this leg's work. Then `run` is called from the next."""
+        self.is_holding = True
+        while True:
+            yield REST
 
     def on_pose(self, sigma_m: float) -> None:
         """Called before each step, with the standard deviation of the robot's position."""
