@@ -1,9 +1,9 @@
-"""What a map holds besides its cells: home, named places and keep-out zones."""
+"""What a map holds besides its cells: home, named places, docks, and keep-out and slow zones."""
 
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar, get_args
 
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
@@ -18,6 +18,15 @@ HOME = "home"
 MAX_NAMES = 500
 MAX_CORNERS = 10_000
 MAX_OUTLINE_M = 5_000
+MAX_DOCKS = 50
+MAX_DOCK_POINTS = 1_000
+MAX_DOCK_REACH_M = 10
+MIN_SPEED_MPS, MAX_SPEED_MPS = 0.01, 10
+
+SiteKind = Literal["places", "zones", "slow_zones", "docks"]
+KINDS: tuple[SiteKind, ...] = get_args(SiteKind)
+Version = Annotated[Literal[1, 2], AfterValidator(lambda _: 2)]
+"""Version 1 had no docks or slow zones, and so reads as version 2."""
 
 
 def _valid_name(name: str) -> str:
@@ -29,6 +38,8 @@ def _valid_name(name: str) -> str:
 
 Name = Annotated[str, Field(max_length=64), AfterValidator(_valid_name)]
 Coordinate = Annotated[float, Field(ge=-MAX_COORDINATE_M, le=MAX_COORDINATE_M, strict=True)]
+SpeedLimit = Annotated[float, Field(ge=MIN_SPEED_MPS, le=MAX_SPEED_MPS, strict=True)]
+Offset = Annotated[float, Field(ge=-MAX_DOCK_REACH_M, le=MAX_DOCK_REACH_M)]
 
 
 def _valid_outline(corners: list[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -83,20 +94,49 @@ class Zone(Strict):
         return Region([np.array([(pose.x, pose.y) for pose in ring]) for ring in self.rings])
 
 
-class Site(Strict):
-    """Home is the place called `home`."""
+_Zone = TypeVar("_Zone", bound=Zone)
 
-    version: Literal[1] = 1
+
+class SlowZone(Zone):
+    max_speed_mps: SpeedLimit
+
+
+class Dock(Strict):
+    pose: MapPose
+    """The base's pose while it is on the dock."""
+    backwards: bool = False
+    """Whether the robot reverses onto it."""
+    shape: list[tuple[Offset, Offset]] = Field(default=[], max_length=MAX_DOCK_POINTS)
+    """Points of the dock, in the docked base's frame. One that a command reaches has none."""
+
+    @model_validator(mode="after")
+    def _has_heading(self) -> "Dock":
+        if self.pose.yaw is None:
+            raise ValueError("a dock's pose needs a yaw")
+        return self
+
+    @property
+    def base_pose(self) -> Pose2:
+        return Pose2(self.pose.x, self.pose.y, self.pose.yaw or 0.0)
+
+
+class Site(Strict):
+    """Home is the place called `home`. `zones` are the keep-out zones."""
+
+    version: Version = 2
     places: dict[Name, MapPose] = Field(default={}, max_length=MAX_NAMES)
     zones: dict[Name, Zone] = Field(default={}, max_length=MAX_NAMES)
+    slow_zones: dict[Name, SlowZone] = Field(default={}, max_length=MAX_NAMES)
+    docks: dict[Name, Dock] = Field(default={}, max_length=MAX_DOCKS)
 
     @model_validator(mode="after")
     def _bounded(self) -> "Site":
-        rings = [ring for zone in self.zones.values() for ring in zone.region.rings]
-        if sum(map(len, rings)) > MAX_CORNERS:
-            raise ValueError(f"the zones may have {MAX_CORNERS:,} corners in all")
-        if sum(map(_length_m, rings)) > MAX_OUTLINE_M:
-            raise ValueError(f"the zones may have {MAX_OUTLINE_M:,} m of outline in all")
+        for noun, zones in ("zones", self.zones.values()), ("slow zones", self.slow_zones.values()):
+            rings = [ring for zone in zones for ring in zone.region.rings]
+            if sum(map(len, rings)) > MAX_CORNERS:
+                raise ValueError(f"the {noun} may have {MAX_CORNERS:,} corners in all")
+            if sum(map(_length_m, rings)) > MAX_OUTLINE_M:
+                raise ValueError(f"the {noun} may have {MAX_OUTLINE_M:,} m of outline in all")
         return self
 
     @classmethod
@@ -119,9 +159,18 @@ class Site(Strict):
         return self._with(lambda pose: pose.model_copy(update={"tie": None}))
 
     def _with(self, change: Callable[[MapPose], MapPose]) -> "Site":
-        places = {name: change(pose) for name, pose in self.places.items()}
-        zones = {
-            name: Zone(rings=[list(map(change, ring)) for ring in zone.rings])
-            for name, zone in self.zones.items()
-        }
-        return self.model_copy(update={"places": places, "zones": zones})
+        def moved(zone: _Zone) -> _Zone:
+            rings = [list(map(change, ring)) for ring in zone.rings]
+            return zone.model_copy(update={"rings": rings})
+
+        return self.model_copy(
+            update={
+                "places": {name: change(pose) for name, pose in self.places.items()},
+                "zones": {name: moved(zone) for name, zone in self.zones.items()},
+                "slow_zones": {name: moved(zone) for name, zone in self.slow_zones.items()},
+                "docks": {
+                    name: dock.model_copy(update={"pose": change(dock.pose)})
+                    for name, dock in self.docks.items()
+                },
+            }
+        )

@@ -1,4 +1,4 @@
-"""Writes a run's edits to places and zones through to its maps, so they persist after it.
+"""Writes a run's edits to the site through to its maps, so they persist after it.
 
 A run's maps are the one that it was given and those that it has saved. A saved map takes an edit
 in its own `site.json`. A map outside the home is never written to: the home keeps its edits.
@@ -9,7 +9,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
 from pydantic import Field, ValidationError
 
@@ -17,7 +16,17 @@ from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
 from qualia_core.state.saved_maps import site_beside
-from qualia_core.state.site import SITE_FILE, MapPose, Name, Site, Zone
+from qualia_core.state.site import (
+    KINDS,
+    SITE_FILE,
+    Dock,
+    MapPose,
+    Name,
+    Site,
+    SlowZone,
+    Version,
+    Zone,
+)
 from qualia_core.storage.files import explain, read_model, write_model
 from qualia_core.storage.locks import folder_lock
 from qualia_core.strict_model import Strict
@@ -26,26 +35,30 @@ from qualia_core.strict_model import Strict
 class SiteEdits(Strict):
     """What was set, by name. Null means removed."""
 
-    version: Literal[1] = 1
+    version: Version = 2
     places: dict[Name, MapPose | None] = Field(default={})
     zones: dict[Name, Zone | None] = Field(default={})
+    slow_zones: dict[Name, SlowZone | None] = Field(default={})
+    docks: dict[Name, Dock | None] = Field(default={})
 
     @classmethod
     def between(cls, before: Site, after: Site) -> "SiteEdits":
-        changes = {}
-        for kind in ("places", "zones"):
-            old, new = getattr(before.unanchored(), kind), getattr(after.unanchored(), kind)
+        before, after, changes = before.unanchored(), after.unanchored(), {}
+        for kind in KINDS:
+            old, new = getattr(before, kind), getattr(after, kind)
             changes[kind] = {n: new.get(n) for n in old | new if old.get(n) != new.get(n)}
         return cls.model_validate(changes)
 
     def then(self, later: "SiteEdits") -> "SiteEdits":
-        return SiteEdits(places=self.places | later.places, zones=self.zones | later.zones)
+        return SiteEdits.model_validate({k: getattr(self, k) | getattr(later, k) for k in KINDS})
 
     def applied_to(self, site: Site) -> Site:
-        places = {name: pose for name, pose in {**site.places, **self.places}.items() if pose}
-        zones = {name: zone for name, zone in {**site.zones, **self.zones}.items() if zone}
+        kept = {}
+        for kind in KINDS:
+            entries = getattr(site, kind) | getattr(self, kind)
+            kept[kind] = {name: entry for name, entry in entries.items() if entry}
         try:
-            return Site(places=places, zones=zones)
+            return Site.model_validate(kept)
         except ValidationError as error:
             raise QualiaError(f"the map cannot hold all its edits: {explain(error)}") from error
 
@@ -58,21 +71,22 @@ class _ExternalEdits(SiteEdits):
 
     @classmethod
     def of(cls, edits: SiteEdits, own: Site) -> "_ExternalEdits":
-        left = edits.applied_to(own)
-        places = {name: pose for name, pose in own.places.items() if name not in left.places}
-        zones = {name: zone for name, zone in own.zones.items() if name not in left.zones}
-        return cls(places=edits.places, zones=edits.zones, removed=Site(places=places, zones=zones))
+        left, removed = edits.applied_to(own), {}
+        for kind in KINDS:
+            entries, kept = getattr(own, kind), getattr(left, kind)
+            removed[kind] = {name: entry for name, entry in entries.items() if name not in kept}
+        return cls.model_validate(dict(edits) | {"removed": removed})
 
     def still_valid_for(self, own: Site) -> SiteEdits:
-        changed = SiteEdits.between(self.removed, own)
-        return SiteEdits(
-            places={n: pose for n, pose in self.places.items() if pose or n not in changed.places},
-            zones={n: zone for n, zone in self.zones.items() if zone or n not in changed.zones},
-        )
+        changes, valid = SiteEdits.between(self.removed, own), {}
+        for kind in KINDS:
+            edits, changed = getattr(self, kind), getattr(changes, kind)
+            valid[kind] = {n: entry for n, entry in edits.items() if entry or n not in changed}
+        return SiteEdits.model_validate(valid)
 
 
 def site_of(home: Home, map_yaml: Path) -> Site:
-    """A map's places and zones, with the edits that runs in this home have made."""
+    """A map's site, with the edits that runs in this home have made."""
     site = site_beside(map_yaml)
     return site if _is_saved(home, map_yaml) else _edits_of(home, map_yaml, site).applied_to(site)
 

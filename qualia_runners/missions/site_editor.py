@@ -1,4 +1,4 @@
-"""Edits the run's `site.json`: the one writer of its places and zones."""
+"""Edits the run's `site.json`: the one writer of its places, docks and zones."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,18 @@ from pydantic import Field, model_validator
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.missions import refusing_invalid
-from qualia_core.state.site import HOME, Coordinate, MapPose, Outline, Site, Zone
+from qualia_core.state.site import (
+    HOME,
+    KINDS,
+    Coordinate,
+    Dock,
+    MapPose,
+    Outline,
+    Site,
+    SlowZone,
+    SpeedLimit,
+    Zone,
+)
 from qualia_core.state.site_edits import SiteEdits
 from qualia_core.storage.files import write_model
 from qualia_core.strict_model import Strict
@@ -33,6 +44,14 @@ class ZoneBody(Strict):
     more_rings: list[Outline] = Field(default=[])
     """Holes in it, or further parts of it."""
 
+    @property
+    def rings(self) -> list[list[MapPose]]:
+        return [[MapPose(x=x, y=y) for x, y in ring] for ring in (self.polygon, *self.more_rings)]
+
+
+class SlowZoneBody(ZoneBody):
+    max_speed_mps: SpeedLimit
+
 
 class SiteEditor:
     def __init__(
@@ -54,33 +73,47 @@ class SiteEditor:
         self._save(self.site)
 
     def edit(self, kind: str, name: str, json: str) -> list[str]:
-        """Set one of the `places` or `zones` or, given no JSON, remove it. Returns warnings."""
-        if kind not in ("places", "zones"):
-            raise RefusedError(ErrorCode.INVALID, f"{kind!r} is neither places nor zones")
+        """Set a place or a zone or, given no JSON, remove any entry. Returns warnings."""
+        if kind not in KINDS:
+            raise RefusedError(ErrorCode.INVALID, f"{kind!r} is none of {', '.join(KINDS)}")
         with refusing_invalid():
             if not json:
                 self._remove(kind, name.strip())
             elif kind == "places":
                 self._replace(kind, name, self._place(PlaceBody.model_validate_json(json)))
-            else:
+            elif kind == "zones":
                 self._replace(kind, name, self._zone(ZoneBody.model_validate_json(json)))
-        name = name.strip()
-        value = getattr(self.site.unanchored(), kind).get(name)
-        edits = SiteEdits.model_validate({kind: {name: value}})
-        covered = self._covered_by(name) if kind == "zones" and json else []
-        return covered + self._write_through(edits)
+            elif kind == "slow_zones":
+                body = SlowZoneBody.model_validate_json(json)
+                zone = SlowZone(rings=body.rings, max_speed_mps=body.max_speed_mps)
+                self._replace(kind, name, zone)
+            else:
+                raise RefusedError(ErrorCode.INVALID, "a dock is learned while the robot is on it")
+        covered = self._covered_by(name.strip()) if kind == "zones" and json else []
+        return covered + self._pass_on(kind, name)
+
+    def set_dock(self, name: str, dock: Dock) -> list[str]:
+        """Keep a dock that has been learned. Returns warnings."""
+        self._refuse_in_zone(dock.pose)
+        with refusing_invalid():
+            self._replace("docks", name, dock)
+        return self._pass_on("docks", name)
+
+    def _pass_on(self, kind: str, name: str) -> list[str]:
+        value = getattr(self.site.unanchored(), kind).get(name.strip())
+        return self._write_through(SiteEdits.model_validate({kind: {name.strip(): value}}))
 
     def _covered_by(self, name: str) -> list[str]:
         region, warnings = self.site.zones[name].region, []
         if self.robot and region.contains(self.robot.x, self.robot.y):
             warnings.append(f"the zone {name!r} covers the robot: drive it out by hand")
-        places = [
-            repr(n) for n, pose in self.site.places.items() if region.contains(pose.x, pose.y)
-        ]
-        if places:
-            noun = "place" if len(places) == 1 else "places"
-            covered = f"the {noun} {', '.join(places)}"
-            warnings.append(f"the zone {name!r} covers {covered}, where the robot cannot go now")
+        docks = {dock_name: dock.pose for dock_name, dock in self.site.docks.items()}
+        for noun, poses in ("place", self.site.places), ("dock", docks):
+            if names := [repr(n) for n, pose in poses.items() if region.contains(pose.x, pose.y)]:
+                covered = f"the {noun}{'s' if names[1:] else ''} {', '.join(names)}"
+                warnings.append(
+                    f"the zone {name!r} covers {covered}, where the robot cannot go now"
+                )
         return warnings
 
     def _place(self, body: PlaceBody) -> MapPose:
@@ -92,13 +125,15 @@ class SiteEditor:
             raise RefusedError(
                 ErrorCode.CONFLICT, "the robot does not know where it is: give x and y"
             )
-        if zone := self.site.zone_at(pose.x, pose.y):
-            raise RefusedError(ErrorCode.INVALID, f"that is inside the keep-out zone {zone!r}")
+        self._refuse_in_zone(pose)
         return pose
 
+    def _refuse_in_zone(self, pose: MapPose) -> None:
+        if zone := self.site.zone_at(pose.x, pose.y):
+            raise RefusedError(ErrorCode.INVALID, f"that is inside the keep-out zone {zone!r}")
+
     def _zone(self, body: ZoneBody) -> Zone:
-        rings = body.polygon, *body.more_rings
-        zone = Zone(rings=[[MapPose(x=x, y=y) for x, y in ring] for ring in rings])
+        zone = Zone(rings=body.rings)
         if (home := self.site.home) and zone.region.contains(home.x, home.y):
             raise RefusedError(ErrorCode.CONFLICT, "that zone would cover home: move home first")
         return zone
@@ -106,12 +141,13 @@ class SiteEditor:
     def _remove(self, kind: str, name: str) -> None:
         kept = dict(getattr(self.site, kind))
         if kept.pop(name, None) is None:
-            raise RefusedError(ErrorCode.NOT_FOUND, f"there is no {kind[:-1]} {name!r}")
+            noun = kind[:-1].replace("_", " ")
+            raise RefusedError(ErrorCode.NOT_FOUND, f"there is no {noun} {name!r}")
         if (kind, name) == ("places", HOME):
             raise RefusedError(ErrorCode.CONFLICT, "home can be moved, but not removed")
         self._save(self.site.model_copy(update={kind: kept}))
 
-    def _replace(self, kind: str, name: str, value: MapPose | Zone) -> None:
+    def _replace(self, kind: str, name: str, value: MapPose | Zone | Dock) -> None:
         entries = getattr(self.site, kind) | {name: value}
         self._save(Site.model_validate(dict(self.site) | {kind: entries}))
 

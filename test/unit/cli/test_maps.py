@@ -159,7 +159,7 @@ def test_a_map_that_cannot_be_used_is_refused_before_anything_starts(flags, name
     bare.cells[:] = FREE
     save_map(run.home.saved_maps / "bare", bare)
     save_map(run.home.saved_maps / "newer", PLAN)
-    (run.home.saved_maps / "newer/site.json").write_text('{"version": 2}')
+    (run.home.saved_maps / "newer/site.json").write_text('{"version": 99}')
     with (
         pytest.raises(QualiaError, match=named),
         open_run(Request(home=run.home.path, **flags), print),

@@ -98,11 +98,11 @@ def test_edits_during_and_after_a_save_reach_each_map_that_the_run_has_saved(run
 def test_a_zone_applies_immediately_even_if_its_map_cannot_take_it(run):
     office = a_map(run.home.saved_maps / "office")
     editor = keeper_on(run, office)
-    office.with_name("site.json").write_text('{"version": 2}')
+    office.with_name("site.json").write_text('{"version": 99}')
     (warning,) = editor.edit("zones", "stairs", square(5, 5))
     assert "only for the run" in warning
     assert Site.load(run.site_path).zone_at(5, 5) == "stairs"
-    assert office.with_name("site.json").read_text() == '{"version": 2}'
+    assert office.with_name("site.json").read_text() == '{"version": 99}'
 
 
 def test_a_zone_over_the_robot_or_a_place_brings_a_warning(run):
