@@ -1,5 +1,6 @@
 """A battery's state, as its driver reports it."""
 
+import math
 from typing import NamedTuple
 
 CHARGING_A = 0.05
@@ -26,3 +27,19 @@ class BatteryReading(NamedTuple):
     @property
     def is_full(self) -> bool:
         return self.status == _FULL
+
+
+class ChargeGauge:
+    """Learns which scale a driver's percentage is on."""
+
+    def __init__(self) -> None:
+        self._highest = 0.0
+
+    def update(self, reading: BatteryReading) -> float | None:
+        """The charge, from 0 to 1. None if the driver does not measure it."""
+        if not math.isfinite(reading.percentage):
+            return None
+        self._highest = max(self._highest, reading.percentage)
+        if not self._highest:
+            return None
+        return min(max(reading.percentage / (100 if self._highest > 1.05 else 1), 0.0), 1.0)
