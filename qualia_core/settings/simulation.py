@@ -1,8 +1,8 @@
-"""Settings of the simulated lidar and gyro. The stack never reads them: it learns from readings."""
+"""Settings of the simulated devices. The stack never reads them: it learns from readings."""
 
 from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from qualia_core.strict_model import Strict
 
@@ -77,3 +77,56 @@ class SimGyro(Strict):
         default=0.003, ge=0, le=1, description="The standard deviation of a reading."
     )
     upside_down: bool = Field(default=False, description="Its mount, as tf also has it.")
+
+
+class SimDock(Strict):
+    shape: Literal["none", "box", "v", "posts", "cradle", "flat"] = Field(
+        default="none", description="What the lidar sees of the dock. With `none` there is no dock."
+    )
+    backwards: bool = Field(default=False, description="The robot's contacts are on its tail.")
+    pose: tuple[float, ...] = Field(
+        default=(),
+        description="x, y and yaw of the docked robot, in the plan's frame. If empty, the dock "
+        "stands against a wall near the start.",
+    )
+    start_docked: bool = Field(default=True, description="The robot starts on the dock.")
+    contact_failures: float = Field(
+        default=0.0, ge=0, le=1, description="The fraction of good dockings that get no current."
+    )
+    lidar_off: bool = Field(
+        default=False, description="The lidar sends nothing while the contacts are closed."
+    )
+
+    @field_validator("pose")
+    @classmethod
+    def _is_a_pose(cls, pose: tuple[float, ...]) -> tuple[float, ...]:
+        if len(pose) not in (0, 3):
+            raise ValueError("give x, y and yaw, or nothing")
+        return pose
+
+
+class SimBattery(Strict):
+    capacity_wh: float = Field(
+        default=0.0, ge=0, le=100_000, description="With 0 there is no battery to run flat."
+    )
+    start_charge: float = Field(default=0.9, ge=0, le=1, description="As a fraction.")
+    idle_w: float = Field(default=8.0, ge=0, le=10_000, description="The drain at rest.")
+    drive_w_per_mps: float = Field(
+        default=30.0, ge=0, le=10_000, description="The further drain, by the wheels' speed."
+    )
+    charge_w: float = Field(
+        default=30.0, gt=0, le=100_000, description="What the dock adds, until the last tenth."
+    )
+    full_voltage: float = Field(
+        default=16.8, gt=0, le=100, description="Of a lithium-ion pack, full and at rest."
+    )
+    rate_hz: float = Field(default=1.0, ge=0.01, le=20, description="Readings a second.")
+    percentage: Literal["fraction", "percent", "voltage", "zero", "nan"] = Field(
+        default="fraction",
+        description="What the driver sends as the charge. `voltage` is 0-100, from the voltage.",
+    )
+    reports_status: bool = Field(default=True, description="If not, the status is unknown.")
+    reports_current: bool = Field(default=True, description="If not, the current is NaN.")
+    charger_delay_s: float = Field(
+        default=2.0, ge=0, le=60, description="From contact until current flows."
+    )
