@@ -98,10 +98,14 @@ class TopicMonitor:
 
 
 class TrafficFiles:
-    """`NODE.traffic` in the run's folder. Each is rewritten in place, to work on a full disk."""
+    """`REGION.NODE.traffic`, beside the run's shared memory: on a disk they would wear it out.
 
-    def __init__(self, folder: Path, node: str) -> None:
-        self._folder, self._path = folder, str(folder / f"{node}.traffic")
+    Each is rewritten in place, to work when there is no room, and made again if it was removed.
+    """
+
+    def __init__(self, region: Path, node: str) -> None:
+        self._folder, self._prefix = region.parent, f"{region}."
+        self._path = f"{self._prefix}{node}.traffic"
 
     def own(self) -> Traffic:
         return _read(self._path)
@@ -109,18 +113,31 @@ class TrafficFiles:
     def others(self) -> list[Traffic]:
         with suppress(OSError), os.scandir(self._folder) as entries:
             paths = [entry.path for entry in entries if entry.name.endswith(".traffic")]
-            return [_read(path) for path in paths if path != self._path]
+            return [
+                _read(path)
+                for path in paths
+                if path.startswith(self._prefix) and path != self._path
+            ]
         return []
 
     def write(self, traffic: Traffic) -> None:
         data, flags = traffic.model_dump_json().encode(), os.O_RDWR | os.O_CREAT
-        with suppress(OSError), FileIO(os.open(self._path, flags, 0o666), "w") as file:
+        with suppress(OSError), _open(self._path, flags) as file:
             os.pwrite(file.fileno(), data.ljust(_REPORT_BYTES), 0)
+
+
+def _open(path: str, flags: int) -> FileIO:
+    """Any user can make files in that folder, so only our own are used."""
+    file = FileIO(os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
+    if os.fstat(file.fileno()).st_uid != os.geteuid():
+        file.close()
+        raise PermissionError(path)
+    return file
 
 
 def _read(path: str) -> Traffic:
     try:
-        with FileIO(path) as file:
+        with _open(path, os.O_RDONLY) as file:
             return Traffic.model_validate_json(file.read().rstrip())
     except (OSError, ValidationError):  # it is being written
         return Traffic()

@@ -53,7 +53,7 @@ class Home:
         return cls.running(given) or max(cls.candidates(given), key=cls.last_run_ns)
 
     def last_run_ns(self) -> int:
-        """When a stack last started or had a heartbeat here. 0 if none has."""
+        """When a stack or a node last started or ended here. 0 if none has."""
         stamps_ns = [0]
         for path in (self.path / "runs/index", *self.path.glob("runs/*/*.pid")):
             with suppress(OSError):

@@ -1,11 +1,13 @@
 """POSIX shared memory that one run owns: preallocated, locked, and reclaimed after a crash.
 
 At a logout, systemd may empty `/dev/shm`. A region then loses only its name: its owner still has
-it open, and others open it through `/proc/PID/fd`.
+it open, and others open it through `/proc/PID/fd`. The nodes' `REGION.NODE.traffic` files are
+removed with the region.
 """
 
 import errno
 import fcntl
+import glob
 import mmap
 import os
 import shutil
@@ -51,6 +53,7 @@ def owned_region(name: str, size: int) -> Iterator[None]:
     finally:
         with suppress(posix_ipc.ExistentialError):
             region.unlink()
+        _remove_traffic(name)
         region.close_fd()
 
 
@@ -93,4 +96,11 @@ def _reclaim(path: Path) -> None:
     with suppress(OSError), path.open("rb") as file:
         if file.read(len(MAGIC)) == MAGIC:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
+            _remove_traffic(path.name)
+
+
+def _remove_traffic(name: str) -> None:
+    for path in FOLDER.glob(f"{glob.escape(name)}.*.traffic"):
+        with suppress(OSError):
             path.unlink()

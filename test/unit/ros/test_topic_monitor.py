@@ -54,7 +54,7 @@ def test_an_occasional_latched_message_to_restarted_peers_is_not_activity():
 
 
 def test_restarts_that_do_not_help_end_until_the_topic_is_received_again(tmp_path):
-    files, restarts = TrafficFiles(tmp_path, "drive"), []
+    files, restarts = TrafficFiles(tmp_path / "region", "drive"), []
     for _ in range(MAX_RESTARTS + 1):
         files.write(simulate(topic_monitor := TopicMonitor(files.own()), 60, sent=["scan"]))
         restarts.append(topic_monitor.wants_restart)
@@ -76,3 +76,12 @@ def test_a_running_node_that_never_reports_does_not_stay_starting(run, arena):
         assert [status(0), status(100)] == ["degraded", "degraded"]  # it may be compiling
         heartbeat()
         assert [status(101), status(120)] == ["degraded", "stalled"]
+
+
+def test_nodes_share_traffic_only_within_their_region_and_it_survives_removal(tmp_path):
+    drive, pose = (TrafficFiles(tmp_path / "ours", node) for node in ("drive", "pose"))
+    TrafficFiles(tmp_path / "theirs", "map").write(Traffic(sent=["map"]))
+    for _ in range(2):
+        drive.write(Traffic(sent=["cmd_vel"]))
+        assert pose.others() == [Traffic(sent=["cmd_vel"])]
+        (tmp_path / "ours.drive.traffic").unlink()
