@@ -25,7 +25,7 @@ class Region:
     @cached_property
     def rim(self) -> Floats:
         """Points along the outline, closer together than any robot is wide."""
-        starts, ends = self._edges
+        starts, ends = self.edges
         counts = np.ceil(np.hypot(*(ends - starts).T) / RIM_SPACING_M).astype(int)
         edges = zip(starts, ends, counts, strict=True)
         return np.vstack([np.linspace(a, b, count, endpoint=False) for a, b, count in edges])
@@ -33,10 +33,10 @@ class Region:
     @cached_property
     def bounds(self) -> Floats:
         """The lowest and the highest corner of its bounding box."""
-        return np.array([self._edges[0].min(axis=0), self._edges[0].max(axis=0)])
+        return np.array([self.edges[0].min(axis=0), self.edges[0].max(axis=0)])
 
     @cached_property
-    def _edges(self) -> tuple[Floats, Floats]:
+    def edges(self) -> tuple[Floats, Floats]:
         """Their starts and their ends."""
         return np.vstack(self.rings), np.vstack([np.roll(ring, -1, axis=0) for ring in self.rings])
 
@@ -74,7 +74,7 @@ class Region:
         if right <= left or top <= bottom:
             return
         # 1. Find where each edge crosses each row of cell centres.
-        (ax, ay), (bx, by) = (((ends - grid.origin) / cell_m - 0.5).T for ends in self._edges)
+        (ax, ay), (bx, by) = (((ends - grid.origin) / cell_m - 0.5).T for ends in self.edges)
         first, last = np.ceil(np.sort((ay, by), axis=0)).clip(bottom, top).astype(np.intp)
         counts = last - first
         edge = np.repeat(np.arange(len(counts)), counts)

@@ -21,7 +21,7 @@ MAX_OUTLINE_M = 5_000
 MAX_DOCKS = 50
 MAX_DOCK_POINTS = 1_000
 MAX_DOCK_REACH_M = 10
-MIN_SPEED_MPS, MAX_SPEED_MPS = 0.01, 10
+MIN_SPEED_MPS, MAX_SPEED_MPS = 0.05, 10  # many bases do not move for a slower command
 
 SiteKind = Literal["places", "zones", "slow_zones", "docks"]
 KINDS: tuple[SiteKind, ...] = get_args(SiteKind)
