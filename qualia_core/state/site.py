@@ -108,6 +108,8 @@ class Dock(Strict):
     """Whether the robot reverses onto it."""
     shape: list[tuple[Offset, Offset]] = Field(default=[], max_length=MAX_DOCK_POINTS)
     """Points of the dock, in the docked base's frame. One that a command reaches has none."""
+    backdrop: list[tuple[Offset, Offset]] = Field(default=[], max_length=MAX_DOCK_POINTS)
+    """Points of what stood round it. They help to find it, but it may be moved against them."""
 
     @model_validator(mode="after")
     def _has_heading(self) -> "Dock":
