@@ -148,6 +148,27 @@
       noise_radps: 0.003
       upside_down: false
 
+    sim_dock:
+      shape: none                 # or box, v, posts, cradle or flat
+      backwards: false            # the robot's contacts are on its tail
+      # pose: [1.0, 2.0, 0.0]     # the docked robot's, in the plan; if unset, by a wall near the start
+      start_docked: true
+      contact_failures: 0.0       # the fraction of good dockings that get no current
+      lidar_off: false            # no scans while the contacts are closed
+
+    sim_battery:
+      capacity_wh: 0.0            # 0 for no battery
+      start_charge: 0.9
+      idle_w: 8.0
+      drive_w_per_mps: 30.0
+      charge_w: 30.0
+      full_voltage: 16.8
+      rate_hz: 1.0
+      percentage: fraction        # or percent, voltage (0-100, from the voltage), zero or nan
+      reports_status: true
+      reports_current: true
+      charger_delay_s: 2.0        # from contact until current flows
+
     sim_obstacles:                # the simulated sensors of `obstacles`, and boxes for them to see
       # boxes: [3.0, 1.6, 3.6, 2.4, 0.0, 0.06]
       camera_height_m: 0.3

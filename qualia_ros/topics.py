@@ -99,6 +99,7 @@ SITE_MARKERS = _VIEW("markers/site", PEOPLE_MARKERS.type_name)
 # Between our own nodes
 # A lost command must not hold up the next, nor be delivered when a link comes back.
 CMD_VEL_REQUEST = Topic("cmd_vel_request", TWIST, Delivery.SENSOR, depth=1)
+DOCKING_GOAL = Topic("docking_goal", "geometry_msgs/msg/PoseStamped", Delivery.SENSOR, depth=1)
 OPERATOR = Topic("cmd_vel_operator", TWIST, Delivery.SENSOR, depth=1)
 MISSION_REPORT = Topic("mission_report", "qualia/msg/MissionReport", recorded=False)
 KEYFRAMES = Topic("keyframes", "qualia/msg/GraphUpdate", Delivery.LATCHED, 50, recorded=False)

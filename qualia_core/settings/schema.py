@@ -13,7 +13,7 @@ from qualia_core.settings.lidar import LidarSettings
 from qualia_core.settings.names import ROS_NAME, TopicName
 from qualia_core.settings.obstacles import ObstacleSources, SimObstacleSensors
 from qualia_core.settings.robot import Disturbances, Robot
-from qualia_core.settings.simulation import SimGyro, SimLidar
+from qualia_core.settings.simulation import SimBattery, SimDock, SimGyro, SimLidar
 from qualia_core.strict_model import Strict
 
 DottedPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
@@ -285,4 +285,6 @@ class Settings(Strict):
     sim: Disturbances = Disturbances()
     sim_lidar: SimLidar = SimLidar()
     sim_gyro: SimGyro = SimGyro()
+    sim_dock: SimDock = SimDock()
+    sim_battery: SimBattery = SimBattery()
     sim_obstacles: SimObstacleSensors = SimObstacleSensors()
