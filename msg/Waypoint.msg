@@ -5,3 +5,4 @@ float64 x
 float64 y
 float64 yaw
 bool use_yaw  # face `yaw` on arrival
+Task[] tasks  # of a goto or a patrol: done here, in order

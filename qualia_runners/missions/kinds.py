@@ -16,16 +16,28 @@ from qualia_runners.missions.behaviors.base import AnyBehavior, Behavior, Behavi
 _UNSET: dict[str, object] = {"waypoints": [], "laps": 1, "on_blocked": "skip"}
 _UNSET |= dict.fromkeys(("area", "place", "x", "y", "yaw"))
 """The fields of the built-in kinds. Any kind may be sent these values, which mean nothing."""
+REPLACEABLE = frozenset(("dock", "undock", "cover"))
+"""The built-in kinds whose name a kind from the settings may take."""
 
 
 class MissionKinds:
     def __init__(self, settings: Settings) -> None:
         self.behaviors: dict[str, type[AnyBehavior]] = {}
-        for path in (*_built_in(), *settings.missions.behaviors):
+        self.replaced: frozenset[str] = frozenset()
+        built_in = _built_in()
+        for path in (*built_in, *settings.missions.behaviors):
             behavior = load_plugin("missions.behaviors", path, Behavior)
             kind = _kind_of(behavior, path)
-            if self.behaviors.setdefault(kind, behavior) is not behavior:
+            if kind in REPLACEABLE - self.replaced and path not in built_in:
+                self.replaced |= {kind}
+                self.behaviors[kind] = behavior
+            elif self.behaviors.setdefault(kind, behavior) is not behavior:
                 raise QualiaError(f"missions.behaviors: {path} repeats the kind {kind!r}")
+
+    @property
+    def can_dock(self) -> bool:
+        """Whether `dock` and `undock` are the built-in kinds, which trips to charge rely on."""
+        return not self.replaced & {"dock", "undock"}
 
     def validate(self, request: MissionRequest) -> BehaviorRequest:
         """Check a request against its kind's model. Raises `ValidationError` for a bad field."""

@@ -1,15 +1,19 @@
 """The base of the mission kinds that drive to waypoints."""
 
 import math
+from collections import deque
 from concurrent.futures import Future
+from functools import cached_property
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from qualia_core.missions import Outcome, Waypoint
+from qualia_core.missions import Outcome, Waypoint, name_of
 from qualia_core.state.site import MapPose
+from qualia_core.waypoint_results import Visit
+from qualia_core.waypoint_tasks import TaskWaypoint, tasks_at
 from qualia_runners.missions.behaviors.base import Behavior, Request
 from qualia_runners.missions.reachability import explain_failure
 from qualia_runners.navigation.interfaces import Failure, Moves, Result
@@ -25,11 +29,17 @@ MAX_WAYPOINTS = 200
 def _expand_shorthand(waypoint: object) -> object:
     if isinstance(waypoint, list) and len(waypoint) in (2, 3):
         return dict(zip(("x", "y", "yaw"), waypoint, strict=False))
+    if type(waypoint) is Waypoint:
+        return dict(waypoint)
     return {"place": waypoint} if isinstance(waypoint, str) else waypoint
 
 
 Waypoints = Annotated[
     list[Annotated[Waypoint, BeforeValidator(_expand_shorthand)]], Field(max_length=MAX_WAYPOINTS)
+]
+TaskWaypoints = Annotated[
+    list[Annotated[TaskWaypoint, BeforeValidator(_expand_shorthand)]],
+    Field(max_length=MAX_WAYPOINTS),
 ]
 
 
@@ -40,8 +50,10 @@ class WaypointFollower(Behavior[Request]):
 
     def run(self) -> Moves[Outcome]:
         waypoint = self.request.route[0]
-        if not self.leg and (failure := (yield from self.visit(waypoint))):
-            return Outcome("failed", f"cannot reach {self.explain(waypoint, failure)}", failure)
+        if not self.leg:
+            if failure := (yield from self.visit(waypoint)):
+                return self.give_up(waypoint, failure)
+            yield from self.arrive(waypoint)
         self.leg, self.progress = 1, 1.0
         return Outcome("completed", f"arrived at {waypoint}")
 
@@ -76,6 +88,40 @@ class WaypointFollower(Behavior[Request]):
                 return failure
             yield from navigator.wait(RETRY_S)
         return Failure.GOAL_REMOVED
+
+    def arrive(self, waypoint: Waypoint) -> Moves[None]:
+        """If it has tasks this never returns: once they are done, `run` starts at the next leg."""
+        if tasks_at(waypoint):
+            yield from self.hold()
+        self.note_visit()
+
+    def give_up(self, waypoint: Waypoint, failure: Failure) -> Outcome:
+        reason = f"cannot reach {self.explain(waypoint, failure)}"
+        self.note_visit("failed", failure, reason)
+        return Outcome("failed", reason, failure)
+
+    def note_visit(
+        self,
+        status: Literal["completed", "failed", "skipped"] = "completed",
+        failure: Failure | None = None,
+        reason: str = "",
+    ) -> None:
+        """For the result of the present leg's waypoint."""
+        x, y, yaw = self.navigator.pose
+        code = name_of(failure)
+        visit = Visit(leg=self.leg, x=x, y=y, yaw=yaw, status=status, code=code, reason=reason)
+        self._visits.append((self.navigator.now_s, visit))
+
+    def visits_from(self, leg: int) -> list[Visit]:
+        """Those of earlier legs are forgotten: the broker has stored them."""
+        while self._visits and self._visits[0][1].leg < leg:
+            self._visits.popleft()
+        now_s = self.navigator.now_s
+        return [visit.model_copy(update={"ago_s": now_s - at_s}) for at_s, visit in self._visits]
+
+    @cached_property
+    def _visits(self) -> deque[tuple[float, Visit]]:
+        return deque(maxlen=MAX_WAYPOINTS)
 
     def explain(self, waypoint: Waypoint, failure: Failure) -> str:
         return explain_failure(waypoint, failure, self.navigator.site, self.navigator.pose)

@@ -3,11 +3,12 @@
 from typing import Literal
 
 from qualia_core.missions import Waypoint
+from qualia_core.waypoint_tasks import TaskWaypoint
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.missions.waypoint_follower import WaypointFollower
 
 
-class GotoRequest(BehaviorRequest, Waypoint):
+class GotoRequest(BehaviorRequest, TaskWaypoint):
     kind: Literal["goto"] = "goto"
 
     @property
@@ -16,7 +17,7 @@ class GotoRequest(BehaviorRequest, Waypoint):
 
     @property
     def route(self) -> list[Waypoint]:
-        return [Waypoint(place=self.place, x=self.x, y=self.y, yaw=self.yaw)]
+        return [TaskWaypoint(place=self.place, x=self.x, y=self.y, yaw=self.yaw, tasks=self.tasks)]
 
 
 class Goto(WaypointFollower[GotoRequest]):

@@ -39,13 +39,13 @@ class GotoThrough(WaypointFollower[GotoThroughRequest]):
         while self.leg < len(route):
             waypoint = route[self.leg]
             if (goal := self._goal_at(waypoint)) and self._has_passed(goal):
-                self.leg += 1
+                self._pass_to(self.leg + 1)
             elif failure := (yield from self.visit(waypoint, len(route))):
-                return Outcome("failed", f"cannot reach {self.explain(waypoint, failure)}", failure)
+                return self.give_up(waypoint, failure)
             elif self._is_time_to_round():
                 yield from self._round()
             else:
-                self.leg += 1
+                self._pass_to(self.leg + 1)
         self.progress = 1.0
         return Outcome("completed", f"arrived at {route[-1]}")
 
@@ -71,10 +71,16 @@ class GotoThrough(WaypointFollower[GotoThroughRequest]):
         goals[:-1] = [MapPose(x=goal.x, y=goal.y) for goal in goals[:-1]]
         trip, self._rounded_leg = ThroughTrip(self.navigator, goals), first
         for command in trip.run():
-            self.leg, self._path_end = first + trip.passed, first + trip.reached - 1
+            self._pass_to(first + trip.passed)
+            self._path_end = first + trip.reached - 1
             self.progress = max(self.progress, self.leg / len(route))
             yield command
-        self.leg = first + trip.passed
+        self._pass_to(first + trip.passed)
+
+    def _pass_to(self, leg: int) -> None:
+        while self.leg < leg:
+            self.note_visit()
+            self.leg += 1
 
     def _goal_at(self, waypoint: Waypoint) -> MapPose | None:
         goal = super()._goal_at(waypoint)

@@ -7,13 +7,13 @@ from pydantic import Field, model_validator
 
 from qualia_core.missions import Outcome, Waypoint, name_of
 from qualia_runners.missions.behaviors.base import BehaviorRequest
-from qualia_runners.missions.waypoint_follower import RETRY_S, WaypointFollower, Waypoints
+from qualia_runners.missions.waypoint_follower import RETRY_S, TaskWaypoints, WaypointFollower
 from qualia_runners.navigation.interfaces import Moves
 
 
 class PatrolRequest(BehaviorRequest):
     kind: Literal["patrol"] = "patrol"
-    waypoints: Waypoints = Field(default=[])
+    waypoints: TaskWaypoints = Field(default=[])
     laps: int = Field(default=1, ge=1, le=1_000_000, strict=True)
     on_blocked: Literal["skip", "wait", "fail"] = "skip"
 
@@ -29,11 +29,11 @@ class PatrolRequest(BehaviorRequest):
 
     @property
     def route(self) -> list[Waypoint]:
-        return self.waypoints
+        return list(self.waypoints)
 
     @property
     def first_goals(self) -> list[Waypoint]:
-        return self.waypoints if self.on_blocked == "skip" else self.waypoints[:1]
+        return self.route if self.on_blocked == "skip" else self.route[:1]
 
 
 class Patrol(WaypointFollower[PatrolRequest]):
@@ -46,7 +46,7 @@ class Patrol(WaypointFollower[PatrolRequest]):
         return {}
 
     def distance_left_m(self) -> float:
-        route = self.request.waypoints
+        route = self.request.route
         lap, index = divmod(self.leg, len(route))
         if (laps_left := self.request.laps - lap - 1) < 0:
             return 0.0
@@ -64,11 +64,14 @@ class Patrol(WaypointFollower[PatrolRequest]):
             self._skipped_in_a_row = self._skipped_in_a_row + 1 if failure else 0
             if failure:
                 self.missed[self.leg % len(route)] = name_of(failure)
-                why = self.explain(waypoint, failure)
                 if on_blocked != "skip" or self._skipped_in_a_row == len(route):
-                    return Outcome("failed", f"cannot reach {why}", failure)
+                    return self.give_up(waypoint, failure)
+                why = self.explain(waypoint, failure)
+                self.note_visit("skipped", failure, f"cannot reach {why}")
                 self.skipped += 1
                 self._last_skipped = f"; the last was {why}"
+            else:
+                yield from self.arrive(waypoint)
             self.leg += 1
             self.progress = self.leg / legs
         skipped = f", and skipped {self.skipped}{self._last_skipped}" if self.skipped else ""

@@ -1,0 +1,1 @@
+"""Work at a waypoint: its tasks, and its result. The broker runs them."""
