@@ -80,9 +80,10 @@
       # certificate: robot.pem    # your own, in place of the one made for the home;
       # private_key: robot.key    # both are relative to this file
 
-    battery:                      # a low one refuses missions and sends the robot home
-      low_charge: 0.2             # 0-1; 0 never counts it as low
+    battery:                      # a low one sends the robot to its dock, or else home
+      low_charge: 0.2             # 0-1, left on arriving at the dock; 0 never counts it as low
       low_voltage: 0.0            # if set, the voltage decides instead
+      resume_charge: 0.9          # missions go on once it has charged to this
 
     docking:
       dock_command: ""            # for a base that docks by itself; it is run without a shell

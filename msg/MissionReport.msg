@@ -15,4 +15,7 @@ float64 speed_mps
 uint32 recoveries
 uint32[] missed  # the indices of a patrol's skipped waypoints
 string[] missed_codes
+string dock      # the nearest by path; empty if there is none, or no battery
+float64 dock_m   # the length of that path, and its time at the speed limits
+float64 dock_s
 string problem   # why `explore` cannot drive now; empty if it can

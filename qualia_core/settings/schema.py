@@ -239,7 +239,11 @@ class Battery(Strict):
         default=0.2,
         ge=0,
         lt=0.95,
-        description="Below this fraction the robot goes home. 0 turns that off.",
+        description="The robot leaves for its dock in time to arrive with this fraction. "
+        "With no dock it goes home below it. 0 turns that off.",
+    )
+    resume_charge: float = Field(
+        default=0.9, gt=0, le=1, description="Missions go on once it has charged to this fraction."
     )
     low_voltage: float = Field(
         default=0.0, ge=0, description="If set, this voltage decides instead."

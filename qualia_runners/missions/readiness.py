@@ -14,6 +14,8 @@ class Readiness:
         self._poses = poses
         self._explore_problem, self._explore_s = "", -math.inf
         self._down_since_s: float | None = None
+        self.is_parked = False
+        """The robot is on a dock where its lidar may be off. A goal undocks it first."""
 
     def on_explore(self, problem: str, now_s: float) -> None:
         self._explore_problem, self._explore_s = problem, now_s
@@ -24,14 +26,15 @@ class Readiness:
             return "drive is not running, or is out of reach"
         if now_s - self._explore_s > SILENT_S:
             return "explore is not running"
-        return self._explore_problem and f"explore is not ready: {self._explore_problem}"
+        problem = "" if self.is_parked else self._explore_problem
+        return problem and f"explore is not ready: {problem}"
 
     def problem(self, now_s: float, arming: ArmState, *, hears_drive: bool) -> str:
         if arming.stop:
             return f"the robot is stopped ({arming.stop.reason}): `qualia arm` releases it"
         if hears_drive and not arming.armed:
             return "the robot is disarmed: `qualia arm` lets it move"
-        if self._poses.is_unplaced:
+        if self._poses.is_unplaced and not self.is_parked:
             return "the robot is lost: it has not found itself in the map"
         return self.node_problem(now_s, hears_drive=hears_drive)
 

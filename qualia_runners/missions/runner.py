@@ -11,12 +11,15 @@ from dataclasses import replace
 import numpy as np
 
 from qualia_braid.fly_prior.prior import BeliefRisk
+from qualia_core.battery import BatteryReading
 from qualia_core.geometry.grid import Grid
-from qualia_core.geometry.pose import REST, Floats, Velocity
+from qualia_core.geometry.pose import REST, Floats, Pose2, Velocity
 from qualia_core.missions import Ending, Mission, MissionProgress, name_of
 from qualia_core.settings import Settings
 from qualia_core.state.site import Site
+from qualia_runners.missions.battery import WayBack
 from qualia_runners.missions.executor import Feedback, MissionExecutor
+from qualia_runners.missions.way_back import WayBackEstimator
 from qualia_runners.navigation.navigator import idle_situation
 from qualia_runners.navigation.path import Path
 from qualia_runners.navigation.planner_server import Situation
@@ -40,7 +43,9 @@ class MissionRunner:
         background: bool = True,
     ) -> None:
         self._folder, self._background = folder, background
-        self.charging: bool | None = None
+        self.battery: BatteryReading | None = None
+        self.way_back: WayBack | None = None
+        self._way_back = WayBackEstimator(background=background)
         self.mission: Mission | None = None
         """The mission that is running, if any."""
         self.started_id, self.report = "", MissionProgress()
@@ -130,6 +135,12 @@ class MissionRunner:
         if self._executor and self._is_driving and fault != "kidnapped":  # that is for `pose`
             self._executor.navigator.on_alarm()
 
+    def on_battery(self, reading: BatteryReading | None, pose: Pose2) -> None:
+        """Call it regularly, with or without a mission."""
+        self.battery = reading
+        if reading and self.grid:
+            self.way_back = self._way_back.update(pose, self.grid, self.site, self._settings)
+
     def pause(self) -> bool:
         """Returns whether the robot was being driven. The next step replans."""
         was_driving, self._is_driving = self._is_driving, False
@@ -142,7 +153,8 @@ class MissionRunner:
             if not self._is_driving:
                 self._is_driving = True
                 executor.resume(now_ns)
-            executor.navigator.risk, executor.behavior.charging = self.risk, self.charging
+            executor.navigator.risk = self.risk
+            executor.behavior.charging = self.battery.charging if self.battery else None
             command = executor.step(now_ns, state)
             if not (isinstance(command, Velocity) and math.isfinite(sum(command))):
                 raise TypeError(f"expected a finite Velocity, not {command!r}")

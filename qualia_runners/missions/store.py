@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 
 from qualia_braid.events import Event, MissionClosed, MissionOpened
 from qualia_core.errors import CorruptFileError, ErrorCode, RefusedError
-from qualia_core.missions import Ended, Mission
+from qualia_core.missions import Code, Ended, Ending, Mission, name_of
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.storage.database import open_database
 from qualia_core.storage.files import explain
@@ -56,6 +56,22 @@ class StoredMission(Mission):
     paused_on_request: bool = False
     missed: dict[int, str] = Field(default={})
     """The code of each waypoint that was skipped, by its index."""
+    jumps: bool = False
+    """It goes before the others, which wait: a trip to charge, or the undocking that they need."""
+
+    def changed(self, **changes: object) -> "StoredMission":
+        return self.model_copy(update=changes)
+
+    def paused(self, reason: str) -> "StoredMission":
+        return self.changed(status="paused", reason=reason, paused_on_request=False)
+
+    def ended(self, status: Ended, reason: str, code: Code) -> "StoredMission":
+        ended = self.changed(
+            status=status, reason=reason, stopping=False, ends_as=None, end_code=""
+        )
+        if status == "completed":
+            return ended.changed(progress=1.0)
+        return ended.changed(code=name_of(code or Ending.UNSPECIFIED))
 
 
 class MissionStore:

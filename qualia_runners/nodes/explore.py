@@ -209,6 +209,7 @@ class ExploreNode(StackNode):
         if self._obstacles:
             state = replace(state, remembered=self._obstacles.remembered.points(map_from_odom))
         self._state = state
+        runner.on_battery(self._battery.latest(), state.map_from_base)
         is_ready = runner.is_ready and self._site.is_known and not self._source_problem()
         if is_ready and self._arming.read().may_move:
             self._drive(state)
@@ -220,7 +221,6 @@ class ExploreNode(StackNode):
     def _drive(self, state: RobotState) -> None:
         runner = self._runner
         leg, runner.risk = runner.report.leg, self._prior.risk
-        runner.charging = reading.charging if (reading := self._battery.latest()) else None
         velocity = runner.step(self.now_ns(), state)
         self._publish(velocity, runner.path)
         gives_feedback = runner.started_id.startswith(f"{GOAL_PREFIX}-")
@@ -264,6 +264,8 @@ class ExploreNode(StackNode):
             )
         elif self._must_open_frontier:
             report.id = EXPLORE_FRONTIER
+        if runner.way_back:
+            report.dock, report.dock_m, report.dock_s = runner.way_back
         if self._state and self._tf:
             report.pose[:] = self._state.map_from_base
         report.problem = (self._awaited(self._tf) or self._source_problem()) if self._tf else ""

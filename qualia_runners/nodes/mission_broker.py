@@ -29,6 +29,7 @@ from qualia_core.state.site import Site
 from qualia_core.state.site_edits import write_through
 from qualia_ros import cdr, convert_missions, topics
 from qualia_ros.arm_state import ArmStateSubscriber
+from qualia_ros.battery_subscriber import BatterySubscriber
 from qualia_ros.nav2.frames import FrameLookup
 from qualia_ros.nav2.interface import Nav2Interface
 from qualia_ros.nav2.results import GoalError
@@ -37,13 +38,13 @@ from qualia_ros.services import answering
 from qualia_ros.stack_node import StackNode
 from qualia_ros.tasks import Steps, Tasks
 from qualia_ros.topics import Service
-from qualia_runners.missions.battery import BatteryPolicy
+from qualia_runners.missions.battery import WayBack
 from qualia_runners.missions.behaviors.base import BehaviorRequest
-from qualia_runners.missions.kinds import MissionKinds
+from qualia_runners.missions.broker import Broker
 from qualia_runners.missions.monitors import SILENT_S, PoseMonitor, RestMonitor
-from qualia_runners.missions.queue import LOW_BATTERY, Conditions, MissionQueue
 from qualia_runners.missions.reachability import rule_out
 from qualia_runners.missions.readiness import Readiness
+from qualia_runners.missions.scheduling import LOW_BATTERY
 from qualia_runners.missions.site_editor import SiteEditor
 from qualia_runners.missions.store import MissionStore, StoredMission
 from qualia_runners.nodes.mission_actions import MissionActions
@@ -54,7 +55,7 @@ PRUNE_S = 600.0
 
 
 class BrokerNode(StackNode):
-    follows_clock, sections = True, ("missions", "battery")
+    follows_clock, sections = True, ("missions", "battery", "docking")
 
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
@@ -67,7 +68,6 @@ class BrokerNode(StackNode):
         self._published_site: Site | None = None
         self._raw_map: cdr.RawMap | None = None
         self._maps = 0
-        self._kinds = MissionKinds(self.settings)
         self._rest: tuple[str, RestMonitor, Any] | None = None
         self._ticked_ns = 0
         self._logged: dict[str, str] = {}
@@ -88,10 +88,20 @@ class BrokerNode(StackNode):
             self._poses.expect_poses()
         if own_pose and not run.map_path:
             self._site.set_default_home(Pose2())
-        self.queue = MissionQueue(self._store, self._strand.report, self._conditions(0))
+        self._core = Broker(
+            self.settings,
+            self._store,
+            self._strand.report,
+            self._site,
+            self._poses,
+            self._arming.read(),
+            time.monotonic_ns(),
+            home=run.home.path,
+            folder=run.folder,
+        )
+        self.queue = self._core.queue
         self.queue.rule_out = self._rule_out
-        flag, replay = run.folder / "battery_low", run.source == "player"
-        self._battery = BatteryPolicy(self.settings.battery, self.queue, flag, replay=replay)
+        self._battery, self._readings = BatterySubscriber(self), 0
         self.queue.on_change = self._publish_mission
         self._tick()
         for entry in self.queue.missions[:1] or self._store.recent(1):
@@ -110,15 +120,15 @@ class BrokerNode(StackNode):
         self.subscribe(topics.LOST, self._on_lost)
         self.subscribe_decoded(topics.MAP, cdr.occupancy_grid, self._on_map)
         self.subscribe(topics.KEYFRAME_POSES, self._on_keyframes)
-        self.subscribe(topics.BATTERY, self._on_battery)
         self._serve(topics.SUBMIT_MISSION, self._submit)
         self._serve(topics.CONTROL_MISSION, self._control)
         self._serve(topics.EDIT_SITE, self._edit)
-        self.every(TICK_S, self._tick)
+        self.every(TICK_S, self._on_timer)
         self.every(PRUNE_S, self._store.prune)
 
     def problem(self) -> str:
-        battery_problem = LOW_BATTERY if self.queue.battery_low else ""
+        charging = self._core.charging
+        battery_problem = LOW_BATTERY if charging.is_low and not charging.contact else ""
         return self._strand.problem or battery_problem or self._nav2.problem()
 
     def finish(self) -> None:
@@ -126,6 +136,7 @@ class BrokerNode(StackNode):
             self.queue.end_run()
         elif not self.will_restart:
             self._end_goals("mission_broker has shut down", Ending.NOT_READY)
+        self._core.handover.interrupt()
         self._nav2.close()
         self._strand.close()
         self._store.close()
@@ -134,7 +145,7 @@ class BrokerNode(StackNode):
         """Why a ROS action's goal could not run now."""
         if self.run.source == "player":
             return "a replay takes no missions"
-        if self.queue.battery_low:
+        if self._core.charging.is_low:
             return LOW_BATTERY
         arming = self._arming
         return self._readiness.problem(
@@ -146,8 +157,7 @@ class BrokerNode(StackNode):
 
     def submit_goal(self, request: BehaviorRequest, key: str, first_leg: int) -> StoredMission:
         self._tick()
-        site = self._site.site
-        return self.queue.submit(request, site, key, has_client=True, first_leg=first_leg)
+        return self._core.submit_goal(request, key, first_leg)
 
     def cancel_goal(self, mission_id: str, reason: str) -> None:
         with self._stopping_on_disk_errors(), suppress(RefusedError):  # it may be ending already
@@ -188,7 +198,7 @@ class BrokerNode(StackNode):
 
     def _control(self, request: Any, response: Any) -> None:
         self._tick()  # a stop that came first must show as a pause, even if this resumes
-        entry = self.queue.control(request.id, request.action, request.reason)
+        entry = self._core.control(request.id, request.action, request.reason)
         response.mission = convert_missions.mission(entry)
 
     def _edit(self, request: Any, response: Any) -> None:
@@ -200,11 +210,10 @@ class BrokerNode(StackNode):
     def _enqueue(
         self, order: MissionRequest, key: str | None = None, *, interactive: bool = True
     ) -> StoredMission:
-        request = self._kinds.validate(order)
         if self.run.source == "player":
             raise RefusedError(ErrorCode.CONFLICT, "a replay takes no missions")
         self._tick()
-        return self.queue.submit(request, self._site.site, key, interactive=interactive)
+        return self._core.submit(order, key, interactive=interactive)
 
     def _on_map(self, raw: cdr.RawMap | None) -> None:
         self._raw_map, self._maps = raw, self._maps + 1
@@ -234,6 +243,8 @@ class BrokerNode(StackNode):
     def _on_report(self, message: Any) -> None:
         self._readiness.on_explore(message.problem, time.monotonic())
         self._actions.report = message
+        if message.dock:
+            self._core.charging.way_back = WayBack(message.dock, message.dock_m, message.dock_s)
         if not message.id:
             return
         self._tick()
@@ -261,34 +272,24 @@ class BrokerNode(StackNode):
     def _on_keyframes(self, message: Any) -> None:
         self._site.follow(np.array(message.poses).reshape(-1, 3))
 
-    def _on_battery(self, message: Any) -> None:
+    def _on_timer(self) -> None:
+        charging, battery = self._core.charging, self._battery
+        is_new, self._readings = battery.count != self._readings, battery.count
+        if is_new and self.run.source != "player" and (reading := battery.latest()):
+            was_low = charging.is_low
+            charging.on_reading(reading)
+            if charging.is_low and not was_low:
+                self.warn(LOW_BATTERY)
         self._tick()
-        was_low, site, robot = self.queue.battery_low, self._site.site, self._site.robot
-        charging = message.power_supply_status == message.POWER_SUPPLY_STATUS_CHARGING
-        self._battery.on_reading(
-            message.percentage, message.voltage, site, robot, charging=charging
-        )
-        if self.queue.battery_low and not was_low:
-            self.warn(LOW_BATTERY)
 
     def _tick(self) -> None:
         now_ns, before_ns = self.now_ns(), self._ticked_ns
         self._ticked_ns = now_ns
         elapsed_s = min(max(now_ns - before_ns, 0) / NS_PER_S, MAX_TICK_S) if before_ns else 0
-        self.queue.tick(elapsed_s, self._conditions(elapsed_s, at_rest=self._is_at_rest()))
-        self._site.robot = self._poses.pose
+        arming, at_rest = self._arming.read(), self._is_at_rest()
+        self._core.tick(elapsed_s, arming, time.monotonic_ns(), at_rest=at_rest)
+        self._readiness.is_parked = self._core.conditions.is_parked_by_command
         self._publish_site()
-
-    def _conditions(self, elapsed_s: float, *, at_rest: bool = False) -> Conditions:
-        switch = self._arming.read()
-        return Conditions(
-            armed=switch.may_move,
-            lost=self._poses.is_lost_after(elapsed_s),
-            at_rest=at_rest,
-            relocalizing=self._poses.is_relocalizing,
-            last_halt_ns=switch.last_halt_ns,
-            steady_ns=time.monotonic_ns(),
-        )
 
     def _publish_site(self) -> None:
         if (site := self._site.site) is not self._published_site:

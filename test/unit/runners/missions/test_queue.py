@@ -8,13 +8,10 @@ from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.missions import MissionProgress, MissionRequest, Outcome
 from qualia_runners.missions.monitors import LOST_S, SILENT_S, PoseMonitor
 from qualia_runners.missions.queue import (
-    ARMING_S,
-    HOME_ATTEMPTS,
     LOCALIZING_S,
     MAX_OPEN,
-    RETRY_S,
-    Conditions,
 )
+from qualia_runners.missions.scheduling import ARMING_S, HOME_ATTEMPTS, RETRY_S, Conditions
 from qualia_runners.navigation.interfaces import Failure
 from support.queue_rig import AT_REST, GOTO, KINDS, Rig
 

@@ -1,0 +1,115 @@
+"""The `mission_broker` node without ROS: the queue, under the pose, the battery and the dock."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from qualia_braid.events import Event
+from qualia_core.missions import MissionRequest
+from qualia_core.settings import Settings
+from qualia_core.state.flags import ArmState
+from qualia_runners.missions.battery import DrainMeter
+from qualia_runners.missions.behaviors.base import BehaviorRequest
+from qualia_runners.missions.charging import OFF_DOCK_M, ChargingPolicy, distance_m
+from qualia_runners.missions.handover import Handover
+from qualia_runners.missions.kinds import MissionKinds
+from qualia_runners.missions.monitors import PoseMonitor
+from qualia_runners.missions.queue import TRIP_HOME, MissionQueue
+from qualia_runners.missions.scheduling import CHARGING, DOCK, UNDOCK, Conditions
+from qualia_runners.missions.site_editor import SiteEditor
+from qualia_runners.missions.store import MissionStore, StoredMission
+
+
+class Broker:
+    """What must outlast a reboot is kept in `home`, and the rest in the run's `folder`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        store: MissionStore,
+        report: Callable[[Event, str], None],
+        site: SiteEditor,
+        poses: PoseMonitor,
+        arming: ArmState,
+        steady_ns: int,
+        *,
+        home: Path,
+        folder: Path,
+    ) -> None:
+        self._settings, self._site, self._poses = settings, site, poses
+        self.kinds = MissionKinds(settings)
+        self.charging = ChargingPolicy(settings.battery, folder, DrainMeter(home / "drain.json"))
+        self.handover = Handover(settings.docking, home / "docked")
+        self.conditions = self._conditions(0.0, arming, steady_ns, at_rest=False)
+        self.queue = MissionQueue(store, report, self.conditions)
+
+    def submit(
+        self, order: MissionRequest, key: str | None = None, *, interactive: bool = False
+    ) -> StoredMission:
+        request = self.kinds.validate(order)
+        if request.kind == TRIP_HOME.kind and (dock := self._dock_at_home()):
+            fields = {"kind": DOCK, "dock": dock, "timeout_s": request.timeout_s}
+            request = self.kinds.validate(MissionRequest.model_validate(fields))
+        if interactive or request.kind == UNDOCK:
+            self._take_off_charge()
+        return self.queue.submit(request, self._site.site, key, interactive=interactive)
+
+    def submit_goal(self, request: BehaviorRequest, key: str, first_leg: int) -> StoredMission:
+        """That of a ROS action."""
+        self._take_off_charge()
+        return self.queue.submit(
+            request, self._site.site, key, has_client=True, first_leg=first_leg
+        )
+
+    def control(self, mission_id: str, action: str, reason: str = "") -> StoredMission:
+        """Resuming a mission that waits on the dock ends the charge early."""
+        first = next(iter(self.queue.active), None)
+        if action == "resume" and first and (first.id, first.reason) == (mission_id, CHARGING):
+            self._cut_charge_short()
+        return self.queue.control(mission_id, action, reason)
+
+    def tick(self, elapsed_s: float, arming: ArmState, steady_ns: int, *, at_rest: bool) -> None:
+        queue, charging, handover = self.queue, self.charging, self.handover
+        if not any(entry.is_driving for entry in queue.missions[:1]):
+            handover.follow(elapsed_s, contact=charging.contact, is_away=charging.is_away)
+        self.conditions = now = self._conditions(elapsed_s, arming, steady_ns, at_rest=at_rest)
+        queue.tick(elapsed_s, now)
+        charging.act(queue, elapsed_s, is_parked=now.is_parked_by_command)
+        handover.act(queue, now, elapsed_s, contact=charging.contact)
+
+    def _dock_at_home(self) -> str | None:
+        """A map often begins on the dock, where no ordinary goal can take the robot."""
+        site = self._site.site
+        docks = site.docks.items() if site.home and self.kinds.can_dock else ()
+        return next((n for n, d in docks if distance_m(site.home, d.base_pose) < OFF_DOCK_M), None)
+
+    def _take_off_charge(self) -> None:
+        """For someone who waits for the robot, if it has nothing else to do."""
+        if not self.queue.active:
+            self._cut_charge_short()
+
+    def _cut_charge_short(self) -> None:
+        self.charging.cut_short()
+        self.conditions = replace(self.conditions, must_charge=self.charging.must_charge)
+        self.queue.tick(0, self.conditions)
+
+    def _conditions(
+        self, elapsed_s: float, arming: ArmState, steady_ns: int, *, at_rest: bool
+    ) -> Conditions:
+        poses, charging = self._poses, self.charging
+        lost = poses.is_lost_after(elapsed_s)
+        self._site.robot = poses.pose
+        charging.update(self._site.site, poses.pose, may_dock=self.kinds.can_dock)
+        by_command = bool(self._settings.docking.dock_command) and self.kinds.can_dock
+        return Conditions(
+            armed=arming.may_move,
+            lost=lost,
+            at_rest=at_rest,
+            relocalizing=poses.is_relocalizing,
+            last_halt_ns=arming.last_halt_ns,
+            steady_ns=steady_ns,
+            must_charge=charging.must_charge,
+            docks=charging.docks,
+            docks_by_command=by_command,
+            is_parked_by_command=by_command and self.handover.is_parked,
+        )
