@@ -96,7 +96,11 @@ class FollowPath(Behavior[FollowPathRequest]):
 
         # 1. Join the path.
         navigator, request, end = self.navigator, self.request, self.request.route[0]
-        if not (rest := given_trip.rest_of(line, navigator.pose, self.progress * line.length_m)):
+        done_m = self.progress * line.length_m
+        if done_m and not given_trip.rest_of(line, navigator.pose, done_m):  # as after a charge
+            [(x, y)] = line.at(np.array([done_m])).tolist()
+            yield from navigator.go_to(MapPose(x=x, y=y), precise=False)
+        if not (rest := given_trip.rest_of(line, navigator.pose, done_m)):
             return _failed(Failure.NO_PATH)
         if zone := given_trip.zone_across(rest, navigator.site):
             return _failed(Failure.BLOCKED, f"it enters the keep-out zone {zone!r}")

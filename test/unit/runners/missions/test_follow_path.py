@@ -5,6 +5,7 @@ import pytest
 import shapely
 
 from qualia_core.geometry.pose import Pose2
+from qualia_core.missions import MissionProgress
 from qualia_core.state.site import MapPose
 from qualia_runners.missions.behaviors.follow_path import MAX_POINTS, FollowPathRequest
 from support.floor_plans import floor
@@ -106,6 +107,14 @@ def test_it_resumes_on_the_same_pass_after_a_restart():
     rig.start(rig.executor.behavior.request, report)
     assert rig.go().outcome == "completed"
     assert rig.world.distance_m - before_m < 2.5
+
+
+def test_it_returns_to_where_it_left_the_path_for_a_charge():
+    poses = poses_along([(1, 1), (3, 1)])
+    rig = follow(poses, start=(5, 3.2), navigation=LIGHT)
+    rig.start(rig.executor.behavior.request, MissionProgress(progress=0.5))
+    assert rig.go().outcome == "completed"
+    assert rig.nearest_m(poses[25:]).max() < 0.3
 
 
 def test_it_swerves_round_what_grazes_the_path_and_waits_for_what_shuts_it():
