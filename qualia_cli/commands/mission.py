@@ -259,7 +259,7 @@ def _submit(
 
 def _print_queue_notes(agent: "AgentClient", record: Any, before: set[str]) -> None:
     """The missions that it displaced or must wait for, and whether the robot may move."""
-    from qualia_runners.missions.queue import ARMING_S
+    from qualia_runners.missions.scheduling import ARMING_S
 
     if record["status"] in EXIT_STATUS:
         return
