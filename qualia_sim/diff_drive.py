@@ -35,6 +35,10 @@ class DiffDrive:
     def command(self, velocity: Velocity, now_ns: int) -> None:
         self._in_transit.append((now_ns + self._delay_ns, velocity))
 
+    def cut_power(self) -> None:
+        self._in_transit.clear()
+        self._expires_ns = 0
+
     def advance(self, now_ns: int, duration_s: float) -> Velocity:
         """Integrate the wheels over a time step. Returns the velocity over the ground."""
         axes = zip(self.wheels, self._target(now_ns), self._acceleration, strict=True)

@@ -1,7 +1,8 @@
 """The `sim` node: a simulated robot.
 
 Reads `cmd_vel` and the faults that `qualia fault` requests.
-Writes the sensors' topics, `odom`, tf and `/clock`. Ground truth goes only to the run's folder.
+Writes the sensors' topics, `odom`, `battery_state`, tf and `/clock`. Ground truth goes only to the
+run's folder.
 """
 
 import json
@@ -11,6 +12,9 @@ from dataclasses import replace
 from io import FileIO
 from typing import Any
 
+from sensor_msgs.msg import BatteryState
+
+from qualia_core.battery import BatteryReading
 from qualia_core.geometry.pose import NS_PER_S, Velocity
 from qualia_core.mapfiles import load_map, save_map, tum_line
 from qualia_core.sensors.readings import Reading
@@ -45,7 +49,15 @@ class _BufferedFile:
 
 
 class SimNode(SourceNode):
-    sections = ("sim", "sim_lidar", "sim_gyro", "obstacles", "sim_obstacles")
+    sections = (
+        "sim",
+        "sim_lidar",
+        "sim_gyro",
+        "sim_dock",
+        "sim_battery",
+        "obstacles",
+        "sim_obstacles",
+    )
 
     @staticmethod
     def warm_up(settings: Settings) -> None:
@@ -78,6 +90,10 @@ class SimNode(SourceNode):
             self._tick(Velocity(*command), faults)
         self._commands = _BufferedFile(commands)
 
+        if self._world.battery:
+            self._battery = self.publisher(
+                replace(topics.BATTERY, delivery=topics.Delivery.RELIABLE)
+            )
         stamped = self.settings.ros.cmd_vel_type == "TwistStamped"
         type_name = topics.TWIST_STAMPED if stamped else topics.TWIST
         self.subscribe(replace(topics.CMD_VEL, type_name=type_name), self._on_cmd_vel)
@@ -89,11 +105,15 @@ class SimNode(SourceNode):
             return
         command, self._command = self._command, _NO_COMMAND
         self._commands.add(COMMAND.pack(*command, len(self._faults)))
-        collisions = self._world.collisions
+        collisions, was_dead = self._world.collisions, self._world.is_dead
         readings = self._tick(command, len(self._faults))
         self.advance_clock(self._world.now_ns)  # also while the link delays the readings
         for reading in readings:
             self.emit(reading)
+        if self._world.battery_reading:
+            self._publish_battery(self._world.battery_reading)
+        if self._world.is_dead and not was_dead:
+            self.warn("the battery is flat")
         self.delay_next(TICK_NS / NS_PER_S)
         if self._world.collisions > collisions:
             self.warn(f"collision at ({self._world.truth.x:.2f}, {self._world.truth.y:.2f})")
@@ -105,11 +125,24 @@ class SimNode(SourceNode):
         time_s = (world.now_ns - self._start_ns) / NS_PER_S
         score = {"distance_m": world.distance_m, "time_s": time_s}
         score |= {"collisions": world.collisions, "contacts": world.contacts}
+        if world.battery:
+            score["lowest_charge"] = world.battery.lowest
         write_atomically(self._folder / "score.json", json.dumps(score).encode())
         self.log_info(
             f"drove {world.distance_m:.1f} m in {time_s:.0f} s, with {world.collisions} collisions"
             + (f"; people walked into it {world.contacts} times" if world.contacts else "")
         )
+
+    def _publish_battery(self, reading: BatteryReading) -> None:
+        message = BatteryState(
+            header=convert.header(self._world.now_ns, "base_link"),
+            percentage=reading.percentage,
+            voltage=reading.voltage,
+            current=reading.current_a,
+            power_supply_status=reading.status,
+            present=True,
+        )
+        self._battery.publish(message)
 
     def _on_cmd_vel(self, message: Any) -> None:
         self._command = convert.velocity_from(message)

@@ -63,6 +63,15 @@ def cast_at_discs(discs: Floats, x: float | Floats, y: float | Floats, angles: F
     return _cast_at_discs(discs, xs, ys, np.cos(angles), np.sin(angles))
 
 
+def cast_at_polygons(
+    polygons: list[Floats], x: float | Floats, y: float | Floats, angles: Floats
+) -> Floats:
+    """Each beam's range to the nearest edge of some polygons."""
+    edges = np.vstack([np.hstack((each, np.roll(each, -1, 0))) for each in polygons])
+    xs, ys = np.full(len(angles), x, float), np.full(len(angles), y, float)
+    return _cast_at_edges(edges, xs, ys, np.cos(angles), np.sin(angles))
+
+
 def largest_region(mask: Mask) -> Mask:
     labels, count = ndimage.label(mask)
     if not count:
@@ -127,6 +136,20 @@ def _cast_at_discs(discs: Floats, x: Floats, y: Floats, cos: Floats, sin: Floats
             along, aside = dx * cos[beam] + dy * sin[beam], dx * sin[beam] - dy * cos[beam]
             if abs(aside) < radius and along > 0:
                 ranges[beam] = min(ranges[beam], along - math.sqrt(radius**2 - aside**2))
+    return ranges
+
+
+@kernel
+def _cast_at_edges(edges: Floats, x: Floats, y: Floats, cos: Floats, sin: Floats) -> Floats:
+    ranges = np.full(len(x), math.inf)
+    for edge in edges:
+        ex, ey = edge[2] - edge[0], edge[3] - edge[1]
+        for beam in range(len(x)):
+            dx, dy, cross = edge[0] - x[beam], edge[1] - y[beam], cos[beam] * ey - sin[beam] * ex
+            if cross and 0 <= (dx * sin[beam] - dy * cos[beam]) / cross <= 1:
+                along = (dx * ey - dy * ex) / cross
+                if along > 0:
+                    ranges[beam] = min(ranges[beam], along)
     return ranges
 
 

@@ -1,4 +1,4 @@
-"""The obstacles for beams and for the robot: walls, posts, boxes and people, and dark surfaces."""
+"""The obstacles for beams and for the robot: walls, posts, boxes, people and a dock."""
 
 import math
 
@@ -9,6 +9,7 @@ from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.settings.robot import Disturbances
 from qualia_sim.body import Body
 from qualia_sim.boxes import Box, cast_at_boxes
+from qualia_sim.dock import SimulatedDock
 from qualia_sim.people import People
 from qualia_sim.raycast import Walls, cast_at_discs
 
@@ -27,6 +28,7 @@ class SimScene:
     def __init__(self, plan: Grid) -> None:
         self.walls = Walls(plan)
         self.people: People | None = None
+        self.dock: SimulatedDock | None = None
         self.posts: list[tuple[float, float, float]] = []
         """Each is x, y and radius."""
         self.boxes: list[Box] = []
@@ -78,6 +80,8 @@ class SimScene:
         discs = np.vstack((self._posts(), self.people.discs)) if self.people else self._posts()
         if len(discs):
             ranges = np.minimum(ranges, cast_at_discs(discs, x, y, angles))
+        if self.dock:
+            ranges = np.minimum(ranges, self.dock.cast(x, y, angles))
         if len(self._dark_patches):
             left, bottom, right, top, near_m, far_m = self._dark_patches.T[:, :, None]
             within_m = np.minimum(ranges, range_m) + 1e-6  # just under the surface

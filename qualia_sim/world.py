@@ -5,15 +5,18 @@ from typing import TypeVar
 
 import numpy as np
 
+from qualia_core.battery import BatteryReading
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2, Velocity
 from qualia_core.sensors.readings import Odometry, RawScan, Reading, Transform
 from qualia_core.settings import Settings
 from qualia_core.settings.robot import Disturbances, Robot
-from qualia_core.settings.simulation import SimLidar
+from qualia_core.settings.simulation import SimBattery, SimDock, SimLidar
+from qualia_sim.battery import TURN_RADIUS_M, SimulatedBattery
 from qualia_sim.body import Body
 from qualia_sim.contacts import RELEASE_M, PeopleContacts
 from qualia_sim.diff_drive import DiffDrive
+from qualia_sim.dock import MAX_CONTACT_MPS, SimulatedDock, place_by_a_wall
 from qualia_sim.doors import Doors
 from qualia_sim.gyro import SimulatedGyro
 from qualia_sim.lidar import SimulatedLidar
@@ -21,7 +24,7 @@ from qualia_sim.lidar_3d import cloud_of
 from qualia_sim.link import MAX_LAG_S, Link
 from qualia_sim.obstacle_sensors import equip
 from qualia_sim.people import PERSON_RADIUS_M
-from qualia_sim.raycast import largest_region, polygon_gaps_to_discs, random_pose
+from qualia_sim.raycast import cast_at_polygons, largest_region, polygon_gaps_to_discs, random_pose
 from qualia_sim.recorded_people import RecordedPeople, Tracks
 from qualia_sim.scene import SimScene
 from qualia_sim.sensor import SimulatedSensor
@@ -47,9 +50,11 @@ class World:
         start: Pose2 | None = None,
         robot: Robot = DEFAULTS.robot,
         lidar: SimLidar = DEFAULTS.sim_lidar,
+        dock: SimDock = DEFAULTS.sim_dock,
+        battery: SimBattery = DEFAULTS.sim_battery,
     ) -> None:
-        placing, wheels, noise, walking, doors, outliers, darkness = map(
-            np.random.default_rng, np.random.SeedSequence(seed).spawn(7)
+        placing, wheels, noise, walking, doors, outliers, darkness, pins, volts = map(
+            np.random.default_rng, np.random.SeedSequence(seed).spawn(9)
         )
         self.scene, self.body = SimScene(plan), Body(robot)
         self.walls = self.scene.walls
@@ -60,6 +65,16 @@ class World:
         )
         self.start = self.truth = start or random_pose(plan, open_floor, placing)
         """Poses are in the plan's frame. Odometry starts at zero."""
+        if dock.shape != "none":
+            site = self.body, self.walls, open_floor, self.start, placing
+            docked = Pose2(*dock.pose) if dock.pose else place_by_a_wall(dock, *site)
+            self.scene.dock = SimulatedDock(dock, self.body, docked, pins)
+            if dock.start_docked and not start:
+                self.start = self.truth = docked
+            self.scene.dock.update(self.truth, by_hand=True)
+        self.battery = SimulatedBattery(battery, volts) if battery.capacity_wh else None
+        self.battery_reading: BatteryReading | None = None
+        """What the battery's driver sent in the last tick, if anything."""
         self.now_ns = NS_PER_S  # to ROS, a stamp of zero means "the latest"
         self.distance_m = 0.0
         self._crashes, self._touching = 0, False
@@ -94,7 +109,14 @@ class World:
     ) -> AnyWorld:
         """The robot that the settings describe."""
         world = cls(
-            plan, seed, settings.sim, start=start, robot=settings.robot, lidar=settings.sim_lidar
+            plan,
+            seed,
+            settings.sim,
+            start=start,
+            robot=settings.robot,
+            lidar=settings.sim_lidar,
+            dock=settings.sim_dock,
+            battery=settings.sim_battery,
         )
         twins = settings.ros.extra_scan_topics or ("",) * settings.sim_lidar.rear
         for number, topic in enumerate(twins, start=1):
@@ -121,8 +143,28 @@ class World:
         """How often someone has walked into the robot."""
         return self._people_contacts.walked_into
 
+    @property
+    def dock(self) -> SimulatedDock | None:
+        return self.scene.dock
+
+    @property
+    def has_contact(self) -> bool:
+        """Whether the robot is on a dock that gives it current."""
+        return bool(self.dock and self.dock.has_contact)
+
+    @property
+    def is_dead(self) -> bool:
+        """With a flat battery the robot neither moves nor sends readings."""
+        return bool(self.battery and self.battery.is_flat)
+
     def command(self, velocity: Velocity) -> None:
         self.base.command(velocity, self.now_ns)
+
+    def put_on_dock(self) -> None:
+        """As a person would. Odometry does not notice."""
+        assert self.dock
+        self.truth = self.dock.docked
+        self.dock.update(self.truth, by_hand=True)
 
     def set_lag(self, lag_s: float, growth: float = 0, up_to_s: float = MAX_LAG_S) -> None:
         """From now, readings arrive `lag_s` late, and `growth` seconds later each second."""
@@ -132,8 +174,11 @@ class World:
     def step(self) -> list[Reading]:
         """Advance one tick, and return what arrives in it: odometry first, the main lidar last."""
         tick_s, before = TICK_NS / NS_PER_S, self.truth
+        if self.is_dead:
+            self.base.cut_power()
         self._move(self.truth @ self.base.advance(self.now_ns, tick_s).over(tick_s))
         self.now_ns += TICK_NS
+        self._use_power(tick_s)
         if people := self.scene.people:
             people.advance(self.truth, self.base.wheels.linear_mps, tick_s)
             self._people_contacts.update(self.truth, people)
@@ -149,6 +194,10 @@ class World:
         sweeps = (
             [cloud_of(scan, model, boxes, self.truth) for scan in scans] if model.rings else scans
         )
+        if self.is_dead:
+            return []
+        if self.dock and self.dock.model.lidar_off and self.has_contact:
+            sweeps = []
         return [
             *self.odometry_link.transmit(self.now_ns, odometry),
             *self.sensor_link.transmit(self.now_ns, *sensed),
@@ -157,10 +206,29 @@ class World:
 
     def clearance_m(self, pose: Pose2) -> float:
         """The gap between the footprint at a pose and the nearest obstacle, up to a limit."""
-        gap_m = self.scene.gap_m(self.body, pose, CLEARANCE_LIMIT_M)
+        gap_m = self._gap_m(pose, CLEARANCE_LIMIT_M)
         if people := self.scene.people:
             return float(self.body.gaps_to_discs_m(pose, people.discs).min(initial=gap_m))
         return gap_m
+
+    def _use_power(self, duration_s: float) -> None:
+        if self.dock:
+            self.dock.update(self.truth)
+        if self.battery:
+            linear, angular = self.base.wheels
+            speed_mps = abs(linear) + abs(angular) * TURN_RADIUS_M
+            self.battery.advance(duration_s, speed_mps, has_contact=self.has_contact)
+            self.battery_reading = self.battery.due(self.now_ns)
+
+    def _gap_m(self, pose: Pose2, limit_m: float) -> float:
+        gap_m = self.scene.gap_m(self.body, pose, limit_m)
+        return min(gap_m, self.dock.gap_m(pose, limit_m)) if self.dock else gap_m
+
+    def _is_docking(self, pose: Pose2) -> bool:
+        """Whether only the dock stops a move to this pose, with the robot slow and on its pins."""
+        is_slow = abs(self.base.wheels.linear_mps) <= MAX_CONTACT_MPS
+        is_seated = self.dock and self.dock.seats(pose)
+        return bool(is_slow and is_seated and self.scene.gap_m(self.body, pose, RELEASE_M) > 0)
 
     def _move(self, pose: Pose2) -> None:
         """A collision stops the body, while the wheels keep turning."""
@@ -173,19 +241,20 @@ class World:
         turned = self.truth._replace(yaw=pose.yaw)
         if self.body.is_disc or self._swept_gap_m(turned) > 0:
             self.truth = turned
-        self._crashes += not self._touching
-        self._touching = True
+        if not self._is_docking(pose):
+            self._crashes += not self._touching
+            self._touching = True
 
     def _swept_gap_m(self, pose: Pose2) -> float:
         """The gap at a pose, or zero if the body touches something on its way there."""
         step = self.truth.inverse() @ pose
         swing_m = 0 if self.body.is_disc else abs(step.yaw) * self.body.reach_m
         travel_m = math.hypot(step.x, step.y) + swing_m
-        gap_m = self.scene.gap_m(self.body, pose, travel_m + 2 * RELEASE_M)
+        gap_m = self._gap_m(pose, travel_m + 2 * RELEASE_M)
         if 0 < gap_m < travel_m:
             for fraction in np.arange(CONTACT_STEP_M, travel_m, CONTACT_STEP_M) / travel_m:
                 between = self.truth @ Pose2(*(fraction * part for part in step))
-                if self.scene.gap_m(self.body, between, RELEASE_M) <= 0:
+                if self._gap_m(between, RELEASE_M) <= 0:
                     return 0.0
         return gap_m
 
@@ -205,5 +274,6 @@ def warm_up() -> None:
     world.scene.add_post(0.0, 0.0)
     world.step()
     world.step()
+    cast_at_polygons([world.body.outline()], 0.0, 0.0, np.zeros(1))
     polygon_gaps_to_discs(world.truth.apply(world.body.outline()), np.empty((0, 3)))
     world.walls.polygon_clearance_m(world.truth.apply(world.body.outline()), RELEASE_M)
