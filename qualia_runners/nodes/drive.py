@@ -20,7 +20,6 @@ from qualia_braid.belief.arena import Arena
 from qualia_core.geometry.pose import NS_PER_S, REST, Velocity
 from qualia_core.sensors.readings import Odometry
 from qualia_core.state.run import Run
-from qualia_core.state.site import Site
 from qualia_core.storage.shared_memory import attach
 from qualia_ros import cdr, convert, topics
 from qualia_ros.cmd_vel import CmdVelPublisher
@@ -35,7 +34,6 @@ from qualia_runners.nodes.hazard_subscriber import HazardSubscriber
 from qualia_runners.safety.drive_core import DriveCore
 from qualia_runners.safety.drive_loop import PERIOD_NS
 from qualia_runners.safety.guard import Decision
-from qualia_runners.safety.keep_out import KeepOut
 from qualia_runners.safety.reasons import GuardReason
 
 
@@ -83,7 +81,7 @@ class DriveNode(StackNode):
 
         # Many zones take long to read, and the guard must not wait for that.
         reader = ThreadPoolExecutor(1)
-        self._site = SiteSubscriber(self, self._on_site, stores=True, thread=reader)
+        self._site = SiteSubscriber(self, core.guard.on_site, stores=True, thread=reader)
         self.every(0.25, self._report_take_over)
 
     def problem(self) -> str:
@@ -151,9 +149,6 @@ class DriveNode(StackNode):
         """A mission comes from a broker, whose zones must have arrived too."""
         if self._site.is_known or not self._core.commands.hold.running:
             self._core.commands.on_request(command, now_ns)
-
-    def _on_site(self, site: Site) -> None:
-        self._guard.keep_out = KeepOut(site)
 
     def _report_take_over(self) -> None:
         if (hold := self._core.commands.hold).taken_over:

@@ -18,6 +18,7 @@ from qualia_runners.safety.keep_out import KeepOut
 from qualia_runners.safety.motion_consistency import OdometryCheck
 from qualia_runners.safety.perception import MIN_SPEED_FRACTION, Perception
 from qualia_runners.safety.reasons import SLOWED_BY_ZONES, GuardReason
+from qualia_runners.safety.slow_zones import SlowZones
 
 NEVER_NS = -(2**62)
 TELEOP_TIMEOUT_NS = 300 * NS_PER_MS
@@ -59,6 +60,7 @@ class Guard:
         """Why the readings are false, if they are: the guard would be watching the wrong way."""
         self._source_fault = ""
         self.keep_out = KeepOut(Site())
+        self._slow_zones = SlowZones(Site(), settings.robot)
         self._map_from_odom: Pose2 | None = None
         self._request = self._teleop = self._sent = REST
         self._request_ns = self._teleop_ns = self._operator_ns = self._steered_ns = NEVER_NS
@@ -94,6 +96,10 @@ class Guard:
         """Take new speed and acceleration limits. A faster robot brakes down to them."""
         self._robot = settings.robot
         self.perception.configure(settings.robot)
+
+    def on_site(self, site: Site) -> None:
+        """Any thread may call it."""
+        self.keep_out, self._slow_zones = KeepOut(site), SlowZones(site, self._robot)
 
     def request(self, velocity: Velocity, now_ns: int) -> None:
         self._request, self._request_ns = velocity, now_ns
@@ -183,9 +189,14 @@ class Guard:
             # 3. Apply the speed and acceleration limits.
             fraction, reason = self._speed_fraction(now_ns, belief_lag_ms, zone_problem)
             target = self._limited(command, fraction, now_ns) if steer else self._sent
+            placed = self._map_from_odom if self._lost_ns(now_ns) < 0 else None
+            target, slowed = self._slow_zones.enforce(
+                target, placed, self.perception, self._robot, now_ns
+            )
 
             # 4. Collision check: slow down until the robot can stop short of every obstacle.
             velocity, blocked = self.perception.safe_velocity(target, zone_points, now_ns)
+            blocked = blocked or slowed
             self._blocked = blocked if steer else blocked or self._blocked
             reason = self._blocked or reason
 

@@ -43,6 +43,8 @@ class GuardReason(Enum):
     SLOWED_MODEL_ALARM = "slowed: the model says"
     SLOWED_BLIND_REAR = "slowed: the lidar is blind behind"
     SLOWED_CLIFF_SENSORS = "slowed: the cliff sensors see only just ahead"
+    SLOW_ZONE = "slowed: a slow zone"
+    SLOW_ZONES_UNPLACED = "slowed: the slow zones cannot be placed"
     SLOWED_BELIEF_LATE = "slowed: belief is late"
     # Reported by the node.
     SIDEWAYS_IGNORED = "sideways motion is ignored: Qualia commands only linear.x and angular.z"

@@ -14,6 +14,7 @@ HEALTHY_REASONS = (
     GuardReason.OBSTACLE,
     GuardReason.SLOWED_BLIND_REAR,
     GuardReason.SLOWED_CLIFF_SENSORS,
+    GuardReason.SLOW_ZONE,
     GuardReason.DISARMED,
 )
 
