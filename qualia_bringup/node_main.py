@@ -21,7 +21,8 @@ def main(name: str, run_folder: str, *ros_arguments: str) -> None:
     from qualia_core.state.run import Run
     from qualia_ros.topic_monitor import NotReceivingError
 
-    sys.modules.update(dict.fromkeys(NODES[name].unused_imports))  # type: ignore[arg-type]
+    for module in NODES[name].unused_imports:
+        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
     try:
         run = Run.load(Path(run_folder))
         try:

@@ -5,6 +5,15 @@ from dataclasses import dataclass
 from qualia_core.errors import QualiaError
 from qualia_core.state.run import RobotSource
 
+_COMMON = (  # but not rclpy, whose tracing library starts threads as it loads
+    *("qualia_bringup.node_main", "qualia_core.state.flags", "qualia_core.sensors.pipeline"),
+    *("qualia_core.missions", "qualia_braid.belief.arena", "qualia_braid.strand", "asyncio"),
+    *("qualia_ros.cdr", "qualia_ros.convert", "qualia_ros.fastdds", "qualia_ros.topic_monitor"),
+    *("qualia_ros.topics", "qualia.msg", "rcl_interfaces.msg", "rcl_interfaces.srv"),
+)
+_NUMBA = (*_COMMON, "qualia_core.jit", "qualia_core.mapfiles")
+_SCIPY = (*_NUMBA, "scipy.ndimage", "scipy.spatial")
+
 
 @dataclass(frozen=True)
 class NodeSpec:
@@ -13,6 +22,8 @@ class NodeSpec:
     """When the stack stops, this node keeps running until those have exited."""
     unused_imports: tuple[str, ...] = ("httpx._main",)
     """Optional modules that its libraries would load, each at several MB. They are blocked."""
+    imports: tuple[str, ...] = _COMMON
+    """What it imports and other nodes do too. The fork server loads these once."""
 
 
 _SOURCE_NODES = ("sim", "player")
@@ -28,15 +39,15 @@ NODES = {
     "registry": NodeSpec("qualia_jepa_runtime.nodes.registry:RegistryNode"),
     "jepa_runtime": NodeSpec("qualia_jepa_runtime.nodes.runtime:RuntimeNode"),
     "belief": NodeSpec("qualia_runners.nodes.belief:BeliefNode", ("drive", *_SOURCE_NODES)),
-    "pose": NodeSpec("qualia_runners.nodes.pose:PoseNode", _SOURCE_NODES, ("cffi",)),
+    "pose": NodeSpec("qualia_runners.nodes.pose:PoseNode", _SOURCE_NODES, ("cffi",), _SCIPY),
     "map": NodeSpec(
-        "qualia_runners.nodes.map:MapNode", ("pose",), ("cffi", "scipy.linalg.cython_blas")
+        "qualia_runners.nodes.map:MapNode", ("pose",), ("cffi", "scipy.linalg.cython_blas"), _NUMBA
     ),
-    "explore": NodeSpec("qualia_runners.nodes.explore:ExploreNode"),
+    "explore": NodeSpec("qualia_runners.nodes.explore:ExploreNode", imports=_SCIPY),
     "obstacles": NodeSpec("qualia_runners.nodes.obstacles:ObstaclesNode", ("drive",)),
     "drive": NodeSpec("qualia_runners.nodes.drive:DriveNode"),
     "watchdog": NodeSpec("qualia_runners.nodes.watchdog:WatchdogNode", ("drive",)),
-    "sim": NodeSpec("qualia_sim.node:SimNode", ("drive",)),
+    "sim": NodeSpec("qualia_sim.node:SimNode", ("drive",), imports=_SCIPY),
     "player": NodeSpec("qualia_sim.player:PlayerNode"),
 }
 WATCHDOG_HOSTS = {"belief", "watchdog"}

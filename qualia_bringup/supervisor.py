@@ -5,16 +5,17 @@ import subprocess
 import time
 from collections.abc import Callable
 
+from qualia_bringup.fork_server import ForkServer
 from qualia_bringup.liveness import POLL_S, LivenessMonitor
-from qualia_bringup.node_table import Backoff
+from qualia_bringup.node_table import NODES, Backoff
 from qualia_bringup.stack import STOP_TIMEOUT_S, Stack
 
 
 class _Child:
-    def __init__(self, stack: Stack, name: str) -> None:
+    def __init__(self, stack: Stack, name: str, forks: ForkServer) -> None:
         self.name = name
         self.backoff = Backoff()
-        self._stack = stack
+        self._stack, self._forks = stack, forks
         self.start()
 
     def start(self) -> None:
@@ -22,12 +23,7 @@ class _Child:
         self._restart_s: float | None = None
         self._liveness = LivenessMonitor(self._stack.run, self.name)
         self._stack.restore_run_file()
-        self.process = subprocess.Popen(
-            self._stack.command(self.name),
-            env=self._stack.environment,
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,  # so that a terminal's Ctrl-C reaches only us
-        )
+        self.process = self._forks.start(self._stack.command(self.name), NODES[self.name].imports)
 
     def keep_alive(self, log_info: Callable[[str], None]) -> None:
         now_s = time.monotonic()
@@ -40,7 +36,7 @@ class _Child:
             log_info(f"{self.name} {_describe_exit(code)}; restarting it in {wait_s:g} s")
         elif self._liveness.is_frozen(self.process.pid):
             log_info(f"{self.name} is frozen")
-            self.process.kill()
+            self.process.send_signal(signal.SIGKILL)
             self.process.wait()
 
 
@@ -51,14 +47,16 @@ def supervise(stack: Stack, until_done: bool, log_info: Callable[[str], None]) -
         signal.signal(number, lambda number, _frame: signals.append(number))
     children: list[_Child] = []
     succeeded = True
+    forks = ForkServer(stack.environment, stack.command(max(NODES, key=len)))
     try:
-        children.extend(_Child(stack, name) for name in stack.run.nodes)
+        by_weight = sorted(stack.run.nodes, key=lambda name: len(NODES[name].imports))
+        children.extend(_Child(stack, name, forks) for name in by_weight if not signals)
         outcome = None
         while not signals:
             for child in children:
                 child.keep_alive(log_info)
             if stack.needs_watchdog(child.name for child in children):
-                children.append(_Child(stack, "watchdog"))
+                children.append(_Child(stack, "watchdog", forks))
             if until_done and (exhausted := [c.name for c in children if c.backoff.exhausted]):
                 log_info(f"giving up: {exhausted[0]} keeps dying")
                 succeeded = False
@@ -70,6 +68,7 @@ def supervise(stack: Stack, until_done: bool, log_info: Callable[[str], None]) -
                 log_info(f"{outcome.summary}. The map is in {stack.run.map_folder}; Ctrl-C stops")
             time.sleep(POLL_S)
     finally:
+        forks.close()
         stack.run.announce_end()
         succeeded &= _stop(children, log_info)
     return succeeded
@@ -79,7 +78,7 @@ def _stop(children: list[_Child], log_info: Callable[[str], None]) -> bool:
     """Signal every node; they order their own exits. Returns whether all exited cleanly."""
     running = [child for child in children if child.process.poll() is None]
     for child in running:
-        child.process.terminate()
+        child.process.send_signal(signal.SIGTERM)
         child.process.send_signal(signal.SIGCONT)
     deadline_s = time.monotonic() + STOP_TIMEOUT_S
     clean = True
@@ -87,7 +86,7 @@ def _stop(children: list[_Child], log_info: Callable[[str], None]) -> bool:
         try:
             code = child.process.wait(max(deadline_s - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
-            child.process.kill()
+            child.process.send_signal(signal.SIGKILL)
             code = child.process.wait()
         # SIGTERM simply ends a node that is not up yet, and SIGALRM one that has saved its work.
         if code not in (0, -signal.SIGTERM, -signal.SIGALRM):

@@ -56,7 +56,7 @@ class TestNodesStartedOneByOne:
 
     def test_each_gets_its_own_ros_arguments(self, stack):
         broker, agent = (psutil.Process(stack.run.pid_of(n)) for n in ("mission_broker", "agent"))
-        assert broker.cmdline()[-3:] == ["--ros-args", "-r", "scan:=front"]
+        assert " --ros-args -r scan:=front " in " ".join([*broker.cmdline(), ""])
         assert agent.cmdline()[-2:] == ["--log-level", "warn"]
 
     def test_a_second_copy_of_a_node_is_refused(self, stack):

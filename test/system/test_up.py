@@ -1,5 +1,6 @@
 """`qualia up`: starting, stopping, restarting nodes, and refusing bad requests."""
 
+import os
 import signal
 import sqlite3
 import subprocess
@@ -84,6 +85,21 @@ def test_ros_arguments_reach_the_nodes_and_their_restarts(tmp_path, ros):
             [sys.executable, "-c", AWAIT_HEALTH_TOPIC], env=stack.ros_environment(), timeout=60
         )
         assert done.returncode == 0
+        stack.shut_down()
+
+
+def test_nodes_are_forks_that_ps_names_and_restart_without_the_fork_server(tmp_path, ros):
+    with LiveStack(tmp_path, ros, {"only": "agent"}) as stack:
+        stack.up().until_ok()
+        children = psutil.Process(stack.launcher.pid).children()
+        [server] = [child for child in children if child.pid != stack.run.pid_of("agent")]
+        [agent] = set(children) - {server}
+        assert agent.cmdline()[2:5] == ["qualia_bringup.node_main", "agent", str(stack.run.folder)]
+        assert os.getsid(agent.pid) == agent.pid
+        server.suspend()
+        stack.kill("agent")
+        stack.until_ok()
+        assert not server.is_running()
         stack.shut_down()
 
 
