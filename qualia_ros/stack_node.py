@@ -16,6 +16,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from qualia_core.sensors.cloud_to_scan import FLATTENED
 from qualia_core.settings import Settings
 from qualia_core.state.run import Run
+from qualia_core.storage.shared_memory import FOLDER
 from qualia_ros import cdr, convert, topics
 from qualia_ros.base_node import HIDDEN_NODE_OPTIONS, BaseNode, SideNode, deliver_decoded
 from qualia_ros.executor import Executor
@@ -38,7 +39,7 @@ class StackNode(BaseNode):
 
     def __init__(self, name: str, run: Run) -> None:
         self._on_sim_time = self.follows_clock and run.settings.ros.use_sim_time
-        self._traffic = TrafficFiles(run.folder, name)
+        self._traffic = TrafficFiles(FOLDER / run.shm_name, name)
         parameters = list(parameters_of(run.settings, ("ros", *self.sections)))
         use_sim_time = Parameter("use_sim_time", value=run.settings.ros.use_sim_time)
         super().__init__(
