@@ -5,6 +5,7 @@ float64 progress
 uint32 leg
 uint32 skipped
 bool holding    # it waits for the broker to do the work of this leg
+Visit[] visits  # for the results that the broker does not have yet
 string outcome  # empty, completed or failed
 string reason
 string code     # of a failure, such as no_path

@@ -12,6 +12,7 @@ from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.state.site import Coordinate, MapPose, Name, Site
 from qualia_core.storage.files import explain
 from qualia_core.strict_model import Strict
+from qualia_core.waypoint_results import Visit
 
 Open = Literal["queued", "running", "paused"]
 Ended = Literal["completed", "failed", "cancelled", "interrupted"]
@@ -98,6 +99,7 @@ class MissionProgress(Strict):
     leg: int = Field(default=0, ge=0, lt=2**32)  # a uint32 in the messages
     skipped: int = Field(default=0, ge=0, lt=2**32)
     holding: bool = False
+    visits: list[Visit] = Field(default=[])
     outcome: Literal["", "completed", "failed"] = ""
     reason: str = ""
     code: str = ""

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from qualia.msg import Mission as MissionMessage
 from qualia.msg import MissionOrder
+from qualia.msg import Task as TaskMessage
 from qualia.msg import Waypoint as WaypointMessage
 
 from qualia_core.missions import Mission, MissionRequest
@@ -55,9 +56,17 @@ def mission_from(message: Any) -> Mission:
 def _waypoint(fields: dict[str, Any]) -> Any:
     x, y, yaw = (float(fields[name] or 0) for name in ("x", "y", "yaw"))
     use_yaw = fields["yaw"] is not None
-    return WaypointMessage(place=fields["place"] or "", x=x, y=y, yaw=yaw, use_yaw=use_yaw)
+    tasks = [TaskMessage(**_set_fields(task)) for task in fields.get("tasks", ())]
+    place = fields["place"] or ""
+    return WaypointMessage(place=place, x=x, y=y, yaw=yaw, use_yaw=use_yaw, tasks=tasks)
 
 
 def _waypoint_fields(message: Any) -> dict[str, Any]:
     where = {"place": message.place} if message.place else {"x": message.x, "y": message.y}
-    return where | {"yaw": message.yaw if message.use_yaw else None}
+    names = TaskMessage.get_fields_and_field_types()
+    tasks = [_set_fields({name: getattr(task, name) for name in names}) for task in message.tasks]
+    return where | {"yaw": message.yaw if message.use_yaw else None} | _set_fields({"tasks": tasks})
+
+
+def _set_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}

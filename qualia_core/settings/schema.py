@@ -232,6 +232,10 @@ class Missions(Strict):
     behaviors: tuple[DottedPath, ...] = Field(
         default=(), description="The classes of extra kinds of mission."
     )
+    image_topic: TopicName = Field(
+        default="camera/image_raw",
+        description="The Image or CompressedImage topic of a picture task that names none.",
+    )
 
 
 class Battery(Strict):

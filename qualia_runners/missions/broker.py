@@ -18,6 +18,8 @@ from qualia_runners.missions.queue import TRIP_HOME, MissionQueue
 from qualia_runners.missions.scheduling import CHARGING, DOCK, UNDOCK, Conditions
 from qualia_runners.missions.site_editor import SiteEditor
 from qualia_runners.missions.store import MissionStore, StoredMission
+from qualia_runners.missions.tasks.devices import Devices
+from qualia_runners.missions.tasks.work import WaypointWork
 
 
 class Broker:
@@ -35,6 +37,7 @@ class Broker:
         *,
         home: Path,
         folder: Path,
+        devices: Devices,
     ) -> None:
         self._settings, self._site, self._poses = settings, site, poses
         self.kinds = MissionKinds(settings)
@@ -42,11 +45,14 @@ class Broker:
         self.handover = Handover(settings.docking, home / "docked")
         self.conditions = self._conditions(0.0, arming, steady_ns, at_rest=False)
         self.queue = MissionQueue(store, report, self.conditions)
+        self.work = WaypointWork(self.queue, store.results, devices, settings)
+        """Tick it after `tick`, and pass each report through it."""
 
     def submit(
         self, order: MissionRequest, key: str | None = None, *, interactive: bool = False
     ) -> StoredMission:
         request = self.kinds.validate(order)
+        self.work.check(request)
         if request.kind == TRIP_HOME.kind and (dock := self._dock_at_home()):
             fields = {"kind": DOCK, "dock": dock, "timeout_s": request.timeout_s}
             request = self.kinds.validate(MissionRequest.model_validate(fields))

@@ -12,6 +12,7 @@ from qualia_core.state.site import Site
 from qualia_runners.missions.behaviors.patrol import Patrol
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.reachability import AREA_OFF_MAP, has_free_cells
+from qualia_runners.missions.waypoint_follower import WaypointFollower
 from qualia_runners.navigation.interfaces import Moves
 from qualia_runners.navigation.navigator import Navigator
 from qualia_runners.navigation.robot_state import RobotState
@@ -51,17 +52,21 @@ class MissionExecutor:
         self.behavior = behavior = kinds.behaviors[request.kind](request, self.navigator)
         behavior.progress, behavior.leg, behavior.skipped = last.progress, last.leg, last.skipped
         self.outcome: Outcome | None = None
+        self.stored_leg = last.leg
+        """The broker has the results of the legs before this one."""
         self._moves = self._run()
         self._clock_ns = self._last_ns = 0
 
     @property
     def report(self) -> MissionProgress:
         behavior, outcome = self.behavior, self.outcome
+        has_waypoints = isinstance(behavior, WaypointFollower)
         return MissionProgress(
             progress=min(max(behavior.progress, 0), 1),
             leg=behavior.leg,
             skipped=behavior.skipped,
             holding=behavior.is_holding,
+            visits=behavior.visits_from(self.stored_leg) if has_waypoints else [],
             outcome=outcome.status if outcome else "",
             reason=outcome.reason if outcome else "",
             code=name_of(outcome.code) if outcome else "",

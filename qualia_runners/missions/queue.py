@@ -225,7 +225,8 @@ class MissionQueue:
             return
         if report.leg >= entry.leg:
             was_holding = entry.holding and report.leg == entry.leg
-            entry = entry.changed(**report.model_dump(exclude={"outcome", "reason", "code"}))
+            fields = report.model_dump(exclude={"outcome", "reason", "code", "visits"})
+            entry = entry.changed(**fields)
             entry = entry.changed(holding=was_holding or report.holding)
             entry = entry.changed(missed=entry.missed | (missed or {}))
             retries = self._retries(entry) if report.outcome == "failed" else []
@@ -237,6 +238,11 @@ class MissionQueue:
     def holding(self) -> StoredMission | None:
         """The mission for which the broker has work to do now."""
         return next((entry for entry in self.missions[:1] if entry.holding), None)
+
+    def describe(self, mission_id: str, reason: str) -> None:
+        """Say what a holding mission is doing."""
+        if (entry := self.holding) and entry.id == mission_id:
+            self._commit(entry.changed(reason=reason))
 
     def release(self, mission_id: str) -> None:
         """The work that a mission holds for is done, and it goes on to its next leg."""

@@ -209,6 +209,7 @@ class MissionRunner:
             self._executor.navigator.planner.router.chunks = self._chunks
             self._executor.on_site(self.site)
             self._executor.navigator.planner.on_map(self.grid, grows=self._map_grows)
+        self._executor.stored_leg = mission.leg
         if mission.leg > self.report.leg:
             self._executor.continue_from(mission.leg)
         if self._executor.navigator.site is not self.site:

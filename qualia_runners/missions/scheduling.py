@@ -110,7 +110,8 @@ def _started(head: StoredMission, now: Conditions, waited_s: float) -> StoredMis
         reason = f"{LOW_BATTERY}: about to make attempt {head.attempt} of {attempts}"
     else:
         holding = head.holding or now.is_commanded(head)
-        return head.changed(status="running", reason="", holding=holding)
+        reason = head.reason if holding else ""
+        return head.changed(status="running", reason=reason, holding=holding)
     return head.changed(status="queued", reason=reason)
 
 

@@ -12,6 +12,7 @@ from qualia_core.missions import Code, Ended, Ending, Mission, name_of
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.storage.database import open_database
 from qualia_core.storage.files import explain
+from qualia_runners.missions.tasks.results import RESULTS_MIGRATION, ResultStore
 
 MIGRATIONS = (
     """
@@ -28,6 +29,7 @@ MIGRATIONS = (
     CREATE INDEX open_missions ON missions (sequence) WHERE is_open;
     CREATE INDEX unreported_missions ON missions (sequence) WHERE NOT reported
     """,
+    RESULTS_MIGRATION,
 )
 MISSIONS_KEPT = 10_000
 
@@ -78,6 +80,7 @@ class MissionStore:
     def __init__(self, path: Path, run_id: str, *, owner: bool = False) -> None:
         self._database = open_database(path, MIGRATIONS, check=owner)
         self._path, self.run_id = path, run_id
+        self.results = ResultStore(self._database, path)
         if owner:
             self.prune()
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
-from qualia.msg import MissionReport
+from qualia.msg import MissionReport, Visit
 
 from qualia_braid.belief.pace import STALE_FACTOR
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Pose2, Velocity
@@ -255,7 +255,8 @@ class ExploreNode(StackNode):
             now = runner.feedback
             report = MissionReport(
                 id=runner.started_id,
-                **runner.report.model_dump(),
+                **runner.report.model_dump(exclude={"visits"}),
+                visits=[Visit(**visit.model_dump()) for visit in runner.report.visits],
                 remaining_m=float(now.remaining_m),
                 speed_mps=float(now.speed_mps),
                 recoveries=now.recoveries,

@@ -49,6 +49,7 @@ from qualia_runners.missions.site_editor import SiteEditor
 from qualia_runners.missions.store import MissionStore, StoredMission
 from qualia_runners.nodes.mission_actions import MissionActions
 from qualia_runners.nodes.nav2_services import Nav2Services
+from qualia_runners.nodes.task_devices import TaskDevices
 
 TICK_S, MAX_TICK_S = 0.1, 5.0
 PRUNE_S = 600.0
@@ -88,6 +89,7 @@ class BrokerNode(StackNode):
             self._poses.expect_poses()
         if own_pose and not run.map_path:
             self._site.set_default_home(Pose2())
+        self._devices = TaskDevices(self)
         self._core = Broker(
             self.settings,
             self._store,
@@ -98,7 +100,9 @@ class BrokerNode(StackNode):
             time.monotonic_ns(),
             home=run.home.path,
             folder=run.folder,
+            devices=self._devices,
         )
+        self._core.work.on_result = self._devices.publish
         self.queue = self._core.queue
         self.queue.rule_out = self._rule_out
         self._battery, self._readings = BatterySubscriber(self), 0
@@ -134,6 +138,7 @@ class BrokerNode(StackNode):
     def finish(self) -> None:
         if self.run.is_ending():  # restarted alone, the broker resumes instead
             self.queue.end_run()
+            self._work_on(0)
         elif not self.will_restart:
             self._end_goals("mission_broker has shut down", Ending.NOT_READY)
         self._core.handover.interrupt()
@@ -198,7 +203,11 @@ class BrokerNode(StackNode):
 
     def _control(self, request: Any, response: Any) -> None:
         self._tick()  # a stop that came first must show as a pause, even if this resumes
-        entry = self._core.control(request.id, request.action, request.reason)
+        if request.action == "confirm":
+            which = request.id, request.leg, request.task
+            entry = self.queue.find(self._core.work.confirm(*which, request.reason))
+        else:
+            entry = self._core.control(request.id, request.action, request.reason)
         response.mission = convert_missions.mission(entry)
 
     def _edit(self, request: Any, response: Any) -> None:
@@ -252,6 +261,7 @@ class BrokerNode(StackNode):
             # Arming alone must not start a real robot.
             self.queue.open_frontier(paused=self.run.source == "robot")
         report = MissionProgress.model_validate(message, from_attributes=True)
+        report = self._core.work.on_report(message.id, report, time.time_ns())
         missed = dict(zip(message.missed, message.missed_codes, strict=False))
         self.queue.on_report(message.id, report, missed)
 
@@ -289,7 +299,12 @@ class BrokerNode(StackNode):
         arming, at_rest = self._arming.read(), self._is_at_rest()
         self._core.tick(elapsed_s, arming, time.monotonic_ns(), at_rest=at_rest)
         self._readiness.is_parked = self._core.conditions.is_parked_by_command
+        self._work_on(elapsed_s)
         self._publish_site()
+
+    def _work_on(self, elapsed_s: float) -> None:
+        work, pose = self._core.work, self._poses.pose
+        work.tick(self._devices.moment(elapsed_s, pose, needs_odometry=work.needs_odometry))
 
     def _publish_site(self) -> None:
         if (site := self._site.site) is not self._published_site:

@@ -12,6 +12,7 @@ from qualia_runners.missions.broker import Broker
 from qualia_runners.missions.monitors import PoseMonitor
 from qualia_runners.missions.site_editor import SiteEditor
 from qualia_runners.missions.store import MissionStore
+from support.task_rig import Devices
 
 DOCKED, AWAY = Pose2(10), Pose2(3)
 PATROL = {"kind": "patrol", "waypoints": [[1, 1], [2, 2]], "laps": 9}
@@ -42,6 +43,7 @@ class BrokerRig:
             self.now_ns,
             home=self._folder,
             folder=self._folder,
+            devices=Devices(),
         )
         self.queue = self.broker.queue
 
