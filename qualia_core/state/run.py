@@ -16,7 +16,7 @@ from qualia_core.settings import Settings
 from qualia_core.state.home import Home
 from qualia_core.state.site import SITE_FILE
 from qualia_core.storage.files import read_model, write_model
-from qualia_core.storage.locks import hold_lock, lock_holder
+from qualia_core.storage.locks import hold_lock, lock_heartbeat, lock_holder
 
 RobotSource = Literal["robot", "sim", "player"]
 EXPLORE_FRONTIER = "explore-frontier"
@@ -148,9 +148,8 @@ class Run(BaseModel):
     @contextmanager
     def register_node(self, node: str) -> Iterator[Callable[[], None]]:
         """Register this process as `node`. Yields the function that sends a heartbeat."""
-        pid = os.getpid()
-        with hold_lock(self.folder / f"{node}.pid", str(pid)) as relabel:
-            yield lambda: relabel(f"{pid} {time.monotonic_ns()}")
+        with hold_lock(self.folder / f"{node}.pid", str(os.getpid())) as heartbeat:
+            yield heartbeat
 
     def pid_of(self, node: str) -> int | None:
         """The process ID of `node`. Unlike the ROS graph, it shows an exit immediately."""
@@ -159,7 +158,7 @@ class Run(BaseModel):
 
     def heartbeat_of(self, node: str) -> str:
         """A value that changes with each heartbeat of the node. Empty before the first."""
-        return (lock_holder(self.folder / f"{node}.pid") or "").partition(" ")[2]
+        return lock_heartbeat(self.folder / f"{node}.pid")
 
     def save_outcome(self, outcome: RunOutcome) -> None:
         write_model(self.folder / "outcome.json", outcome)
