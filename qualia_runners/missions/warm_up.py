@@ -11,6 +11,8 @@ from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 from qualia_core.settings.schema import Navigation
 from qualia_core.state.site import MapPose
+from qualia_runners.coverage.annealing import shortest_order
+from qualia_runners.coverage.tool import Tool
 from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.navigation.navigator import Navigator
 from qualia_runners.navigation.robot_state import MovingObstacle, RobotState
@@ -28,6 +30,7 @@ def warm_up(settings: Settings) -> None:
     def navigate() -> None:
         _explore(Settings(navigation=navigation))
         _set_off(Settings(navigation=navigation, robot=settings.robot))
+        _sweep()
 
     load_kernels(moving_obstacles.warm_up, navigate)
 
@@ -49,6 +52,13 @@ def _set_off(settings: Settings) -> None:
     navigator.planner.on_map(Grid(np.full((120, 120), FREE, np.int8), 0.05, (-3.0, -3.0)))
     navigator.update(0, _state())
     next(navigator.go_to(MapPose(x=0.6, y=0.1)))
+
+
+def _sweep() -> None:
+    """Only the kernels: the rest of `cover` would load SciPy."""
+    mask, grid = np.zeros((2, 2), bool), Grid(np.zeros((2, 2), np.int8), 0.05, (0.0, 0.0))
+    Tool(0.35, 0.2).erase(mask, grid, mask, np.zeros((2, 2)))
+    shortest_order(np.zeros((3, 3)))
 
 
 def _state() -> RobotState:

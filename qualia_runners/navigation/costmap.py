@@ -89,7 +89,7 @@ class Costmap:
         if inflate:
             reach = math.ceil((self.footprint.reach_m + RISK_INFLATION_M) / cell_m)
         metres = np.sqrt(np.arange(reach**2 + 1)) * cell_m
-        to_lethal = _squared_distances(self.lethal, reach)
+        to_lethal = squared_distances(self.lethal, reach)
         self.clearance_m = _look_up(metres, to_lethal)
         if len(request.passages) or walls is not None:
             self._keep_open(walls)
@@ -127,7 +127,7 @@ class Costmap:
             return room_m
         cell_m = self.grid.resolution_m
         reach = math.ceil((self.footprint.reach_m + TURNING_ROOM_M) / cell_m)
-        squares = _squared_distances(~dilated(self.known), reach + 1)[rows, columns]
+        squares = squared_distances(~dilated(self.known), reach + 1)[rows, columns]
         np.minimum(room_m, (np.sqrt(squares, dtype=np.float32) - 1) * cell_m, out=room_m)
         return room_m
 
@@ -143,7 +143,7 @@ class Costmap:
             paint(near, grid, grid.centres(*np.divmod(cells, near.shape[1])), PASSAGE_M, True)
             paint(walls, grid, self.request.obstacles, 0, False)
             exact, needed = self.lethal & self.known & ~walls, needed_m / grid.resolution_m
-            near &= _squared_distances(exact, math.ceil(needed)) >= needed**2
+            near &= squared_distances(exact, math.ceil(needed)) >= needed**2
         return near
 
     def _keep_open(self, walls: Mask | None) -> None:
@@ -164,7 +164,7 @@ class Costmap:
         unknown_cost = min(self.request.unknown_cost, UNKNOWN_COST)
         self.cost += ~self.known * np.float32(unknown_cost)
         if risk and unknown_cost == UNKNOWN_COST:  # a trip into the unknown must cross a frontier
-            to_frontier = _squared_distances(open_unknown(self.grid.cells), reach)
+            to_frontier = squared_distances(open_unknown(self.grid.cells), reach)
             self.cost += _look_up(FRONTIER_COST * risky, to_frontier)
 
 
@@ -231,7 +231,7 @@ def open_unknown(cells: NDArray[np.int8]) -> Mask:
 
 
 @kernel
-def _squared_distances(mask: Mask, reach: int) -> Squares:
+def squared_distances(mask: Mask, reach: int) -> Squares:
     """The exact Euclidean distance transform, cut off at `reach`. Its inner loops vectorise."""
     height, width = mask.shape
     vertical = np.empty((height, width), np.uint16)

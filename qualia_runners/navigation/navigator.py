@@ -61,6 +61,8 @@ class Navigator:
         self.obstacles, self.passages = ObstacleTracker(), self.surroundings.passages
         self.passages.forget_refusals()
         self.tracker: PathTracker | None = None
+        self.own_path: Path | None = None
+        """For display: one that the mission follows by itself, until the next `set_path`."""
         self.pose = self.odom_from_base = Pose2()
         self.velocity = REST
         self.scan: Scan | None = None
@@ -87,7 +89,7 @@ class Navigator:
 
     @property
     def path(self) -> Path | None:
-        return self.tracker.path if self.tracker else None
+        return self.tracker.path if self.tracker else self.own_path
 
     @property
     def remaining_m(self) -> float:
@@ -183,6 +185,7 @@ class Navigator:
 
     def set_path(self, plan: Plan | Failure | None) -> None:
         self.tracker = PathTracker(plan) if isinstance(plan, Plan) else None
+        self.own_path = None
         if not self.tracker:
             self.obstacles.expire()
 

@@ -1,7 +1,7 @@
 """Owns the map, and runs the global planner and other jobs on costmaps of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +16,7 @@ from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose, Site
 from qualia_runners.navigation.costmap import UNKNOWN_COST, Costmap
-from qualia_runners.navigation.interfaces import Failure, PlanRequest, Result
+from qualia_runners.navigation.interfaces import CostmapLayer, Failure, PlanRequest, Result
 from qualia_runners.navigation.layers.keep_out import draw_keep_out
 from qualia_runners.navigation.layers.landmarks import Landmarks
 from qualia_runners.navigation.path import Path, no_points
@@ -29,6 +29,8 @@ from qualia_runners.navigation.window import Box, Raster
 
 UNMAPPED_GOAL_COST = 2.0  # what the unknown adds to a metre, on the way to a goal that is in it
 BESIDE_PATH_M = 2.0  # beyond the robot's reach, in the costmap of a given path
+
+Job = Callable[[PlanRequest, Sequence[CostmapLayer]], Result]
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +131,10 @@ class PlannerServer:
         """On the planning thread, run a job on a costmap of the known floor round the robot."""
         request = self._request(situation)
         return self._run(lambda: job(self._far_search.around(request)))
+
+    def run_job(self, situation: Situation, job: Job[Result]) -> Future[Result]:
+        """On the planning thread, run a job that builds its own costmap."""
+        return self._run(partial(job, self._request(situation), self._layers))
 
     def search(
         self, situation: Situation, job: Callable[[Costmap], Result | None]

@@ -1,0 +1,1 @@
+"""Coverage path planning: sweeping a floor with a tool."""

@@ -1,0 +1,51 @@
+"""How a sweep ends: what was swept, and what was left."""
+
+import math
+
+import numpy as np
+from scipy import ndimage
+
+from qualia_core.missions import Ending, Outcome
+from qualia_runners.coverage.limits import MAX_EXTENT_M2, Refusal
+from qualia_runners.coverage.planner import without_seams
+from qualia_runners.coverage.record import SweepRecord
+from qualia_runners.navigation.interfaces import Failure
+from qualia_runners.navigation.window import Box
+
+LEAST_SHARE, MOST_PATCH_M2 = 0.9, 2.0  # of a sweep that is completed
+NAMED_M2 = 0.1
+EMPTY_MAP = Outcome("failed", "the map is empty", Ending.EMPTY_MAP)
+
+
+def too_large(extent: Box) -> Outcome:
+    size = f"{extent.right - extent.left:.0f} × {extent.top - extent.bottom:.0f} m"
+    reason = f"the map is {size}, and the limit is {MAX_EXTENT_M2:,} m²: give an area"
+    return Outcome("failed", reason, Refusal.TOO_LARGE)
+
+
+def outcome_of(record: SweepRecord, *, is_blocked: bool) -> Outcome:
+    if not record.area_m2:
+        return Outcome("failed", "the robot can reach no floor there", Failure.NO_PATH)
+    patch_m2, (x, y) = largest_patch(record)
+    reason = f"swept {math.floor(1000 * record.share) / 10:g}% of {record.area_m2:.1f} m²"
+    if (left_m2 := record.area_m2 - record.swept_m2) >= NAMED_M2:
+        where = f"the largest patch is {patch_m2:.1f} m², at ({x:.1f}, {y:.1f})"
+        reason += f"; {left_m2:.1f} m² is left, "
+        reason += f"and {where}" if patch_m2 >= NAMED_M2 else "in scraps"
+    tight_m2 = (record.floor.too_tight() & ~record.cells).sum() * record.floor.grid.resolution_m**2
+    if tight_m2 >= NAMED_M2:
+        reason += f"; another {tight_m2:.1f} m² is too near obstacles for the robot to turn"
+    if record.share >= LEAST_SHARE and patch_m2 <= MOST_PATCH_M2:
+        return Outcome("completed", reason)
+    return Outcome("failed", reason, Failure.BLOCKED if is_blocked else Failure.NO_ROOM)
+
+
+def largest_patch(record: SweepRecord) -> tuple[float, tuple[float, float]]:
+    """Of what is left: its area, and the point in it that is nearest to its middle."""
+    labels, count = ndimage.label(without_seams(record.todo))
+    if not count:
+        return 0.0, (0.0, 0.0)
+    grid, largest = record.floor.grid, 1 + np.bincount(labels[labels > 0])[1:].argmax()
+    points = grid.centres(*np.nonzero(labels == largest))
+    x, y = points[np.hypot(*(points - points.mean(axis=0)).T).argmin()].tolist()
+    return len(points) * grid.resolution_m**2, (x, y)
