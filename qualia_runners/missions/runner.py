@@ -7,6 +7,7 @@ import shutil
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from qualia_core.missions import Ending, Mission, MissionProgress, name_of
 from qualia_core.settings import Settings
 from qualia_core.state.site import Site
 from qualia_runners.missions.battery import WayBack
+from qualia_runners.missions.behaviors.cover import Cover
 from qualia_runners.missions.executor import Feedback, MissionExecutor
 from qualia_runners.missions.way_back import WayBackEstimator
 from qualia_runners.navigation.navigator import idle_situation
@@ -26,6 +28,9 @@ from qualia_runners.navigation.planner_server import Situation
 from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.navigation.routing.chunks import ChunkCache
 from qualia_runners.navigation.surroundings import Surroundings
+
+if TYPE_CHECKING:
+    from qualia_runners.coverage.record import SweepRecord
 
 Log = Callable[[str], None]
 
@@ -70,6 +75,11 @@ class MissionRunner:
     @property
     def path(self) -> Path | None:
         return self._executor.navigator.path if self._executor else None
+
+    @property
+    def swept(self) -> "SweepRecord | None":
+        behavior = self._executor and self._executor.behavior
+        return behavior.record if isinstance(behavior, Cover) else None
 
     @property
     def feedback(self) -> Feedback:

@@ -39,6 +39,7 @@ from qualia_runners.navigation.path import Path
 from qualia_runners.navigation.queries import PlanningQueries, Scene
 from qualia_runners.navigation.robot_state import RobotState
 from qualia_runners.nodes.calibration_publisher import CalibrationPublisher
+from qualia_runners.nodes.coverage_publisher import CoveragePublisher
 from qualia_runners.nodes.fly_prior_dial import FlyPriorDial
 from qualia_runners.nodes.moving_publisher import MovingPublisher
 from qualia_runners.nodes.obstacles_subscriber import ObstaclesSubscriber
@@ -63,6 +64,7 @@ class ExploreNode(StackNode):
         self._reports = self.publisher(topics.MISSION_REPORT)
         self._tracker = MovingObstacleTracker()
         self._moving = MovingPublisher(self)
+        self._coverage = CoveragePublisher(self)
         self._prior, self._arming = FlyPriorDial(self), ArmStateSubscriber(self)
         self._runner = runner = MissionRunner(
             self.settings, self.warn, self.log_error, folder=run.folder / "missions"
@@ -217,6 +219,7 @@ class ExploreNode(StackNode):
             self.halt()
             runner.surroundings.update(state, idle=True)
         self._viewers.on_scan(state)
+        self._coverage.update(runner.swept)
 
     def _drive(self, state: RobotState) -> None:
         runner = self._runner
