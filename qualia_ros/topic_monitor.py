@@ -19,7 +19,8 @@ from qualia_core.geometry.pose import NS_PER_S
 
 CHECK_PERIOD_S = 1.0
 MAX_AGE_S = 2.5
-REPORT_CHECKS, RESTART_CHECKS = 5, 10
+REPORT_CHECKS, RESTART_CHECKS = 4, 10
+DEAF_CHECKS = 4  # for a node that has stopped receiving anything: discovery cannot explain that
 MAX_RESTARTS = 3
 BUSY_FRACTION = 0.5
 _REPORT_BYTES = 4096
@@ -52,6 +53,8 @@ class TopicMonitor:
         self._received_before: Counter[str] = Counter()
         self._balances: dict[str, int] = {}
         self._missed: dict[str, int] = {}
+        self._last_heard: set[str] = set()
+        self._silent_checks = 0
         self.wants_restart = False
 
     def check(self, subscribed: Collection[str], others: Iterable[Traffic], now_ns: int) -> Traffic:
@@ -59,16 +62,25 @@ class TopicMonitor:
         sent, received = self.sent.copy(), self.received.copy()
         fresh = [other for other in others if now_ns - other.at_ns < MAX_AGE_S * NS_PER_S]
         has_backlog, self.busy_s = self.busy_s > BUSY_FRACTION * CHECK_PERIOD_S, 0.0
-        missed = {}
+        missed, heard = {}, set()
         for topic in subscribed:
             publishes = topic in sent  # then what others receive may be our own messages
             active = any(topic in o.sent or (topic in o.received and not publishes) for o in fresh)
             if self._received_from_other(topic, received[topic] - sent[topic], publishes):
                 del self._restarts[topic]
+                heard.add(topic)
             elif active:
                 missed[topic] = self._missed.get(topic, 0) + (not has_backlog)
         self._missed = missed
-        overdue = [topic for topic, checks in missed.items() if checks >= RESTART_CHECKS]
+        self._last_heard = heard or self._last_heard & set(subscribed)
+        self._silent_checks = 0 if heard else self._silent_checks + 1
+        gone = self._last_heard & {topic for other in fresh for topic in other.received}
+        overdue = [
+            topic
+            for topic, checks in missed.items()
+            if checks >= RESTART_CHECKS
+            or (topic in gone and min(checks, self._silent_checks) >= DEAF_CHECKS)
+        ]
         if not self.wants_restart and any(self._restarts[t] < MAX_RESTARTS for t in overdue):
             self.wants_restart = True
             self._restarts.update(missed.keys())

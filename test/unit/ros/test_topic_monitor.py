@@ -2,6 +2,7 @@ from qualia_agent.health import HealthMonitor
 from qualia_braid.belief.arena import BeliefClock
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_ros.topic_monitor import (
+    DEAF_CHECKS,
     MAX_RESTARTS,
     RESTART_CHECKS,
     TopicMonitor,
@@ -37,6 +38,17 @@ def test_only_a_topic_that_is_active_for_others_causes_a_restart():
     assert not needs_restart(received=["odom"])  # the lidar is off
     assert not needs_restart(received=["scan"], at_ns=0)  # a dead node's last report
     assert not needs_restart(received=["scan"], busy_s=1.0)  # it may be in the queue
+
+
+def test_a_node_that_goes_deaf_is_restarted_sooner_than_one_that_discovery_keeps_waiting():
+    def is_restarted(receives, **other):
+        simulate(topic_monitor := TopicMonitor(Traffic()), 1, receives=receives, **other)
+        simulate(topic_monitor, DEAF_CHECKS, **other)
+        return topic_monitor.wants_restart
+
+    assert is_restarted(10, received=["scan"])
+    assert not is_restarted(0, received=["scan"])  # it has only just started
+    assert not is_restarted(10, sent=["scan"])  # the publisher has
 
 
 def test_a_nodes_own_messages_prove_nothing_either_way():
