@@ -133,6 +133,8 @@ class ControlRequest:
     """What the settings and the guard allow here."""
     belief_risk: BeliefRisk = field(default_factory=BeliefRisk)
     time_s: float = 0.0
+    max_speed_mps: float = math.inf
+    """What the slow zones allow here. A faster command is slowed down on the same arc."""
 
 
 class Plugin:

@@ -141,7 +141,7 @@ class MeasuredMove:
 
     def _next_speed(self, sign: float, left: float) -> float:
         navigator, axis, robot = self._navigator, self._axis, self._navigator.settings.robot
-        linear_mps = robot.max_speed_mps
+        linear_mps = min(robot.max_speed_mps, navigator.speed_limit.mps)
         if sign < 0:
             linear_mps = min(linear_mps, navigator.surroundings.max_reverse_mps)
         speed = min(

@@ -31,6 +31,7 @@ from qualia_runners.navigation.recoveries import DrivenTrack, back_out, recover
 from qualia_runners.navigation.robot_state import MovingObstacle, RobotState, are_moving
 from qualia_runners.navigation.second_look import blocker_of, look_at
 from qualia_runners.navigation.speckle_filter import SpeckleFilter
+from qualia_runners.navigation.speed_limit import SpeedLimit
 from qualia_runners.navigation.surroundings import Surroundings
 from qualia_runners.navigation.trip import Trip
 from qualia_runners.navigation.velocity_estimator import VelocityEstimator
@@ -63,6 +64,7 @@ class Navigator:
         self.tracker: PathTracker | None = None
         self.own_path: Path | None = None
         """For display: one that the mission follows by itself, until the next `set_path`."""
+        self.speed_limit = SpeedLimit(settings.robot)
         self.pose = self.odom_from_base = Pose2()
         self.velocity = REST
         self.scan: Scan | None = None
@@ -151,6 +153,7 @@ class Navigator:
         self.pose, self.odom_from_base = state.map_from_base, state.odom_from_base
         self.remembered = state.remembered
         self.track.add(self.pose)
+        self.speed_limit.update(self.site, self.pose, self.settings.robot)
         self.surroundings.update(state)
         if scan := state.scan and self.surroundings.scan:
             # While the way is open nothing expires, or it would turn back from a long detour.

@@ -104,6 +104,7 @@ class PathFollower:
             max_reverse_mps=surroundings.max_reverse_mps,
             belief_risk=navigator.risk,
             time_s=navigator.now_s,
+            max_speed_mps=navigator.speed_limit.mps,
         )
         command = surroundings.limited(navigator.control(request))
         if navigator.controller.avoids_obstacles or not command.linear_mps:

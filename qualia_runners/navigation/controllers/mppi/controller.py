@@ -196,8 +196,9 @@ class MppiController(Controller):
         spread = self._accelerations * (robot.latency_s + (steps + 1) * STEP_S)
         self._sent = self._sent.clip(request.velocity - spread, request.velocity + spread)
         self._solved_s = request.time_s
+        top_mps = min(robot.max_speed_mps, request.max_speed_mps)
         return Limits(
-            *(robot.max_speed_mps, min(request.max_reverse_mps, robot.max_speed_mps)),
+            *(top_mps, min(request.max_reverse_mps, top_mps)),
             *(float(self._speeds[1]), robot.max_accel_mps2, robot.max_turn_accel_radps2),
             steps,
         )
