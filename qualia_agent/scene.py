@@ -1,6 +1,7 @@
 """The robot and its map, ready to draw. ROS callbacks write the cache; HTTP requests read it."""
 
 import base64
+import io
 import secrets
 import threading
 import time
@@ -8,13 +9,14 @@ from collections import deque
 from collections.abc import Callable
 
 import numpy as np
+from PIL import Image
 
-from qualia_agent.schemas import MapView, MovingView, Point, Pose, SceneView
+from qualia_agent.schemas import CoverageView, GridView, MapView, MovingView, Point, Pose, SceneView
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_core.mapfiles import encode_picture
+from qualia_core.mapfiles import UNKNOWN_GREY, encode_picture
 from qualia_core.sensors.scans import Scan
 from qualia_core.settings import Settings
 
@@ -23,6 +25,42 @@ FRONTIER_SPACING_M = 0.15
 REDRAW_S = 1.0
 NO_POINTS: Floats = np.empty((0, 2))
 _Revision = tuple[str, Callable[[], Grid]]
+
+
+class _Picture:
+    """A grid, shown at one revision per `REDRAW_S` at most, and rendered once for all clients."""
+
+    def __init__(self, draw: Callable[[GridView, Grid], GridView], if_none: str) -> None:
+        self._draw, self._if_none = draw, if_none
+        self._newest: _Revision | None = None
+        self._shown: _Revision | None = None
+        self._shown_s = -REDRAW_S
+        self._lock, self._drawn = threading.Lock(), ("", b"")
+
+    def update(self, grid: Callable[[], Grid]) -> None:
+        self._newest = secrets.token_hex(4), grid
+
+    def revision(self) -> str:
+        if self._newest is not self._shown and time.monotonic() - self._shown_s >= REDRAW_S:
+            self._shown, self._shown_s = self._newest, time.monotonic()
+        return self._shown[0] if self._shown else ""
+
+    def grid(self) -> Grid:
+        return self._require(self._newest)[1]()
+
+    def json(self) -> bytes:
+        with self._lock:
+            self.revision()
+            revision, read = self._require(self._shown)
+            if revision != self._drawn[0]:
+                view = self._draw(_view_of(revision, grid := read()), grid)
+                self._drawn = revision, view.model_dump_json().encode()
+            return self._drawn[1]
+
+    def _require(self, revision: _Revision | None) -> _Revision:
+        if revision is None:
+            raise RefusedError(ErrorCode.NOT_FOUND, self._if_none)
+        return revision
 
 
 class SceneCache:
@@ -38,13 +76,10 @@ class SceneCache:
         self.moving: deque[tuple[int, Floats]] = deque(maxlen=8)
         """The rows of `moving_obstacles`, in the base's frame, with the stamp of their scan."""
         self._footprint = _downsample(Footprint(settings.robot).outline(), MAX_PLAN_POINTS)
-        self._newest: _Revision | None = None
-        self._shown: _Revision | None = None
-        self._shown_s = -REDRAW_S
-        self._draw_lock, self._drawn = threading.Lock(), ("", b"")
-
-    def on_map(self, grid: Callable[[], Grid]) -> None:
-        self._newest = secrets.token_hex(4), grid
+        self._map = _Picture(self._draw_map, "there is no map yet")
+        self._coverage = _Picture(_draw_coverage, "no cover mission has run")
+        self.on_map, self.grid, self.map_json = self._map.update, self._map.grid, self._map.json
+        self.on_coverage, self.coverage_json = self._coverage.update, self._coverage.json
 
     def scene(self) -> SceneView:
         scans, poses = {scan.stamp_ns: scan for scan in self.scans.copy()}, self.poses.copy()
@@ -57,37 +92,41 @@ class SceneCache:
             scan=_downsample(hits, MAX_SCAN_POINTS),
             moving=[] if self.lost else _moving_in_map(dict(self.moving.copy()), poses),
             plan=_downsample(self.plan(), MAX_PLAN_POINTS),
-            map_revision=shown[0] if (shown := self._shown_revision()) else "",
+            map_revision=self._map.revision(),
+            coverage_revision=self._coverage.revision(),
         )
 
-    def grid(self) -> Grid:
-        return _require(self._newest)[1]()
-
-    def map_json(self) -> bytes:
-        """A `MapView`, rendered once per revision for all clients."""
-        with self._draw_lock:
-            revision, grid = _require(self._shown_revision())
-            if revision != self._drawn[0]:
-                self._drawn = revision, self._draw(revision, grid()).model_dump_json().encode()
-            return self._drawn[1]
-
-    def _shown_revision(self) -> _Revision | None:
-        """The newest map, rate-limited to one revision per `REDRAW_S`."""
-        if self._newest is not self._shown and time.monotonic() - self._shown_s >= REDRAW_S:
-            self._shown, self._shown_s = self._newest, time.monotonic()
-        return self._shown
-
-    def _draw(self, revision: str, grid: Grid) -> MapView:
+    def _draw_map(self, view: GridView, grid: Grid) -> MapView:
         return MapView(
-            revision=revision,
-            origin=grid.origin,
-            resolution_m=grid.resolution_m,
-            width=grid.cells.shape[1],
-            height=grid.cells.shape[0],
-            png=base64.b64encode(encode_picture(grid, "PNG")).decode(),
+            **dict(view),
             frontiers=_downsample(frontiers_of(grid), MAX_MAP_POINTS),
             trail=_downsample(self.trail(), MAX_MAP_POINTS),
         )
+
+
+def _view_of(revision: str, grid: Grid) -> GridView:
+    return GridView(
+        revision=revision,
+        origin=grid.origin,
+        resolution_m=grid.resolution_m,
+        width=grid.cells.shape[1],
+        height=grid.cells.shape[0],
+        png=base64.b64encode(encode_picture(grid, "PNG")).decode(),
+    )
+
+
+def grid_of(view: GridView) -> Grid:
+    """For a client: the grid that a view shows."""
+    with Image.open(io.BytesIO(base64.b64decode(view.png)), formats=["PNG"]) as image:
+        grey = np.asarray(image.convert("L"))[::-1]
+    cells = np.select([grey > UNKNOWN_GREY, grey < UNKNOWN_GREY], [FREE, OCCUPIED], UNKNOWN)
+    return Grid(cells.astype(np.int8), view.resolution_m, view.origin)
+
+
+def _draw_coverage(view: GridView, grid: Grid) -> CoverageView:
+    swept, to_do = (np.count_nonzero(grid.cells == value) for value in (OCCUPIED, FREE))
+    swept_m2, total_m2 = (round(n * grid.resolution_m**2, 2) for n in (swept, swept + to_do))
+    return CoverageView(**dict(view), swept_m2=swept_m2, total_m2=total_m2)
 
 
 def _moving_in_map(moving: dict[int, Floats], poses: deque[tuple[int, Pose2]]) -> list[MovingView]:
@@ -127,12 +166,6 @@ def frontiers_of(grid: Grid) -> Floats:
     )
     points = grid.centres(rows[is_open], columns[is_open])
     return points[np.unique(points // FRONTIER_SPACING_M, axis=0, return_index=True)[1]]
-
-
-def _require(map_: _Revision | None) -> _Revision:
-    if map_ is None:
-        raise RefusedError(ErrorCode.NOT_FOUND, "there is no map yet")
-    return map_
 
 
 def _downsample(points: Floats, max_points: int) -> list[Point]:

@@ -77,6 +77,19 @@ class DriveView(ArmStatus):
     max_turn_radps: float
 
 
+class BatteryView(BaseModel):
+    """A field is null if the driver does not measure it."""
+
+    charge: float | None
+    """From 0 to 1."""
+    voltage: float | None
+    charging: bool | None
+    """Whether a charger has contact."""
+    full: bool
+    low: bool
+    """Whether it is under `battery.low_charge`, or `battery.low_voltage` if that is set."""
+
+
 class Pulse(BaseModel):
     """The stack's status, sampled once a second."""
 
@@ -92,6 +105,8 @@ class Pulse(BaseModel):
     """The active mission or, if none is open, the latest."""
     queue: list[Mission] = []
     """The open missions behind that one, in queue order."""
+    battery: BatteryView | None = None
+    """Null unless `battery_state` has come in the last two minutes."""
 
 
 class Pose(BaseModel):
@@ -123,9 +138,11 @@ class SceneView(BaseModel):
     plan: list[Point]
     map_revision: str
     """Changes when `GET /map` does. Empty while there is no map."""
+    coverage_revision: str = ""
+    """The same for `GET /coverage`."""
 
 
-class MapView(BaseModel):
+class GridView(BaseModel):
     revision: str
     origin: Point
     """The image's lower left corner."""
@@ -133,7 +150,19 @@ class MapView(BaseModel):
     width: int
     height: int
     png: str
-    """Base64, grey as in map_server: 0 is occupied, 205 unknown and 254 free."""
+    """Base64, and grey."""
+
+
+class CoverageView(GridView):
+    """The latest `cover` mission's floor: 0 is swept, 254 still to do, and 205 no part of it."""
+
+    swept_m2: float
+    total_m2: float
+
+
+class MapView(GridView):
+    """Grey as in map_server: 0 is occupied, 205 unknown and 254 free."""
+
     frontiers: list[Point]
     trail: list[Point]
     """The trajectory driven while this map was built."""

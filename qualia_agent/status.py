@@ -1,4 +1,4 @@
-"""Collects the status for `GET /pulse`: belief, the nodes, the host and the guard."""
+"""Collects the status for `GET /pulse`: belief, the nodes, the host, the guard and the battery."""
 
 import math
 import shutil
@@ -11,9 +11,19 @@ from typing import Any
 import psutil
 
 from qualia_agent.health import HealthMonitor
-from qualia_agent.schemas import ArmStatus, DriveView, Host, LayerStatus, NodeStatus, Pace, Pulse
+from qualia_agent.schemas import (
+    ArmStatus,
+    BatteryView,
+    DriveView,
+    Host,
+    LayerStatus,
+    NodeStatus,
+    Pace,
+    Pulse,
+)
 from qualia_braid.belief.arena import Arena, BeliefClock, Layer
 from qualia_braid.belief.pace import state_at
+from qualia_core.battery import BatteryReading, ChargeGauge
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S
 from qualia_core.missions import Mission
@@ -50,10 +60,16 @@ class StatusCollector:
         self.mission: Mission | None = None
         self._queue: tuple[Mission | None, list[Mission]] = None, []
         self.guard_output: dict[str, Any] = NO_GUARD_OUTPUT
+        self._gauge = ChargeGauge()
+        self._battery: BatteryView | None = None
         psutil.cpu_percent()
 
     def configure(self, settings: Settings) -> None:
         self._robot = settings.robot
+
+    def on_battery(self, reading: BatteryReading | None) -> None:
+        """The newest reading, or None if there is no recent one."""
+        self._battery = reading and self._battery_view(reading)
 
     def collect(self) -> Pulse:
         now_ns, pace_ms = time.monotonic_ns(), self._run.settings.belief.pace_ms
@@ -69,6 +85,21 @@ class StatusCollector:
             drive=self._drive(health.nodes.get("drive")),
             mission=(mission := self.mission),
             queue=self._queued_behind(mission),
+            battery=self._battery,
+        )
+
+    def _battery_view(self, reading: BatteryReading) -> BatteryView:
+        charge, limits = self._gauge.update(reading), self._run.settings.battery
+        voltage = round(reading.voltage, 2) if 0 < reading.voltage < math.inf else None
+        level, limit = (
+            (voltage, limits.low_voltage) if limits.low_voltage else (charge, limits.low_charge)
+        )
+        return BatteryView(
+            charge=charge and round(charge, 3),
+            voltage=voltage,
+            charging=reading.charging,
+            full=reading.is_full,
+            low=level is not None and level < limit,
         )
 
     def _queued_behind(self, mission: Mission | None) -> list[Mission]:

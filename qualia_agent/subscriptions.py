@@ -15,6 +15,7 @@ from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
 from qualia_ros import convert, convert_missions, convert_moving, topics
+from qualia_ros.battery_subscriber import BatterySubscriber
 from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_ros.stack_node import StackNode
 from qualia_ros.tf_listener import TfListener
@@ -32,6 +33,7 @@ class Subscriptions:
         self._tf: TfListener | None = None
         self._map_from_odom: Pose2 | None = None
         self._subscribe_lazily(topics.MAP, convert.grid_from, scene.on_map)
+        self._subscribe_lazily(topics.COVERAGE, convert.grid_from, scene.on_coverage)
         self._subscribe_lazily(topics.PLAN, convert.points_from, partial(setattr, scene, "plan"))
         if not node.run.map_path:  # a saved map's keyframes were not driven in this run
             self._subscribe_lazily(
@@ -41,6 +43,8 @@ class Subscriptions:
             )
         node.subscribe(topics.LOST, lambda lost: setattr(scene, "lost", lost.data))
         node.subscribe(topics.MISSION, self._on_mission)
+        battery = BatterySubscriber(node)
+        node.every(1.0, lambda: status.on_battery(battery.latest()))
         self._high_rate: list[Any] = []
         node.every(0.25, self._update_subscriptions)
 

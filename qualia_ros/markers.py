@@ -9,12 +9,13 @@ from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker, MarkerArray
 
 from qualia_core.geometry.pose import Floats, Pose2
-from qualia_core.state.site import Site
+from qualia_core.state.site import Site, Zone
 from qualia_core.text import printable
 from qualia_ros import convert
 
 AMBER, CYAN = (1.0, 0.65, 0.0, 0.8), (0.0, 0.75, 0.85, 1.0)
 GREEN, RED = (0.1, 0.65, 0.3, 1.0), (0.9, 0.15, 0.15, 1.0)
+YELLOW, BLUE = (0.85, 0.75, 0.1, 1.0), (0.2, 0.45, 0.95, 1.0)
 PERSON_HEIGHT_M, FORECAST_S = 1.0, 1.0
 
 
@@ -45,11 +46,22 @@ def site(header: Any, value: Site) -> Any:
             kind, size = Marker.SPHERE, (0.2, 0.2, 0.2)
         markers += [_marker("places", kind, GREEN, size, pose), _label(name, GREEN, pose)]
     for name, zone in value.zones.items():
-        for ring in zone.rings:
-            corners = [(corner.x, corner.y) for corner in (*ring, ring[0])]
-            markers.append(_marker("zones", Marker.LINE_STRIP, RED, (0.05, 0, 0), points=corners))
-        markers.append(_label(name, RED, Pose2(*zone.region.rings[0].mean(axis=0))))
+        markers += _outline("zones", name, zone, RED)
+    for name, zone in value.slow_zones.items():
+        markers += _outline("slow_zones", f"{name} ({zone.max_speed_mps:g} m/s)", zone, YELLOW)
+    for name, dock in value.docks.items():
+        pose = dock.base_pose
+        arrow = _marker("docks", Marker.ARROW, BLUE, (0.4, 0.08, 0.08), pose)
+        markers += [arrow, _label(name, BLUE, pose)]
+        if dock.shape:
+            markers.append(_marker("docks", Marker.POINTS, BLUE, (0.02, 0.02, 0), pose, dock.shape))
     return _array(header, markers)
+
+
+def _outline(group: str, label: str, zone: Zone, color: tuple[float, ...]) -> list[Any]:
+    loops = ([(corner.x, corner.y) for corner in (*ring, ring[0])] for ring in zone.rings)
+    lines = [_marker(group, Marker.LINE_STRIP, color, (0.05, 0, 0), points=loop) for loop in loops]
+    return [*lines, _label(label, color, Pose2(*zone.region.rings[0].mean(axis=0)))]
 
 
 def _label(text: str, color: tuple[float, ...], pose: Pose2) -> Any:

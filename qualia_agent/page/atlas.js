@@ -10,24 +10,28 @@ import { watchGestures } from "./gestures.js";
 import { briefRow, openMissions } from "./missions.js";
 import { paint } from "./map-drawing.js";
 import { ask, notify } from "./dialogs.js";
-import { state, view } from "./store.js";
+import { set, state, view } from "./store.js";
 import { useTool } from "./map-tools.js";
+import { action } from "./widgets.js";
 
 const canvas = byId("map");
 const context = canvas.getContext("2d");
 
 autoRefresh("site", document.body);
 
+/** Once it is hidden, it stays so until more is swept. */
+const shownCoverage = () => (state.coverage?.revision === state.hiddenCoverage ? null : state.coverage);
+
 new ResizeObserver(([{ contentRect: { width, height } }]) => {
   if (width && height) adjust({ width, height });
 }).observe(canvas);
 
-view(canvas, ["map", "scene", "site", "mission", "draft", "camera"], ({ map, scene }) => {
+view(canvas, ["map", "coverage", "hiddenCoverage", "scene", "site", "mission", "draft", "camera"], ({ map, scene }) => {
   const [width, height] = [camera.width, camera.height].map((px) => Math.round(px * devicePixelRatio));
   if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
   context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
   updateCamera(map?.known, scene?.robot);
-  paint(context, state);
+  paint(context, { ...state, coverage: shownCoverage() });
 });
 
 view(canvas, ["map", "camera"], ({ map }) => {
@@ -37,6 +41,18 @@ view(canvas, ["map", "camera"], ({ map }) => {
   fill(byId("ruler"), `${Number(rulerM().toPrecision(1))} m`);
   fill(byId("mapped"), map && `${fixed(map.floorM2, 0)} m² mapped`);
   for (const mode of ["fit", "follow"]) byId(mode).ariaPressed = camera.mode === mode;
+});
+
+view(canvas, ["coverage", "hiddenCoverage", "site", "mission"], ({ site, mission }) => {
+  const coverage = shownCoverage();
+  const legend = byId("legend");
+  legend.querySelector(".slow").hidden = Object.keys(site?.slow_zones ?? {}).length === 0;
+  legend.querySelector(".swept").hidden = byId("swept").hidden = !coverage?.total_m2;
+  if (!coverage) return;
+  const share = Math.floor((100 * coverage.swept_m2) / coverage.total_m2);
+  const isUnderWay = mission?.kind === "cover" && mission.status === "running";
+  const hide = !isUnderWay && action("Hide", () => set("hiddenCoverage", coverage.revision));
+  fill(byId("swept"), h("span", `${share}% of ${fixed(coverage.total_m2, 0)} m² swept`), hide);
 });
 
 view(canvas, ["mission", "queue"], () => {
@@ -61,7 +77,7 @@ byId("follow").onclick = () => adjust({ mode: camera.mode === "follow" ? "free" 
 byId("save-map").onclick = () =>
   askAdmin({
     title: "Save the map",
-    text: ["It is stored on the robot, with its places and zones, for ", h("code", "qualia up --map"), "."],
+    text: ["It is stored on the robot, with its places, docks and zones, for ", h("code", "qualia up --map"), "."],
     fields: { name: { label: "Name", maxlength: 60 } },
     verb: "Save",
     act: ({ name }) =>

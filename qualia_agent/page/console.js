@@ -5,6 +5,7 @@ import { byId, fill, h } from "./dom.js";
 import { autoRefresh, onArmResponse } from "./feed.js";
 import { duration, fixed, sentence } from "./format.js";
 import { guardReason, stopPresses, stopDetails } from "./header.js";
+import { askToCover } from "./map-tools.js";
 import { missionRow, start } from "./missions.js";
 import { notify } from "./dialogs.js";
 import { set, state, view } from "./store.js";
@@ -61,6 +62,7 @@ view(panel, ["site"], () => {
 });
 
 byId("explore").onclick = () => asAdmin(() => start({ kind: "explore" }));
+byId("cover").onclick = () => askToCover();
 byId("return-home").onclick = () => asAdmin(() => start({ kind: "return_home" }));
 byId("goto").onsubmit = (event) => {
   event.preventDefault();

@@ -15,7 +15,7 @@ export function notify(text, tone = "") {
   noticeTimer = setTimeout(() => fill(byId("notice")), tone ? 2 * NOTICE_MS : NOTICE_MS);
 }
 
-/** `act` gets the fields' values. If it throws, the question stays open and shows why. */
+/** `act` gets the fields' values. If it throws, the question stays open and shows why. A slow one has `busy` text. */
 export function ask(question) {
   dismiss();
   current = question;
@@ -45,12 +45,15 @@ dialog.onsubmit = async (event) => {
   const question = current;
   const values = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
   byId("question-submit").disabled = true;
+  fill(byId("question-submit"), question.busy ?? question.verb);
+  fill(byId("question-error"));
   try {
     await question.act(Object.fromEntries(values));
     if (current === question) dismiss();
   } catch (error) {
     if (current !== question) return notify(error.message, "bad");
     fill(byId("question-error"), sentence(error.message));
+    fill(byId("question-submit"), question.verb);
     byId("question-submit").disabled = false;
   }
 };

@@ -2,7 +2,7 @@
 
 import { call, sleep } from "./api.js";
 import { isShown } from "./dom.js";
-import { decodeMap } from "./map-image.js";
+import { decodeCoverage, decodeMap } from "./map-image.js";
 import { replace, set, state } from "./store.js";
 import { follow, restartStream } from "./sse.js";
 
@@ -14,9 +14,9 @@ const REFRESH_MS = 4000;
 const STALE_MS = 3500;
 
 const resources = [];
+const fetching = new Set();
 let lastPulseAt = null;
 let armResponseAt = -Infinity;
-let isFetchingMap = false;
 
 /** Keep `state[path]` equal to `GET /path` while any of these elements is visible. */
 export function autoRefresh(path, ...elements) {
@@ -66,7 +66,7 @@ function showAge() {
 }
 
 function resetRunState() {
-  for (const key of ["map", "scene", "pulse"]) replace(key, null);
+  for (const key of ["map", "coverage", "scene", "pulse"]) replace(key, null);
   for (const key of ["events", "history"]) replace(key, []);
   restartStream();
 }
@@ -95,6 +95,7 @@ function onPulse(pulse) {
   replace("history", [...state.history, pulse].slice(-HISTORY));
   set("mission", pulse.mission);
   set("queue", pulse.queue);
+  set("battery", pulse.battery);
   const { armed, stopped, stop_reason, stopped_at } = pulse.drive;
   if (performance.now() - armResponseAt > POLL_MS) set("armState", { armed, stopped, stop_reason, stopped_at });
 }
@@ -102,16 +103,17 @@ function onPulse(pulse) {
 function onScene(scene) {
   // An agent that has just started has no pose yet, so keep the last one.
   set("scene", { ...scene, robot: scene.robot ?? state.scene?.robot });
-  const isNew = scene.map_revision && scene.map_revision !== state.map?.revision;
-  if (isNew && !isFetchingMap) fetchMap();
+  fetchIfNew("map", scene.map_revision, decodeMap);
+  fetchIfNew("coverage", scene.coverage_revision, decodeCoverage);
 }
 
-async function fetchMap() {
-  isFetchingMap = true;
-  const map = await call("GET", "map", { timeoutMs: 30_000 }).catch(() => null);
+async function fetchIfNew(path, revision, decode) {
+  if (!revision || revision === state[path]?.revision || fetching.has(path)) return;
+  fetching.add(path);
+  const grid = await call("GET", path, { timeoutMs: 30_000 }).catch(() => null);
   try {
-    if (map) replace("map", { ...map, ...(await decodeMap(map)) });
+    if (grid) replace(path, { ...grid, ...(await decode(grid)) });
   } finally {
-    setTimeout(() => (isFetchingMap = false), MAP_MS);
+    setTimeout(() => fetching.delete(path), MAP_MS);
   }
 }

@@ -6,6 +6,7 @@ import "./header.js";
 import "./tabs.js";
 import "./atlas.js";
 import "./console.js";
+import "./charging.js";
 import "./pulse.js";
 import "./river.js";
 import "./workbench.js";

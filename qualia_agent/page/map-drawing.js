@@ -7,19 +7,24 @@ const MIN_ROBOT_PX = 7;
 const MIN_GAP_M = 1;
 const MIN_MOVING_PX = 4;
 const FORECAST_S = 1;
+const DOCK_PX = 9;
 
 const pointOf = ({ x, y }) => [x, y];
 
-export function paint(context, { map, scene, site, mission, draft }) {
+export function paint(context, { map, coverage, scene, site, mission, draft }) {
   const pen = new Pen(context);
   context.clearRect(0, 0, camera.width, camera.height);
   paintGrid(pen);
-  if (map) paintMap(pen, map);
-  for (const zone of Object.entries(site?.zones ?? {})) paintZone(pen, ...zone);
+  if (map) paintMap(pen, map, coverage);
+  for (const [name, zone] of Object.entries(site?.slow_zones ?? {})) {
+    paintZone(pen, `${name} · ${zone.max_speed_mps} m/s`, zone, palette.slow);
+  }
+  for (const zone of Object.entries(site?.zones ?? {})) paintZone(pen, ...zone, palette.bad);
   if (scene?.robot) paintScan(pen, scene);
   for (const obstacle of scene?.moving ?? []) paintMoving(pen, obstacle);
   if (["running", "paused"].includes(mission?.status)) paintRoute(pen, mission.order, scene, site);
   for (const place of Object.entries(site?.places ?? {})) paintPlace(pen, ...place);
+  for (const dock of Object.entries(site?.docks ?? {})) paintDock(pen, ...dock);
   if (scene?.robot) paintRobot(pen, scene);
   if (draft?.length) paintDraft(pen, draft);
 }
@@ -34,11 +39,11 @@ function paintGrid(pen) {
   pen.dots(points, 2, palette.line);
 }
 
-function paintMap(pen, { picture, origin, width, height, resolution_m: cellM, trail, frontiers }) {
+function paintMap(pen, map, coverage) {
+  const { resolution_m: cellM, trail, frontiers } = map;
   const cellPx = cellM * camera.scale;
-  const corner = toScreen([origin[0], origin[1] + height * cellM]);
-  pen.context.imageSmoothingEnabled = cellPx < 4;
-  pen.context.drawImage(picture, ...corner, width * cellPx, height * cellPx);
+  pen.picture(map, 1);
+  if (coverage) pen.picture(coverage, 0.6);
   for (const stretch of stretchesOf(trail)) pen.stroke(lineThrough(stretch), palette.trail, 1.5);
   pen.dots(frontiers, Math.min(Math.max(1.6 * cellPx, 2), 4), palette.frontier);
 }
@@ -51,13 +56,13 @@ export function stretchesOf(trail) {
   return starts.map((start, i) => trail.slice(start, starts[i + 1]));
 }
 
-function paintZone(pen, name, { rings }) {
+function paintZone(pen, name, { rings }, colour) {
   const outline = new Path2D();
   for (const ring of rings) outline.addPath(ringThrough(ring.map(pointOf)));
-  pen.fill(outline, `${palette.bad}30`);
-  pen.stroke(outline, palette.bad, 1.5, [5, 4]);
+  pen.fill(outline, `${colour}28`);
+  pen.stroke(outline, colour, 1.5, [5, 4]);
   const mean = (axis) => rings[0].reduce((sum, pose) => sum + pose[axis], 0) / rings[0].length;
-  pen.label(name, [mean("x"), mean("y")], 0, palette.bad);
+  pen.label(name, [mean("x"), mean("y")], 0, colour);
 }
 
 function paintScan(pen, { robot, scan }) {
@@ -93,6 +98,8 @@ function paintMoving(pen, { position, velocity_mps: [vx, vy], radius_m: radiusM,
 function paintRoute(pen, order, scene, site) {
   const plan = scene?.plan ?? [];
   pen.stroke(lineThrough(plan), palette.good, 2.5);
+  const isArea = Array.isArray(order.area) && order.area.every(Array.isArray);
+  if (isArea) pen.stroke(ringThrough(order.area), palette.good, 1.5, [5, 4]);
   // The order's fields depend on its kind, which may be a plug-in.
   const poses = [order, order.waypoints].flat().map((waypoint) => site?.places[waypoint?.place] ?? waypoint);
   const goals = poses.filter((pose) => [pose?.x, pose?.y].every(Number.isFinite)).map(pointOf);
@@ -106,6 +113,17 @@ function paintPlace(pen, name, pose) {
   pen.fill(circle(pointOf(pose), 4), palette.background);
   pen.stroke(circle(pointOf(pose), 4), palette.text, 2);
   pen.label(name, pointOf(pose), -17, palette.text);
+}
+
+// What the lidar learned of it, and a bolt where the robot stands. Home is often there too, with its label above.
+function paintDock(pen, name, { pose, shape }) {
+  const [cos, sin] = [Math.cos(pose.yaw), Math.sin(pose.yaw)];
+  pen.dots(shape.map(([x, y]) => [pose.x + cos * x - sin * y, pose.y + sin * x + cos * y]), 2.5, palette.dock);
+  const bolt = [[0.15, 0.7], [-0.45, -0.1], [-0.05, -0.1], [-0.15, -0.7], [0.45, 0.1], [0.05, 0.1]];
+  const sizeM = DOCK_PX / camera.scale;
+  pen.fill(circle(pointOf(pose), DOCK_PX), palette.dock);
+  pen.fill(ringThrough(bolt.map(([x, y]) => [pose.x + x * sizeM, pose.y + y * sizeM])), palette.background);
+  pen.label(name, pointOf(pose), 22, palette.dock);
 }
 
 function paintRobot(pen, { robot, footprint, lost }) {
@@ -158,6 +176,14 @@ class Pen {
   stroke(path, strokeStyle, lineWidth, dashes = []) {
     this.context.setLineDash(dashes);
     Object.assign(this.context, { strokeStyle, lineWidth }).stroke(path);
+  }
+
+  picture({ picture, origin, width, height, resolution_m: cellM }, opacity) {
+    const cellPx = cellM * camera.scale;
+    const corner = toScreen([origin[0], origin[1] + height * cellM]);
+    Object.assign(this.context, { imageSmoothingEnabled: cellPx < 4, globalAlpha: opacity });
+    this.context.drawImage(picture, ...corner, width * cellPx, height * cellPx);
+    this.context.globalAlpha = 1;
   }
 
   dots(points, sizePx, fillStyle) {

@@ -1,4 +1,4 @@
-// Recolours the agent's greyscale map, and measures its floor area and the bounds of its known cells.
+// Recolours the agent's greyscale pictures. Of the map, it measures the floor area and the bounds of the known cells.
 
 import { palette } from "./palette.js";
 
@@ -10,13 +10,29 @@ function pixelOf(colour) {
   return new Uint32Array(Uint8Array.of(...channels, 255).buffer)[0];
 }
 
-export async function decodeMap({ png, width, height, origin, resolution_m: cellM }) {
+async function imageOf({ png, width, height }) {
   const source = new Image();
   source.src = `data:image/png;base64,${png}`;
   await source.decode();
   const context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
   context.drawImage(source, 0, 0);
-  const image = context.getImageData(0, 0, width, height);
+  return context.getImageData(0, 0, width, height);
+}
+
+export async function decodeCoverage(coverage) {
+  const image = await imageOf(coverage);
+  const pixels = new Uint32Array(image.data.buffer);
+  const [swept, toDo] = [palette.swept, palette["to-do"]].map(pixelOf);
+  for (let index = 0; index < pixels.length; index++) {
+    const grey = image.data[4 * index];
+    pixels[index] = grey < WALL_BELOW ? swept : grey > FLOOR_ABOVE ? toDo : 0;
+  }
+  return { picture: await createImageBitmap(image) };
+}
+
+export async function decodeMap(map) {
+  const { width, height, origin, resolution_m: cellM } = map;
+  const image = await imageOf(map);
   const pixels = new Uint32Array(image.data.buffer);
   const [wall, floor] = [palette.wall, palette.floor].map(pixelOf);
 

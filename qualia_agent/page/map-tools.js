@@ -1,19 +1,20 @@
-// What a tap on the map does: send the robot, name a place, or add a corner to a keep-out zone.
+// What a tap on the map does: send the robot, name a place, or add a corner to a zone or to an area to cover.
 
 import { toMap, toScreen } from "./camera.js";
-import { askAdmin, asAdmin, send } from "./commands.js";
+import { askAdmin, asAdmin } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
-import { position, sentence } from "./format.js";
+import { position } from "./format.js";
 import { start } from "./missions.js";
-import { ask, dismiss, isAsking, notify } from "./dialogs.js";
+import { dismiss, isAsking } from "./dialogs.js";
+import { addToSite, NAME } from "./site.js";
 import { set, state, view } from "./store.js";
 import { action } from "./widgets.js";
 
 const NEAR_PX = 12;
-const NAME = { name: { label: "Name", maxlength: 64 } };
+const WIDTH_KEY = "qualia-tool-width";
 const PRESS = matchMedia("(pointer: coarse)").matches ? "Tap" : "Click";
 
-export const sitePath = (kind, name) => `site/${kind}/${encodeURIComponent(name)}`;
+const FINISHES = { zone: nameZone, slow: nameSlowZone, cover: () => askToCover(state.draft) };
 
 export function useTool(pixel) {
   if (isAsking()) return dismiss();
@@ -25,38 +26,20 @@ export function useTool(pixel) {
   };
   if (state.tool === "go") {
     const [place] = Object.entries(state.site?.places ?? {}).find(([, m]) => isNear([m.x, m.y])) ?? [];
-    asAdmin(() => go(place ? { place } : { x, y }));
+    const [dock] = Object.entries(state.site?.docks ?? {}).find(([, { pose }]) => isNear([pose.x, pose.y])) ?? [];
+    asAdmin(() => go(dock ? { kind: "dock", dock } : place ? { place } : { x, y }));
   } else if (state.tool === "place") namePlace({ x, y });
-  else if (state.draft.length >= 3 && isNear(state.draft[0])) nameZone();
+  else if (state.draft.length >= 3 && isNear(state.draft[0])) FINISHES[state.tool]();
   else set("draft", [...state.draft, [x, y]]);
 }
 
-async function go(spot) {
+async function go(order) {
   // Otherwise a stray click would stay queued, and move the robot when it is next armed.
   if (!state.armState?.armed || state.armState.stopped) throw new Error("arm the robot first");
-  await start({ kind: "goto", ...spot });
+  await start({ kind: "goto", ...order });
 }
 
-async function put(kind, name, body) {
-  const { warnings, ...site } = await send("PUT", sitePath(kind, name), body);
-  set("site", site);
-  choose("go");
-  if (warnings) notify(warnings.map(sentence).join(". "), "warn");
-}
-
-/** Asks first if the name is in use, by the agent's current site and not the page's copy. */
-async function add(kind, name, body) {
-  // These names cannot be part of a URL path, so the agent could not report the error.
-  if (/^\.*$|\//.test(name)) throw new Error("a name cannot be only dots, or contain a slash");
-  if (!Object.hasOwn((await send("GET", "site"))[kind], name)) return put(kind, name, body);
-  const isZone = kind === "zones";
-  ask({
-    title: isZone ? `Replace the zone “${name}”?` : `Move the place “${name}”?`,
-    text: isZone && "The robot will be free to drive where the old one is.",
-    verb: isZone ? "Replace" : "Move",
-    act: () => put(kind, name, body),
-  });
-}
+const add = (kind, name, body) => addToSite(kind, name, body, () => choose("go"));
 
 function namePlace(spot) {
   set("draft", spot.x === undefined ? [] : [[spot.x, spot.y]]);
@@ -80,6 +63,35 @@ function nameZone() {
   });
 }
 
+function nameSlowZone() {
+  const half = (state.pulse?.drive.max_speed_mps ?? 0.5) / 2;
+  const speed = { type: "number", inputmode: "decimal", min: 0.05, max: 10, step: "any" };
+  askAdmin({
+    title: "Name this slow zone",
+    text: "The robot will slow down before it enters, even when driven by hand.",
+    fields: { ...NAME, speed: { label: "Speed limit, in m/s", ...speed, value: Math.max(half, 0.05).toFixed(2) } },
+    verb: "Add zone",
+    act: ({ name, speed }) => add("slow_zones", name, { polygon: state.draft, max_speed_mps: Number(speed) }),
+  });
+}
+
+/** With no area, the whole map. */
+export function askToCover(area) {
+  const width = { type: "number", inputmode: "decimal", min: 0.1, max: 2, step: "any", required: false };
+  const placeholder = "The robot’s own width";
+  askAdmin({
+    title: area ? "Cover this area" : "Cover the whole map",
+    text: "The robot will sweep all the floor that it can reach." + (area ? "" : " The map’s Cover tool draws an area."),
+    fields: { width: { label: "Tool width, in m", ...width, placeholder, value: localStorage.getItem(WIDTH_KEY) } },
+    verb: "Start",
+    async act({ width }) {
+      await start({ kind: "cover", area, width_m: width ? Number(width) : undefined });
+      localStorage.setItem(WIDTH_KEY, width);
+      choose("go");
+    },
+  });
+}
+
 function choose(tool) {
   byId("tools").querySelector(`[value=${tool}]`).checked = true;
   set("tool", tool);
@@ -91,14 +103,17 @@ byId("tools").onchange = ({ target }) => choose(target.value);
 byId("atlas").addEventListener("keydown", ({ key }) => key === "Escape" && set("draft", []));
 
 view(byId("atlas"), ["tool", "draft"], ({ tool, draft }) => {
+  const drawing = (noun) => [
+    h("span", `${PRESS} each corner of the ${noun}`),
+    draft.length > 0 && action("Undo", () => set("draft", draft.slice(0, -1))),
+    draft.length >= 3 && h("button.small.primary", { onclick: FINISHES[tool] }, "Finish"),
+  ];
   const hints = {
     go: h("span", `${PRESS} the map to send the robot`),
     place: [h("span", `${PRESS} a spot to name it`), action("Where the robot is", () => namePlace({}))],
-    zone: [
-      h("span", `${PRESS} each corner of the zone`),
-      draft.length > 0 && action("Undo", () => set("draft", draft.slice(0, -1))),
-      draft.length >= 3 && h("button.small.primary", { onclick: nameZone }, "Finish"),
-    ],
+    zone: drawing("zone"),
+    slow: drawing("slow zone"),
+    cover: [drawing("area"), draft.length === 0 && action("Whole map", () => askToCover())],
   };
   fill(byId("hint"), hints[tool]);
 });

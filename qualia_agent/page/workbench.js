@@ -1,12 +1,12 @@
-// The Workbench: missions, places and zones, the fly prior's scale, evidence and saved maps.
+// The Workbench: missions, places, docks and zones, the fly prior's scale, evidence and saved maps.
 
-import { askAdmin, asAdmin, send } from "./commands.js";
+import { asAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
 import { autoRefresh } from "./feed.js";
 import { duration, fixed, position, shortHash, size } from "./format.js";
 import { isOpen, missionRow } from "./missions.js";
+import { askToRemove } from "./site.js";
 import { replace, set, state, view } from "./store.js";
-import { sitePath } from "./map-tools.js";
 import { action, collapsible, gauge, listOr, titled } from "./widgets.js";
 
 const RECENT = 3;
@@ -30,24 +30,23 @@ view(panel, ["missions", "mission", "queue"], ({ missions = [], mission, queue =
 });
 
 function siteRow(kind, name, note) {
-  const remove = () =>
-    askAdmin({
-      title: `Remove “${name}”?`,
-      text: kind === "zones" && "The robot will be free to drive there.",
-      verb: "Remove",
-      act: async () => set("site", await send("DELETE", sitePath(kind, name))),
-    });
   const isHome = kind === "places" && name === "home";
-  const row = h("div.row", titled(name, note), !isHome && action("Remove", remove));
+  const row = h("div.row", titled(name, note), !isHome && action("Remove", () => askToRemove(kind, name)));
   return h("li", { "data-key": `${kind}/${name}` }, row);
 }
 
+const NOTES = {
+  places: (pose) => `Place at ${position(pose)}`,
+  docks: ({ pose, backwards }) => `Dock at ${position(pose)}${backwards ? ", entered backwards" : ""}`,
+  zones: () => "Keep-out zone",
+  slow_zones: (zone) => `Slow zone, ${zone.max_speed_mps} m/s`,
+};
+
 view(panel, ["site"], ({ site }) => {
-  const places = Object.entries(site?.places ?? {}).map(([name, pose]) =>
-    siteRow("places", name, `Place at ${position(pose)}`),
+  const rows = Object.entries(NOTES).flatMap(([kind, noteOf]) =>
+    Object.entries(site?.[kind] ?? {}).map(([name, entry]) => siteRow(kind, name, noteOf(entry))),
   );
-  const zones = Object.keys(site?.zones ?? {}).map((name) => siteRow("zones", name, "Keep-out zone"));
-  fill(byId("site"), listOr([...places, ...zones], "None yet"));
+  fill(byId("site"), listOr(rows, "None yet"));
 });
 
 function showScale(scale) {

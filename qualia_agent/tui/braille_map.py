@@ -1,24 +1,23 @@
 """Draws the map in braille, which gives each character two by four square dots."""
 
-import base64
-import io
 import math
+from collections.abc import Iterable
 from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 from rich.text import Text
 
-from qualia_agent.schemas import MapView, SceneView
+from qualia_agent.scene import grid_of
+from qualia_agent.schemas import GridView, MapView, SceneView
 from qualia_agent.tui import palette
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
 from qualia_core.geometry.pose import Floats
+from qualia_core.state.site import Site, Zone
 
 _BLANK = 0x2800
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 _ARROWS = "→↗↑↖←↙↓↘"
-_UNKNOWN_GREY = 205
 
 
 class _Viewport:
@@ -50,14 +49,29 @@ class _Viewport:
         return np.asarray((np.c_[x.flat, y.flat] - self._size / 2) * self._step + self._centre)
 
 
+class Overlay:
+    """What is drawn over the map: the site, and the floor that has been swept."""
+
+    def __init__(self) -> None:
+        self.on_site(Site())
+        self.swept: Grid | None = None
+        self.coverage_revision = ""
+
+    def on_site(self, site: Site) -> None:
+        self.site = site
+        self.zones, self.slow_zones = _rims(site.zones.values()), _rims(site.slow_zones.values())
+        self.docks = np.reshape([dock.base_pose[:2] for dock in site.docks.values()], (-1, 2))
+
+    def on_coverage(self, view: GridView) -> None:
+        self.swept, self.coverage_revision = grid_of(view), view.revision
+
+
 class BrailleMap:
     def __init__(self, view: MapView) -> None:
         self.revision = view.revision
         self._frontiers = np.reshape(view.frontiers, (-1, 2))
-        with Image.open(io.BytesIO(base64.b64decode(view.png)), formats=["PNG"]) as image:
-            grey = np.asarray(image.convert("L"))[::-1]
-        cells = np.select([grey > _UNKNOWN_GREY, grey < _UNKNOWN_GREY], [FREE, OCCUPIED], UNKNOWN)
-        self._grid = Grid(cells.astype(np.int8), view.resolution_m, view.origin)
+        self._grid = grid_of(view)
+        cells = self._grid.cells
         self._walls = self._grid.centres(*np.nonzero(cells == OCCUPIED))
         spans = [np.flatnonzero((cells != UNKNOWN).any(axis=axis)) for axis in (1, 0)]
         ends = [span[[0, -1]] if len(span) else (0, 0) for span in spans]
@@ -68,7 +82,9 @@ class BrailleMap:
         width_m, height_m = self._corners[1] - self._corners[0] + self._grid.resolution_m
         return float(width_m), float(height_m)
 
-    def draw(self, scene: SceneView | None, columns: int, rows: int) -> list[Text]:
+    def draw(
+        self, scene: SceneView | None, overlay: Overlay, columns: int, rows: int
+    ) -> list[Text]:
         robot = scene.robot if scene else None
         position = np.reshape([(robot.x, robot.y)] if robot else [], (-1, 2))
         viewport = _Viewport(
@@ -79,6 +95,8 @@ class BrailleMap:
         styles = np.full((rows, columns), palette.WALL, object)
         for points, style in (
             (self._frontiers, palette.WARN),
+            (overlay.slow_zones, palette.SLOW),
+            (overlay.zones, palette.BAD),
             (self._walls, palette.WALL),
             (plan, palette.ACCENT),
         ):
@@ -86,8 +104,15 @@ class BrailleMap:
             glyphs[dots > 0], styles[dots > 0] = [chr(_BLANK + d) for d in dots[dots > 0]], style
         for x, y in viewport.dots(plan[-1:]):
             glyphs[y // 4, x // 2], styles[y // 4, x // 2] = "◆", palette.ACCENT
-        floor = self._grid.at(viewport.centres()) == FREE
-        styles[floor.reshape(rows, columns)] += f" on {palette.FLOOR}"
+        for x, y in viewport.dots(overlay.docks):
+            glyphs[y // 4, x // 2], styles[y // 4, x // 2] = "D", f"bold {palette.GOOD}"
+        centres = viewport.centres()
+        floor = (self._grid.at(centres) == FREE).reshape(rows, columns)
+        if overlay.swept:
+            swept = (overlay.swept.at(centres) == OCCUPIED).reshape(rows, columns)
+            styles[swept] += f" on {palette.SWEPT}"
+            floor &= ~swept
+        styles[floor] += f" on {palette.FLOOR}"
         if scene and robot:
             arrow = _ARROWS[round(robot.yaw / math.tau * 8) % 8]
             glyph, background = ("?", palette.BAD) if scene.lost else (arrow, palette.GOOD)
@@ -95,6 +120,10 @@ class BrailleMap:
                 glyphs[y // 4, x // 2] = glyph
                 styles[y // 4, x // 2] = f"bold {palette.BACKGROUND} on {background}"
         return [_line(*row) for row in zip(glyphs.tolist(), styles.tolist(), strict=True)]
+
+
+def _rims(zones: Iterable[Zone]) -> Floats:
+    return np.vstack([np.empty((0, 2)), *(zone.region.rim for zone in zones)])
 
 
 def _resample(path: Floats, step_m: float) -> Floats:

@@ -6,20 +6,23 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import httpx
 
-from qualia_agent.schemas import ArmStatus, JournalEvent, MapView, Pulse, SceneView
-from qualia_agent.tui.braille_map import BrailleMap
+from qualia_agent.schemas import ArmStatus, CoverageView, JournalEvent, MapView, Pulse, SceneView
+from qualia_agent.tui.braille_map import BrailleMap, Overlay
 from qualia_braid.endpoint import is_certificate_error
 from qualia_braid.fold import BraidView
 from qualia_core.errors import QualiaError
+from qualia_core.state.site import Site
 
 OptionsSource = Callable[[], dict[str, Any]]
 """Returns an httpx client's options. Called at each attempt, since a new run may change them."""
 
 MAX_HISTORY = 300
+SITE_POLLS = 4  # the site is read at every fourth poll
 _FAILURES = (httpx.HTTPError, httpx.InvalidURL, QualiaError, OSError, ValueError)
 
 
@@ -29,6 +32,7 @@ class FeedState:
     pulse: Pulse | None = None
     scene: SceneView | None = None
     braille_map: BrailleMap | None = None
+    overlay: Overlay = field(default_factory=Overlay)
     events: deque[JournalEvent] = field(default_factory=lambda: deque(maxlen=MAX_HISTORY))
     energies: dict[str, deque[float | None]] = field(
         default_factory=lambda: defaultdict(lambda: deque(maxlen=MAX_HISTORY))
@@ -88,7 +92,7 @@ class Feed:
         self.state.braid = braid
 
     async def _poll(self, http: httpx.AsyncClient) -> None:
-        while True:
+        for poll in count():
             await asyncio.sleep(self._period_s)
             await self._read_braid(http)
             scene, braille_map = self.state.scene, self.state.braille_map
@@ -96,6 +100,18 @@ class Feed:
                 with suppress(*_FAILURES):  # keep the old map until the next attempt
                     view = MapView.model_validate_json((await http.get("map")).content)
                     self.state.braille_map = await asyncio.to_thread(BrailleMap, view)
+            with suppress(*_FAILURES):
+                await self._read_overlay(http, with_site=poll % SITE_POLLS == 0)
+
+    async def _read_overlay(self, http: httpx.AsyncClient, *, with_site: bool) -> None:
+        scene, overlay = self.state.scene, self.state.overlay
+        if scene and scene.coverage_revision not in ("", overlay.coverage_revision):
+            view = CoverageView.model_validate_json((await http.get("coverage")).content)
+            await asyncio.to_thread(overlay.on_coverage, view)
+        if with_site:
+            site = await asyncio.to_thread(Site.model_validate_json, (await http.get("site")).text)
+            if site != overlay.site:
+                await asyncio.to_thread(overlay.on_site, site)
 
     async def _read_stream(self, http: httpx.AsyncClient) -> None:
         events = self.state.events

@@ -11,7 +11,7 @@ from datetime import datetime
 
 from rich.text import Text
 
-from qualia_agent.schemas import DriveView, JournalEvent, NodeStatus
+from qualia_agent.schemas import BatteryView, DriveView, JournalEvent, NodeStatus
 from qualia_agent.tui.feed import FeedState
 from qualia_agent.tui.palette import ACCENT, ALARM, BACKGROUND, BAD, DIM, GOOD, RULE, TEXT, WARN
 from qualia_core.geometry.pose import NS_PER_S
@@ -52,6 +52,7 @@ def header(state: FeedState, width: int, _height: int) -> list[Text]:
     else:
         run = f" · run {braid.session_id}" if braid and width >= 100 else ""
         connection = _text((f"{_SOURCES[pulse.source]}{run}  ", DIM), ("● live ", GOOD))
+        connection = _battery(pulse.battery) + connection
     return [_justify(title, connection, width)]
 
 
@@ -117,7 +118,8 @@ def live_map(state: FeedState, width: int, height: int) -> list[Text]:
         note = _text(("lost", BAD), (" · ", DIM)) + note
     elif scene and scene.robot:
         note = _text((f"at {scene.robot.x:.1f}, {scene.robot.y:.1f} · ", DIM)) + note
-    return [_title("Map", note, width), *state.braille_map.draw(scene, width, height - 1)]
+    lines = state.braille_map.draw(scene, state.overlay, width, height - 1)
+    return [_title("Map", note, width), *lines]
 
 
 def events(state: FeedState, width: int, height: int) -> list[Text]:
@@ -138,6 +140,18 @@ def sparkline(values: Sequence[float | None], width: int) -> str:
     step = max(max(known, default=0) - low, _MIN_RANGE_NATS) / (len(_BARS) - 1)
     bars = (" " if value is None else _BARS[round((value - low) / step)] for value in shown)
     return "".join(bars).rjust(width)
+
+
+def _battery(battery: BatteryView | None) -> Text:
+    if not battery:
+        return Text()
+    level = f" {battery.voltage:.1f} V" if battery.voltage else ""
+    if battery.charge is not None:
+        level = f" {battery.charge:.0%}"
+    state, style = (" low", BAD) if battery.low else ("", TEXT)
+    if battery.charging:
+        state, style = " full" if battery.full else " charging", GOOD
+    return _text(("battery", DIM), (f"{level}{state}  ", style)) if level or state else Text()
 
 
 def _drive(drive: DriveView) -> Text:

@@ -29,6 +29,10 @@ Version = Annotated[Literal[1, 2], AfterValidator(lambda _: 2)]
 """Version 1 had no docks or slow zones, and so reads as version 2."""
 
 
+def noun_of(kind: str) -> str:
+    return kind[:-1].replace("_", " ")
+
+
 def _valid_name(name: str) -> str:
     name = name.strip()
     if not name.strip(".") or name.startswith("-") or "/" in name or not name.isprintable():

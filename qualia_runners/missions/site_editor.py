@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import Floats, Pose2
@@ -19,6 +19,7 @@ from qualia_core.state.site import (
     SlowZone,
     SpeedLimit,
     Zone,
+    noun_of,
 )
 from qualia_core.state.site_edits import SiteEdits
 from qualia_core.storage.files import write_model
@@ -52,6 +53,17 @@ class ZoneBody(Strict):
 class SlowZoneBody(ZoneBody):
     max_speed_mps: SpeedLimit
 
+    @property
+    def zone(self) -> SlowZone:
+        return SlowZone(rings=self.rings, max_speed_mps=self.max_speed_mps)
+
+
+class DockBody(Strict):
+    """The robot is standing on the dock."""
+
+    backwards: StrictBool | None = None
+    """Whether it reversed onto it. If that is not given, the scan decides."""
+
 
 class SiteEditor:
     def __init__(
@@ -84,9 +96,7 @@ class SiteEditor:
             elif kind == "zones":
                 self._replace(kind, name, self._zone(ZoneBody.model_validate_json(json)))
             elif kind == "slow_zones":
-                body = SlowZoneBody.model_validate_json(json)
-                zone = SlowZone(rings=body.rings, max_speed_mps=body.max_speed_mps)
-                self._replace(kind, name, zone)
+                self._replace(kind, name, SlowZoneBody.model_validate_json(json).zone)
             else:
                 raise RefusedError(ErrorCode.INVALID, "a dock is learned while the robot is on it")
         covered = self._covered_by(name.strip()) if kind == "zones" and json else []
@@ -141,8 +151,7 @@ class SiteEditor:
     def _remove(self, kind: str, name: str) -> None:
         kept = dict(getattr(self.site, kind))
         if kept.pop(name, None) is None:
-            noun = kind[:-1].replace("_", " ")
-            raise RefusedError(ErrorCode.NOT_FOUND, f"there is no {noun} {name!r}")
+            raise RefusedError(ErrorCode.NOT_FOUND, f"there is no {noun_of(kind)} {name!r}")
         if (kind, name) == ("places", HOME):
             raise RefusedError(ErrorCode.CONFLICT, "home can be moved, but not removed")
         self._save(self.site.model_copy(update={kind: kept}))

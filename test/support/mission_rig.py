@@ -10,17 +10,17 @@ from qualia_core.missions import MissionRequest
 from qualia_core.settings import Settings
 from qualia_core.state.site import Site
 from qualia_runners.missions.executor import MissionExecutor
-from qualia_runners.safety.keep_out import KeepOut
 from support.floor_plans import GuardedRobot, cells_of
 
 POLYGON = {"footprint": [0.3, 0.18, -0.3, 0.18, -0.3, -0.18, 0.3, -0.18]}
 
 
 class MissionRig:
-    def __init__(self, plan, start, order, zones=None, **settings):
+    def __init__(self, plan, start, order, zones=None, slow_zones=None, **settings):
         self.robot = GuardedRobot(plan, start, Settings.model_validate(settings))
-        self.world, self._plan, self._site = self.robot.world, plan, Site(zones=zones or {})
-        self.robot.guard.keep_out = KeepOut(self._site)
+        self.world, self._plan = self.robot.world, plan
+        self._site = Site(zones=zones or {}, slow_zones=slow_zones or {})
+        self.robot.guard.on_site(self._site)
         self.poses, self.odometry, self.speeds = [], [], []
         self.start(order)
 

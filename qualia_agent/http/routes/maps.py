@@ -1,4 +1,4 @@
-"""The live map, and saving it."""
+"""The live map, what has been swept of it, and saving it."""
 
 import asyncio
 import io
@@ -11,7 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.request_body import JsonBody
 from qualia_agent.scene import SceneCache
-from qualia_agent.schemas import MapView
+from qualia_agent.schemas import CoverageView, MapView
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.mapfiles import map_files
 from qualia_core.state.run import Run
@@ -39,9 +39,13 @@ def map_routes(run: Run, scene_cache: SceneCache, save: Callable[[str, bool], ob
     def get_map() -> Response:
         return Response(scene_cache.map_json(), media_type="application/json")
 
+    @router.get("/coverage", dependencies=READ, response_model=CoverageView)
+    def get_coverage() -> Response:
+        return Response(scene_cache.coverage_json(), media_type="application/json")
+
     @router.get("/map.zip", dependencies=READ, response_class=_Zip)
     def download_map() -> _Zip:
-        """The map in map_server's format, with its places and zones."""
+        """The map in map_server's format, with its places, docks and zones."""
         site = Site.load(run.site_path).unanchored().model_dump_json(indent=2).encode()
         with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
             for name, contents in (map_files(scene_cache.grid()) | {SITE_FILE: site}).items():

@@ -19,27 +19,32 @@ from qualia_agent.http.routes import live
 from qualia_agent.http.routes.braid import braid_routes
 from qualia_agent.http.routes.controls import control_routes
 from qualia_agent.http.routes.maps import map_routes
+from qualia_agent.http.routes.site import site_routes
 from qualia_agent.http.server import Server
 from qualia_agent.http.tls import certificate_of
 from qualia_agent.journal import Journal
 from qualia_agent.scene import SceneCache
+from qualia_agent.schemas import CoverageView
 from qualia_agent.status import StatusCollector
 from qualia_agent.teleop import Teleop
+from qualia_agent.tui import palette
 from qualia_agent.tui.app import Panel, Watch
 from qualia_agent.tui.feed import Feed
 from qualia_agent.tui.panels import sparkline
 from qualia_braid.belief.arena import Belief, BeliefClock, Layer, LedgerRow
 from qualia_braid.endpoint import Endpoint
 from qualia_braid.events import MissionOpened, PromotionAccepted
+from qualia_core.battery import BatteryReading
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import NS_PER_MS, Pose2, Velocity
 from qualia_core.missions import Mission, MissionRequest
 from qualia_core.settings import load_settings
 from qualia_core.state import flags
-from qualia_core.state.site import Site
+from qualia_core.state.site import Dock, MapPose, Site
 from qualia_ros.health import NodeHealth
 from qualia_runners.missions.behaviors.goto import GotoRequest
 from qualia_runners.missions.queue import Conditions, MissionQueue
+from qualia_runners.missions.site_editor import SiteEditor
 from qualia_runners.missions.store import MissionStore
 from support.live_stack import QUALIA
 from support.waiting import free_port, until
@@ -67,6 +72,7 @@ class Agent:
             control_routes(run, guard, Teleop(print, 1), dial=None),
             live.live_routes(self.journal, self.status, self.scene_cache, self._on_view),
             map_routes(run, self.scene_cache, save=None),
+            site_routes(run, edit=None),
         )
         self._server = Server(create_app(run.home, routers), run)
 
@@ -109,6 +115,10 @@ class Viewer:
     def text(self):
         panels = self._app.query(Panel)
         return "\n".join(p.render_line(y).text for p in panels for y in range(p.size.height))
+
+    def has_background(self, colour):
+        lines = self._app.query_one("#live_map").render()
+        return any(f"on {colour}" in str(span.style) for span in lines.spans)
 
     async def wait_for(self, *phrases):
         deadline_s = time.monotonic() + 60
@@ -168,6 +178,29 @@ def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, r
             for size in ((1, 1), (30, 9), (200, 60)):
                 await viewer.resize(*size)
             await viewer.wait_for(f"run {run.id}", "↑")
+
+    asyncio.run(watch())
+
+
+def test_the_battery_a_dock_and_the_swept_floor_are_shown(agent, run):
+    cells = np.kron([[OCCUPIED, FREE, FREE, FREE]], np.ones((32, 8))).astype(np.int8)
+    grid = Grid(cells, 0.125, (0, 0))
+    agent.scene_cache.on_map(lambda: grid)
+    agent.scene_cache.on_coverage(lambda: grid)
+    SiteEditor(run.site_path).set_dock("bay", Dock(pose=MapPose(x=2, y=2, yaw=0)))
+    view = CoverageView.model_validate_json(agent.scene_cache.coverage_json())
+    assert (view.swept_m2, view.total_m2) == (4, 16)
+
+    async def watch():
+        async with watching(local(run)) as viewer:
+            for reading, shown in (
+                (BatteryReading(0.0, 11.84, np.nan, 0), "battery 11.8 V  "),
+                (BatteryReading(15.0, np.nan, -1.0, 0), "battery 15% low"),
+                (BatteryReading(16.0, np.nan, 2.0, 0), "battery 16% charging"),
+            ):
+                agent.status.on_battery(reading)
+                await viewer.wait_for(shown, " D ")
+            assert viewer.has_background(palette.SWEPT)
 
     asyncio.run(watch())
 

@@ -7,7 +7,7 @@ import pytest
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import save_map
-from qualia_core.state.site import MapPose, Site, Zone
+from qualia_core.state.site import Dock, MapPose, Site, Zone
 from qualia_core.state.site_edits import saving_as, site_of, write_through
 from qualia_core.storage.files import write_model
 from qualia_runners.missions.site_editor import SiteEditor
@@ -111,3 +111,22 @@ def test_a_zone_over_the_robot_or_a_place_brings_a_warning(run):
     over_robot, over_place = editor.edit("zones", "wet", square(10, 2))
     assert "covers the robot" in over_robot
     assert "covers the place 'desk'" in over_place
+
+
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_docks_and_slow_zones_follow_keyframes_and_are_kept_with_the_map(run, tmp_path, is_saved):
+    office = a_map(run.home.saved_maps / "office" if is_saved else tmp_path / "office")
+    office.with_name("site.json").write_text('{"version": 1, "places": {}, "zones": {}}')
+    editor = keeper_on(run, office)
+    editor.follow(np.array([[5, 5, 0.0]]))
+    editor.set_dock("bay", Dock(pose=MapPose(x=6, y=5, yaw=0), shape=[(0.3, 0.1)]))
+    editor.edit("slow_zones", "mat", json.dumps(json.loads(square(8, 5)) | {"max_speed_mps": 0.2}))
+    assert site_of(run.home, office) == editor.site.unanchored()
+    assert editor.site.version == 2
+
+    editor.follow(np.array([[5, 5, np.pi / 2]]))
+    dock, zone = editor.site.docks["bay"], editor.site.slow_zones["mat"]
+    assert (dock.base_pose, dock.shape) == (pytest.approx((5, 6, np.pi / 2)), [(0.3, 0.1)])
+    assert (zone.region.contains(5, 8), zone.max_speed_mps) == (True, 0.2)
+    keeper_on(run, office).edit("docks", "bay", "")
+    assert (site_of(run.home, office).docks, len(site_of(run.home, office).slow_zones)) == ({}, 1)
