@@ -31,7 +31,7 @@ from qualia_core.errors import QualiaError
 
 Command = Callable[..., None]
 _WITH_DASHES = (
-    *(mission.goto, mission.patrol, site.add_place, site.add_zone),
+    *(mission.goto, mission.patrol, site.add_place, site.add_zone, site.add_slow_zone),
     *(node.node, relays.deadman, relays.create3_hazards),
 )
 
@@ -68,8 +68,17 @@ _GROUPS = {
     "place": _group(
         "Named places.", add=site.add_place, remove=site.remove_place, list=site.list_places
     ),
+    "dock": _group(
+        "Charging docks.", add=site.add_dock, remove=site.remove_dock, list=site.list_docks
+    ),
     "zone": _group(
         "Keep-out zones.", add=site.add_zone, remove=site.remove_zone, list=site.list_zones
+    ),
+    "slow-zone": _group(
+        "Speed limits.",
+        add=site.add_slow_zone,
+        remove=site.remove_slow_zone,
+        list=site.list_slow_zones,
     ),
     "map": _group("Saved maps.", maps.save, maps.show, list=maps.list_),
     "model": _group(
