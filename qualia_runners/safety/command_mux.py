@@ -1,7 +1,10 @@
 """Passes the commands of the mission, the gamepad and the page to the guard."""
 
-from qualia_core.geometry.pose import REST, Velocity
+from qualia_core.geometry.pose import NS_PER_MS, REST, Pose2, Velocity
+from qualia_runners.docking.lane import DockingVelocity
 from qualia_runners.safety.guard import Guard
+
+DOCKING_GOAL_NS = 350 * NS_PER_MS  # one is sent before each request, and either may come first
 
 
 class MissionHold:
@@ -31,8 +34,14 @@ class CommandMux:
         self.hold = MissionHold()
         self._guard = guard
         self._page_command = REST
+        self._docking_goal: tuple[Pose2, int] | None = None
+
+    def on_docking_goal(self, odom_from_docked: Pose2, now_ns: int) -> None:
+        self._docking_goal = odom_from_docked, now_ns
 
     def on_request(self, command: Velocity, now_ns: int) -> None:
+        if self._docking_goal and now_ns - self._docking_goal[1] <= DOCKING_GOAL_NS:
+            command = DockingVelocity.of(command, self._docking_goal[0])
         self._guard.request(REST if self.hold.held else command, now_ns)
 
     def on_gamepad(self, command: Velocity, now_ns: int) -> None:

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, REST, Floats, Pose2, Velocity
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
 from qualia_core.settings import Settings
 from qualia_core.state.site import Site
+from qualia_runners.docking.lane import DockingVelocity, Lane
+from qualia_runners.safety import dock_zone
 from qualia_runners.safety.keep_out import KeepOut
 from qualia_runners.safety.motion_consistency import OdometryCheck
 from qualia_runners.safety.perception import MIN_SPEED_FRACTION, Perception
@@ -61,6 +64,8 @@ class Guard:
         self._source_fault = ""
         self.keep_out = KeepOut(Site())
         self._slow_zones = SlowZones(Site(), settings.robot)
+        self._footprint = Footprint(settings.robot)
+        self._lanes: list[Lane] = []
         self._map_from_odom: Pose2 | None = None
         self._request = self._teleop = self._sent = REST
         self._request_ns = self._teleop_ns = self._operator_ns = self._steered_ns = NEVER_NS
@@ -100,6 +105,7 @@ class Guard:
     def on_site(self, site: Site) -> None:
         """Any thread may call it."""
         self.keep_out, self._slow_zones = KeepOut(site), SlowZones(site, self._robot)
+        self._lanes = [Lane(dock, self._footprint) for dock in site.docks.values() if dock.shape]
 
     def request(self, velocity: Velocity, now_ns: int) -> None:
         self._request, self._request_ns = velocity, now_ns
@@ -193,9 +199,11 @@ class Guard:
             target, slowed = self._slow_zones.enforce(
                 target, placed, self.perception, self._robot, now_ns
             )
+            if dock := None if teleop else self._dock_zone(command, placed):
+                target = _scaled_to(target, dock_zone.MAX_SPEED_MPS, dock_zone.MAX_TURN_RADPS)
 
             # 4. Collision check: slow down until the robot can stop short of every obstacle.
-            velocity, blocked = self.perception.safe_velocity(target, zone_points, now_ns)
+            velocity, blocked = self.perception.safe_velocity(target, zone_points, now_ns, dock)
             blocked = blocked or slowed
             self._blocked = blocked if steer else blocked or self._blocked
             reason = self._blocked or reason
@@ -277,6 +285,15 @@ class Guard:
         if self._lost_ns(now_ns) >= 0:
             return points, GuardReason.LOST_AMONG_ZONES
         return points, GuardReason.INSIDE_ZONE if inside else None
+
+    def _dock_zone(
+        self, command: Velocity, map_from_odom: Pose2 | None
+    ) -> dock_zone.DockZone | None:
+        odometry = self.perception.newest
+        if not (isinstance(command, DockingVelocity) and map_from_odom and odometry):
+            return None
+        docked, base = map_from_odom @ command.odom_from_docked, map_from_odom @ odometry.pose
+        return dock_zone.DockZone.at(self._lanes, self._footprint, docked, base)
 
     def _speed_fraction(
         self, now_ns: int, belief_lag_ms: float, zone_problem: GuardReason | None

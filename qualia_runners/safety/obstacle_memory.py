@@ -55,6 +55,8 @@ class ObstacleMemory:
         self._returned_s = np.full(360, -math.inf)  # on each degree of bearing
         self.obstacles: Floats = np.empty((0, 2))
         """What the robot must not touch, in the odometry frame."""
+        self.too_close_count = 0
+        """This many of the last of those only fill the beams that read too close."""
 
     def resize(self, radius_m: float) -> None:
         """It applies from the next scan."""
@@ -135,8 +137,10 @@ class ObstacleMemory:
         # 5. A single return, where the thinnest leg would give three, is speckle until it repeats.
         speckle = (new["returns"] == 1) & (ranges * view.step * 3 < MIN_WIDTH_M)
         self.obstacles = xy(np.concatenate((new["at"][~speckle], old["at"][old["returns"] > 1])))
+        self.too_close_count = 0
         if scan.too_close:
-            self.obstacles = np.vstack((self.obstacles, pose.apply(self._too_close(scan))))
+            self.too_close_count = len(filled := pose.apply(self._too_close(scan)))
+            self.obstacles = np.vstack((self.obstacles, filled))
 
     def _compare(self, scan: Scan, pose: Pose2, points: Points) -> ScanComparison:
         range_min_m = max(scan.range_min_m, self._nearest_return_m)

@@ -13,6 +13,7 @@ from qualia_core.sensors.scans import Observation, Scan
 from qualia_core.settings import Settings
 from qualia_core.settings.robot import Robot
 from qualia_runners.safety.collision_checker import CollisionChecker
+from qualia_runners.safety.dock_zone import DockZone
 from qualia_runners.safety.listed_sources import ListedSources
 from qualia_runners.safety.motion_prediction import (
     MAX_COMMAND_DELAY_S,
@@ -102,7 +103,7 @@ class Perception:
         return None
 
     def safe_velocity(
-        self, velocity: Velocity, zone_points: Floats, now_ns: int
+        self, velocity: Velocity, zone_points: Floats, now_ns: int, dock: DockZone | None = None
     ) -> tuple[Velocity, GuardReason | None]:
         """The velocity, scaled to leave room to stop; or failing that, its rotation alone."""
         assert self.scan
@@ -113,7 +114,10 @@ class Perception:
         # A new obstacle shows only in the next scan, and a scan may be later than its odometry.
         reaction_s = TICK_S + max(scans.period_s, 0.1) + max(scans.delay_s - odometry.delay_s, 0)
         range_m = min(self.scan.range_max_m, self._scanned_m) - self._footprint.reach_m
-        points = np.concatenate((newest.pose.inverse().apply(obstacles), zone_points))
+        points = newest.pose.inverse().apply(obstacles)
+        if dock:
+            points = points[~dock.is_dock(self._as_surfaces(points), velocity)]
+        points = np.concatenate((points, zone_points))
         check = CollisionChecker(self._robot, self._footprint, points, reaction_s, range_m)
         states = self.commands.states(
             newest.velocity, odometry.silence_s(now_ns), odometry.delay_s, now_ns
@@ -124,7 +128,10 @@ class Perception:
         ):
             velocity = velocity.scaled(top_mps / velocity.linear_mps)
             reason = GuardReason.SLOWED_CLIFF_SENSORS
-        if (in_sight := self._fraction_in_sight(velocity, now_ns)) < 1:
+        in_sight = self._fraction_in_sight(velocity, now_ns)
+        if in_sight < 1 and dock and dock.may_move_blind(velocity):
+            in_sight = 1.0
+        if in_sight < 1:
             reason = GuardReason.SLOWED_BLIND_REAR if in_sight else GuardReason.BLIND_DIRECTION
         fraction = 0.0
         if in_sight:
@@ -136,6 +143,17 @@ class Perception:
         if may_turn and (turn_fraction := check.fraction(turn, states)) > fraction:
             velocity, fraction = turn, turn_fraction
         return velocity.scaled(fraction), reason
+
+    def _as_surfaces(self, points: Floats) -> Floats:
+        """A beam that reads too close is filled with points. A dock may be at the far end of it."""
+        assert self.scan
+        end, lidar = len(self.memory.obstacles), np.array(self.scan.origin)
+        filled = slice(end - self.memory.too_close_count, end)
+        rays, points = points[filled] - lidar, points.copy()
+        points[filled] = (
+            lidar + rays * (self.scan.range_min_m / np.hypot(*rays.T).clip(1e-6))[:, None]
+        )
+        return points
 
     def _needed_radius_m(self) -> float:
         robot = self._robot

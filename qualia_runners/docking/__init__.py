@@ -1,0 +1,1 @@
+"""Learning a dock, finding it in the scan, and creeping onto it and off it."""
