@@ -1,9 +1,9 @@
 """The `drive` node: the stack's only source of motion.
 
 Reads `cmd_vel_request`, `cmd_vel_teleop`, `cmd_vel_operator`, `hazard`, `scan`, `odom`, `pose`,
-`lost`, `mission`, `site`, `model_alarm` and `near_obstacles`. Writes `cmd_vel`, `drive_status`,
-`arm_state` and the ledger. Serves `arm`, `disarm` and `stop`. `hazard` and `stop` have a thread of
-their own.
+`lost`, `mission`, `site`, `docking_goal`, `model_alarm` and `near_obstacles`. Writes `cmd_vel`,
+`drive_status`, `arm_state` and the ledger. Serves `arm`, `disarm` and `stop`. `hazard` and `stop`
+have a thread of their own.
 """
 
 import time
@@ -57,6 +57,10 @@ class DriveNode(StackNode):
             self,
             on_odometry=self._on_odometry,
             unbuffered=(core.loop.pipeline, core.on_reading),
+        )
+        self.subscribe(
+            topics.DOCKING_GOAL,
+            lambda goal: commands.on_docking_goal(convert.pose_from(goal.pose), self.now_ns()),
         )
         self.subscribe(topics.CMD_VEL_REQUEST, partial(self._on_twist, self._on_request))
         self.subscribe_to_either_twist(
