@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from qualia_core.geometry.pose import REST, Floats, Velocity
 from qualia_runners.coverage.floor import EDGE_GAP_M, Floor
@@ -19,7 +20,6 @@ from qualia_runners.navigation.costmap import Mask
 from qualia_runners.navigation.interfaces import Moves
 from qualia_runners.navigation.path import Path, arc_lengths_m
 from qualia_runners.navigation.progress_checker import ProgressChecker
-from qualia_runners.navigation.tolerances import SLOWEST
 from qualia_runners.safety.collision_checker import MARGIN_M
 
 if TYPE_CHECKING:
@@ -28,14 +28,14 @@ if TYPE_CHECKING:
 LOOKAHEAD_M, LOOKAHEAD_S = 0.08, 0.3
 CHECKED_M = 0.35  # beyond the lookahead and the braking distance
 START_ROTATING_RAD, STOP_ROTATING_RAD = 0.9, 0.2
-CUSP_RAD, REACHED_M = 1.9, 0.04
+CUSP_RAD, CORNER_RAD, REACHED_M = 1.9, 1.0, 0.04  # the second is for the corner of a room
 CREEP_MPS, EDGE_MPS, SPEED_PER_GAP = 0.1, 0.25, 5.0
 TURNING, BRAKING = 0.65, 0.5  # the fractions of the robot's limits that the speed profile uses
 SMOOTHED, SAME_SURFACE_M = 7, 0.1  # beams that are averaged, if their hits span no more
 NOISE_M = 0.03  # an obstacle point this near the averaged hits is one of them
 SEEN_M, UNSEEN_GAP_M = 0.1, 0.1  # a wall cell with no hit this near gets this gap
 MAX_PULL_M, MAX_PUSH_M = 0.03, 0.14
-STALLED_S, WIDENING_MPS, NARROWING, MAX_WIDENING_M = 0.6, 0.02, 0.01, 0.05
+STALLED_S, WIDENING_MPS, NARROWING, MAX_WIDENING_M = 1.5, 0.02, 0.02, 0.05
 BLOCKED_S, YIELDING_S = 3.0, 20.0
 FORECAST_S, BERTH_M = np.linspace(0, 2, 9), 0.25
 
@@ -52,7 +52,7 @@ class CourseFollower:
         self._lead, self._points = len(lead), points @ (1, 1j)
         self._on_edge = np.append(np.zeros(len(lead), bool), course.on_edge)
         self._along_m, self._index = arc_lengths_m(points), 0
-        self._bends, self._stops = _bends(self._points)
+        self._bends, self._stops = _bends(self._points, self._on_edge)
         self._is_near_walls = floor.room_at(points) < UNSEEN_GAP_M
         self._widened_m, self._is_rotating = 0.0, False
         self.is_stuck = False
@@ -104,7 +104,7 @@ class CourseFollower:
                 return False
 
             # 3. Keep further off a wall for as long as the guard holds the robot back.
-            if abs(velocity.linear_mps) > SLOWEST.linear_mps or self._is_rotating:
+            if advanced_m or self._is_rotating:
                 moved_s = now_s
             self._widened_m += WIDENING_MPS * (now_s - last_s) * (now_s - moved_s > STALLED_S)
             self._widened_m = min(max(self._widened_m - NARROWING * advanced_m, 0), MAX_WIDENING_M)
@@ -146,7 +146,8 @@ class CourseFollower:
         braking_m = (distances_m - LOOKAHEAD_M).clip(min=0)
         squares = speeds_mps**2 + 2 * BRAKING * robot.max_accel_mps2 * braking_m
         curvature = 2 * carrot.imag / max(abs(carrot) ** 2, LOOKAHEAD_M**2)
-        speed = min(max(math.sqrt(squares.min()), CREEP_MPS), robot.max_speed_mps)
+        top_mps = min(robot.max_speed_mps, self._navigator.speed_limit.mps)
+        speed = min(max(math.sqrt(squares.min()), CREEP_MPS), top_mps)
         speed = min(speed, TURNING * robot.max_turn_radps / max(abs(curvature), 1e-6))
         return Velocity(speed, speed * curvature)
 
@@ -212,14 +213,18 @@ class CourseFollower:
         return False
 
 
-def _bends(points: Points) -> tuple[Floats, NDArray[np.intp]]:
-    """The curvature at each point, and the points at which to stop: cusps, and the last."""
+def _bends(points: Points, on_edge: Mask) -> tuple[Floats, NDArray[np.intp]]:
+    """The curvature at each point, and the points at which to stop and turn, with the last.
+
+    A bend counts for a little way beyond itself, or the robot would speed up and swing wide.
+    """
     padded = np.pad(points, 3, "edge")
     turns = np.abs(np.angle((padded[6:] - points) * np.conj(points - padded[:-6])))
     turns[0] = 0
     is_peak = (turns >= np.roll(turns, 1)) & (turns > np.roll(turns, -1))
-    stops = np.union1d(np.flatnonzero(is_peak & (turns > CUSP_RAD)), [len(points) - 1])
-    bends = turns / (3 * SPACING_M) + 1e-6
+    is_sharp = turns > np.where(on_edge, CORNER_RAD, CUSP_RAD)
+    stops = np.union1d(np.flatnonzero(is_peak & is_sharp), [len(points) - 1])
+    bends = ndimage.maximum_filter1d(turns, 5, origin=2) / (3 * SPACING_M) + 1e-6
     bends[stops] = math.inf
     return bends, stops
 

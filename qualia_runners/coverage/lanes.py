@@ -14,7 +14,7 @@ from qualia_runners.navigation.costmap import Mask
 
 BIN_M = 0.05  # along a lane
 BRIDGED_M = 0.6  # of swept floor, which a lane crosses rather than end
-END_SHARE = 0.15  # of the tool's width: how far a lane stops short of its last cell
+END_SHARE = 0.05  # of the tool's width: how far a lane stops short of its last cell
 TURN_M = 0.5  # what one more lane costs, beyond its length
 LEAST_SHARE = 0.1  # of the tool's width that a lane must newly sweep
 LEAST_M2 = 0.012
