@@ -31,6 +31,11 @@ class RosBrokerClient:
         response = self._call(topics.CONTROL_MISSION, id=mission_id, action=action)
         return convert_missions.mission_from(response.mission)
 
+    def confirm(self, mission_id: str, leg: int, task: int, note: str) -> Mission:
+        fields: dict[str, Any] = {"id": mission_id, "leg": leg, "task": task, "reason": note}
+        response = self._call(topics.CONTROL_MISSION, action="confirm", **fields)
+        return convert_missions.mission_from(response.mission)
+
     def edit(self, kind: str, name: str, json: str) -> list[str]:
         return list(self._call(topics.EDIT_SITE, kind=kind, name=name, json=json).warnings)
 

@@ -1,5 +1,6 @@
 """The commands' HTTP client, for the agent of the stack in a home or the one at `--url`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,7 +13,11 @@ from qualia_core.state.home import Home
 from qualia_core.state.run import Run
 
 
-class AgentUnreachableError(QualiaError):
+class UnavailableError(QualiaError):
+    """The same request may work later."""
+
+
+class AgentUnreachableError(UnavailableError):
     pass
 
 
@@ -35,15 +40,37 @@ class AgentClient:
         self._endpoint = find_agent(home, url)
         self._http = httpx.Client(**self._endpoint.options(), timeout=20)
 
-    def request(self, method: str, *path: str, body: str | None = None, key: str = "") -> Any:
-        route = "/".join(quote(part, safe="") for part in path)
+    def request(
+        self,
+        method: str,
+        *path: str,
+        body: str | None = None,
+        key: str = "",
+        query: dict[str, int] | None = None,
+    ) -> Any:
         headers = {"Idempotency-Key": quote(key)} if key else {}
+        return self._send(
+            method, path, httpx.Response.json, content=body, headers=headers, params=query
+        )
+
+    def download(self, *path: str) -> bytes:
+        return bytes(self._send("GET", path, httpx.Response.read))
+
+    def _send(
+        self,
+        method: str,
+        path: tuple[str, ...],
+        read: Callable[[httpx.Response], Any],
+        **options: Any,
+    ) -> Any:
+        route = "/".join(quote(part, safe="") for part in path)
         agent = f"the agent at {self._endpoint.address}"
         try:
-            response = self._http.request(method, route, content=body, headers=headers)
-            result = response.json()
+            response = self._http.request(method, route, **options)
             if response.is_error:
-                raise QualiaError(result["error"])
+                is_passing = response.status_code == httpx.codes.SERVICE_UNAVAILABLE
+                raise (UnavailableError if is_passing else QualiaError)(response.json()["error"])
+            return read(response)
         except httpx.HTTPError as error:
             if is_certificate_error(error):
                 raise QualiaError(
@@ -55,4 +82,3 @@ class AgentClient:
             raise AgentUnreachableError(
                 f"{self._endpoint.address} is not a Qualia agent"
             ) from error
-        return result

@@ -2,13 +2,18 @@
 
 import json
 import re
+import secrets
 import signal
 import time
 from contextlib import closing, suppress
+from enum import Enum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from qualia_cli.mission_orders import TASK_FORMS, add_tasks, read_order
+from qualia_cli.mission_results import every_result, result_lines, save_pictures
 from qualia_cli.options import (
     HomeOption,
     JsonOption,
@@ -25,7 +30,7 @@ if TYPE_CHECKING:
     from qualia_core.state.run import Run
 
 EXIT_STATUS = {"completed": 0, "failed": 3, "cancelled": 4, "interrupted": 5}
-POLL_S, RECONNECT_TIMEOUT_S = 0.25, 120.0
+POLL_S, RETRY_S, RECONNECT_TIMEOUT_S = 0.25, 1.0, 120.0
 
 MissionId = Annotated[
     str | None, typer.Argument(metavar="[ID]", help="By default, the one that has the robot.")
@@ -40,6 +45,31 @@ Timeout = Annotated[
     float | None, typer.Option(metavar="S", help="Fail after this long running and armed.")
 ]
 Key = Annotated[str, typer.Option(help="A repeat with the same key submits nothing new.")]
+Tasks = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[WHERE:]TASK",
+        help=f"{TASK_FORMS}. Repeat it for more. It is done at every waypoint, or only WHERE: a "
+        "place, or a waypoint's number from 1.",
+    ),
+]
+TaskTimeout = Annotated[
+    float | None, typer.Option(metavar="S", help="For each picture, trigger and confirm.")
+]
+OnTaskFailure = Annotated[
+    str | None,
+    typer.Option(
+        metavar="continue|skip|fail",
+        help="Do the next task, skip the waypoint's other tasks, or fail the mission.",
+    ),
+]
+
+
+class Period(str, Enum):
+    HOUR, DAY, WEEK = "hour", "day", "week"
+
+
+_PERIOD_FORMATS = {Period.HOUR: "%Y-%m-%dT%H%z", Period.DAY: "%Y-%m-%d", Period.WEEK: "%G-W%V"}
 
 
 def explore(
@@ -55,11 +85,14 @@ def explore(
 ) -> None:
     """Explore until nothing is left unseen."""
     order = {"kind": "explore", "area": corners([area]) if area else None, "timeout_s": timeout}
-    _submit(order, key, wait, as_json, connect(home, url))
+    _submit(order, key, wait, as_json, home, url)
 
 
 def goto(
     where: Annotated[list[str], typer.Argument(metavar="PLACE | X Y [YAW]")],
+    task: Tasks = None,
+    task_timeout: TaskTimeout = None,
+    on_task_failure: OnTaskFailure = None,
     timeout: Timeout = None,
     key: Key = "",
     wait: Wait = False,
@@ -69,7 +102,8 @@ def goto(
 ) -> None:
     """Go to a place, or to a point in the map."""
     order = {"kind": "goto", **spot(" ".join(where)), "timeout_s": timeout}
-    _submit(order, key, wait, as_json, connect(home, url))
+    add_tasks([order], task or [], task_timeout, on_task_failure)
+    _submit(order, key, wait, as_json, home, url)
 
 
 def patrol(
@@ -78,6 +112,9 @@ def patrol(
     on_blocked: Annotated[
         str, typer.Option(metavar="skip|wait|fail", help="What to do about a blocked waypoint.")
     ] = "skip",
+    task: Tasks = None,
+    task_timeout: TaskTimeout = None,
+    on_task_failure: OnTaskFailure = None,
     timeout: Timeout = None,
     key: Key = "",
     wait: Wait = False,
@@ -86,9 +123,11 @@ def patrol(
     url: UrlOption = None,
 ) -> None:
     """Visit places and points in turn."""
-    order = {"kind": "patrol", "waypoints": list(map(spot, waypoints)), "laps": laps}
+    route = list(map(spot, waypoints))
+    add_tasks(route, task or [], task_timeout, on_task_failure)
+    order = {"kind": "patrol", "waypoints": route, "laps": laps}
     order |= {"on_blocked": on_blocked, "timeout_s": timeout}
-    _submit(order, key, wait, as_json, connect(home, url))
+    _submit(order, key, wait, as_json, home, url)
 
 
 def return_home(
@@ -100,14 +139,12 @@ def return_home(
     url: UrlOption = None,
 ) -> None:
     """Go to the place called home."""
-    _submit({"kind": "return_home", "timeout_s": timeout}, key, wait, as_json, connect(home, url))
+    _submit({"kind": "return_home", "timeout_s": timeout}, key, wait, as_json, home, url)
 
 
-def submit(
-    kind: Annotated[str, typer.Argument(help="Any kind that the stack has, such as your own.")],
-    fields: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[FIELD=VALUE …]", help="A value is JSON, or else plain text."),
+def dock(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="By default, the nearest.")
     ] = None,
     timeout: Timeout = None,
     key: Key = "",
@@ -116,9 +153,85 @@ def submit(
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
-    """Submit a mission of any kind, by its fields."""
-    order = {"timeout_s": timeout, **dict(map(_field, fields or ())), "kind": kind}
-    _submit(order, key, wait, as_json, connect(home, url))
+    """Drive onto a charging dock."""
+    order = {"kind": "dock", "timeout_s": timeout, **_given(dock=name)}
+    _submit(order, key, wait, as_json, home, url)
+
+
+def undock(
+    timeout: Timeout = None,
+    key: Key = "",
+    wait: Wait = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Leave the dock. Any other mission does so by itself."""
+    _submit({"kind": "undock", "timeout_s": timeout}, key, wait, as_json, home, url)
+
+
+def cover(
+    width: Annotated[
+        float | None, typer.Option(metavar="M", help="The tool's. By default, the robot's own.")
+    ] = None,
+    area: Annotated[
+        str | None, typer.Option(metavar="'X,Y X,Y …'", help="A polygon to sweep within.")
+    ] = None,
+    timeout: Timeout = None,
+    key: Key = "",
+    wait: Wait = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Sweep the whole floor, or an area."""
+    fields = _given(width_m=width, area=corners([area]) if area is not None else None)
+    order = {"kind": "cover", "timeout_s": timeout, **fields}
+    _submit(order, key, wait, as_json, home, url)
+
+
+def submit(
+    kind: Annotated[
+        str | None,
+        typer.Argument(metavar="[KIND]", help="Any kind that the stack has, such as your own."),
+    ] = None,
+    fields: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FIELD=VALUE …]", help="A value is JSON, or else plain text."),
+    ] = None,
+    file: Annotated[
+        Path | None,
+        typer.Option(
+            "--file",
+            metavar="FILE",
+            help="The mission, as YAML or JSON; - for stdin. Fields given here override it.",
+        ),
+    ] = None,
+    once_per: Annotated[
+        Period | None, typer.Option(help="Add the local hour, day or week to --key.")
+    ] = None,
+    connect_timeout: Annotated[
+        float, typer.Option(metavar="S", min=0, help="Wait this long for the stack to start.")
+    ] = 0,
+    timeout: Timeout = None,
+    key: Key = "",
+    wait: Wait = False,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Submit a mission of any kind, by its fields or from a file."""
+    if kind and "=" in kind:
+        kind, fields = None, [kind, *(fields or ())]
+    order = (read_order(file) if file else {}) | _given(timeout_s=timeout)
+    order |= dict(map(_field, fields or ())) | _given(kind=kind)
+    if "kind" not in order:
+        raise QualiaError("give the mission's KIND, or a --file that has `kind`")
+    if once_per:
+        if not key:
+            raise QualiaError("--once-per needs a --key, which names the job")
+        key += time.strftime(f"/{_PERIOD_FORMATS[once_per]}")
+    _submit(order, key, wait, as_json, home, url, connect_timeout)
 
 
 def list_missions(
@@ -132,15 +245,45 @@ def list_missions(
 
 def show(
     mission_id: MissionId = None,
+    every: Annotated[
+        bool, typer.Option("--all", help="Give every result that is kept, not the newest 200.")
+    ] = False,
+    pictures: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the results' pictures here.")
+    ] = None,
     wait: Wait = False,
     as_json: JsonOption = False,
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
-    """Show a mission."""
+    """Show a mission, and the result of each waypoint."""
     agent = connect(home, url)
     record = agent.request("GET", "missions", mission_id or _current(agent))
-    _print_result(agent, record, wait, as_json)
+    if wait:
+        record = _with_results(agent, _wait_for_end(agent, record))
+    if every:
+        record["results"] = every_result(agent, record)
+    print_line(json.dumps(record) if as_json else _line(record))
+    for result in () if as_json else record["results"]:
+        for line in result_lines(result):
+            print_line(line)
+    if pictures:
+        save_pictures(agent, record["results"], pictures)
+    if wait:
+        raise typer.Exit(EXIT_STATUS[record["status"]])
+
+
+def confirm(
+    mission_id: MissionId = None,
+    note: Annotated[str, typer.Option(help="Kept in the task's result.")] = "",
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Confirm the task that a mission waits for."""
+    agent, body = connect(home, url), json.dumps({"note": note})
+    record = agent.request("POST", "missions", mission_id or _current(agent), "confirm", body=body)
+    _print_result(agent, record, False, as_json)
 
 
 def pause(
@@ -225,12 +368,18 @@ def _field(word: str) -> tuple[str, object]:
         return name, value
 
 
+def _given(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def _current(agent: "AgentClient") -> str:
     records = agent.request("GET", "missions")
     if not records:
         raise QualiaError("this run has had no mission")
     still_open = [record for record in records if record["status"] not in EXIT_STATUS]
-    return str((_active(records) or still_open or records[-1:])[0]["id"])
+    # A mission that is charging waits, queued, behind its newer trip to the dock.
+    active = sorted(_active(records), key=lambda record: record["status"] == "queued")
+    return str((active or still_open or records[-1:])[0]["id"])
 
 
 def _active(records: Any) -> list[Any]:
@@ -243,10 +392,33 @@ def _control(mission_id: str | None, action: str, as_json: bool, agent: "AgentCl
 
 
 def _submit(
-    order: dict[str, Any], key: str, wait: bool, as_json: bool, agent: "AgentClient"
+    order: dict[str, Any],
+    key: str,
+    wait: bool,
+    as_json: bool,
+    home: Path | None,
+    url: str | None,
+    connect_timeout_s: float = 0.0,
 ) -> None:
-    before = {record["id"] for record in _active(agent.request("GET", "missions"))}
-    record = agent.request("POST", "missions", body=json.dumps(order), key=key)
+    from qualia_cli.agent_client import UnavailableError
+
+    # A timer may fire before the stack is up. With a key, the request can be repeated safely.
+    deadline_s, sent_key = time.monotonic() + connect_timeout_s, key or secrets.token_hex(16)
+    while True:
+        agent = None
+        try:
+            agent = connect(home, url)
+            earlier = agent.request("GET", "missions")
+            record = agent.request("POST", "missions", body=json.dumps(order), key=sent_key)
+            break
+        except QualiaError as error:
+            may_pass = isinstance(error, UnavailableError) or not (agent or url)
+            if not may_pass or time.monotonic() >= deadline_s:
+                raise
+            time.sleep(RETRY_S)
+    before = {other["id"] for other in _active(earlier)}
+    if key and any(other["id"] == record["id"] for other in earlier):
+        print_error(f"nothing new was submitted: {record['id']} has the key {key!r}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(QualiaError):  # it has been submitted all the same
@@ -275,7 +447,11 @@ def _print_queue_notes(agent: "AgentClient", record: Any, before: set[str]) -> N
 
 def _print_result(agent: "AgentClient", record: Any, wait: bool, as_json: bool) -> None:
     if wait:
-        record = _wait_for_end(agent, record)
+        record = _with_results(agent, _wait_for_end(agent, record))
+        for result in record.get("results", ()):
+            if result["tasks"] or result["status"] == "skipped":
+                for line in result_lines(result):
+                    print_error(line)
     print_line(json.dumps(record) if as_json else _line(record))
     if wait:
         raise typer.Exit(EXIT_STATUS[record["status"]])
@@ -296,28 +472,35 @@ def _wait_for_end(agent: "AgentClient", record: Any) -> Any:
     return record
 
 
-def _from_store(run: "Run", record: Any) -> Any:
+def _with_results(agent: "AgentClient", record: Any) -> Any:
+    from qualia_runners.missions.tasks.records import PAGE
+
+    return _from_store(agent.run, record, PAGE) if agent.run else _from_agent(agent, record, PAGE)
+
+
+def _from_store(run: "Run", record: Any, results: int = 0) -> Any:
     """Read the mission store, which works while nodes restart and after the stack has stopped."""
-    from qualia_core.missions import Ending, Mission, name_of
+    from qualia_core.missions import Ending, name_of
     from qualia_runners.missions.store import MissionStore
+    from qualia_runners.missions.tasks.records import record_of
 
     running = run.home.live_run_id() == run.id
     with closing(MissionStore(run.home.missions, run.id)) as store:
-        record = store.find(record["id"]).model_dump(mode="json", include=set(Mission.model_fields))
+        record = record_of(store, record["id"], results).model_dump(mode="json")
     if not running and record["status"] not in EXIT_STATUS:
         code = name_of(Ending.RUN_ENDED)
         record |= {"status": "interrupted", "reason": "the stack has died", "code": code}
     return record
 
 
-def _from_agent(agent: "AgentClient", record: Any) -> Any:
+def _from_agent(agent: "AgentClient", record: Any, results: int = 0) -> Any:
     """The agent may be restarting, or the robot out of range."""
     from qualia_cli.agent_client import AgentUnreachableError
 
     deadline_s = time.monotonic() + RECONNECT_TIMEOUT_S
     while True:
         try:
-            return agent.request("GET", "missions", record["id"])
+            return agent.request("GET", "missions", record["id"], query={"results": results})
         except AgentUnreachableError:
             if time.monotonic() > deadline_s:
                 raise

@@ -5,17 +5,19 @@ from functools import reduce
 from operator import or_
 from typing import Annotated, Literal, Protocol
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Query
 
 from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.request_body import schema_of
 from qualia_agent.http.routes.braid import IdempotencyKey
+from qualia_agent.http.routes.waypoints import Confirmer, waypoint_routes
 from qualia_core.missions import Mission, MissionRequest, refusing_invalid
 from qualia_core.state.run import Run
 from qualia_core.state.site import Name, Site
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.site_editor import PlaceBody, ZoneBody
 from qualia_runners.missions.store import MissionStore
+from qualia_runners.missions.tasks.records import MAX_PAGE, PAGE, MissionRecord, record_of
 
 MAX_LISTED = 200
 SiteKind = Literal["places", "zones"]
@@ -26,7 +28,7 @@ class SiteWithWarnings(Site):
     warnings: list[str]
 
 
-class BrokerClient(Protocol):
+class BrokerClient(Confirmer, Protocol):
     """Each call blocks until the broker responds. Raises `RefusedError` if the broker refuses."""
 
     def submit(self, order: MissionRequest, key: str, *, interactive: bool) -> Mission: ...
@@ -36,6 +38,7 @@ class BrokerClient(Protocol):
 
 def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
     router = APIRouter(tags=["missions"])
+    router.include_router(waypoint_routes(run, broker))
     kinds = MissionKinds(run.settings)
     any_kind = schema_of(reduce(or_, (kind.request_model for kind in kinds.behaviors.values())))
 
@@ -59,13 +62,15 @@ def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
             return list(store.recent(MAX_LISTED))
 
     @router.get("/missions/{mission_id}", dependencies=READ)
-    def get_mission(mission_id: str) -> Mission:
+    def get_mission(
+        mission_id: str, results: Annotated[int, Query(ge=0, le=MAX_PAGE)] = PAGE
+    ) -> MissionRecord:
         with open_store() as store:
-            return store.find(mission_id)
+            return record_of(store, mission_id, results)
 
     @router.post("/missions/{mission_id}/{action}", dependencies=ADMIN)
     def control_mission(mission_id: str, action: Literal["pause", "resume", "cancel"]) -> Mission:
-        return broker.control(get_mission(mission_id).id, action)
+        return broker.control(get_mission(mission_id, 0).id, action)
 
     @router.get("/site", dependencies=READ)
     def get_site() -> Site:

@@ -1,0 +1,63 @@
+"""Prints the results of a mission's waypoints, and saves their pictures."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qualia_cli.options import print_error
+from qualia_core.errors import QualiaError
+
+if TYPE_CHECKING:
+    from qualia_cli.agent_client import AgentClient
+
+PAGE = 1000
+
+
+def result_lines(result: Any) -> Iterator[str]:
+    date = datetime.fromisoformat(result["time"].replace("Z", "+00:00")).astimezone()
+    pose = " at ({x:.2f}, {y:.2f}, {yaw:.2f})".format(**result["pose"]) if result["pose"] else ""
+    head = f"{result['leg'] + 1:>4} {date:%Y-%m-%d %H:%M:%S} {result['waypoint']}"
+    is_explained = result["code"] == "task_failed"  # by its task's line
+    yield f"{head} {result['status']}{pose}{'' if is_explained else _because(result)}"
+    for task in result["tasks"]:
+        picture = f" {task['picture'][:12]}" if task["picture"] else ""
+        yield f"       {task['status']:<11} {task['title']}{picture}{_because(task)}"
+
+
+def every_result(agent: "AgentClient", record: Any) -> list[Any]:
+    """Those of the record, and all that are kept from before them."""
+    results = page = record["results"]
+    while page and page[0]["leg"]:
+        query = {"before": page[0]["leg"], "limit": PAGE}
+        page = agent.request("GET", "missions", record["id"], "results", query=query)
+        results = page + results
+    return list(results)
+
+
+def save_pictures(agent: "AgentClient", results: list[Any], folder: Path) -> None:
+    """Each is named MISSION-WAYPOINT-TASK, by numbers from 1. One that has expired is left out."""
+    from qualia_cli.agent_client import AgentUnreachableError
+
+    folder.mkdir(parents=True, exist_ok=True)
+    saved = 0
+    for result in results:
+        for number, task in enumerate(result["tasks"], 1):
+            if not task["picture"]:
+                continue
+            name = Path(f"{result['mission']}-{result['leg'] + 1:04}-{number}").name
+            try:
+                data = agent.download("pictures", task["picture"])
+            except AgentUnreachableError:
+                raise
+            except QualiaError as error:
+                print_error(f"{name}: {error}")
+                continue
+            suffix = "png" if data.startswith(b"\x89PNG") else "jpg"
+            (folder / f"{name}.{suffix}").write_bytes(data)
+            saved += 1
+    print_error(f"saved {saved} picture{'' if saved == 1 else 's'} in {folder}")
+
+
+def _because(outcome: Any) -> str:
+    return f": {outcome['reason']}" if outcome["reason"] else ""
