@@ -12,6 +12,7 @@ from qualia_ros.clients import CALL_TIMEOUT_S, Caller, NoAnswerError
 from qualia_ros.topics import Service
 
 BROKER = "mission_broker"
+LEARNING_TIMEOUT_S = 18.0  # a dock is learned from up to 10 s of scans
 
 
 class RosBrokerClient:
@@ -37,9 +38,12 @@ class RosBrokerClient:
         return convert_missions.mission_from(response.mission)
 
     def edit(self, kind: str, name: str, json: str) -> list[str]:
-        return list(self._call(topics.EDIT_SITE, kind=kind, name=name, json=json).warnings)
+        service, timeout_s = topics.EDIT_SITE, CALL_TIMEOUT_S
+        if kind == "docks" and json:
+            service, timeout_s = topics.ADD_DOCK, LEARNING_TIMEOUT_S
+        return list(self._call(service, timeout_s, kind=kind, name=name, json=json).warnings)
 
-    def _call(self, service: Service, **fields: Any) -> Any:
+    def _call(self, service: Service, timeout_s: float = CALL_TIMEOUT_S, **fields: Any) -> Any:
         """Each attempt expires well before its timeout.
 
         So the broker cannot carry out a request which the agent has already reported as failed.
@@ -47,14 +51,15 @@ class RosBrokerClient:
 
         def attempt() -> Any:
             self._caller.connect(BROKER, service)
-            expires_ns = time.monotonic_ns() + round(CALL_TIMEOUT_S / 2 * NS_PER_S)
+            expires_ns = time.monotonic_ns() + round(min(timeout_s / 2, 4) * NS_PER_S)
             shares_clock = self._caller.run.has(BROKER)
             return self._caller.call(
-                BROKER, service, expires_ns=expires_ns * shares_clock, **fields
+                BROKER, service, timeout_s=timeout_s, expires_ns=expires_ns * shares_clock, **fields
             )
 
         try:
-            return self._caller.retrying(attempt)
+            # A long call is made once, since the HTTP client would not wait for a second.
+            return self._caller.retrying(attempt) if timeout_s == CALL_TIMEOUT_S else attempt()
         except NoAnswerError as error:
             raise RefusedError(
                 ErrorCode.UNAVAILABLE,
