@@ -23,6 +23,7 @@ from qualia_agent.http.routes.live import live_routes
 from qualia_agent.http.routes.maps import map_routes
 from qualia_agent.http.routes.missions import mission_routes
 from qualia_agent.http.routes.models import model_routes
+from qualia_agent.http.routes.site import site_routes
 from qualia_agent.http.server import Server
 from qualia_agent.journal import Journal
 from qualia_agent.reconciler import Reconciler
@@ -66,12 +67,14 @@ class AgentNode(StackNode):
         subscriptions = Subscriptions(self, scene_cache, status)
         commands = self.publisher(topics.OPERATOR)
         teleop = Teleop(lambda cmd: commands.publish(convert.twist(cmd)), REPEAT_S / run.speed)
+        broker = RosBrokerClient(caller)
         routers = (
             braid_routes(self._journal, self._health),
             control_routes(run, RosDriveClient(caller, arming.read), teleop, RosDial(self, live)),
             live_routes(self._journal, status, scene_cache, subscriptions.on_view),
             map_routes(run, scene_cache, partial(clients.save_map, caller)),
-            mission_routes(run, RosBrokerClient(caller)),
+            mission_routes(run, broker),
+            site_routes(run, broker.edit),
             model_routes(run, RosRegistryClient(caller)),
             evidence_routes(run),
         )
