@@ -38,6 +38,7 @@ def hand_over(rig):
 def test_it_docks_and_undocks_for_a_mission_with_no_pose_and_through_a_reboot(tmp_path):
     with rig_with(tmp_path) as rig:
         docking = hand_over(rig)
+        until(lambda: rig.run(0.01, 0.01) and calls(tmp_path), "the command")
         rig.pose, rig.contact = None, True
         run_until(rig, [])
         assert rig.store.find(docking).status == "completed"
