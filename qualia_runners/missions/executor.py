@@ -9,6 +9,7 @@ from qualia_core.geometry.pose import NS_PER_S, REST, Velocity
 from qualia_core.missions import MissionProgress, MissionRequest, Outcome, name_of
 from qualia_core.settings import Settings
 from qualia_core.state.site import Site
+from qualia_runners.docking.undocking import undock
 from qualia_runners.missions.behaviors.patrol import Patrol
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.reachability import AREA_OFF_MAP, has_free_cells
@@ -122,6 +123,10 @@ class MissionExecutor:
             area, planner.grid_in(Box.around(area.bounds))
         ):
             return AREA_OFF_MAP
+        if self.behavior.undocks_first:
+            undocked = yield from undock(self.navigator)
+            if undocked and undocked.status == "failed":
+                return undocked
         moves = self.behavior.run()  # a `run` with no yield returns its outcome directly
         outcome = (yield from moves) if isinstance(moves, Iterator) else moves
         if not isinstance(outcome, Outcome):

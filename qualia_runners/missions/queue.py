@@ -92,6 +92,7 @@ class MissionQueue:
         """
         if key and (first := self._store.with_key(key)):
             return first
+        request.check_against(site)
         for waypoint in request.route:
             if (pose := waypoint.resolve(site)) is None:
                 known = ", ".join(site.places) or "none"

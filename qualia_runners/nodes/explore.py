@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from geometry_msgs.msg import PoseStamped
 from pydantic import ValidationError
 from qualia.msg import MissionReport, Visit
 
@@ -33,6 +34,7 @@ from qualia_ros.site_subscriber import SiteSubscriber
 from qualia_ros.stack_node import StackNode
 from qualia_ros.tf_listener import TfListener
 from qualia_runners.calibration import calibrator
+from qualia_runners.docking.lane import DockingVelocity
 from qualia_runners.missions.runner import MissionRunner
 from qualia_runners.missions.warm_up import warm_up
 from qualia_runners.navigation.path import Path
@@ -60,6 +62,7 @@ class ExploreNode(StackNode):
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         self._requests = self.publisher(topics.CMD_VEL_REQUEST)
+        self._docking_goals = self.publisher(topics.DOCKING_GOAL)
         self._plans = self.publisher(topics.PLAN)
         self._reports = self.publisher(topics.MISSION_REPORT)
         self._tracker = MovingObstacleTracker()
@@ -244,6 +247,12 @@ class ExploreNode(StackNode):
         return True
 
     def _publish(self, velocity: Velocity, path: Path | None) -> None:
+        if isinstance(velocity, DockingVelocity) and (odometry := self._sensors.pipeline.odometry):
+            header, docked = (
+                convert.header(odometry.stamp_ns, odometry.frame),
+                velocity.odom_from_docked,
+            )
+            self._docking_goals.publish(PoseStamped(header=header, pose=convert.pose(docked)))
         self._requests.publish(convert.twist(velocity))
         if path is not self._path:
             self._path = path

@@ -47,6 +47,7 @@ from qualia_runners.missions.readiness import Readiness
 from qualia_runners.missions.scheduling import LOW_BATTERY
 from qualia_runners.missions.site_editor import SiteEditor
 from qualia_runners.missions.store import MissionStore, StoredMission
+from qualia_runners.nodes.dock_learner import DockLearner
 from qualia_runners.nodes.mission_actions import MissionActions
 from qualia_runners.nodes.nav2_services import Nav2Services
 from qualia_runners.nodes.task_devices import TaskDevices
@@ -127,6 +128,7 @@ class BrokerNode(StackNode):
         self._serve(topics.SUBMIT_MISSION, self._submit)
         self._serve(topics.CONTROL_MISSION, self._control)
         self._serve(topics.EDIT_SITE, self._edit)
+        DockLearner(self, self._tasks, self._site, lambda: self._core.charging.contact)
         self.every(TICK_S, self._on_timer)
         self.every(PRUNE_S, self._store.prune)
 

@@ -13,6 +13,7 @@ from pydantic import ConfigDict
 from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import REST
 from qualia_core.missions import MissionRequest, Outcome, Waypoint
+from qualia_core.state.site import Site
 from qualia_runners.navigation.interfaces import Moves
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ class BehaviorRequest(MissionRequest):
         """The part of the map that it works in."""
         return None
 
+    def check_against(self, site: Site) -> None:
+        """Raise `RefusedError` if it names something, other than a place, that the site lacks."""
+
 
 Request = TypeVar("Request", bound=BehaviorRequest)
 
@@ -56,6 +60,8 @@ class Behavior(ABC, Generic[Request]):
     """One mission of one kind."""
 
     request_model: ClassVar[type[BehaviorRequest]]
+    undocks_first: ClassVar[bool] = True
+    """Whether a robot that is on a dock leaves it before `run` is called."""
     folder: Path | None = None
     """For what must outlast a node's restart or a trip to charge. Make it before you write there.
     It is removed when the mission ends."""
