@@ -107,7 +107,10 @@ class MissionExecutor:
         self.behavior.on_pose(state.sigma_m)
         if self.navigator.planner.map_count and not self.outcome:
             try:
-                return next(self._moves)
+                command = next(self._moves)
+                if not (isinstance(command, Velocity) and math.isfinite(sum(command))):
+                    raise TypeError(f"expected a finite Velocity, not {command!r}")
+                return self.navigator.speed_limit.limited(command)
             except StopIteration as end:
                 self.outcome = end.value
         return REST

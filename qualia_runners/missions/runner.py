@@ -1,7 +1,6 @@
 """Follows the broker's queue, and keeps an executor for the mission that is running."""
 
 import gc
-import math
 import pathlib
 import shutil
 import traceback
@@ -166,8 +165,6 @@ class MissionRunner:
             executor.navigator.risk = self.risk
             executor.behavior.charging = self.battery.charging if self.battery else None
             command = executor.step(now_ns, state)
-            if not (isinstance(command, Velocity) and math.isfinite(sum(command))):
-                raise TypeError(f"expected a finite Velocity, not {command!r}")
             report = executor.report  # the broker would ignore one with a lower leg than the last
             self.report = report.model_copy(update={"leg": max(report.leg, self.report.leg)})
             while executor.behavior.warnings:
