@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,19 @@ def add_tasks(
 
 def read_order(path: Path) -> Fields:
     """YAML or JSON, with the fields of `POST /missions`. `-` is the standard input."""
-    from qualia_core.storage.yaml_files import read_yaml
+    from qualia_core.storage.yaml_files import MAX_BYTES, parse_yaml, read_yaml
 
-    order = read_yaml(Path("/dev/stdin") if str(path) == "-" else path)
+    is_file = str(path) != "-"
+    with path.open("rb") if is_file else sys.stdin.buffer as file:
+        data = file.read(MAX_BYTES + 1)
+    try:
+        order = json.loads(data)  # to YAML, 1e3 is a string
+    except (ValueError, RecursionError):
+        order = (
+            read_yaml(path)
+            if path.is_file() and is_file
+            else parse_yaml(data.decode(errors="replace"))
+        )
     if not isinstance(order, dict):
         raise QualiaError(f"{path} must hold a mission's fields, such as `kind: patrol`")
     try:

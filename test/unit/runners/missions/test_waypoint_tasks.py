@@ -7,13 +7,16 @@ from PIL import Image
 from pydantic import ValidationError
 
 from qualia_core.errors import RefusedError
-from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.missions import MissionRequest
 from qualia_core.waypoint_results import Visit
 from qualia_runners.missions import store
 from qualia_runners.missions.scheduling import Conditions
 from qualia_runners.missions.tasks import results
-from qualia_runners.missions.tasks.devices import Answer, Frame
+from qualia_runners.missions.tasks.devices import Answer, Frame, Moment
+from support.broker_rig import BrokerRig
+from support.floor_plans import floor
+from support.mission_rig import MissionRig
 from support.queue_rig import AT_REST, KINDS
 from support.task_rig import EPOCH_NS, TaskRig, grey_frame
 
@@ -317,3 +320,41 @@ def test_a_forbidden_service_is_refused_on_submission_and_again_at_the_call(rig)
 def test_a_bad_task_is_refused(order):
     with pytest.raises(ValidationError, match="tasks"):
         KINDS.validate(MissionRequest(**order))
+
+
+def test_a_trip_to_charge_repeats_no_task(tmp_path):
+    rig = BrokerRig(tmp_path)
+    work, page = rig.broker.work, rig.store.results.page
+
+    def work_at_the_waypoint():
+        rig.report(holding=True)
+        for _ in range(3):
+            work.tick(Moment(0.1, EPOCH_NS, EPOCH_NS, rig.pose, at_rest=True))
+
+    patrol = rig.submit(
+        {"kind": "patrol", "waypoints": [{"x": 1, "y": 1, "tasks": [LAMP, CONFIRM]}]}
+    )
+    work_at_the_waypoint()
+    [before] = page(patrol, 9)
+    assert rig.run(30, charge=0.1)[0] == "dock running"
+    work.tick(Moment(0.1, EPOCH_NS, EPOCH_NS, rig.pose, at_rest=False))
+    assert [task.status for task in page(patrol, 9)[0].tasks] == ["completed", "pending"]
+    rig.arrive()
+    assert rig.run(30, charge=1.0) == ["patrol running"]
+    work_at_the_waypoint()
+    assert (page(patrol, 9), work._devices.calls) == ([before], ["lamp"])
+
+
+def test_a_patrol_reports_each_waypoint_and_holds_only_for_tasks():
+    waypoints = [[1.5, 1], [3.3, 2.4], {"x": 1.5, "y": 1.5, "tasks": [WAIT]}]
+    order = {"kind": "patrol", "waypoints": waypoints}
+    rig = MissionRig(floor(4, 3, (2.6, 1.8, 4, 3)), Pose2(1, 1), order)
+    while not (report := rig.go(1)).holding:
+        assert rig.time_s < 60
+    reached, skipped = report.visits
+    assert (reached.status, reached.x) == ("completed", pytest.approx(1.5, abs=0.05))
+    assert (skipped.leg, skipped.status, skipped.code) == (1, "skipped", "goal_in_obstacle")
+    assert (report.leg, rig.nearest_m([(1.5, 1.5)]) < 0.05) == (2, True)
+    rig.executor.stored_leg = 3
+    rig.executor.continue_from(3)
+    assert (rig.go(1).reason[:19], rig.executor.report.visits) == ("visited 2 waypoints", [])
