@@ -4,6 +4,7 @@ Its frame is at the middle of its face, with x pointing into it. The contacts ar
 bar below the lidar's plane, so the lidar sees only the shape round them.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -82,7 +83,8 @@ def place_by_a_wall(
     room_m = ROOM_M + 2 * body.reach_m + depth_m
     tries = [near, *(random_pose(walls.plan, floor, random) for _ in range(PLACING_TRIES))]
     aside_m = np.linspace(-1, 1, 25) * max(STRAIGHT_WALL_M, body.reach_m + 0.2)
-    for x, y, _ in sorted(tries, key=near.distance_m):
+    tries.sort(key=near.distance_m)
+    for uneven_m, (x, y, _) in itertools.product((PLATE_M, 1.5 * walls.plan.resolution_m), tries):
         for yaw in np.radians([*range(0, 360, 90), *range(0, 360, 3)]).tolist():
             (range_m,) = walls.cast(x, y, np.array([yaw]), 4.0).tolist()
             if math.isinf(range_m):
@@ -90,7 +92,7 @@ def place_by_a_wall(
             front = Pose2(x, y, wrap(yaw)) @ Pose2(range_m - room_m)
             origins = front.apply(np.column_stack((0 * aside_m, aside_m)))
             ranges_m = walls.cast(*origins.T, np.full(len(origins), yaw), room_m + 1)
-            if np.abs(ranges_m - room_m).max() < walls.plan.resolution_m:
+            if np.abs(ranges_m - room_m).max() < uneven_m:
                 return front @ Pose2(float(ranges_m.min())) @ base_from_wall.inverse()
     raise QualiaError("the plan has no straight wall with room for a dock: give sim_dock.pose")
 

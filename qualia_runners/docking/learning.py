@@ -11,7 +11,6 @@ from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.sensors.scans import Observation, Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import MAX_DOCK_POINTS, Dock, MapPose
-from qualia_core.strict_model import Strict
 from qualia_runners.docking.failures import DockFailure
 from qualia_runners.docking.lane import nose_m
 from qualia_runners.docking.range_profile import NOISE_M, Positions, RangeProfile
@@ -25,8 +24,8 @@ DEPTH_WEIGHT = 2.0  # so that the wall behind a dock is the last to be taken for
 LEG_M, BESIDE_M = 0.25, 0.06
 MIN_POINTS, MAX_TESTED_POINTS = 6, 120
 VIEW_FROM_M, MIN_IN_VIEW = 0.4, 0.7
-# A shape gives a fix if the scan contradicts every pose that is off by one of these, or more.
-OFF_M, OFF_RAD, CONTRADICTIONS = 0.05, math.radians(9), 2
+OFF_M, OFF_RAD = 0.05, math.radians(9)  # no pose that is this far off may fit the scan
+FITS, CONTRADICTIONS = 0.35, 2  # the fraction of its points on a surface; how many on open floor
 CELL_M, ON_SURFACE_M = 0.005, 0.013
 SHIFTS_M, TURNS = np.arange(-12, 13) * 0.0125, np.radians(np.arange(-18, 19, 3))
 
@@ -34,13 +33,6 @@ ADVICE = (
     "Stand something with corners on the dock, such as a box 30 cm wide and 10 cm deep, tall "
     "enough for the lidar to hit"
 )
-
-
-class DockBody(Strict):
-    """The body of `PUT /site/docks/{name}`."""
-
-    backwards: bool | None = None
-    """None takes the end of the robot that the dock is at."""
 
 
 class ScansAtRest:
@@ -171,9 +163,9 @@ class _End:
 
 
 class _FixTest:
-    """Moves a shape about, and counts its points that land on floor that the lidar saw open.
+    """Moves a shape about, to find a wrong pose that fits the scan too.
 
-    A surface that only ends in a shadow, or out of range, contradicts nothing.
+    Only floor that the lidar saw open rules one out: a wall that ends in a shadow may go on.
     """
 
     def __init__(self, profile: RangeProfile, seen: Positions, contact: float) -> None:
@@ -183,7 +175,9 @@ class _FixTest:
         span = np.arange(-(cells := int(ON_SURFACE_M / CELL_M)), cells + 1) * CELL_M
         disc = (span + 1j * span[:, None]).ravel()
         near = seen[np.abs(seen - contact) < BACKDROP_M + 0.3] - contact
-        self._is_open[self._cells(near[:, None] + disc[np.abs(disc) <= ON_SURFACE_M])] = False
+        self._is_surface = np.zeros_like(self._is_open)
+        self._is_surface[self._cells(near[:, None] + disc[np.abs(disc) <= ON_SURFACE_M])] = True
+        self._is_open &= ~self._is_surface
 
     def passes(self, shape: Positions) -> bool:
         if len(shape) < MIN_POINTS:
@@ -194,9 +188,10 @@ class _FixTest:
             wrong = shifts[(np.abs(shifts[:, 0]) >= OFF_M) | (abs(turn) >= OFF_RAD - 1e-6)]
             rotation = np.exp(1j * turn)
             # Pushed in, a shape hides behind itself. The opposite move then brings it out.
-            moved = shape * rotation + wrong, (shape - wrong) / rotation
-            counts = np.maximum(*(self._is_open[self._cells(each)].sum(axis=1) for each in moved))
-            if counts.min() < CONTRADICTIONS:
+            moved = self._cells(np.array([shape * rotation + wrong, (shape - wrong) / rotation]))
+            is_contradicted = self._is_open[moved].sum(axis=2).max(axis=0) >= CONTRADICTIONS
+            fits = self._is_surface[moved].mean(axis=(0, 2)) >= FITS
+            if (fits & ~is_contradicted).any():
                 return False
         return True
 

@@ -11,8 +11,8 @@ from qualia_ros import topics
 from qualia_ros.services import DeferredService, Respond, answering
 from qualia_ros.stack_node import StackNode
 from qualia_ros.tasks import Steps, Tasks
-from qualia_runners.docking.learning import DockBody, ScansAtRest, learn_dock, warnings_about
-from qualia_runners.missions.site_editor import SiteEditor
+from qualia_runners.docking.learning import ScansAtRest, learn_dock, warnings_about
+from qualia_runners.missions.site_editor import DockBody, SiteEditor
 
 POLL_S = 0.5
 TIMEOUT_S = 10.0
