@@ -51,7 +51,8 @@ rclpy.shutdown()
 
 
 def stack(folder, node):
-    return Launched(Path(folder), ["--only", node], {"evidence": {"topics": ["flood"]}})
+    settings = {"evidence": {"topics": ["flood"], "thin_when_idle": False}}
+    return Launched(Path(folder), ["--only", node], settings)
 
 
 def recorder():

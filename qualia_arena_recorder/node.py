@@ -6,7 +6,8 @@ Reads every recorded topic of the table, the sensors' and those of `evidence.top
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,20 +16,19 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 from std_msgs.msg import String
 
-from qualia_arena_recorder.policy import (
-    INCIDENT_CODES,
-    MAP_PERIOD_S,
-    RecordingPolicy,
-    is_own_logger,
-)
+from qualia_arena_recorder import payloads
+from qualia_arena_recorder.activity import Activity, Cause
+from qualia_arena_recorder.policy import MAP_PERIOD_S, RecordingPolicy, is_own_logger
 from qualia_arena_recorder.recorder import Recorder
 from qualia_arena_recorder.schemas import schema_of
 from qualia_arena_recorder.segment import Channel, Message
-from qualia_arena_recorder.store import EvidenceStore
+from qualia_arena_recorder.store import EvidenceStore, flush_request
+from qualia_arena_recorder.thinning import Thinner
 from qualia_braid.strand import Strand
 from qualia_core import __version__
 from qualia_core.errors import QualiaError
 from qualia_core.state.run import Run
+from qualia_ros import cdr as decoders
 from qualia_ros import topics
 from qualia_ros.lidar_subscription import LidarSubscription
 from qualia_ros.stack_node import StackNode
@@ -36,8 +36,9 @@ from qualia_ros.topics import Delivery, Topic, interface
 
 QUEUE_DEPTH = 2000  # messages per topic that DDS queues while the node is busy
 LISTED_QUEUE_DEPTH = 200  # the user's topics may be images
-EVENT_TOPICS = (topics.BRAID_EVENTS, topics.LOGS)
+EVENT_TOPICS = (topics.BRAID_EVENTS, topics.LOGS, topics.PICTURES, topics.WAYPOINT_RESULTS)
 """Latched only for late joiners: repeating one in each segment would duplicate the event."""
+DRIVE_STATE_AT = 28  # in a `DriveStatus`, after the stamp and the command
 
 
 class RecorderNode(StackNode):
@@ -48,23 +49,50 @@ class RecorderNode(StackNode):
         self._strand = Strand(run.home.outbox(name), run.settings.agent.address, run.has_agent)
         restarted = run.evidence_folder.exists()
         self._store = EvidenceStore(run.home)
+        saved = self.publisher(topics.PICTURES_SAVED)
         self._recorder = Recorder(
-            self._store, run.id, self.settings.evidence, self._strand.report, self.warn
+            *(self._store, run.id, self.settings.evidence, self._strand.report, self.warn),
+            on_picture_saved=lambda sha256: saved.publish(String(data=sha256)),
         )
-        self._policy = RecordingPolicy(self._recorder, partial(self._record, topics.MAP))
         self._channels: dict[tuple[str, str], tuple[Channel, str]] = {}
         # Stamps advance with the steady clock, so they stay in order if the wall clock steps.
         self._epoch_ns = run.started_unix_ns - run.started_steady_ns
+        resolved = self.ros.resolve_topic_name
+        events = {resolved(topic.name) for topic in EVENT_TOPICS}
+        self._thinner = Thinner(self._recorder, resolved(payloads.THINNED_TOPIC), events)
+        self._thins = self.settings.evidence.thin_when_idle and run.source != "player"
+        self._activity = Activity(self._thinner.wake, self._now_ns())
+        self._policy = RecordingPolicy(
+            self._recorder, partial(self._record, topics.MAP), self._activity.on_incident
+        )
+        self._drive_state, self._flush_request = b"", flush_request(run)
 
-        callbacks = {
+        callbacks: dict[Topic, Callable[[bytes], None]] = {
             topics.MAP: self._policy.on_map,
             topics.MISSION: self._on_mission,
             topics.DRIVE_STATUS: self._on_drive,
             topics.LOGS: self._on_log,
+            topics.ODOM: self._on_odometry,
+            topics.POSE: self._on_pose,
+            topics.DIAGNOSTICS: self._on_diagnostics,
+            topics.HAZARD: partial(self._on_flag, topics.HAZARD, Cause.HAZARD),
+            topics.LOST: partial(self._on_flag, topics.LOST, Cause.LOCALIZATION),
+            topics.INITIAL_POSE: partial(self._on_event, topics.INITIAL_POSE, Cause.LOCALIZATION),
+            topics.MODEL_ALARM: partial(self._on_event, topics.MODEL_ALARM, Cause.ALARM),
+            topics.PICTURES: partial(self._on_action, topics.PICTURES),
+            topics.WAYPOINT_RESULTS: partial(self._on_action, topics.WAYPOINT_RESULTS),
         }
         for topic in topics.TOPICS:
-            deep = topic if topic is topics.MAP else replace(topic, depth=QUEUE_DEPTH)
-            if restarted and topic in (topics.MISSION, topics.BRAID_EVENTS):
+            deep = (
+                topic
+                if topic in (topics.MAP, topics.PICTURES)
+                else replace(topic, depth=QUEUE_DEPTH)
+            )
+            if restarted and topic in (
+                topics.MISSION,
+                topics.BRAID_EVENTS,
+                topics.WAYPOINT_RESULTS,
+            ):
                 deep = replace(deep, delivery=Delivery.RELIABLE)  # their history is on disk
             if topic in topics.EITHER_TWIST:
                 self.subscribe_to_either_twist(deep, self._record, raw=True)
@@ -88,6 +116,7 @@ class RecorderNode(StackNode):
         self.publisher(topics.RUN_INFO).publish(String(data=json.dumps(about)))
         self.every(MAP_PERIOD_S, self._policy.flush_map)
         self.every(0.5, self._subscribe_to_listed_topics)
+        self.every(0.5, self._thin_if_idle)
 
     def problem(self) -> str:
         if failure := self._recorder.failure:
@@ -101,6 +130,7 @@ class RecorderNode(StackNode):
         return "; ".join(filter(None, problems))
 
     def finish(self) -> None:
+        self._thinner.wake()
         self._policy.flush_map()
         self._recorder.close()
         self._strand.close()
@@ -126,18 +156,57 @@ class RecorderNode(StackNode):
             name = self.ros.resolve_topic_name(topic.name)
             channel = Channel(topic=name, type_name=topic.type_name, latched=latched)
             self._channels[key] = channel, schema_of(topic.type_name)
-        self._recorder.offer(Message(*self._channels[key], self._now_ns(), cdr))
+        self._thinner.offer(Message(*self._channels[key], self._now_ns(), cdr))
+
+    def _thin_if_idle(self) -> None:
+        if self._flush_request.exists():
+            self._activity.on_action(self._now_ns())
+            self._recorder.once_flushed(partial(self._flush_request.unlink, missing_ok=True))
+        elif self._thins and self._activity.is_idle(now_ns := self._now_ns()):
+            self._thinner.idle(now_ns)
+
+    def _on_action(self, topic: Topic, cdr: bytes) -> None:
+        self._activity.on_action(self._now_ns())
+        self._record(topic, cdr)
+
+    def _on_event(self, topic: Topic, cause: Cause, cdr: bytes) -> None:
+        self._record(topic, cdr)
+        self._activity.on_event(cause, self._now_ns())
+
+    def _on_flag(self, topic: Topic, cause: Cause, cdr: bytes) -> None:
+        self._record(topic, cdr)
+        self._activity.on_state(cause, cdr[4:5], self._now_ns())
+
+    def _on_diagnostics(self, cdr: bytes) -> None:
+        self._record(topics.DIAGNOSTICS, cdr)
+        if status := payloads.first_status(cdr):
+            self._activity.on_state(Cause.HEALTH, status[1], self._now_ns(), of=status[0])
+
+    def _on_odometry(self, cdr: bytes) -> None:
+        self._record(topics.ODOM, cdr)
+        with suppress(*decoders.DECODE_ERRORS):
+            self._activity.on_odometry(lambda: decoders.odometry(cdr).pose, self._now_ns())
+
+    def _on_pose(self, cdr: bytes) -> None:
+        self._record(topics.POSE, cdr)
+        with suppress(*decoders.DECODE_ERRORS):
+            self._activity.on_pose(lambda: decoders.pose(cdr).pose, self._now_ns())
 
     def _on_mission(self, cdr: bytes) -> None:
         self._record(topics.MISSION, cdr)
         mission = _decoded(topics.MISSION, cdr)
+        self._activity.on_mission(mission.id, mission.status, self._now_ns())
         self._policy.on_mission(mission.id, mission.status, self._now_ns())
 
     def _on_drive(self, cdr: bytes) -> None:
         self._record(topics.DRIVE_STATUS, cdr)
-        may_be_incident = any(code.encode() in cdr for code in INCIDENT_CODES)
-        code = _decoded(topics.DRIVE_STATUS, cdr).code if may_be_incident else ""
-        self._policy.on_drive_status(code, self._now_ns())
+        if (state := cdr[DRIVE_STATE_AT:]) != self._drive_state:  # decoding is slow
+            status = _decoded(topics.DRIVE_STATUS, cdr)
+            self._drive_state = state
+            self._policy.on_drive_status(status.code, self._now_ns())
+            self._activity.on_state(Cause.GUARD, status.code, self._now_ns())
+        if payloads.commands_motion(cdr):
+            self._activity.on_action(self._now_ns())
 
     def _on_log(self, cdr: bytes) -> None:
         if is_own_logger(_decoded(topics.LOGS, cdr).name, self.ros.get_namespace()):

@@ -10,8 +10,13 @@ INCIDENT_CODES = ("stopped", "hazard")  # of `DriveStatus.code`
 
 
 class RecordingPolicy:
-    def __init__(self, recorder: Recorder, record_map: Callable[[bytes], None]) -> None:
-        self._recorder, self._record_map = recorder, record_map
+    def __init__(
+        self,
+        recorder: Recorder,
+        record_map: Callable[[bytes], None],
+        on_incident: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        self._recorder, self._record_map, self._on_incident = recorder, record_map, on_incident
         self._pending_map: bytes | None = None
         self._has_recorded_map = False
         self._drive_code = ""
@@ -29,15 +34,19 @@ class RecordingPolicy:
 
     def on_mission(self, mission_id: str, status: str, now_ns: int) -> None:
         if status == "failed":
-            self._recorder.pin(Incident(now_ns, f"{mission_id} failed"))
+            self._pin(Incident(now_ns, f"{mission_id} failed"))
         if status not in ("queued", "running", "paused"):
             self.flush_map()
             self._recorder.rotate()
 
     def on_drive_status(self, code: str, now_ns: int) -> None:
         if code in INCIDENT_CODES and code != self._drive_code:
-            self._recorder.pin(Incident(now_ns, code))
+            self._pin(Incident(now_ns, code))
         self._drive_code = code
+
+    def _pin(self, incident: Incident) -> None:
+        self._on_incident(incident.at_ns)
+        self._recorder.pin(incident)
 
 
 def is_own_logger(logger: str, namespace: str) -> bool:

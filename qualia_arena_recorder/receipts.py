@@ -1,6 +1,7 @@
 """Receipts: a hash chain of the sealed segments, signed with the robot's key."""
 
 import hashlib
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -50,19 +51,27 @@ class Keys:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._public: list[Ed25519PublicKey] = []
 
     def sign(self, text: str) -> str:
         return self._private.sign(text.encode()).hex()
 
     def verify_signature(self, text: str, signature: str) -> bool:
+        if self._is_signed(text, signature):
+            return True
+        self._public = []  # there may be a new one
         for path in self._folder.glob("*.pub"):
-            try:
+            with suppress(ValueError):
                 key = serialization.load_pem_public_key(path.read_bytes())
                 if isinstance(key, Ed25519PublicKey):
-                    key.verify(bytes.fromhex(signature), text.encode())
-                    return True
-            except (InvalidSignature, ValueError):
-                continue
+                    self._public.append(key)
+        return self._is_signed(text, signature)
+
+    def _is_signed(self, text: str, signature: str) -> bool:
+        for key in self._public:
+            with suppress(InvalidSignature, ValueError):
+                key.verify(bytes.fromhex(signature), text.encode())
+                return True
         return False
 
     @cached_property

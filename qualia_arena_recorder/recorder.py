@@ -5,8 +5,9 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from qualia_arena_recorder import retention
 from qualia_arena_recorder.catalog import Reporter
@@ -15,16 +16,14 @@ from qualia_arena_recorder.retention import MB, Incident
 from qualia_arena_recorder.segment import Message, Segment
 from qualia_arena_recorder.store import EvidenceStore
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.settings.schema import EvidenceSettings
+from qualia_core.settings.evidence import EvidenceSettings
 
 MAX_BACKLOG_BYTES = 96 * MB
 OVERHEAD_BYTES = 200  # of a message in the backlog
 BATCH_S, FLUSH_S, MAINTENANCE_S, DISK_TIMEOUT_S = 0.1, 0.5, 2.0, 5.0
 RECENT_DROPS_S = 60.0
-
-
-class Rotate:
-    """A marker in the backlog: seal the current segment at this point."""
+THINNED_SEGMENT_S = 3600.0
+PINS_AT_A_TIME = 50
 
 
 class Recorder:
@@ -35,10 +34,11 @@ class Recorder:
         limits: EvidenceSettings,
         report: Reporter,
         warn: Callable[[str], None],
+        on_picture_saved: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._store, self._run_id, self._limits = store, run_id, limits
-        self._report, self._warn = report, warn
-        self._backlog: deque[Message | Rotate] = deque()
+        self._report, self._warn, self._on_picture_saved = report, warn, on_picture_saved
+        self._backlog: deque[Message | Callable[[], None]] = deque()
         self._incidents: deque[Incident] = deque()
         # Each count has one writing thread, so none needs a lock.
         self._offered_bytes = self._taken_bytes = self._overflowed = self._discarded = 0
@@ -49,7 +49,8 @@ class Recorder:
         self._heartbeat_s = time.monotonic()
         self._must_recover = True
         self._halt_reason = self._retention_problem = ""
-        self._closing = threading.Event()
+        self._is_flushed = True
+        self._closing, self._has_work = threading.Event(), threading.Event()
         self.failure: Exception | None = None
         """The exception that ended the thread, if any."""
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
@@ -76,16 +77,22 @@ class Recorder:
 
     def offer(self, message: Message) -> None:
         """Never blocks. When the disk is too far behind, all but latched messages are dropped."""
-        size = len(message.cdr) + OVERHEAD_BYTES
-        limit = MAX_BACKLOG_BYTES * (2 if message.channel.latched else 1)
-        if self._offered_bytes - self._taken_bytes + size > limit:
-            self._overflowed += 1
-        else:
-            self._offered_bytes += size
-            self._backlog.append(message)
+        if self._admit(len(message.cdr) + OVERHEAD_BYTES, 1, is_vital=message.channel.latched):
+            self._enqueue(message)
+
+    def offer_thinned(self, messages: Sequence[Message]) -> None:
+        """A thinned stretch, with its note first. These go into segments of their own."""
+        size = sum(len(message.cdr) + OVERHEAD_BYTES for message in messages)
+        if self._admit(size, len(messages), is_vital=True):
+            self._enqueue(partial(self._write_thinned, messages, size))
 
     def rotate(self) -> None:
-        self._backlog.append(Rotate())
+        self._enqueue(self._seal)
+
+    def once_flushed(self, callback: Callable[[], None]) -> None:
+        """Call it, from the recorder's thread, when all that has been offered is on disk."""
+        self._enqueue(self._flush)
+        self._enqueue(callback)
 
     def pin(self, incident: Incident) -> None:
         self._incidents.append(incident)
@@ -94,12 +101,25 @@ class Recorder:
         """Write the backlog, and seal."""
         self.rotate()
         self._closing.set()
+        self._has_work.set()
         self._thread.join()
+
+    def _admit(self, size: int, count: int, *, is_vital: bool) -> bool:
+        if self._offered_bytes - self._taken_bytes + size > MAX_BACKLOG_BYTES * (1 + is_vital):
+            self._overflowed += count
+            return False
+        self._offered_bytes += size
+        return True
+
+    def _enqueue(self, item: Message | Callable[[], None]) -> None:
+        self._backlog.append(item)
+        if not self._has_work.is_set():
+            self._has_work.set()
 
     def _work(self) -> None:
         try:
             while not self._closing.is_set() or self._backlog:
-                self._closing.wait(0 if self._backlog else BATCH_S)
+                self._wait_for_work()
                 try:
                     self._drain_backlog()
                 except (OSError, sqlite3.OperationalError) as error:
@@ -107,15 +127,23 @@ class Recorder:
         except Exception as error:
             self.failure = error
 
+    def _wait_for_work(self) -> None:
+        self._has_work.clear()
+        if not (self._backlog or self._closing.is_set()):
+            if self._is_flushed and self._maintained_s > 0:
+                self._has_work.wait(MAINTENANCE_S)
+            self._closing.wait(BATCH_S)
+
     def _drain_backlog(self) -> None:
         if time.monotonic() - self._maintained_s >= MAINTENANCE_S:
             self._maintained_s = time.monotonic()
             self._maintain()
         for _ in range(len(self._backlog)):
-            if isinstance(item := self._backlog.popleft(), Rotate):
-                self._seal()
+            if isinstance(item := self._backlog.popleft(), Message):
+                self._taken_bytes += len(item.cdr) + OVERHEAD_BYTES
+                self._write([item], thinned=False)
             else:
-                self._write(item)
+                item()
             self._flush_if_due()
         self._flush_if_due()
 
@@ -130,6 +158,7 @@ class Recorder:
             for note in self._store.recover():
                 self._warn(note)
         self._must_recover, self._halt_reason = False, ""
+        self._store.catalog.pins.save(PINS_AT_A_TIME)
         self._store.catalog.report_seals(self._report)
 
     def _pin_incidents(self) -> None:
@@ -137,32 +166,55 @@ class Recorder:
             retention.pin_incident(self._store.catalog, self._run_id, self._incidents[0])
             self._incidents.popleft()
 
-    def _write(self, message: Message) -> None:
-        self._taken_bytes += len(message.cdr) + OVERHEAD_BYTES
-        written = False
+    def _write_thinned(self, messages: Sequence[Message], size: int) -> None:
+        self._taken_bytes += size
+        self._write(messages, thinned=True)
+        self._flush()
+
+    def _write(self, messages: Sequence[Message], *, thinned: bool) -> None:
+        """All into one segment."""
+        written = 0
         try:
             if not self._halt_reason:
-                self._segment_for(message).write(message)
-                written = True
+                segment = self._segment_for(messages[0].received_ns, thinned=thinned)
+                for message in messages:
+                    self._is_flushed, picture = False, segment.write(message)
+                    written += 1
+                    if picture:
+                        self._save_picture(segment, picture)
         finally:
-            self._discarded += not written
-            self._latched.update(message)
+            self._discarded += len(messages) - written
+            for message in messages:
+                self._latched.update(message)
 
-    def _segment_for(self, message: Message) -> Segment:
+    def _save_picture(self, segment: Segment, sha256: str) -> None:
+        self._flush()
+        sealed_path = segment.path.with_suffix("")
+        self._store.catalog.add_picture(sha256, sealed_path, segment.pictures[sha256])
+        self._on_picture_saved(sha256)
+
+    def _segment_for(self, at_ns: int, *, thinned: bool) -> Segment:
+        longest_s = THINNED_SEGMENT_S if thinned else self._limits.segment_s
         if (segment := self._segment) and (
-            message.received_ns - segment.start_ns >= self._limits.segment_s * NS_PER_S
+            segment.thinned != thinned
+            or at_ns - segment.start_ns >= longest_s * NS_PER_S
             or segment.size_bytes >= self._limits.segment_mb * MB
         ):
             self._seal()
         if not self._segment:
             self._segment = self._store.begin(self._run_id)
             for latched in self._latched:
-                self._segment.write(replace(latched, received_ns=message.received_ns))
+                self._segment.write(replace(latched, received_ns=at_ns))
         return self._segment
 
     def _flush_if_due(self) -> None:
         self._heartbeat_s = time.monotonic()
-        if self._segment and time.monotonic() - self._flushed_s >= FLUSH_S:
+        if self._heartbeat_s - self._flushed_s >= FLUSH_S:
+            self._flush()
+
+    def _flush(self) -> None:
+        is_flushed, self._is_flushed = self._is_flushed, True
+        if self._segment and not is_flushed:
             self._flushed_s = time.monotonic()
             self._segment.flush()
             self._pin_incidents()
@@ -172,6 +224,7 @@ class Recorder:
             self._pin_incidents()
             self._store.seal(self._segment)
             self._segment = None
+            self._store.catalog.pins.save(PINS_AT_A_TIME)
             self._store.catalog.report_seals(self._report)
 
     def _abandon_segment(self, why: str) -> None:

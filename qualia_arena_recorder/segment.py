@@ -14,8 +14,10 @@ from mcap import records
 from mcap.writer import CompressionType, Writer
 from pydantic import BaseModel, ConfigDict
 
+from qualia_arena_recorder.payloads import PICTURES_TOPIC, THINNED_TOPIC, ThinnedStretch, picture_in
 from qualia_core import __version__
 from qualia_core.logs.streams import read_intact_chunks
+from qualia_core.storage.files import sync_folder
 from qualia_core.storage.locks import is_flocked
 
 PARTIAL = ".partial"
@@ -29,6 +31,14 @@ class Channel(BaseModel):
     topic: str
     type_name: str
     latched: bool
+
+    @property
+    def is_thinning_note(self) -> bool:
+        return self.topic.endswith(f"/{THINNED_TOPIC}")
+
+    @property
+    def is_pictures(self) -> bool:
+        return self.topic.endswith(f"/{PICTURES_TOPIC}")
 
     @property
     def offered_qos(self) -> str:
@@ -47,7 +57,7 @@ class Channel(BaseModel):
         return yaml.safe_dump([profile], sort_keys=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Message:
     channel: Channel
     schema: str
@@ -63,6 +73,10 @@ class Contents(BaseModel):
     start_ns: int
     end_ns: int
     counts: list[tuple[Channel, int]]
+    thinned: bool = False
+    """It holds only samples of a time when nothing happened."""
+    pictures: dict[str, int] = {}
+    """The offset of each picture's chunk, by the picture's SHA-256."""
 
 
 class Segment:
@@ -71,7 +85,10 @@ class Segment:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.start_ns = self._end_ns = 0
+        self.thinned = False
+        self.pictures: dict[str, int] = {}
         self._file = path.open("xb")
+        sync_folder(path.parent)
         fcntl.flock(self._file, fcntl.LOCK_EX)
         self._writer = Writer(self._file, compression=CompressionType.ZSTD)
         self._writer.start(profile="ros2", library=f"qualia {__version__}")
@@ -82,10 +99,18 @@ class Segment:
     def size_bytes(self) -> int:
         return self._file.tell()
 
-    def write(self, message: Message) -> None:
-        channel, at_ns = message.channel, message.received_ns
-        if not self._counts:
-            self.start_ns = at_ns
+    def write(self, message: Message) -> str:
+        """Returns the SHA-256 of the picture that it holds, if any. A picture is written once."""
+        channel, at_ns, sha256 = message.channel, message.received_ns, ""
+        if channel.is_pictures and (picture := picture_in(message.cdr)):
+            if (sha256 := hashlib.sha256(picture.data).hexdigest()) in self.pictures:
+                return sha256
+            self._writer.flush()  # type: ignore[no-untyped-call]
+            self.pictures[sha256] = self.size_bytes
+        elif channel.is_thinning_note:
+            self.thinned = True
+            self._end_ns = max(self._end_ns, ThinnedStretch.from_cdr(message.cdr).to_ns)
+        self.start_ns = min(self.start_ns, at_ns) if self._counts else at_ns
         if (number := self._channel_ids.get(channel)) is None:
             schema = self._writer.register_schema(
                 channel.type_name, "ros2msg", message.schema.encode()
@@ -93,9 +118,10 @@ class Segment:
             number = self._channel_ids[channel] = self._writer.register_channel(
                 channel.topic, "cdr", schema, {_QOS_KEY: channel.offered_qos}
             )
-        self._end_ns = at_ns
+        self._end_ns = max(self._end_ns, at_ns)
         self._counts[number] += 1
         self._writer.add_message(number, at_ns, message.cdr, at_ns, self._counts[number])
+        return sha256
 
     def flush(self) -> None:
         """Put everything so far on disk; the writer keeps its open chunk in memory."""
@@ -112,6 +138,8 @@ class Segment:
             size_bytes=self.size_bytes,
             start_ns=self.start_ns,
             end_ns=self._end_ns,
+            thinned=self.thinned,
+            pictures=self.pictures,
             counts=[
                 (channel, self._counts[number]) for channel, number in self._channel_ids.items()
             ],

@@ -2,20 +2,32 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from datetime import date, datetime, time
 from pathlib import Path
-from time import monotonic_ns
+from time import monotonic_ns, sleep
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import HomeOption, JsonOption, find_home, live_run, print_line
+from qualia_cli.options import (
+    HomeOption,
+    JsonOption,
+    find_home,
+    live_run,
+    print_line,
+    print_warning,
+)
 from qualia_core.errors import CorruptFileError, QualiaError
+from qualia_core.storage.locks import folder_lock
 
 if TYPE_CHECKING:
     from qualia_arena_recorder.catalog import CatalogEntry
     from qualia_arena_recorder.store import EvidenceStore
+    from qualia_core.state.home import Home
+
+HELD_S, FLUSH_TIMEOUT_S = 100.0, 5.0
 
 SegmentName = Annotated[
     str,
@@ -23,15 +35,25 @@ SegmentName = Annotated[
 ]
 
 
-def list_segments(as_json: JsonOption = False, home: HomeOption = None) -> None:
+def list_segments(
+    last: Annotated[
+        int | None, typer.Option(min=1, max=10**9, metavar="N", help="Only the newest N.")
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
     """List the segments, in the order in which they were sealed."""
+    from qualia_arena_recorder.catalog import LISTED, NEWEST
+
     with _open_store(home) as store:
-        entries = store.catalog.entries()
-    if as_json:
-        print_line(json.dumps(list(map(_as_json, entries))))
-    else:
-        for line in map(_summary, entries) if entries else ["nothing has been sealed"]:
-            print_line(line)
+        entries = store.catalog.stream(NEWEST, last) if last else store.catalog.stream(LISTED)
+        if as_json:
+            _print_json(entries)
+        elif store.catalog.newest():
+            for entry in entries:
+                print_line(_summary(entry))
+        else:
+            print_line("nothing has been sealed")
 
 
 def show(which: SegmentName, as_json: JsonOption = False, home: HomeOption = None) -> None:
@@ -39,7 +61,7 @@ def show(which: SegmentName, as_json: JsonOption = False, home: HomeOption = Non
     with _open_store(home) as store:
         entries = _find(store, which)
     if as_json:
-        print_line(json.dumps(list(map(_as_json, entries))))
+        _print_json(entries)
         return
     for entry in entries:
         seal = entry.seal
@@ -52,16 +74,15 @@ def show(which: SegmentName, as_json: JsonOption = False, home: HomeOption = Non
 
 def verify(home: HomeOption = None) -> None:
     """Check each segment against its receipt. Exits 1 if any is changed, truncated or gone."""
-    from qualia_arena_recorder.verify_export import verify_evidence
+    from qualia_arena_recorder.verify_export import count_expired, verify_evidence
 
     with _open_store(home) as store:
-        found, entries = list(verify_evidence(store)), store.catalog.entries()
+        found = list(verify_evidence(store))
+        intact, expired = store.catalog.kept_count(), count_expired(store)
     for problem in found:
         print_line(problem)
     if found:
         raise typer.Exit(1)
-    expired = sum(entry.expiry_signature is not None for entry in entries)
-    intact = len(entries) - expired
     print_line(f"{intact} segments are as they were sealed, and {expired} have expired")
 
 
@@ -72,14 +93,19 @@ def pin(
     home: HomeOption = None,
 ) -> None:
     """Keep a segment, or a run's segments, from expiring."""
-    with _open_store(home) as store:
+    from qualia_arena_recorder.retention import check_room_to_pin
+
+    with _open_store(home) as store, folder_lock(store.home.evidence):
         if not (entries := [entry for entry in _find(store, which) if not entry.expiry_signature]):
             raise QualiaError(f"{which} has expired")
-        for sha256 in (entry.seal.sha256 for entry in entries):
-            if remove:
-                store.catalog.unpin(sha256)
-            else:
-                store.catalog.pin(sha256, " ".join(reason.split()) or "pinned")
+        hashes = [entry.seal.sha256 for entry in entries]
+        if remove:
+            store.catalog.pins.remove(hashes)
+        else:
+            check_room_to_pin(store.catalog, entries, _quota_mb(store.home))
+            store.catalog.pins.add(hashes, " ".join(reason.split()) or "pinned")
+    with _open_store(home) as store:  # without the lock, which the recorder needs to seal
+        store.catalog.pins.save()
         for entry in _find(store, which):
             print_line(_summary(entry))
 
@@ -101,6 +127,8 @@ def export(
     at_s = _now_s(home) if around.strip() == "now" else _unix_s(around)
     if out.exists():
         raise QualiaError(f"{out} exists: pass another --out")
+    if at_s + seconds > _now_s(home) - HELD_S:
+        _flush_recorder(home)
     with _open_store(home) as store:
         count = verify_export.export(
             store, round((at_s - seconds) * 1e9), round((at_s + seconds) * 1e9), out
@@ -117,13 +145,46 @@ def recover(home: HomeOption = None) -> None:
     from qualia_core.state.corruption import move_corrupt_file
 
     try:
-        opened = _open_store(home)
+        notes = _recover(home)
     except CorruptFileError as error:
         print_line(move_corrupt_file(error))
-        opened = _open_store(home)
-    with opened as store:
-        for note in store.recover() or ["nothing needed recovering"]:
-            print_line(note)
+        notes = _recover(home)
+    for note in notes or ["nothing needed recovering"]:
+        print_line(note)
+
+
+def _recover(home: Path | None) -> list[str]:
+    with _open_store(home) as store:
+        notes, is_settling = store.recover(), True
+        while is_settling:
+            with folder_lock(store.home.evidence):
+                is_settling = store.settle_expiries()
+        store.catalog.pins.save()
+    return notes
+
+
+def _quota_mb(home: "Home") -> float:
+    """That of the last run."""
+    from qualia_core.settings.evidence import EvidenceSettings
+    from qualia_core.state.run import Run
+
+    runs = [run_id for run_id in home.run_ids() if (home.run_folder(run_id) / "run.json").exists()]
+    settings = Run.load(home.run_folder(runs[-1])).settings.evidence if runs else EvidenceSettings()
+    return settings.quota_mb
+
+
+def _flush_recorder(home: Path | None) -> None:
+    """While nothing happens, a running recorder holds the newest messages in memory."""
+    from qualia_arena_recorder.store import flush_request
+
+    with suppress(QualiaError, OSError):
+        if (run := live_run(home)).pid_of("recorder"):
+            (request := flush_request(run)).touch()
+            deadline_ns = monotonic_ns() + FLUSH_TIMEOUT_S * 1e9
+            while request.exists() and monotonic_ns() < deadline_ns:
+                sleep(0.05)
+            if request.exists():
+                print_warning("the recorder did not answer, so the last seconds may be missing")
 
 
 def _open_store(home: Path | None) -> "closing[EvidenceStore]":
@@ -171,6 +232,14 @@ def _date(unix_s: float) -> str:
     return f"{datetime.fromtimestamp(unix_s):%Y-%m-%d %H:%M:%S}"
 
 
+def _print_json(entries: "Iterable[CatalogEntry]") -> None:
+    """One array, an entry at a time. `json.dumps` escapes whatever a terminal would act on."""
+    print("[", end="")
+    for number, entry in enumerate(entries):
+        print(", " * bool(number), json.dumps(_as_json(entry)), sep="", end="")
+    print("]")
+
+
 def _as_json(entry: "CatalogEntry") -> dict[str, object]:
     extra = {"path": str(entry.path), "pins": entry.pins, "expired": bool(entry.expiry_signature)}
     return entry.seal.model_dump(mode="json") | extra
@@ -178,7 +247,8 @@ def _as_json(entry: "CatalogEntry") -> dict[str, object]:
 
 def _summary(entry: "CatalogEntry") -> str:
     seal = entry.seal
-    remarks = ["salvaged"] * seal.salvaged + ["expired"] * bool(entry.expiry_signature)
+    remarks = ["salvaged"] * seal.salvaged + ["thinned"] * seal.thinned
+    remarks += ["expired"] * bool(entry.expiry_signature)
     remarks += [f"pinned ({', '.join(entry.pins)})"] * bool(entry.pins)
     span = f"{_date(seal.start_ns / 1e9)} {(seal.end_ns - seal.start_ns) / 1e9:5.0f} s"
     return f"{seal.name:32} {span} {seal.size_bytes / 1e6:7.1f} MB  {', '.join(remarks)}".rstrip()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from qualia_braid.belief.arena import ARENA_SIZE
 from qualia_cli.doctor.findings import DISK, MODEL, NODES, SHM, Finding
 from qualia_core.errors import QualiaError
-from qualia_core.settings.schema import EvidenceSettings
+from qualia_core.settings.evidence import EvidenceSettings
 from qualia_core.state.flags import Stop, stop_of
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run

@@ -51,12 +51,15 @@ def read_mcap(path: Path, allowance: Allowance) -> Iterator[McapRecord]:
             allowance.count_record()
 
 
-def read_intact_chunks(path: Path) -> Iterator[McapRecord]:
-    """The records of every MCAP chunk that is complete and passes its CRC. Others are skipped."""
+def read_intact_chunks(path: Path, only_at: int = 0) -> Iterator[McapRecord]:
+    """The records of every MCAP chunk that is complete and passes its CRC. Others are skipped.
+
+    With `only_at`, just the chunk at that offset is read.
+    """
     allowance = Allowance(path, unlimited=True)  # it is for our own recordings
     with path.open("rb") as file, suppress(*CORRUPTION_ERRORS):
-        file.seek(len(MCAP))
-        while True:
+        file.seek(only_at or len(MCAP))
+        while not only_at or file.tell() == only_at:
             opcode, size = _mcap_head(file.read(9))
             if size > _bytes_left(file):
                 return

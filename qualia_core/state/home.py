@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Literal
 
 from qualia_core.errors import HomeInUseError, QualiaError
-from qualia_core.storage.files import expand_user, write_atomically
+from qualia_core.storage.files import expand_user, remove_scratch_files, write_atomically
 from qualia_core.storage.locks import hold_lock, lock_holder
 
 Scope = Literal["read", "peer", "admin"]
 SCOPES: tuple[Scope, ...] = ("read", "peer", "admin")
+_WRITTEN_FOLDERS = ("expired", "maps/*", "models", "models/*", "outbox/*", "runs", "runs/*")
 
 
 @dataclass(frozen=True)
@@ -104,16 +105,27 @@ class Home:
     def run_folder(self, run_id: str) -> Path:
         return self.path / "runs" / run_id
 
-    def prune_old_runs(self, newest: str, kept: int) -> None:
-        """Remove the maps and working files of all but the last runs, in the order they ran."""
+    def run_ids(self) -> list[str]:
+        """In the order they ran. Those that the index lacks, as after damage to it, come first."""
         index = self.path / "runs" / "index"
-        runs = [*(index.read_text(errors="replace").split() if index.exists() else ()), newest]
+        listed = index.read_text(errors="replace").split() if index.exists() else []
+        found = {path.parent.name for path in self.path.glob("runs/*/run.json")}
+        return [*sorted(found.difference(listed)), *listed]
+
+    def prune_old_runs(self, newest: str, kept: int) -> None:
+        """Remove the maps and working files of all but the last runs, and what kills have left."""
+        runs = [*(run for run in self.run_ids() if run != newest), newest]
         latest = (self.path / "maps" / "latest").resolve().name
         old = {run for run in runs[:-kept] if run != latest}
         for folder in (*self.path.glob("runs/*"), *self.path.glob("maps/*")):
             if folder.name in old:
                 shutil.rmtree(folder, ignore_errors=True)
-        write_atomically(index, "\n".join(run for run in runs if run not in old).encode())
+        remaining = "\n".join(run for run in runs if run not in old)
+        write_atomically(self.path / "runs" / "index", remaining.encode())
+        for pattern in _WRITTEN_FOLDERS:
+            for folder in self.path.glob(pattern):
+                remove_scratch_files(folder)
+        remove_scratch_files(self.path)
 
     def token(self, scope: Scope) -> str:
         """The secret that gives a request this scope, made when it is first needed."""

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +11,26 @@ from qualia_core.storage.files import rename_durably
 from qualia_core.storage.locks import folder_lock
 
 BUSY_TIMEOUT_S = 2.0
+MAX_WAL_BYTES = 4 << 20  # SQLite checkpoints at about this size
+MAX_FREE_BYTES = 8 << 20
 
 
-class _Connection(sqlite3.Connection):
+class Database(sqlite3.Connection):
     """Raises `CorruptFileError`, with the file's path, when SQLite finds corruption."""
 
     path: Path
 
     def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
-        with self._reporting_corruption():
+        with self.reporting_corruption():
             return super().execute(sql, parameters)
 
     def executemany(self, sql: str, parameters: Any, /) -> sqlite3.Cursor:
-        with self._reporting_corruption():
+        with self.reporting_corruption():
             return super().executemany(sql, parameters)
 
     @contextmanager
-    def _reporting_corruption(self) -> Iterator[None]:
+    def reporting_corruption(self) -> Iterator[None]:
+        """For fetching the rows of a query, which reads pages too."""
         try:
             yield
         except sqlite3.DatabaseError as error:
@@ -36,21 +39,16 @@ class _Connection(sqlite3.Connection):
             raise
 
 
-def open_database(
-    path: Path, migrations: Sequence[str], *, check: bool = False
-) -> sqlite3.Connection:
+def open_database(path: Path, migrations: Sequence[str], *, check: bool = False) -> Database:
     """Open or create a store. `migrations[n]` is the SQL that takes version n to n + 1.
 
-    A commit is on disk when it returns. Any thread may use the connection, one at a time. `check`
-    reads the whole file, to find damage now and not later.
+    A commit is on disk when it returns. Any thread may use the connection, one at a time.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         if not path.exists():
             _create(path, migrations[0])
-        database = sqlite3.connect(
-            path, BUSY_TIMEOUT_S, factory=_Connection, check_same_thread=False
-        )
+        database = sqlite3.connect(path, BUSY_TIMEOUT_S, factory=Database, check_same_thread=False)
         database.path = path
         try:
             _prepare(database, migrations, check=check)
@@ -60,6 +58,23 @@ def open_database(
     except sqlite3.Error as error:
         raise QualiaError(f"cannot open {path}: {error}") from error
     return database
+
+
+def check_database(database: Database) -> None:
+    """Read the whole file, to find damage now and not later."""
+    if (finding := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        raise CorruptFileError(database.path, " ".join(finding.split()))
+
+
+def shrink_database(database: Database) -> None:
+    """Give the disk back what a large deletion freed. Small ones leave room that is used again."""
+    free, size = (
+        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("freelist_count", "page_size")
+    )
+    if free * size > MAX_FREE_BYTES:
+        with suppress(sqlite3.OperationalError):  # it is busy, or there is no room for the copy
+            database.execute("VACUUM")
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _create(path: Path, script: str) -> None:
@@ -75,7 +90,7 @@ def _create(path: Path, script: str) -> None:
             rename_durably(scratch, path)
 
 
-def _prepare(database: _Connection, migrations: Sequence[str], *, check: bool) -> None:
+def _prepare(database: Database, migrations: Sequence[str], *, check: bool) -> None:
     def version() -> int:
         return int(database.execute("PRAGMA user_version").fetchone()[0])
 
@@ -86,8 +101,9 @@ def _prepare(database: _Connection, migrations: Sequence[str], *, check: bool) -
         )
     if not version():
         raise CorruptFileError(database.path, "it is empty")
-    if check and (finding := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-        raise CorruptFileError(database.path, " ".join(finding.split()))
+    if check:
+        check_database(database)
+    database.execute(f"PRAGMA journal_size_limit = {MAX_WAL_BYTES}")
     database.execute("PRAGMA synchronous = FULL")
     if version() < len(migrations):
         with folder_lock(database.path.parent):

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -38,6 +39,14 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o666, durable: boo
             sync_folder(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_scratch_files(folder: Path) -> None:
+    """Those of `write_atomically` whose thread was killed."""
+    for path in folder.glob(".*.[0-9]*.tmp"):
+        if not Path("/proc", path.suffixes[-2][1:]).exists():
+            with suppress(OSError):
+                path.unlink()
 
 
 def set_flag(path: Path, *, raised: bool) -> None:

@@ -15,16 +15,14 @@ _LABEL_BYTES = 64
 
 
 @contextmanager
-def hold_lock(path: Path, label: str) -> Iterator[Callable[..., None]]:
+def hold_lock(path: Path, label: str) -> Iterator[Callable[[], None]]:
     """Hold the lock under a label, or raise `BlockingIOError`. Yields a heartbeat function.
 
     A heartbeat lengthens the locked range by a byte, which others can see and no disk has to store.
     """
     file, lengths = os.open(path, os.O_RDWR | os.O_CREAT, 0o666), count(1)
 
-    def lengthen(label: str = "") -> None:
-        if label:
-            os.pwrite(file, label.ljust(_LABEL_BYTES).encode(), 0)
+    def lengthen() -> None:
         fcntl.fcntl(file, fcntl.F_OFD_SETLK, _first_bytes(next(lengths)))
 
     try:

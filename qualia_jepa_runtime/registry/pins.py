@@ -12,9 +12,9 @@ FOR_MODEL, FOR_TRAINING = "the active model", "training"  # reasons for a pin, s
 
 
 def sealed_files(home: Home) -> dict[str, Path]:
-    """By SHA-256, oldest first."""
+    """By SHA-256, oldest first. Thinned segments hold no driving, and are left out."""
     with closing(Catalog(home)) as catalog:
-        return catalog.kept_files()
+        return catalog.kept_files("NOT thinned")
 
 
 def newest_seal(home: Home) -> Seal | None:
@@ -25,4 +25,5 @@ def newest_seal(home: Home) -> Seal | None:
 
 def set_pins(home: Home, reason: str, hashes: Iterable[str]) -> None:
     with closing(Catalog(home)) as catalog:
-        catalog.pin_only(hashes, reason)
+        catalog.pins.set_only(hashes, reason)
+        catalog.pins.save()

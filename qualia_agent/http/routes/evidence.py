@@ -6,11 +6,10 @@ from fastapi import APIRouter
 
 from qualia_agent.http.auth import READ
 from qualia_agent.schemas import EvidenceView, SegmentView
-from qualia_arena_recorder.catalog import Catalog, CatalogEntry
+from qualia_arena_recorder.catalog import NEWEST, Catalog, CatalogEntry
 from qualia_core.state.run import Run
 
 MAX_LISTED = 100
-_NEWEST = "sequence > (SELECT max(sequence) FROM segments) - ?"
 
 
 def evidence_routes(run: Run) -> APIRouter:
@@ -22,7 +21,7 @@ def evidence_routes(run: Run) -> APIRouter:
         if not run.home.catalog.exists():
             return EvidenceView(kept_bytes=0, quota_bytes=quota_bytes, segments=[])
         with closing(Catalog(run.home)) as catalog:
-            newest = catalog.entries(_NEWEST, MAX_LISTED)
+            newest = catalog.entries(NEWEST, MAX_LISTED)
             return EvidenceView(
                 kept_bytes=catalog.kept_bytes(),
                 quota_bytes=quota_bytes,

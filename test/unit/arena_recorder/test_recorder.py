@@ -9,60 +9,22 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from mcap.reader import make_reader
-from mcap_ros2.decoder import DecoderFactory
-from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
-from typer.testing import CliRunner
 
 from qualia_arena_recorder import recorder as recorder_module
 from qualia_arena_recorder import store as store_module
 from qualia_arena_recorder.catalog import Catalog
 from qualia_arena_recorder.recorder import Recorder
 from qualia_arena_recorder.retention import MB, Incident, enforce_retention
-from qualia_arena_recorder.segment import Channel, Message, Segment
+from qualia_arena_recorder.segment import Segment
 from qualia_arena_recorder.store import EvidenceStore
 from qualia_arena_recorder.verify_export import verify_evidence
-from qualia_cli.main import app
 from qualia_core.errors import QualiaError
-from qualia_core.settings.schema import EvidenceSettings
-from qualia_core.state.home import Home
+from support.evidence import EPOCH_S, LIMITS, S, message, qualia, texts, texts_of_bag
 from support.waiting import until
-
-S = 1_000_000_000
-EPOCH_S = 1_800_000_000
-STRING = "std_msgs/msg/String"
-TYPES = get_typestore(Stores.ROS2_JAZZY)
-LIMITS = EvidenceSettings(segment_s=10, min_free_mb=0)
 
 
 class PowerCutError(Exception):
     pass
-
-
-def message(text, at_s, topic="/chat", latched=False):
-    cdr = bytes(TYPES.serialize_cdr(TYPES.types[STRING](str(text)), STRING))
-    channel = Channel(topic=topic, type_name=STRING, latched=latched)
-    return Message(channel, "string data", (EPOCH_S + at_s) * S, cdr)
-
-
-def texts(path):
-    """By the indexed reader of mcap-ros2-support."""
-    with path.open("rb") as file:
-        reader = make_reader(file, validate_crcs=True, decoder_factories=[DecoderFactory()])
-        return [read.decoded_message.data for read in reader.iter_decoded_messages()]
-
-
-def texts_of_bag(folder):
-    with AnyReader([folder]) as bag:
-        found = [bag.deserialize(cdr, c.msgtype).data for c, _, cdr in bag.messages()]
-        assert len(found) == bag.message_count
-    return found
-
-
-@pytest.fixture
-def store(tmp_path):
-    with closing(EvidenceStore(Home(tmp_path / "home"))) as store:
-        yield store
 
 
 @pytest.fixture
@@ -88,11 +50,6 @@ def segments(store, start):
         recorder.offer(message(at_s, at_s))
     recorder.close()
     return list(store.catalog.kept_files().values())
-
-
-def qualia(store, *words):
-    arguments = ["evidence", *map(str, words), "--home", str(store.home.path)]
-    return CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
 def test_segments_rotate_are_self_contained_and_are_reported_by_their_hash(
@@ -193,7 +150,7 @@ STEPS = [
     (store_module, "write_model"),
     (store_module, "rename_durably"),
     (Catalog, "add"),
-    (store_module, "write_metadata"),
+    (EvidenceStore, "_update_metadata"),
 ]
 
 
@@ -203,7 +160,7 @@ STEPS = [
 @pytest.mark.parametrize("step", STEPS)
 def test_a_crash_at_any_step_of_sealing_and_then_of_recovery_is_repaired(store, step, again):
     def crashing(step, action):
-        def cut(*_):
+        def cut(*_, **__):
             raise PowerCutError
 
         with pytest.MonkeyPatch.context() as patch, suppress(PowerCutError):
@@ -262,7 +219,7 @@ def test_a_damaged_catalog_is_renamed_and_rebuilt_from_the_receipts(store, segme
 
 def test_the_oldest_unpinned_segments_expire_and_are_remembered(store, segments):
     qualia(store, "pin", segments[0].name)
-    store.catalog.pin_around("run", (EPOCH_S + 25) * S, (EPOCH_S + 35) * S, "hazard")
+    store.catalog.pins.add_incident("run", (EPOCH_S + 25) * S, (EPOCH_S + 35) * S, "hazard")
     size_mb = segments[5].stat().st_size / MB
     assert not enforce_retention(store, LIMITS.model_copy(update={"quota_mb": 5.5 * size_mb}))
     assert [number for number, path in enumerate(segments) if path.exists()] == [0, 2, 3, 8, 9]
