@@ -1,4 +1,4 @@
-"""HTTP for missions, places and zones. Reads come from disk; changes go to the broker."""
+"""HTTP for missions. Reads come from disk; changes go to the broker."""
 
 from contextlib import closing
 from functools import reduce
@@ -13,19 +13,11 @@ from qualia_agent.http.routes.braid import IdempotencyKey
 from qualia_agent.http.routes.waypoints import Confirmer, waypoint_routes
 from qualia_core.missions import Mission, MissionRequest, refusing_invalid
 from qualia_core.state.run import Run
-from qualia_core.state.site import Name, Site
 from qualia_runners.missions.kinds import MissionKinds
-from qualia_runners.missions.site_editor import PlaceBody, ZoneBody
 from qualia_runners.missions.store import MissionStore
 from qualia_runners.missions.tasks.records import MAX_PAGE, PAGE, MissionRecord, record_of
 
 MAX_LISTED = 200
-SiteKind = Literal["places", "zones"]
-PlaceOrZoneJson = Annotated[bytes, schema_of(PlaceBody | ZoneBody), Body()]
-
-
-class SiteWithWarnings(Site):
-    warnings: list[str]
 
 
 class BrokerClient(Confirmer, Protocol):
@@ -33,7 +25,6 @@ class BrokerClient(Confirmer, Protocol):
 
     def submit(self, order: MissionRequest, key: str, *, interactive: bool) -> Mission: ...
     def control(self, mission_id: str, action: str) -> Mission: ...
-    def edit(self, kind: str, name: str, json: str) -> list[str]: ...
 
 
 def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
@@ -71,24 +62,5 @@ def mission_routes(run: Run, broker: BrokerClient) -> APIRouter:
     @router.post("/missions/{mission_id}/{action}", dependencies=ADMIN)
     def control_mission(mission_id: str, action: Literal["pause", "resume", "cancel"]) -> Mission:
         return broker.control(get_mission(mission_id, 0).id, action)
-
-    @router.get("/site", dependencies=READ)
-    def get_site() -> Site:
-        return Site.load(run.site_path).unanchored()
-
-    def site_with(warnings: list[str]) -> Site:
-        return SiteWithWarnings(**dict(get_site()), warnings=warnings) if warnings else get_site()
-
-    @router.put("/site/{kind}/{name}", dependencies=ADMIN)
-    def set_place_or_zone(
-        kind: SiteKind, name: Name, body: PlaceOrZoneJson
-    ) -> Site | SiteWithWarnings:
-        with refusing_invalid():
-            entry = (PlaceBody if kind == "places" else ZoneBody).model_validate_json(body)
-        return site_with(broker.edit(kind, name, entry.model_dump_json()))
-
-    @router.delete("/site/{kind}/{name}", dependencies=ADMIN)
-    def remove_place_or_zone(kind: SiteKind, name: Name) -> Site | SiteWithWarnings:
-        return site_with(broker.edit(kind, name, ""))
 
     return router
