@@ -3,11 +3,12 @@
 from contextlib import closing
 from typing import Annotated, Protocol
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
 from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.request_body import JsonBody
+from qualia_arena_recorder.pictures import find_picture
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.missions import Mission
 from qualia_core.state.run import Run
@@ -17,6 +18,8 @@ from qualia_core.waypoint_tasks import MAX_TASKS, MAX_TEXT
 from qualia_runners.missions.store import MissionStore
 from qualia_runners.missions.tasks.records import MAX_PAGE, PAGE
 from qualia_runners.missions.tasks.results import MAX_LEG
+
+_PICTURE_TYPES = ("image/jpeg", "image/png")
 
 
 class Confirmation(Strict):
@@ -57,5 +60,20 @@ def waypoint_routes(run: Run, broker: Confirmer) -> APIRouter:
                 ErrorCode.CONFLICT, f"{mission_id} is not waiting for a confirmation"
             )
         return broker.confirm(mission_id, leg, task, body.note)
+
+    @router.get(
+        "/pictures/{sha256}",
+        dependencies=READ,
+        response_class=Response,
+        responses={200: {"content": {kind: {} for kind in _PICTURE_TYPES}}},
+    )
+    def get_picture(sha256: Annotated[str, Path(pattern="^[0-9a-f]{64}$")]) -> Response:
+        picture = find_picture(run.home, sha256)
+        if not picture or picture.media_type not in _PICTURE_TYPES:
+            raise RefusedError(
+                ErrorCode.NOT_FOUND, "the evidence has no such picture, or no longer"
+            )
+        headers = {"X-Content-Type-Options": "nosniff"}
+        return Response(picture.data, media_type=picture.media_type, headers=headers)
 
     return router
