@@ -62,7 +62,8 @@ _GROUPS = {
     "mission": _group(
         "The running stack's missions.",
         *(mission.goto, mission.patrol, mission.explore, mission.return_home),
-        *(mission.submit, mission.show, mission.pause, mission.resume, mission.cancel),
+        *(mission.cover, mission.dock, mission.undock, mission.submit, mission.show),
+        *(mission.confirm, mission.pause, mission.resume, mission.cancel),
         list=mission.list_missions,
     ),
     "place": _group(

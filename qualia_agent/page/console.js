@@ -1,6 +1,6 @@
 // The Console: arming, the guard's status, starting missions, and requesting training.
 
-import { askAdmin, asAdmin, send } from "./commands.js";
+import { asAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
 import { autoRefresh, onArmResponse } from "./feed.js";
 import { duration, fixed, sentence } from "./format.js";
@@ -8,8 +8,9 @@ import { guardReason, stopPresses, stopDetails } from "./header.js";
 import { askToCover } from "./map-tools.js";
 import { missionRow, start } from "./missions.js";
 import { notify } from "./dialogs.js";
+import { askToPatrol } from "./patrol.js";
 import { set, state, view } from "./store.js";
-import { action, pairs, titled } from "./widgets.js";
+import { pairs, titled } from "./widgets.js";
 
 const panel = byId("console");
 
@@ -69,25 +70,7 @@ byId("goto").onsubmit = (event) => {
   asAdmin(() => start({ kind: "goto", place: event.target.elements.place.value }));
 };
 
-byId("patrol").onclick = () => {
-  const waypoints = [];
-  const route = h("p", { "aria-live": "polite" });
-  const choice = (name) => {
-    const button = action(name, () => {
-      waypoints.push(name);
-      fill(route, waypoints.join(" → "));
-    });
-    return Object.assign(button, { type: "button" });
-  };
-  askAdmin({
-    title: "Patrol",
-    text: "Pick places in the order to visit them. The map’s Place tool adds more.",
-    fields: { laps: { label: "Laps", type: "number", min: 1, max: 1_000_000, value: 1 } },
-    extras: [h("div.row.choices", placeNames().map(choice)), route],
-    verb: "Start",
-    act: ({ laps }) => start({ kind: "patrol", waypoints, laps: Number(laps) }),
-  });
-};
+byId("patrol").onclick = () => askToPatrol(placeNames());
 
 view(panel, ["models"], ({ models }) => {
   if (!models) return;

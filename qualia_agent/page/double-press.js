@@ -5,7 +5,7 @@
 import { h } from "./dom.js";
 
 const COVER_MS = 700;
-const COMMANDS = ".panel button:not(#pad *), #queue button, dialog .end button, #hint .primary";
+const COMMANDS = ".panel button:not(#pad *), #queue button, dialog .end button, #hint .primary, #confirmation button, #results button";
 
 addEventListener(
   "click",

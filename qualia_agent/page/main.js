@@ -7,6 +7,7 @@ import "./tabs.js";
 import "./atlas.js";
 import "./console.js";
 import "./charging.js";
+import "./confirm.js";
 import "./pulse.js";
 import "./river.js";
 import "./workbench.js";

@@ -7,6 +7,7 @@ import { position } from "./format.js";
 import { start } from "./missions.js";
 import { dismiss, isAsking } from "./dialogs.js";
 import { addToSite, NAME } from "./site.js";
+import { closeResults } from "./results.js";
 import { set, state, view } from "./store.js";
 import { action } from "./widgets.js";
 
@@ -17,7 +18,7 @@ const PRESS = matchMedia("(pointer: coarse)").matches ? "Tap" : "Click";
 const FINISHES = { zone: nameZone, slow: nameSlowZone, cover: () => askToCover(state.draft) };
 
 export function useTool(pixel) {
-  if (isAsking()) return dismiss();
+  if (closeResults() || isAsking()) return dismiss();
   if (!state.map) return;
   const [x, y] = toMap(pixel).map((metres) => Number(metres.toFixed(2)));
   const isNear = (point) => {
