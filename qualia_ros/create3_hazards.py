@@ -21,12 +21,12 @@ SOURCE = "hazard_detection"
 IGNORED = (HazardDetection.BACKUP_LIMIT, HazardDetection.OBJECT_PROXIMITY)
 """These are not contacts, and they persist for as long as the robot stands still."""
 DISCOVERY_TIMEOUT_S = 5.0
-CHECK_PERIOD_S = 0.25
+CHECK_PERIOD_S, REPEAT_S = 0.25, 0.2
 LAST_MESSAGE_TIMEOUT_S = 1.0
 
 
 class HazardRelay:
-    """The base may publish only changes, so nothing times out. A missing publisher is a hazard."""
+    """The base may publish only changes, so it never times out. A missing publisher is a hazard."""
 
     def __init__(self, ros_arguments: list[str]) -> None:
         self.node = node = rclpy.create_node(
@@ -42,6 +42,7 @@ class HazardRelay:
         self._detected: bool | None = None
         self._is_missing = False
         self._published: bool | None = None
+        self._published_s = 0.0
 
     def check_source(self) -> None:
         is_found = self.node.count_publishers(self._source) > 0
@@ -57,6 +58,11 @@ class HazardRelay:
             )
             self._publish(True)
 
+    def repeat(self) -> None:
+        """So that the guard notices a relay that has been killed, or hangs."""
+        if self._published is not None and time.monotonic() > self._published_s + REPEAT_S:
+            self._send(self._published)
+
     def close(self) -> None:
         """Nothing watches the bumpers and cliff sensors from now on, which is a hazard too."""
         self._publish(True)
@@ -68,8 +74,11 @@ class HazardRelay:
 
     def _publish(self, hazard: bool) -> None:
         if hazard != self._published:
-            self._published = hazard
-            self._publisher.publish(Bool(data=hazard))
+            self._send(hazard)
+
+    def _send(self, hazard: bool) -> None:
+        self._published, self._published_s = hazard, time.monotonic()
+        self._publisher.publish(Bool(data=hazard))
 
 
 def main() -> None:
@@ -87,6 +96,7 @@ def main() -> None:
             while not signals:
                 executor.spin_once(timeout_sec=CHECK_PERIOD_S)
                 relay.check_source()
+                relay.repeat()
 
 
 if __name__ == "__main__":

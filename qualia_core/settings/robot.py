@@ -35,6 +35,12 @@ class Robot(Strict):
         description="From a command until odometry shows it. Only controllers use it: "
         "the guard assumes more.",
     )
+    hazard_timeout_s: float = Field(
+        default=0.0,
+        ge=0,
+        le=60,
+        description="If set, a real robot's missions halt while `hazard` is silent this long.",
+    )
 
     @property
     def size_given(self) -> bool:

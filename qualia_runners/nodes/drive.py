@@ -51,7 +51,7 @@ class DriveNode(StackNode):
 
         side_node = self.side_node("stop")
         self._arming = ArmServer(self, core, side_node)
-        self._hazards = HazardSubscriber(self, core.on_hazard, side_node)
+        self._hazards = HazardSubscriber(self, core.on_hazard, side_node, core.on_hazard_heard)
         self._localization = None if "pose" in run.nodes else TfListener(self)
         self._sensors = SensorSubscriber(
             self,

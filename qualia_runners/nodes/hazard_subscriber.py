@@ -22,7 +22,9 @@ class HazardSubscriber:
         node: StackNode,
         on_hazard: Callable[[bool], None] = lambda _: None,
         side_node: BaseNode | None = None,
+        on_heard: Callable[[], None] = lambda: None,
     ) -> None:
+        self._on_heard = on_heard
         self._node, receiver = node, side_node or node
         self._publishers = partial(receiver.publishers_of, topics.HAZARD)
         timer = receiver.ros.create_timer(CONFIRM_CLEAR_S, lambda: self.latch.on_timer())
@@ -36,6 +38,7 @@ class HazardSubscriber:
 
     def _on_best_effort(self, message: Any) -> None:
         """A reliable publisher's messages come here too, perhaps late, and perhaps not all."""
+        self._on_heard()
         if self.latch.is_change(message.data):
             offered = {end.qos_profile.reliability for end in self._publishers()}
             if offered != {ReliabilityPolicy.RELIABLE}:

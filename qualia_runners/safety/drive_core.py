@@ -13,7 +13,7 @@ from qualia_runners.safety import restart_state
 from qualia_runners.safety.command_mux import CommandMux
 from qualia_runners.safety.command_output import Base, CommandOutput
 from qualia_runners.safety.drive_loop import DriveLoop
-from qualia_runners.safety.guard import Decision
+from qualia_runners.safety.guard import NEVER_NS, Decision
 from qualia_runners.safety.reasons import GuardReason
 from qualia_runners.safety.status import StatusReporter
 
@@ -44,6 +44,8 @@ class DriveCore:
         self.arm_state = self.switch.read()
         self.loop = DriveLoop(run.settings, self._send)
         self.guard = self.loop.guard
+        if run.settings.robot.hazard_timeout_s and run.source == "robot":
+            self.guard.hazard_heard_ns = NEVER_NS
         self.commands = CommandMux(self.guard)
         self.status = StatusReporter()
         self._output = CommandOutput(arena, base, steady_ns)
@@ -78,6 +80,11 @@ class DriveCore:
         onset, self._hazard = active and not self._hazard, active
         submit = self._output.halt if onset else self._output.defer
         submit(lambda: self.guard.hazard(active, self._host.now_ns()))
+
+    def on_hazard_heard(self) -> None:
+        """For each message, whatever it says. Any thread may call it."""
+        if self.guard.hazard_heard_ns is not None:
+            self.guard.hazard_heard_ns = self._host.now_ns()
 
     def on_mission(self, mission_id: str, status: str, *, stopping: bool) -> None:
         self.read_switch()  # the halt that caused a pause must be applied before the pause

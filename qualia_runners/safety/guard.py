@@ -72,6 +72,8 @@ class Guard:
         self._drove_ns = self._overrun_ns = NEVER_NS
         self._matched: tuple[Pose2, Pose2] | None = None  # the last pose: in the map, in odometry
         self._hazard_until_ns: float = NEVER_NS
+        self.hazard_heard_ns: int | None = None
+        """When `hazard` last said anything. None if it need not."""
         self._blocked: GuardReason | None = None
         self._alarm, self._alarm_ns = "", NEVER_NS
         self._lost_since_ns: float = math.inf
@@ -261,6 +263,7 @@ class Guard:
             (self._source_fault, GuardReason.SOURCE_FAULT),
         )
         mission_halts = (
+            (self._is_hazard_silent(now_ns), GuardReason.HAZARD_SILENT),
             (empty, GuardReason.NO_RETURNS),
             (mismatch, mismatch),
             (zone_problem, zone_problem),
@@ -268,6 +271,10 @@ class Guard:
         )
         applying = halts if teleop else halts + mission_halts
         return next((reason for applies, reason in applying if applies), None)
+
+    def _is_hazard_silent(self, now_ns: int) -> bool:
+        heard_ns, timeout_ns = self.hazard_heard_ns, self._robot.hazard_timeout_s * NS_PER_S
+        return heard_ns is not None and now_ns - heard_ns > timeout_ns
 
     def _lost_ns(self, now_ns: int) -> float:
         """For how long; negative if the robot is not lost."""

@@ -20,6 +20,7 @@ class GuardReason(Enum):
     SOURCE_FAULT = "an obstacle source has failed"
     SCAN_INVALID = "the lidar sees nothing"
     # Only teleoperation may move the robot.
+    HAZARD_SILENT = "the bumpers and cliff sensors are not reporting"
     NO_RETURNS = "no wall is in the lidar's range"
     ODOM_COMMAND_MISMATCH = "odometry does not follow the commands"
     CANNOT_SPIN = "odometry shows no turn on the spot (Qualia cannot drive a car-like base)"

@@ -107,6 +107,8 @@ def test_a_create_3s_bumps_and_cliffs_are_hazards_and_its_backup_limit_is_not(st
         reports(False, "BACKUP_LIMIT", "OBJECT_PROXIMITY")
         reports(True, "BACKUP_LIMIT", detection)
     reports(False)
+    heard = len(base.lines)
+    until(lambda: len(base.lines) > heard + 3, "the relay to repeat itself")
     relay.terminate()
     assert relay.wait(30) == 0
     until(lambda: base.lines[-1]["hazard"], "the relay's end to count as a hazard", 20)

@@ -151,3 +151,15 @@ def test_shutting_down_sends_zero_only_if_the_guard_was_commanding_the_base(rig)
     rig.sent.clear()
     rig.core.shut_down()
     assert not rig.sent
+
+
+def test_a_required_hazard_source_that_is_silent_halts_a_mission_but_not_an_operator(run, arena):
+    robot = run.settings.robot.model_copy(update={"hazard_timeout_s": 1.0})
+    settings = run.settings.model_copy(update={"robot": robot})
+    rig = Rig(run.model_copy(update={"settings": settings, "source": "robot"}), arena)
+    assert rig.run(1, request=AHEAD) == REST
+    rig.core.on_hazard_heard()
+    assert rig.run(0.9, request=AHEAD) == AHEAD
+    assert rig.run(0.2, request=AHEAD) == REST
+    assert rig.statuses[-1].code is GuardReason.HAZARD_SILENT
+    assert rig.run(1, page=BACK) == BACK
