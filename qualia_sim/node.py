@@ -5,6 +5,7 @@ Writes the sensors' topics, `odom`, `battery_state`, tf and `/clock`. Ground tru
 run's folder.
 """
 
+import array
 import json
 import math
 from contextlib import suppress
@@ -12,7 +13,7 @@ from dataclasses import replace
 from io import FileIO
 from typing import Any
 
-from sensor_msgs.msg import BatteryState
+from sensor_msgs.msg import BatteryState, Image
 
 from qualia_core.battery import BatteryReading
 from qualia_core.geometry.pose import NS_PER_S, Velocity
@@ -23,6 +24,7 @@ from qualia_core.state.run import Run
 from qualia_core.storage.files import write_atomically
 from qualia_ros import convert, topics
 from qualia_sim.buildings import generate
+from qualia_sim.camera import SimulatedCamera
 from qualia_sim.faults import COMMAND, FaultyWorld, requested_faults
 from qualia_sim.source_node import SourceNode
 from qualia_sim.world import TICK_NS, warm_up
@@ -94,6 +96,9 @@ class SimNode(SourceNode):
             self._battery = self.publisher(
                 replace(topics.BATTERY, delivery=topics.Delivery.RELIABLE)
             )
+        if self.settings.sim.camera:
+            topic = topics.Topic(self.settings.missions.image_topic, "sensor_msgs/msg/Image")
+            self._camera, self._images = SimulatedCamera(), self.publisher(topic)
         stamped = self.settings.ros.cmd_vel_type == "TwistStamped"
         type_name = topics.TWIST_STAMPED if stamped else topics.TWIST
         self.subscribe(replace(topics.CMD_VEL, type_name=type_name), self._on_cmd_vel)
@@ -112,6 +117,8 @@ class SimNode(SourceNode):
             self.emit(reading)
         if self._world.battery_reading:
             self._publish_battery(self._world.battery_reading)
+        if self.settings.sim.camera and self._images.get_subscription_count():
+            self._publish_image()
         if self._world.is_dead and not was_dead:
             self.warn("the battery is flat")
         self.delay_next(TICK_NS / NS_PER_S)
@@ -143,6 +150,13 @@ class SimNode(SourceNode):
             present=True,
         )
         self._battery.publish(message)
+
+    def _publish_image(self) -> None:
+        if frame := self._camera.step(self._world):
+            shape = {"width": frame.width, "height": frame.height, "step": frame.step}
+            header = convert.header(frame.stamp_ns, frame.frame_id)
+            data = array.array("B", frame.data)
+            self._images.publish(Image(header=header, encoding=frame.encoding, data=data, **shape))
 
     def _on_cmd_vel(self, message: Any) -> None:
         self._command = convert.velocity_from(message)

@@ -101,6 +101,9 @@ class Disturbances(Strict):
         default=False,
         description="Some doors shut as the robot comes up to them, and open again 20 s later.",
     )
+    camera: bool = Field(
+        default=False, description="A small camera publishes on `missions.image_topic`."
+    )
     skid: bool = Field(
         default=False,
         description="The base turns less than its odometry reports, and its wheels sometimes slip.",
