@@ -95,6 +95,8 @@
       segment_mb: 64.0            # at this size, or when a mission ends
       quota_mb: 4000.0            # beyond this, the oldest unpinned segments go
       min_free_mb: 500.0          # likewise; and below it, nothing is recorded
+      incident_days: 30.0         # then an incident's pin gives way to the quota
+      thin_when_idle: true        # only samples are recorded while nothing happens
       runs_kept: 20               # maps/RUN and runs/RUN; saved maps are never removed
       # topics: [imu, camera/image_raw/compressed]  # recorded beside the stack's own
 
