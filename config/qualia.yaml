@@ -63,6 +63,7 @@
 
     missions:
       # behaviors: [my_robot.missions.MyKind]  # kinds of mission, beside the built-in ones
+      image_topic: camera/image_raw  # of a picture task that names none: Image or CompressedImage
 
     belief:
       pace_ms: 250                # QUALIA_BELIEF_PACE_MS; 0 turns the pace gate off
@@ -112,6 +113,7 @@
       # people_tracks: crowd.csv  # recorded people instead (t_s,id,x_m,y_m); relative to this file
       people_shape: legs          # or disc
       closing_doors: false
+      camera: false               # a small camera, on missions.image_topic
       skid: false
       dead_band: false
       latency: false

@@ -60,6 +60,7 @@ class Ending(Enum):
     AREA_OFF_MAP = auto()
     EMPTY_MAP = auto()
     TIMEOUT = auto()
+    TASK_FAILED = auto()
     NOT_LOCALIZED = auto()
     EXCEPTION = auto()
     UNSPECIFIED = auto()
