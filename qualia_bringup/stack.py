@@ -14,19 +14,20 @@ from qualia_agent.http.tls import certificate_of
 from qualia_braid.belief.arena import ARENA_SIZE
 from qualia_braid.endpoint import Endpoint
 from qualia_bringup.dds_domain import isolated, private_domain
+from qualia_bringup.initial_pose import initial_pose_of
 from qualia_bringup.node_table import WATCHDOG_HOSTS, choose_nodes
 from qualia_bringup.ros_arguments import LOG_LEVELS, RosArguments, log_level_rules
 from qualia_core.errors import CorruptFileError, QualiaError
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.logs import open_log
-from qualia_core.mapfiles import load_map, save_map
+from qualia_core.mapfiles import load_map
 from qualia_core.settings import Settings, load_settings
 from qualia_core.settings.parameter_file import NODE_NAMES, absolute
 from qualia_core.settings.profiles import robot_profiles
-from qualia_core.state import flags
+from qualia_core.state import flags, given_map
 from qualia_core.state.home import SCOPES, Home
 from qualia_core.state.run import RobotSource, Run
-from qualia_core.state.saved_maps import SavedMaps
+from qualia_core.state.saved_maps import SavedMaps, remove_abandoned_drafts
 from qualia_core.state.site import Site
 from qualia_core.state.site_edits import site_of
 from qualia_core.storage.files import write_model
@@ -48,6 +49,7 @@ class Request:
     play: Path | None = None
     saved_map: str | None = None
     extend: bool = False
+    initial_pose: str | None = None
     speed: float = 1.0
     seed: int = 0
     until_done: bool = False
@@ -73,6 +75,8 @@ class Request:
             raise QualiaError(f"a floor plan needs --sim: try --sim {self.plan}")
         if self.extend and self.saved_map is None:
             raise QualiaError("--extend needs a map to extend: give --map too")
+        if self.initial_pose is not None and self.saved_map is None:
+            raise QualiaError("--initial-pose is a pose in a saved map: give --map too")
         if not 0 < self.speed < float("inf"):
             raise QualiaError(f"--speed must be above 0, not {self.speed}")
         if self.seed < 0:
@@ -162,6 +166,8 @@ def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stac
 
     run = _plan_run(request, warn)
     given = _read_given_map(run.home, run.map_path, warn) if run.map_path else None
+    if given and request.initial_pose is not None:
+        run = run.model_copy(update={"initial_pose": initial_pose_of(request.initial_pose, *given)})
     with ExitStack() as held:
         held.enter_context(run.home.locked(run.id))
         run.home.await_orphans(STOP_TIMEOUT_S)
@@ -176,12 +182,14 @@ def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stac
         store_environment(run, environment)
         run.save()
         if given:
-            save_map(run.given_map, given[0])
+            given_map.store(run, given[0])
             run.map_folder.mkdir(parents=True)
             write_model(run.site_path, given[1])
+        del given  # it may be 64 MB
         for scope in SCOPES:
             run.home.token(scope)
         run.home.prune_old_runs(run.id, run.settings.evidence.runs_kept)
+        remove_abandoned_drafts(run.home.saved_maps)
         log_info(f"run {run.id} in {run.home.path}, ROS domain {run.ros_domain}")
         if run.map_path:
             log_info(f"the map is {run.map_path}")
@@ -195,11 +203,16 @@ def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stac
                     f"Set robot.radius_m or robot.footprint, or name the robot with --robot "
                     f"(robot:= under ros2 launch): {', '.join(robot_profiles())}"
                 )
-            then = " lets it move" if given else ", then `qualia mission resume`, starts exploring"
-            log_info(f"disarmed: `qualia arm`{then}")
+            log_info(_how_to_arm(run))
         if "drive" in run.nodes and (stop := flags.stop_of(run.home)):
             log_info(f"the robot is stopped, until `qualia arm` ({stop})")
         yield Stack(run, environment, request)
+
+
+def _how_to_arm(run: Run) -> str:
+    if not run.map_path:
+        return "disarmed: `qualia arm`, then `qualia mission resume`, starts exploring"
+    return "disarmed: `qualia arm` lets it move"
 
 
 def check_ports(run: Run) -> None:
@@ -236,7 +249,7 @@ def announce_page(run: Run, log_info: Callable[[str], None]) -> None:
 
 def _read_given_map(home: Home, path: Path, warn: Callable[[str], None]) -> tuple[Grid, Site]:
     grid = load_map(path, warn)
-    if not (grid.cells == FREE).any() or not (grid.cells == OCCUPIED).any():
+    if not all(any(kind in row for row in grid.cells) for kind in (FREE, OCCUPIED)):
         raise QualiaError(f"{path} needs both floor and walls to localize a robot in it")
     return grid, site_of(home, path)
 

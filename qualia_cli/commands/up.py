@@ -30,6 +30,12 @@ Map = Annotated[
     ),
 ]
 Extend = Annotated[bool, typer.Option("--extend", help="Continue mapping from the --map.")]
+InitialPose = Annotated[
+    str | None,
+    typer.Option(
+        metavar="POSE", help="Roughly where the robot is in the --map: X,Y,YAW, a place or a dock."
+    ),
+]
 Only = Annotated[str, typer.Option(metavar="NODE,…", help="Start only these nodes.")]
 Without = Annotated[str, typer.Option(metavar="NODE,…", help="Leave these nodes out.")]
 Namespace = Annotated[str | None, typer.Option(metavar="NAME", help="The ROS namespace.")]
@@ -66,6 +72,7 @@ def up(
     play: Play = None,
     saved_map: Map = None,
     extend: Extend = False,
+    initial_pose: InitialPose = None,
     speed: Speed = 1.0,
     seed: Seed = 0,
     until_done: UntilDone = False,
@@ -111,6 +118,7 @@ def demo(
     plan: Plan = None,
     saved_map: Map = None,
     extend: Extend = False,
+    initial_pose: InitialPose = None,
     speed: Speed = 3.0,
     seed: Seed = 0,
     until_done: UntilDone = False,

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from qualia_core.errors import QualiaError
 from qualia_core.settings import Settings
 from qualia_core.state.home import Home
-from qualia_core.state.site import SITE_FILE
+from qualia_core.state.site import SITE_FILE, MapPose
 from qualia_core.storage.files import read_model, write_model
 from qualia_core.storage.locks import hold_lock, lock_heartbeat, lock_holder
 
@@ -45,6 +45,8 @@ class Run(BaseModel):
     """The YAML file of the map that the robot localizes in, if it does not build a new one."""
     extend: bool = False
     """Whether it continues mapping in that map."""
+    initial_pose: MapPose | None = None
+    """Roughly where the robot starts in that map."""
     has_odometry: bool
     speed: float
     seed: int
@@ -102,6 +104,11 @@ class Run(BaseModel):
         """Whether the robot is mapping. Another SLAM sends many maps, and a map server one."""
         return self.extend or not self.map_path if self.has("map") else maps_received > 1
 
+    @property
+    def has_fixed_map(self) -> bool:
+        """Whether `map` only ever carries the given map, which a node can then read from disk."""
+        return self.map_path is not None and not self.extend and "map" in self.nodes
+
     def has_agent(self) -> bool:
         """If the run has no agent, any server on the port belongs to another stack."""
         return bool(self.settings.agent.url) or self.has("agent")
@@ -120,7 +127,7 @@ class Run(BaseModel):
 
     @property
     def given_map(self) -> Path:
-        """A copy of the map at `map_path`, which may be replaced while the run goes on."""
+        """The folder of `qualia_core.state.given_map`."""
         return self.folder / "given_map"
 
     @property

@@ -1,10 +1,11 @@
 """The maps that a home keeps by name."""
 
+import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state.home import Home
 from qualia_core.state.site import SITE_FILE, Site
 from qualia_core.storage.files import expand_user, rename_durably
+from qualia_core.storage.locks import folder_lock, is_flocked
 
 _NAME = re.compile(r"\w[\w.-]{0,59}")
+_DRAFT = ".draft-"
 
 
 class SavedMaps:
@@ -54,11 +57,8 @@ class SavedMaps:
     def drafting(self) -> Iterator[Path]:
         """A temporary folder to fill and pass to `keep`. Otherwise it is deleted."""
         self.path.mkdir(exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".draft-", dir=self.path))
-        try:
+        with scratch_folder(self.path) as scratch:
             yield scratch / "map"
-        finally:
-            shutil.rmtree(scratch)
 
     def keep(self, draft: Path, name: str, *, force: bool) -> Path | None:
         """Give a draft its name. Returns the backup of the map that it replaced, if any."""
@@ -75,6 +75,28 @@ class SavedMaps:
 
     def _choices(self) -> str:
         return f"{self.path.parent} has {', '.join(self.names()) or 'none'}"
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A folder that is deleted afterwards. If its process is killed, the next one deletes it."""
+    remove_abandoned_drafts(parent)
+    with ExitStack() as held:
+        with folder_lock(parent):
+            scratch = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=parent))
+            held.enter_context(folder_lock(scratch))
+        held.callback(shutil.rmtree, scratch)
+        (scratch / "draft").mkdir()  # its user may want to lock it too
+        yield scratch / "draft"
+
+
+def remove_abandoned_drafts(parent: Path) -> None:
+    with suppress(OSError), folder_lock(parent):
+        for draft in parent.glob(f"{_DRAFT}*"):
+            with suppress(OSError), ExitStack() as held:
+                held.callback(os.close, folder := os.open(draft, os.O_RDONLY))
+                if not is_flocked(folder):
+                    shutil.rmtree(draft)
 
 
 def site_beside(map_yaml: Path) -> Site:

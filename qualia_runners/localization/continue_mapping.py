@@ -1,5 +1,6 @@
 """Continues SLAM in a saved map, whose cells and frame stay fixed."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,13 +10,15 @@ from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import Trajectory
 from qualia_core.sensors.scans import Observation
+from qualia_core.state.site import Dock
 from qualia_runners.localization.local_frame import LocalFrame
-from qualia_runners.localization.localizer import Localizer
+from qualia_runners.localization.localizer import NO_GUESSES, Localizer
 from qualia_runners.localization.scan_window import PosedScan
 from qualia_runners.localization.virtual_scans import (
     add_virtual_keyframes,
     without_virtual_keyframes,
 )
+from qualia_runners.localization.waking import Guesses, Source
 from qualia_runners.mapping.keyframes import GraphDiffer, GraphUpdate
 from qualia_runners.mapping.prior_map import PriorMapMapper
 from qualia_runners.scan_matching.covariance import PoseWithCovariance
@@ -44,9 +47,11 @@ class ContinuedSlam(Slam):
         map_from_odom: Pose2 | None = None,
         store: Path | None = None,
         *,
+        guesses: Guesses = NO_GUESSES,
         background: bool = False,
+        parks: bool = False,
     ) -> None:
-        super().__init__(store, background=background)
+        super().__init__(store, background=background, parks=parks)
         self._frame = frame = LocalFrame.of(grid, self._state.poses)
         grid = frame.local_grid(grid)
         if not self._backend.graph:
@@ -56,7 +61,13 @@ class ContinuedSlam(Slam):
         self._mapper, self._mapper_differ = PriorMapMapper(grid), GraphDiffer()
         self._last: tuple[Observation, Estimate] | None = None  # None while localizing
         self._confident_scans = 0
+        self._guesses = guesses
         self._start_localizing(frame.local_pose(map_from_odom) if map_from_odom else None)
+        self._guesses = Guesses(docks=guesses.docks)
+
+    @property
+    def source(self) -> Source | None:
+        return self._localizer.source
 
     @property
     def why_lost(self) -> LostReason:
@@ -66,6 +77,10 @@ class ContinuedSlam(Slam):
         if self._last:
             self._start_localizing(self._last[1].map_from_odom)
         self._localizer.set_initial_pose(self._frame.local_pose(map_from_base))
+
+    def set_docks(self, docks: Sequence[Dock]) -> None:
+        self._guesses = Guesses(docks=docks)
+        self._localizer.set_docks(self._guesses.shifted(self._frame).docks)
 
     def take_refusal(self) -> bool:
         return self._localizer.take_refusal()
@@ -110,8 +125,9 @@ class ContinuedSlam(Slam):
         self._drain()
         if update := self._mapper_differ.update(self._backend.graph.scans, self._state.poses):
             self._mapper.apply(without_virtual_keyframes(update))
-        grid = self._mapper.grid()
-        self._localizer = Localizer(grid, map_from_odom, background=self._worker is not None)
+        grid, guesses = self._mapper.grid(), self._guesses.shifted(self._frame)
+        background = self._worker is not None
+        self._localizer = Localizer(grid, map_from_odom, guesses=guesses, background=background)
         self._last, self._confident_scans = None, 0
 
     def _resume_slam(self, observation: Observation, estimate: Estimate) -> None:

@@ -1,14 +1,14 @@
 """Global localization: finds and scores the poses at which the scans match a map."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from qualia_core.geometry.grid import FREE
 from qualia_core.geometry.pose import Pose2, wrap
-from qualia_runners.localization.reference_map import BLOCK_M, MatchScore, ReferenceMap
+from qualia_runners.localization.reference_map import MatchScore, ReferenceMap
 from qualia_runners.localization.scan_window import AggregatedCloud
 from qualia_runners.scan_matching.correlative import Window, search
 from qualia_runners.scan_matching.icp import Match
@@ -16,12 +16,15 @@ from qualia_runners.scan_matching.icp import Match
 SECTORS = 8  # of yaw, searched separately, since a room's centre matches at several headings
 PEAKS = 24
 COARSE_POINTS, MAX_HYPOTHESES = 150, 24
+MAX_COARSE = 1000  # before they are thinned, which bounds the memory
 SAME_POSE = 0.3
 
 # These count points, and each point stands for 10 cm of surface.
 MIN_INLIERS = 60
 MIN_SUPPORT = 4.0
 MIN_MARGIN = 12.0
+MIN_POINTS = 20
+SMALL_MARGIN = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,15 +33,32 @@ class PoseHypothesis:
     score: MatchScore
 
     def beats(self, other: "PoseHypothesis") -> bool:
-        """An imperfect match may be a similar place, so it needs a larger margin."""
-        own = self.score.cost
-        return other.score.cost > own + MIN_MARGIN + min(2 * own, 0.2 * self.score.total)
+        """An imperfect match may be a similar place, so it needs a larger margin.
 
-    def is_acceptable(self) -> bool:
+        Moved furniture adds to every pose's cost, so their difference grows only as its root.
+        Walls that are not there are the mark of another place, and count in full.
+        """
+        own = self.score
+        doubt = 3 * math.sqrt(own.cost) + own.missing
+        margin = min(doubt, 2 * (own.cost + own.in_shadow), 0.2 * own.total)
+        return other.score.cost > own.cost + MIN_MARGIN + margin
+
+    def fits_better_than(self, other: "PoseHypothesis") -> bool:
+        """By more than noise would explain."""
+        return other.score.cost > 1.2 * self.score.cost + SMALL_MARGIN
+
+    def is_plausible(self) -> bool:
+        """Enough for a pose that something else speaks for."""
+        score = self.score
+        return score.inliers >= max(MIN_POINTS, 0.4 * score.total) and score.inlier_ratio >= 0.75
+
+    def is_acceptable(self, *, is_guessed: bool = False) -> bool:
         """Small rooms look alike in any building, so a smaller cloud must match better."""
         score = self.score
         allowed = min(0.4, score.inliers / 1000) * score.inliers
         supported = self.match.support >= MIN_SUPPORT
+        if is_guessed and supported and score.inliers >= MIN_INLIERS and self.is_plausible():
+            return True
         return supported and score.inliers >= MIN_INLIERS and score.cost <= allowed
 
 
@@ -60,18 +80,24 @@ def local_search(
     return [refine(reference, points, pose) for pose in (guess, *peaks)]
 
 
-def search_everywhere(reference: ReferenceMap, points: AggregatedCloud) -> list[PoseHypothesis]:
-    """Distinct hypotheses from the whole map, the best first."""
+def search_everywhere(
+    reference: ReferenceMap,
+    points: AggregatedCloud,
+    is_wanted: Callable[[Pose2], bool] = lambda _: True,
+) -> list[PoseHypothesis]:
+    """Distinct hypotheses, the best first, from each block of the map whose centre `is_wanted`."""
     sparse = points.select(np.arange(0, len(points.cloud), 1 + len(points.cloud) // COARSE_POINTS))
-    coarse = [
-        refine(reference, sparse, peak)
-        for centre, window in _windows(reference)
-        for peak in search(points.cloud, reference.surfels(centre).cloud, centre, window, PEAKS)
-    ]
-    return _best_distinct([refine(reference, points, h.match.pose) for h in _best_distinct(coarse)])
+    coarse: list[PoseHypothesis] = []
+    for centre, window in _windows(reference, is_wanted):
+        peaks = search(points.cloud, reference.surfels(centre).cloud, centre, window, PEAKS)
+        coarse += [refine(reference, sparse, peak) for peak in peaks]
+        if len(coarse) > MAX_COARSE:
+            coarse = best_distinct(coarse)
+    in_order = sorted(best_distinct(coarse), key=lambda h: reference.part_at(h.match.pose))
+    return best_distinct([refine(reference, points, h.match.pose) for h in in_order])
 
 
-def _best_distinct(hypotheses: list[PoseHypothesis]) -> list[PoseHypothesis]:
+def best_distinct(hypotheses: list[PoseHypothesis]) -> list[PoseHypothesis]:
     kept: list[PoseHypothesis] = []
     for found in sorted(hypotheses, key=lambda found: found.score.cost):
         if all(pose_distance(found.match.pose, other.match.pose) > SAME_POSE for other in kept):
@@ -81,12 +107,16 @@ def _best_distinct(hypotheses: list[PoseHypothesis]) -> list[PoseHypothesis]:
     return kept
 
 
-def _windows(reference: ReferenceMap) -> Iterator[tuple[Pose2, Window]]:
+def _windows(
+    reference: ReferenceMap, is_wanted: Callable[[Pose2], bool]
+) -> Iterator[tuple[Pose2, Window]]:
     """A window for the free space of each block of the map, at each sector of yaw."""
-    grid = reference.grid
-    side = math.ceil(BLOCK_M / grid.resolution_m)
+    grid, side = reference.grid, reference.block_cells
     for row in range(0, grid.cells.shape[0], side):
         for column in range(0, grid.cells.shape[1], side):
+            middle = grid.centres(np.array([row + side // 2]), np.array([column + side // 2]))
+            if not is_wanted(Pose2(*middle[0])):
+                continue
             floor = grid.cells[row : row + side, column : column + side] == FREE
             if not floor.any():
                 continue

@@ -6,20 +6,22 @@ lost, or when the scans match poorly, a global search scores every other pose.
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.sensors.scans import Observation, Scan
+from qualia_core.state.site import Dock
 from qualia_runners.localization import global_search
-from qualia_runners.localization.global_search import SAME_POSE, PoseHypothesis, pose_distance
+from qualia_runners.localization.global_search import MIN_POINTS, SAME_POSE, pose_distance
 from qualia_runners.localization.local_frame import LocalFrame
 from qualia_runners.localization.reference_map import MatchScore, ReferenceMap
+from qualia_runners.localization.relocalization import Search
 from qualia_runners.localization.scan_window import PosedScan, aggregate
-from qualia_runners.scan_matching.correlative import Window
+from qualia_runners.localization.waking import Guesses, Lead, Source, Waking, near_hint
 from qualia_runners.scan_matching.covariance import PoseWithCovariance, add_noise_floor, posterior
 from qualia_runners.scan_matching.icp import STRONG_SUPPORT, Match
 from qualia_runners.scan_matching.scan_odometry import ScanOdometry, TrackingResult
@@ -29,45 +31,45 @@ from qualia_runners.slam.slam import Estimate, LostReason, odometry_or_identity
 
 WINDOW_SCANS, WINDOW_SPACING = 12, 0.7  # metres plus radians
 MIN_SEARCH_GAP, MAX_SEARCH_GAP = 5, 300  # scans between searches
+MAX_STANDING_GAP = 3000  # a search from the same spot seldom finds anything new
 INITIAL_POSE_TRIES = 20  # scans
-INITIAL_POSE_WINDOW = Window(1.5, 1.5, 0.8)
 INITIAL_COVARIANCE = np.diag([0.3, 0.3, 0.2]) ** 2
 SEARCH_COVARIANCE = np.diag([0.05, 0.05, 0.02]) ** 2
 PROCESS_NOISE = np.diag([0.003, 0.003, 0.001]) ** 2  # per scan
 MATCH_FLOOR = np.diag([0.015, 0.015, 0.004]) ** 2
-MIN_POINTS = 20
 FAIR_RATIO, GOOD_RATIO = 0.6, 0.85  # inlier ratios
 MAX_MOTION_ERROR = 0.3  # metres plus radians
 VERIFICATION = 4.0  # after a possible kidnap: metres + radians + thousands of inliers to check
 MAX_FAILURES = 4  # scans in a row
 MAX_UNSUPPORTED_M = 4.0
-
-
-@dataclass(frozen=True, eq=False)
-class _SearchResult:
-    """The result of a search for the scans up to the one at `track_from_base`."""
-
-    track_from_base: Pose2
-    hypotheses: list[PoseHypothesis]
-    current: PoseHypothesis | None
+NO_GUESSES = Guesses()
 
 
 class Localizer:
     """With `map_from_odom`, it continues from that pose. Otherwise it starts lost."""
 
     def __init__(
-        self, grid: Grid, map_from_odom: Pose2 | None = None, *, background: bool = False
+        self,
+        grid: Grid,
+        map_from_odom: Pose2 | None = None,
+        *,
+        guesses: Guesses = NO_GUESSES,
+        background: bool = False,
     ) -> None:
+        self.source: Source | None = None
+        """How the robot was last found."""
         self.why_lost = LostReason.SEARCHING
         self.is_confident = False
         """Whether the newest scan supported the pose, and no check is pending."""
         self._frame = LocalFrame.of(grid)  # of every pose that is kept here
         self._reference = ReferenceMap(self._frame.local_grid(grid))
+        self._waking = Waking(grid, self._reference, guesses)
         self._map_covariance = np.diag([grid.resolution_m / 3, grid.resolution_m / 3, 0.005]) ** 2
         self._scan_odometry, self._wheels = ScanOdometry(), WheelOdometry()
         self._worker = ThreadPoolExecutor(1, "search") if background else None
-        self._search: Future[_SearchResult] | None = None
-        self._search_is_stale = False
+        self._search: tuple[Search, Future[Lead | LostReason | None]] | None = None
+        self._standing_gap, self._scans = MIN_SEARCH_GAP, 0
+        self._since_waking = Pose2()
         self._since_search, self._search_every = MAX_SEARCH_GAP, MIN_SEARCH_GAP
         self._window: deque[PosedScan] = deque(maxlen=WINDOW_SCANS)
         self._newest: PosedScan | None = None
@@ -76,7 +78,7 @@ class Localizer:
         self._refused = False
         self._pose = PoseWithCovariance.exactly(Pose2())
         self._lost = True
-        self._needs_search = self._crowded = False
+        self._needs_search = self._crowded = self._has_tried_lead = False
         self._motion = Pose2()
         self._verifying = 0.0  # how much of `VERIFICATION` is left
         self._usual_ratio = self._last_ratio = GOOD_RATIO
@@ -89,6 +91,9 @@ class Localizer:
         """
         self._initial_pose = self._frame.local_pose(map_from_base), INITIAL_POSE_TRIES
 
+    def set_docks(self, docks: Sequence[Dock]) -> None:
+        self._waking.docks = Guesses(docks=docks).shifted(self._frame).docks
+
     def take_refusal(self) -> bool:
         """Whether an initial pose has been refused since the last call."""
         refused, self._refused = self._refused, False
@@ -99,6 +104,7 @@ class Localizer:
         tracking, step = self._scan_odometry.track(observation), self._wheels.step(observation)
         scan = PosedScan(observation.scan, tracking.cloud, tracking.track_from_base)
         motion = self._update_window(scan, tracking, step)
+        self._since_waking @= motion
         odom_from_base = odometry_or_identity(observation)
         if self._resumed:
             self._reset_pose(PoseWithCovariance(self._resumed @ odom_from_base, SEARCH_COVARIANCE))
@@ -110,15 +116,17 @@ class Localizer:
             score = self._update_filter(scan, tracking, motion, step)
             self._update_lost_state(score, motion)
 
-        # 3. Relocalize: try the operator's initial pose, and start or collect a global search.
+        # 3. Relocalize: try the operator's pose and the guesses, and start or collect a search.
         self._try_initial_pose(scan, motion)
-        self._poll_search(scan)
+        self._poll_search(scan, self._try_guesses(scan, observation.odom_from_base))
 
         pose, stamp_ns = self._frame.map_pose(self._pose.pose), observation.scan.stamp_ns
         covariance = self._pose.in_parent_axes() + self._map_covariance
-        return Estimate(stamp_ns, pose, pose @ odom_from_base.inverse(), covariance, self._lost)
+        map_from_odom, in_doubt = pose @ odom_from_base.inverse(), self._failures > 0
+        return Estimate(stamp_ns, pose, map_from_odom, covariance, self._lost, in_doubt)
 
     def close(self) -> None:
+        self._cancel_search()
         if self._worker:
             self._worker.shutdown(wait=False, cancel_futures=True)
 
@@ -139,6 +147,7 @@ class Localizer:
             self._start_verification()
         if not self._window or pose_distance(self._window[-1].pose, scan.pose) > WINDOW_SPACING:
             self._window.append(scan)
+            self._standing_gap = MIN_SEARCH_GAP
             if self._lost:
                 self._search_every = MIN_SEARCH_GAP
         return motion
@@ -209,16 +218,12 @@ class Localizer:
             return
         initial, tries = self._initial_pose
         initial @= motion
-        points = aggregate([scan])
-        found = global_search.local_search(self._reference, points, initial, INITIAL_POSE_WINDOW)
-        best = min(found, key=lambda h: h.score.cost + 5 * pose_distance(h.match.pose, initial))
-        score = best.score
-        fits = score.inliers >= max(MIN_POINTS, 0.4 * score.total) and score.inlier_ratio >= 0.75
-        if fits and (self._lost or self._beats_current(best.match.pose, scan)):
-            self._initial_pose = None
+        best = near_hint(self._reference, self._waking.points([scan]), initial)
+        if best and (self._lost or self._beats_current(best.match.pose, scan)):
+            self._initial_pose, self.source = None, Source.GIVEN
             self._reset_pose(_pose_from_match(best.match, best.match.pose, INITIAL_COVARIANCE))
             self._needs_search = True  # a search may still find a better pose
-        elif fits and pose_distance(best.match.pose, self._pose.pose) < SAME_POSE:
+        elif best and pose_distance(best.match.pose, self._pose.pose) < SAME_POSE:
             self._initial_pose = None
         else:
             self._initial_pose = (initial, tries - 1) if tries > 1 else None
@@ -229,65 +234,90 @@ class Localizer:
         there = global_search.refine(self._reference, points, pose)
         return there.beats(global_search.refine(self._reference, points, self._pose.pose))
 
-    def _poll_search(self, scan: PosedScan) -> None:
-        self._since_search += 1
-        due = self._since_search >= self._search_every and len(scan.points.cloud) >= MIN_POINTS
-        if due and not self._search and (self._lost or self._needs_search):
-            self._search_is_stale = self._needs_search = False
-            self._since_search = 0
+    def _try_guesses(self, scan: PosedScan, odometry: Pose2 | None) -> Lead | None:
+        """Returns a guess that the scans bear out, but that a search must still confirm."""
+        self._scans += 1
+        if self._scans == INITIAL_POSE_TRIES and self._lost and not self._has_tried_lead:
+            self._refused |= self._waking.has_given
+        if not self._lost or not (self._is_search_due or self._scans % MIN_SEARCH_GAP == 0):
+            return None
+        lead = self._waking.lead([*self._window, scan], self._since_waking, odometry)
+        if lead and lead.is_certain:
+            self._accept(lead, Pose2())
+            return None
+        if lead and not self._has_tried_lead:  # it must not wait for a search of a large map
+            self._cancel_search()
+            self._has_tried_lead, self._since_search = True, MAX_STANDING_GAP
+        return lead
+
+    @property
+    def _is_search_due(self) -> bool:
+        gap = max(self._search_every, self._standing_gap)
+        return not self._search and self._since_search >= gap
+
+    def _poll_search(self, scan: PosedScan, lead: Lead | None) -> None:
+        is_wanted = self._lost or self._needs_search
+        if is_wanted and self._is_search_due and len(scan.points.cloud) >= MIN_POINTS:
+            self._needs_search, self._since_search = False, 0
             self._search_every = min(2 * self._search_every, MAX_SEARCH_GAP // 6)  # back off
-            request = [*self._window, scan], None if self._lost else self._pose.pose
+            self._standing_gap = min(2 * self._standing_gap, MAX_STANDING_GAP)
+            scans, current = [*self._window, scan], None if self._lost else self._pose.pose
+            search = Search(self._reference, self._waking, scans, self._since_waking, current, lead)
             if self._worker:
-                self._search = self._worker.submit(self._run_search, *request)
+                self._search = search, self._worker.submit(search.run)
             else:
-                self._apply_search_result(self._run_search(*request), scan)
-        if self._search and self._search.done():
-            result, self._search = self._search.result(), None
-            if not self._search_is_stale:
-                self._apply_search_result(result, scan)
+                self._apply(search, search.run(), scan)
+        if self._search and self._search[1].done():
+            (search, result), self._search = self._search, None
+            self._apply(search, result.result(), scan)
+        self._since_search += 1
 
-    def _run_search(self, scans: list[PosedScan], current: Pose2 | None) -> _SearchResult:
-        points = aggregate(scans)
-        here = global_search.refine(self._reference, points, current) if current else None
-        unbeatable = here is not None and here.score.cost <= global_search.MIN_MARGIN
-        hypotheses = [] if unbeatable else global_search.search_everywhere(self._reference, points)
-        return _SearchResult(scans[-1].pose, hypotheses, here)
-
-    def _apply_search_result(self, result: _SearchResult, scan: PosedScan) -> None:
-        motion = result.track_from_base.inverse() @ scan.pose
-        hypotheses = result.hypotheses
-        best = hypotheses[0] if hypotheses and hypotheses[0].is_acceptable() else None
-        if result.current is None:
-            if best and all(map(best.beats, hypotheses[1:])):  # it is unambiguous
-                pose = best.match.pose @ motion
-                self._reset_pose(_pose_from_match(best.match, pose, SEARCH_COVARIANCE))
-            else:
-                self.why_lost = LostReason.AMBIGUOUS if best else LostReason.NOT_FOUND
-        elif best and best.beats(result.current):
-            pose = best.match.pose @ motion
-            if pose_distance(pose, self._pose.pose) < SAME_POSE + 3 * self._pose.sigma_m:
-                self._reset_pose(_pose_from_match(best.match, pose, SEARCH_COVARIANCE))
-            else:
-                self._set_lost(LostReason.BETTER_MATCH)
-        else:
+    def _apply(self, search: Search, result: Lead | LostReason | None, scan: PosedScan) -> None:
+        motion, current = search.scans[-1].pose.between(scan.pose), self._pose
+        if result is None:
             self._search_every = MAX_SEARCH_GAP
+        elif isinstance(result, LostReason):
+            self.why_lost = result
+        elif self._lost or (
+            pose_distance(result.pose @ motion, current.pose) < SAME_POSE + 3 * current.sigma_m
+        ):
+            self._accept(result, motion)
+        else:
+            self._set_lost(LostReason.BETTER_MATCH)
+
+    def _accept(self, lead: Lead, motion: Pose2) -> None:
+        is_elsewhere = self._waking.has_given and lead.source is not Source.GIVEN
+        self._refused |= is_elsewhere and self._scans < INITIAL_POSE_TRIES
+        prior = INITIAL_COVARIANCE if lead.source is Source.GIVEN else SEARCH_COVARIANCE
+        self._reset_pose(_pose_from_match(lead.hypothesis.match, lead.pose @ motion, prior))
+        self._needs_search = lead.source is not Source.SEARCH and not lead.is_certain
+        self.source = lead.source
+
+    def _cancel_search(self) -> None:
+        if self._search:
+            self._search[0].cancelled.set()
+            self._search = None
 
     def _start_verification(self) -> None:
         """The robot may have been kidnapped, so check the next scans more strictly."""
         self._verifying, self._search_every = VERIFICATION, MIN_SEARCH_GAP
-        self._needs_search = self._search_is_stale = True
+        self._needs_search, self._has_tried_lead = True, False
+        self._cancel_search()
         self._usual_ratio = min(self._usual_ratio, self._last_ratio)
 
     def _reset_pose(self, pose: PoseWithCovariance) -> None:
-        self._pose, self._lost, self._search_is_stale = pose, False, True
+        self._pose, self._lost = pose, False
+        self._cancel_search()
+        self._waking.on_found()
         self._verifying, self._needs_search = 0.0, False
         self._failures, self._unsupported_m = 0, 0.0
         self._usual_ratio = self._last_ratio = GOOD_RATIO
 
     def _set_lost(self, why: LostReason) -> None:
         self._lost, self.is_confident, self.why_lost = True, False, why
-        self._search_is_stale = True
-        self._since_search, self._search_every = 0, MIN_SEARCH_GAP
+        self._cancel_search()
+        self._since_search, self._has_tried_lead = 0, False
+        self._search_every = self._standing_gap = MIN_SEARCH_GAP
 
 
 def _pose_from_match(match: Match, pose: Pose2, prior: Floats) -> PoseWithCovariance:

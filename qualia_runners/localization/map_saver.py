@@ -2,19 +2,20 @@
 
 import sqlite3
 import sys
-import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.grid import Grid
-from qualia_core.mapfiles import Trajectory, load_map, save_map, save_trajectory
+from qualia_core.mapfiles import Trajectory, save_map, save_trajectory
+from qualia_core.state import given_map
 from qualia_core.state.run import Run
-from qualia_core.state.saved_maps import SavedMaps
+from qualia_core.state.saved_maps import SavedMaps, scratch_folder
 from qualia_core.state.site import SITE_FILE, Site
 from qualia_core.state.site_edits import saving_as
 from qualia_core.storage.files import write_model
+from qualia_runners.localization import last_pose
 from qualia_runners.localization.local_frame import LocalFrame
 from qualia_runners.localization.pose_log import PoseLog
 from qualia_runners.localization.virtual_scans import without_virtual_keyframes
@@ -37,15 +38,16 @@ class Snapshot:
 def snapshot_of(run: Run) -> Snapshot:
     site = Site.load(run.site_path)  # first, so that the graph has every keyframe that it names
     if run.map_path and not run.extend:
-        return Snapshot(load_map(run.given_map), PoseLog(run.folder).trajectory(), site)
-    with tempfile.TemporaryDirectory(dir=run.folder) as scratch:
-        copy = Path(scratch, "graph.sqlite")
+        log = PoseLog(run.folder, every_scan=run.source == "player")
+        return Snapshot(given_map.load(run), log.trajectory(), site)
+    with scratch_folder(run.folder) as scratch:
+        copy = scratch / "graph.sqlite"
         if run.graph_path.exists():
             _back_up(run.graph_path, copy)
         with closing(Slam(copy)) as slam:
             trajectory, graph = slam.finish(), slam.whole_graph()
     if run.map_path:
-        frame = LocalFrame.of(load_map(run.given_map), graph.poses)
+        frame = LocalFrame.of(given_map.load(run), graph.poses)
         trajectory, graph = frame.map_trajectory(trajectory), frame.map_update(graph)
     mapper = mapper_of(run)
     mapper.apply(without_virtual_keyframes(graph))
@@ -60,7 +62,11 @@ def keep_snapshot(run: Run, name: str, *, force: bool) -> tuple[Grid, Path | Non
     with saving_as(run, name), maps.drafting() as draft:
         snapshot = snapshot_of(run)
         snapshot.save(draft)
-        return snapshot.grid, maps.keep(draft, name, force=force)
+        backup = maps.keep(draft, name, force=force)
+    if run.source != "player":
+        with suppress(OSError):  # it is only a guess
+            last_pose.follow_run(run, maps.find(name))
+    return snapshot.grid, backup
 
 
 def _back_up(path: Path, copy: Path) -> None:

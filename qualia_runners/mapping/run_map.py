@@ -1,7 +1,8 @@
 """A run's occupancy grid: the mapper that builds it, and the folder that it is saved in."""
 
 from qualia_core.geometry.grid import Grid
-from qualia_core.mapfiles import load_map, save_map
+from qualia_core.mapfiles import save_map
+from qualia_core.state import given_map
 from qualia_core.state.run import Run
 from qualia_runners.mapping.occupancy_mapper import OccupancyMapper
 from qualia_runners.mapping.prior_map import PriorMapMapper
@@ -9,7 +10,7 @@ from qualia_runners.mapping.prior_map import PriorMapMapper
 
 def mapper_of(run: Run) -> OccupancyMapper:
     if run.map_path:
-        return PriorMapMapper(load_map(run.given_map))
+        return PriorMapMapper(given_map.load(run))
     return OccupancyMapper(run.settings.map.resolution_m)
 
 

@@ -1,36 +1,35 @@
 """The `pose` node: SLAM, or localization in a saved map.
 
-Subscribes to `scan`, `odom`, tf and `initialpose`. Publishes `pose` and `map → odom` through the
-pace gate, and `keyframes`, `keyframe_poses`, `lost` and `calibration` directly. Saves the pose
-graph as it grows, and `trajectory.tum` at the end.
+Subscribes to `scan`, `odom`, tf, `site` and `initialpose`. Publishes `pose` and `map → odom`
+through the pace gate, and `keyframes`, `keyframe_poses`, `lost` and `calibration` directly. Saves
+the pose graph as it grows, the last pose, and `trajectory.tum` at the end.
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from std_msgs.msg import Bool
 
 from qualia_core.geometry.pose import MAX_COORDINATE_M, NS_PER_MS
-from qualia_core.mapfiles import load_map, save_trajectory
+from qualia_core.mapfiles import save_trajectory
 from qualia_core.sensors.readings import Transform
 from qualia_core.sensors.scans import Observation
 from qualia_core.settings import Settings
 from qualia_core.state.run import Run
+from qualia_core.state.site import Site
 from qualia_ros import convert, topics
 from qualia_ros.paced_node import PacedNode
 from qualia_ros.sensor_subscriber import SensorSubscriber
+from qualia_ros.site_subscriber import SiteSubscriber
 from qualia_ros.tf_listener import TfListener
 from qualia_runners.calibration.calibrator import warm_up as warm_up_calibration
-from qualia_runners.localization.continue_mapping import ContinuedSlam
-from qualia_runners.localization.localizer import Localizer
 from qualia_runners.localization.localizer import warm_up as warm_up_localizer
-from qualia_runners.localization.pose_log import PoseLog
+from qualia_runners.localization.pose_core import PoseCore
 from qualia_runners.mapping.keyframes import GraphUpdate
 from qualia_runners.nodes import convert_keyframes
 from qualia_runners.nodes.calibration_publisher import CalibrationPublisher
-from qualia_runners.slam.slam import Estimate, Slam, warm_up
+from qualia_runners.slam.slam import Estimate, warm_up
 
 TF_LEAD_NS = 200 * NS_PER_MS  # as in AMCL, so that a lookup at the present need not extrapolate
 
@@ -45,10 +44,11 @@ class PoseNode(PacedNode[Estimate]):
 
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
-        self._pose_log = PoseLog(run.folder)
-        self._core = core = self._choose_core()
-        self._slam = core if isinstance(core, Slam) else None
-        self._localizer = core if isinstance(core, Localizer | ContinuedSlam) else None
+        if run.map_path:
+            warm_up_localizer()
+        docks = list(Site.load(run.site_path).docks.values()) if run.map_path else []
+        self._core = PoseCore(run, docks, background=True)
+        self._slam, self._localizer = self._core.slam, self._core.localizer
         self._poses = self.publisher(topics.POSE)
         self._tf = self.publisher(topics.TF)
         self._keyframes = self.publisher(topics.KEYFRAMES)
@@ -69,7 +69,9 @@ class PoseNode(PacedNode[Estimate]):
         if slam := self._slam:
             self.subscribe(topics.KEYFRAMES_WANTED, lambda _: self._send_graph(slam.whole_graph()))
             self._send_graph(slam.whole_graph())
-        if self._localizer and not self._pose_log.map_from_odom():
+        if localizer := self._localizer:
+            SiteSubscriber(self, lambda site: localizer.set_docks(list(site.docks.values())))
+        if self._core.starts_lost:
             self._publish_lost(lost=True)
 
     def problem(self) -> str:
@@ -95,42 +97,24 @@ class PoseNode(PacedNode[Estimate]):
 
     def finish(self) -> None:
         self._sensors.flush()
-        if self.run.is_ending():
-            trajectory = self._slam.finish() if self._slam else self._pose_log.trajectory()
-            if trajectory:
-                self._send_graph(self._slam.take_update() if self._slam else None)
-                save_trajectory(self.run.map_folder / "trajectory.tum", trajectory)
-                loops = f" and closed {self._slam.loops_closed} loops" if self._slam else ""
-                self.log_info(f"placed {len(trajectory)} scans{loops}")
+        if self.run.is_ending() and (trajectory := self._core.finish()):
+            self._send_graph(self._slam.take_update() if self._slam else None)
+            save_trajectory(self.run.map_folder / "trajectory.tum", trajectory)
+            loops = f" and closed {self._slam.loops_closed} loops" if self._slam else ""
+            self.log_info(f"placed {len(trajectory)} scans{loops}")
         self._core.close()
 
-    def _choose_core(self) -> Slam | Localizer:
-        run = self.run
-        if not run.map_path:
-            return Slam(run.graph_path, background=True)
-        warm_up_localizer()
-        grid, map_from_odom = load_map(run.given_map), self._pose_log.map_from_odom()
-        if run.extend:
-            return ContinuedSlam(grid, map_from_odom, run.graph_path, background=True)
-        return Localizer(grid, map_from_odom, background=True)
-
     def _on_observation(self, observation: Observation) -> None:
-        estimate = self._core.track(observation)
-        if not observation.odom_from_base and (stopped := self._sensors.pipeline.odometry):
-            estimate = replace(
-                estimate, map_from_odom=estimate.map_from_base @ stopped.pose.inverse()
-            )
-        if self._localizer:
-            self._pose_log.append(estimate)
-            if self._localizer.take_refusal():
-                why = "the scans match the map no better there than at the current pose"
-                if estimate.lost:
-                    why = "the scans do not match the map near that pose"
-                self.warn(f"initialpose refused: {why}")
+        odometry = self._sensors.pipeline.odometry
+        estimate = self._core.track(observation, odometry.pose if odometry else None)
+        if self._localizer and self._localizer.take_refusal():
+            why = "the scans match the map no better there than at the current pose"
+            if estimate.lost:
+                why = "the scans do not match the map near that pose"
+            self.warn(f"initialpose refused: {why}")
         if estimate.lost != self._lost:
             if self._lost:
-                x, y, yaw = estimate.map_from_base
-                self.log_info(f"found at ({x:.2f}, {y:.2f}), facing {math.degrees(yaw):.0f}°")
+                self._log_found(estimate)
             self._publish_lost(lost=bool(estimate.lost))
         if self._localizer and estimate.lost:
             self.health_tracker.on_output()  # no pose while lost is intended, and not a stall
@@ -138,6 +122,11 @@ class PoseNode(PacedNode[Estimate]):
             self.offer(estimate)
         if self._slam:
             self._send_graph(self._slam.take_update())
+
+    def _log_found(self, estimate: Estimate) -> None:
+        (x, y, yaw), source = estimate.map_from_base, self._localizer and self._localizer.source
+        how = f", {source.value}" if source else ""
+        self.log_info(f"found at ({x:.2f}, {y:.2f}), facing {math.degrees(yaw):.0f}°{how}")
 
     def _publish_lost(self, *, lost: bool) -> None:
         self._lost = lost

@@ -22,6 +22,7 @@ MIN_CORRECTION_M = 0.03  # a smaller correction waits for the final optimization
 MAX_KEYFRAMES_NEARBY = 7  # within a metre: about two passes
 LEVER_M = 5.0
 IDLE_M, IDLE_STEPS = 0.2, 10
+MAX_PARKED_KEYFRAMES = 50  # in one spot: passing people would add more for ever
 RELOCALIZE_FOR = 15  # candidates: after a jump, search the old map this long before mapping again
 
 
@@ -36,6 +37,8 @@ class KeyframeCandidate:
     query: LoopQuery | None
     steps: list[tuple[int, Pose2]]
     """The stamp and `track` pose of each scan since the previous candidate, this one last."""
+    is_parked: bool = False
+    """Then it leaves no record, unless it changes the map."""
 
 
 class SlamBackend:
@@ -52,14 +55,15 @@ class SlamBackend:
         self.dead_reckoning = DeadReckoning(self.graph)
         self._loop_closer = LoopCloser(self.graph)
         self._selector = KeyframeSelector(self.graph)
-        self._checked_at = -IDLE_STEPS
+        self._unchecked_scans, self._parked_keyframes = IDLE_STEPS, 0
         # For each key scan in scan odometry's local map, the keyframe that it became, if any.
         self._local_map: deque[int | None] = deque(maxlen=MAX_KEY_SCANS)
 
     def map_from_base(self) -> PoseWithCovariance:
         return self.graph.pose_with_covariance(self.anchor) @ self.anchor_from_base
 
-    def add(self, candidate: KeyframeCandidate) -> None:
+    def add(self, candidate: KeyframeCandidate) -> bool:
+        """Returns whether it has left a record."""
         scan, tracking, count = candidate.observation.scan, candidate.tracking, len(self.graph)
         if count == 0:
             self.graph.add_keyframe(scan, tracking.cloud, self.anchor_from_base)
@@ -82,10 +86,16 @@ class SlamBackend:
             self._local_map.append(None)
         self.dead_reckoning.update(self.graph.pose(self.anchor) @ self.anchor_from_base.pose)
         self.odom_from_base = candidate.observation.odom_from_base
+        self._unchecked_scans += len(candidate.steps)
+        is_keyframe = len(self.graph) > count
+        self._parked_keyframes = self._parked_keyframes + is_keyframe if candidate.is_parked else 0
+        if candidate.is_parked and not is_keyframe:
+            return False
         anchor_from_track = self.anchor_from_base.pose @ tracking.track_from_base.inverse()
         # After a jump, the keyframe from before it does not constrain the trajectory.
         loose = bool(self.anchor_from_base.covariance[2, 2] >= UNKNOWN_JUMP[2, 2])
         self.trajectory.add(candidate.steps, self.anchor, anchor_from_track, loose=loose)
+        return True
 
     def _predict(self, candidate: KeyframeCandidate) -> None:
         self.anchor_from_base @= candidate.motion
@@ -111,6 +121,8 @@ class SlamBackend:
     def _is_keyframe(self, candidate: KeyframeCandidate, loops: list[LoopConstraint]) -> bool:
         """In a new area, every key scan is a keyframe. Other scans must change the grid."""
         tracking = candidate.tracking
+        if candidate.is_parked and self._parked_keyframes >= MAX_PARKED_KEYFRAMES:
+            return False
         if loops and self._is_redundant(loops[-1]):
             return self._is_informative(candidate, self._corrected(loops[-1]).pose)
         moved = _shift_m(self.anchor_from_base.pose) > IDLE_M
@@ -130,10 +142,9 @@ class SlamBackend:
 
     def _is_informative(self, candidate: KeyframeCandidate, pose: Pose2) -> bool:
         """An idle robot checks only now and then, so that passing people have time to leave."""
-        steps = len(self.trajectory.steps.all)
-        if _shift_m(candidate.motion.pose) < IDLE_M and steps - self._checked_at < IDLE_STEPS:
+        if _shift_m(candidate.motion.pose) < IDLE_M and self._unchecked_scans < IDLE_STEPS:
             return False
-        self._checked_at = steps
+        self._unchecked_scans = 0
         return self._selector.is_informative(candidate.observation.scan, pose)
 
     def _corrected(self, loop: LoopConstraint) -> PoseWithCovariance:

@@ -29,6 +29,7 @@ from qualia_runners.tracking.moving_filter import MovingFilter
 
 IDLE_UPDATE_EVERY = 15  # scans, while the robot moves too little to make key scans
 IDLE_COVARIANCE = np.eye(3) * 1e-10
+PARKED_SCANS, PARKED_M, PARKED_RAD = 60, 0.05, 0.05
 
 
 class LostReason(Enum):
@@ -54,6 +55,8 @@ class Estimate:
     """Of `map_from_base`'s (x, y, yaw), along the map's axes."""
     lost: bool
     """Scan matching has failed, and the pose is dead reckoning."""
+    in_doubt: bool = False
+    """The robot may have been carried off, and the next scans will tell."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,12 @@ class _BackendState:
 
 
 class Slam:
-    def __init__(self, store: Path | None = None, *, background: bool = False) -> None:
+    """If it `parks`, it leaves a standing robot's scans out of the trajectory and the store."""
+
+    def __init__(
+        self, store: Path | None = None, *, background: bool = False, parks: bool = False
+    ) -> None:
+        self._parks, self._rest_pose, self._resting_scans = parks, Pose2(), 0
         self._scan_odometry = ScanOdometry()
         self._moving_filter = MovingFilter()
         self._backend = SlamBackend()
@@ -159,10 +167,15 @@ class Slam:
         stamp_ns, first = observation.scan.stamp_ns, self._newest is None
         self._steps.append((stamp_ns, tracking.track_from_base))
         self._newest = observation, tracking
+        self._resting_scans += 1
+        pose = tracking.track_from_base
+        if tracking.jumped or not pose.is_near(self._rest_pose, PARKED_M, PARKED_RAD):
+            self._rest_pose, self._resting_scans = pose, 0
 
         # 3. Back end: submit each key scan, or an idle update when there has been none for a while.
         if tracking.is_key_scan or first or len(self._steps) >= IDLE_UPDATE_EVERY:
-            self._submit(observation, tracking)
+            is_parked = self._parks and self._resting_scans > PARKED_SCANS
+            self._submit(observation, tracking, is_parked=is_parked)
         return tracking
 
     def _resume(self) -> None:
@@ -173,13 +186,15 @@ class Slam:
         scans = [(graph.scans[k], graph.clouds[k], graph.pose(k)) for k in nearest_last]
         self._scan_odometry.resume(scans, self._state.map_from_base.pose, backend.odom_from_base)
 
-    def _submit(self, observation: Observation, tracking: TrackingResult) -> None:
+    def _submit(
+        self, observation: Observation, tracking: TrackingResult, *, is_parked: bool = False
+    ) -> None:
         pose, local = tracking.track_from_base, self._scan_odometry.local_map
         # An idle update adds no covariance: the next key scan's covers the whole motion.
         covariance = tracking.covariance if tracking.is_key_scan else IDLE_COVARIANCE
         motion = PoseWithCovariance(self._track_from_submitted.between(pose), covariance)
         query = LoopQuery(local.surfels.cloud, tuple(local.free_spaces), pose) if local else None
-        candidate = KeyframeCandidate(observation, tracking, motion, query, self._steps)
+        candidate = KeyframeCandidate(observation, tracking, motion, query, self._steps, is_parked)
         self._track_from_submitted, self._steps = pose, []
         if self._worker:
             self._pending.append((candidate, self._worker.submit(self._run_backend, candidate)))
@@ -188,13 +203,15 @@ class Slam:
             self._set_state(self._run_backend(candidate))
 
     def _run_backend(self, candidate: KeyframeCandidate) -> _BackendState:
-        self._backend.add(candidate)
-        return self._save_state()
+        return self._save_state() if self._backend.add(candidate) else self._copy_state()
 
     def _save_state(self) -> _BackendState:
-        backend = self._backend
         if self._store:  # before it is published, so that `map` is never ahead of the file
             self._store.save()
+        return self._copy_state()
+
+    def _copy_state(self) -> _BackendState:
+        backend = self._backend
         relocalizing, drifted = backend.relocalizing_for > 0, backend.dead_reckoning.is_lost
         poses = backend.graph.poses.copy()
         return _BackendState(backend.map_from_base(), poses, relocalizing, drifted)

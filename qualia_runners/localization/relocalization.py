@@ -1,0 +1,82 @@
+"""One search for the robot's pose. It may run on a thread, while tracking goes on."""
+
+from dataclasses import dataclass, field
+from threading import Event
+
+from qualia_core.geometry.pose import Pose2
+from qualia_runners.localization import global_search
+from qualia_runners.localization.global_search import SAME_POSE, PoseHypothesis, pose_distance
+from qualia_runners.localization.reference_map import ReferenceMap
+from qualia_runners.localization.scan_window import PosedScan
+from qualia_runners.localization.waking import Lead, Source, Waking
+from qualia_runners.slam.slam import LostReason
+
+RIVALS_WITHIN_M = 50.0  # the rest of a larger map is searched once the robot is under way
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Its results are poses at the last of `scans`."""
+
+    reference: ReferenceMap
+    waking: Waking
+    scans: list[PosedScan]
+    motion: Pose2
+    """Since the robot woke."""
+    current: Pose2 | None
+    """None if the robot is lost."""
+    lead: Lead | None
+    cancelled: Event = field(default_factory=Event)
+
+    def run(self) -> Lead | LostReason | None:
+        """The robot's pose, or why it has none. None if nothing beats the current one."""
+        if self.current:
+            return self._better_than(self.current)
+        return self._confirm(self.lead) if self.lead else self._find()
+
+    def _better_than(self, current: Pose2) -> Lead | None:
+        points = self.waking.points(self.scans)
+        here = global_search.refine(self.reference, points, current)
+        if here.score.cost <= global_search.MIN_MARGIN:
+            return None
+        found = global_search.search_everywhere(self.reference, points, self._is_wanted)
+        if found and found[0].is_acceptable() and found[0].beats(here):
+            return _lead(Source.SEARCH, found[0])
+        return None
+
+    def _confirm(self, lead: Lead) -> Lead | LostReason:
+        """A guess stands unless the map has a better place for the scans."""
+        if lead.hypothesis.score.cost <= global_search.SMALL_MARGIN:
+            return lead
+        points = self.waking.points(self.scans)
+        found = global_search.search_everywhere(self.reference, points, self._is_wanted)
+        is_beaten = any(
+            rival.is_plausible()
+            and rival.fits_better_than(lead.hypothesis)
+            and pose_distance(rival.match.pose, lead.pose) > SAME_POSE
+            for rival in found
+        )
+        return self._find() if is_beaten else lead
+
+    def _find(self) -> Lead | LostReason:
+        points = self.waking.points(self.scans)
+        nearby = self.waking.nearby(points, self.motion)
+        everywhere = global_search.search_everywhere(
+            self.reference, points, lambda _: not self.cancelled.is_set()
+        )
+        if not (found := global_search.best_distinct(nearby + everywhere)):
+            return LostReason.NOT_FOUND
+        best, *others = found
+        is_guessed = any(pose_distance(best.match.pose, h.match.pose) < SAME_POSE for h in nearby)
+        if not best.is_acceptable(is_guessed=is_guessed):
+            return LostReason.NOT_FOUND
+        is_unique = all(map(best.beats, others))
+        return _lead(Source.SEARCH, best) if is_unique else LostReason.AMBIGUOUS
+
+    def _is_wanted(self, block: Pose2) -> bool:
+        is_far = self.lead and self.lead.pose.distance_m(block) > RIVALS_WITHIN_M
+        return not (is_far or self.cancelled.is_set())
+
+
+def _lead(source: Source, hypothesis: PoseHypothesis) -> Lead:
+    return Lead(source, hypothesis, hypothesis.match.pose)
