@@ -63,9 +63,22 @@ class _MapYaml(BaseModel):
         cells[occupancy >= self.occupied_thresh] = OCCUPIED
         return cells
 
+    def value_of_each_grey(self) -> NDArray[np.int8]:
+        """For a mask: 0 to 100 in `scale` and `raw` mode, as Nav2's map server publishes it."""
+        grey = np.arange(256)
+        if self.mode == "raw":
+            return np.where(grey <= 100, grey, UNKNOWN).astype(np.int8)
+        if self.mode == "trinary" or self.occupied_thresh <= self.free_thresh:
+            return self.cell_of_each_grey()
+        occupancy = (grey if self.negate else 255 - grey) / 255
+        values = np.interp(occupancy, (self.free_thresh, self.occupied_thresh), (0, 100))
+        return values.round().astype(np.int8)
 
-def load_map(path: Path, warn: Callable[[str], None] = lambda _: None) -> Grid:
-    """Read a map_server YAML file, or the `map.yaml` of a map folder."""
+
+def load_map(
+    path: Path, warn: Callable[[str], None] = lambda _: None, *, graded: bool = False
+) -> Grid:
+    """Read a map_server YAML file, or the `map.yaml` of a map folder. A mask may be `graded`."""
     if path.is_dir():
         path /= "map.yaml"
     try:
@@ -78,7 +91,8 @@ def load_map(path: Path, warn: Callable[[str], None] = lambda _: None) -> Grid:
             warnings.simplefilter("ignore")  # Pillow's, about size and about metadata
             with Image.open(picture, formats=_IMAGE_FORMATS) as image:
                 check_extent((image.height, image.width), metadata.resolution, origin, str(path))
-                cells = _cells_of(image, metadata.cell_of_each_grey())
+                table = metadata.value_of_each_grey() if graded else metadata.cell_of_each_grey()
+                cells = _cells_of(image, table)
     except Image.DecompressionBombError as error:
         raise QualiaError(f"{path} is too large: the limit is {MAX_CELLS:,} cells") from error
     except (OSError, OverflowError, SyntaxError, TypeError, ValueError) as error:
