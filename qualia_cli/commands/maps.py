@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from qualia_cli.commands.site import describe
 from qualia_cli.options import HomeOption, find_home, print_error, print_line, print_warning
 from qualia_core.errors import QualiaError
 
@@ -65,7 +66,7 @@ def list_(home: HomeOption = None) -> None:
 
 
 def show(name: Name, home: HomeOption = None) -> None:
-    """Show a saved map's size, places and zones."""
+    """Show a saved map's size, places, docks and zones."""
     from qualia_core.mapfiles import load_map
     from qualia_core.state.saved_maps import SavedMaps, site_beside
 
@@ -82,6 +83,12 @@ def show(name: Name, home: HomeOption = None) -> None:
         xs, ys = zip(*((pose.x, pose.y) for ring in zone.rings for pose in ring), strict=True)
         extent = f"({min(xs):.2f}, {min(ys):.2f}) to ({max(xs):.2f}, {max(ys):.2f})"
         print_line(f"  {label}: {len(xs)} corners, within {extent}")
+    entries = site.model_dump()
+    for kind in ("slow_zones", "docks"):
+        if entries[kind]:
+            print_line(f"{kind.replace('_', ' ')}: {len(entries[kind])}")
+        for label, entry in entries[kind].items():
+            print_line(f"  {describe(kind, label, entry)}")
 
 
 def _latest_run(home: Home) -> Run:
