@@ -28,12 +28,14 @@ if TYPE_CHECKING:
 LOOKAHEAD_M, LOOKAHEAD_S = 0.08, 0.3
 CHECKED_M = 0.35  # beyond the lookahead and the braking distance
 START_ROTATING_RAD, STOP_ROTATING_RAD = 0.9, 0.2
-CUSP_RAD, CORNER_RAD, REACHED_M = 1.9, 1.0, 0.04  # the second is for the corner of a room
+CUSP_RAD, CORNER_RAD = 1.9, 1.0  # the second is for the corner of a room
+REACHED_M, MISSED_M = 0.015, 0.12
 CREEP_MPS, EDGE_MPS, SPEED_PER_GAP = 0.1, 0.25, 5.0
 TURNING, BRAKING = 0.65, 0.5  # the fractions of the robot's limits that the speed profile uses
 SMOOTHED, SAME_SURFACE_M = 7, 0.1  # beams that are averaged, if their hits span no more
-NOISE_M = 0.03  # an obstacle point this near the averaged hits is one of them
+NOISE_M = 0.04  # an obstacle point this near the averaged hits is one of them
 SEEN_M, UNSEEN_GAP_M = 0.1, 0.1  # a wall cell with no hit this near gets this gap
+BLENDING = 0.3  # the weight of each scan in where a point is moved to
 MAX_PULL_M, MAX_PUSH_M = 0.03, 0.14
 STALLED_S, WIDENING_MPS, NARROWING, MAX_WIDENING_M = 1.5, 0.02, 0.02, 0.05
 BLOCKED_S, YIELDING_S = 3.0, 20.0
@@ -54,6 +56,7 @@ class CourseFollower:
         self._along_m, self._index = arc_lengths_m(points), 0
         self._bends, self._stops = _bends(self._points, self._on_edge)
         self._is_near_walls = floor.room_at(points) < UNSEEN_GAP_M
+        self._shifts, self._is_fitted = np.zeros_like(self._points), np.zeros(len(points), bool)
         self._widened_m, self._is_rotating = 0.0, False
         self.is_stuck = False
         self._path = Path.through(np.vstack((points[:-1:3], points[-1])))
@@ -78,10 +81,11 @@ class CourseFollower:
             ahead, gaps_m = self._fitted(self._stretch())
             stop = int(self._stops[self._stops.searchsorted(self._index, "right")])
             count = min(stop - self._index + 1, len(ahead))
-            passed = int(np.abs(ahead[: min(count, 8)] - here).argmin())
+            passed = int(np.abs(ahead[: min(count - 1, 8)] - here).argmin())
             to_stop = (ahead[count - 1] - here) * complex(math.cos(pose.yaw), -math.sin(pose.yaw))
-            is_past = to_stop.real < 0 and abs(to_stop) < 3 * REACHED_M and not self._is_rotating
-            if stop - self._index - passed <= 2 and (abs(to_stop) < REACHED_M or is_past):
+            reached_m = MISSED_M / 3 if self._is_rotating else REACHED_M
+            is_past = to_stop.real < abs(to_stop.imag) and abs(to_stop) < MISSED_M and not self._is_rotating
+            if stop - self._index - passed <= 3 and (abs(to_stop) < reached_m or is_past):
                 self._index = stop
                 if stop == len(self._points) - 1:
                     return True
@@ -173,7 +177,10 @@ class CourseFollower:
             points = points + offsets[rows, nearest] * (shifts_m / np.maximum(distance_m, 1e-6))
         is_shut = (gaps_m < MARGIN_M / 2) | (np.abs(points - planned) > MAX_PUSH_M)
         is_shut[: max(self._lead - stretch.start, 0)][:3] = False  # it may start too near
-        return points, np.where(is_shut, -1.0, gaps_m.clip(min=0))
+        shifts = self._shifts[stretch]
+        shifts += np.where(self._is_fitted[stretch], BLENDING, 1) * (points - planned - shifts)
+        self._is_fitted[stretch] = True
+        return planned + shifts, np.where(is_shut, -1.0, gaps_m.clip(min=0))
 
     def _obstacles(self, planned: Points, is_near_walls: bool) -> tuple[Points, Floats]:
         """The points near a stretch, and how much more than the usual gap each one needs."""

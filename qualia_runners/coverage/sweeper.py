@@ -63,7 +63,7 @@ class Sweeper:
         self._set_aside = no_points()  # of courses that failed in this pass
         self._unreachable = no_points()  # one point of each part that the map shuts off
         self._blocked_at: Pose2 | None = None
-        self._failures = 0
+        self._failures, self._start_m = 0, navigator.driven_m
         self._has_waited = False
 
     def on_pose(self) -> None:
@@ -130,7 +130,7 @@ class Sweeper:
     def _drive(self, floor: Floor, courses: list[Course]) -> Moves[bool]:
         """Returns whether it got to their end. If not, it is time for a new plan."""
         navigator, docks = self._navigator, self._navigator.site.docks
-        interval_m = min(max(navigator.driven_m, FIRST_SURVEY_M), SURVEY_M)
+        interval_m = min(max(navigator.driven_m - self._start_m, FIRST_SURVEY_M), SURVEY_M)
         survey_m = navigator.driven_m + interval_m if navigator.planner.map_grows else math.inf
 
         def is_outdated() -> bool:
