@@ -10,6 +10,7 @@
       max_accel_mps2: 1.0         # the guard also counts on the base braking this hard
       max_turn_accel_radps2: 4.0
       latency_s: 0.15             # from a command until odometry shows it
+      hazard_timeout_s: 0.0       # if set, missions halt while `hazard` has been silent this long
 
     lidar:
       clear_range_m: 3.0          # how far a beam with no return is trusted to be clear

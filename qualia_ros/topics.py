@@ -178,6 +178,8 @@ FOLLOW_PATH = Action("follow_path", "nav2_msgs/action/FollowPath")
 SPIN = Action("spin", "nav2_msgs/action/Spin")
 BACKUP = Action("backup", "nav2_msgs/action/BackUp")
 DRIVE_ON_HEADING = Action("drive_on_heading", "nav2_msgs/action/DriveOnHeading")
+DOCK_ROBOT = Action("dock_robot", "nav2_msgs/action/DockRobot")
+UNDOCK_ROBOT = Action("undock_robot", "nav2_msgs/action/UndockRobot")
 COMPUTE_PATH_TO_POSE = Action("compute_path_to_pose", "nav2_msgs/action/ComputePathToPose")
 COMPUTE_PATH_THROUGH_POSES = Action(
     "compute_path_through_poses", "nav2_msgs/action/ComputePathThroughPoses"
@@ -187,7 +189,9 @@ SMOOTH_PATH = Action("smooth_path", "nav2_msgs/action/SmoothPath")
 ACTIONS = tuple(action for action in tuple(globals().values()) if isinstance(action, Action))
 PLANNING_ACTIONS = (COMPUTE_PATH_TO_POSE, COMPUTE_PATH_THROUGH_POSES, SMOOTH_PATH)
 """`explore` serves these. The others move the robot, and `mission_broker` serves them."""
-MOVING_ACTIONS = tuple(action for action in ACTIONS if action not in PLANNING_ACTIONS)
+DOCKING_ACTIONS = (DOCK_ROBOT, UNDOCK_ROBOT)
+"""Humble's `nav2_msgs` lacks their types."""
+MOVING_ACTIONS = tuple(a for a in ACTIONS if a not in PLANNING_ACTIONS + DOCKING_ACTIONS)
 
 
 def lidars(ros: Ros) -> dict[str, Topic]:

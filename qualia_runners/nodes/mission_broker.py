@@ -148,11 +148,17 @@ class BrokerNode(StackNode):
         self._strand.close()
         self._store.close()
 
-    def why_not_ready(self) -> str:
+    def site(self) -> Site:
+        return self._site.site
+
+    def can_dock(self) -> bool:
+        return self._core.kinds.can_dock
+
+    def why_not_ready(self, *, to_dock: bool = False) -> str:
         """Why a ROS action's goal could not run now."""
         if self.run.source == "player":
             return "a replay takes no missions"
-        if self._core.charging.is_low:
+        if self._core.charging.is_low and not to_dock:
             return LOW_BATTERY
         arming = self._arming
         return self._readiness.problem(
