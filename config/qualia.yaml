@@ -48,6 +48,7 @@
       hazard_topic: hazard
       battery_topic: battery_state
       map_frame: map              # the other frames are named by the odometry and the scan
+      park_after_s: 30.0          # the nodes slow down once the robot has stood idle this long; 0 is never
 
     map:
       resolution_m: 0.05

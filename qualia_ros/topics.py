@@ -75,6 +75,7 @@ REMEMBERED_OBSTACLES = Topic("remembered_obstacles", POINT_CLOUD, Delivery.LATCH
 BELIEF_RISK = Topic("belief_risk", "qualia/msg/BeliefRisk", Delivery.LATCHED, depth=1)
 DRIVE_STATUS = Topic("drive_status", "qualia/msg/DriveStatus")
 ARM_STATE = Topic("arm_state", "qualia/msg/ArmState", Delivery.LATCHED, depth=1)
+PARKED = Topic("parked", "std_msgs/msg/Bool", Delivery.LATCHED, depth=1, recorded=False)
 SETTING_CHANGES = Topic("setting_changes", "std_msgs/msg/String", Delivery.LATCHED)
 AMCL_POSE = Topic("amcl_pose", POSE.type_name, Delivery.LATCHED, depth=1, recorded=False)
 MISSION = Topic("mission", "qualia/msg/Mission", Delivery.LATCHED)

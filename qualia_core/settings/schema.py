@@ -71,6 +71,12 @@ class Ros(Strict):
         description="The type of cmd_vel. auto takes the one that the base subscribes to.",
     )
     map_frame: str = Field(default="map", min_length=1, description="The map's frame.")
+    park_after_s: float = Field(
+        default=30.0,
+        ge=0,
+        le=86_400,
+        description="The nodes slow down once the robot has stood idle this long. 0 is never.",
+    )
 
     @property
     def gyro_topic(self) -> str:
