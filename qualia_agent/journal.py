@@ -13,7 +13,7 @@ from qualia_agent.schemas import JournalEvent
 from qualia_braid.events import Event, MalformedEventError, parse_event
 from qualia_braid.fold import BraidState, observe
 from qualia_core.errors import CorruptFileError, ErrorCode, QualiaError, RefusedError
-from qualia_core.storage.database import open_database
+from qualia_core.storage.database import open_database, used_bytes
 
 MIGRATIONS = (
     """
@@ -29,6 +29,7 @@ MIGRATIONS = (
 )
 SNAPSHOT_EVERY = 256
 MAX_EVENTS = 100_000
+MAX_BYTES = 48_000_000  # usual events take half of this
 MAX_OPEN_MISSIONS = 1000
 _STATE = TypeAdapter(BraidState)
 
@@ -131,6 +132,11 @@ class Journal:
                 "REPLACE INTO snapshot VALUES (0, ?, ?)", (row.lastrowid, _STATE.dump_json(state))
             )
             execute("DELETE FROM events WHERE sequence <= ?", (row.lastrowid - MAX_EVENTS,))
+            while used_bytes(self._database) > MAX_BYTES:
+                oldest = "sequence < min((SELECT min(sequence) FROM events) + ?, ?)"
+                limits = SNAPSHOT_EVERY, row.lastrowid
+                if not execute(f"DELETE FROM events WHERE {oldest}", limits).rowcount:
+                    break
         return row.rowcount and (row.lastrowid or 0)
 
 

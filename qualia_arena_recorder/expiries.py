@@ -3,6 +3,8 @@
 Neighbours merge, so there is one note for each gap between the segments that remain.
 """
 
+import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +14,8 @@ from pydantic import BaseModel, ValidationError
 from qualia_arena_recorder.receipts import Keys, Receipt
 from qualia_core.errors import CorruptFileError
 from qualia_core.storage.files import read_model, write_model
+
+_NAME = re.compile(r"(\d+)-(\d+)\.json")
 
 
 class Link(BaseModel):
@@ -47,28 +51,28 @@ class Expiries:
 
     def add(self, links: Iterable[Link]) -> None:
         self._folder.mkdir(exist_ok=True)
-        for new in _merged(links):
-            near = {
-                path: link
-                for path, (first, last) in self._files().items()
-                if first <= new.last + 1 and last >= new.first - 1 and (link := self._read(path))
-            }
-            for link in _merged([new, *near.values()]):
-                if (path := self._folder / f"{link.first}-{link.last}.json") in near:
-                    del near[path]
-                else:
-                    body = link.model_dump_json()
-                    write_model(path, Receipt(body=body, signature=self._keys.sign(body)))
-            for path in near:
-                path.unlink()
+        new = _merged(links)
+        near = {
+            name: link
+            for name, (first, last) in self._files().items()
+            if any(first <= each.last + 1 and last >= each.first - 1 for each in new)
+            and (link := self._read(name))
+        }
+        for link in _merged([*new, *near.values()]):
+            if not near.pop(name := f"{link.first}-{link.last}.json", None):
+                body = link.model_dump_json()
+                note = Receipt(body=body, signature=self._keys.sign(body))
+                write_model(self._folder / name, note)
+        for name in near:
+            (self._folder / name).unlink()
 
-    def _files(self) -> dict[Path, tuple[int, int]]:
-        names = {path: path.stem.partition("-") for path in self._folder.glob("?*-?*.json")}
-        return {p: (int(a), int(b)) for p, (a, _, b) in names.items() if (a + b).isdecimal()}
+    def _files(self) -> dict[str, tuple[int, int]]:
+        names = os.listdir(self._folder) if self._folder.is_dir() else []  # noqa: PTH208
+        return {m[0]: (int(m[1]), int(m[2])) for m in map(_NAME.fullmatch, names) if m}
 
-    def _read(self, path: Path) -> Link | None:
+    def _read(self, name: str) -> Link | None:
         with suppress(CorruptFileError, FileNotFoundError, ValidationError):
-            note = read_model(path, Receipt)
+            note = read_model(self._folder / name, Receipt)
             if self._keys.verify_signature(note.body, note.signature):
                 return Link.model_validate_json(note.body)
         return None

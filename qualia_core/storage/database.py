@@ -66,15 +66,21 @@ def check_database(database: Database) -> None:
         raise CorruptFileError(database.path, " ".join(finding.split()))
 
 
+def used_bytes(database: Database) -> int:
+    return _pages_bytes(database, "page_count") - _pages_bytes(database, "freelist_count")
+
+
 def shrink_database(database: Database) -> None:
     """Give the disk back what a large deletion freed. Small ones leave room that is used again."""
-    free, size = (
-        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("freelist_count", "page_size")
-    )
-    if free * size > MAX_FREE_BYTES:
+    if _pages_bytes(database, "freelist_count") > MAX_FREE_BYTES:
         with suppress(sqlite3.OperationalError):  # it is busy, or there is no room for the copy
             database.execute("VACUUM")
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _pages_bytes(database: Database, count: str) -> int:
+    query = f"SELECT {count} * page_size FROM pragma_{count}, pragma_page_size"
+    return int(database.execute(query).fetchone()[0])
 
 
 def _create(path: Path, script: str) -> None:

@@ -11,10 +11,10 @@ from qualia_core.state.home import Home
 FOR_MODEL, FOR_TRAINING = "the active model", "training"  # reasons for a pin, stored in the catalog
 
 
-def sealed_files(home: Home) -> dict[str, Path]:
-    """By SHA-256, oldest first. Thinned segments hold no driving, and are left out."""
+def sealed_files(home: Home, *, with_thinned: bool = True) -> dict[str, Path]:
+    """By SHA-256, oldest first."""
     with closing(Catalog(home)) as catalog:
-        return catalog.kept_files("NOT thinned")
+        return catalog.kept_files("1" if with_thinned else "NOT thinned")
 
 
 def newest_seal(home: Home) -> Seal | None:

@@ -18,6 +18,7 @@ from qualia_core.storage.locks import hold_lock, lock_holder
 from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.pins import FOR_MODEL, set_pins
+from qualia_jepa_runtime.registry.pruning import MAX_WAITING, prune
 from qualia_jepa_runtime.registry.records import (
     Gate,
     Generation,
@@ -62,6 +63,13 @@ MIGRATIONS = (  # several processes may create the tables concurrently
         source TEXT PRIMARY KEY, driving_s REAL NOT NULL, learned INTEGER NOT NULL DEFAULT 0
     )
     """,
+    """
+    DROP TRIGGER rounds_no_delete;
+    CREATE TRIGGER rounds_no_delete BEFORE DELETE ON rounds
+    WHEN old.number > (SELECT max(number) FROM rounds) - 1000
+        OR json_extract(old.body, '$.generation') IS NOT NULL
+    BEGIN SELECT RAISE(ABORT, 'rounds are append-only'); END
+    """,
 )
 
 # The columns are in the order of `Generation`'s fields.
@@ -101,8 +109,10 @@ class Registry:
         sha256 = hashlib.sha256(data).hexdigest()
         path = self.folder.candidate_file(sha256)
         path.parent.mkdir(exist_ok=True)
-        write_atomically(path, data)
-        with self.transaction():
+        with self.transaction():  # so that pruning cannot come between the file and its row
+            if len({*self.waiting(), sha256}) > MAX_WAITING:
+                raise ModelRefusedError(f"{MAX_WAITING} models are waiting to be evaluated already")
+            write_atomically(path, data)
             self.database.execute("REPLACE INTO candidates VALUES (?, 1)", (sha256,))
         return sha256
 
@@ -116,9 +126,9 @@ class Registry:
                 moved = f"generation {incumbent} was replaced during the round"
                 gates.append(Gate(name="incumbent", passed=False, detail=moved))
             findings = "; ".join(gate.finding for gate in gates if not gate.passed)
-            (rounds,) = self.database.execute("SELECT count(*) FROM rounds").fetchone()
+            (rounds,) = self.database.execute("SELECT max(number) FROM rounds").fetchone()
             entry = Round(
-                number=rounds + 1,
+                number=(rounds or 0) + 1,
                 stamp_ns=now_ns,
                 candidate=candidate,
                 incumbent=incumbent,
@@ -134,6 +144,8 @@ class Registry:
                     now_ns, incumbent, entry.generation, promoted=candidate, rolled_back=None
                 )
         self.sync_pointer()
+        with suppress(ModelRefusedError, OSError), self.transaction():  # or after the next round
+            prune(self.database, self.folder, self.generations())
         return entry
 
     def roll_back(self, generation: int, reason: str, now_ns: int) -> Pointer:
@@ -145,8 +157,9 @@ class Registry:
                 raise ModelRefusedError("there is no model to roll back")
             if generation != current:
                 raise ModelRefusedError(f"generation {generation} is not current: {current} is")
-            earlier = self.generations()[: generation - 1]
-            good = max((g.generation for g in earlier if g.rolled_back is None), default=0)
+            earlier = [g for g in self.generations()[: generation - 1] if g.rolled_back is None]
+            kept = (g for g in earlier if self.folder.candidate_file(g.candidate).exists())
+            good = max((g.generation for g in kept), default=0)
             self._move(now_ns, generation, good, promoted=None, rolled_back=reason)
         return self.sync_pointer()
 
@@ -227,7 +240,7 @@ class Registry:
         return Overview(
             generation=self.pointer().generation,
             generations=self.generations(),
-            rounds=self._rounds("number > (SELECT count(*) FROM rounds) - ?", MAX_ROUNDS_LISTED),
+            rounds=self._rounds("number > (SELECT max(number) FROM rounds) - ?", MAX_ROUNDS_LISTED),
             waiting=self.waiting(),
             new_driving_s=self.new_driving_s(),
             improving=self.is_improving(),

@@ -27,6 +27,8 @@ from qualia_runners.calibration.calibrator import Calibrator
 
 CACHE_VERSION = 1
 MAX_SOURCES = 40
+MAX_CACHE_BYTES = 100_000_000
+SPARE_SURVEYS = 1000
 READING_SETTINGS: dict[str, Any] = {
     "robot": {"radius_m", "footprint"},
     "lidar": True,
@@ -85,11 +87,13 @@ class TrainingSources:
         named = [LogSource(Path(log), files) for log, files in logs.items()]
         named = [source for source in named if not source.files.keys() <= sealed.keys()]
         copied = {sha256 for source in named for sha256 in source.files}
-        return [LogSource(p, {sha: p}) for sha, p in sealed.items() if sha not in copied] + named
+        own = sealed_files(self._home, with_thinned=False)  # the others hold no driving
+        return [LogSource(p, {sha: p}) for sha, p in own.items() if sha not in copied] + named
 
     def verify(self, cited: Iterable[str]) -> Iterator[str]:
         """Yields a problem for each hash that does not match an unchanged sealed file."""
-        files = {sha: file for source in self.sources() for sha, file in source.files.items()}
+        files = sealed_files(self._home)  # a workstation cites a run's thinned segments too
+        files |= {sha: file for source in self.sources() for sha, file in source.files.items()}
         for sha256 in cited:
             if sha256 not in files:
                 yield f"{sha256[:12]} was never sealed here"
@@ -98,8 +102,14 @@ class TrainingSources:
 
     def index_new(self, progress: Progress) -> None:
         """Read each new source, and record how much driving it holds."""
-        known = self._indexed()
-        new = [s for s in self.sources() if self._key(s) not in known and s.log.exists()]
+        known, sources = self._indexed(), {self._key(source): source for source in self.sources()}
+        # A key that is not in use has expired, or belongs to other settings, which may come back.
+        if stale := [(key,) for key in known if key not in sources][
+            : -len(sources) - SPARE_SURVEYS
+        ]:
+            with self._registry.transaction():
+                self._database.executemany("DELETE FROM surveys WHERE source = ?", stale)
+        new = [s for key, s in sources.items() if key not in known and s.log.exists()]
         for done, source in enumerate(new):
             if dataset := self._read(source, partial(_reading, progress, done, len(new))):
                 row = self._key(source), dataset.driving_s
@@ -129,7 +139,7 @@ class TrainingSources:
             self._database.execute("UPDATE surveys SET learned = 1 WHERE NOT learned")
 
     def _indexed(self) -> dict[str, float]:
-        return dict(self._database.execute("SELECT source, driving_s FROM surveys"))
+        return dict(self._database.execute("SELECT source, driving_s FROM surveys ORDER BY rowid"))
 
     def _key(self, source: LogSource) -> str:
         """Includes the settings, since they change what is extracted from the same files."""
@@ -169,7 +179,14 @@ class TrainingSources:
         if dataset.driving_s:
             self._cache.mkdir(exist_ok=True)
             write_atomically(self._cached(source), safetensors.numpy.save(asdict(dataset)))
+            self._trim_cache()
         return dataset
+
+    def _trim_cache(self) -> None:
+        room_bytes = MAX_CACHE_BYTES
+        for path in sorted(self._cache.iterdir(), key=lambda path: -path.stat().st_mtime_ns):
+            if (room_bytes := room_bytes - path.stat().st_size) < 0:
+                path.unlink()
 
 
 def _reading(progress: Progress, done: int, total: int, fraction: float) -> None:

@@ -76,6 +76,17 @@ def test_a_long_journal_starts_from_its_snapshot_and_stays_bounded(tmp_path, mon
         assert (journal.state.generation, journal.state.open_mission_ids) == (3, set())
 
 
+def test_large_events_do_not_take_the_journal_past_its_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(journal_module, "SNAPSHOT_EVERY", 4)
+    monkeypatch.setattr(journal_module, "MAX_BYTES", 500_000)
+    with closing(Journal(tmp_path / "j", "one")) as journal:
+        for number in range(41):
+            journal.dispatch(PromotionRolledBack(generation=number, reason="x" * 60_000), 1)
+    assert (tmp_path / "j").stat().st_size < 800_000
+    with closing(Journal(tmp_path / "j", "one")) as journal:
+        assert (journal.state.generation, journal.sequence) == (40, 41)
+
+
 def test_many_clients_resending_concurrently_fold_each_event_once(tmp_path):
     port, folded = free_port(), []
 

@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 
@@ -16,7 +17,8 @@ from qualia_arena_recorder.verify_export import verify_evidence
 from qualia_core.geometry.pose import Velocity
 from qualia_core.logs import open_log
 from qualia_core.sensors.pipeline import SensorPipeline
-from qualia_jepa_runtime.registry.pins import sealed_files
+from qualia_jepa_runtime.registry.registry import Registry
+from qualia_jepa_runtime.training.sources import TrainingSources
 from qualia_runners.scan_matching.scan_odometry import ScanOdometry
 from support.evidence import EPOCH_S, LIMITS, S, message, qualia, texts
 from support.learning import SETTINGS, Wanderer
@@ -63,7 +65,12 @@ def test_only_samples_are_kept_but_for_the_half_minute_before_something(store, r
     assert kept == [*np.arange(0, 10, 0.25), *samples, *np.arange(579, 620, 0.25)]
     entries = store.catalog.entries()
     assert [entry.seal.thinned for entry in entries] == [False, True, *[False] * 5]
-    assert entries[1].path not in sealed_files(store.home).values()
+    with closing(Registry(store.home)) as registry:
+        sources = TrainingSources(registry, SETTINGS, print)
+        assert [each.log for each in sources.sources()] == [
+            entry.path for entry in entries if not entry.seal.thinned
+        ]
+        assert not list(sources.verify(entry.seal.sha256 for entry in entries))
     assert not list(verify_evidence(store))
     assert qualia(store, "list").output.count("thinned") == 1
 

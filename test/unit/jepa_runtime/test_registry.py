@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
 from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
+from qualia_jepa_runtime.registry import pruning
 from qualia_jepa_runtime.registry import registry as registry_module
 from qualia_jepa_runtime.registry.records import Gate
 from qualia_jepa_runtime.registry.registry import ModelRefusedError, Registry, UnknownModelError
@@ -122,3 +123,35 @@ def test_a_crash_at_any_step_leaves_one_valid_generation(tmp_path_factory, actio
             assert pointer.generation == max(good, default=0)
             assert all((r.generation or 0) <= len(overview.generations) for r in overview.rounds)
             assert not good or registry.folder.candidate_file(pointer.candidate).exists()
+
+
+def test_old_files_are_removed_and_a_rollback_passes_over_them(home, registry, monkeypatch):
+    monkeypatch.setattr(pruning, "FILES_KEPT", 2)
+    for number in range(1, 6):
+        promote(home, b"%d" % number)
+        if number == 1:
+            registry.approve(1, "Zoë", 1)
+    registry.submit(b"waits")
+    for data in (b"a", b"b", b"c"):
+        registry.conclude(registry.submit(data), 5, FAILED, 1)
+    files = sorted(path.read_bytes() for path in home.path.glob("models/candidates/*"))
+    assert files == [b"1", b"4", b"5", b"b", b"c", b"waits"]
+    assert [registry.roll_back(number, "bad", 2).generation for number in (5, 4, 1)] == [4, 1, 0]
+
+
+def test_only_old_refusals_leave_the_history(home, registry):
+    promote(home, b"good")
+    refusal = registry.conclude(registry.submit(b"bad"), 1, FAILED, 1).model_dump_json()
+    with registry.transaction():
+        rows = [(number, refusal) for number in range(3, 1100)]
+        registry.database.executemany("INSERT INTO rounds VALUES (?, '', ?)", rows)
+    assert registry.conclude(registry.submit(b"worse"), 1, FAILED, 1).number == 1100
+    numbers = [number for (number,) in registry.database.execute("SELECT number FROM rounds")]
+    assert numbers == [1, *range(101, 1101)]
+
+
+def test_only_so_many_imports_may_wait(registry):
+    for number in (*range(pruning.MAX_WAITING), 0):
+        registry.submit(b"%d" % number)
+    with pytest.raises(ModelRefusedError, match="waiting"):
+        registry.submit(b"one more")
