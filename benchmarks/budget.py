@@ -1,6 +1,7 @@
-"""What the live stack costs while it explores at real time with a model, beside stock nodes.
+"""What the live stack costs with a model, exploring at real time or parked, beside stock nodes.
 
 python -m benchmarks.budget [--keep FOLDER] [--seconds N] [start] [cost] [latency] [training]
+    [parked]
 """
 
 import argparse
@@ -19,11 +20,14 @@ import psutil
 
 from benchmarks import DATA
 from benchmarks.launched import QUALIA, Launched
+from qualia_bringup import fork_server
 
 PLAN = DATA / "maps/mrpb_office02/map.yaml"
 SETTINGS = {"learning": {"automatic": False}}
 FRONTIER = "/missions/explore-frontier"
 PRACTICE_S = 300
+PARKED = SETTINGS | {"ros": {"park_after_s": 3}, "sim_battery": {"capacity_wh": 100}}
+PARKED_MAP_S, SETTLING_S = 15, 10
 
 
 def train_a_model(folder):
@@ -58,6 +62,9 @@ def start(folder):
 def cost(stack, seconds):
     """The floor runs at the same time, so that both meet the same machine."""
     nodes = {node: stack.process(node) for node in stack.run.nodes if node != "sim"}
+    launcher = psutil.Process(stack.launcher.pid)
+    [forks] = (each for each in launcher.children() if fork_server.__name__ in each.cmdline())
+    nodes |= {"qualia up": launcher, "fork server": forks}
     with ExitStack() as held:
         held.enter_context(stock("feeder", stack))
         floor = [held.enter_context(stock("listener", stack)) for _ in range(10)]
@@ -73,8 +80,27 @@ def cost(stack, seconds):
     for node, fraction, size_mb in zip(nodes, cores, memory_mb, strict=False):
         print(f"| `{node}` | {100 * fraction:.1f} | {size_mb:.0f} |")
     ours, theirs = cores[: len(nodes)].sum(), cores[len(nodes) :].sum()
-    print(f"| All ten | {100 * ours:.1f} | {sum(memory_mb):.0f} |")
+    print(f"| All | {100 * ours:.1f} | {sum(memory_mb):.0f} |")
     print(f"| The floor | {100 * theirs:.1f} | |\nCPU is {ours / theirs:.2f} × the floor's")
+
+
+def parked(folder, seconds):
+    """Armed and with a battery: after some exploring, and then in the map that it saved."""
+
+    def measure(label):
+        time.sleep(SETTLING_S)  # a request would wake the node that serves it
+        print(f"Parked, {label}:")
+        cost(stack, seconds)
+        assert all(node["status"] == "ok" for node in stack.health().values()), stack.health()
+        print("Model generation:", stack.get("/braid")["generation"])
+
+    with Launched(folder, [PLAN], PARKED) as stack:
+        stack.until(lambda: (stack.get(FRONTIER) or {}).get("elapsed_s", 0) > PARKED_MAP_S, "a map")
+        stack.post(f"{FRONTIER}/cancel")
+        measure("mapping")
+    with Launched(folder, [PLAN, "--map", stack.run.map_folder], PARKED) as stack:
+        stack.until(lambda: stack.health()["pose"]["status"] == "ok", "its pose")
+        measure("in a saved map")
 
 
 def cpu_s(process):
@@ -120,7 +146,9 @@ def training(stack, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["start", "cost", "latency", "training"])
+    parser.add_argument(
+        "parts", nargs="*", default=["start", "cost", "latency", "training", "parked"]
+    )
     parser.add_argument("--keep", type=Path, help="Keep the home and its model here.")
     parser.add_argument("--seconds", type=float, default=120)
     options = parser.parse_args()
@@ -131,6 +159,8 @@ def main():
             train_a_model(folder)
         if "start" in options.parts:
             start(folder)
+        if "parked" in options.parts:
+            parked(folder, options.seconds)
         for part in (cost, latency, training):
             if part.__name__ in options.parts:
                 with Launched(folder, [PLAN], SETTINGS) as stack:

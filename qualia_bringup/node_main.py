@@ -10,11 +10,13 @@ import sys
 def main(name: str, run_folder: str, *ros_arguments: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until it is up, a node has nothing to save
     atexit.register(gc.freeze)  # a last collection would only delay the restart
+    status: list[int] = []
+    atexit.register(_exit_at_once, status)
     gc.disable()  # during start-up: imports make many objects and little garbage
     from pathlib import Path
     from pkgutil import resolve_name
 
-    from qualia_bringup.node_table import NODES
+    from qualia_bringup.node_table import ALWAYS_AWAKE, NODES
     from qualia_core.errors import CorruptFileError, QualiaError
     from qualia_core.state import flags
     from qualia_core.state.corruption import move_corrupt_file
@@ -30,7 +32,8 @@ def main(name: str, run_folder: str, *ros_arguments: str) -> None:
                 from qualia_ros.spin import spin_node
 
                 node_class, outlives = resolve_name(NODES[name].entry), NODES[name].outlives
-                spin_node(node_class, name, run, outlives, heartbeat, ros_arguments)
+                dozes = name not in ALWAYS_AWAKE
+                spin_node(node_class, name, run, outlives, heartbeat, ros_arguments, dozes=dozes)
         except CorruptFileError as error:
             if error.path in (run.site_path, run.graph_path):  # zones are gone, or have shifted
                 why = f"{error.path.name} was damaged, so zones may be missing or misplaced"
@@ -51,6 +54,14 @@ def main(name: str, run_folder: str, *ros_arguments: str) -> None:
             raise
     except (QualiaError, OSError) as error:
         sys.exit(f"qualia-{name}: {error}")
+    status.append(0)
+
+
+def _exit_at_once(status: list[int]) -> None:
+    """After a clean end, all is saved. Taking the interpreter apart would only cost time."""
+    if status:
+        sys.stdout.flush()
+        os._exit(*status)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,8 @@ NODES = {
     "sim": NodeSpec("qualia_sim.node:SimNode", ("drive",), imports=_SCIPY),
     "player": NodeSpec("qualia_sim.player:PlayerNode"),
 }
+ALWAYS_AWAKE = {"drive", "obstacles", *_SOURCE_NODES}
+"""These take every reading while the robot is parked, so that the guard is always ready."""
 WATCHDOG_HOSTS = {"belief", "watchdog"}
 """Each of these runs the `cmd_vel` watchdog, and `drive` never runs without one."""
 

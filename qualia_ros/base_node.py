@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-import rclpy
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message, serialize_message
 
@@ -17,12 +16,17 @@ from qualia_core.sensors.cloud_to_scan import FLATTENED
 from qualia_core.state.run import Run
 from qualia_core.text import printable
 from qualia_ros import cdr, topics
+from qualia_ros.batches import Batch, BatchingNode
 from qualia_ros.executor import RoundRobinExecutor
 from qualia_ros.topic_monitor import TopicMonitor
 from qualia_ros.topics import Delivery, Service, Topic, interface
 
 Value = TypeVar("Value")
 HIDDEN_NODE_OPTIONS = {"start_parameter_services": False, "enable_rosout": False}
+STREAM_TYPES = {
+    *(topic.type_name for topic in (topics.ODOM, topics.TF, topics.BATTERY, topics.DIAGNOSTICS)),
+    *(topics.IMU, *topics.LIDAR_TYPES),
+}
 
 
 class BaseNode:
@@ -33,7 +37,7 @@ class BaseNode:
         self.run = run
         self.settings = run.settings
         namespace = "/" + self.settings.ros.namespace.lstrip("/")
-        self.ros = rclpy.create_node(
+        self.ros = BatchingNode(
             name,
             cli_args=[
                 "--ros-args",
@@ -81,7 +85,13 @@ class BaseNode:
             raw=raw,
         )
         self._subscribed[subscription] = label
+        if self.is_batched(topic):
+            self.ros.batched[subscription] = Batch.ALL
         return subscription
+
+    def is_batched(self, topic: Topic) -> bool:
+        """Whether its messages may wait for the next batch while the robot is parked."""
+        return topic.type_name in STREAM_TYPES and topic.delivery is not Delivery.LATCHED
 
     def subscribe_decoded(
         self, topic: Topic, decode: Callable[[bytes], Value], callback: Callable[[Value], object]
@@ -91,7 +101,7 @@ class BaseNode:
         return self.subscribe(topic, deliver, raw=True)
 
     def subscribed(self) -> set[str]:
-        return {self._subscribed[s] for s in self.ros.subscriptions if s in self._subscribed}
+        return {self._subscribed[s] for s in self.ros.all_subscriptions if s in self._subscribed}
 
     def received_by(self, subscription: Any) -> int:
         """How many messages its topic has brought."""

@@ -56,6 +56,16 @@ def clock_ns(data: bytes) -> int:
     return _Reader(data).stamp_ns()
 
 
+def frame_of(data: bytes) -> str:
+    """From any message that begins with a header. Empty if it is damaged."""
+    try:
+        reader = _Reader(data)
+        reader.stamp_ns()
+        return reader.frame()
+    except DECODE_ERRORS:
+        return ""
+
+
 def scan(data: bytes, topic: str = "") -> RawScan:
     """From a `sensor_msgs/LaserScan`."""
     reader = _Reader(data)

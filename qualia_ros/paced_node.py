@@ -1,5 +1,6 @@
 """A node whose results pass through the pace gate."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from typing import Generic
@@ -8,7 +9,7 @@ from qualia_braid.belief.arena import Arena, BeliefClock
 from qualia_braid.belief.pace import STALE_FACTOR, PaceGate, Result
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
-from qualia_ros.health import HEARTBEAT_S, STALL_TIMEOUT_S, HealthTracker
+from qualia_ros.health import STALL_TIMEOUT_S, HealthTracker
 from qualia_ros.stack_node import StackNode
 
 HOLDING_POLL_S = 0.01
@@ -33,7 +34,7 @@ class PacedNode(StackNode, ABC, Generic[Result]):
 
     def step(self) -> None:
         # A commit to the arena wakes no executor, so poll while a result is held.
-        self.spin_once(HOLDING_POLL_S if self.gate.is_holding else HEARTBEAT_S)
+        self.spin_once(HOLDING_POLL_S if self.gate.is_holding else math.inf)
         self._release()
 
     def _release(self) -> None:

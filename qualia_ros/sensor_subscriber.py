@@ -19,6 +19,7 @@ from qualia_core.sensors.readings import Odometry, RawCloud, RawScan, Reading, T
 from qualia_core.sensors.scans import Observation
 from qualia_core.sensors.throttle import Throttle
 from qualia_ros import cdr, convert, topics
+from qualia_ros.batches import Batch
 from qualia_ros.lidar_subscription import FlattenedScans, LidarSubscription
 from qualia_ros.odometry_subscription import OdometrySubscription
 from qualia_ros.stack_node import StackNode
@@ -27,6 +28,8 @@ from qualia_ros.topics import Topic
 SCAN_TIMEOUT_S = 2.0
 SCAN_PERIOD_NS, GUARD_SCAN_PERIOD_NS = 100 * NS_PER_MS, 50 * NS_PER_MS
 ODOMETRY_PERIOD_NS = 25 * NS_PER_MS
+GYRO_DEPTH = 1000  # a whole batch
+ACK_AHEAD_NS = 1600 * NS_PER_MS  # a batch and a half, from the last scan but one
 UNBUFFERED_DEPTH = 4  # enough that lidars which share a topic do not displace each other
 _DECODERS: dict[str, Callable[[bytes, str], RawScan | RawCloud]] = {
     topics.LASER_SCAN: cdr.scan,
@@ -41,6 +44,7 @@ class SensorSubscriber:
     With `on_observation`, scans wait for their odometry. A node that cannot wait passes its own
     pipeline and a reading callback as `unbuffered`, and has only a short queue.
     Fast streams are thinned, except in a replay: for the guard, scans to its own rate.
+    A node that dozes gets one scan of each batch, and acknowledges those of the next in advance.
     A `passive` node is not expected to produce output, and `sim` and `player` do not wait for it.
     """
 
@@ -62,7 +66,7 @@ class SensorSubscriber:
         )
         self._node = node
         self._on_observation, self._odometry_callback = on_observation, on_odometry
-        self._scan_s = -math.inf
+        self._scan_s, self._stamp_ns = -math.inf, 0
         self._dropped: Counter[str] = Counter()
         self._dropping = "", -math.inf
         self._was_waiting = False
@@ -82,7 +86,7 @@ class SensorSubscriber:
                 topics.TF_STATIC, partial(cdr.transforms, static=True), self._on_tf
             ),
             node.subscribe(topics.CALIBRATION, self._on_calibration),
-            gyro and node.subscribe_decoded(gyro, cdr.imu, self._add),
+            gyro and node.subscribe_decoded(replace(gyro, depth=GYRO_DEPTH), cdr.imu, self._add),
         )
         odometry_depth = UNBUFFERED_DEPTH + 1 if unbuffered else topics.ODOM.depth
         self._odometry = OdometrySubscription(node, self._on_odometry, odometry_depth)
@@ -122,13 +126,19 @@ class SensorSubscriber:
     def _scan_timed_out(self) -> bool:
         return time.monotonic() - self._scan_s > SCAN_TIMEOUT_S
 
+    def _is_sampling(self) -> bool:
+        return self._node.is_dozing and self._node.is_batched(topics.SCAN)
+
     def _synchronize(self, reading: Reading) -> None:
         for observation in self.pipeline.add(reading):
             self._on_observation(observation)
 
     def _subscribe_lidar(self, name: str, topic: Topic) -> Any:
         decode = _DECODERS[topic.type_name]
-        return self._node.subscribe_decoded(topic, lambda data: decode(data, name), self._on_scan)
+        scans = self._node.subscribe_decoded(topic, lambda data: decode(data, name), self._on_scan)
+        if self._node.is_batched(topic):
+            self._node.ros.batched[scans] = Batch.SAMPLE
+        return scans
 
     def _on_scan(self, scan: RawScan | RawCloud) -> None:
         passes = self._scan_throttle.passes(f"{scan.topic} {scan.frame}", scan.stamp_ns)
@@ -142,8 +152,8 @@ class SensorSubscriber:
             if self._flattened:
                 self._flattened.publish(self._lidars[scan.topic].flattened, *flat)
         if not scan.topic:
-            self._scan_s = time.monotonic()
-            if self._ack:
+            self._scan_s, self._stamp_ns = time.monotonic(), scan.stamp_ns
+            if self._ack and not self._is_sampling():
                 self._ack.publish(convert.header(scan.stamp_ns, self._node.name))
 
     def _on_odometry(self, reading: Odometry) -> None:
@@ -170,6 +180,8 @@ class SensorSubscriber:
         self._subscribe_tf_if_needed()
         self._count_dropped()
         self._request_scan()
+        if self._ack and self._is_sampling():
+            self._ack.publish(convert.header(self._stamp_ns + ACK_AHEAD_NS, self._node.name))
 
     def _count_dropped(self) -> None:
         impossible = self.pipeline.impossible

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import os
 import signal
 import threading
@@ -29,6 +30,8 @@ def spin_node(
     outlives: Sequence[str],
     heartbeat: Callable[[], None],
     ros_arguments: Sequence[str] = (),
+    *,
+    dozes: bool = False,
 ) -> None:
     """Spin until a signal or the launcher's exit. Raises `NotReceivingError` to be restarted.
 
@@ -54,6 +57,8 @@ def spin_node(
         node = node_class(name, run)
         node.every(HEARTBEAT_S, heartbeat)
         node.every(HEARTBEAT_S, check_run)
+        if dozes:
+            node.follow_parking()
         gc.collect()
         ctypes.CDLL(None).malloc_trim(0)  # give back what the warm-up has freed
         gc.freeze()  # keep the imported libraries out of later garbage collections
@@ -63,6 +68,9 @@ def spin_node(
                 node.step()
         finally:
             node.halt()
+        node.stay_awake(math.inf)
+        if node.is_dozing:
+            node.spin_once(0)  # which delivers the last batch
         if is_orphaned():
             run.announce_end()
         if run_ended.is_set():

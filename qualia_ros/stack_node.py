@@ -1,5 +1,6 @@
 """One process of the stack: its main loop, parameters, clock, steady timers and heartbeat."""
 
+import math
 import os
 import time
 from collections import deque
@@ -19,6 +20,7 @@ from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import FOLDER
 from qualia_ros import cdr, convert, topics
 from qualia_ros.base_node import HIDDEN_NODE_OPTIONS, BaseNode, SideNode, deliver_decoded
+from qualia_ros.batches import Batch
 from qualia_ros.executor import Executor
 from qualia_ros.health import HEARTBEAT_S, STALL_TIMEOUT_S, HealthTracker
 from qualia_ros.parameters import READ_ONLY_CLOCK, parameters_of
@@ -27,10 +29,17 @@ from qualia_ros.topic_monitor import CHECK_PERIOD_S, TopicMonitor, TrafficFiles
 from qualia_ros.topics import Service, Topic, interface
 
 Value = TypeVar("Value")
+BATCH_S = 1.0  # of the robot's time
+PARKED_REPEAT_S, PARKED_TIMEOUT_S = 5.0, 12.0
+AWAKE_S = 5.0
 
 
 class StackNode(BaseNode):
-    """One process of the stack. Its callbacks and timers all run on the main thread."""
+    """One process of the stack. Its callbacks and timers all run on the main thread.
+
+    While the robot is parked it may doze: it takes the sensors' streams in one batch a second, and
+    its timers run no faster than that. Other topics and services are served at once.
+    """
 
     follows_clock: ClassVar[bool] = False
     """Whether `now_ns` follows `/clock` under simulated time. Following it costs wake-ups."""
@@ -57,13 +66,20 @@ class StackNode(BaseNode):
             on_clock = partial(deliver_decoded, topics.CLOCK, cdr.clock_ns, self._on_clock)
             qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
             clock_type = interface(topics.CLOCK.type_name)
-            self.ros.create_subscription(clock_type, topics.CLOCK.name, on_clock, qos, raw=True)
+            clock = self.ros.create_subscription(
+                clock_type, topics.CLOCK.name, on_clock, qos, raw=True
+            )
+            if self.is_batched(topics.ODOM):
+                self.ros.batched[clock] = Batch.CLOCK
         self.health_tracker = HealthTracker()
         self._executor = Executor()
         self._executor.add_node(self.ros)
         self._side_nodes: list[SideNode] = []
         self._timers = Timers()
         self._soon: deque[Callable[[], object]] = deque()
+        self.batch_s = BATCH_S / max(run.speed if run.source == "sim" else 1, 1)
+        self._parked_until_s, self._awake_until_s = -math.inf, time.monotonic() + AWAKE_S
+        self.every(self.batch_s, self._deliver_batch)  # first, since the others use it
         self._diagnostics = self.publisher(topics.DIAGNOSTICS)
         self.every(HEARTBEAT_S, self._publish_health)
         self.every(CHECK_PERIOD_S, self._check_traffic)
@@ -95,6 +111,34 @@ class StackNode(BaseNode):
         """ROS time, for a message's header."""
         return self._clock_ns if self._on_sim_time else time.time_ns()
 
+    def arrived_ns(self) -> int:
+        """When the message that is being handled came, on the steady clock."""
+        return self.ros.arrived_ns or time.monotonic_ns()
+
+    @property
+    def is_dozing(self) -> bool:
+        return self.ros.is_batching
+
+    def follow_parking(self) -> None:
+        """From now on, doze whenever `drive` says that the robot is parked."""
+        self.subscribe(topics.PARKED, lambda message: self.on_parked(message.data))
+
+    def on_parked(self, parked: bool) -> None:
+        """Unless it is repeated it lapses, since `drive` may have gone."""
+        self._parked_until_s = time.monotonic() + PARKED_TIMEOUT_S if parked else -math.inf
+
+    def stay_awake(self, duration_s: float = AWAKE_S) -> None:
+        """Work at full rate for this long, from the end of the present callback."""
+        self._awake_until_s = max(self._awake_until_s, time.monotonic() + duration_s)
+
+    def serve(self, service: Service, handler: Callable[[Any, Any], Any]) -> Any:
+        def wake_and_handle(request: Any, response: Any) -> Any:
+            self.stay_awake()
+            self._doze_or_wake()
+            return handler(request, response)
+
+        return super().serve(service, wake_and_handle)
+
     def soon(self, callback: Callable[[], object]) -> None:
         """Run a callback on the main thread, after the present one. Any thread may call this."""
         self._soon.append(callback)
@@ -113,9 +157,14 @@ class StackNode(BaseNode):
         self.soon(call)
         return future
 
-    def every(self, period_s: float, callback: Callable[[], object]) -> Callable[[], None]:
-        """A timer on the steady clock. Returns a function that cancels it."""
-        return self._timers.add(period_s, partial(self._ignoring_disk_errors, callback))
+    def every(
+        self, period_s: float, callback: Callable[[], object], parked_s: float | None = None
+    ) -> Callable[[], None]:
+        """A timer on the steady clock. Returns a function that cancels it.
+
+        While the node dozes, its period is `parked_s`, or else at least `batch_s`.
+        """
+        return self._timers.add(period_s, partial(self._ignoring_disk_errors, callback), parked_s)
 
     def side_node(self, suffix: str) -> SideNode:
         """A hidden node, `_<name>_<suffix>`, spun from this one's first `spin_once` until shutdown.
@@ -149,7 +198,7 @@ class StackNode(BaseNode):
                     typed, lambda message: callback(typed, message), raw
                 )
 
-        self.every(HEARTBEAT_S, match)
+        self.every(HEARTBEAT_S, match, parked_s=HEARTBEAT_S)
 
     def subscribers_of(self, topic: Topic) -> set[str]:
         """The discovered nodes that subscribe to a topic, or to its flattened scans."""
@@ -181,14 +230,16 @@ class StackNode(BaseNode):
 
         return call
 
-    def spin_once(self, timeout_s: float = HEARTBEAT_S) -> None:
+    def spin_once(self, timeout_s: float = math.inf) -> None:
         """Wait for messages until the next timer's deadline, and run what is ready."""
         for side in self._side_nodes:
             side.start()
             if side.error:
                 raise side.error
+        self._doze_or_wake()
         until_due_s = self._timers.latest_s - time.monotonic()
         self._executor.spin_once(timeout_sec=max(min(until_due_s, timeout_s), 1e-4))
+        self._doze_or_wake()
         while self._soon:
             self._ignoring_disk_errors(self._soon.popleft())
         self._timers.run_due()
@@ -208,6 +259,19 @@ class StackNode(BaseNode):
                 publisher.wait_for_all_acked(Duration(seconds=remaining_s))
         self._executor.shutdown()
         self.ros.destroy_node()
+
+    def _doze_or_wake(self) -> None:
+        dozes = self._awake_until_s < time.monotonic() < self._parked_until_s
+        if dozes and not self.is_dozing:
+            self._timers.slow_down(self.batch_s)
+            self.ros.start_batching()
+        elif self.is_dozing and not dozes:
+            self._timers.speed_up()
+            self.ros.stop_batching()
+
+    def _deliver_batch(self) -> None:
+        if self.is_dozing:
+            self.ros.deliver_batch()
 
     def _on_clock(self, clock_ns: int) -> None:
         self._clock_ns = clock_ns

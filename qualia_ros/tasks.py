@@ -20,10 +20,12 @@ class Tasks:
 
     def start(self, task: Steps[object]) -> None:
         self._tasks.append(task)
+        self._node.stay_awake()
         self._cancel_timer = self._cancel_timer or self._node.every(POLL_S, self.step)
         self._node.soon(self.step)
 
     def step(self) -> None:
+        self._node.stay_awake()
         for task in self._tasks.copy():
             try:
                 next(task)

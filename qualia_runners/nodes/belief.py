@@ -20,7 +20,7 @@ from qualia_ros import cdr, convert, topics
 from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_ros.stack_node import StackNode
 from qualia_runners.belief.layers import BeliefUpdater
-from qualia_runners.nodes.watchdog import DriveWatchdog
+from qualia_runners.nodes.watchdog import PARKED_PERIOD_S, DriveWatchdog
 
 
 class BeliefNode(StackNode):
@@ -40,13 +40,25 @@ class BeliefNode(StackNode):
         self._summaries = self.publisher(topics.BELIEF)
         self.every(1.0, lambda: self._publish_summary(arena))
         self._watchdog = DriveWatchdog(self, arena)
+        self._odometry: tuple[Odometry, float] | None = None
+        pace_s = self.settings.belief.pace_ms / 1000 or 1.0
+        self.every(1.0, self._keep_pace, min(PARKED_PERIOD_S, max(pace_s / 1.5, 0.02)))
 
     def problem(self) -> str:
         return self._sensors.problem()
 
     def _on_odometry(self, odometry: Odometry) -> None:
-        self._updater.on_odometry(odometry, time.monotonic_ns())
+        self._odometry = odometry, time.monotonic()
+        if not self.is_dozing:
+            self._updater.on_odometry(odometry, time.monotonic_ns())
         self._watchdog.on_odometry(odometry)
+
+    def _keep_pace(self) -> None:
+        """Between batches it commits the newest odometry, for as long as that keeps coming."""
+        if self.is_dozing and self._odometry:
+            odometry, taken_s = self._odometry
+            if time.monotonic() - taken_s < 1.5 * self.batch_s:
+                self._updater.on_odometry(odometry, time.monotonic_ns())
 
     def _on_scan(self, observation: Observation) -> None:
         self._updater.on_scan(observation, time.monotonic_ns())

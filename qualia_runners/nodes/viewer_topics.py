@@ -85,6 +85,8 @@ class ViewerTopics:
         """Nav2 has topics of the same names."""
         listened = {t for t, each in self._publishers.items() if each.get_subscription_count()}
         self._wanted = set() if self._has_rival() else listened
+        if self._wanted:
+            self._node.stay_awake()
         if topics.SITE_MARKERS in self._wanted and self._runner.site is not self._shown_site:
             self._shown_site = site = self._runner.site
             self._publishers[topics.SITE_MARKERS].publish(markers.site(self._header(), site))

@@ -17,12 +17,14 @@ from qualia_ros.stack_node import StackNode
 from qualia_runners.nodes.hazard_subscriber import HazardSubscriber
 from qualia_runners.safety.watchdog import PERIOD_S, CmdVelWatchdog
 
+PARKED_PERIOD_S = 1 / 6  # so it sees a first command before that can time out
+
 
 class DriveWatchdog:
     """The watchdog's timers and topics, in any node but `drive`. `belief` has one as well."""
 
     def __init__(self, node: StackNode, arena: Arena) -> None:
-        self._node = node
+        self._node, self._arena = node, arena
         self._watchdog = CmdVelWatchdog(arena, lambda: node.run.pid_of("drive"))
         self._base: CmdVelPublisher | None = None
         self._cancel_waiting = node.every(0.25, self._wait_for_drive)
@@ -38,9 +40,11 @@ class DriveWatchdog:
             self._cancel_waiting()
             self._base = base = CmdVelPublisher(self._node)
             HazardSubscriber(self._node)  # stores a hazard that comes while `drive` is down
-            self._node.every(PERIOD_S, lambda: self._check(base))
+            self._node.every(PERIOD_S, lambda: self._check(base), PARKED_PERIOD_S)
 
     def _check(self, base: CmdVelPublisher) -> None:
+        if self._node.is_dozing and (row := self._arena.newest_row()) and row.velocity != REST:
+            self._node.stay_awake()  # `drive` may have died before it could say so
         if self._watchdog.must_stop(time.monotonic_ns(), connected=base.connected):
             base.send(REST)
 
