@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from functools import partial
 
 from qualia_agent.journal import Journal
 from qualia_arena_recorder.catalog import Catalog
 from qualia_braid.events import Event, MissionClosed, MissionOpened
 from qualia_core.state.run import Run
+from qualia_core.storage.kept_open import KeptOpen
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.records import MOVE_KEY_PREFIX
 from qualia_runners.missions.store import MissionStore, event_key
@@ -23,7 +24,9 @@ class Reconciler:
 
     def __init__(self, run: Run, journal: Journal) -> None:
         self._run, self._journal = run, journal
-        self._mismatches = 0
+        self._mismatches, home = 0, run.home
+        self._catalog = KeptOpen(home.catalog, partial(Catalog, home))
+        self._store = KeptOpen(home.missions, partial(MissionStore, home.missions, run.id))
 
     def steps(self) -> tuple[Callable[[], None], ...]:
         """Separate, so that an error in one store does not block the others."""
@@ -34,14 +37,14 @@ class Reconciler:
 
     def _quarantines(self) -> None:
         if self._run.home.catalog.exists():
-            with closing(Catalog(self._run.home)) as catalog:
+            with self._catalog.use() as catalog:
                 catalog.report_quarantines(self._dispatch)
 
     def _missions(self) -> None:
         run_id, in_braid = self._run.id, self._journal.state.open_mission_ids
         if not self._run.home.missions.exists():
             return
-        with closing(MissionStore(self._run.home.missions, run_id)) as store:
+        with self._store.use() as store:
             in_store = {entry.id for entry in store.open_ones() if entry.run_id == run_id}
             for mission_id in in_store - in_braid:
                 opened = MissionOpened(mission_id=mission_id)

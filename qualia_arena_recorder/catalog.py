@@ -99,6 +99,10 @@ class Catalog:
     def newest(self) -> CatalogEntry | None:
         return next(iter(self.entries("sequence = (SELECT max(sequence) FROM segments)")), None)
 
+    def newest_sha256(self) -> str:
+        rows = self._rows("SELECT sha256 FROM segments ORDER BY sequence DESC LIMIT 1")
+        return rows[0][0] if rows else ""
+
     def kept_files(self, condition: str = "1") -> dict[str, Path]:
         """By SHA-256, oldest first."""
         query = f"SELECT sha256, run_id, name {_KEPT_ROWS} AND {condition} ORDER BY sequence"

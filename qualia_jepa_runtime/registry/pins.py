@@ -26,4 +26,3 @@ def newest_seal(home: Home) -> Seal | None:
 def set_pins(home: Home, reason: str, hashes: Iterable[str]) -> None:
     with closing(Catalog(home)) as catalog:
         catalog.pins.set_only(hashes, reason)
-        catalog.pins.save()

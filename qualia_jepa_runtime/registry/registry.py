@@ -9,15 +9,18 @@ import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
+from qualia_arena_recorder.catalog import Catalog
 from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state.home import Home
 from qualia_core.storage.database import open_database
 from qualia_core.storage.files import write_atomically, write_model
+from qualia_core.storage.kept_open import KeptOpen
 from qualia_core.storage.locks import hold_lock, lock_holder
 from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
 from qualia_jepa_runtime.registry.paths import ModelFolder
-from qualia_jepa_runtime.registry.pins import FOR_MODEL, set_pins
+from qualia_jepa_runtime.registry.pins import FOR_MODEL
 from qualia_jepa_runtime.registry.pruning import MAX_WAITING, prune
 from qualia_jepa_runtime.registry.records import (
     Gate,
@@ -97,9 +100,11 @@ class Registry:
     def __init__(self, home: Home) -> None:
         self.home, self.folder = home, ModelFolder(home)
         self.database = open_database(self.folder.path / "registry.sqlite", MIGRATIONS, check=True)
+        self._catalog = KeptOpen(home.catalog, partial(Catalog, home))
         self.sync_pointer()
 
     def close(self) -> None:
+        self._catalog.close()
         self.database.close()
 
     def submit(self, data: bytes) -> str:
@@ -209,7 +214,13 @@ class Registry:
         with suppress(QualiaError, sqlite3.Error):
             sha256 = self.pointer().candidate
             cited = self.folder.candidate(sha256).manifest.evidence if sha256 else ()
-            set_pins(self.folder.home, FOR_MODEL, cited)
+            with self._catalog.use() as catalog:
+                catalog.pins.set_only(cited, FOR_MODEL)
+
+    def newest_seal(self) -> str:
+        """The SHA-256 of the newest segment, if there is one."""
+        with self._catalog.use() as catalog:
+            return catalog.newest_sha256()
 
     def generations(self) -> list[Generation]:
         rows = self.database.execute(_GENERATIONS).fetchall()

@@ -1,6 +1,6 @@
 """The recorder's sealed segments."""
 
-from contextlib import closing
+from functools import partial
 
 from fastapi import APIRouter
 
@@ -8,19 +8,21 @@ from qualia_agent.http.auth import READ
 from qualia_agent.schemas import EvidenceView, SegmentView
 from qualia_arena_recorder.catalog import NEWEST, Catalog, CatalogEntry
 from qualia_core.state.run import Run
+from qualia_core.storage.kept_open import KeptOpen
 
 MAX_LISTED = 100
 
 
 def evidence_routes(run: Run) -> APIRouter:
     router = APIRouter(tags=["evidence"])
+    kept_open = KeptOpen(run.home.catalog, partial(Catalog, run.home))
 
     @router.get("/evidence", dependencies=READ)
     def list_evidence() -> EvidenceView:
         quota_bytes = round(run.settings.evidence.quota_mb * 1e6)
         if not run.home.catalog.exists():
             return EvidenceView(kept_bytes=0, quota_bytes=quota_bytes, segments=[])
-        with closing(Catalog(run.home)) as catalog:
+        with kept_open.use() as catalog:
             newest = catalog.entries(NEWEST, MAX_LISTED)
             return EvidenceView(
                 kept_bytes=catalog.kept_bytes(),
