@@ -93,6 +93,9 @@
       undock_command: ""
       command_timeout_s: 120.0
 
+    waking:
+      arm: false                  # arm once in each run, when first localized in a saved map
+
     evidence:
       segment_s: 60.0             # a segment is sealed after this long,
       segment_mb: 64.0            # at this size, or when a mission ends

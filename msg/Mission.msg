@@ -10,4 +10,5 @@ uint32 skipped     # how many of those were blocked
 MissionOrder order
 string title       # for display, such as "Go to kitchen"
 bool holding       # it has arrived at a waypoint or a dock, and the work there is under way
+bool seeking       # it is queued, and the lost robot moves to find itself in the map
 string code        # why it did not complete, such as no_path; empty if it is open or completed

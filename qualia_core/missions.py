@@ -121,6 +121,8 @@ class Mission(BaseModel):
     """It will end once the robot is at rest."""
     holding: bool = False
     """The robot has arrived, and the broker does the work of this leg."""
+    seeking: bool = False
+    """It is queued, and the robot, which is lost, moves to find itself in the map."""
     progress: float = 0.0
     elapsed_s: float = 0.0
     leg: int = 0

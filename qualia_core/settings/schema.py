@@ -14,6 +14,7 @@ from qualia_core.settings.names import ROS_NAME, TopicName
 from qualia_core.settings.obstacles import ObstacleSources, SimObstacleSensors
 from qualia_core.settings.robot import Disturbances, Robot
 from qualia_core.settings.simulation import SimBattery, SimDock, SimGyro, SimLidar
+from qualia_core.settings.waking import Waking
 from qualia_core.strict_model import Strict
 
 DottedPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")]
@@ -294,6 +295,7 @@ class Settings(Strict):
     agent: Agent = Agent()
     battery: Battery = Battery()
     docking: Docking = Docking()
+    waking: Waking = Waking()
     evidence: EvidenceSettings = EvidenceSettings()
     learning: LearningSettings = LearningSettings()
     sim: Disturbances = Disturbances()

@@ -112,6 +112,7 @@ class Broker:
             lost=lost,
             at_rest=at_rest,
             relocalizing=poses.is_relocalizing,
+            may_seek=poses.is_searching and not self._site.site.zones,
             last_halt_ns=arming.last_halt_ns,
             steady_ns=steady_ns,
             must_charge=charging.must_charge,

@@ -40,7 +40,7 @@ class PoseMonitor:
         self._lost_for_s: float | None = None if is_found else math.inf
         self._silent_s: float | None = None
         self._last: Pose2 | None = None
-        self._was_kidnapped = False
+        self._was_kidnapped = self._was_told = False
 
     @property
     def pose(self) -> Pose2 | None:
@@ -56,6 +56,11 @@ class PoseMonitor:
         return self._on_saved_map and self._lost_for_s is not None
 
     @property
+    def is_searching(self) -> bool:
+        """Whether `pose` has said that it is lost in a saved map, and not only for a moment."""
+        return self._was_told and self.is_relocalizing and (self._lost_for_s or 0) >= LOST_S
+
+    @property
     def _is_silent(self) -> bool:
         return (self._silent_s or 0) >= self._silent_limit_s
 
@@ -64,7 +69,7 @@ class PoseMonitor:
         self._silent_s = 0.0
 
     def on_flag(self, *, lost: bool) -> None:
-        self._is_flagged = lost
+        self._is_flagged = self._was_told = lost
         if lost and self._lost_for_s is None:
             self._lost_for_s = 0.0
         elif not lost and self._last is None:  # else the next pose must show where it was found

@@ -22,6 +22,7 @@ from qualia_core.missions import (
 )
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.state.site import Site
+from qualia_runners.localization.active_search import SEEKING_S
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.missions.behaviors.explore import ExploreRequest
 from qualia_runners.missions.behaviors.goto import GotoRequest
@@ -273,13 +274,14 @@ class MissionQueue:
         self._waited_s = self._waited_s + elapsed_s if is_waiting else 0.0
         is_under_way = entry.status == "running" or (is_waiting and entry.id == self._last_running)
         is_unplaced = conditions.lost or conditions.relocalizing
+        patience_s = SEEKING_S if entry.seeking else LOCALIZING_S
         if entry.ends_as:
             if conditions.at_rest:
                 entry = entry.ended(entry.ends_as, entry.reason, entry.end_code)
             self._commit(entry)
         elif conditions.has_halted(entry):
             self._commit(entry)  # which pauses it
-        elif needs_pose and self._waited_s > LOCALIZING_S and is_unplaced:
+        elif needs_pose and self._waited_s > patience_s and is_unplaced:
             self._abort(
                 entry, "failed", "the robot cannot find itself in the map", Ending.NOT_LOCALIZED
             )
@@ -396,6 +398,9 @@ class MissionQueue:
         for entry in after.values():
             if entry.holding and (entry.status != "running" or entry.stopping):
                 after[entry.id] = entry.changed(holding=False)
+            is_next = entry.is_open and entry.id == turns[0].id and not entry.stopping
+            if entry.seeking and not (is_next and entry.status == "queued"):
+                after[entry.id] = after[entry.id].changed(seeking=False)
         # To limit flash wear, progress is written only about once a second.
         updates = [e for e in after.values() if _essentials(e) != _essentials(before.get(e.id))]
         if updates:
@@ -415,5 +420,5 @@ def _essentials(entry: StoredMission | None) -> object:
     if entry is None:
         return None
     whole_s = int(entry.elapsed_s)
-    step = entry.leg, entry.holding
+    step = entry.leg, entry.holding, entry.seeking
     return entry.status, entry.reason, entry.ends_as, step, entry.last_halt_ns, whole_s

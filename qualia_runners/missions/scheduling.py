@@ -24,6 +24,8 @@ class Conditions:
     """Odometry has shown the robot at rest since the mission began stopping."""
     relocalizing: bool = False
     """The robot has no pose for the moment, and is not yet counted as lost."""
+    may_seek: bool = False
+    """It is lost in a saved map that has no keep-out zones, and `pose` is searching."""
     last_halt_ns: int = 0
     """Changes at every stop or disarm. 0 if there has been none."""
     steady_ns: int = 0
@@ -106,13 +108,14 @@ def _started(head: StoredMission, now: Conditions, waited_s: float) -> StoredMis
         reason = "waiting for the robot to undock"
     elif (now.lost or now.relocalizing) and not now.is_commanded(head):
         reason = "waiting for the robot to find itself in the map"
+        return head.changed(status="queued", reason=reason, seeking=now.may_seek)
     elif is_new and waited_s < DOCK_DELAYS_S[head.attempt - 1]:
         reason = f"{LOW_BATTERY}: about to make attempt {head.attempt} of {attempts}"
     else:
         holding = head.holding or now.is_commanded(head)
         reason = head.reason if holding else ""
         return head.changed(status="running", reason=reason, holding=holding)
-    return head.changed(status="queued", reason=reason)
+    return head.changed(status="queued", reason=reason, seeking=False)
 
 
 def _behind(first: StoredMission, entry: StoredMission, now: Conditions) -> StoredMission:

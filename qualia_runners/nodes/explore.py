@@ -35,6 +35,7 @@ from qualia_ros.stack_node import StackNode
 from qualia_ros.tf_listener import TfListener
 from qualia_runners.calibration import calibrator
 from qualia_runners.docking.lane import DockingVelocity
+from qualia_runners.localization.active_search import Seeker
 from qualia_runners.missions.runner import MissionRunner
 from qualia_runners.missions.warm_up import warm_up
 from qualia_runners.navigation.path import Path
@@ -73,6 +74,7 @@ class ExploreNode(StackNode):
             self.settings, self.warn, self.log_error, folder=run.folder / "missions"
         )
         self._battery = BatterySubscriber(self)
+        self._seeker = Seeker(self.settings)
         self._site = SiteSubscriber(self, runner.on_site)
         self._queries = queries = PlanningQueries(self.settings)
         self._live = LiveSettings(self, self._configure)
@@ -195,6 +197,7 @@ class ExploreNode(StackNode):
     def _on_mission(self, message: Any) -> None:
         mission = convert_missions.mission_from(message)
         self._must_open_frontier = False
+        self._seeker.on_mission(mission)
         was_executed = self._runner.on_mission(mission)
         if not self._runner.mission:
             self.halt()
@@ -207,6 +210,7 @@ class ExploreNode(StackNode):
         runner, odometry = self._runner, self._sensors.pipeline.odometry
         if not (odometry and (map_from_odom := self._map_from_odom())):
             self.halt()
+            self._seek(observation)
             return
         sigma_m = self._pose_sigma_m
         moving = self._tracker.obstacles(map_from_odom) if is_tracking else ()
@@ -223,6 +227,14 @@ class ExploreNode(StackNode):
             runner.surroundings.update(state, idle=True)
         self._viewers.on_scan(state)
         self._coverage.update(runner.swept)
+
+    def _seek(self, observation: Observation) -> None:
+        may_move = self._site.is_known and self._arming.read().may_move
+        velocity = self._seeker.step(
+            self.now_ns(), observation, self._runner.site, may_move=may_move
+        )
+        if velocity is not None:
+            self._publish(velocity, None)
 
     def _drive(self, state: RobotState) -> None:
         runner = self._runner
