@@ -118,6 +118,10 @@ class RecorderNode(StackNode):
         self.every(0.5, self._subscribe_to_listed_topics)
         self.every(0.5, self._thin_if_idle)
 
+    def is_batched(self, topic: Topic) -> bool:
+        """All that it records, so that the log's times stay in order."""
+        return topic is not topics.PARKED
+
     def problem(self) -> str:
         if failure := self._recorder.failure:
             raise failure
@@ -148,7 +152,7 @@ class RecorderNode(StackNode):
         return self.subscribe(topic, partial(self._record, topic), raw=True)
 
     def _now_ns(self) -> int:
-        return self._epoch_ns + time.monotonic_ns()
+        return self._epoch_ns + self.arrived_ns()
 
     def _record(self, topic: Topic, cdr: bytes) -> None:
         if (key := (topic.name, topic.type_name)) not in self._channels:
