@@ -20,6 +20,7 @@ class TaskFailure(Enum):
     REFUSED = auto()
     FORBIDDEN = auto()
     OUTCOME_UNKNOWN = auto()
+    EXCEPTION = auto()
 
 
 class Visit(Strict):

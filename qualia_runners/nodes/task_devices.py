@@ -111,6 +111,9 @@ class _Camera:
         if self._subscription:
             self._ros.destroy_subscription(self._subscription)
 
+    def _on_frame(self, data: bytes) -> None:
+        self._newest.append(data)
+
     def _subscribe(self) -> None:
         """Reliably if the publishers allow, since a frame is hundreds of datagrams."""
         name = self._ros.resolve_topic_name(self._topic)
@@ -128,7 +131,7 @@ class _Camera:
         kind = topics.interface(cameras[0].topic_type)
         with suppress(RuntimeError):  # DDS refuses a second type for a topic of this process
             self._subscription = self._ros.create_subscription(
-                kind, self._topic, self._newest.append, qos, raw=True
+                kind, self._topic, self._on_frame, qos, raw=True
             )
 
 

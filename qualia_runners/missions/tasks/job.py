@@ -1,10 +1,11 @@
 """One task being done, a step at each tick."""
 
+import sqlite3
 from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import NamedTuple, TypeVar
 
-from qualia_core.errors import QualiaError, RefusedError
+from qualia_core.errors import CorruptFileError, QualiaError, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.waypoint_results import TaskFailure
 from qualia_core.waypoint_tasks import ConfirmTask, PictureTask, Task, TriggerTask, WaitTask
@@ -50,6 +51,10 @@ class Job:
         except StopIteration as stop:
             end: End = stop.value
             return end
+        except (OSError, sqlite3.Error, CorruptFileError):
+            raise
+        except Exception as error:  # else each new broker would start the task, and die of it
+            return End(TaskFailure.EXCEPTION, f"{type(error).__name__}: {error}")
         self._time_s += now.elapsed_s
         return if_late if self._time_s > self._deadline_s else None
 

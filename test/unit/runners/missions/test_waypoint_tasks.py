@@ -160,6 +160,13 @@ def test_a_damaged_frame_gets_one_retry(rig, bad_frames, outcome):
     assert rig.outcomes() == [outcome]
 
 
+def test_an_unexpected_error_fails_the_task_and_not_the_broker(rig):
+    rig.devices.frames = lambda _: 1 / 0
+    rig.patrol(PICTURE, LAMP)
+    rig.run(1)
+    assert (rig.outcomes(), rig.devices.in_use) == (["exception", "completed"], [])
+
+
 def pause(rig):
     rig.queue.control(rig.id, "pause")
     rig.run(1)
