@@ -15,13 +15,13 @@ from mcap.reader import make_reader
 from mcap_ros2.decoder import DecoderFactory
 from rosbags.highlevel import AnyReader
 
+from qualia_arena_recorder.pictures import find_picture
 from qualia_arena_recorder.store import EvidenceStore
 from qualia_arena_recorder.verify_export import verify_evidence
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_sim.world import TICK_NS
 
 OPEN = ("queued", "running", "paused")
-ORDERS = ({"kind": "explore", "timeout_s": 40}, {"kind": "return_home"})
 QUERIES = {
     "journal.sqlite": "SELECT body FROM events",
     "missions.sqlite": "SELECT key FROM missions",
@@ -33,7 +33,8 @@ class Ledger:
         self._rig = rig
         self._events, self._missions = [], []
         self._in_damaged = {name: [] for name in QUERIES}
-        self._recorder_kills = []
+        self._recorder_kills, self._endings = [], {}
+        self._pictures, self._expired_pictures, self._lost_pictures = set(), set(), set()
         self._turn, self._over = threading.Lock(), threading.Event()
         self._threads = [
             threading.Thread(target=work) for work in (self._post_events, self._post_missions)
@@ -60,6 +61,28 @@ class Ledger:
     def quiet(self):
         with self._turn:
             yield
+
+    @contextmanager
+    def expiring(self):
+        """A full disk expires evidence, so its pictures are looked for first."""
+        self.audit_pictures()
+        yield
+        self._read_missions()
+        self._expired_pictures |= self._pictures
+
+    def audit_pictures(self):
+        self._read_missions()
+        kept = self._pictures - self._expired_pictures
+        self._lost_pictures |= {sha for sha in kept if not find_picture(self._rig.home, sha)}
+
+    def _read_missions(self):
+        with closing(sqlite3.connect(self._rig.home.missions)) as database:
+            for (record,) in database.execute("SELECT record FROM waypoint_results"):
+                self._pictures |= {task["picture"] for task in json.loads(record)["tasks"]} - {None}
+            for (record,) in database.execute("SELECT record FROM missions WHERE NOT is_open"):
+                mission = json.loads(record)
+                ending = f"{mission['title'].split()[0]} {mission['code'] or 'completed'}"
+                self._endings[mission["id"]] = ending
 
     def note_store_before_damage(self, path):
         """What a destroyed store held cannot be in its successor, and is counted apart."""
@@ -97,7 +120,8 @@ class Ledger:
         with httpx.Client(base_url=self._rig.url, trust_env=False, timeout=1) as http:
             while not self._over.wait(0.5):
                 if sum(m["status"] in OPEN for m in self._rig.get("/missions") or []) < 2:
-                    key, order = f"m{len(self._missions)}", ORDERS[len(self._missions) % 2]
+                    count, orders = len(self._missions), self._rig.orders
+                    key, order = f"m{count}", orders[count % len(orders)]
                     if self._acknowledged(http, "/missions", order, key):
                         self._missions.append(key)
 
@@ -116,6 +140,8 @@ class Ledger:
         findings = [] if rig.stop() == 0 else ["the stack did not stop cleanly"]
         events = self._audit("journal.sqlite", findings)
         self._audit("missions.sqlite", findings)
+        self.audit_pictures()
+        findings += [f"picture {sha} is lost" for sha in self._lost_pictures]
         sealed = {json.loads(body).get("sha256") for body in events} - {None}
         with closing(EvidenceStore(rig.home)) as store:
             findings += verify_evidence(store)
@@ -138,6 +164,8 @@ class Ledger:
             f"Acknowledged: {len(self._events)} events and {len(self._missions)} missions; "
             f"{self._apart('journal.sqlite', self._events)} and "
             f"{self._apart('missions.sqlite', self._missions)} were in destroyed stores.\n"
+            f"Missions: {dict(sorted(Counter(self._endings.values()).items()))}; "
+            f"{len(self._pictures)} pictures.\n"
             f"Sealed: {len(entries)} segments, "
             f"{sum(e.seal.salvaged for e in entries)} salvaged, "
             f"{sum(bool(e.expiry_signature) for e in entries)} expired on the full disk.\n"

@@ -1,6 +1,6 @@
 """Seeded faults against the live stack, while it runs missions and takes events.
 
-    python -m benchmarks.fault_run [--seed N] [--faults N] [--kinds KIND,…]
+    python -m benchmarks.fault_run [--seed N] [--faults N] [--kinds KIND,…] [--mapping]
 
 It runs in a mount namespace of its own, with a private /dev/shm and a small private disk, so that
 neither the machine's are ever full or emptied. A preloaded library steps the wall clock, for the
@@ -20,7 +20,7 @@ from pathlib import Path
 
 from benchmarks.fault_deafness import deafen
 from benchmarks.fault_ledger import Ledger
-from benchmarks.fault_rig import Rig
+from benchmarks.fault_rig import MappingRig, WorkingRig
 
 PRIVATE = ["unshare", "--map-root-user", "--mount"]
 DISK_MB = 300
@@ -90,7 +90,7 @@ class Faults:
 
     def fill_disk(self):
         rig, ballast = self._rig, self._rig.home.path.parent / "ballast"
-        with ballast.open("wb", buffering=0) as file:
+        with self._ledger.expiring(), ballast.open("wb", buffering=0) as file:
 
             def is_noticed():
                 with suppress(OSError):  # again and again, as retention frees some
@@ -135,6 +135,7 @@ class Faults:
     def damage(self):
         name = self._draw("stores", STORES)
         rig, path = self._rig, self._rig.home.path / name
+        self._ledger.audit_pictures()
         with self._ledger.quiet():
             pids = [pid for node in rig.run.nodes if (pid := rig.run.pid_of(node))]
             for pid in pids:
@@ -160,8 +161,8 @@ class Faults:
             os.kill(pid, number)
 
 
-def run_faults(folder, seed, count, kinds):
-    with Rig(folder, seed) as rig, Ledger(rig) as ledger:
+def run_faults(rig, seed, count, kinds):
+    with rig, Ledger(rig) as ledger:
         faults, slowest = Faults(rig, ledger, seed), {}
         for number, kind in enumerate(kinds or faults.schedule(count), start=1):
             ledger.wait_for_a_mission()
@@ -184,12 +185,14 @@ def run_faults(folder, seed, count, kinds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--faults", type=int, default=66)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--mapping", action="store_true", help="explore, with no map or dock")
     parser.add_argument("--kinds", type=lambda text: text.split(","), help="these, in this order")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.inside:
-        sys.exit(not run_faults(given.inside, given.seed, given.faults, given.kinds))
+        rig = (MappingRig if given.mapping else WorkingRig)(given.inside, given.seed)
+        sys.exit(not run_faults(rig, given.seed, given.faults, given.kinds))
     with tempfile.TemporaryDirectory() as folder:
         mounts = (
             'mount -t tmpfs -o size=64m none /dev/shm && mkdir "$0/disk" && '

@@ -80,7 +80,9 @@ class Broker:
             handover.follow(elapsed_s, contact=charging.contact, is_away=charging.is_away)
         self.conditions = now = self._conditions(elapsed_s, arming, steady_ns, at_rest=at_rest)
         queue.tick(elapsed_s, now)
-        charging.act(queue, elapsed_s, is_parked=now.is_parked_by_command)
+        # A trip that began before the robot had armed itself would be paused for good.
+        if arming.armed or arming.stop or arming.last_halt_ns or not self._settings.waking.arm:
+            charging.act(queue, elapsed_s, is_parked=now.is_parked_by_command)
         handover.act(queue, now, elapsed_s, contact=charging.contact)
 
     def _dock_at_home(self) -> str | None:

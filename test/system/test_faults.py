@@ -15,5 +15,5 @@ KINDS = "step_clock,kill_recorder,freeze,fill_disk,damage,empty_shm,kill_drive,k
 def test_faults_cause_no_lost_data_duplicate_events_or_collisions(ros):
     if not shutil.which("unshare") or subprocess.run([*PRIVATE, "true"]).returncode:
         pytest.skip("needs unshare, with permission to make a mount namespace")
-    command = [sys.executable, "-m", "benchmarks.fault_run", "--kinds", KINDS]
+    command = [sys.executable, "-m", "benchmarks.fault_run", "--mapping", "--kinds", KINDS]
     assert subprocess.run(command, cwd=ROOT, env=ros).returncode == 0

@@ -157,6 +157,12 @@ def test_an_idle_robot_goes_to_charge_if_it_is_armed_and_away(new_rig, pose, arm
     assert rig.run(charge=0.1, pose=pose, arming=ArmState(armed, None, 0)) == missions
 
 
+def test_a_robot_that_wakes_on_a_low_battery_charges_once_it_has_armed_itself(new_rig):
+    rig = new_rig(waking={"arm": True})
+    assert rig.run(charge=0.1, arming=ArmState(False, None, 0)) == []
+    assert rig.run(arming=ArmState(True, None, 0)) == ["dock running"]
+
+
 def test_going_home_docks_if_home_is_on_a_dock(new_rig):
     rig = new_rig({"hall": Pose2(0.1)})
     rig.submit({"kind": "return_home"})
