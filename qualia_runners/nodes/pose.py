@@ -32,6 +32,7 @@ from qualia_runners.nodes.calibration_publisher import CalibrationPublisher
 from qualia_runners.slam.slam import Estimate, warm_up
 
 TF_LEAD_NS = 200 * NS_PER_MS  # as in AMCL, so that a lookup at the present need not extrapolate
+PARKED_TF_LEAD_NS = 1600 * NS_PER_MS  # until after the next batch
 
 
 class PoseNode(PacedNode[Estimate]):
@@ -92,7 +93,8 @@ class PoseNode(PacedNode[Estimate]):
             pose = result.map_from_odom @ frames.tf_from_topic(stamp_ns).inverse()
         else:
             child = self._sensors.pipeline.base_frame
-        edge = Transform.planar(stamp_ns + TF_LEAD_NS, frame, child, pose)
+        lead_ns = PARKED_TF_LEAD_NS if self.is_dozing else TF_LEAD_NS
+        edge = Transform.planar(stamp_ns + lead_ns, frame, child, pose)
         self._tf.publish(convert.transforms([edge]))
 
     def finish(self) -> None:
@@ -112,6 +114,8 @@ class PoseNode(PacedNode[Estimate]):
             if estimate.lost:
                 why = "the scans do not match the map near that pose"
             self.warn(f"initialpose refused: {why}")
+        if estimate.lost:
+            self.stay_awake()
         if estimate.lost != self._lost:
             if self._lost:
                 self._log_found(estimate)
@@ -138,6 +142,7 @@ class PoseNode(PacedNode[Estimate]):
         return f"lost: {self._core.why_lost.value}"
 
     def _on_initial_pose(self, message: Any) -> None:
+        self.stay_awake()
         pose, frame = convert.pose_from(message.pose.pose), self.settings.ros.map_frame
         if not self._localizer:
             self.warn("initialpose ignored: this run builds a new map, and has no --map")
