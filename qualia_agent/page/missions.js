@@ -4,6 +4,7 @@ import { asAdmin, send } from "./commands.js";
 import { h } from "./dom.js";
 import { duration, sentence } from "./format.js";
 import { notify } from "./dialogs.js";
+import { hasResults, showResults } from "./results.js";
 import { action, titled } from "./widgets.js";
 
 const TONES = { running: "good", paused: "warn", failed: "bad", completed: "good" };
@@ -42,17 +43,19 @@ export function missionRow(mission) {
   const hasProgress = progress > 0; // it stays 0 for a kind that cannot measure it
   const summary = (hasProgress ? `${Math.round(100 * progress)}% · ` : "") + duration(elapsedS);
   const isLive = isOpen(mission) && !stopping;
+  const results = hasResults(mission) && action("Results", () => showResults(mission));
   return h(
     "li",
     { "data-key": id, title: id },
     h(
       "div.row",
       titled(mission.title, sentence(reason) || (!isLive && duration(elapsedS))),
+      !isLive && results,
       h(`span.tag.${tone}`, stopping ? "stopping" : status),
     ),
     isLive && [
       hasProgress && h(`progress.${tone}`, { value: progress.toFixed(2), "aria-label": "Progress" }),
-      h("div.row", h("small.grow", summary), control(id, status === "paused" ? "resume" : "pause"), control(id, "cancel")),
+      h("div.row", h("small.grow", summary), results, control(id, status === "paused" ? "resume" : "pause"), control(id, "cancel")),
     ],
   );
 }

@@ -1,7 +1,7 @@
 """How a waypoint's result changes as its tasks start and end."""
 
 from qualia_core.geometry.pose import Pose2
-from qualia_core.missions import Waypoint, name_of
+from qualia_core.missions import Ending, Waypoint, name_of
 from qualia_core.text import printable
 from qualia_core.waypoint_results import (
     ResultPose,
@@ -13,7 +13,6 @@ from qualia_core.waypoint_results import (
 from qualia_core.waypoint_tasks import MAX_TEXT, tasks_at
 from qualia_runners.missions.tasks.job import End
 
-TASK_FAILED = "task_failed"
 UNANSWERED = End(TaskFailure.OUTCOME_UNKNOWN, "its answer was lost, and it is not called again")
 
 
@@ -61,7 +60,8 @@ def with_end(result: WaypointResult, index: int, end: End, time: str) -> Waypoin
 def finished(result: WaypointResult) -> WaypointResult:
     """No more of its tasks are to be done."""
     for task in result.failed_tasks[-1:]:
-        return closed(result, "failed", TASK_FAILED, f"could not {task.title}: {task.reason}")
+        reason = f"could not {task.title}: {task.reason}"
+        return closed(result, "failed", name_of(Ending.TASK_FAILED), reason)
     return closed(result, "completed")
 
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S, Pose2
-from qualia_core.missions import MissionProgress, Outcome, Waypoint
+from qualia_core.missions import Ending, MissionProgress, Outcome, Waypoint
 from qualia_core.settings import Settings
 from qualia_core.waypoint_results import Visit, WaypointResult, rfc3339
 from qualia_core.waypoint_tasks import Task, TaskWaypoint, TriggerTask, tasks_at
@@ -172,7 +172,7 @@ class WaypointWork:
         policies = {task.on_failure for task, done in outcomes if done.status == "failed"}
         if "fail" in policies or (policies and isinstance(self._request_of(entry), TaskWaypoint)):
             reason = f"at {result.waypoint}, {result.reason}"
-            self._queue.finish(entry.id, Outcome("failed", reason, progress.TASK_FAILED))
+            self._queue.finish(entry.id, Outcome("failed", reason, Ending.TASK_FAILED))
         else:
             self._queue.release(entry.id)
 
