@@ -150,7 +150,7 @@ def main():
     parser.add_argument("--keep", type=Path, help="Keep the homes here, and reuse the month's.")
     parser.add_argument("--days", type=int, default=30)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3600, help="How long to stay parked.")
+    parser.add_argument("--seconds", type=float, default=300, help="How long to stay parked.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, parts, passed = options.keep or Path(scratch), options.parts, []

@@ -14,14 +14,14 @@ from benchmarks.launched import Launched
 DAY_S = 86_400
 WRITEBACK_S = 30  # Linux's default `vm.dirty_expire_centisecs`
 SETTLE_S = 50
+SETTINGS = {"sim_battery": {"capacity_wh": 100}}
 
 
-def parked(folder, seconds, flags=()):
+def parked(folder, seconds):
     """Prints a table, and returns MB a day. The simulator is the robot, so it is not counted."""
-    with Launched(folder, flags, {"learning": {"automatic": False}}) as stack:
-        if stack.get(FRONTIER):
-            stack.until(lambda: stack.commands_obeyed() > 100, "some driving")
-            stack.post(f"{FRONTIER}/cancel")
+    with Launched(folder, [], SETTINGS) as stack:
+        stack.until(lambda: stack.commands_obeyed() > 100, "some driving")
+        stack.post(f"{FRONTIER}/cancel")
         time.sleep(SETTLE_S)
         processes = {node: stack.process(node) for node in stack.run.nodes}
         processes["launcher"] = psutil.Process(stack.launcher.pid)
@@ -58,9 +58,7 @@ def _write_back(home, stamps):
             os.fdatasync(file.fileno())
             if stamps.get(path) != (stamp := os.fstat(file.fileno()).st_mtime_ns):
                 stamps[path] = stamp
-                changed.append(
-                    f"*{path.suffix}" if path.suffix in (".pid", ".traffic") else path.name
-                )
+                changed.append(path.name)
     return changed
 
 
