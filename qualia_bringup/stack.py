@@ -210,6 +210,8 @@ def open_run(request: Request, log_info: Callable[[str], None]) -> Iterator[Stac
 
 
 def _how_to_arm(run: Run) -> str:
+    if run.arms_itself:
+        return "disarmed until the robot is localized: waking.arm then lets it move"
     if not run.map_path:
         return "disarmed: `qualia arm`, then `qualia mission resume`, starts exploring"
     return "disarmed: `qualia arm` lets it move"

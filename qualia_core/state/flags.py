@@ -139,6 +139,20 @@ class ArmSwitch:
         stop.released_ns, disarm.released_ns = seen_ns
         self.store_stop()  # a stop that arrived meanwhile has just had its file deleted
 
+    def arm_at_start(self) -> bool:
+        """Arm, unless a stop is latched, or anyone has stopped or disarmed the robot in this run.
+
+        The latches and the files outlast a node, so its restart cannot undo an operator's disarm.
+        """
+        state = self.read()
+        if state.armed or state.stop or os.access(self._disarmed, os.F_OK) or not self._is_shared:
+            return False
+        try:
+            self.arm(asked_ns=0)
+        except RefusedError:
+            return False
+        return True
+
     def _latched_stop(self) -> Stop | None:
         latches = self._latches
         if not latches.stop.is_set:

@@ -109,6 +109,11 @@ class Run(BaseModel):
         """Whether `map` only ever carries the given map, which a node can then read from disk."""
         return self.map_path is not None and not self.extend and "map" in self.nodes
 
+    @property
+    def arms_itself(self) -> bool:
+        """Not while it builds a new map, which it would at once set out to explore."""
+        return self.settings.waking.arm and self.map_path is not None and self.source == "robot"
+
     def has_agent(self) -> bool:
         """If the run has no agent, any server on the port belongs to another stack."""
         return bool(self.settings.agent.url) or self.has("agent")

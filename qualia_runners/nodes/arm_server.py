@@ -30,6 +30,8 @@ class ArmServer:
         node.serve(topics.ARM, self._trigger(self._arm))
         node.serve(topics.DISARM, self._trigger(core.switch.disarm))
         node.serve(topics.ARM_SINCE, self._on_arm_since)
+        if node.run.arms_itself:
+            node.subscribe(topics.LOST, self._on_lost)
 
     def publish_if_due(self) -> None:
         """At each change, and regularly, by which the others know that `drive` is in reach."""
@@ -39,6 +41,11 @@ class ArmServer:
         if state != self._published or now_s - self._published_s >= PERIOD_S:
             self._published, self._published_s = state, now_s
             self._publisher.publish(arm_state(state))
+
+    def _on_lost(self, message: Any) -> None:
+        if not message.data and self._core.switch.arm_at_start():
+            self._node.log_info("armed by waking.arm, now that the robot is localized")
+            self._refresh()
 
     def _store_disarm(self) -> None:
         """Another process may have latched it."""
