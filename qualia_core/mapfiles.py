@@ -130,20 +130,32 @@ def save_map(folder: Path, grid: Grid) -> None:
 
 
 def encode_picture(grid: Grid, kind: Literal["PPM", "PNG"]) -> bytes:
-    pixels = np.full(grid.cells.shape, UNKNOWN_GREY, np.uint8)
-    pixels[grid.cells == FREE] = 254
-    pixels[grid.cells == OCCUPIED] = 0
-    Image.fromarray(pixels[::-1]).save(encoded := io.BytesIO(), kind)
-    return encoded.getvalue()
+    pgm = _pgm_of(grid)
+    return pgm if kind == "PPM" else _png_of(pgm, grid)
 
 
 def map_files(grid: Grid) -> dict[str, bytes]:
     """The YAML file comes last, since it names the picture."""
-    return {
-        "map.pgm": encode_picture(grid, "PPM"),
-        "map.png": encode_picture(grid, "PNG"),
-        "map.yaml": _yaml_of(grid, "map.pgm"),
-    }
+    pgm = _pgm_of(grid)
+    return {"map.pgm": pgm, "map.png": _png_of(pgm, grid), "map.yaml": _yaml_of(grid, "map.pgm")}
+
+
+def _pgm_of(grid: Grid) -> bytes:
+    """In bands, since Pillow would hold three copies of a map that may be 64 MB."""
+    height, width = grid.cells.shape
+    greys, rows = np.full(256, UNKNOWN_GREY, np.uint8), 1 + _BAND_CELLS // width
+    greys[[FREE, OCCUPIED]] = 254, 0
+    pgm = io.BytesIO()
+    pgm.write(b"P5\n%d %d\n255\n" % (width, height))
+    for top in range(0, height, rows):
+        pgm.write(greys[grid.cells[::-1][top : top + rows]].tobytes())
+    return pgm.getvalue()
+
+
+def _png_of(pgm: bytes, grid: Grid) -> bytes:
+    pixels = np.frombuffer(pgm, np.uint8, offset=len(pgm) - grid.cells.size)
+    Image.fromarray(pixels.reshape(grid.cells.shape)).save(png := io.BytesIO(), "PNG")
+    return png.getvalue()
 
 
 def export_map(stem: Path, grid: Grid, image_format: str) -> Path:
