@@ -49,6 +49,7 @@ class RecorderNode(StackNode):
         self._strand = Strand(run.home.outbox(name), run.settings.agent.address, run.has_agent)
         restarted = run.evidence_folder.exists()
         self._store = EvidenceStore(run.home)
+        self._store.catalog.check()
         saved = self.publisher(topics.PICTURES_SAVED)
         self._recorder = Recorder(
             *(self._store, run.id, self.settings.evidence, self._strand.report, self.warn),

@@ -59,7 +59,6 @@ class EvidenceStore:
 
     def recover(self) -> list[str]:
         """Finish whatever a crash interrupted, and return a line for each action."""
-        self.catalog.check()
         with folder_lock(self.home.evidence):
             self._metadata.clear()
             self._numbers.clear()

@@ -54,14 +54,14 @@ class Thinner:
     def __init__(self, recorder: Recorder, note_topic: str, events: Collection[str]) -> None:
         self._recorder, self._events = recorder, events
         self._notes = Channel(topic=note_topic, type_name="std_msgs/msg/String", latched=False)
-        self.is_thinning = False
+        self._is_thinning = False
         self._held: deque[Message] = deque()
-        self._held_bytes = self._from_ns = self._sampled_to_ns = 0
+        self._held_bytes = self._idle_ns = self._from_ns = self._sampled_to_ns = 0
         self._samplers: dict[str, _Sampler] = {}
         self._samples: list[Message] = []
 
     def offer(self, message: Message) -> None:
-        if not self.is_thinning:
+        if not self._is_thinning:
             self._recorder.offer(message)
             return
         self._held.append(message)
@@ -71,14 +71,14 @@ class Thinner:
 
     def idle(self, now_ns: int) -> None:
         """Nothing is happening. Call it about once a second, for as long as that is so."""
-        if not self.is_thinning:
-            self._recorder.rotate()  # what did happen is sealed now, for training and for export
-            self.is_thinning, self._from_ns, self._sampled_to_ns = True, now_ns, now_ns
+        if not self._is_thinning:
+            self._is_thinning = True
+            self._idle_ns = self._from_ns = self._sampled_to_ns = now_ns
         self._sample_until(now_ns - LEAD_IN_NS)
 
     def wake(self) -> None:
         """Record all that is held, and everything from now on."""
-        if not self.is_thinning:
+        if not self._is_thinning:
             return
         if self._sampled_to_ns > self._from_ns or self._samplers:
             self._end_stretch(self._sampled_to_ns, is_last=True)
@@ -86,7 +86,7 @@ class Thinner:
             self._recorder.offer(message)
         self._held.clear()
         self._samplers.clear()
-        self.is_thinning, self._held_bytes = False, 0
+        self._is_thinning, self._held_bytes = False, 0
 
     def _sample_until(self, until_ns: int) -> None:
         due = []
@@ -99,6 +99,8 @@ class Thinner:
         self._advance(until_ns)
 
     def _advance(self, to_ns: int) -> None:
+        if self._sampled_to_ns == self._idle_ns < to_ns:
+            self._recorder.rotate()  # the rest is no short one: seal what did happen, for training
         self._sampled_to_ns = max(self._sampled_to_ns, to_ns)
         while to_ns >= self._from_ns + STRETCH_NS:
             self._end_stretch(self._from_ns + STRETCH_NS, is_last=False)

@@ -20,6 +20,7 @@ from qualia_core.storage.locks import folder_lock
 
 def verify_evidence(store: EvidenceStore) -> Iterator[str]:
     """Name every segment that was changed, truncated, removed or added without a receipt."""
+    store.catalog.check()
     files = set(store.home.evidence.glob("*/*.mcap"))
     reached, notes = Link(first=0, last=0, previous="", digest=""), deque[Link]()
     with closing(store.catalog.stream()) as entries:

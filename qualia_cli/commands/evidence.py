@@ -155,6 +155,7 @@ def recover(home: HomeOption = None) -> None:
 
 def _recover(home: Path | None) -> list[str]:
     with _open_store(home) as store:
+        store.catalog.check()
         notes, is_settling = store.recover(), True
         while is_settling:
             with folder_lock(store.home.evidence):

@@ -107,7 +107,7 @@ class TestOperatorControls:
         assert robot.lines[-1]["hits"] == 0
 
     def test_a_shutdown_interrupts_the_mission(self, stack, finished_run):
-        assert journal_of(stack)[1]["outcome"] == "interrupted"
+        assert next(e["outcome"] for e in journal_of(stack) if "outcome" in e) == "interrupted"
 
     def test_the_evidence_holds_the_namespaces_topics(self, finished_run):
         recorded = {"/pinkie/scan", "/pinkie/tf", "/pinkie/cmd_vel", "/pinkie/temperature"}

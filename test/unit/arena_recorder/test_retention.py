@@ -10,6 +10,7 @@ import yaml
 from qualia_arena_recorder import catalog as catalog_module
 from qualia_arena_recorder import store as store_module
 from qualia_arena_recorder.catalog import Catalog
+from qualia_arena_recorder.catalog_schema import MIGRATIONS
 from qualia_arena_recorder.expiries import Expiries
 from qualia_arena_recorder.retention import MB, Incident, enforce_retention, pin_incident
 from qualia_arena_recorder.store import EvidenceStore
@@ -17,6 +18,7 @@ from qualia_arena_recorder.verify_export import verify_evidence
 from qualia_cli.commands import evidence as commands
 from qualia_core.errors import QualiaError
 from qualia_core.settings import evidence as settings_module
+from qualia_core.storage.database import open_database
 from support.evidence import EPOCH_S, LIMITS, S, message, qualia, texts_of_bag
 
 DAY_S = 86_400
@@ -213,3 +215,28 @@ def test_a_forged_expiry_deletes_nothing(store):
         catalog.execute("UPDATE segments SET expiry_signature = signature WHERE sequence = 1")
     assert qualia(store, "recover").exit_code == 0
     assert (entries[0].path.exists(), store.expiries.links()) == (True, [])
+
+
+def test_a_version_1_catalog_is_pruned_and_keeps_its_pins_through_a_rebuild(store, monkeypatch):
+    monkeypatch.setattr(catalog_module, "EXPIRED_KEPT", 3)
+    monkeypatch.setattr(store_module, "BATCH", 4)
+    entries = [seal(store, number) for number in range(16)]
+    store.close()
+    store.home.catalog.unlink()
+    with closing(open_database(store.home.catalog, MIGRATIONS[:1])) as old, old:
+        for number, entry in enumerate(entries):
+            s, is_kept = entry.seal, number in (2, 7, 15)
+            expiry = None if is_kept else store.keys.sign(f"expired {entry.receipt.digest}")
+            row = s.sequence, s.run_id, s.name, s.sha256, s.size_bytes, s.start_ns, s.end_ns
+            row += entry.receipt.body, entry.receipt.signature, expiry
+            old.execute("INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)", row)
+        old.execute("INSERT INTO pins VALUES (?, 'mine')", (entries[2].seal.sha256,))
+        at_ns = entries[7].seal.start_ns
+        old.execute("INSERT INTO incidents VALUES ('run', ?, ?, 'hazard')", (at_ns, at_ns))
+    for command in ("verify", "recover", "verify"):
+        assert qualia(store, command).exit_code == 0
+    assert len(qualia(store, "list").output.splitlines()) == 3 + 3
+    with rebuilt(store) as store:
+        assert [entry.pins for entry in store.catalog.entries()] == [["mine"], ["hazard"], []]
+        keep(store, 2)
+        assert (kept(store), list(verify_evidence(store))) == ([2, 15], [])

@@ -79,6 +79,12 @@ def test_a_short_rest_loses_nothing(store, recorder, thinner):
     play(thinner, range(40), scans, lambda second: 5 <= second < 34)
     recorder.close()
     assert (len(read(store, "/scan")), read(store, NOTES)) == (160, [])
+    assert [entry.seal.start_ns // S - EPOCH_S for entry in store.catalog.entries()] == [
+        0,
+        10,
+        20,
+        30,
+    ]
 
 
 def test_a_reader_can_tell_an_outage_from_thinning(store, recorder, thinner):
