@@ -49,6 +49,10 @@ function summary({ connection, pulse, armState, mission }) {
   if (pulse.source === "player") return ["good", "Replaying a log"];
   if (!armState?.armed) return ["warn", "Disarmed", "Arm the robot to move"];
   if (pulse.drive.teleop) return ["good", "Manual driving", limit];
+  const isCharging = pulse.battery?.charging && !pulse.battery.full;
+  if (isCharging && (!isOpen(mission) || (mission.kind === "dock" && mission.status === "running"))) {
+    return ["good", "Charging", sentence(pulse.queue[0]?.reason ?? "")];
+  }
   if (!isOpen(mission)) return ["idle", "Idle", mission && `${mission.title}: ${mission.status}`];
   if (mission.status !== "running") return ["warn", sentence(mission.status), sentence(mission.reason)];
   return ["good", "Running", limit || mission.title];
