@@ -124,7 +124,7 @@ class GoalServer:
         return self.ending
 
     def _finish(self, goal: Goal, handle: Any, result: Result) -> Any:
-        fields = result.fields
+        fields = result.fields | {"success": not result.cause}  # docking's, which defaults to true
         if not result.cause:
             handle.succeed()
         elif goal.is_cancel_requested:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from rclpy.time import Time
@@ -19,6 +21,7 @@ CHECK_S = 1.0
 DISCOVERY_S = 1.0  # for a Nav2 that is already running to show on the graph
 DEFERRED_POLL_S, CLOSING_S = 0.2, 1.0
 OUR_SERVERS = ("mission_broker", "explore")
+DOCKING_SERVER = "docking_server"  # Nav2's, which also runs without the rest of it
 _UNNAMED = "_NODE_NAME_UNKNOWN_"  # an endpoint can be discovered before its node
 
 Handler = Callable[[Any, Any], Any]
@@ -45,10 +48,12 @@ class Nav2Interface:
         self._services: dict[Service, Any] = {}
         self._deferred: dict[Service, DeferredService] = {}
         self._standby: Standby | None = None
+        self._serves_docking = True
         self._inherited = Inherited(node)
         self._status_topics = [
             node.ros.resolve_topic_name(f"{action.name}/_action/status")
             for action in topics.ACTIONS
+            if action not in topics.DOCKING_ACTIONS
         ]
         self._counts: list[int] = []
         self._offer_at_s = time.monotonic() + DISCOVERY_S
@@ -90,7 +95,8 @@ class Nav2Interface:
             return
         if self.rival:
             self.end_goals(self.problem())
-        if any(server.ending for server in self._servers) and not self._has_goals:
+        is_outdated = self._serves_docking == (DOCKING_SERVER in self.other_nodes)
+        if (is_outdated or any(server.ending for server in self._servers)) and not self._has_goals:
             self._withdraw_actions()
         if not (self.rival or self._servers or node.run.is_ending()):
             self._offer_actions()
@@ -116,11 +122,18 @@ class Nav2Interface:
             self._node.warn(self.problem())
 
     def _offer_actions(self) -> None:
+        self._serves_docking = DOCKING_SERVER not in self.other_nodes
+        wanted = (
+            a for a in topics.ACTIONS if self._serves_docking or a not in topics.DOCKING_ACTIONS
+        )
+        actions = list(filter(None, map(_installed, wanted)))
+        runners = {action.name: run for action, run in self._runners.items()}
         self._servers = [
-            GoalServer(self._node, self._tasks, action, run, self._inherited)
-            for action, run in self._runners.items()
+            GoalServer(self._node, self._tasks, action, runners[action.name], self._inherited)
+            for action in actions
+            if action.name in runners
         ]
-        self._standby = Standby(self._node, (a for a in topics.ACTIONS if a not in self._runners))
+        self._standby = Standby(self._node, (a for a in actions if a.name not in runners))
 
     def _withdraw_actions(self) -> None:
         for each in filter(None, (*self._servers, self._standby)):
@@ -145,6 +158,15 @@ class Nav2Interface:
             for request, respond in server.take():
                 steps = self._deferred_handlers[service](request, server.type.Response())
                 self._tasks.start(_answer(steps, respond))
+
+
+def _installed(action: Action) -> Action | None:
+    """On Humble, docking's types are in a package of their own, which may be missing."""
+    for package in ("nav2_msgs", "opennav_docking_msgs"):
+        with suppress(ImportError, AttributeError):
+            interface(type_name := action.type_name.replace("nav2_msgs", package))
+            return replace(action, type_name=type_name)
+    return None
 
 
 def _answer(steps: Steps[Any], respond: Respond) -> Steps[None]:

@@ -22,6 +22,8 @@ def _planner_codes(unknown: int) -> dict[str, int]:
 
 _NO_PROGRESS = ("stuck", "oscillating", "off_goal", "cannot_turn", "not_at_rest")
 _DRIVING = {"blocked": 104} | dict.fromkeys(_NO_PROGRESS, 105)
+_DOCKING = {"": 999, "timeout": 907} | dict.fromkeys((INVALID, "no_shape", "cannot_reverse"), 902)
+_DOCKING |= dict.fromkeys(("dock_blocked", "misaligned"), 905)
 
 
 def _navigator_codes(planner: int, unknown: int) -> dict[str, int]:
@@ -39,6 +41,9 @@ ERROR_CODES: dict[Action, dict[str, int]] = {
     topics.SPIN: {"": 700, "timeout": 701, "blocked": 703},
     topics.BACKUP: {"": 710, "timeout": 711, INVALID: 713, "blocked": 714},
     topics.DRIVE_ON_HEADING: {"": 720, "timeout": 721, "blocked": 723, INVALID: 724},
+    topics.DOCK_ROBOT: _DOCKING
+    | {"no_dock": 901, "staging_failed": 903, "dock_not_found": 904, "not_charging": 906},
+    topics.UNDOCK_ROBOT: _DOCKING | {"timeout": 905},
     topics.COMPUTE_PATH_TO_POSE: _planner_codes(200),
     topics.COMPUTE_PATH_THROUGH_POSES: _planner_codes(300),
     topics.SMOOTH_PATH: {"": 500, NO_SUCH_PLUGIN: 501, IN_COLLISION: 503, INVALID: 505},
@@ -47,7 +52,7 @@ ERROR_CODES: dict[Action, dict[str, int]] = {
 
 
 def error_code(action: Action, cause: str) -> int:
-    codes = ERROR_CODES[action]
+    codes = next(codes for known, codes in ERROR_CODES.items() if known.name == action.name)
     return codes.get(cause, codes[""])
 
 

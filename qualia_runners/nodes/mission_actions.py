@@ -14,6 +14,7 @@ from qualia.msg import MissionReport
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S, Floats, Pose2
 from qualia_core.missions import Waypoint, refusing_invalid
+from qualia_core.state.site import Site
 from qualia_ros import convert, topics
 from qualia_ros.nav2.frames import FrameLookup
 from qualia_ros.nav2.goal_server import Goal, GoalRunner
@@ -40,7 +41,9 @@ from qualia_runners.missions.behaviors.goto_through import GotoThroughRequest
 from qualia_runners.missions.behaviors.patrol import PatrolRequest
 from qualia_runners.missions.behaviors.turn_in_place import TurnInPlaceRequest
 from qualia_runners.missions.queue import MissionQueue
+from qualia_runners.missions.scheduling import DOCK
 from qualia_runners.missions.store import StoredMission
+from qualia_runners.nodes.docking_actions import dock_feedback, dock_request, undock_request
 
 STOCK_TREES = (
     "navigate_to_pose_w_replanning_and_recovery.xml",
@@ -54,7 +57,9 @@ Feedback = Callable[[StoredMission], Fields]
 class Broker(Protocol):
     queue: MissionQueue
 
-    def why_not_ready(self) -> str: ...
+    def site(self) -> Site: ...
+    def can_dock(self) -> bool: ...
+    def why_not_ready(self, *, to_dock: bool = False) -> str: ...
     def cancel_goal(self, mission_id: str, reason: str) -> None: ...
     def mission_with_key(self, key: str) -> StoredMission | None: ...
     def submit_goal(self, request: BehaviorRequest, key: str, first_leg: int) -> StoredMission: ...
@@ -74,6 +79,8 @@ class MissionActions:
             topics.SPIN: self._spin,
             topics.BACKUP: lambda goal: self._drive_straight(goal, backwards=True),
             topics.DRIVE_ON_HEADING: lambda goal: self._drive_straight(goal, backwards=False),
+            topics.DOCK_ROBOT: self._dock_robot,
+            topics.UNDOCK_ROBOT: self._undock_robot,
         }
 
     def _navigate_to_pose(self, goal: Goal) -> Steps[Result]:
@@ -160,6 +167,21 @@ class MissionActions:
         )
         return _result(mission, total_elapsed_time=convert.duration(mission.elapsed_s))
 
+    def _dock_robot(self, goal: Goal) -> Steps[Result]:
+        self._require_docking()
+        site, robot = self._broker.site(), Pose2(*self.report.pose.tolist())
+        request = dock_request(goal.request, site, robot, self._frames)
+        mission = yield from self._run(goal, request, dock_feedback)
+        return _result(mission, num_retries=dock_feedback(mission)["num_retries"])
+
+    def _undock_robot(self, goal: Goal) -> Steps[Result]:
+        self._require_docking()
+        return _result((yield from self._run(goal, undock_request(goal.request), lambda _: {})))
+
+    def _require_docking(self) -> None:
+        if not self._broker.can_dock():
+            raise GoalError(INVALID, "missions.behaviors replaces the kind dock or undock")
+
     def _navigating(self, mission: StoredMission) -> Fields:
         node, report = self._node, self.report
         header = convert.header(node.stamp_ns(), node.settings.ros.map_frame)
@@ -222,7 +244,7 @@ class MissionActions:
                 raise GoalError(CANCELLED, "cancelled by its client")
             if self._newest > arrival:  # while this one waited for tf
                 raise GoalError(REPLACED, "replaced by a newer goal")
-            if problem := self._broker.why_not_ready():
+            if problem := self._broker.why_not_ready(to_dock=request.kind == DOCK):
                 raise GoalError(NOT_READY, problem)
             # A move from where the robot is now cannot wait until it is somewhere else.
             is_relative = isinstance(request, TurnInPlaceRequest | DriveOnHeadingRequest)

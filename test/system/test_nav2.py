@@ -100,6 +100,8 @@ class TestNav2:
             (topics.BACKUP, {"target": {"y": 1.0}, "speed": 0.1}, 713),
             (topics.DRIVE_ON_HEADING, {"target": {"x": 1.0}, "speed": -0.1}, 724),
             (topics.DRIVE_ON_HEADING, {"target": {"x": 9.0}, "speed": 0.5}, 723),
+            (topics.DOCK_ROBOT, {"dock_id": "hall"}, 901),
+            (topics.DOCK_ROBOT, {"use_dock_id": False, "dock_pose": pose(*A)}, 901),
             (topics.COMPUTE_PATH_TO_POSE, {"goal": pose(*OFF_MAP)}, 204),
             (topics.COMPUTE_PATH_TO_POSE, {"goal": pose(*A), "planner_id": "Mine"}, 201),
             (
@@ -116,6 +118,7 @@ class TestNav2:
     def test_a_goal_that_fails_says_why(self, robot, action, fields, code):
         result = robot.goal(action, **fields).ends(ABORTED)
         assert result["error_code"] == code, result
+        assert not result.get("success")
         assert result["error_msg"]
 
     def test_a_computed_path_is_smoothed_and_followed(self, robot):
