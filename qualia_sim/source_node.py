@@ -44,6 +44,8 @@ class SourceNode(StackNode):
         self._timeouts_s = {node: wait_s for node, wait_s in readers.items() if node in run.nodes}
         self._active: set[str] = set()
         self._unacked: set[str] = set()
+        self._ahead_ns: dict[str, int] = {}
+        """A dozing node acknowledges scans in advance, up to this stamp."""
         self._scan_stamp_ns = self._clock_ns = 0
         self._due_s = 0.0
         self._scanned_s = self._created_s = time.monotonic()
@@ -98,7 +100,8 @@ class SourceNode(StackNode):
         self.advance_clock(reading.stamp_ns)
         match reading:
             case RawScan(topic="") | RawCloud(topic=""):
-                self._scan_stamp_ns, self._unacked = reading.stamp_ns, set(self._active)
+                self._scan_stamp_ns = stamp_ns = reading.stamp_ns
+                self._unacked = {n for n in self._active if self._ahead_ns.get(n, -1) < stamp_ns}
                 self._scanned_s = time.monotonic()
                 self._publish_sensor(reading)
             case RawImu():
@@ -133,5 +136,8 @@ class SourceNode(StackNode):
     def _on_ack(self, header: Any) -> None:
         if header.frame_id in self._timeouts_s:
             self._active.add(header.frame_id)
-        if convert.stamp_ns(header.stamp) in (self._scan_stamp_ns, 0):  # 0 asks for a scan
+        stamp_ns = convert.stamp_ns(header.stamp)
+        is_ahead = self.run.source == "sim" and stamp_ns > self._scan_stamp_ns
+        self._ahead_ns[header.frame_id] = stamp_ns if is_ahead else -1
+        if is_ahead or stamp_ns in (self._scan_stamp_ns, 0):  # 0 asks for a scan
             self._unacked.discard(header.frame_id)

@@ -31,10 +31,13 @@ from qualia_ros.tf_listener import TfListener
 from qualia_runners.nodes.arm_server import ArmServer
 from qualia_runners.nodes.convert_obstacles import report_from
 from qualia_runners.nodes.hazard_subscriber import HazardSubscriber
+from qualia_runners.nodes.parked_publisher import ParkedPublisher
 from qualia_runners.safety.drive_core import DriveCore
 from qualia_runners.safety.drive_loop import PERIOD_NS
 from qualia_runners.safety.guard import Decision
 from qualia_runners.safety.reasons import GuardReason
+
+PARKED_PAUSE_NS = 3 * PERIOD_NS
 
 
 class DriveNode(StackNode):
@@ -47,7 +50,7 @@ class DriveNode(StackNode):
         self._loop, self._guard, commands = core.loop, core.guard, core.commands
         self._statuses = self.publisher(topics.DRIVE_STATUS)
         self._control_mission = self.request_sender(topics.CONTROL_MISSION)
-        self._ticked_ns, self._lost = 0, False
+        self._ticked_ns, self._paused_ns, self._lost = 0, 0, False
 
         side_node = self.side_node("stop")
         self._arming = ArmServer(self, core, side_node)
@@ -75,9 +78,7 @@ class DriveNode(StackNode):
                 topics.NEAR_OBSTACLES,
                 lambda message: core.loop.on_obstacles(report_from(message), self.now_ns()),
             )
-        self.subscribe(
-            topics.MISSION, lambda m: core.on_mission(m.id, m.status, stopping=m.stopping)
-        )
+        self.subscribe(topics.MISSION, self._on_mission)
         LiveSettings(self, core.guard.configure)
         self.publisher(topics.GUARD_SETTINGS).publish(
             String(data=run.settings.robot.model_dump_json())
@@ -87,6 +88,11 @@ class DriveNode(StackNode):
         reader = ThreadPoolExecutor(1)
         self._site = SiteSubscriber(self, core.guard.on_site, stores=True, thread=reader)
         self.every(0.25, self._report_take_over)
+        self._parking = ParkedPublisher(self, core)
+
+    def is_batched(self, topic: topics.Topic) -> bool:
+        """The guard takes every reading as it comes. Only this node's timers slow down."""
+        return False
 
     def problem(self) -> str:
         if self.run.source == "player":
@@ -95,11 +101,19 @@ class DriveNode(StackNode):
         return self._sensors.problem() or self._base.problem() or guard_problem
 
     def step(self) -> None:
-        """Ticks follow the control clock, and go on in real time if a simulated one is slower."""
-        wait_ns = self._ticked_ns + PERIOD_NS - time.monotonic_ns()
+        """Ticks follow the control clock, and go on in real time if a simulated one is slower.
+
+        While it is parked and sends nothing, they are further apart. A command ends that at once.
+        """
+        pause_ns = PARKED_PAUSE_NS if self.is_dozing and self._loop.decision.velocity is None else 0
+        self._paused_ns, due_ns = max(self._paused_ns, pause_ns), self._loop.due_ns + pause_ns
+        wait_ns = self._ticked_ns + PERIOD_NS + pause_ns - time.monotonic_ns()
         if not self.settings.ros.use_sim_time:
-            wait_ns = self._loop.due_ns - self.now_ns()
-        if wait_ns <= 0 or self.now_ns() >= self._loop.due_ns:
+            wait_ns = due_ns - self.now_ns()
+        if wait_ns <= 0 or self.now_ns() >= due_ns:
+            if self._paused_ns:
+                self._loop.excuse(self._paused_ns, self.now_ns())
+                self._paused_ns = 0
             self._tick()
             wait_ns = 0
         self.spin_once(wait_ns / NS_PER_S)
@@ -128,6 +142,7 @@ class DriveNode(StackNode):
         self._guard.has_base = self._base.connected or self._base.is_forced
         self._core.tick()
         self._arming.publish_if_due()
+        self._parking.update()
         self.health_tracker.on_output()
 
     def _on_odometry(self, odometry: Odometry) -> None:
@@ -139,7 +154,13 @@ class DriveNode(StackNode):
         sideways_mps = getattr(message, "twist", message).linear.y
         if self._core.status.on_sideways(sideways_mps, time.monotonic_ns()):
             self.warn(GuardReason.SIDEWAYS_IGNORED.value)
-        on_command(convert.velocity_from(message), self.now_ns())
+        on_command(command := convert.velocity_from(message), self.now_ns())
+        if command != REST:  # an idle gamepad sends zeros
+            self.stay_awake()
+
+    def _on_mission(self, message: Any) -> None:
+        self._core.on_mission(message.id, message.status, stopping=message.stopping)
+        self.stay_awake()
 
     def _on_pose(self, stamped: cdr.StampedPose) -> None:
         stamp_ns = stamped.stamp_ns + self._loop.pipeline.clock_offset_ns

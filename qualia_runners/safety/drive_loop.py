@@ -49,6 +49,12 @@ class DriveLoop:
         if report.problem or (np.abs(report.points) < RECHECK_M).all(axis=1).any():
             self._recheck(now_ns)
 
+    def excuse(self, pause_ns: int, now_ns: int) -> None:
+        """The next tick was put off on purpose, by up to this long. Any more is an overrun."""
+        if ticks_ns := self._ticks_ns:
+            pause_ns = min(pause_ns, max(now_ns - ticks_ns[-1] - PERIOD_NS, 0))
+            self._ticks_ns = deque((ns + pause_ns for ns in ticks_ns), ticks_ns.maxlen)
+
     def tick(self, now_ns: int) -> None:
         if self._has_overrun(now_ns):
             self.guard.on_overrun(now_ns)
