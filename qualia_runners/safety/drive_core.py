@@ -86,10 +86,15 @@ class DriveCore:
         if self.guard.hazard_heard_ns is not None:
             self.guard.hazard_heard_ns = self._host.now_ns()
 
-    def on_mission(self, mission_id: str, status: str, *, stopping: bool) -> None:
+    def on_mission(
+        self, mission_id: str, status: str, *, stopping: bool, seeking: bool = False
+    ) -> None:
         self.read_switch()  # the halt that caused a pause must be applied before the pause
-        if status != "queued":  # as a running one is while the robot is lost
-            self.commands.hold.on_mission(mission_id, running=status == "running" and not stopping)
+        hold = self.commands.hold
+        if seeking or status != "queued":  # as a running one is while the robot is lost
+            hold.on_mission(mission_id, running=seeking or (status == "running" and not stopping))
+        if hold.running in ("", mission_id):
+            self.guard.seeking = seeking
 
     def stop(self, reason: str) -> str:
         """Latch in memory, send zero, and only then store. Returns a warning, if storing failed."""

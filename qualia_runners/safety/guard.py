@@ -76,6 +76,8 @@ class Guard:
         """When `hazard` last said anything. None if it need not."""
         self._blocked: GuardReason | None = None
         self._alarm, self._alarm_ns = "", NEVER_NS
+        self.seeking = False
+        """Whether the requests are a lost robot's search, which needs no pose."""
         self._lost_since_ns: float = math.inf
         self._pose_stale_ns: float = math.inf
         self._zeros, self._zeros_since_ns = 0, NEVER_NS
@@ -267,7 +269,7 @@ class Guard:
             (empty, GuardReason.NO_RETURNS),
             (mismatch, mismatch),
             (zone_problem, zone_problem),
-            (self._lost_ns(now_ns) > MAX_LOST_NS, GuardReason.LOST),
+            (self._lost_ns(now_ns) > MAX_LOST_NS and not self.seeking, GuardReason.LOST),
         )
         applying = halts if teleop else halts + mission_halts
         return next((reason for applies, reason in applying if applies), None)
