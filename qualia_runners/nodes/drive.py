@@ -159,7 +159,9 @@ class DriveNode(StackNode):
             self.stay_awake()
 
     def _on_mission(self, message: Any) -> None:
-        self._core.on_mission(message.id, message.status, stopping=message.stopping)
+        self._core.on_mission(
+            message.id, message.status, stopping=message.stopping, seeking=message.seeking
+        )
         self.stay_awake()
 
     def _on_pose(self, stamped: cdr.StampedPose) -> None:
