@@ -23,6 +23,7 @@ from qualia_core.sensors.scans import Observation
 from qualia_core.settings import Settings
 from qualia_core.settings.live import COUPLING_SCALE
 from qualia_core.settings.robot import Robot
+from qualia_core.state import given_map
 from qualia_core.state.run import EXPLORE_FRONTIER, Run
 from qualia_ros import cdr, convert, convert_missions, topics
 from qualia_ros.arm_state import ArmStateSubscriber
@@ -107,7 +108,10 @@ class ExploreNode(StackNode):
                 self, on_observation=self._on_scan, on_odometry=self._on_odometry, on_sweep=on_sweep
             )
             self.subscribe_decoded(topics.POSE, cdr.pose, self._on_pose)
-            self.subscribe_decoded(topics.MAP, cdr.occupancy_grid, self._on_map)
+            if run.has_fixed_map:
+                runner.on_map(given_map.load(run))
+            else:
+                self.subscribe_decoded(topics.MAP, cdr.occupancy_grid, self._on_map)
             self.subscribe(topics.MISSION, self._on_mission)
             self.subscribe(topics.MODEL_ALARM, lambda alarm: self._runner.on_alarm(alarm.data))
             self.subscribe(topics.GUARD_SETTINGS, self._on_guard_settings)

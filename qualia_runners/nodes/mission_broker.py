@@ -23,6 +23,7 @@ from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.missions import Ending, MissionProgress, MissionRequest, Outcome, refusing_invalid
+from qualia_core.state import given_map
 from qualia_core.state.flags import ArmSwitch
 from qualia_core.state.run import EXPLORE_FRONTIER, Run, RunOutcome
 from qualia_core.state.site import Site
@@ -123,7 +124,8 @@ class BrokerNode(StackNode):
         self.subscribe(topics.GOAL_POSE, lambda goal: self._tasks.start(self._on_goal(goal)))
         self.subscribe_decoded(topics.POSE, lambda data: (cdr.pose(data), data), self._on_pose)
         self.subscribe(topics.LOST, self._on_lost)
-        self.subscribe_decoded(topics.MAP, cdr.occupancy_grid, self._on_map)
+        if not run.has_fixed_map:
+            self.subscribe_decoded(topics.MAP, cdr.occupancy_grid, self._on_map)
         self.subscribe(topics.KEYFRAME_POSES, self._on_keyframes)
         self._serve(topics.SUBMIT_MISSION, self._submit)
         self._serve(topics.CONTROL_MISSION, self._control)
@@ -236,6 +238,8 @@ class BrokerNode(StackNode):
         self._raw_map, self._maps = raw, self._maps + 1
 
     def _grid(self) -> Grid | None:
+        if self.run.has_fixed_map:
+            return given_map.load(self.run)
         return self._raw_map.grid() if self._raw_map else None
 
     def _rule_out(self, request: BehaviorRequest) -> Outcome | None:
