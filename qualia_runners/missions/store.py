@@ -10,7 +10,7 @@ from qualia_braid.events import Event, MissionClosed, MissionOpened
 from qualia_core.errors import CorruptFileError, ErrorCode, RefusedError
 from qualia_core.missions import Code, Ended, Ending, Mission, name_of
 from qualia_core.state.run import EXPLORE_FRONTIER
-from qualia_core.storage.database import open_database
+from qualia_core.storage.database import open_database, used_bytes
 from qualia_core.storage.files import explain
 from qualia_runners.missions.tasks.results import RESULTS_MIGRATION, ResultStore
 
@@ -32,6 +32,7 @@ MIGRATIONS = (
     RESULTS_MIGRATION,
 )
 MISSIONS_KEPT = 10_000
+MAX_BYTES = 64_000_000  # usual records take a quarter of this
 
 
 def event_key(run_id: str, mission_id: str, what: str) -> str:
@@ -91,6 +92,11 @@ class MissionStore:
                 "AND sequence <= (SELECT max(sequence) FROM missions) - ?",
                 (MISSIONS_KEPT,),
             )
+            oldest = "SELECT min(sequence) FROM missions WHERE reported AND NOT is_open"
+            while used_bytes(self._database) > MAX_BYTES and (
+                self._database.execute(f"DELETE FROM missions WHERE sequence = ({oldest})").rowcount
+            ):
+                pass
 
     def find(self, mission_id: str) -> StoredMission:
         for entry in self._select("id = ?", mission_id, newest=1):
