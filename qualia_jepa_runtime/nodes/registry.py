@@ -16,7 +16,6 @@ from qualia_core.errors import QualiaError
 from qualia_core.sensors.readings import Odometry
 from qualia_core.state.run import Run
 from qualia_core.storage.files import write_atomically
-from qualia_jepa_runtime.registry.pins import newest_seal
 from qualia_jepa_runtime.registry.registry import Registry
 from qualia_jepa_runtime.training.scheduler import TrainingScheduler, torch_problem
 from qualia_ros import topics
@@ -95,8 +94,8 @@ class RegistryNode(StackNode):
             with suppress(FileNotFoundError):
                 self._scheduler.on_request(self.run.improve_request.read_text())
             trains = self._scheduler.check_torch() and self.settings.learning.automatic
-            if trains and (seal := newest_seal(self.run.home)):
-                self._scheduler.on_seal(seal.sha256)
+            if trains and (sha256 := self._registry.newest_seal()):
+                self._scheduler.on_seal(sha256)
             self._problem = ""
         except (QualiaError, OSError) as error:
             self._problem = str(error)
