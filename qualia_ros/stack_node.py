@@ -210,7 +210,8 @@ class StackNode(BaseNode):
 
     def is_recorded(self) -> bool:
         """Whether the recorder, if there is one, has been discovered on every recorded topic."""
-        wanted = (t for t in topics.TOPICS if t.recorded and t not in topics.EITHER_TWIST)
+        apart = (*topics.EITHER_TWIST, *[topics.MAP] * self.run.has_fixed_map)
+        wanted = (t for t in topics.TOPICS if t.recorded and t not in apart)
         return not self.run.pid_of("recorder") or all(
             "recorder" in self.subscribers_of(t) for t in wanted
         )
