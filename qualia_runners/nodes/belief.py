@@ -14,6 +14,7 @@ from qualia_braid.belief.arena import Arena, Layer
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
+from qualia_core.state import given_map
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import attach
 from qualia_ros import cdr, convert, topics
@@ -21,6 +22,8 @@ from qualia_ros.sensor_subscriber import SensorSubscriber
 from qualia_ros.stack_node import StackNode
 from qualia_runners.belief.layers import BeliefUpdater
 from qualia_runners.nodes.watchdog import PARKED_PERIOD_S, DriveWatchdog
+
+MAP_CELLS = 4_000_000  # enough for its area
 
 
 class BeliefNode(StackNode):
@@ -36,7 +39,10 @@ class BeliefNode(StackNode):
         self.subscribe_decoded(topics.POSE, cdr.pose, self._on_pose)
         if not run.is_guard_only:  # they would come over the link, and the guard needs neither
             self.subscribe_decoded(topics.PLAN, cdr.path_points, self._updater.on_plan)
-            self.subscribe(topics.MAP, self._on_map)
+            if run.has_fixed_map:
+                self._updater.on_map(given_map.overview(run, MAP_CELLS), time.monotonic_ns())
+            else:
+                self.subscribe(topics.MAP, self._on_map)
         self._summaries = self.publisher(topics.BELIEF)
         self.every(1.0, lambda: self._publish_summary(arena))
         self._watchdog = DriveWatchdog(self, arena)
