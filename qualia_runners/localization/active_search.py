@@ -43,14 +43,20 @@ class Seeker:
             self._mission_id, self._search = mission.id if mission.seeking else "", None
 
     def step(
-        self, now_ns: int, observation: Observation, site: Site, *, may_move: bool
+        self,
+        now_ns: int,
+        observation: Observation,
+        site: Site,
+        *,
+        may_move: bool,
+        charging: bool = False,
     ) -> Velocity | None:
         """Call for each scan while the robot has no pose. None if it is not to search."""
         if not (self._mission_id and may_move) or site.zones:
             self._search = None
             return None
         self._search = self._search or ActiveSearch(self._settings)
-        return self._search.step(now_ns, observation)
+        return self._search.step(now_ns, observation, charging=charging)
 
 
 class ActiveSearch:
@@ -63,14 +69,15 @@ class ActiveSearch:
         self._visited: list[complex] = []
         self._moves = self._run()
         self._scan: Scan
+        self._is_charging = False
         self._odometry, self._now_s, self._end_s = Pose2(), 0.0, math.inf
 
-    def step(self, now_ns: int, observation: Observation) -> Velocity:
+    def step(self, now_ns: int, observation: Observation, *, charging: bool = False) -> Velocity:
         """Call once for each scan."""
         if observation.odom_from_base is None or observation.scan.empty:
             return REST
         self._scan, self._odometry = observation.scan, observation.odom_from_base
-        self._now_s = now_ns / NS_PER_S
+        self._now_s, self._is_charging = now_ns / NS_PER_S, charging
         self._end_s = min(self._end_s, self._now_s + SEEKING_S)
         return next(self._moves) if self._now_s < self._end_s else REST
 
@@ -101,6 +108,8 @@ class ActiveSearch:
         x, y = self._scan.hits.T
         near_x = x[self._footprint.gap_m(x, y) < TIGHT_M]
         ahead, behind = (np.count_nonzero(way * near_x > self._ends_m[way]) for way in (1, -1))
+        if self._is_charging and ahead == behind:  # on a dock, and no telling at which end
+            return False
         if not len(near_x) and self._is_seen(np.array([math.pi]))[0]:
             return True
         if ahead and behind and self._is_clear_of_docks():  # across a corridor
@@ -112,7 +121,7 @@ class ActiveSearch:
 
     def _is_clear_of_docks(self) -> bool:
         sees_both_ends = self._is_seen(np.array([0, math.pi])).all()
-        return bool(sees_both_ends) and self._least_gap_m() > TIGHT_M / 2
+        return bool(sees_both_ends) and self._least_gap_m() > TIGHT_M / 2 and not self._is_charging
 
     def _choose_leg(self) -> tuple[float, float]:
         """The heading and length of a long lane that leads somewhere new."""

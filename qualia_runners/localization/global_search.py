@@ -50,7 +50,8 @@ class PoseHypothesis:
     def is_plausible(self) -> bool:
         """Enough for a pose that something else speaks for."""
         score = self.score
-        return score.inliers >= max(MIN_POINTS, 0.4 * score.total) and score.inlier_ratio >= 0.75
+        fits, misfits = score.inliers + score.in_shadow, score.outliers - score.in_shadow
+        return fits >= max(MIN_POINTS, 0.4 * score.total, 3 * misfits)
 
     def is_acceptable(self, *, is_guessed: bool = False) -> bool:
         """Small rooms look alike in any building, so a smaller cloud must match better."""

@@ -11,6 +11,7 @@ from qualia_runners.localization.scan_window import PosedScan
 from qualia_runners.localization.waking import Lead, Source, Waking
 from qualia_runners.slam.slam import LostReason
 
+NOISE = 1.5  # of a cost
 RIVALS_WITHIN_M = 50.0  # the rest of a larger map is searched once the robot is under way
 
 
@@ -46,17 +47,21 @@ class Search:
 
     def _confirm(self, lead: Lead) -> Lead | LostReason:
         """A guess stands unless the map has a better place for the scans."""
-        if lead.hypothesis.score.cost <= global_search.SMALL_MARGIN:
+        if lead.hypothesis.score.cost <= NOISE:
             return lead
         points = self.waking.points(self.scans)
         found = global_search.search_everywhere(self.reference, points, self._is_wanted)
-        is_beaten = any(
-            rival.is_plausible()
-            and rival.fits_better_than(lead.hypothesis)
-            and pose_distance(rival.match.pose, lead.pose) > SAME_POSE
-            for rival in found
-        )
-        return self._find() if is_beaten else lead
+        return self._find() if any(self._refutes(rival, lead) for rival in found) else lead
+
+    def _refutes(self, rival: PoseHypothesis, lead: Lead) -> bool:
+        """Against a stored scan, a rival counts only if it explains what has changed since."""
+        if not rival.is_plausible() or pose_distance(rival.match.pose, lead.pose) < SAME_POSE:
+            return False
+        if not lead.view:
+            return rival.fits_better_than(lead.hypothesis)
+        own, other = (self.reference.score(lead.view, at) for at in (lead.pose, rival.match.pose))
+        gain_then, gain_now = own.cost - other.cost, lead.hypothesis.score.cost - rival.score.cost
+        return gain_now > NOISE and gain_now - gain_then > global_search.SMALL_MARGIN
 
     def _find(self) -> Lead | LostReason:
         points = self.waking.points(self.scans)

@@ -32,6 +32,11 @@ class AggregatedCloud:
     def select(self, rows: NDArray[np.intp]) -> AggregatedCloud:
         return AggregatedCloud(self.cloud[rows], self.origins[rows], self.flat[rows])
 
+    def moved(self, pose: Pose2) -> AggregatedCloud:
+        """In the parent frame of `pose`."""
+        origins = pose.apply(self.origins.astype(float)).astype(np.float32)
+        return AggregatedCloud(transform(self.cloud, pose), origins, self.flat)
+
 
 class PosedScan:
     """One scan, at its pose in scan odometry's `track` frame."""

@@ -7,7 +7,7 @@ same spot, or a dock's shape just where a docked robot has it.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
@@ -39,7 +39,7 @@ UNMOVED_M, UNMOVED_RAD = 0.05, 0.04
 DOCKED_M, DOCKED_RAD = 0.12, 0.1
 MAP_ERROR_M, MAP_ERROR_RAD = 0.2, 0.1
 MIN_SEEN_AGAIN, MIN_SEEN_FRACTION = 20, 0.4  # of a scan's points
-MAX_CHANGED = 6  # points on flat surfaces
+MAX_CHANGED = 4  # points that one of the two scans sees through
 ON_DOCK_M, MIN_DOCK_FRACTION = 0.06, 0.7
 
 
@@ -80,6 +80,8 @@ class Lead:
     pose: Pose2
     is_certain: bool = False
     """Otherwise it stands only if no other pose fits clearly better."""
+    view: AggregatedCloud | None = None
+    """The stored scan, in the base's present frame."""
 
 
 class Waking:
@@ -132,17 +134,41 @@ class Waking:
 
     def nearby(self, points: AggregatedCloud, motion: Pose2) -> list[PoseHypothesis]:
         """The poses close to a guess, as of a robot that lost its power while it drove."""
-        guesses = [(dock.base_pose, DOCK_WINDOW) for dock in self.docks]
+        found = [
+            each
+            for dock in self.docks
+            for each in self._near(dock.base_pose, DOCK_WINDOW, points, motion)
+        ]
         if last := self._last:
-            guesses.append((last.map_from_base, LAST_WINDOW))
-        found = []
-        for start, window in guesses:
-            found += [
-                each
-                for each in local_search(self._reference, points, start @ motion, window)
-                if start.is_near(each.match.pose @ motion.inverse(), window.x_m, window.yaw)
-            ]
+            near = self._near(last.map_from_base, LAST_WINDOW, points, motion)
+            view = Surfels(cloud_of(last.scan), Pose2())
+            found += [self._credited(each, points, view, last.map_from_base) for each in near]
         return found
+
+    def _near(
+        self, start: Pose2, window: Window, points: AggregatedCloud, motion: Pose2
+    ) -> list[PoseHypothesis]:
+        return [
+            each
+            for each in local_search(self._reference, points, start @ motion, window)
+            if start.is_near(each.match.pose @ motion.inverse(), window.x_m, window.yaw)
+        ]
+
+    def _credited(
+        self, found: PoseHypothesis, points: AggregatedCloud, view: Surfels, view_pose: Pose2
+    ) -> PoseHypothesis:
+        """What the stored scan shows too fits, even if it is furniture that the map lacks."""
+        offset = view_pose.between(found.match.pose)
+        if not len(view.cloud) or not self._is_same_map:
+            return found
+        match = view.match(points.cloud, offset, prior=1.0)
+        if not match.pose.is_near(offset, UNMOVED_M, UNMOVED_RAD):
+            return found
+        rest = self._reference.score(
+            points.select(np.flatnonzero(~match.inliers)), found.match.pose
+        )
+        seen = int(np.count_nonzero(match.inliers))
+        return replace(found, score=replace(rest, inliers=rest.inliers + seen))
 
     def _at_given(self, points: AggregatedCloud, motion: Pose2) -> Lead | None:
         if not (given := self._given):
@@ -180,12 +206,13 @@ class Waking:
                 continue
             pose = last.map_from_base @ match.pose
             here = refine(self._reference, points, pose)
+            then = PosedScan(last.scan, cloud, scan.pose @ match.pose.inverse())
+            view = aggregate([then]).moved(match.pose.inverse())
             if self._is_same_map:
-                then, now = PosedScan(last.scan, cloud, scan.pose @ match.pose.inverse()), scan
-                changed = _count_gone(then, now) + _count_gone(now, then)
-                return Lead(Source.LAST_POSE, here, pose, is_certain=changed <= MAX_CHANGED)
+                changed = then.in_free_space(scan).sum() + scan.in_free_space(then).sum()
+                return Lead(Source.LAST_POSE, here, pose, bool(changed <= MAX_CHANGED), view)
             if here.is_plausible() and here.match.pose.is_near(pose, MAP_ERROR_M, MAP_ERROR_RAD):
-                return Lead(Source.LAST_POSE, here, here.match.pose)
+                return Lead(Source.LAST_POSE, here, here.match.pose, view=view)
         return None
 
     def _on_docks(self, scan: PosedScan, points: AggregatedCloud) -> Iterator[Lead]:
@@ -213,11 +240,6 @@ def near_hint(
     found = local_search(reference, points, hint, GIVEN_WINDOW)
     best = min(found, key=lambda each: each.score.cost + 5 * pose_distance(each.match.pose, hint))
     return best if best.is_plausible() else None
-
-
-def _count_gone(scan: PosedScan, other: PosedScan) -> int:
-    """A scan's points that the other sees through, except for any that may be people."""
-    return int(np.count_nonzero(other.in_free_space(scan) & scan.points.flat))
 
 
 def _is_near(points: Floats | Cloud, others: Floats | Cloud) -> NDArray[np.bool_]:
