@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
-from rclpy.serialization import deserialize_message
+from rclpy.serialization import deserialize_message, serialize_message
 from std_msgs.msg import String
 
 from qualia_arena_recorder import payloads
@@ -27,15 +27,18 @@ from qualia_arena_recorder.thinning import Thinner
 from qualia_braid.strand import Strand
 from qualia_core import __version__
 from qualia_core.errors import QualiaError
+from qualia_core.state import given_map
 from qualia_core.state.run import Run
 from qualia_ros import cdr as decoders
-from qualia_ros import topics
+from qualia_ros import convert, topics
 from qualia_ros.lidar_subscription import LidarSubscription
 from qualia_ros.stack_node import StackNode
 from qualia_ros.topics import Delivery, Topic, interface
 
 QUEUE_DEPTH = 2000  # messages per topic that DDS queues while the node is busy
 LISTED_QUEUE_DEPTH = 200  # the user's topics may be images
+MAX_MAP_CELLS = 4_000_000
+"""A larger saved map is recorded in larger cells, since each segment repeats it."""
 EVENT_TOPICS = (topics.BRAID_EVENTS, topics.LOGS, topics.PICTURES, topics.WAYPOINT_RESULTS)
 """Latched only for late joiners: repeating one in each segment would duplicate the event."""
 DRIVE_STATE_AT = 28  # in a `DriveStatus`, after the stamp and the command
@@ -97,6 +100,10 @@ class RecorderNode(StackNode):
                 deep = replace(deep, delivery=Delivery.RELIABLE)  # their history is on disk
             if topic in topics.EITHER_TWIST:
                 self.subscribe_to_either_twist(deep, self._record, raw=True)
+            elif topic is topics.MAP and run.has_fixed_map:
+                grid = given_map.overview(run, MAX_MAP_CELLS)
+                message = convert.occupancy_grid(0, self.settings.ros.map_frame, grid)
+                self._policy.on_map(serialize_message(message))
             elif topic.recorded and topic is not topics.SCAN:
                 self.subscribe(deep, callbacks.get(topic) or partial(self._record, topic), raw=True)
         listed = [self.ros.resolve_topic_name(name) for name in self.settings.evidence.topics]
