@@ -70,6 +70,8 @@ class BagMetadata:
         if any(len(path) != self._width for path, _ in lines.values()):
             return False
         with self._path.open("r+b") as file:
+            # The page cache may hold the file in large folios, each of which is dirtied whole.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             for number, (path, extent) in lines.items():
                 for offset, line in ((self._files_at, extent), (self._paths_at, path)):
                     file.seek(offset + number * len(line))
