@@ -14,6 +14,7 @@ from qualia_agent.status import NO_GUARD_OUTPUT, StatusCollector
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.readings import Odometry
 from qualia_core.sensors.scans import Observation
+from qualia_core.state import given_map
 from qualia_ros import convert, convert_missions, convert_moving, topics
 from qualia_ros.battery_subscriber import BatterySubscriber
 from qualia_ros.sensor_subscriber import SensorSubscriber
@@ -22,6 +23,7 @@ from qualia_ros.tf_listener import TfListener
 from qualia_ros.topics import Topic, interface
 
 Value = TypeVar("Value")
+MAX_SHOWN_CELLS = 16_000_000  # of a saved map: 200 × 200 m at 5 cm
 VIEWER_TIMEOUT_S = 10.0
 
 
@@ -32,7 +34,11 @@ class Subscriptions:
         self._sensors: SensorSubscriber | None = None
         self._tf: TfListener | None = None
         self._map_from_odom: Pose2 | None = None
-        self._subscribe_lazily(topics.MAP, convert.grid_from, scene.on_map)
+        if node.run.has_fixed_map:
+            scene.on_map(partial(given_map.overview, node.run, MAX_SHOWN_CELLS))
+            scene.grid = partial(given_map.load, node.run)
+        else:
+            self._subscribe_lazily(topics.MAP, convert.grid_from, scene.on_map)
         self._subscribe_lazily(topics.COVERAGE, convert.grid_from, scene.on_coverage)
         self._subscribe_lazily(topics.PLAN, convert.points_from, partial(setattr, scene, "plan"))
         if not node.run.map_path:  # a saved map's keyframes were not driven in this run
