@@ -60,7 +60,7 @@ def trial(seed: int, robot: str, shape: str, backwards: bool, unkind: bool, nudg
     except RefusedError:
         return Result("refused")
 
-    rig.pose_error = Pose2(*random.uniform(-1, 1, 3) * POSE_ERROR)
+    rig.pose_error = Pose2(*(random.uniform(-1, 1, 3) * POSE_ERROR).tolist())
     if nudged:  # out from the wall, along it, and round
         rig.nudge(Pose2(*random.uniform((-1, -1, -1), (-0.5, 1, 1)) * NUDGE))
     floor = world.body.reachable(world.walls, dock.docked)

@@ -4,7 +4,7 @@ import numpy as np
 
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.grid import OCCUPIED, Grid
-from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity
+from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity, wrap
 from qualia_core.missions import MissionProgress, MissionRequest, Outcome
 from qualia_core.sensors.scans import Observation
 from qualia_core.settings import Settings
@@ -24,9 +24,8 @@ class DockingRig:
         self.world, self.settings = World.from_settings(plan, seed, settings), settings
         assert self.world.dock
         self.dock, self.site = self.world.dock, Site()
-        self._learned = self.dock.docked
         self.pose_error = Pose2()
-        """The pose in the map is off by this, in the docked robot's frame."""
+        """The pose in the map is off by this much, everywhere."""
         self.executor: MissionExecutor | None = None
         self.command = REST
         self._map = Grid(plan.cells.copy(), plan.resolution_m, plan.origin)
@@ -104,7 +103,8 @@ class DockingRig:
 
     @property
     def _map_from_base(self) -> Pose2:
-        return self._learned @ self.pose_error @ self._learned.between(self.world.truth)
+        x, y, yaw = map(sum, zip(self.world.truth, self.pose_error, strict=True))
+        return Pose2(x, y, wrap(yaw))
 
     def _control(self, observation: Observation) -> Velocity:
         world, executor = self.world, self.executor

@@ -13,7 +13,7 @@ from qualia_core.settings import Settings
 from qualia_core.state.site import MAX_DOCK_POINTS, Dock, MapPose
 from qualia_runners.docking.failures import DockFailure
 from qualia_runners.docking.lane import nose_m
-from qualia_runners.docking.range_profile import NOISE_M, Positions, RangeProfile
+from qualia_runners.docking.range_profile import MAX_STEP_M, NOISE_M, Positions, RangeProfile
 
 LEARNING_S, MIN_SCANS = 3.0, 8
 STILL_M, STILL_RAD = 0.003, 0.005
@@ -22,10 +22,14 @@ SHAPE_RADII_M = (0.21, 0.27, 0.35, 0.45, 0.6)
 BACKDROP_M, WINGS_M = 0.8, 0.25
 DEPTH_WEIGHT = 2.0  # so that the wall behind a dock is the last to be taken for part of it
 LEG_M, BESIDE_M = 0.25, 0.06
-MIN_POINTS, MAX_TESTED_POINTS = 6, 120
+MIN_FACE_M = 0.06  # of surface that faces the way in, and so shows from the staging pose
+MAX_TESTED_POINTS = 120
 VIEW_FROM_M, MIN_IN_VIEW = 0.4, 0.7
 OFF_M, OFF_RAD = 0.05, math.radians(9)  # no pose that is this far off may fit the scan
-FITS, CONTRADICTIONS = 0.35, 2  # the fraction of its points on a surface; how many on open floor
+CONTRADICTIONS = 2  # points on open floor
+# The fraction of its points on a surface. Sliding along a wall, many may land in shadows. Turned
+# about one of two small surfaces, half stay put.
+FITS_SLID, FITS_TURNED = 0.35, 0.65
 CELL_M, ON_SURFACE_M = 0.005, 0.013
 SHIFTS_M, TURNS = np.arange(-12, 13) * 0.0125, np.radians(np.arange(-18, 19, 3))
 
@@ -180,17 +184,21 @@ class _FixTest:
         self._is_open &= ~self._is_surface
 
     def passes(self, shape: Positions) -> bool:
-        if len(shape) < MIN_POINTS:
+        steps = np.diff(shape)
+        if np.abs(steps.imag[np.abs(steps) < MAX_STEP_M]).sum() < MIN_FACE_M:
             return False
         shape = shape[:: 1 + len(shape) // MAX_TESTED_POINTS] - self._contact
         shifts = (SHIFTS_M + 1j * SHIFTS_M[:, None]).reshape(-1, 1)
         for turn in sorted(TURNS, key=abs):
-            wrong = shifts[(np.abs(shifts[:, 0]) >= OFF_M) | (abs(turn) >= OFF_RAD - 1e-6)]
+            is_turned = abs(turn) >= OFF_RAD - 1e-6
+            wrong = shifts[(np.abs(shifts[:, 0]) >= OFF_M) | is_turned]
             rotation = np.exp(1j * turn)
             # Pushed in, a shape hides behind itself. The opposite move then brings it out.
             moved = self._cells(np.array([shape * rotation + wrong, (shape - wrong) / rotation]))
             is_contradicted = self._is_open[moved].sum(axis=2).max(axis=0) >= CONTRADICTIONS
-            fits = self._is_surface[moved].mean(axis=(0, 2)) >= FITS
+            fits = self._is_surface[moved].mean(axis=(0, 2)) >= (
+                FITS_TURNED if is_turned else FITS_SLID
+            )
             if (fits & ~is_contradicted).any():
                 return False
         return True

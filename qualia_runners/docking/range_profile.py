@@ -13,7 +13,7 @@ from qualia_core.sensors.scans import Scan
 
 Positions = NDArray[np.complex128]
 
-SPACING_M = 0.01  # between the points of a surface
+SPACING_M, MAX_STEP_M = 0.01, 0.015  # between the points of one surface
 MAX_BINS = 720
 MIN_RETURN_RATE = 0.35
 NOISE_M, MAX_SPREAD_M = 0.02, 0.03

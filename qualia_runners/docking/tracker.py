@@ -15,7 +15,7 @@ from qualia_core.geometry.pose import Floats, Pose2, wrap
 from qualia_core.sensors.no_return import beam_step, beams_towards
 from qualia_core.sensors.scans import Scan
 from qualia_runners.docking.lane import Lane
-from qualia_runners.docking.range_profile import SPACING_M, Positions
+from qualia_runners.docking.range_profile import MAX_STEP_M, Positions
 
 CELL_M, TURN_STEP = 0.02, math.radians(2.5)
 SHAPE_BLUR_M, BACKDROP_BLUR_M, BACKDROP_WEIGHT = 0.02, 0.05, 0.5
@@ -173,7 +173,7 @@ def _best_offset(lane: Lane, hits: Positions, window: Window) -> Pose2:
 def _tangents_and_ends(shape: Positions) -> tuple[Positions, Floats]:
     """Each point's tangent; and -1 where a surface begins, 1 where it ends, and otherwise 0."""
     tangents, ends = np.ones(len(shape), complex), np.zeros(len(shape))
-    breaks = np.flatnonzero(np.abs(np.diff(shape)) > 1.5 * SPACING_M) + 1
+    breaks = np.flatnonzero(np.abs(np.diff(shape)) > MAX_STEP_M) + 1
     for piece in np.split(np.arange(len(shape)), breaks):
         if len(piece) > 1:
             before, after = (
