@@ -108,7 +108,13 @@ class Week:
         where = self.home, self._map_yaml, self.devices, initial_pose
         self.robot = Robot(self.world, self._settings, *where)
         self.robot.errors.extend(self.errors)
-        self.errors = self.robot.errors
+        self.errors, self.robot.on_end = self.robot.errors, self._log
+        self._log("booted")
+
+    def _log(self, event):
+        day, second = divmod(int(self.time_s), DAY_S)
+        when = f"Day {day + 1} {time.strftime('%H:%M:%S', time.gmtime(second))}"
+        print(f"{when}, {self.world.battery.charge:4.0%}: {event}", flush=True)
 
     def _run(self, duration_s, until=lambda: False):
         """Parked time is skipped, but for a few seconds in each quarter of an hour."""

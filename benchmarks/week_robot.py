@@ -63,6 +63,7 @@ class Robot:
 
     def __init__(self, world, settings, home, map_yaml, devices, initial_pose=None):
         self.world, self.settings, self.errors = world, settings, []
+        self.on_end = lambda _: None
         world.base.odom_from_base = Pose2()
         run = Run(
             id=Run.new_id(),
@@ -153,6 +154,8 @@ class Robot:
         self.runner.on_site(self.site.site)
 
     def _on_mission(self, entry):
+        if not entry.is_open:
+            self.on_end(entry)
         for each in (entry, *self.queue.missions[:1]):
             self.runner.on_mission(each)
             self._seeker.on_mission(each)

@@ -81,7 +81,8 @@ class Broker:
         self.conditions = now = self._conditions(elapsed_s, arming, steady_ns, at_rest=at_rest)
         queue.tick(elapsed_s, now)
         # A trip that began before the robot had armed itself would be paused for good.
-        if arming.armed or arming.stop or arming.last_halt_ns or not self._settings.waking.arm:
+        arms_itself = self._settings.waking.arm and self._poses.on_saved_map
+        if arming.armed or arming.stop or arming.last_halt_ns or not arms_itself:
             charging.act(queue, elapsed_s, is_parked=now.is_parked_by_command)
         handover.act(queue, now, elapsed_s, contact=charging.contact)
 

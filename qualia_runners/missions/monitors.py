@@ -35,7 +35,7 @@ class PoseMonitor:
     """
 
     def __init__(self, *, on_saved_map: bool, is_found: bool, silent_s: float = SILENT_S) -> None:
-        self._on_saved_map, self._silent_limit_s = on_saved_map, silent_s
+        self.on_saved_map, self._silent_limit_s = on_saved_map, silent_s
         self._is_flagged = not is_found
         self._lost_for_s: float | None = None if is_found else math.inf
         self._silent_s: float | None = None
@@ -53,7 +53,7 @@ class PoseMonitor:
 
     @property
     def is_relocalizing(self) -> bool:
-        return self._on_saved_map and self._lost_for_s is not None
+        return self.on_saved_map and self._lost_for_s is not None
 
     @property
     def is_searching(self) -> bool:
