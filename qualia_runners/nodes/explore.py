@@ -234,8 +234,9 @@ class ExploreNode(StackNode):
 
     def _seek(self, observation: Observation) -> None:
         may_move = self._site.is_known and self._arming.read().may_move
+        charging = bool((battery := self._battery.latest()) and battery.charging)
         velocity = self._seeker.step(
-            self.now_ns(), observation, self._runner.site, may_move=may_move
+            self.now_ns(), observation, self._runner.site, may_move=may_move, charging=charging
         )
         if velocity is not None:
             self._publish(velocity, None)
