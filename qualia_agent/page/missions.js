@@ -50,8 +50,7 @@ export function missionRow(mission) {
     h(
       "div.row",
       titled(mission.title, sentence(reason) || (!isLive && duration(elapsedS))),
-      !isLive && results,
-      h(`span.tag.${tone}`, stopping ? "stopping" : status),
+      h("div.outcome", h(`span.tag.${tone}`, stopping ? "stopping" : status), !isLive && results),
     ),
     isLive && [
       hasProgress && h(`progress.${tone}`, { value: progress.toFixed(2), "aria-label": "Progress" }),

@@ -16,10 +16,11 @@ from qualia_cli.options import print_error
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.grid import FREE, Grid
 from qualia_core.mapfiles import load_map
-from qualia_core.missions import Mission, Waypoint
+from qualia_core.missions import Mission
 from qualia_core.state.flags import ArmSwitch
 from qualia_core.state.home import Home
 from qualia_core.state.run import EXPLORE_FRONTIER, Run
+from qualia_core.waypoint_tasks import TaskWaypoint
 from qualia_jepa_runtime.registry.records import Overview
 from qualia_jepa_runtime.training.scheduler import can_train, is_torch_pending
 from qualia_runners.missions.behaviors.patrol import PatrolRequest
@@ -94,7 +95,7 @@ def patrol_of(grid: Grid, random: np.random.Generator) -> PatrolRequest:
     clearance_m = distance_transform_edt(grid.cells == FREE) * grid.resolution_m
     clear = grid.centres(*np.nonzero(clearance_m >= min(CLEARANCE_M, clearance_m.max())))
     points = random.choice(clear, WAYPOINTS).tolist()
-    return PatrolRequest(waypoints=[Waypoint(x=x, y=y) for x, y in points])
+    return PatrolRequest(waypoints=[TaskWaypoint(x=x, y=y) for x, y in points])
 
 
 def _wait_for_end(agent: AgentClient, mission_id: str) -> Mission:

@@ -222,7 +222,7 @@ def submit(
 ) -> None:
     """Submit a mission of any kind, by its fields or from a file."""
     if kind and "=" in kind:
-        kind, fields = None, [kind, *(fields or ())]
+        fields, kind = [kind, *(fields or ())], None
     order = (read_order(file) if file else {}) | _given(timeout_s=timeout)
     order |= dict(map(_field, fields or ())) | _given(kind=kind)
     if "kind" not in order:

@@ -35,7 +35,8 @@ class TaskDevices:
         self._pictures = node.publisher(topics.PICTURES)
         self._results = node.publisher(topics.WAYPOINT_RESULTS)
         node.subscribe(topics.PICTURES_SAVED, self._on_saved)
-        self._wanted, self._is_saved = "", False
+        self._sent: Picture | None = None
+        self._is_saved = False
         self._odometry: OdometrySubscription | None = None
         self._rest, self._odometry_ns = RestMonitor(), 0
 
@@ -64,16 +65,16 @@ class TaskDevices:
         _check_name(self._node.ros, service)
 
     def save(self, picture: Picture) -> None:
-        self._wanted, self._is_saved = picture.sha256, False
+        self._sent, self._is_saved = picture, False
         header = convert.header(picture.stamp_ns, picture.frame_id)
         data = array.array("B", picture.data)
         self._pictures.publish(CompressedImage(header=header, format=picture.format, data=data))
 
     def is_saved(self, picture: Picture) -> bool:
-        return self._is_saved and picture.sha256 == self._wanted
+        return self._is_saved and picture is self._sent
 
     def _on_saved(self, message: Any) -> None:
-        self._is_saved |= message.data == self._wanted
+        self._is_saved |= self._sent is not None and message.data == self._sent.sha256
 
     def _on_odometry(self, odometry: Odometry) -> None:
         self._odometry_ns = self._node.now_ns()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from qualia_core.errors import QualiaError
 from qualia_runners.missions.tasks.devices import Frame, Picture
@@ -29,7 +29,7 @@ def picture_from(frame: Frame) -> Picture:
     """A JPEG, or a PNG of 8 bits, is kept as it is. Anything else becomes a JPEG."""
     try:
         kind, data = _decoded(frame.data) if frame.encoding is None else _jpeg(_raw(frame))
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise BadImageError("it is neither a JPEG nor a PNG") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise BadImageError(f"it is damaged ({error})") from error

@@ -125,8 +125,8 @@ class WaypointWork:
         for result in list(self._open.values()):
             entry = self._mission(result.mission)
             has_ended = not entry or not entry.is_open or entry.stopping
+            is_held = holding and holding.id == result.mission
             if self._running and self._running.mission_id == result.mission:
-                is_held = holding and holding.id == result.mission
                 if is_held or (self._running.job.has_called and not has_ended):
                     continue
                 self._drop_job()
@@ -134,7 +134,7 @@ class WaypointWork:
             if index is not None and result.tasks[index].status == "running":
                 if result.tasks[index].kind == "trigger":
                     self._end_task(result.mission, progress.UNANSWERED, has_ended=has_ended)
-                elif not has_ended:
+                elif not (has_ended or is_held):  # a question stands through a restart
                     self._write(progress.with_task(result, index, status="pending"))
             if has_ended:
                 code, reason = (entry.end_code or entry.code, entry.reason) if entry else ("", "")

@@ -4,6 +4,7 @@ import io
 
 import rclpy
 from PIL import Image
+from qualia.srv import ArmSince
 from rclpy.duration import Duration
 from rclpy.qos import qos_profile_sensor_data
 from rosgraph_msgs.msg import Clock
@@ -40,7 +41,9 @@ def main():
     on_clock.now_ns = 0
     node.create_service(Trigger, "lamp", on_lamp)
     node.create_subscription(Clock, "/clock", on_clock, qos_profile_sensor_data)
-    report(ready=True)
+    guard = rclpy.create_node("drive", namespace="other")  # another robot's, with `arm` remapped
+    guard.create_service(ArmSince, "arm_since", lambda _, response: response)
+    guard.create_service(Trigger, "enable", lambda _, response: response)
     spin(node)
     rclpy.shutdown()
 

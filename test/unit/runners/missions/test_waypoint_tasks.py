@@ -190,6 +190,16 @@ def test_a_finished_task_is_not_repeated(rig, interrupt):
     assert (rig.results[0].status, rig.mission.leg) == ("completed", 1)
 
 
+def test_a_confirmation_that_comes_as_the_broker_restarts_is_taken(rig):
+    rig.patrol(CONFIRM)
+    rig.run(1)
+    rig.start("one")
+    rig.at_rest = False  # it has had no odometry yet
+    rig.run(0.1)
+    rig.work.confirm(rig.id, 0, 0)
+    assert rig.outcomes() == ["completed"]
+
+
 def test_a_call_that_a_crash_cuts_off_is_not_sent_again(rig):
     rig.devices.answers["lamp"] = None
     rig.patrol(LAMP, WAIT)
