@@ -61,13 +61,13 @@ class MissionExecutor:
     @property
     def report(self) -> MissionProgress:
         behavior, outcome = self.behavior, self.outcome
-        has_waypoints = isinstance(behavior, WaypointFollower)
+        follower = behavior if isinstance(behavior, WaypointFollower) else None
         return MissionProgress(
             progress=min(max(behavior.progress, 0), 1),
             leg=behavior.leg,
             skipped=behavior.skipped,
             holding=behavior.is_holding,
-            visits=behavior.visits_from(self.stored_leg) if has_waypoints else [],
+            visits=follower.visits_from(self.stored_leg) if follower else [],
             outcome=outcome.status if outcome else "",
             reason=outcome.reason if outcome else "",
             code=name_of(outcome.code) if outcome else "",
