@@ -15,6 +15,7 @@ from pathlib import Path
 
 from benchmarks.launched import Launched
 from benchmarks.planning import campus, office
+from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import save_map
 from qualia_sim.world import World
 
@@ -57,9 +58,10 @@ def main(folder, *, small):
         stack = Launched(folder, flags, SETTINGS)
         waking_s = woken(stack)
         cpu_s = sum(sum(p.cpu_times()[:2]) for p in map(stack.process, stack.run.nodes))
+        print(f"found {waking_s:.1f} s after the command; the nodes had used {cpu_s:.1f} s of CPU")
         stack.until(stack.is_working, "every node")
-        goal = {"x": start.x + TRIP_M, "y": start.y}
-        mission = stack.post("/missions", {"kind": "goto", "goal": goal})
+        x, y, _ = start @ Pose2(TRIP_M)
+        mission = stack.post("/missions", {"kind": "goto", "x": x, "y": y})
         stack.until(
             lambda: stack.get(f"/missions/{mission['id']}")["status"] == "completed", "goto"
         )
@@ -72,7 +74,6 @@ def main(folder, *, small):
         raise
     finally:
         stack.stop()
-    print(f"found {waking_s:.1f} s after the command; the nodes had used {cpu_s:.1f} s of CPU")
     print("| Process | Peak after a trip, MB | And with the page open |\n|---|---|---|")
     for name in driven:
         print(f"| {name} | {driven[name]:.0f} | {viewed[name]:.0f} |")

@@ -64,9 +64,9 @@ def settings_of(robot, *, people=True, **dock):
     )
 
 
-def last_pose_after(world, grid, scans, *, stops):
+def last_pose_after(world, grid, scans, *, stops, settings=None):
     """What a localized robot has stored when it loses power, after wandering for a while."""
-    robot = Wanderer(world, Localizer(grid, world.truth))
+    robot = Wanderer(world, Localizer(grid, world.truth), settings=settings)
     with tempfile.TemporaryDirectory() as folder:
         store = LastPoseStore(Path(folder, "last.json"), grid)
         for number in range(1 + scans + 45 * stops):
@@ -77,7 +77,7 @@ def last_pose_after(world, grid, scans, *, stops):
 
 def dock_of(world, settings):
     """As `qualia dock add` learns it."""
-    robot = Wanderer(world, None)
+    robot = Wanderer(world, None, settings=settings)
     return learn_dock([robot.observe(REST).scan for _ in range(20)], world.truth, settings)
 
 
@@ -102,7 +102,7 @@ def rebooted(name, robot, seed, *, stops=True, carries=False, guesses=True, seek
     """The furniture has moved since the map was made, and more has come while the robot was off."""
     settings, plan = settings_of(robot), furnished(plan_of(name), seed)
     grid, world = furnished(plan_of(name), seed + 1), World.from_settings(plan, seed, settings)
-    last = last_pose_after(world, grid, 20 + seed % 50, stops=stops)
+    last = last_pose_after(world, grid, 20 + seed % 50, stops=stops, settings=settings)
     if carries:
         carry_off(world, seed)
     for overnight in (furnished(plan, seed + 2, each_m2=100), plan):
@@ -147,7 +147,9 @@ def in_a_twin_room(robot, seed, *, exactly=False, seeks=False):
     else:
         aside = random.uniform(0.1, 0.3) * np.exp(1j * random.uniform(0, math.tau))
         start @= Pose2(aside.real, aside.imag, random.normal(0, 0.1))
-    last = last_pose_after(World.from_settings(plan, seed, settings, stood), plan, 0, stops=True)
+    last = last_pose_after(
+        World.from_settings(plan, seed, settings, stood), plan, 0, stops=True, settings=settings
+    )
     morning = World.from_settings(plan, seed + 1, settings, start)
     return woken(morning, settings, plan, Guesses(last=last), seeks=seeks)
 

@@ -36,11 +36,11 @@ class Record:
 class Wanderer:
     """Steers by its scans alone, as a person with a gamepad would."""
 
-    def __init__(self, world, localizer, map_from_plan=None, *, field_deg=360):
+    def __init__(self, world, localizer, map_from_plan=None, *, field_deg=360, settings=None):
         self.world, self.localizer = world, localizer
         self.map_from_plan = map_from_plan or Pose2()
         self._half_field = math.radians(field_deg) / 2
-        self._synchronizer = ScanOdomSynchronizer(Settings())
+        self._synchronizer = ScanOdomSynchronizer(settings or Settings())
         self._synchronizer.add(world.mount)
         self._turn = 0.0
 
