@@ -57,6 +57,9 @@ class Subscriptions:
     def on_view(self) -> None:
         """Record that a client is viewing. Thread-safe."""
         self._viewed_s = time.monotonic()
+        if self._node.is_dozing:
+            self._node.stay_awake()
+            self._node.soon(self._update_subscriptions)
 
     def _subscribe_lazily(
         self,
