@@ -84,7 +84,11 @@ class CourseFollower:
             passed = int(np.abs(ahead[: min(count - 1, 8)] - here).argmin())
             to_stop = (ahead[count - 1] - here) * complex(math.cos(pose.yaw), -math.sin(pose.yaw))
             reached_m = MISSED_M / 3 if self._is_rotating else REACHED_M
-            is_past = to_stop.real < abs(to_stop.imag) and abs(to_stop) < MISSED_M and not self._is_rotating
+            is_past = (
+                to_stop.real < abs(to_stop.imag)
+                and abs(to_stop) < MISSED_M
+                and not self._is_rotating
+            )
             if stop - self._index - passed <= 3 and (abs(to_stop) < reached_m or is_past):
                 self._index = stop
                 if stop == len(self._points) - 1:

@@ -139,8 +139,7 @@ class Sweeper:
         for course in courses:
             while len(course.points):
                 # 1. Get to the course.
-                here = np.array(navigator.pose[:2])
-                if straight_link(floor, here, course.points[0]) is None or self._is_shut(course):
+                if not self._has_straight_way(floor, course.points[0]):
                     x, y = course.points[0].tolist()
                     navigator.set_path(None)
                     if (yield from navigator.go_to(MapPose(x=x, y=y), precise=False)):
@@ -171,10 +170,11 @@ class Sweeper:
                     yield from back_out(navigator)
         return True
 
-    def _is_shut(self, course: Course) -> bool:
-        """Whether something that the map lacks stands on the straight way to a course."""
-        line = resampled(np.array([self._navigator.pose[:2], course.points[0]]))
-        return bool(self._touching(line[2:]).any())
+    def _has_straight_way(self, floor: Floor, goal: Floats) -> bool:
+        line = straight_link(floor, np.array(self._navigator.pose[:2]), goal)
+        return (
+            line is not None and self._navigator.can_rotate and not self._touching(line[2:]).any()
+        )
 
     def _touching(self, points: Floats) -> Mask:
         navigator = self._navigator
@@ -196,6 +196,7 @@ class Sweeper:
         points = np.vstack((navigator.obstacles.occupied(), navigator.passages.barriers))
         points = points[np.hypot(*(points - navigator.pose[:2]).T) < radius_m]
         is_new = not are_near(points, self._obstacles, SAME_M).all()
+        points = np.vstack((points, _joined_to(points, self._earlier)))
         points = points[~are_near(points, self._obstacles, SAME_M / 4)]
         self._obstacles = np.vstack((self._obstacles, points))
         return is_new
@@ -234,6 +235,15 @@ class Sweeper:
         except (OSError, CorruptFileError) as error:
             self._warn(f"sweeping from the start again: {error}")
             return None
+
+
+def _joined_to(points: Floats, others: Floats) -> Floats:
+    """Those of the others that are the same objects: one side in view shows that all is there."""
+    joined = np.zeros(len(others), bool)
+    while len(points):
+        found = are_near(others, points, 2 * SAME_M) & ~joined
+        points, joined = others[found], joined | found
+    return others[joined]
 
 
 def _plan(
