@@ -16,7 +16,7 @@ BIN_M = 0.05  # along a lane
 BRIDGED_M = 0.6  # of swept floor, which a lane crosses rather than end
 END_SHARE = 0.05  # of the tool's width: how far a lane stops short of its last cell
 TURN_M = 0.5  # what one more lane costs, beyond its length
-LEAST_SHARE = 0.1  # of the tool's width that a lane must newly sweep
+LEAST_SHARE, LEAST_M = 0.1, 0.04  # a lane must newly sweep this share of its width, or this much
 LEAST_M2 = 0.012
 LONG_M = 3.0, 1.5, 0.0  # what shorter lanes would sweep gets another choice of angle
 ANGLES, OUTLINE_POINTS = 4, 1500
@@ -100,7 +100,7 @@ def _lay(floor: Floor, points: Floats, angle: float) -> _Layout:
     filled[:, 1:-1] |= filled[:, :-2] & filled[:, 2:]
     starts = np.diff(filled, axis=1, prepend=False) & filled
     strips_m = (BIN_M * filled.sum(axis=1) + TURN_M * starts.sum(axis=1)).tolist()
-    losses_m = (counts.sum(axis=1) * cell_m**2 / 2 / (LEAST_SHARE * width_m)).tolist()
+    losses_m = (counts.sum(axis=1) * cell_m**2 / 2 / min(LEAST_SHARE * width_m, LEAST_M)).tolist()
 
     # 3. From the far side, find the least cost of everything beyond each row.
     costs_m = [0.0] * (height + depth)

@@ -23,7 +23,8 @@ def too_large(extent: Box) -> Outcome:
     return Outcome("failed", reason, Refusal.TOO_LARGE)
 
 
-def outcome_of(record: SweepRecord, *, is_blocked: bool) -> Outcome:
+def outcome_of(record: SweepRecord, cause: Failure) -> Outcome:
+    """`cause` is why anything is left."""
     if not record.area_m2:
         return Outcome("failed", "the robot can reach no floor there", Failure.NO_PATH)
     patch_m2, (x, y) = largest_patch(record)
@@ -37,7 +38,7 @@ def outcome_of(record: SweepRecord, *, is_blocked: bool) -> Outcome:
         reason += f"; another {tight_m2:.1f} m² is too near obstacles for the robot to turn"
     if record.share >= LEAST_SHARE and patch_m2 <= MOST_PATCH_M2:
         return Outcome("completed", reason)
-    return Outcome("failed", reason, Failure.BLOCKED if is_blocked else Failure.NO_ROOM)
+    return Outcome("failed", f"{cause.value}: {reason}", cause)
 
 
 def largest_patch(record: SweepRecord) -> tuple[float, tuple[float, float]]:

@@ -88,12 +88,14 @@ class Sweeper:
             if isinstance(swept, Outcome):
                 return swept
             assert self.record
-            is_troubled = len(self._obstacles) or len(self._set_aside)
+            is_troubled = len(self._obstacles) + len(self._set_aside) + len(navigator.remembered)
             if swept < FRUITFUL_M2 and not (is_first and is_troubled):
                 is_shut_off = is_troubled and largest_patch(self.record)[0] > SHUT_OFF_M2
                 if self._has_waited or not is_shut_off:
                     yield from self._come_to_rest()
-                    return outcome_of(self.record, is_blocked=bool(is_troubled))
+                    cause = Failure.BLOCKED if is_troubled else Failure.NO_ROOM
+                    is_stuck = self._failures >= MAX_FAILURES
+                    return outcome_of(self.record, Failure.STUCK if is_stuck else cause)
                 self._has_waited, self._earlier = True, no_points()
                 yield from navigator.wait(REOPENING_S)
             # What has been in the way twice stays. The rest is looked at again.
@@ -149,10 +151,12 @@ class Sweeper:
                 # 2. Follow it.
                 follower = CourseFollower(navigator, floor, course)
                 is_done = yield from follower.run(until=is_outdated)
-                self._failures *= not follower.index
+                if is_done or follower.index:
+                    self._failures = 0
                 if is_done:
                     break
-                if is_outdated():
+                self._failures += follower.is_stuck
+                if is_outdated() or self._failures >= MAX_FAILURES:
                     return False
 
                 # 3. Go round what is in the way. If it is met twice, plan round it.

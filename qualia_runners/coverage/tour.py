@@ -3,25 +3,36 @@
 import math
 
 import numpy as np
+from scipy import ndimage
 
 from qualia_core.geometry.pose import Floats
 from qualia_runners.coverage.annealing import shortest_order
 from qualia_runners.coverage.floor import Floor
-from qualia_runners.navigation.costmap import dilated
+from qualia_runners.navigation.costmap import Mask, dilated
 from qualia_runners.navigation.planners.lattice import Lattice, Nodes
+from qualia_runners.navigation.window import Box
 
-MAX_STROKES = 800  # in one tour. The rest are left for the next
+MAX_STROKES, MAX_TOUR_M, MAX_TOUR_M2 = 800, 1800.0, 900.0  # the rest is left for the next tour
+AROUND_M = 8.0  # how far beyond the strokes a way between them is looked for
 LATTICE_M = 0.3
 LATTICE_ERROR_M = 0.4  # a way that is no longer than this beyond the straight line is that line
 UNJOINED_M = 30.0  # what a way round outside the window is taken to add
 TURN_M = 0.06  # what a radian of turning costs
 
 
+def nearest_part(floor: Floor, todo: Mask) -> Mask:
+    """As much as one tour takes, from the robot outwards."""
+    grid, most_m2 = floor.grid, min(MAX_TOUR_M * floor.tool.width_m, MAX_TOUR_M2)
+    if todo.sum() <= (count := round(most_m2 / grid.resolution_m**2)):
+        return todo
+    return todo & _Ways(floor, Box.of(grid)).nearest_blocks(todo, count)
+
+
 def tour(floor: Floor, strokes: list[Floats]) -> list[tuple[int, Floats]]:
     """The index of each stroke, and its points in the order in which to drive them."""
     # 1. Take the strokes nearest to the robot.
     start = np.array(floor.costmap.request.start[:2])
-    ways = _Ways(floor)
+    ways = _Ways(floor, Box.around(np.vstack((start, *strokes)), AROUND_M))
     chosen = np.arange(len(strokes))
     if len(strokes) > MAX_STROKES:
         firsts = np.array([stroke[0] for stroke in strokes])
@@ -46,9 +57,30 @@ def tour(floor: Floor, strokes: list[Floats]) -> list[tuple[int, Floats]]:
 
 
 class _Ways:
-    def __init__(self, floor: Floor) -> None:
-        self._grid, cost = floor.grid, np.ones(floor.ways.shape, np.float32)
-        self._lattice = Lattice(floor.costmap, LATTICE_M, dilated(floor.ways), cost)
+    def __init__(self, floor: Floor, box: Box) -> None:
+        self._grid, self._start = floor.grid, np.array([floor.costmap.request.start[:2]])
+        within = tuple(slice(*ends) for ends in np.maximum(floor.grid.index(box.corners), 0))
+        passable, cost = np.zeros_like(floor.ways), np.ones(floor.ways.shape, np.float32)
+        passable[within] = dilated(floor.ways)[within]
+        self._reach_m = floor.tool.radius_m
+        self._lattice = Lattice(floor.costmap, LATTICE_M, passable, cost)
+
+    def nearest_blocks(self, todo: Mask, count: int) -> Mask:
+        """The cells of the lattice's blocks nearest to the robot that hold `count` of `todo`."""
+        lattice, block = self._lattice, self._lattice.block
+        seed = np.hypot(*(lattice.points - self._start).T).argmin(keepdims=True)
+        lengths_m = lattice.search(seed, np.zeros(1))[0]
+        by_place_m = (
+            np.hypot(*(lattice.points - self._start).T) + lengths_m[lengths_m < math.inf].max()
+        )
+        lengths_m = np.where(lengths_m < math.inf, lengths_m, by_place_m)
+        of_block = np.append(lengths_m, math.inf)[lattice.node_of_block]
+        reach = 2 * math.ceil(self._reach_m / LATTICE_M) + 1  # the tool, from a block with a node
+        of_block = np.where(of_block < math.inf, of_block, ndimage.minimum_filter(of_block, reach))
+        rows, columns = (np.arange(size) // block for size in todo.shape)
+        of_cell = of_block.astype(np.float32)[rows][:, columns]
+        nearest: Mask = of_cell <= np.partition(of_cell[todo], count)[count]
+        return nearest
 
     def lengths_m(self, starts: Floats, ends: Floats) -> Floats:
         """From each start to each end, round the walls."""
