@@ -11,7 +11,8 @@ from scipy import ndimage
 from qualia_core.geometry.grid import UNKNOWN, Grid
 from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import Floats
-from qualia_runners.coverage.tool import Tool
+from qualia_runners.coverage.contours import contours, tuck_m, tucked, turning_m
+from qualia_runners.coverage.tool import Tool, resampled
 from qualia_runners.navigation.costmap import (
     Costmap,
     Field,
@@ -25,6 +26,7 @@ from qualia_runners.navigation.window import Box
 EDGE_GAP_M = 0.055  # from the body to a wall's face: the guard's margin, and a lidar's noise
 AROUND_AREA_M = 2.0  # the robot may use this much floor outside an area, to get about
 ONTO_FLOOR_M = 0.6  # beyond its reach: how far the robot may be from where it fits
+TUCKED_M = 0.015  # a polygon that lacks more room than this cannot turn
 EIGHT = np.ones((3, 3), bool)
 
 
@@ -73,6 +75,15 @@ class Floor:
         faces: Mask = solid & dilated(~solid)
         return faces
 
+    @cached_property
+    def rings(self) -> list[Floats]:
+        """The closed curves along the walls."""
+        grid, depth_m = self.grid, tuck_m(self.costmap.footprint)
+        rings = [
+            resampled(each * grid.resolution_m + grid.origin) for each in contours(self.room_m)
+        ]
+        return [tucked(ring, depth_m) for ring in rings] if depth_m > TUCKED_M else rings
+
     def among(self, obstacles: Floats) -> "Floor":
         """With points that the map lacks."""
         if not len(obstacles):
@@ -89,7 +100,7 @@ class Floor:
     def too_tight(self) -> Mask:
         """The cells that a polygon's tool could touch only where it has no room to turn."""
         footprint = self.costmap.footprint
-        spare_m = footprint.reach_m - footprint.half_width_m
+        spare_m = turning_m(footprint) - footprint.half_width_m
         return self._touched_from(self.room_m >= -spare_m) & ~self.to_sweep()
 
     def room_at(self, points: Floats) -> Floats:
@@ -106,7 +117,8 @@ class Floor:
             cells &= area.mask(grid)
         untouched = cells & ~origins
         rim = grid.centres(*np.nonzero(origins & dilated(~origins)))
-        self.tool.erase(untouched, grid, self.walls, rim)
+        rings = () if self.costmap.footprint.is_disc else self.rings
+        self.tool.erase(untouched, grid, self.walls, np.vstack((rim, *rings)))
         touched: Mask = cells & ~untouched
         return touched
 
@@ -126,7 +138,7 @@ def _room(
 ) -> tuple[Mask, NDArray[np.int32], Field]:
     grid, footprint = costmap.grid, costmap.footprint
     cell_m = grid.resolution_m
-    standoff_m = footprint.reach_m + EDGE_GAP_M + cell_m / 2
+    standoff_m = turning_m(footprint) + EDGE_GAP_M + cell_m / 2
     reach = math.ceil(standoff_m / cell_m) + 3
     clearance_m = _distances_m(walls, cell_m, reach)
     parts, _ = ndimage.label(clearance_m >= costmap.needed_m - 1e-6, EIGHT)

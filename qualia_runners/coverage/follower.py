@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from qualia_core.geometry.pose import REST, Floats, Velocity
-from qualia_runners.coverage.floor import EDGE_GAP_M, Floor
+from qualia_runners.coverage.contours import tuck_m, turning_m
+from qualia_runners.coverage.floor import EDGE_GAP_M, TUCKED_M, Floor
 from qualia_runners.coverage.planner import Course
 from qualia_runners.coverage.tool import SPACING_M, resampled
 from qualia_runners.navigation.controllers.pure_pursuit import rotate_in_place
@@ -55,7 +56,9 @@ class CourseFollower:
         self._on_edge = np.append(np.zeros(len(lead), bool), course.on_edge)
         self._along_m, self._index = arc_lengths_m(points), 0
         self._bends, self._stops = _bends(self._points, self._on_edge)
-        self._is_near_walls = floor.room_at(points) < UNSEEN_GAP_M
+        room_m = floor.room_at(points)
+        self._is_near_walls = room_m < UNSEEN_GAP_M
+        self._tucked_m = (-room_m * self._on_edge).clip(0, tuck_m(navigator.footprint))
         self._shifts, self._is_fitted = np.zeros_like(self._points), np.zeros(len(points), bool)
         self._widened_m, self._is_rotating = 0.0, False
         self.is_stuck = False
@@ -127,7 +130,11 @@ class CourseFollower:
     def _lookahead_m(self) -> float:
         navigator = self._navigator
         lookahead_s = LOOKAHEAD_S + navigator.settings.robot.latency_s
-        return LOOKAHEAD_M + lookahead_s * abs(navigator.velocity.linear_mps)
+        is_tucked = (
+            self._tucked_m[self._index] > TUCKED_M
+        )  # a sharp correction would swing its tail
+        least_m = navigator.footprint.reach_m if is_tucked else LOOKAHEAD_M
+        return least_m + lookahead_s * abs(navigator.velocity.linear_mps)
 
     def _stretch(self) -> slice:
         navigator = self._navigator
@@ -161,7 +168,8 @@ class CourseFollower:
 
     def _fitted(self, stretch: slice) -> tuple[Points, Floats]:
         """The points, each moved to keep its gap, and those gaps. Negative where none can."""
-        planned, reach_m = self._points[stretch], self._navigator.footprint.reach_m
+        planned, reach_m = self._points[stretch], turning_m(self._navigator.footprint)
+        tucked_m = self._tucked_m[stretch]
         obstacles, extras_m = self._obstacles(planned, self._is_near_walls[stretch].any())
         if not len(obstacles):
             return planned, np.full(len(planned), math.inf)
@@ -171,7 +179,7 @@ class CourseFollower:
             distances_m = np.abs(offsets)
             nearest = (distances_m - extras_m).argmin(axis=1)
             distance_m = distances_m[rows, nearest]
-            gaps_m = distance_m - extras_m[nearest] - reach_m
+            gaps_m = distance_m - extras_m[nearest] - reach_m + tucked_m
             shifts_m = (wanted_m - gaps_m).clip(min=0) * (0.5 if round_ == 3 else 1)
             if round_ == 0:
                 is_pulled = self._on_edge[stretch] & (gaps_m < wanted_m + 3 * MAX_PULL_M)
@@ -179,7 +187,8 @@ class CourseFollower:
             if round_ == 4 or np.abs(shifts_m).max() < 0.002:
                 break
             points = points + offsets[rows, nearest] * (shifts_m / np.maximum(distance_m, 1e-6))
-        is_shut = (gaps_m < MARGIN_M / 2) | (np.abs(points - planned) > MAX_PUSH_M)
+        most_m = np.where(tucked_m > TUCKED_M, MAX_PUSH_M / 2, MAX_PUSH_M)  # it cannot swerve
+        is_shut = (gaps_m < MARGIN_M / 2) | (np.abs(points - planned) > most_m)
         is_shut[: max(self._lead - stretch.start, 0)][:3] = False  # it may start too near
         shifts = self._shifts[stretch]
         shifts += np.where(self._is_fitted[stretch], BLENDING, 1) * (points - planned - shifts)
@@ -189,7 +198,7 @@ class CourseFollower:
     def _obstacles(self, planned: Points, is_near_walls: bool) -> tuple[Points, Floats]:
         """The points near a stretch, and how much more than the usual gap each one needs."""
         navigator, middle = self._navigator, planned[len(planned) // 2]
-        reach_m = navigator.footprint.reach_m + MAX_PUSH_M + EDGE_GAP_M
+        reach_m = turning_m(navigator.footprint) + MAX_PUSH_M + EDGE_GAP_M
         radius_m = float(np.abs(planned - middle).max()) + reach_m
         known = navigator.surroundings.points @ (1, 1j)
         known = known[np.abs(known - middle) < radius_m]
