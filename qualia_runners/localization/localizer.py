@@ -68,7 +68,8 @@ class Localizer:
         self._scan_odometry, self._wheels = ScanOdometry(), WheelOdometry()
         self._worker = ThreadPoolExecutor(1, "search") if background else None
         self._search: tuple[Search, Future[Lead | LostReason | None]] | None = None
-        self._standing_gap, self._scans = MIN_SEARCH_GAP, 0
+        self._standing_gap: float = MIN_SEARCH_GAP
+        self._scans = 0
         self._since_waking = Pose2()
         self._since_search, self._search_every = MAX_SEARCH_GAP, MIN_SEARCH_GAP
         self._window: deque[PosedScan] = deque(maxlen=WINDOW_SCANS)
@@ -275,7 +276,7 @@ class Localizer:
     def _apply(self, search: Search, result: Lead | LostReason | None, scan: PosedScan) -> None:
         motion, current = search.scans[-1].pose.between(scan.pose), self._pose
         if result is None:
-            self._search_every = MAX_SEARCH_GAP
+            self._search_every, self._standing_gap = MAX_SEARCH_GAP, math.inf
         elif isinstance(result, LostReason):
             self.why_lost = result
         elif self._lost or (

@@ -51,7 +51,10 @@ class Search:
             return lead
         points = self.waking.points(self.scans)
         found = global_search.search_everywhere(self.reference, points, self._is_wanted)
-        return self._find() if any(self._refutes(rival, lead) for rival in found) else lead
+        if not any(self._refutes(rival, lead) for rival in found):
+            return lead
+        self.waking.on_refuted(lead)
+        return self._find()
 
     def _refutes(self, rival: PoseHypothesis, lead: Lead) -> bool:
         """Against a stored scan, a rival counts only if it explains what has changed since."""

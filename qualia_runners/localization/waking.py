@@ -88,6 +88,7 @@ class Waking:
     """`motion` is always the robot's since its first scan. Poses are in the local frame."""
 
     def __init__(self, grid: Grid, reference: ReferenceMap, guesses: Guesses) -> None:
+        self._has_moved = False
         self._is_same_map = bool(guesses.last and guesses.last.is_in(grid))
         self._reference, guesses = reference, guesses.shifted(LocalFrame.of(grid))
         self._given, self._last, self.docks = guesses.given, guesses.last, guesses.docks
@@ -99,6 +100,10 @@ class Waking:
     def on_found(self) -> None:
         """The docks remain, since people often carry a robot to one."""
         self._given = self._last = None
+
+    def on_refuted(self, lead: Lead) -> None:
+        """For good, or it would pass as soon as someone stood in front of the difference."""
+        self._has_moved |= lead.source is Source.LAST_POSE
 
     def points(self, scans: Sequence[PosedScan]) -> AggregatedCloud:
         """The scans as one cloud, without any dock that the robot is on: the map may lack that."""
@@ -189,7 +194,8 @@ class Waking:
     def _at_last(
         self, scan: PosedScan, points: AggregatedCloud, motion: Pose2, odometry: Pose2 | None
     ) -> Lead | None:
-        if not (last := self._last) or len(cloud := cloud_of(last.scan)) < MIN_SEEN_AGAIN:
+        last = None if self._has_moved else self._last
+        if not last or len(cloud := cloud_of(last.scan)) < MIN_SEEN_AGAIN:
             return None
         expected = [motion]
         if odometry and last.odom_from_base:  # the base may have stayed on, and have rolled on
