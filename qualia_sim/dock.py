@@ -90,8 +90,8 @@ def place_by_a_wall(
             if math.isinf(range_m):
                 continue
             front = Pose2(x, y, wrap(yaw)) @ Pose2(range_m - room_m)
-            origins = front.apply(np.column_stack((0 * aside_m, aside_m)))
-            ranges_m = walls.cast(*origins.T, np.full(len(origins), yaw), room_m + 1)
+            xs, ys = front.apply(np.column_stack((0 * aside_m, aside_m))).T
+            ranges_m = walls.cast(xs, ys, np.full(len(xs), yaw), room_m + 1)
             if np.abs(ranges_m - room_m).max() < uneven_m:
                 return front @ Pose2(float(ranges_m.min())) @ base_from_wall.inverse()
     raise QualiaError("the plan has no straight wall with room for a dock: give sim_dock.pose")

@@ -44,7 +44,7 @@ class DockTracker:
         self.robot = robot
         """In the lane. It is a guess until `search` succeeds."""
         self._covariance = np.eye(3)
-        self._shape: Positions = lane.shape @ (1, 1j)
+        self._shape = _positions(lane.shape)
         self._tangents, self._ends = _tangents_and_ends(self._shape)
 
     @property
@@ -84,8 +84,7 @@ class DockTracker:
         return is_seen
 
     def _in_lane(self, points: Floats, robot: Pose2) -> Positions:
-        positions: Positions = robot.apply(self._lane.sign * points) @ (1, 1j)
-        return positions
+        return _positions(robot.apply(self._lane.sign * points))
 
     def _match(self, scan: Scan) -> None:
         prior, information = np.array(self.robot), np.linalg.inv(self._covariance)
@@ -138,9 +137,13 @@ class DockTracker:
         return ranges_m, np.where(np.isfinite(measured_m), measured_m - ranges_m, np.nan)
 
 
+def _positions(points: Floats) -> Positions:
+    return np.asarray(points @ (1, 1j), np.complex128)
+
+
 def _best_offset(lane: Lane, hits: Positions, window: Window) -> Pose2:
     """Where the dock is, seen from where it was expected. `hits` are from its contacts."""
-    parts = [points @ (1, 1j) - lane.nose_m for points in (lane.shape, lane.backdrop)]
+    parts = [_positions(points) - lane.nose_m for points in (lane.shape, lane.backdrop)]
     shape, backdrop = (each[:: 1 + len(each) // SEARCH_POINTS] for each in parts)
     reach = round(window.distance_m / CELL_M)
     half = reach + 2 + int(np.abs(np.concatenate((shape, backdrop))).max() / CELL_M)
@@ -148,7 +151,7 @@ def _best_offset(lane: Lane, hits: Positions, window: Window) -> Pose2:
 
     def cells(points: Positions) -> NDArray[np.intp]:
         rows, columns = (np.rint(part / CELL_M) + half for part in (points.imag, points.real))
-        return (rows * side + columns).astype(np.intp)
+        return np.asarray(rows * side + columns, np.intp)
 
     empty = np.ones(side * side, bool)
     empty[cells(hits[np.maximum(np.abs(hits.real), np.abs(hits.imag)) < half * CELL_M])] = False
