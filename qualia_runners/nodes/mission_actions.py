@@ -112,7 +112,7 @@ class MissionActions:
             waypoints = _waypoints((yield from self._frames.in_map(poses)))
             if first >= len(poses):
                 raise GoalError(INVALID, f"goal_index is {first}, with {len(poses)} poses")
-            return PatrolRequest(waypoints=waypoints, laps=laps)
+            return PatrolRequest.model_validate({"waypoints": waypoints, "laps": laps})
 
         def feedback(mission: StoredMission) -> Fields:
             return {"current_waypoint": min(mission.leg, laps * len(poses) - 1) % len(poses)}
