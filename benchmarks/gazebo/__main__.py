@@ -9,7 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.gazebo import barn, depth, jobs
+from benchmarks.gazebo import barn, depth, dock, jobs
 from benchmarks.gazebo.install import install
 from benchmarks.gazebo.session import JobError
 from benchmarks.navigation.__main__ import numbers
@@ -22,6 +22,7 @@ JOBS = {
     "goto": jobs.goto,
     "open-door": jobs.open_door,
     "depth": depth.depth,
+    "dock": dock.dock,
     "barn": barn.barn,
 }
 DEFAULT_JOBS = ["touch", "explore", "patrol", "goto"]

@@ -56,10 +56,14 @@ def write_room(path, start, *, with_camera):
     if with_camera:
         camera = CAMERA.format(x=x, y=y, z=z, pitch=CAMERA_PITCH + PITCH_ERROR)
         base.append(ElementTree.fromstring(camera))
-    parts = "".join(_solid(name, box) for name, box in SOLIDS.items())
-    room = f'<model name="room"><static>1</static><link name="all">{parts}</link></model>'
-    root.find("world").extend([ElementTree.fromstring(room), robot])
+    root.find("world").extend([room_of(SOLIDS), robot])
     ElementTree.ElementTree(root).write(path)
+
+
+def room_of(boxes):
+    parts = "".join(_solid(name, box) for name, box in boxes.items())
+    room = f'<model name="room"><static>1</static><link name="all">{parts}</link></model>'
+    return ElementTree.fromstring(room)
 
 
 def _solid(name, box):
