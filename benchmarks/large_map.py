@@ -2,7 +2,7 @@
 
 python -m benchmarks.large_map [--small]
 
-The map is 285 copies of one office, so only the stored pose can place the robot. The simulator runs
+The map is one office, tiled, so only the stored pose can place the robot. The simulator runs
 the first of them, and is not counted. The first start is told the pose, and the second is measured.
 """
 
@@ -11,7 +11,10 @@ import re
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
+
+import psutil
 
 from benchmarks.launched import Launched
 from benchmarks.planning import campus, office
@@ -38,10 +41,15 @@ def woken(stack):
 
 
 def peaks(stack):
-    processes = {name: stack.run.pid_of(name) for name in stack.run.nodes if name != "sim"}
-    return {
-        name: peak_mb(pid) for name, pid in {"launcher": stack.launcher.pid, **processes}.items()
-    }
+    """Of the launcher and all its processes, but for the simulator."""
+    names = {stack.run.pid_of(name): name for name in stack.run.nodes}
+    names[stack.launcher.pid] = "launcher"
+    launcher, found = psutil.Process(stack.launcher.pid), Counter()
+    for process in (launcher, *launcher.children(recursive=True)):
+        if process.status() != psutil.STATUS_ZOMBIE:
+            found[names.get(process.pid, "fork server")] += peak_mb(process.pid)
+    del found["sim"]
+    return found
 
 
 def main(folder, *, small):

@@ -17,8 +17,9 @@ from qualia_core.state import given_map
 from qualia_core.state.run import Run
 from qualia_ros import convert, topics
 from qualia_ros.paced_node import PacedNode
+from qualia_runners.mapping.latest_map import save_as_latest
 from qualia_runners.mapping.occupancy_mapper import warm_up
-from qualia_runners.mapping.run_map import mapper_of, save_as_latest
+from qualia_runners.mapping.run_map import mapper_of
 from qualia_runners.nodes import convert_keyframes
 from qualia_runners.nodes.save_map_server import SaveMapServer
 
