@@ -59,7 +59,7 @@ class Floor:
             Region([dock.base_pose.apply(request.footprint.outline())]).mark(avoided, grid)
             paint(avoided, grid, dock.base_pose.apply(np.reshape(dock.shape, (-1, 2))), 0, True)
         if avoided.any():
-            overhang_m = max(tool.radius_m - request.footprint.reach_m, 0)
+            overhang_m = max(tool.radius_m - request.footprint.half_width_m, 0)
             avoided = _within(avoided, grid, grid.resolution_m + overhang_m)
         room = _room(costmap, walls, avoided, unreachable)
         return cls(costmap, tool, walls, avoided, unreachable, *room)

@@ -97,6 +97,7 @@ def print_late_kernels(settings):
     drive(settings, 8, 40, kind="goto_through", waypoints=[[3, 2], [4, 1.5], [4.5, 1]])
     drive(settings, 8, 40, kind="follow_path", points=[[2, 2], [4, 2], [3, 2]])
     drive(settings, 8, 40, kind="drive_on_heading", distance_m=1, speed_mps=0.4)
+    drive(settings, 8, 70, kind="cover")
     ask(settings)
     print(*sorted(signatures() - before), sep="\n", end="")
 
