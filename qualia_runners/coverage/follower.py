@@ -5,7 +5,7 @@ The navigator's controller would round the corners, and keep away from the walls
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,7 @@ STALLED_S, WIDENING_MPS, NARROWING, MAX_WIDENING_M = 1.5, 0.02, 0.02, 0.05
 BLOCKED_S, YIELDING_S = 3.0, 20.0
 FORECAST_S, BERTH_M = np.linspace(0, 2, 9), 0.25
 
-Points = NDArray[np.complex128]
+Points = NDArray[np.complexfloating[Any, Any]]
 
 
 class CourseFollower:
@@ -170,7 +170,7 @@ class CourseFollower:
         """The points, each moved to keep its gap, and those gaps. Negative where none can."""
         planned, reach_m = self._points[stretch], turning_m(self._navigator.footprint)
         tucked_m = self._tucked_m[stretch]
-        obstacles, extras_m = self._obstacles(planned, self._is_near_walls[stretch].any())
+        obstacles, extras_m = self._obstacles(planned, bool(self._is_near_walls[stretch].any()))
         if not len(obstacles):
             return planned, np.full(len(planned), math.inf)
         points, rows, wanted_m = planned, np.arange(len(planned)), EDGE_GAP_M + self._widened_m

@@ -108,7 +108,7 @@ def _lay(floor: Floor, points: Floats, angle: float) -> _Layout:
         costs_m[row] = min(losses_m[row] + costs_m[row + 1], strips_m[row] + costs_m[row + depth])
 
     # 4. Run a lane down the middle of each stretch of the chosen strips.
-    ends, row, map_from_bins = [], 0, Pose2(*points[0], angle) @ Pose2(*low)
+    ends, row, map_from_bins = [], 0, Pose2(*points[0])._replace(yaw=angle) @ Pose2(*low)
     while row < height:
         if costs_m[row] == losses_m[row] + costs_m[row + 1]:
             row += 1
