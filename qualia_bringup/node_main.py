@@ -1,6 +1,7 @@
 """The process of one node: `python -m qualia_bringup.node_main NODE RUN_FOLDER [--ros-args …]`."""
 
 import atexit
+import ctypes
 import gc
 import os
 import signal
@@ -58,10 +59,13 @@ def main(name: str, run_folder: str, *ros_arguments: str) -> None:
 
 
 def _exit_at_once(status: list[int]) -> None:
-    """After a clean end, all is saved. Taking the interpreter apart would only cost time."""
+    """After a clean end, all is saved. Taking the interpreter apart would only cost time.
+
+    C's `exit` still runs the middleware's destructors, by which its peers hear that it has gone.
+    """
     if status:
         sys.stdout.flush()
-        os._exit(*status)
+        ctypes.CDLL(None).exit(*status)
 
 
 if __name__ == "__main__":
