@@ -32,7 +32,9 @@ def main(name: str, run_folder: str, *ros_arguments: str) -> None:
             with run.register_node(name) as heartbeat:
                 from qualia_ros.spin import spin_node
 
-                node_class, outlives = resolve_name(NODES[name].entry), NODES[name].outlives
+                spec, is_fixed = NODES[name], run.map_path and not run.extend
+                entry = (is_fixed and spec.fixed_map_entry) or spec.entry
+                node_class, outlives = resolve_name(entry), spec.outlives
                 dozes = name not in ALWAYS_AWAKE
                 spin_node(node_class, name, run, outlives, heartbeat, ros_arguments, dozes=dozes)
         except CorruptFileError as error:

@@ -24,6 +24,8 @@ class NodeSpec:
     """Optional modules that its libraries would load, each at several MB. They are blocked."""
     imports: tuple[str, ...] = _COMMON
     """What it imports and other nodes do too. The fork server loads these once."""
+    fixed_map_entry: str = ""
+    """In place of `entry`, in a run that only localizes."""
 
 
 _SOURCE_NODES = ("sim", "player")
@@ -41,7 +43,11 @@ NODES = {
     "belief": NodeSpec("qualia_runners.nodes.belief:BeliefNode", ("drive", *_SOURCE_NODES)),
     "pose": NodeSpec("qualia_runners.nodes.pose:PoseNode", _SOURCE_NODES, ("cffi",), _SCIPY),
     "map": NodeSpec(
-        "qualia_runners.nodes.map:MapNode", ("pose",), ("cffi", "scipy.linalg.cython_blas"), _NUMBA
+        "qualia_runners.nodes.map:MapNode",
+        ("pose",),
+        ("cffi", "scipy.linalg.cython_blas"),
+        _NUMBA,
+        fixed_map_entry="qualia_runners.nodes.fixed_map:FixedMapNode",
     ),
     "explore": NodeSpec("qualia_runners.nodes.explore:ExploreNode", imports=_SCIPY),
     "obstacles": NodeSpec("qualia_runners.nodes.obstacles:ObstaclesNode", ("drive",)),
