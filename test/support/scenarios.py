@@ -20,12 +20,13 @@ from support.waiting import until
 MISSION = "/missions/explore-frontier"
 
 
-def evidence_of(run):
-    """Every message of a run by topic, decoded by `rosbags` from the schemas in the files."""
+def evidence_of(run, *topics):
+    """A run's messages on some topics or on all, decoded by `rosbags` from the files' schemas."""
     messages = defaultdict(list)
     with AnyReader([run.evidence_folder]) as bag:
         for connection, _, cdr in bag.messages():
-            messages[connection.topic].append(bag.deserialize(cdr, connection.msgtype))
+            if connection.topic in topics or not topics:
+                messages[connection.topic].append(bag.deserialize(cdr, connection.msgtype))
     return messages
 
 

@@ -13,7 +13,7 @@ def until(condition, what, timeout_s=60):
     while not (value := condition()):
         waited_s = time.monotonic() - start_s
         assert waited_s < timeout_s, f"timed out waiting for {what}"
-        time.sleep(min(0.02 + waited_s / 10, 0.25))
+        time.sleep(min(0.02 + waited_s / 25, 0.25))
     return value
 
 

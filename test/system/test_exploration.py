@@ -1,4 +1,7 @@
-"""A simulated robot explores three rooms, and leaves a map and evidence."""
+"""A simulated robot explores three rooms, parks, takes a mission, and leaves a map and evidence.
+
+These are the live tests of the quick tier.
+"""
 
 import hashlib
 
@@ -11,6 +14,8 @@ from qualia_sim.coverage import coverage
 from support.floor_plans import floor
 from support.scenarios import MISSION, evidence_of, journal_of, score_of, worst_pose_error_m
 from support.waiting import until
+
+SPEED, SETTINGS = 6, {"evidence": {"segment_s": 5}, "ros": {"park_after_s": 0.5}}
 
 
 def three_rooms(folder):
@@ -25,7 +30,8 @@ def three_rooms(folder):
     return folder / "plan"
 
 
-@pytest.mark.stack(sim=True, plan=three_rooms, speed=4, settings={"evidence": {"segment_s": 5}})
+@pytest.mark.smoke
+@pytest.mark.stack(sim=True, plan=three_rooms, speed=SPEED, settings=SETTINGS)
 class TestExploration:
     @pytest.fixture(scope="class")
     @classmethod
@@ -36,12 +42,35 @@ class TestExploration:
 
     @pytest.fixture(scope="class")
     @classmethod
-    def finished_run(cls, stack, explored):
+    def goto_output(cls, stack, explored):
+        """From `qualia mission goto`, once the robot is parked, to where it was a moment before."""
+        until(lambda: 0 < stack.health("pose")["rate_hz"] < 1.3 * SPEED, "a pose a second")
+        stack.until_ok()
+        path = [pose for _, pose in load_trajectory(stack.run.folder / "truth/trajectory.tum")]
+        goal = next(pose for pose in reversed(path) if pose.distance_m(path[-1]) > 0.6)
+        x, y, _ = path[0].inverse() @ goal
+        return stack.command("mission", "goto", str(x), str(y), "--wait")
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def finished_run(cls, stack, goto_output):
         stack.shut_down()
         return stack.run
 
     def test_the_mission_completes(self, stack, explored):
         assert stack.get(MISSION)["status"] == "completed"
+
+    def test_every_node_runs(self, stack, explored):
+        assert stack.get("/health")["nodes"].keys() == set(stack.run.nodes)
+
+    def test_the_parked_robot_takes_a_mission(self, goto_output):
+        assert "completed" in goto_output
+
+    def test_a_saved_map_covers_the_building(self, stack, explored):
+        stack.command("map", "save", "rooms")
+        truth = stack.run.folder / "truth"
+        start = load_trajectory(truth / "trajectory.tum")[0][1]
+        assert coverage(load_map(truth), start, load_map(stack.home.saved_maps / "rooms")) > 0.95
 
     def test_the_fly_prior_sets_the_risk_weights(self, stack, explored):
         stack.wait_for_log(r"fly prior: risk uncertainty_weight=0.267964 semantic_novelty=0.104415")
@@ -65,9 +94,9 @@ class TestExploration:
         recorded += " belief diagnostics drive_status rosout run_info site"
         assert evidence_of(finished_run).keys() >= {f"/{topic}" for topic in recorded.split()}
 
-    def test_the_journal_holds_the_mission(self, stack, finished_run):
+    def test_the_journal_holds_both_missions(self, stack, finished_run):
         missions = [event["event"] for event in journal_of(stack) if "mission_id" in event]
-        assert missions == ["mission_opened", "mission_closed"]
+        assert missions == ["mission_opened", "mission_closed"] * 2
 
     def test_the_journal_holds_the_hash_of_each_segment(self, stack, finished_run):
         segments = finished_run.evidence_folder.glob("*.mcap*")

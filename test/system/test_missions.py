@@ -61,8 +61,16 @@ def until_relocalized(stack):
     until(lambda: stack.output().count("found at") == 2, "the robot to relocalize")
 
 
+def until_dozing(stack):
+    until(lambda: 0 < stack.health("pose")["rate_hz"] < 2, "one pose a second")
+
+
 @pytest.mark.humble_executor
-@pytest.mark.stack(without="recorder,registry,jepa_runtime", map=outside_robots_building)
+@pytest.mark.stack(
+    without="recorder,registry,jepa_runtime",
+    map=outside_robots_building,
+    settings={"ros": {"park_after_s": 1}},
+)
 class TestMissions:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
@@ -95,6 +103,18 @@ class TestMissions:
         """What `qualia zone add` prints for a zone over a place."""
         stack.command("place", "add", "far", "90.2", "0.2")
         return stack.command("zone", "add", "stairs", *STAIRS)
+
+    def test_a_parked_stack_misses_neither_a_dead_lidar_nor_a_hazard(self, stack, robot):
+        until_dozing(stack)
+        robot.send(scan=False)
+        for node in ("drive", "belief", "pose", "explore"):
+            until(lambda n=node: "no scan" in stack.health(n)["reason"], f"{node} to say so")
+        robot.send(scan=True, hazard=True)
+        until(lambda: stack.health("drive")["reason"] == "hazard", "the hazard")
+        robot.send(teleop=[0.2, 0])
+        until(lambda: stack.health("pose")["rate_hz"] > 5, "the command to wake the nodes")
+        assert not any(any(line["velocity"]) for line in robot.lines)
+        robot.send(hazard=False, teleop=None)
 
     def test_a_mission_needs_a_token(self, stack):
         assert stack.http.post("/missions", json={"kind": "return_home"}).status_code == 401

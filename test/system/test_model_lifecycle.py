@@ -16,6 +16,7 @@ from support.scenarios import MISSION, evidence_of, journal_of, score_of
 from support.waiting import until
 
 QUICK = {"learning": {"min_driving_s": 50, "iterations": 600}, "evidence": {"segment_s": 3}}
+QUICK |= {"ros": {"park_after_s": 1}}  # which leaves the CPU to the training
 
 
 def stamp_of(time):
@@ -34,7 +35,7 @@ def call(client, service, **fields):
     return until(lambda: client.lines[count:], service)[0]
 
 
-@pytest.mark.stack(sim=True, speed=3, settings=QUICK)
+@pytest.mark.stack(sim=True, speed=6, settings=QUICK)
 class TestModelLifecycle:
     """Each fixture takes the run one stage further, so a test that runs alone takes as long."""
 
@@ -102,7 +103,7 @@ class TestModelLifecycle:
     @classmethod
     def evidence(cls, stack, alarmed):
         stack.shut_down()
-        return evidence_of(stack.run)
+        return evidence_of(stack.run, "/drive_status", "/model_tick", "/scan")
 
     def test_nothing_is_trained_while_the_robot_drives(self, stack, driven):
         assert not stack.get("/models")["improving"]
@@ -165,7 +166,7 @@ class TestModelLifecycle:
             1,
         ]
         for at in range(1, len(ticks)):
-            if ticks[at].generation != ticks[at - 1].generation:
+            if ticks[at].generation != ticks[at - 1].generation != 0:  # the first came while parked
                 around = [stamp_of(tick.stamp) for tick in ticks[at - 2 : at + 2]]
                 assert around == scans[scans.index(around[0]) :][:4]
                 assert math.isfinite(ticks[at].surprise)

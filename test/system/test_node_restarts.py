@@ -66,4 +66,4 @@ class TestNodeRestarts:
     def test_the_killed_recorders_segment_is_salvaged(self, stack, finished_run):
         assert [event["event"] for event in journal_of(stack)].count("quarantined") == 1
         assert "salvaged" in stack.command("evidence", "list")
-        assert len(evidence_of(finished_run)["/scan"]) > 10
+        assert len(evidence_of(finished_run, "/scan")["/scan"]) > 10

@@ -15,6 +15,7 @@ from support.waiting import until
 def stack(tmp_path_factory, ros):
     folder = tmp_path_factory.mktemp("plugins")
     options = {"sim": True, "speed": 4, "config": write_example_package(folder)}
+    options["without"] = "recorder,registry,jepa_runtime"
     path = os.pathsep.join(filter(None, (str(folder), ros.get("PYTHONPATH"))))
     with LiveStack(folder, ros | {"PYTHONPATH": path}, options) as stack:
         stack.up().until_ok()

@@ -16,7 +16,12 @@ from support.two_hosts import ip, two_hosts
 from support.waiting import until
 from system.test_missions import STAIRS, free_spot, outside_robots_building
 
-FETCH = "import sys, httpx; print(httpx.request(*sys.argv[1:], trust_env=False).text)"
+FETCH = """
+import http.client, sys
+agent = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
+agent.request(*sys.argv[2:])
+print(agent.getresponse().read().decode())
+"""
 
 
 class Split:
@@ -51,8 +56,8 @@ class Split:
         return time.monotonic()
 
     def http(self, route, method="GET"):
-        url = f"http://127.0.0.1:{self.laptop.options['port']}{route}"
-        command = [*self.laptop.prefix, sys.executable, "-c", FETCH, method, url]
+        port = str(self.laptop.options["port"])
+        command = [*self.laptop.prefix, sys.executable, "-S", "-c", FETCH, port, method, route]
         return json.loads(subprocess.run(command, capture_output=True).stdout or "{}")
 
     def statuses(self):

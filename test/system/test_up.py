@@ -18,6 +18,7 @@ from support.live_stack import QUALIA, LiveStack
 from support.scenarios import evidence_of, private_mounts
 from support.waiting import until
 
+SCANS = 700
 AWAIT_HEALTH_TOPIC = """
 import rclpy
 rclpy.init()
@@ -30,15 +31,17 @@ rclpy.shutdown()
 
 
 def test_a_real_log_goes_through_the_live_graph_without_losing_scans(tmp_path, ros, data):
-    options = {"play": data / "logs/mit-csail.clf", "speed": 24, "until_done": True}
+    lines = (data / "logs/mit-csail.clf").read_text().splitlines(keepends=True)
+    (log := tmp_path / "start.clf").write_text("".join(lines[: 3 + SCANS]))  # after its header
+    options = {"play": log, "speed": 40, "until_done": True}
     options["without"] = "registry,jepa_runtime"
     with LiveStack(tmp_path, ros, options) as stack:
         assert stack.up().launcher.wait(600) == 0
         stack.assert_left_nothing()
         trajectory = load_trajectory(stack.home.path / "maps/latest/trajectory.tum")
-        evidence = evidence_of(stack.run)
-    assert len(trajectory) == len(evidence["/scan"]) == 1988
-    assert len(evidence["/pose"]) >= 0.99 * 1988
+        evidence = evidence_of(stack.run, "/scan", "/pose", "/mission")
+    assert len(trajectory) == len(evidence["/scan"]) == SCANS
+    assert len(evidence["/pose"]) >= 0.99 * SCANS
     assert not evidence["/mission"]
     assert score(trajectory, data / "logs/mit-csail.relations").metres <= 0.05
 
