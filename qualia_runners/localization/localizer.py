@@ -238,8 +238,8 @@ class Localizer:
     def _try_guesses(self, scan: PosedScan, odometry: Pose2 | None) -> Lead | None:
         """Returns a guess that the scans bear out, but that a search must still confirm."""
         self._scans += 1
-        if self._scans == INITIAL_POSE_TRIES and self._lost and not self._has_tried_lead:
-            self._refused |= self._waking.has_given
+        if self._scans >= INITIAL_POSE_TRIES and not (self._search and self._search[0].lead):
+            self._refused |= self._waking.drop_given()
         if not self._lost or not (self._is_search_due or self._scans % MIN_SEARCH_GAP == 0):
             return None
         lead = self._waking.lead([*self._window, scan], self._since_waking, odometry)
@@ -287,8 +287,7 @@ class Localizer:
             self._set_lost(LostReason.BETTER_MATCH)
 
     def _accept(self, lead: Lead, motion: Pose2) -> None:
-        is_elsewhere = self._waking.has_given and lead.source is not Source.GIVEN
-        self._refused |= is_elsewhere and self._scans < INITIAL_POSE_TRIES
+        self._refused |= self._waking.drop_given() and lead.source is not Source.GIVEN
         prior = INITIAL_COVARIANCE if lead.source is Source.GIVEN else SEARCH_COVARIANCE
         self._reset_pose(_pose_from_match(lead.hypothesis.match, lead.pose @ motion, prior))
         self._needs_search = lead.source is not Source.SEARCH and not lead.is_certain

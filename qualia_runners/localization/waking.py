@@ -93,9 +93,10 @@ class Waking:
         self._reference, guesses = reference, guesses.shifted(LocalFrame.of(grid))
         self._given, self._last, self.docks = guesses.given, guesses.last, guesses.docks
 
-    @property
-    def has_given(self) -> bool:
-        return self._given is not None
+    def drop_given(self) -> bool:
+        """Returns whether there was one. Carried along by a drive, it would fit somewhere."""
+        given, self._given = self._given, None
+        return given is not None
 
     def on_found(self) -> None:
         """The docks remain, since people often carry a robot to one."""

@@ -160,6 +160,14 @@ def test_a_wrong_initial_pose_is_refused_and_the_stored_one_is_used():
     assert robot.localizer.take_refusal()
 
 
+def test_a_refused_initial_pose_is_given_up():
+    robot, _ = woken(World(HALL, 0, start=Pose2(1, 3, 0)), HALL, given=MapPose(x=4.5, y=3, yaw=1.6))
+    assert not robot.stand(20).placed_m
+    assert robot.localizer.take_refusal()
+    assert not robot.go(20).placed_m
+    assert not robot.localizer.take_refusal()
+
+
 def test_a_dock_does_not_wait_for_a_long_search_which_is_cancelled(monkeypatch):
     has_begun, has_ended = threading.Event(), threading.Event()
 
