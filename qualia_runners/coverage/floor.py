@@ -111,6 +111,16 @@ class Floor:
     def part_at(self, point: Floats) -> int:
         return _nearest_part(self.parts, self.grid, point, ONTO_FLOOR_M)
 
+    def room_apart(self, point: Floats, other: Floats) -> Floats:
+        """The cells round a point, as far as passages too narrow to sweep in.
+
+        There are none if the other point is among them.
+        """
+        rooms, _ = ndimage.label(self.room_m >= 0, EIGHT)
+        radius_m = self.costmap.footprint.reach_m + ONTO_FLOOR_M
+        room, own = (_nearest_part(rooms, self.grid, each, radius_m) for each in (point, other))
+        return self.grid.centres(*np.nonzero((rooms == room) & (room not in (0, own))))
+
     def _touched_from(self, origins: Mask) -> Mask:
         grid, cells = self.grid, ~self.walls & ~self.avoided
         if area := self.costmap.request.area:
@@ -150,6 +160,7 @@ def _room(
         outside = np.unique(parts[rim]).tolist()
         reached += outside if reached[0] in outside or not reached[0] else []
     shut = {0, *(_nearest_part(parts, grid, point, ONTO_FLOOR_M) for point in unreachable)}
+    shut -= {reached[0]} - {0}
     ways = np.isin(parts, [part for part in reached if part not in shut])
     if avoided.any():
         clearance_m = np.minimum(clearance_m, _distances_m(avoided, cell_m, reach))

@@ -40,7 +40,8 @@ FRUITFUL_M2 = 0.5  # a pass that sweeps less is the last
 SHUT_OFF_M2, REOPENING_S = 2.0, 30.0
 NEARBY_M, SAME_M = 3.0, 0.1
 SKIPPED_M, CLEAR_M = 0.5, 0.3  # at least, after a blockage; and how much must be clear beyond it
-MAX_FAILURES = 4
+MAX_FAILURES = 5  # in a row, which end a pass
+SET_ASIDE_M, SET_ASIDE_GROWTH = 1.0, 4  # of a course that cannot be reached, with each failure
 FIRST_SURVEY_M, SURVEY_M = 4.0, 60.0  # of driving, before a growing map is planned again
 
 
@@ -139,9 +140,10 @@ class Sweeper:
             return navigator.driven_m > survey_m or navigator.site.docks.keys() != docks.keys()
 
         for course in courses:
+            was_blocked = False
             while len(course.points):
                 # 1. Get to the course.
-                if not self._has_straight_way(floor, course.points[0]):
+                if was_blocked or not self._has_straight_way(floor, course.points[0]):
                     x, y = course.points[0].tolist()
                     navigator.set_path(None)
                     if (yield from navigator.go_to(MapPose(x=x, y=y), precise=False)):
@@ -168,7 +170,7 @@ class Sweeper:
                 skipped = self._first_clear(course)
                 if not is_new:
                     self._set_aside = np.vstack((self._set_aside, course.points[:skipped]))
-                course = course.after(skipped)
+                course, was_blocked = course.after(skipped), True
                 if follower.is_stuck:
                     navigator.recoveries += 1
                     yield from back_out(navigator)
@@ -206,17 +208,22 @@ class Sweeper:
         return is_new
 
     def _on_failure(self, floor: Floor, course: Course) -> Moves[None]:
-        navigator, (x, y) = self._navigator, course.points[0].tolist()
-        is_apart = floor.part_at(course.points[0]) != floor.part_at(np.array(navigator.pose[:2]))
-        if navigator.planner.area and is_apart:
+        """A trip to a course has failed. Make sure that the next plan does not try it again."""
+        navigator, goal = self._navigator, course.points[:1]
+        here, (x, y) = np.array(navigator.pose[:2]), goal[0].tolist()
+        is_apart = floor.part_at(goal[0]) != floor.part_at(here)
+        if is_apart and not are_near(goal, self._unreachable, SAME_M)[0]:
             planning = navigator.plan(MapPose(x=x, y=y), ignore_dynamic=True)
             if (yield from navigator.wait_for(planning)) is Failure.NO_PATH:
-                self._unreachable = np.vstack((self._unreachable, course.points[0]))
+                self._unreachable = np.vstack((self._unreachable, goal))
                 return
-        is_new = self._note_obstacles(math.inf)
-        self._failures += not is_new
-        if not is_new:
-            self._set_aside = np.vstack((self._set_aside, course.points[: round(1 / SPACING_M)]))
+        if self._note_obstacles(math.inf):
+            return
+        room = floor.room_apart(goal[0], here)
+        length_m = SET_ASIDE_M * SET_ASIDE_GROWTH**self._failures
+        self._failures += not len(room) or bool(are_near(goal, self._set_aside, SAME_M)[0])
+        failed = course.points if len(room) else course.points[: round(length_m / SPACING_M)]
+        self._set_aside = np.vstack((self._set_aside, room, failed))
 
     def _come_to_rest(self) -> Moves[None]:
         navigator = self._navigator

@@ -16,6 +16,7 @@ from qualia_runners.coverage.record import OUTSIDE, SWEPT, TO_DO
 from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.warm_up import PURE_PURSUIT
+from qualia_runners.navigation.interfaces import Failure
 from qualia_runners.navigation.robot_state import MovingObstacle, RobotState
 from support.floor_plans import floor, two_rooms
 from support.mission_rig import POLYGON, MissionRig
@@ -152,6 +153,21 @@ def test_a_long_robot_keeps_room_to_turn_and_says_what_that_leaves():
     )
     assert (corners > 0.04).all()
     assert (corners < (2.96, 2.36)).all()
+
+
+def test_a_room_that_trips_fail_to_reach_does_not_cost_the_rest_of_the_floor():
+    walls = [(x, y, x + 0.1, y + 0.9) for x in (2.5, 4.5) for y in (0, 1.5)]
+    robot = IdealRobot(floor(7, 2.4, *walls), (3.5, 1.2, 0), robot=POLYGON)
+    navigator = robot.executor.navigator
+    go_to = navigator.go_to
+
+    def fail_on_the_left(goal, **options):
+        return (yield from go_to(goal, **options)) if goal.x > 2.5 else Failure.STUCK
+
+    navigator.go_to = fail_on_the_left
+    report = robot.go()
+    assert (report.outcome, report.code) == ("failed", "blocked")
+    assert robot.shown_at((1, 1.2), (3.5, 1.2), (6, 1.2)) == [TO_DO, SWEPT, SWEPT]
 
 
 @pytest.mark.slow
