@@ -1,8 +1,7 @@
 """The `map` node: occupancy mapping.
 
 Subscribes to `keyframes`. Publishes `map` through the pace gate, and saves the run's map folder.
-With a saved map it starts from that grid, and receives keyframes only with `--extend`.
-Serves `save_map`.
+With `--extend` it starts from the given map. Serves `save_map`.
 """
 
 import time
@@ -13,7 +12,6 @@ from std_msgs.msg import Empty
 
 from qualia_core.geometry.grid import FREE, MAX_CELLS, Grid
 from qualia_core.settings import Settings
-from qualia_core.state import given_map
 from qualia_core.state.run import Run
 from qualia_ros import convert, topics
 from qualia_ros.paced_node import PacedNode
@@ -36,13 +34,12 @@ class MapNode(PacedNode[Grid]):
 
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
-        is_fixed = run.map_path is not None and not run.extend
-        self._mapper = None if is_fixed else mapper_of(run)
+        self._mapper = mapper_of(run)
         self._maps = self.publisher(topics.MAP)
         self._keyframe_requests = self.publisher(topics.KEYFRAMES_WANTED)
         self._stamp_ns = 0
         self._missing = False
-        self._undrawn = self._unsaved = is_fixed
+        self._undrawn = self._unsaved = False
         self.subscribe(topics.KEYFRAMES, self._on_keyframes)
         self.every(DRAW_S / run.speed if run.source == "sim" else DRAW_S, self._draw)
         self.every(1.0, self._request_missing)
@@ -52,15 +49,13 @@ class MapNode(PacedNode[Grid]):
     def problem(self) -> str:
         if self._missing:
             return "waiting for earlier keyframes from pose"
-        if self._mapper and self._mapper.clipped:
+        if self._mapper.clipped:
             return f"the map has reached its limit of {MAX_CELLS:,} cells"
         return self.gate.problem
 
     def publish(self, result: Grid) -> None:
         frame = self.settings.ros.map_frame
-        # The pages of the given map count until it is dropped, and publishing copies it twice.
-        message = convert.occupancy_grid(self._stamp_ns, frame, self._given() or result)
-        self._maps.publish(message)
+        self._maps.publish(convert.occupancy_grid(self._stamp_ns, frame, result))
 
     def finish(self) -> None:
         self._draw()
@@ -69,8 +64,6 @@ class MapNode(PacedNode[Grid]):
             self.log_info(f"map saved in {self.run.map_folder}")
 
     def _on_keyframes(self, message: Any) -> None:
-        if not self._mapper:
-            return
         self.health_tracker.on_input(time.monotonic_ns())
         update = convert_keyframes.graph_update_from(message)
         self._missing = not self._mapper.apply(update)
@@ -83,22 +76,14 @@ class MapNode(PacedNode[Grid]):
         if self._missing:
             self._keyframe_requests.publish(Empty())
 
-    def _given(self) -> Grid | None:
-        return None if self._mapper else given_map.load(self.run)
-
-    def _grid(self) -> Grid | None:
-        return self._mapper.grid() if self._mapper else self._given()
-
     def _draw(self) -> None:
-        if self._undrawn and (grid := self._grid()):
+        if self._undrawn and (grid := self._mapper.grid()):
             self._undrawn = False
             self.offer(grid)
 
     def _save(self) -> None:
-        if self._unsaved and (grid := self._grid()):
+        if self._unsaved and (grid := self._mapper.grid()):
             save_as_latest(self.run, grid)
             self._unsaved = False
-            free_m2 = (
-                sum(np.count_nonzero(row == FREE) for row in grid.cells) * grid.resolution_m**2
-            )
+            free_m2 = np.count_nonzero(grid.cells == FREE) * grid.resolution_m**2
             self.log_info(f"{free_m2:.0f} m² mapped")
