@@ -177,6 +177,8 @@ class SegmentView(BaseModel):
     start_ns: int
     end_ns: int
     """Like `start_ns`, on the recording's own clock."""
+    thinned: bool
+    """It holds only samples of a time when nothing happened."""
     pins: list[str]
     expired: bool
 

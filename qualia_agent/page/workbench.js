@@ -68,7 +68,8 @@ slider.onchange = async () => {
 
 function segmentRow(segment) {
   const length = duration((segment.end_ns - segment.start_ns) / 1e9);
-  const note = `${length} · ${size(segment.size_bytes)} · ${shortHash(segment.sha256)}`;
+  const thinned = segment.thinned ? ", thinned" : "";
+  const note = `${length}${thinned} · ${size(segment.size_bytes)} · ${shortHash(segment.sha256)}`;
   const label = segment.expired ? "expired" : segment.pins.length > 0 && "pinned";
   const tag = label && h("span.tag", { title: segment.pins.join(", ") }, label);
   return h("li", h("div.row", titled(segment.name, note), tag));
