@@ -1,6 +1,7 @@
 """What a parked stack writes, by node and by file, as the kernel counts it."""
 
 import os
+import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
@@ -17,9 +18,22 @@ SETTLE_S = 50
 SETTINGS = {"sim_battery": {"capacity_wh": 100}}
 
 
+class _TruthInMemory(Launched):
+    """The simulator stands in for the robot. Its ground truth is no part of what a stack writes."""
+
+    def start(self):
+        super().start()
+        self._truth = tempfile.TemporaryDirectory(dir="/dev/shm")
+        (self.run.folder / "truth").symlink_to(self._truth.name)
+
+    def stop(self):
+        with self._truth:
+            return super().stop()
+
+
 def parked(folder, seconds):
-    """Prints a table, and returns MB a day. The simulator is the robot, so it is not counted."""
-    with Launched(folder, [], SETTINGS) as stack:
+    """Prints a table, and returns MB a day."""
+    with _TruthInMemory(folder, [], SETTINGS) as stack:
         stack.until(lambda: stack.commands_obeyed() > 100, "some driving")
         stack.post(f"{FRONTIER}/cancel")
         time.sleep(SETTLE_S)
@@ -34,12 +48,10 @@ def parked(folder, seconds):
         daily = DAY_S / (time.monotonic() - started_s) / 1e6
         written = _written(processes) - before
         device = _device_bytes(folder) - device
-    simulator = written.pop("sim", 0)
     print("| Parked | MB a day |\n|---|---|")
     for node, count in written.most_common():
         print(f"| `{node}` | {count * daily:.0f} |")
     print(f"| The stack | {written.total() * daily:.0f} |")
-    print(f"| The simulator's ground truth | {simulator * daily:.0f} |")
     print(f"| The whole disk, with its journal and any other user | {device * daily:.0f} |")
     print("Writebacks:", ", ".join(f"{name} {count}" for name, count in changed.most_common()))
     return written.total() * daily
