@@ -27,9 +27,14 @@ def camera(page):
     return page.evaluate(f"{CAMERA}.then((module) => module.camera)")
 
 
+def move_camera(page, **change):
+    """It then keeps still, as after a drag."""
+    page.evaluate("new Promise(requestAnimationFrame)")  # which fits or follows, if that is due
+    page.evaluate(f"async (change) => (await {CAMERA}).adjust(change)", change | {"mode": "free"})
+
+
 def click_map(page, point):
-    page.locator("#map").press("ArrowUp")  # a camera that has been moved keeps still
-    page.locator("#map").press("ArrowDown")
+    move_camera(page)
     x, y = page.evaluate(f"async (point) => (await {CAMERA}).toScreen(point)", list(point))
     page.locator("#map").click(position={"x": x, "y": y})
 

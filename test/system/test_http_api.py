@@ -39,7 +39,8 @@ FILLERS = {"action": "pause", "kind": "places", "generation": "1"}
 def stack(tmp_path_factory, ros):
     options = {"sim": True, "without": "explore,registry,jepa_runtime"}
     options["listen"] = f"127.0.0.1:{free_port()}"
-    with LiveStack(tmp_path_factory.mktemp("api"), ros, options) as stack:
+    settings = {"sim_dock": {"shape": "v", "backwards": True}, "sim_battery": {"capacity_wh": 999}}
+    with LiveStack(tmp_path_factory.mktemp("api"), ros, options, settings) as stack:
         stack.up().until_ok()
         stack.link = stack.command("link").split()[1]
         remote = Endpoint.parse(stack.link)
@@ -226,6 +227,36 @@ def test_the_scene_lies_on_the_map_and_the_pulse_has_every_node(stack, tmp_path)
 
     zipfile.ZipFile(io.BytesIO(stack.http.get("/map.zip").content)).extractall(tmp_path)
     assert load_map(tmp_path).cells.shape == pixels.shape
+
+
+def test_the_dock_that_the_robot_charges_on_is_learned_and_removed(stack):
+    """Before any test drives the robot off it."""
+    admin, battery = bearer(stack, "admin"), until(lambda: stack.get("/pulse")["battery"], "it")
+    assert (round(battery["charge"], 1), battery["charging"], battery["low"]) == (0.9, True, False)
+    assert stack.http.put("/site/docks/bay", json={"x": 1}, headers=admin).status_code == 422
+    dock = stack.http.put("/site/docks/bay", json={}, headers=admin).json()["docks"]["bay"]
+    assert dock["backwards"]
+    assert max(x for x, _ in dock["shape"]) < 0
+    removals = [stack.http.delete("/site/docks/bay", headers=admin).status_code for _ in range(2)]
+    assert removals == [200, 404]
+
+
+def test_a_slow_zone_holds_an_operator_to_its_limit(stack):
+    def drive():
+        command = {
+            "linear_mps": 0.5,
+            "angular_radps": 0,
+            "sent_ms": stack.get("/drive")["clock_ms"],
+        }
+        stack.post("/drive", json=command)
+        return (now := stack.get("/pulse")["drive"])["code"] == "slow_zone" and now
+
+    admin, zone = bearer(stack, "admin"), {"polygon": [[-9, -9], [9, -9], [0, 9]]}
+    assert stack.http.put("/site/slow_zones/all", json=zone, headers=admin).status_code == 422
+    stack.http.put("/site/slow_zones/all", json=zone | {"max_speed_mps": 0.1}, headers=admin)
+    stack.post("/arm")
+    assert until(drive, "the guard to slow it")["linear_mps"] == pytest.approx(0.1)
+    stack.http.delete("/site/slow_zones/all", headers=admin).raise_for_status()
 
 
 def test_a_map_is_saved_once_unless_forced(stack):

@@ -6,16 +6,18 @@ import re
 import shutil
 import signal
 import zipfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from qualia_core.mapfiles import save_map
 from qualia_core.state import flags
 from qualia_jepa_runtime.registry.records import Gate
 from qualia_jepa_runtime.registry.registry import Registry
 from qualia_sim.faults import request_fault
+from support.floor_plans import floor
 from support.live_stack import LiveStack
 from support.operator_page import (
     answer,
@@ -24,6 +26,7 @@ from support.operator_page import (
     drive,
     has_moving_painted,
     is_moving,
+    move_camera,
     open_floor,
     open_missions,
     painted_floor_m2,
@@ -38,6 +41,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 LAPTOP = {"viewport": {"width": 1280, "height": 720}}
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
+NO_GPU = ["--disable-gpu", "--disable-software-rasterizer"]  # emulating one costs CPU
 
 expect.set_options(timeout=60_000)
 
@@ -47,13 +51,14 @@ def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE + NO_GPU)
 
 
 @pytest.fixture(scope="module")
 def stack(browser, tmp_path_factory, ros):
     options = {"sim": True, "seed": 1, "speed": 2, "without": "recorder,registry,jepa_runtime"}
-    with LiveStack(tmp_path_factory.mktemp("page"), ros, options) as stack:
+    settings = {"sim_battery": {"capacity_wh": 10_000, "start_charge": 0.752}}
+    with LiveStack(tmp_path_factory.mktemp("page"), ros, options, settings) as stack:
         stack.home.path.mkdir(exist_ok=True)
         flags.stop(stack.home)  # so that exploration has not started yet
         stack.up().until_ok(*set(stack.run.nodes) - {"drive"})
@@ -62,10 +67,24 @@ def stack(browser, tmp_path_factory, ros):
         yield stack
 
 
+@pytest.fixture(scope="module")
+def window(browser):
+    """One for each device, with a blank tab that keeps it open: a window costs more than a test."""
+    contexts = {}
+
+    def window(device):
+        if (key := str(device)) not in contexts:
+            contexts[key] = browser.new_context(**device)
+            contexts[key].new_page()
+        return contexts[key]
+
+    return window
+
+
 @pytest.fixture
-def visit(browser, stack):
+def visit(window, stack):
     """Opens the page. The test fails on any error in its console that `expected` does not match."""
-    contexts, errors = [], []
+    errors = []
 
     def visit(device=LAPTOP, *, admin=True, expected="$^"):
         def note(message):
@@ -73,33 +92,32 @@ def visit(browser, stack):
             if message.type == "error" and not re.search(expected, text):
                 errors.append(text)
 
-        contexts.append(context := browser.new_context(base_url=str(stack.http.base_url), **device))
-        context.on("console", note)
-        context.on("weberror", lambda thrown: errors.append(thrown.error.stack))
-        page = context.new_page()
-        page.goto(f"/#token={stack.home.token('admin')}" if admin else "/")
+        page = pages.enter_context(window(device).new_page())
+        page.on("console", note)
+        page.on("pageerror", lambda error: errors.append(error.stack))
+        page.add_init_script("sessionStorage.begun ??= localStorage.clear() ?? 1")
+        page.goto(f"{stack.http.base_url}/" + f"#token={stack.home.token('admin')}" * admin)
         expect(page.locator("#mapped")).to_contain_text("m²")
         return page
 
-    yield visit
-    for context in contexts:
-        context.close()
+    with ExitStack() as pages:
+        yield visit
     assert errors == []
 
 
-def test_walkers_are_drawn_while_the_robot_is_stopped(browser, tmp_path, ros):
-    options = {"sim": True, "seed": 1, "without": "recorder,registry,jepa_runtime"}
+def test_walkers_are_drawn_while_the_robot_is_stopped(window, tmp_path, ros):
+    options = {"sim": True, "seed": 1, "speed": 2, "without": "recorder,registry,jepa_runtime"}
     with LiveStack(tmp_path, ros, options, {"sim": {"people": True}}) as stack:
         stack.home.path.mkdir(exist_ok=True)
         flags.stop(stack.home)
-        stack.up().until_ok("agent", "pose", "explore")
-        with closing(browser.new_context(**LAPTOP)) as context:
-            page = context.new_page()
+        stack.up()
+        with window(LAPTOP).new_page() as page:
+            stack.until_ok("agent", "pose", "explore")
             page.goto(str(stack.http.base_url))
             expect(page.locator("#legend")).to_contain_text("Moving")
             until(lambda: has_moving_painted(page), "a walker on the map")
-            page.wait_for_timeout(2500)
-            until(lambda: has_moving_painted(page), "x")
+            page.wait_for_timeout(1250)
+            until(lambda: has_moving_painted(page), "a walker later on")
 
 
 def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
@@ -113,10 +131,11 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     press(page, "Resume")
     expect(page.locator("#status")).to_contain_text("Running")
     expect(page.locator("#status")).to_contain_text("Explore")
-    for _ in range(12):  # to a pixel a metre: while mapping, only a goal 500 m off is refused
-        press(page, "Zoom out")
-    for _ in range(12):
-        page.locator("#map").press("ArrowLeft")
+    before = camera(page)
+    press(page, "Zoom out")
+    page.locator("#map").press("ArrowLeft")
+    assert [camera(page)[part] < before[part] for part in ("scale", "x")] == [True, True]
+    move_camera(page, x=-600, scale=1)  # while mapping, only a goal 500 m off is refused
     page.locator("#map").click(position={"x": 10, "y": 300})
     press(page, "Fit the map")
     expect(page.locator("#notice")).to_contain_text("not on the map")
@@ -145,18 +164,14 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     until(lambda: is_moving(stack), "the robot to go on")
 
 
-def test_the_trail_is_not_drawn_across_a_gap_between_keyframes(visit):
-    split = "async (trail) => (await import('./page/map-drawing.js')).stretchesOf(trail)"
-    first, second = [[0, 0], [0.4, 0], [0.8, 0]], [[5, 3], [5, 3.4]]
-    page = visit()
-    assert page.evaluate(split, first + second) == [first, second]
-    assert page.evaluate(split, []) == [[]]
-
-
-def test_a_click_sends_the_robot_there(stack, visit):
+def test_a_click_sends_the_robot_there_and_its_trail_skips_a_gap_between_keyframes(stack, visit):
     park(stack)
     page, goal = visit(), open_floor(stack)
     click_map(page, goal)
+    split = "async (trail) => (await import('./page/map-drawing.js')).stretchesOf(trail)"
+    first, second = [[0, 0], [0.4, 0], [0.8, 0]], [[5, 3], [5, 3.4]]
+    assert page.evaluate(split, first + second) == [first, second]
+    assert page.evaluate(split, []) == [[]]
     expect(page.locator("#current")).to_contain_text(re.compile("Go to.*(completed|failed)"))
     assert stack.get("/missions")[-1]["status"] == "completed"
     until(lambda: math.dist(robot(stack), goal) < 0.3, "the robot to be at the click")
@@ -256,6 +271,48 @@ def test_a_place_and_a_zone_are_drawn_and_their_names_stay_text(stack, visit):
     assert page.locator("img:not(h1 img), b").count() == 0
 
 
+def test_a_phone_draws_a_slow_zone_sweeps_an_area_and_is_advised_about_a_dock(stack, visit):
+    def draw(tool):
+        page.get_by_role("radio", name=tool).check()
+        for corner in corners:
+            click_map(page, corner)
+        press(page, "Finish")
+
+    park(stack)
+    page, (x, y) = visit(PHONE, expected=r"(409|422) .*/site/docks/bay$"), robot(stack)
+    corners = [(x - 1, y - 0.8), (x + 1, y - 0.8), (x + 1, y + 0.8), (x - 1, y + 0.8)]
+    expect(page.locator("#battery")).to_contain_text("75%")
+    press(page, "Follow the robot")
+    draw("Slow")
+    page.get_by_label("Speed limit").fill("0.3")
+    answer(page, "Name", "mat")
+    zone = stack.get("/site")["slow_zones"]["mat"]
+    assert np.allclose([(mark["x"], mark["y"]) for mark in zone["rings"][0]], corners, atol=0.1)
+    assert zone["max_speed_mps"] == 0.3
+    expect(page.locator("#legend .slow")).to_be_visible()
+    stack.http.delete("/site/slow_zones/mat")
+
+    draw("Cover")
+    answer(page, "Tool width", "0.35")
+    order = stack.get("/missions")[-1]["order"]
+    assert (order["kind"], order["width_m"]) == ("cover", 0.35)
+    assert np.allclose(order["area"], corners, atol=0.1)
+    expect(page.locator("#swept")).to_contain_text(re.compile(r"\d+% of [1-3] m² swept"))
+    park(stack)
+    press(page, "Hide")
+    expect(page.locator("#swept")).to_be_hidden()
+
+    press(page, "Console")
+    expect(page.locator("#dock")).to_be_disabled()
+    press(page, "Add dock")
+    page.get_by_role("dialog").get_by_label("Name").fill("bay")
+    page.get_by_label("It drives onto the dock").select_option("Backwards")
+    with page.expect_response("**/site/docks/bay") as answered:
+        page.keyboard.press("Enter")
+    assert answered.value.request.post_data_json == {"backwards": True}
+    expect(page.locator("#question-error")).to_contain_text(answered.value.json()["error"][1:])
+
+
 def test_a_mission_of_an_unknown_kind_is_shown_by_its_title(stack, visit):
     park(stack)
     page, order = visit(), {"kind": "mop", "timeout_s": None}
@@ -313,7 +370,7 @@ def test_a_model_is_approved_and_rolled_back_and_the_fly_prior_scale_is_set(stac
 
 def test_saving_a_map_under_a_used_name_asks_first(stack, visit):
     page = visit(expected=r"409 .*/maps$")
-    stack.http.post("/maps", json={"name": "lab"}, timeout=120).raise_for_status()
+    save_map(stack.home.saved_maps / "lab", floor(1, 1))
     press(page, "Save")
     page.get_by_role("dialog").get_by_label("Name").fill("lab")
     page.keyboard.press("Enter")
@@ -341,12 +398,13 @@ def test_a_phone_pinches_the_map_and_has_stop_in_view_in_every_part(stack, visit
 
 def test_stop_finds_a_connection_with_more_windows_open_than_a_browser_has_them(stack, visit):
     park(stack)
-    context = visit({"viewport": {"width": 320, "height": 400}}).context
-    for _ in range(6):
-        (page := context.new_page()).goto("/")
-    expect(page.locator("#status")).to_contain_text("Idle")
-    press(page, "STOP")
-    until(lambda: drive(stack)["stopped"], "the stop")
+    first = visit({"viewport": {"width": 320, "height": 400}})
+    with ExitStack() as pages:
+        for _ in range(6):
+            (page := pages.enter_context(first.context.new_page())).goto(first.url)
+        expect(page.locator("#status")).to_contain_text("Idle")
+        press(page, "STOP")
+        until(lambda: drive(stack)["stopped"], "the stop")
 
 
 def test_the_page_keeps_its_last_state_while_the_connection_is_lost_and_then_recovers(stack, visit):
