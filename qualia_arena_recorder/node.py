@@ -41,6 +41,8 @@ MAX_MAP_CELLS = 4_000_000
 """A larger saved map is recorded in larger cells, since each segment repeats it."""
 EVENT_TOPICS = (topics.BRAID_EVENTS, topics.LOGS, topics.PICTURES, topics.WAYPOINT_RESULTS)
 """Latched only for late joiners: repeating one in each segment would duplicate the event."""
+HISTORY_TOPICS = (topics.MISSION, topics.BRAID_EVENTS, topics.WAYPOINT_RESULTS)
+LARGE_TOPICS = (topics.MAP, topics.PICTURES)
 DRIVE_STATE_AT = 28  # in a `DriveStatus`, after the stamp and the command
 
 
@@ -87,16 +89,8 @@ class RecorderNode(StackNode):
             topics.WAYPOINT_RESULTS: partial(self._on_action, topics.WAYPOINT_RESULTS),
         }
         for topic in topics.TOPICS:
-            deep = (
-                topic
-                if topic in (topics.MAP, topics.PICTURES)
-                else replace(topic, depth=QUEUE_DEPTH)
-            )
-            if restarted and topic in (
-                topics.MISSION,
-                topics.BRAID_EVENTS,
-                topics.WAYPOINT_RESULTS,
-            ):
+            deep = topic if topic in LARGE_TOPICS else replace(topic, depth=QUEUE_DEPTH)
+            if restarted and topic in HISTORY_TOPICS:
                 deep = replace(deep, delivery=Delivery.RELIABLE)  # their history is on disk
             if topic in topics.EITHER_TWIST:
                 self.subscribe_to_either_twist(deep, self._record, raw=True)
