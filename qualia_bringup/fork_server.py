@@ -73,7 +73,9 @@ class ForkServer:
         if self._server.poll() is None:
             with suppress(OSError, ValueError), _adopting_orphans():
                 os.write(self._requests, json.dumps([command, imports]).encode() + b"\n")
-                if select.select([self._answers], [], [], timeout_s)[0]:
+                if not select.select([self._answers], [], [], timeout_s)[0]:
+                    self._end_server()  # first, since it may be answering just now
+                if select.select([self._answers], [], [], 0)[0]:
                     return Fork(int(os.read(self._answers, 32)))
             self._end_server()
         return self._execute(command)
