@@ -52,8 +52,7 @@ def dock(folder, _home, figures):
             session.wait(partial(track.at_completion, record["id"]), "`completed` on `mission`", 5)
             x, y, yaw = docked.between(track.at_completion(record["id"])[0])
             off_m, off_deg = math.hypot(x, y), abs(math.degrees(yaw))
-            figures[f"docking {number}"] = (
-                f"truly {1000 * off_m:.0f} mm and {off_deg:.1f}° off, after {record['elapsed_s']:.0f} s"
-            )
+            off = f"truly {1000 * off_m:.0f} mm and {off_deg:.1f}° off"
+            figures[f"docking {number}"] = f"{off}, after {record['elapsed_s']:.0f} s"
             good.append(off_m <= GOOD_M and off_deg <= GOOD_DEG)
     require(all(good), f"only {sum(good)} dockings ended within 2 cm and 3°")
