@@ -14,6 +14,7 @@ from support.nav2_robot import IN_BLOCK, OFF_MAP, A, B, C, Robot, path, room
 from support.ros_client import ABORTED, CANCELED, SUCCEEDED, pose, xy
 from support.scenarios import evidence_of, score_of
 from support.waiting import until
+from system.test_parameters import ParameterTests
 
 
 def by_name(action):
@@ -21,7 +22,7 @@ def by_name(action):
 
 
 @pytest.mark.stack(sim=True, plan=room, map=room, speed=6, without="registry,jepa_runtime")
-class TestNav2:
+class TestNav2(ParameterTests):
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
     def robot(cls, stack):
@@ -279,6 +280,7 @@ class TestNav2:
         stack.shut_down()
         assert "shut down" in goal.ends(ABORTED)["error_msg"]
         assert score_of(stack.run)["collisions"] == 0
-        evidence = evidence_of(stack.run)
+        evidence = evidence_of(stack.run, "/mission", "/setting_changes")
+        assert any("0.123" in change.data for change in evidence["/setting_changes"])
         kinds = Counter(mission.kind for mission in evidence["/mission"])
         assert kinds.keys() >= {"goto", "goto_through", "follow_path", "turn_in_place"}
