@@ -12,7 +12,9 @@ from typing import Any
 
 from action_msgs.msg import GoalStatus
 from rclpy.action import ActionClient, ActionServer, CancelResponse
+from rclpy.clock import ROSClock
 from rclpy.serialization import deserialize_message, serialize_message
+from rclpy.time import Time
 from unique_identifier_msgs.msg import UUID
 
 from qualia_core.storage.files import write_atomically
@@ -54,6 +56,19 @@ class _Server(ActionServer):  # type: ignore[misc]
             super().notify_execute(goal_handle, execute_callback)
 
 
+class _WithOwnClock:
+    """A node, for one server. `EventsExecutor` prints warnings once eight timers share a clock."""
+
+    def __init__(self, node: Any) -> None:
+        self._node, self._clock = node, ROSClock()
+
+    def get_clock(self) -> Any:
+        return self._clock
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._node, name)
+
+
 class GoalServer:
     """It accepts every goal, since only a result can tell a client why its goal cannot run."""
 
@@ -68,8 +83,9 @@ class GoalServer:
         self.open_goals = 0
         self.ending: Result | None = None
         """If it is set, every goal ends with it."""
+        self._ros = _WithOwnClock(node.ros)
         self._server = _Server(
-            node.ros,
+            self._ros,
             self._type,
             action.name,
             print,
@@ -77,8 +93,16 @@ class GoalServer:
             cancel_callback=lambda _: CancelResponse.ACCEPT,
             result_timeout=PATH_KEPT_S if action in PLANNING_ACTIONS else RESULT_KEPT_S,
         )
+        self.follow_clock()
         if paths := list(self._folder.glob("[!.]*")):
             tasks.start(self._send_again(paths))
+
+    def follow_clock(self) -> None:
+        """rclpy stamps goals, and forgets them, by this clock."""
+        if self._node.settings.ros.use_sim_time:
+            clock = self._ros.get_clock()
+            clock._set_ros_time_is_active(True)
+            clock.set_ros_time_override(Time(nanoseconds=self._node.stamp_ns()))
 
     def destroy(self) -> None:
         self._server.destroy()
@@ -143,6 +167,7 @@ class GoalServer:
         return message
 
     def _send_again(self, paths: list[Path]) -> Steps[None]:
+        """The client is kept: `EventsExecutor` can crash if one is destroyed with events queued."""
         client = ActionClient(self._node.ros, self._type, self._action.name)
         while not client.server_is_ready():
             yield
@@ -155,4 +180,3 @@ class GoalServer:
                 )
                 while not sent.done():
                     yield
-        client.destroy()

@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from rclpy.time import Time
-
 from qualia_ros import topics
 from qualia_ros.nav2.goal_server import GoalRunner, GoalServer
 from qualia_ros.nav2.results import NOT_READY, Result
@@ -88,8 +86,8 @@ class Nav2Interface:
 
     def _check(self) -> None:
         node = self._node
-        if node.settings.ros.use_sim_time:  # rclpy stamps goals, and forgets them, by this clock
-            node.ros.get_clock().set_ros_time_override(Time(nanoseconds=node.stamp_ns()))
+        for server in self._servers:
+            server.follow_clock()
         self._read_graph()
         if time.monotonic() < self._offer_at_s:
             return
