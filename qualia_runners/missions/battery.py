@@ -21,7 +21,7 @@ RECOVERED, RECOVERED_BY_VOLTAGE = 0.05, 0.15  # the hysteresis, in reserve
 
 SETTLING_S = 5.0  # of each drive, in which the voltage sags
 MEASURABLE, MEASURABLE_M, REMEMBERED, STORED_EACH = 0.02, 2.0, 0.3, 0.05
-MARGIN, DOCKING_S, MAX_NEED = 1.5, 45.0, 0.5
+MARGIN, DOCKING_S = 1.5, 45.0
 
 
 class BatteryMonitor:
@@ -109,4 +109,4 @@ class DrainMeter:
             return 0.0
         per_m, per_s = self._used / self._driven_m, self._used / self._driven_s
         trip = max(per_m * way.length_m, per_s * way.time_s)
-        return min(MARGIN * trip + per_s * DOCKING_S, MAX_NEED)
+        return MARGIN * trip + per_s * DOCKING_S

@@ -16,6 +16,7 @@ from qualia_runners.missions.store import StoredMission
 
 AT_HOME_M, ON_DOCK_M, OFF_DOCK_M = 0.3, 0.2, 0.6
 STEP_M, JUMP_M = 0.2, 2.0  # the distance driven is summed in steps, so that jitter adds nothing
+MAX_NEED = 0.6  # of what a charge gives, so that some is always left for work
 NO_CONTACT_S, REDOCKINGS = 30.0, 2
 PLATEAU_S, RISE = 1800.0, 0.01  # a charger that stops early is waited for this long
 FUTILE_CHARGES, PROGRESS = 2, 0.01
@@ -69,7 +70,10 @@ class ChargingPolicy:
         return self._robot is not None and self._from_dock_m > OFF_DOCK_M
 
     def on_reading(self, reading: BatteryReading) -> None:
-        need = self._drain.need(self.way_back) if self.way_back and self.docks else 0.0
+        settings, need = self._settings, 0.0
+        if self.way_back and self.docks and not self._stay:
+            span = settings.resume_charge - (0 if settings.low_voltage else settings.low_charge)
+            need = min(self._drain.need(self.way_back), MAX_NEED * max(span, 0))
         self._monitor.update(reading, need)
         self.contact, self._is_full = reading.charging, reading.is_full
 

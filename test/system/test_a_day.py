@@ -15,11 +15,11 @@ PLAN = floor(6, 4.5, (0, 3.7, 1.5, 4.5), (5.2, 0, 6, 1.2), (3, 4.1, 3.6, 4.5))
 SETTINGS = {
     "sim": {"people": True, "people_unyielding": 0.0, "camera": True},
     "sim_dock": {"shape": "v", "pose": [0.35, 1.5, 3.1416]},
-    "sim_battery": {"capacity_wh": 2.0, "start_charge": 1.0, "charge_w": 200.0},
-    "battery": {"low_charge": 0.8, "resume_charge": 0.97},  # it is low after about 35 s of driving
+    "sim_battery": {"capacity_wh": 1.5, "start_charge": 1.0, "charge_w": 200.0},
+    "battery": {"low_charge": 0.65, "resume_charge": 0.97},  # for about a minute of work
 }
 PATROL = "2,1", "2.6,2", "--laps", "2", "--on-blocked", "wait"
-AREA = [[1.5, 1], [2.7, 1], [2.7, 2], [1.5, 2]]
+AREA = [[1.5, 1.2], [2.7, 1.2], [2.7, 1.8], [1.5, 1.8]]
 
 
 def stack_of(folder, ros, **options):

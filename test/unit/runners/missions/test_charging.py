@@ -80,6 +80,17 @@ def test_it_leaves_sooner_from_further_away(new_rig, way_m, leaves_at):
     assert rig.charge == pytest.approx(leaves_at, abs=0.015)
 
 
+def test_a_battery_that_drains_fast_still_counts_as_charged(new_rig):
+    rig = new_rig(battery={"low_charge": 0.85, "resume_charge": 1})
+    rig.run(charge=1)
+    rig.submit()
+    rig.broker.charging.way_back = WayBack("hall", 5, 10)
+    while rig.run(1, charge=rig.charge - 0.005, pose=Pose2(3, rig.pose.y + 0.5)) != ON_THE_WAY:
+        assert rig.charge > 0.85
+    rig.arrive()
+    assert rig.run(charge=1) == ["patrol running"]
+
+
 def test_a_timers_mission_waits_for_the_charge(rig):
     rig.submit(GOTO)
     assert rig.arrive() == ["patrol queued", "goto queued"]
