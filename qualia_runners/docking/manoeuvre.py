@@ -116,12 +116,12 @@ class Manoeuvre:
             is_lined_up = abs(contacts_aside_m) < GATE_ASIDE_M and abs(self.robot.yaw) < GATE_RAD
             if left_m < GATE_M and not is_lined_up:
                 return DockFailure.MISALIGNED
+            if watch.stalled_s() > BLOCKED_S:
+                return DockFailure.DOCK_BLOCKED
             if navigator.now_s - self._seen_s > UNSEEN_S:
                 if not (yield from self.find(NEAR, BLOCKED_S - watch.stalled_s())):
                     return DockFailure.DOCK_NOT_FOUND
                 continue
-            if watch.stalled_s() > BLOCKED_S:
-                return DockFailure.DOCK_BLOCKED
 
             # 3. Steer for a point ahead on the lane's middle.
             lookahead_m = LOOKAHEAD_M if left_m > GATE_M else LAST_LOOKAHEAD_M

@@ -16,6 +16,7 @@ from qualia_core.sensors.no_return import beam_step, beams_towards
 from qualia_core.sensors.scans import Scan
 from qualia_runners.docking.lane import Lane
 from qualia_runners.docking.range_profile import MAX_STEP_M, Positions
+from qualia_runners.safety.seen_floor import JUMP_M, JUMP_RAD
 
 CELL_M, TURN_STEP = 0.02, math.radians(2.5)
 SHAPE_BLUR_M, BACKDROP_BLUR_M, BACKDROP_WEIGHT = 0.02, 0.05, 0.5
@@ -53,6 +54,8 @@ class DockTracker:
 
     def predict(self, odom_from_base: Pose2) -> None:
         step = self._lane.robot(self._odom_from_base, odom_from_base)
+        if not step.is_near(Pose2(), JUMP_M, JUMP_RAD):  # odometry has been reset
+            step = Pose2()
         before, self.robot, self._odom_from_base = self.robot, self.robot @ step, odom_from_base
         jacobian = np.eye(3)
         jacobian[:2, 2] = before.y - self.robot.y, self.robot.x - before.x

@@ -78,6 +78,15 @@ def test_after_a_restart_half_way_in_another_mission_backs_out_first():
     assert (rig.error.x < -0.25, rig.world.collisions) == (True, 0)
 
 
+def test_a_reset_of_odometry_does_not_change_how_far_it_backs_out():
+    rig = learned()
+    rig.start("undock")
+    until(rig, lambda: rig.error.x < -0.05)
+    rig.world.base.odom_from_base = Pose2(3.0, 0.0, 0.0)
+    assert rig.finish(limit_s=20).status == "completed"
+    assert -0.4 < rig.error.x < -0.25
+
+
 def test_a_robot_that_is_blind_behind_backs_off_only_until_it_can_turn():
     rig = learned(sim__blind_rear=True)
     assert rig.execute("undock").reason == "left the dock dock"
