@@ -189,6 +189,23 @@ def test_a_click_while_a_patrol_is_paused_leaves_nothing_for_cancel_to_start(sta
     assert stack.get("/missions")[-1]["status"] != "queued"
 
 
+def test_a_patrol_is_given_a_task_which_is_confirmed_on_a_phone(stack, visit):
+    park(stack)
+    stack.http.put("/site/places/here", json={})
+    page = visit(PHONE)
+    page.get_by_role("button", name="Console").tap()
+    press(page, "Patrol")
+    press(page, "here")
+    page.get_by_label("Add a task at here").select_option("confirm")
+    answer(page, "Confirm: prompt", MARKUP)
+    expect(page.locator("#confirmation")).to_contain_text(MARKUP)
+    press(page, "Confirm")
+    expect(page.locator("#confirmation")).to_be_hidden()
+    page.locator("#current").get_by_role("button", name="Results").click()
+    expect(page.locator("#results .tasks")).to_contain_text(f"{MARKUP}completed")
+    stack.http.delete("/site/places/here")
+
+
 def test_the_queue_is_visible_and_a_double_press_does_one_thing(stack, visit):
     def double_tap(button):
         box = button.bounding_box()
