@@ -3,37 +3,28 @@
 Publishes the given map on `map`, and saves it as the run's map folder. Serves `save_map`.
 """
 
-from qualia_core.geometry.grid import Grid
 from qualia_core.state import given_map
 from qualia_core.state.run import Run
 from qualia_ros import convert, topics
-from qualia_ros.paced_node import PacedNode
+from qualia_ros.stack_node import StackNode
 from qualia_runners.mapping.latest_map import save_as_latest
 from qualia_runners.nodes.save_map_server import SaveMapServer
 
 SAVE_S = 10.0
 
 
-class FixedMapNode(PacedNode[Grid]):
+class FixedMapNode(StackNode):
     """Each use opens the map anew, since the pages that were read count as memory until then."""
 
     sections = ("map", "belief")
 
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
-        self._maps = self.publisher(topics.MAP)
         self._is_saved = False
         self.every(SAVE_S, self._save)
         SaveMapServer(self)
-        self.offer(given_map.load(run))
-
-    def problem(self) -> str:
-        return self.gate.problem
-
-    def publish(self, result: Grid) -> None:
         frame = self.settings.ros.map_frame
-        message = convert.occupancy_grid(0, frame, given_map.load(self.run))
-        self._maps.publish(message)
+        self.publisher(topics.MAP).publish(convert.occupancy_grid(0, frame, given_map.load(run)))
 
     def finish(self) -> None:
         self._save()
