@@ -266,6 +266,9 @@ def _find_map(request: Request, home: Home) -> Path | None:
 
 def _plan_run(request: Request, warn: Callable[[str], None]) -> Run:
     source, settings = request.source(), request.settings()
+    if source != "robot":  # they would drive the real base
+        docking = settings.docking.model_copy(update={"dock_command": "", "undock_command": ""})
+        settings = settings.model_copy(update={"docking": docking})
     if not (domain := os.environ.get("ROS_DOMAIN_ID", "").strip() or "0").isdecimal():
         raise QualiaError(f"ROS_DOMAIN_ID must be a number, not {domain!r}")
     has_sources = bool(settings.obstacles.topics) and source != "player"
