@@ -180,22 +180,21 @@ def _relations_across(name, middle_s):
 
 def cost():
     """CPU time, as medians over five starts."""
-    heading("Plan", "Preparing, ms", "A search, ms", "A scan, ms")
+    heading("Plan", "The first search, ms", "A scan, ms")
     warm_up()
     for name in (GENERATED, SMALL_PLANS[-1], WAREHOUSE):
-        plan, times_s = trial_of(name, 1).world.walls.plan, np.zeros((3, 5))
+        plan, times_s = trial_of(name, 1).world.walls.plan, np.zeros((2, 5))
         for seed in range(5):
             robot = Wanderer(World(plan, seed), None)
             scans = [robot.observe(Velocity(0, 0.5)) for _ in range(60)]
             marks = [time.process_time()]
             localizer = Localizer(plan)
-            marks.append(time.process_time())
             localizer.track(scans[0])
             marks.append(time.process_time())
             localizer.set_initial_pose(robot.world.start)
             for observation in scans[1:]:
                 localizer.track(observation)
-            times_s[:, seed] = np.diff([*marks, time.process_time()]) / (1, 1, len(scans) - 1)
+            times_s[:, seed] = np.diff([*marks, time.process_time()]) / (1, len(scans) - 1)
         row(name, *(f"{ms:.3g}" for ms in 1000 * np.median(times_s, axis=1)))
     return True
 
