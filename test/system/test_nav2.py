@@ -1,10 +1,12 @@
 """Nav2's actions and services, called by ROS clients on a simulated robot in a saved map."""
 
+import io
 import math
 import time
 from collections import Counter
 
 import pytest
+from PIL import Image
 
 from qualia_core.mapfiles import load_map
 from qualia_ros import topics
@@ -221,6 +223,35 @@ class TestNav2(ParameterTests):
         robot.call(topics.CONTROL_MISSION, id=robot.mission()["id"], action="cancel", reason=forged)
         goal.ends(ABORTED)
         stack.wait_for_log(r"cancelled: x\\nqualia-drive: forged\\x1b")
+
+    def test_a_waypoints_tasks_reach_services_a_camera_and_the_evidence(self, stack, robot):
+        def submit(*tasks):
+            x, y = robot.at
+            order = {"kind": "goto", "waypoints": [{"x": x, "y": y, "tasks": list(tasks)}]}
+            return robot.call(topics.SUBMIT_MISSION, order=order)
+
+        def trigger(service):
+            return {"kind": "trigger", "service": service, "timeout_s": 600.0}
+
+        devices = stack.external_node("task_devices.py")
+        assert submit(trigger("/arm"))["code"] == 422
+        picture = {"kind": "picture", "topic": "lagging/compressed", "timeout_s": 600.0}
+        other_arm = trigger("other/enable") | {"on_failure": "continue"}
+        mission = submit(trigger("lamp"), picture, other_arm, {"kind": "confirm"})["mission"]
+        route = f"/missions/{mission['id']}"
+        until(lambda: stack.post(f"{route}/confirm").status_code == 200, "the question")
+
+        [result] = stack.get(route)["results"]
+        outcomes = [task["code"] or task["status"] for task in result["tasks"]]
+        assert outcomes == ["completed", "completed", "forbidden", "completed"]
+        assert [line["called"] for line in devices.lines] == ["lamp"]
+        image = Image.open(io.BytesIO(stack.http.get(f"/pictures/{result['picture']}").content))
+        assert image.getpixel((0, 0)) == 255  # it was taken after the lamp was lit
+        until(lambda: stack.get(route)["code"] == "task_failed", "the goto to fail")
+        folder = stack.home.path.parent / "pictures"
+        shown = stack.command("mission", "show", mission["id"], "--all", "--pictures", str(folder))
+        assert "call lamp: lit" in shown
+        assert [path.name for path in folder.iterdir()] == [f"{mission['id']}-0001-2.png"]
 
     def test_goals_outlast_a_restart_of_the_broker(self, stack, robot):
         """One runs on, and the client of each other action is waiting for tf."""
