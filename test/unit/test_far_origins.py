@@ -9,7 +9,7 @@ import pytest
 from benchmarks.wandering import Wanderer
 from qualia_agent.scene import SceneCache
 from qualia_agent.schemas import MapView
-from qualia_agent.tui.braille_map import BrailleMap
+from qualia_agent.tui.braille_map import BrailleMap, Overlay
 from qualia_core.geometry.grid import FREE
 from qualia_core.geometry.pose import MAX_COORDINATE_M, Pose2, Velocity
 from qualia_core.mapfiles import load_map, save_map
@@ -96,6 +96,6 @@ def test_the_terminal_draws_the_same_picture():
         cache.on_map(lambda: moved(PLAN, far))
         cache.poses.append((0, far @ Pose2(3.03, 2.52)))
         view = MapView.model_validate_json(cache.map_json())
-        return [line.plain for line in BrailleMap(view).draw(cache.scene(), 61, 17)]
+        return [line.plain for line in BrailleMap(view).draw(cache.scene(), Overlay(), 61, 17)]
 
     assert picture(UTM) == picture(Pose2())
