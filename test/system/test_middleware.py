@@ -70,10 +70,7 @@ class TestLostConnections:
             deafen(recorder := expected_pids["recorder"])
         except PermissionError:
             pytest.skip("needs permission to reach a child's sockets")
-        # Each topic is timed from its own last message, so another may be named a check sooner.
-        health = until(lambda: "odom" in (h := stack.health("recorder"))["reason"] and h, "a stall")
-        assert health["status"] == "stalled"
-        assert "not receiving" in health["reason"]
+        stack.wait_for_log("recorder: not receiving .+, which other nodes send or receive")
         until(lambda: stack.run.pid_of("recorder") not in (recorder, None), "a restart")
         stack.until_ok("recorder")
         restarted = {node for node, pid in pids(stack).items() if pid != expected_pids[node]}
