@@ -59,6 +59,7 @@ class Ending(Enum):
 
     AREA_OFF_MAP = auto()
     EMPTY_MAP = auto()
+    TOO_LARGE = auto()
     TIMEOUT = auto()
     TASK_FAILED = auto()
     NOT_LOCALIZED = auto()
