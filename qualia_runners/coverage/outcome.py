@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from qualia_core.missions import Ending, Outcome
-from qualia_runners.coverage.limits import MAX_EXTENT_M2, Refusal
+from qualia_runners.coverage.limits import MAX_EXTENT_M2
 from qualia_runners.coverage.planner import without_seams
 from qualia_runners.coverage.record import SweepRecord
 from qualia_runners.navigation.interfaces import Failure
@@ -20,7 +20,7 @@ EMPTY_MAP = Outcome("failed", "the map is empty", Ending.EMPTY_MAP)
 def too_large(extent: Box) -> Outcome:
     size = f"{extent.right - extent.left:.0f} × {extent.top - extent.bottom:.0f} m"
     reason = f"the map is {size}, and the limit is {MAX_EXTENT_M2:,} m²: give an area"
-    return Outcome("failed", reason, Refusal.TOO_LARGE)
+    return Outcome("failed", reason, Ending.TOO_LARGE)
 
 
 def outcome_of(record: SweepRecord, cause: Failure) -> Outcome:
