@@ -172,4 +172,4 @@ class Disturbances(Strict):
     @classmethod
     def everything(cls) -> "Disturbances":
         switches = [name for name, field in cls.model_fields.items() if field.annotation is bool]
-        return cls.model_validate(dict.fromkeys(switches, True))
+        return cls.model_validate({name: True for name in switches if name != "camera"})
