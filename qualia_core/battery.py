@@ -1,9 +1,11 @@
 """A battery's state, as its driver reports it."""
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 CHARGING_A = 0.05
+MAX_FRACTION = 1.5  # one that is worked out from the voltage exceeds 1 on the charger
 _UNKNOWN, _CHARGING, _FULL = 0, 1, 4  # of BatteryState's `power_supply_status`
 
 
@@ -33,13 +35,15 @@ class ChargeGauge:
     """Learns which scale a driver's percentage is on."""
 
     def __init__(self) -> None:
-        self._highest = 0.0
+        self._recent: deque[float] = deque(maxlen=3)
+        self._measures = self._is_percent = False
 
     def update(self, reading: BatteryReading) -> float | None:
         """The charge, from 0 to 1. None if the driver does not measure it."""
-        if not math.isfinite(reading.percentage):
+        if not math.isfinite(value := reading.percentage):
             return None
-        self._highest = max(self._highest, reading.percentage)
-        if not self._highest:
-            return None
-        return min(max(reading.percentage / (100 if self._highest > 1.05 else 1), 0.0), 1.0)
+        self._recent.append(value)
+        self._measures |= value > 0
+        self._is_percent |= sum(each > MAX_FRACTION for each in self._recent) > 1  # not a glitch
+        scale = 100 if self._is_percent or value > MAX_FRACTION else 1
+        return min(max(value / scale, 0.0), 1.0) if self._measures else None

@@ -20,8 +20,13 @@ class BatterySubscriber:
         self._reading: BatteryReading | None = None
         node.subscribe_decoded(replace(topics.BATTERY, depth=1), bytes, self._on_data)
 
+    @property
+    def is_stale(self) -> bool:
+        """One that came before `/clock` did has no age."""
+        return bool(self._came_ns) and self._node.now_ns() - self._came_ns > STALE_NS
+
     def latest(self) -> BatteryReading | None:
-        if not self.count or self._node.now_ns() - self._came_ns > STALE_NS:
+        if not self.count or self.is_stale:
             return None
         if not self._reading:
             state = deserialize_message(self._data, topics.interface(topics.BATTERY.type_name))

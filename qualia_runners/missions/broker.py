@@ -56,16 +56,14 @@ class Broker:
         if request.kind == TRIP_HOME.kind and (dock := self._dock_at_home()):
             fields = {"kind": DOCK, "dock": dock, "timeout_s": request.timeout_s}
             request = self.kinds.validate(MissionRequest.model_validate(fields))
-        if interactive or request.kind == UNDOCK:
-            self._take_off_charge()
-        return self.queue.submit(request, self._site.site, key, interactive=interactive)
+        entry = self.queue.submit(request, self._site.site, key, interactive=interactive)
+        return self._taking_off_charge(entry) if interactive or entry.kind == UNDOCK else entry
 
     def submit_goal(self, request: BehaviorRequest, key: str, first_leg: int) -> StoredMission:
         """That of a ROS action."""
-        self._take_off_charge()
-        return self.queue.submit(
-            request, self._site.site, key, has_client=True, first_leg=first_leg
-        )
+        site = self._site.site
+        entry = self.queue.submit(request, site, key, has_client=True, first_leg=first_leg)
+        return self._taking_off_charge(entry)
 
     def control(self, mission_id: str, action: str, reason: str = "") -> StoredMission:
         """Resuming a mission that waits on the dock ends the charge early."""
@@ -79,12 +77,11 @@ class Broker:
         if not any(entry.is_driving for entry in queue.missions[:1]):
             handover.follow(elapsed_s, contact=charging.contact, is_away=charging.is_away)
         self.conditions = now = self._conditions(elapsed_s, arming, steady_ns, at_rest=at_rest)
-        queue.tick(elapsed_s, now)
-        # A trip that began before the robot had armed itself would be paused for good.
-        arms_itself = self._settings.waking.arm and self._poses.on_saved_map
-        if arming.armed or arming.stop or arming.last_halt_ns or not arms_itself:
-            charging.act(queue, elapsed_s, is_parked=now.is_parked_by_command)
-        handover.act(queue, now, elapsed_s, contact=charging.contact)
+        with queue.even_on_a_full_disk():
+            queue.tick(elapsed_s, now)
+            if not now.will_arm:  # a trip that began before that would be paused for good
+                charging.act(queue, elapsed_s, is_parked=now.is_parked_by_command)
+            handover.act(queue, now, elapsed_s, contact=charging.contact)
 
     def _dock_at_home(self) -> str | None:
         """A map often begins on the dock, where no ordinary goal can take the robot."""
@@ -92,10 +89,11 @@ class Broker:
         docks = site.docks.items() if site.home and self.kinds.can_dock else ()
         return next((n for n, d in docks if distance_m(site.home, d.base_pose) < OFF_DOCK_M), None)
 
-    def _take_off_charge(self) -> None:
+    def _taking_off_charge(self, entry: StoredMission) -> StoredMission:
         """For someone who waits for the robot, if it has nothing else to do."""
-        if not self.queue.active:
+        if entry.reason == CHARGING and [each.id for each in self.queue.active] == [entry.id]:
             self._cut_charge_short()
+        return self.queue.find(entry.id)
 
     def _cut_charge_short(self) -> None:
         self.charging.cut_short()
@@ -110,7 +108,9 @@ class Broker:
         self._site.robot = poses.pose
         charging.update(self._site.site, poses.pose, may_dock=self.kinds.can_dock)
         by_command = bool(self._settings.docking.dock_command) and self.kinds.can_dock
+        is_untouched = not (arming.armed or arming.stop or arming.last_halt_ns)
         return Conditions(
+            will_arm=self._settings.waking.arm and poses.on_saved_map and is_untouched,
             armed=arming.may_move,
             lost=lost,
             at_rest=at_rest,

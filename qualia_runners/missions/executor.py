@@ -9,6 +9,7 @@ from qualia_core.geometry.pose import NS_PER_S, REST, Velocity
 from qualia_core.missions import MissionProgress, MissionRequest, Outcome, name_of
 from qualia_core.settings import Settings
 from qualia_core.state.site import Site
+from qualia_runners.docking.lane import DockingVelocity
 from qualia_runners.docking.undocking import undock
 from qualia_runners.missions.behaviors.patrol import Patrol
 from qualia_runners.missions.kinds import MissionKinds
@@ -110,7 +111,10 @@ class MissionExecutor:
                 command = next(self._moves)
                 if not (isinstance(command, Velocity) and math.isfinite(sum(command))):
                     raise TypeError(f"expected a finite Velocity, not {command!r}")
-                return self.navigator.speed_limit.limited(command)
+                slowed = self.navigator.speed_limit.limited(command)
+                if isinstance(command, DockingVelocity):
+                    return DockingVelocity.of(slowed, command.odom_from_docked)
+                return slowed
             except StopIteration as end:
                 self.outcome = end.value
         return REST

@@ -5,8 +5,9 @@ end of a paused mission starts anything.
 """
 
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from qualia_braid.events import Event
 from qualia_core.errors import ErrorCode, RefusedError
@@ -42,6 +43,7 @@ from qualia_runners.missions.scheduling import (
 from qualia_runners.missions.store import MissionStore, StoredMission
 
 MAX_OPEN = 100
+DISK_ERRORS = OSError, sqlite3.OperationalError
 LOCALIZING_S = 60.0  # how long a mission waits for the robot to be localized
 TRIP_HOME = ReturnHomeRequest()
 
@@ -59,6 +61,7 @@ class MissionQueue:
         self._conditions = conditions
         self._waited_s = 0.0
         self._last_running = ""
+        self._may_defer, self._unstored = False, dict[str, StoredMission]()
         self.missions = in_turn(store.open_ones())
         self.battery_low = False
         """Set it for a robot with no dock, which then accepts only the trip home."""
@@ -74,6 +77,24 @@ class MissionQueue:
     def active(self) -> list[StoredMission]:
         """The open missions that are not stopping, in turn."""
         return active(self.missions)
+
+    @property
+    def is_stored(self) -> bool:
+        return not self._unstored
+
+    @contextmanager
+    def even_on_a_full_disk(self) -> Iterator[None]:
+        """For the broker's own changes, which nobody is told are stored. They are stored later."""
+        before, self._may_defer = self._may_defer, True
+        try:
+            yield
+            if self._unstored:
+                with self._storing():
+                    self._store.write(self._unstored.values())
+                    self._unstored = {}
+                    self._store.report(self._report)
+        finally:
+            self._may_defer = before
 
     def submit(
         self,
@@ -174,7 +195,7 @@ class MissionQueue:
 
     def control(self, mission_id: str, action: str, reason: str = "") -> StoredMission:
         """Show, pause, resume or cancel. Each is idempotent. `take_over` is the guard's pause."""
-        entry = self._store.find(mission_id)
+        entry = self._unstored.get(mission_id) or self._store.find(mission_id)
         if action not in ("show", "pause", "resume", "cancel", "take_over"):
             raise RefusedError(
                 ErrorCode.INVALID, f"{action!r} is not show, pause, resume or cancel"
@@ -204,9 +225,8 @@ class MissionQueue:
 
     def find(self, mission_id: str) -> StoredMission:
         """An open mission's progress is newer here than in the store."""
-        return next((e for e in self.missions if e.id == mission_id), None) or self._store.find(
-            mission_id
-        )
+        entry = next((e for e in self.missions if e.id == mission_id), None)
+        return entry or self._unstored.get(mission_id) or self._store.find(mission_id)
 
     def end_goals(self, reason: str, code: Code) -> None:
         """Interrupt the missions for which a ROS action's client waits."""
@@ -234,7 +254,8 @@ class MissionQueue:
             retries = self._retries(entry) if report.outcome == "failed" else []
             if report.outcome:
                 entry = entry.ended(report.outcome, report.reason, report.code)
-            self._commit(entry, *retries)
+            with self.even_on_a_full_disk():
+                self._commit(entry, *retries)
 
     @property
     def holding(self) -> StoredMission | None:
@@ -366,10 +387,11 @@ class MissionQueue:
     def _retries(self, failed: StoredMission) -> list[StoredMission]:
         """The next trip home is queued immediately, so that an operator can see it and stop it."""
         if failed.jumps:
-            may_retry = failed.kind == DOCK and failed.attempt < len(DOCK_DELAYS_S)
-            if may_retry and self._conditions.must_charge:
-                return [self._trip_to_charge(failed.attempt + 1)]
-            return self._stranded_by(failed)
+            if not (failed.kind == DOCK and self._conditions.must_charge):
+                return self._stranded_by(failed)
+            last = len(DOCK_DELAYS_S)
+            stranded = self._stranded_by(failed) if failed.attempt >= last else []
+            return [*stranded, self._trip_to_charge(failed.attempt + 1)]
         is_last_way_home = failed.kind == TRIP_HOME.kind and len(self.active) == 1
         if self.battery_low and is_last_way_home and failed.attempt < HOME_ATTEMPTS:
             return [self._trip_home(failed.attempt + 1)]
@@ -403,16 +425,24 @@ class MissionQueue:
                 after[entry.id] = after[entry.id].changed(seeking=False)
         # To limit flash wear, progress is written only about once a second.
         updates = [e for e in after.values() if _essentials(e) != _essentials(before.get(e.id))]
+        unstored = self._unstored | {entry.id: entry for entry in updates}
         if updates:
-            self._store.write(updates)
+            with self._storing():
+                self._store.write(unstored.values())
+                unstored = {}
+        self._unstored = unstored
         self.missions = [after[entry.id] for entry in turns]
         for head in self.missions[:1]:
             if head.status != "queued":
                 self._last_running = head.id if head.status == "running" else ""
         if updates or not changed:
-            self._store.report(self._report)
+            with self._storing():
+                self._store.report(self._report)
         for entry in updates:
             self.on_change(entry)
+
+    def _storing(self) -> AbstractContextManager[object]:
+        return suppress(*(DISK_ERRORS if self._may_defer else ()))
 
 
 def _essentials(entry: StoredMission | None) -> object:

@@ -9,7 +9,7 @@ from qualia_runners.missions.store import StoredMission
 DOCK, UNDOCK = "dock", "undock"
 ARMING_S = 60.0  # how long a new request waits for the robot to be armed
 HOME_ATTEMPTS, RETRY_S = 3, 5.0  # of the trip home on a low battery
-DOCK_DELAYS_S = (0.0, RETRY_S, RETRY_S, 30.0, 60.0, 120.0, 240.0, 480.0)  # before each trip
+DOCK_DELAYS_S = (0.0, RETRY_S, RETRY_S, 30.0, 60.0, 120.0, 240.0, 480.0)  # the last is repeated
 LOW_BATTERY = "the battery is low"
 HALTED = "the robot was stopped or disarmed"
 CHARGING = "waiting for the battery to charge"
@@ -29,6 +29,8 @@ class Conditions:
     last_halt_ns: int = 0
     """Changes at every stop or disarm. 0 if there has been none."""
     steady_ns: int = 0
+    will_arm: bool = False
+    """It arms itself once it is localized, and has not yet."""
     must_charge: bool = False
     """From when the robot leaves for its dock until it is charged."""
     docks: tuple[str, ...] = ()
@@ -74,8 +76,9 @@ def scheduled(
         due = _started(due, now, waited_s)
     others = [_behind(due, entry, now) for entry in waiting[1:]]
     # The mission that a trip has interrupted is stopped with it, and needs a resume of its own.
-    if due.jumps and others and others[0].status == "queued" and now.has_halted(others[0]):
-        others[0] = others[0].paused(HALTED)
+    for index, entry in [(i, e) for i, e in enumerate(others) if due.jumps and not e.jumps][:1]:
+        if entry.status == "queued" and now.has_halted(entry):
+            others[index] = entry.paused(HALTED)
     if now.last_halt_ns:
         return [entry.changed(last_halt_ns=now.last_halt_ns) for entry in (due, *others)]
     return [due, *others]
@@ -89,7 +92,8 @@ def _paused_if_due(
         return first
     if now.has_halted(first):
         return first.paused(HALTED)
-    if not now.armed and now.steady_ns - first.ordered_ns > ARMING_S * NS_PER_S:
+    is_overdue = now.steady_ns - first.ordered_ns > ARMING_S * NS_PER_S
+    if is_overdue and not (now.armed or now.will_arm):
         return first.paused(f"the robot was not armed within {ARMING_S:g} s")
     if any(first.id == entry.id for entry in before[1:]) and before[0].status == "paused":
         return first.paused(f"{before[0].id} ended while it was paused")
@@ -98,7 +102,6 @@ def _paused_if_due(
 
 def _started(head: StoredMission, now: Conditions, waited_s: float) -> StoredMission:
     """Running, or else queued with what it waits for."""
-    attempts = len(DOCK_DELAYS_S) if head.kind == DOCK else HOME_ATTEMPTS
     is_new = head.status == "queued" and not head.elapsed_s
     if not now.armed:
         reason = "waiting for the robot to be armed"
@@ -109,8 +112,8 @@ def _started(head: StoredMission, now: Conditions, waited_s: float) -> StoredMis
     elif (now.lost or now.relocalizing) and not now.is_commanded(head):
         reason = "waiting for the robot to find itself in the map"
         return head.changed(status="queued", reason=reason, seeking=now.may_seek)
-    elif is_new and waited_s < DOCK_DELAYS_S[head.attempt - 1]:
-        reason = f"{LOW_BATTERY}: about to make attempt {head.attempt} of {attempts}"
+    elif is_new and waited_s < DOCK_DELAYS_S[min(head.attempt, len(DOCK_DELAYS_S)) - 1]:
+        reason = f"{LOW_BATTERY}: about to make attempt {head.attempt}"
     else:
         holding = head.holding or now.is_commanded(head)
         reason = head.reason if holding else ""

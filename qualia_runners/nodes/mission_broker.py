@@ -137,7 +137,12 @@ class BrokerNode(StackNode):
     def problem(self) -> str:
         charging = self._core.charging
         battery_problem = LOW_BATTERY if charging.is_low and not charging.contact else ""
-        return self._strand.problem or battery_problem or self._nav2.problem()
+        if charging.is_silent:
+            battery_problem = f"{self.settings.ros.battery_topic} has stopped"
+        store_problem = (
+            "" if self.queue.is_stored else "cannot store the missions: is the disk full?"
+        )
+        return self._strand.problem or store_problem or battery_problem or self._nav2.problem()
 
     def finish(self) -> None:
         if self.run.is_ending():  # restarted alone, the broker resumes instead
@@ -302,6 +307,8 @@ class BrokerNode(StackNode):
             charging.on_reading(reading)
             if charging.is_low and not was_low:
                 self.warn(LOW_BATTERY)
+        elif battery.is_stale:
+            charging.on_silence()
         self._tick()
 
     def _tick(self) -> None:

@@ -17,6 +17,7 @@ def test_a_battery_is_low_after_a_few_readings_and_until_it_has_recovered():
     charges = [(charge, nan) for charge in (0, 0, 0, 50, nan, 19, 2, 1, 22, nan, 30)]
     assert verdicts(Battery(), charges) == [False] * 7 + [True] * 3 + [False]
     assert verdicts(Battery(low_voltage=10.5), [(0.9, 10.0)] * 3) == [False, False, True]
+    assert not any(verdicts(Battery(), [(charge, nan) for charge in (1.06, 255, *[0.9] * 5)]))
     assert not any(verdicts(Battery(low_charge=0), [(0.01, nan)] * 5))
 
 

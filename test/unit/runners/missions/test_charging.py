@@ -1,3 +1,4 @@
+import sqlite3
 from contextlib import ExitStack
 
 import pytest
@@ -13,6 +14,10 @@ from support.broker_rig import AWAY, DOCKED, BrokerRig
 
 GOTO = {"kind": "goto", "x": 1, "y": 1}
 ON_THE_WAY = ["dock running", "patrol queued"]
+
+
+def fail(*_):
+    raise sqlite3.OperationalError("database or disk is full")
 
 
 @pytest.fixture
@@ -105,15 +110,15 @@ def test_a_failed_trip_is_tried_again_at_each_dock_and_then_the_mission_ends(new
         tried.append(rig.queue.missions[0].order.dock)
         rig.report(outcome="failed")
     assert tried[:4] == ["hall", "far", "hall", "far"]
-    assert rig.run() == []
     assert rig.store.find(patrol).code == "low_battery"
-    rig.submit()
-    assert rig.run() == ON_THE_WAY
+    assert rig.run(DOCK_DELAYS_S[-1] + 5, 5) == ["dock running"]
 
 
 def test_cancelling_the_trip_ends_the_attempts(rig):
     rig.broker.control(rig.queue.missions[0].id, "cancel")
     assert rig.run(60) == []
+    rig.submit()
+    assert rig.run() == ON_THE_WAY
 
 
 def test_a_robot_with_no_contact_docks_again_but_not_for_ever(rig):
@@ -165,13 +170,80 @@ def test_a_client_is_not_left_waiting_through_a_charge(new_rig):
 )
 def test_an_idle_robot_goes_to_charge_if_it_is_armed_and_away(new_rig, pose, armed, missions):
     rig = new_rig()
+    rig.contact = pose == DOCKED
     assert rig.run(charge=0.1, pose=pose, arming=ArmState(armed, None, 0)) == missions
 
 
 def test_a_robot_that_wakes_on_a_low_battery_charges_once_it_has_armed_itself(new_rig):
     rig = new_rig(waking={"arm": True})
     assert rig.run(charge=0.1, arming=ArmState(False, None, 0)) == []
-    assert rig.run(arming=ArmState(True, None, 0)) == ["dock running"]
+    rig.submit()
+    assert rig.run(300, 5) == ["patrol queued"]
+    assert rig.run(arming=ArmState(True, None, 0)) == ON_THE_WAY
+
+
+def test_it_goes_to_charge_on_a_full_disk_and_stores_that_later(new_rig):
+    rig = new_rig()
+    rig.submit()
+    write, rig.store.write = rig.store.write, fail
+    assert rig.run(charge=0.1) == ON_THE_WAY
+    assert rig.arrive() == ["patrol queued"]
+    with pytest.raises(sqlite3.OperationalError):
+        rig.submit()
+    rig.store.write = write
+    rig.run()
+    assert [entry.status for entry in rig.store.recent(9)] == ["queued", "completed"]
+
+
+def test_a_battery_that_goes_silent_sends_the_robot_to_its_dock(new_rig):
+    rig = new_rig()
+    rig.submit()
+    rig.broker.charging.on_silence()
+    rig.broker.tick(1, rig.arming, rig.now_ns, at_rest=False)
+    assert [entry.kind for entry in rig.queue.missions] == ["dock", "patrol"]
+
+
+def test_with_only_a_percentage_it_is_docked_once_a_trip_says_so(new_rig):
+    rig = new_rig()
+    rig.submit()
+    assert rig.run(charge=0.1, contact=None, pose=DOCKED @ Pose2(-0.12)) == ON_THE_WAY
+    rig.report(outcome="completed")
+    assert rig.run(100, 5, pose=DOCKED @ Pose2(0, 0.25)) == ["patrol queued"]
+    assert rig.run(NO_CONTACT_S + 5, charge=0.04) == ON_THE_WAY
+
+
+def test_a_stop_pauses_the_interrupted_mission_behind_two_trips(rig):
+    rig.submit({"kind": "dock"})
+    rig.halt()
+    assert rig.run() == ["dock paused", "dock queued", "patrol paused"]
+
+
+def test_a_charger_that_stops_and_says_so_ends_the_charge(rig):
+    rig.arrive()
+    assert rig.run(NO_CONTACT_S + 5, charge=0.85, contact=False) == ["patrol running"]
+
+
+def test_an_idle_robot_that_is_pushed_off_its_dock_while_low_goes_back(new_rig):
+    rig = new_rig()
+    assert rig.run(charge=0.1, pose=DOCKED, contact=True) == []
+    assert rig.run(pose=AWAY, contact=False) == ["dock running"]
+
+
+def test_a_low_robot_whose_only_dock_is_removed_goes_home(rig):
+    rig.arrive()
+    rig.site.edit("docks", "hall", "")
+    assert rig.run(contact=False) == ["return_home running"]
+
+
+def test_only_a_click_that_is_accepted_cuts_a_charge_short(new_rig):
+    rig = new_rig()
+    rig.run(charge=0.1, pose=DOCKED, contact=True)
+    rig.run(charge=0.5)
+    with pytest.raises(RefusedError):
+        rig.submit({"kind": "goto", "place": "nowhere"}, interactive=True)
+    assert rig.broker.charging.must_charge
+    rig.submit(GOTO, interactive=True)
+    assert rig.run() == ["goto running"]
 
 
 def test_going_home_docks_if_home_is_on_a_dock(new_rig):
