@@ -49,7 +49,11 @@ MIGRATIONS = (
     CREATE INDEX segment_hashes ON segments (sha256);
 
     ALTER TABLE pins ADD COLUMN incident INTEGER NOT NULL DEFAULT 0;
-    UPDATE pins SET incident = 1 WHERE reason IN (SELECT reason FROM incidents);
+    UPDATE pins SET incident = 1 WHERE EXISTS (
+        SELECT 1 FROM segments JOIN incidents USING (run_id)
+        WHERE segments.sha256 = pins.sha256 AND incidents.reason = pins.reason
+            AND from_ns <= end_ns AND to_ns >= start_ns
+    );
     DROP TRIGGER pin_on_seal;
     CREATE TRIGGER pin_on_seal AFTER INSERT ON segments BEGIN
         INSERT OR IGNORE INTO pins SELECT new.sha256, reason, 1 FROM incidents

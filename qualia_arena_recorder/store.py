@@ -34,6 +34,7 @@ class EvidenceStore:
         self.expiries = Expiries(home.path / "expired", self.keys)
         self._metadata: dict[Path, BagMetadata] = {}
         self._numbers: dict[str, int] = {}
+        self._has_sealed = False
 
     def close(self) -> None:
         self.catalog.close()
@@ -62,6 +63,7 @@ class EvidenceStore:
         with folder_lock(self.home.evidence):
             self._metadata.clear()
             self._numbers.clear()
+            self._has_sealed = False
             added = self.adopt_receipts()
             notes = [f"added {name} to the catalog" for name in added[-MAX_QUARANTINED:]]
             if len(added) > len(notes):
@@ -126,7 +128,10 @@ class EvidenceStore:
     def _seal(self, segment: Segment, path: Path, *, salvaged: bool) -> None:
         """The signed receipt goes to disk first. From then on, recovery can do the rest."""
         newest = self.catalog.newest()
-        last = Link.of(newest.receipt) if newest else next(reversed(self.expiries.links()), None)
+        ends = [Link.of(newest.receipt)] if newest else []
+        if not (newest and self._has_sealed):  # a rebuilt catalog may end before the last note
+            ends += self.expiries.links()
+        last = max(ends, key=lambda link: link.last, default=None)
         seal = Seal(
             **dict(segment.finish()),
             sequence=last.last + 1 if last else 1,
@@ -140,6 +145,7 @@ class EvidenceStore:
         write_model(receipt_path(path), receipt)
         rename_durably(segment.path, path)
         self.catalog.add([receipt])
+        self._has_sealed = True
         self._update_metadata(path.parent, added=[seal])
 
     def adopt_receipts(self) -> list[str]:

@@ -165,13 +165,14 @@ def _recover(home: Path | None) -> list[str]:
 
 
 def _quota_mb(home: "Home") -> float:
-    """That of the last run."""
+    """That of the last run whose file can be read."""
     from qualia_core.settings.evidence import EvidenceSettings
     from qualia_core.state.run import Run
 
-    runs = [run_id for run_id in home.run_ids() if (home.run_folder(run_id) / "run.json").exists()]
-    settings = Run.load(home.run_folder(runs[-1])).settings.evidence if runs else EvidenceSettings()
-    return settings.quota_mb
+    for run_id in reversed(home.run_ids()):
+        with suppress(QualiaError, OSError):
+            return Run.load(home.run_folder(run_id)).settings.evidence.quota_mb
+    return EvidenceSettings().quota_mb
 
 
 def _flush_recorder(home: Path | None) -> None:

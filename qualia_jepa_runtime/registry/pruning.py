@@ -12,7 +12,10 @@ MAX_WAITING = 20
 
 
 def prune(
-    database: sqlite3.Connection, folder: ModelFolder, generations: Sequence[Generation]
+    database: sqlite3.Connection,
+    folder: ModelFolder,
+    generations: Sequence[Generation],
+    current: int,
 ) -> None:
     """Within the caller's transaction."""
     database.execute(
@@ -27,6 +30,7 @@ def prune(
     approved = [each for each in good if each.approved_by]
     rounds = database.execute("SELECT number, candidate FROM rounds ORDER BY number").fetchall()
     kept = {each.candidate for each in (*good[-FILES_KEPT:], *approved[-1:])}
+    kept |= {each.candidate for each in generations if each.generation == current}
     kept |= {candidate for _, candidate in rounds[-FILES_KEPT:]}
     kept |= {sha for (sha,) in database.execute("SELECT sha256 FROM candidates WHERE waiting")}
     last_rounds = {candidate: number for number, candidate in rounds if candidate in kept}

@@ -150,7 +150,7 @@ class Registry:
                 )
         self.sync_pointer()
         with suppress(ModelRefusedError, OSError), self.transaction():  # or after the next round
-            prune(self.database, self.folder, self.generations())
+            prune(self.database, self.folder, self.generations(), self.pointer().generation)
         return entry
 
     def roll_back(self, generation: int, reason: str, now_ns: int) -> Pointer:
@@ -173,8 +173,10 @@ class Registry:
         if not (0 < len(operator := operator.strip()) <= MAX_NAME and operator.isprintable()):
             raise ModelRefusedError(f"approval needs a name, of 1 to {MAX_NAME} characters")
         with self.transaction():
-            if self._generation(generation).rolled_back is not None:
+            if (model := self._generation(generation)).rolled_back is not None:
                 raise ModelRefusedError(f"generation {generation} has been rolled back")
+            if not self.folder.candidate_file(model.candidate).exists():
+                raise ModelRefusedError(f"the file of generation {generation} is no longer kept")
             row = generation, now_ns, operator
             self.database.execute("INSERT INTO approvals VALUES (?, ?, ?)", row)
         self.sync_pointer()

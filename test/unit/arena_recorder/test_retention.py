@@ -217,6 +217,18 @@ def test_a_forged_expiry_deletes_nothing(store):
     assert (entries[0].path.exists(), store.expiries.links()) == (True, [])
 
 
+def test_a_number_that_has_expired_is_never_used_again(store):
+    store.catalog.pins.add([seal(store, 0).seal.sha256], "mine")
+    for number in range(1, 6):
+        seal(store, number, "removed")
+    keep(store, 2)
+    shutil.rmtree(store.home.evidence / "removed")
+    with rebuilt(store) as store:
+        assert seal(store, 9).seal.sequence > 5
+        with rebuilt(store) as store:
+            assert kept(store) == [0, 9]
+
+
 def test_a_version_1_catalog_is_pruned_and_keeps_its_pins_through_a_rebuild(store, monkeypatch):
     monkeypatch.setattr(catalog_module, "EXPIRED_KEPT", 3)
     monkeypatch.setattr(store_module, "BATCH", 4)
@@ -230,13 +242,13 @@ def test_a_version_1_catalog_is_pruned_and_keeps_its_pins_through_a_rebuild(stor
             row = s.sequence, s.run_id, s.name, s.sha256, s.size_bytes, s.start_ns, s.end_ns
             row += entry.receipt.body, entry.receipt.signature, expiry
             old.execute("INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)", row)
-        old.execute("INSERT INTO pins VALUES (?, 'mine')", (entries[2].seal.sha256,))
+        old.execute("INSERT INTO pins VALUES (?, 'hazard')", (entries[2].seal.sha256,))
         at_ns = entries[7].seal.start_ns
         old.execute("INSERT INTO incidents VALUES ('run', ?, ?, 'hazard')", (at_ns, at_ns))
     for command in ("verify", "recover", "verify"):
         assert qualia(store, command).exit_code == 0
     assert len(qualia(store, "list").output.splitlines()) == 3 + 3
     with rebuilt(store) as store:
-        assert [entry.pins for entry in store.catalog.entries()] == [["mine"], ["hazard"], []]
+        assert [entry.pins for entry in store.catalog.entries()] == [["hazard"], ["hazard"], []]
         keep(store, 2)
         assert (kept(store), list(verify_evidence(store))) == ([2, 15], [])

@@ -136,6 +136,8 @@ def test_old_files_are_removed_and_a_rollback_passes_over_them(home, registry, m
         registry.conclude(registry.submit(data), 5, FAILED, 1)
     files = sorted(path.read_bytes() for path in home.path.glob("models/candidates/*"))
     assert files == [b"1", b"4", b"5", b"b", b"c", b"waits"]
+    with pytest.raises(QualiaError, match="no longer kept"):
+        registry.approve(2, "Zoë", 1)
     assert [registry.roll_back(number, "bad", 2).generation for number in (5, 4, 1)] == [4, 1, 0]
 
 
