@@ -25,6 +25,8 @@ OPEN = ("queued", "running", "paused")
 QUERIES = {
     "journal.sqlite": "SELECT body FROM events",
     "missions.sqlite": "SELECT key FROM missions",
+    # Their receipts are gone, so a rebuilt catalog does not know them.
+    "catalog.sqlite": "SELECT sha256 FROM segments WHERE expiry_signature IS NOT NULL",
 }
 
 
@@ -143,6 +145,7 @@ class Ledger:
         self.audit_pictures()
         findings += [f"picture {sha} is lost" for sha in self._lost_pictures]
         sealed = {json.loads(body).get("sha256") for body in events} - {None}
+        sealed -= (expired := set(self._in_damaged["catalog.sqlite"]))
         with closing(EvidenceStore(rig.home)) as store:
             findings += verify_evidence(store)
             entries = store.catalog.entries()
@@ -153,6 +156,7 @@ class Ledger:
             with AnyReader([folder]) as bag:
                 for connection, _, cdr in bag.messages():
                     bag.deserialize(cdr, connection.msgtype)
+        expired |= {entry.seal.sha256 for entry in entries if entry.expiry_signature}
         losses_s = self._losses_s(entries)
         output = rig.log.read_text()
         findings += [
@@ -166,9 +170,9 @@ class Ledger:
             f"{self._apart('missions.sqlite', self._missions)} were in destroyed stores.\n"
             f"Missions: {dict(sorted(Counter(self._endings.values()).items()))}; "
             f"{len(self._pictures)} pictures.\n"
-            f"Sealed: {len(entries)} segments, "
+            f"Sealed: {len(expired | {e.seal.sha256 for e in entries})} segments, "
             f"{sum(e.seal.salvaged for e in entries)} salvaged, "
-            f"{sum(bool(e.expiry_signature) for e in entries)} expired on the full disk.\n"
+            f"{len(expired)} expired on the full disk.\n"
             f"Most lost to one of {len(losses_s)} recorder kills: "
             f"{max(losses_s, default=0):.2f} s.\n"
             f"Collisions: {output.count('collision at')}."

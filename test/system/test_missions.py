@@ -114,7 +114,11 @@ class TestMissions:
         robot.send(teleop=[0.2, 0])
         until(lambda: stack.health("pose")["rate_hz"] > 5, "the command to wake the nodes")
         assert not any(any(line["velocity"]) for line in robot.lines)
-        robot.send(hazard=False, teleop=None)
+        until(lambda: stack.get("/pulse")["drive"]["teleop"], "the operator to have the robot")
+        robot.send(teleop=None)
+        # Until then, a mission that starts would be taken over.
+        until(lambda: not stack.get("/pulse")["drive"]["teleop"], "the operator's priority to end")
+        robot.send(hazard=False)
 
     def test_a_mission_needs_a_token(self, stack):
         assert stack.http.post("/missions", json={"kind": "return_home"}).status_code == 401
