@@ -41,13 +41,14 @@ def test_only_a_topic_that_is_active_for_others_causes_a_restart():
 
 
 def test_a_node_that_goes_deaf_is_restarted_sooner_than_one_that_discovery_keeps_waiting():
-    def is_restarted(receives, **other):
-        simulate(topic_monitor := TopicMonitor(Traffic()), 1, receives=receives, **other)
+    def is_restarted(receives, for_s=3, **other):
+        simulate(topic_monitor := TopicMonitor(Traffic()), for_s, receives=receives, **other)
         simulate(topic_monitor, DEAF_CHECKS, **other)
         return topic_monitor.wants_restart
 
     assert is_restarted(10, received=["scan"])
     assert not is_restarted(0, received=["scan"])  # it has only just started
+    assert not is_restarted(1, for_s=1, received=["scan"])  # it is latched, and others start
     assert not is_restarted(10, sent=["scan"])  # the publisher has
 
 
