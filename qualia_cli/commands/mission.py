@@ -14,6 +14,7 @@ import typer
 
 from qualia_cli.mission_orders import TASK_FORMS, add_tasks, read_order
 from qualia_cli.mission_results import every_result, result_lines, save_pictures
+from qualia_cli.mission_wait import EXIT_STATUS, status_line, wait_for_end, with_results
 from qualia_cli.options import (
     HomeOption,
     JsonOption,
@@ -29,8 +30,7 @@ if TYPE_CHECKING:
     from qualia_cli.agent_client import AgentClient
     from qualia_core.state.run import Run
 
-EXIT_STATUS = {"completed": 0, "failed": 3, "cancelled": 4, "interrupted": 5}
-POLL_S, RETRY_S, RECONNECT_TIMEOUT_S = 0.25, 1.0, 120.0
+RETRY_S = 1.0
 
 MissionId = Annotated[
     str | None, typer.Argument(metavar="[ID]", help="By default, the one that has the robot.")
@@ -239,7 +239,7 @@ def list_missions(
 ) -> None:
     """List this run's missions."""
     records = connect(home, url).request("GET", "missions")
-    for line in [json.dumps(records)] if as_json else map(_line, records):
+    for line in [json.dumps(records)] if as_json else map(status_line, records):
         print_line(line)
 
 
@@ -260,10 +260,10 @@ def show(
     agent = connect(home, url)
     record = agent.request("GET", "missions", mission_id or _current(agent))
     if wait:
-        record = _with_results(agent, _wait_for_end(agent, record))
+        record = with_results(agent, wait_for_end(agent, record))
     if every:
         record["results"] = every_result(agent, record)
-    print_line(json.dumps(record) if as_json else _line(record))
+    print_line(json.dumps(record) if as_json else status_line(record))
     for result in () if as_json else record["results"]:
         for line in result_lines(result):
             print_line(line)
@@ -315,11 +315,11 @@ def cancel(
     """Cancel a mission. Returns once the robot is at rest."""
     agent = connect(home, url)
     record = agent.request("POST", "missions", mission_id or _current(agent), "cancel")
-    record = _wait_for_end(agent, record)
-    print_line(json.dumps(record) if as_json else _line(record))
+    record = wait_for_end(agent, record)
+    print_line(json.dumps(record) if as_json else status_line(record))
     with suppress(QualiaError):  # the stack may have ended with its last mission
         for other in _active(agent.request("GET", "missions")):
-            print_error(f"still open: {_line(other)}")
+            print_error(f"still open: {status_line(other)}")
 
 
 def paused_note(run: "Run") -> str:
@@ -437,7 +437,7 @@ def _print_queue_notes(agent: "AgentClient", record: Any, before: set[str]) -> N
         return
     for other in agent.request("GET", "missions"):
         if other["id"] in before - {record["id"]}:
-            print_error(f"{'ahead of it' if _active([other]) else 'ended'}: {_line(other)}")
+            print_error(f"{'ahead of it' if _active([other]) else 'ended'}: {status_line(other)}")
     if not _may_move(agent):
         print_error(
             f"the robot will not move until `qualia arm`; after {ARMING_S:g} s, "
@@ -447,12 +447,12 @@ def _print_queue_notes(agent: "AgentClient", record: Any, before: set[str]) -> N
 
 def _print_result(agent: "AgentClient", record: Any, wait: bool, as_json: bool) -> None:
     if wait:
-        record = _with_results(agent, _wait_for_end(agent, record))
+        record = with_results(agent, wait_for_end(agent, record))
         for result in record.get("results", ()):
             if result["tasks"] or result["status"] == "skipped":
                 for line in result_lines(result):
                     print_error(line)
-    print_line(json.dumps(record) if as_json else _line(record))
+    print_line(json.dumps(record) if as_json else status_line(record))
     if wait:
         raise typer.Exit(EXIT_STATUS[record["status"]])
 
@@ -460,56 +460,3 @@ def _print_result(agent: "AgentClient", record: Any, wait: bool, as_json: bool) 
 def _may_move(agent: "AgentClient") -> bool:
     drive = agent.request("GET", "pulse")["drive"]
     return bool(drive["armed"] and not drive["stopped"])
-
-
-def _wait_for_end(agent: "AgentClient", record: Any) -> Any:
-    printed = None
-    while record["status"] not in EXIT_STATUS:
-        if printed != (printed := (record["status"], record["reason"], record["leg"])):
-            print_error(_line(record))
-        time.sleep(POLL_S)
-        record = _from_store(agent.run, record) if agent.run else _from_agent(agent, record)
-    return record
-
-
-def _with_results(agent: "AgentClient", record: Any) -> Any:
-    from qualia_runners.missions.tasks.records import PAGE
-
-    return _from_store(agent.run, record, PAGE) if agent.run else _from_agent(agent, record, PAGE)
-
-
-def _from_store(run: "Run", record: Any, results: int = 0) -> Any:
-    """Read the mission store, which works while nodes restart and after the stack has stopped."""
-    from qualia_core.missions import Ending, name_of
-    from qualia_runners.missions.store import MissionStore
-    from qualia_runners.missions.tasks.records import record_of
-
-    running = run.home.live_run_id() == run.id
-    with closing(MissionStore(run.home.missions, run.id)) as store:
-        record = record_of(store, record["id"], results).model_dump(mode="json")
-    if not running and record["status"] not in EXIT_STATUS:
-        code = name_of(Ending.RUN_ENDED)
-        record |= {"status": "interrupted", "reason": "the stack has died", "code": code}
-    return record
-
-
-def _from_agent(agent: "AgentClient", record: Any, results: int = 0) -> Any:
-    """The agent may be restarting, or the robot out of range."""
-    from qualia_cli.agent_client import AgentUnreachableError
-
-    deadline_s = time.monotonic() + RECONNECT_TIMEOUT_S
-    while True:
-        try:
-            return agent.request("GET", "missions", record["id"], query={"results": results})
-        except AgentUnreachableError:
-            if time.monotonic() > deadline_s:
-                raise
-            time.sleep(POLL_S)
-
-
-def _line(record: Any) -> str:
-    waiting = "stopping, " if record["stopping"] else ""
-    under_way = record["status"] in ("running", "paused") and record["progress"] > 0
-    progress = f" {record['progress']:.0%}" if under_way else ""
-    reason = f": {waiting}{record['reason']}" if record["reason"] else ""
-    return f"{record['id']} {record['status']}{progress}{reason}"
