@@ -15,7 +15,7 @@ from qualia_runners.missions.handover import Handover
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.monitors import PoseMonitor
 from qualia_runners.missions.queue import TRIP_HOME, MissionQueue
-from qualia_runners.missions.scheduling import CHARGING, DOCK, UNDOCK, Conditions
+from qualia_runners.missions.scheduling import DOCK, UNDOCK, Conditions
 from qualia_runners.missions.site_editor import SiteEditor
 from qualia_runners.missions.store import MissionStore, StoredMission
 from qualia_runners.missions.tasks.devices import Devices
@@ -68,7 +68,7 @@ class Broker:
     def control(self, mission_id: str, action: str, reason: str = "") -> StoredMission:
         """Resuming a mission that waits on the dock ends the charge early."""
         first = next(iter(self.queue.active), None)
-        if action == "resume" and first and (first.id, first.reason) == (mission_id, CHARGING):
+        if action == "resume" and first and first.id == mission_id and self._is_charging_for(first):
             self._cut_charge_short()
         return self.queue.control(mission_id, action, reason)
 
@@ -91,9 +91,13 @@ class Broker:
 
     def _taking_off_charge(self, entry: StoredMission) -> StoredMission:
         """For someone who waits for the robot, if it has nothing else to do."""
-        if entry.reason == CHARGING and [each.id for each in self.queue.active] == [entry.id]:
+        if self._is_charging_for(entry) and [each.id for each in self.queue.active] == [entry.id]:
             self._cut_charge_short()
         return self.queue.find(entry.id)
+
+    def _is_charging_for(self, entry: StoredMission) -> bool:
+        now = self.conditions
+        return entry.status == "queued" and now.armed and now.waits_for_charge(entry)
 
     def _cut_charge_short(self) -> None:
         self.charging.cut_short()
