@@ -1,7 +1,6 @@
 """Writes a run's messages to segments in its own thread, so a slow disk blocks no callback."""
 
 import math
-import sqlite3
 import threading
 import time
 from collections import deque
@@ -17,6 +16,7 @@ from qualia_arena_recorder.segment import Message, Segment
 from qualia_arena_recorder.store import EvidenceStore
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.settings.evidence import EvidenceSettings
+from qualia_core.storage.database import DISK_ERRORS
 
 MAX_BACKLOG_BYTES = 96 * MB
 OVERHEAD_BYTES = 200  # of a message in the backlog
@@ -122,7 +122,7 @@ class Recorder:
                 self._wait_for_work()
                 try:
                     self._drain_backlog()
-                except (OSError, sqlite3.OperationalError) as error:
+                except DISK_ERRORS as error:
                     self._abandon_segment(getattr(error, "strerror", None) or str(error))
         except Exception as error:
             self.failure = error

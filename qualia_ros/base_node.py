@@ -1,6 +1,5 @@
 """The base class of every node: topics and services from the table, and logging."""
 
-import sqlite3
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from rclpy.serialization import deserialize_message, serialize_message
 from qualia_core.errors import QualiaError
 from qualia_core.sensors.cloud_to_scan import FLATTENED
 from qualia_core.state.run import Run
+from qualia_core.storage.database import DISK_ERRORS
 from qualia_core.text import printable
 from qualia_ros import cdr, topics
 from qualia_ros.batches import Batch, BatchingNode
@@ -152,7 +152,7 @@ class BaseNode:
         """A disk error aborts the callback and is reported in health. The node keeps running."""
         try:
             callback(*arguments)
-        except (OSError, sqlite3.OperationalError) as error:
+        except DISK_ERRORS as error:
             self._disk_problem = f"cannot write: {error}", time.monotonic()
 
 

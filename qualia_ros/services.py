@@ -1,6 +1,5 @@
 """Serving our own services, and services whose answer comes later."""
 
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,6 +9,7 @@ from rclpy.qos import QoSProfile
 
 from qualia_core.errors import CorruptFileError, ErrorCode, QualiaError, RefusedError
 from qualia_core.missions import refusing_invalid
+from qualia_core.storage.database import DISK_ERRORS
 from qualia_ros.stack_node import StackNode
 from qualia_ros.topics import SERVICE_CODES
 
@@ -30,7 +30,7 @@ def answering(response: Any) -> Iterator[None]:
         raise
     except QualiaError as error:
         code, text = ErrorCode.UNAVAILABLE, str(error)
-    except (OSError, sqlite3.OperationalError) as error:
+    except DISK_ERRORS as error:
         code, text = ErrorCode.UNAVAILABLE, f"cannot store that: {error}"
     response.code, response.error = SERVICE_CODES[code], text
 

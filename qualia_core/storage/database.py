@@ -13,6 +13,8 @@ from qualia_core.storage.locks import folder_lock
 BUSY_TIMEOUT_S = 2.0
 MAX_WAL_BYTES = 4 << 20  # SQLite checkpoints at about this size
 MAX_FREE_BYTES = 8 << 20
+DISK_ERRORS = OSError, sqlite3.OperationalError
+"""What a write to a full or failing disk raises."""
 
 
 class Database(sqlite3.Connection):

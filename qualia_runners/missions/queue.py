@@ -5,7 +5,6 @@ end of a paused mission starts anything.
 """
 
 import secrets
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
@@ -23,6 +22,7 @@ from qualia_core.missions import (
 )
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.state.site import Site
+from qualia_core.storage.database import DISK_ERRORS
 from qualia_runners.localization.active_search import SEEKING_S
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.missions.behaviors.explore import ExploreRequest
@@ -43,7 +43,6 @@ from qualia_runners.missions.scheduling import (
 from qualia_runners.missions.store import MissionStore, StoredMission
 
 MAX_OPEN = 100
-DISK_ERRORS = OSError, sqlite3.OperationalError
 LOCALIZING_S = 60.0  # how long a mission waits for the robot to be localized
 TRIP_HOME = ReturnHomeRequest()
 

@@ -7,7 +7,6 @@ actions that move the robot.
 """
 
 import math
-import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -28,6 +27,7 @@ from qualia_core.state.flags import ArmSwitch
 from qualia_core.state.run import EXPLORE_FRONTIER, Run, RunOutcome
 from qualia_core.state.site import Site
 from qualia_core.state.site_edits import write_through
+from qualia_core.storage.database import DISK_ERRORS
 from qualia_ros import cdr, convert_missions, topics
 from qualia_ros.arm_state import ArmStateSubscriber
 from qualia_ros.battery_subscriber import BatterySubscriber
@@ -192,7 +192,7 @@ class BrokerNode(StackNode):
         """A client cannot be told that its cancel has failed, so the robot is stopped instead."""
         try:
             yield
-        except (OSError, sqlite3.OperationalError) as error:
+        except DISK_ERRORS as error:
             ArmSwitch(self.run).latch_stop(f"the end of a goal could not be stored: {error}")
 
     def _end_goals_that_cannot_run(self) -> None:
