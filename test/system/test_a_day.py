@@ -16,7 +16,7 @@ SETTINGS = {
     "sim": {"people": True, "people_unyielding": 0.0, "camera": True},
     "sim_dock": {"shape": "v", "pose": [0.35, 1.5, 3.1416]},
     "sim_battery": {"capacity_wh": 1.5, "start_charge": 1.0, "charge_w": 200.0},
-    "battery": {"low_charge": 0.65, "resume_charge": 0.97},  # for about a minute of work
+    "battery": {"low_charge": 0.75, "resume_charge": 0.97},  # too little for all the work
 }
 PATROL = "2,1", "2.6,2", "--laps", "2", "--on-blocked", "wait"
 AREA = [[1.5, 1.2], [2.7, 1.2], [2.7, 1.8], [1.5, 1.8]]
