@@ -59,6 +59,19 @@ class Ledger:
             lambda: self._rig.commands_obeyed() > before + 10, "the robot to be under way"
         )
 
+    def wait_for_each_kind(self):
+        """Until one mission of each kind has been completed, from now on."""
+        self._read_missions()
+        earlier = set(self._endings)
+
+        def are_completed():
+            self._read_missions()
+            later = self._endings.keys() - earlier
+            kinds = {self._endings[each] for each in later if "completed" in self._endings[each]}
+            return len(kinds) == len(self._rig.orders)
+
+        self._rig.until(are_completed, "a mission of each kind to be completed", timeout_s=600)
+
     @contextmanager
     def quiet(self):
         with self._turn:

@@ -174,6 +174,8 @@ def run_faults(rig, seed, count, kinds):
             took_s = time.monotonic() - struck_s
             slowest.setdefault(kind, []).append(took_s)
             print(f"{number:3} {kind} {detail or ''}: working after {took_s:.1f} s", flush=True)
+        if isinstance(rig, WorkingRig):  # exploring has no end within its timeout
+            ledger.wait_for_each_kind()
         findings = ledger.settle()
     print("\n| Fault | Times | Slowest recovery |\n|---|---|---|")
     for kind, times_s in sorted(slowest.items()):
