@@ -12,6 +12,7 @@ from qualia_core.geometry.grid import UNKNOWN, Grid
 from qualia_core.geometry.polygons import Region
 from qualia_core.geometry.pose import Floats
 from qualia_runners.coverage.contours import contours, tuck_m, tucked, turning_m
+from qualia_runners.coverage.feet import pedestals
 from qualia_runners.coverage.tool import Tool, resampled
 from qualia_runners.navigation.costmap import (
     Costmap,
@@ -21,6 +22,7 @@ from qualia_runners.navigation.costmap import (
     paint,
     squared_distances,
 )
+from qualia_runners.navigation.layers.pedestals import FOOT_M
 from qualia_runners.navigation.window import Box
 
 EDGE_GAP_M = 0.055  # from the body to a wall's face: the guard's margin, and a lidar's noise
@@ -38,7 +40,9 @@ class Floor:
     walls: Mask
     """The costmap's lethal cells, and the unknown."""
     avoided: Mask
-    """Docks, and a berth round zones. A sweep keeps out, but a trip may cross them."""
+    """Docks, feet, and a berth round zones. A sweep keeps out, but a trip may cross them."""
+    feet: Mask
+    """Of the map's pedestals."""
     unreachable: Floats
     """A point in each part of the window to which the whole map has proved to have no way."""
     ways: Mask
@@ -61,8 +65,11 @@ class Floor:
         if avoided.any():
             overhang_m = max(tool.radius_m - request.footprint.half_width_m, 0)
             avoided = _within(avoided, grid, grid.resolution_m + overhang_m)
+        feet = np.zeros_like(walls)
+        paint(feet, grid, pedestals(costmap.lethal, grid), FOOT_M - grid.resolution_m, True)
+        avoided |= feet
         room = _room(costmap, walls, avoided, unreachable)
-        return cls(costmap, tool, walls, avoided, unreachable, *room)
+        return cls(costmap, tool, walls, avoided, feet, unreachable, *room)
 
     @property
     def grid(self) -> Grid:
@@ -102,6 +109,11 @@ class Floor:
         footprint = self.costmap.footprint
         spare_m = turning_m(footprint) - footprint.half_width_m
         return self._touched_from(self.room_m >= -spare_m) & ~self.to_sweep()
+
+    def on_feet(self) -> Mask:
+        """The cells of the area that are left out because a pedestal's foot may lie there."""
+        area, cells = self.costmap.request.area, self.feet & ~self.walls
+        return cells & area.mask(self.grid) if area else cells
 
     def room_at(self, points: Floats) -> Floats:
         columns, rows = ((points - self.grid.origin) / self.grid.resolution_m - 0.5).T

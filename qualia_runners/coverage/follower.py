@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from qualia_core.geometry.pose import REST, Floats, Velocity
 from qualia_runners.coverage.contours import tuck_m, turning_m
+from qualia_runners.coverage.feet import unmapped_feet
 from qualia_runners.coverage.floor import EDGE_GAP_M, TUCKED_M, Floor
 from qualia_runners.coverage.planner import Course
 from qualia_runners.coverage.tool import SPACING_M, resampled
@@ -200,7 +201,7 @@ class CourseFollower:
         navigator, middle = self._navigator, planned[len(planned) // 2]
         reach_m = turning_m(navigator.footprint) + MAX_PUSH_M + EDGE_GAP_M
         radius_m = float(np.abs(planned - middle).max()) + reach_m
-        known = navigator.surroundings.points @ (1, 1j)
+        known = np.vstack((navigator.surroundings.points, unmapped_feet(navigator))) @ (1, 1j)
         known = known[np.abs(known - middle) < radius_m]
         seen, scan = known[:0], navigator.surroundings.scan
         if len(known) and scan:

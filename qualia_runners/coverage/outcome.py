@@ -33,9 +33,14 @@ def outcome_of(record: SweepRecord, cause: Failure) -> Outcome:
         where = f"the largest patch is {patch_m2:.1f} m², at ({x:.1f}, {y:.1f})"
         reason += f"; {left_m2:.1f} m² is left, "
         reason += f"and {where}" if patch_m2 >= NAMED_M2 else "in scraps"
-    tight_m2 = (record.floor.too_tight() & ~record.cells).sum() * record.floor.grid.resolution_m**2
-    if tight_m2 >= NAMED_M2:
-        reason += f"; another {tight_m2:.1f} m² is too near obstacles for the robot to turn"
+    for cells, why in (
+        (record.floor.too_tight(), "is too near obstacles for the robot to turn"),
+        (record.floor.on_feet(), "is round thin posts, which may stand on a wide foot"),
+    ):
+        if (
+            out_m2 := (cells & ~record.cells).sum() * record.floor.grid.resolution_m**2
+        ) >= NAMED_M2:
+            reason += f"; another {out_m2:.1f} m² {why}"
     if record.share >= LEAST_SHARE and patch_m2 <= MOST_PATCH_M2:
         return Outcome("completed", reason)
     return Outcome("failed", f"{cause.value}: {reason}", cause)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.missions import Outcome
 from qualia_core.state.site import MapPose
+from qualia_runners.coverage.feet import unmapped_feet, unmapped_pedestals
 from qualia_runners.coverage.floor import AROUND_AREA_M, Floor, extent_of
 from qualia_runners.coverage.follower import CourseFollower
 from qualia_runners.coverage.limits import MAX_EXTENT_M2
@@ -23,6 +24,7 @@ from qualia_runners.coverage.record import SweepRecord, load_swept, save_swept
 from qualia_runners.coverage.tool import SPACING_M, Tool, resampled
 from qualia_runners.navigation.costmap import Costmap, Mask
 from qualia_runners.navigation.interfaces import CostmapLayer, Failure, Moves, PlanRequest
+from qualia_runners.navigation.layers.pedestals import FOOT_M
 from qualia_runners.navigation.path import no_points
 from qualia_runners.navigation.planner_server import Job
 from qualia_runners.navigation.recoveries import back_out
@@ -143,12 +145,10 @@ class Sweeper:
             was_blocked = False
             while len(course.points):
                 # 1. Get to the course.
-                if was_blocked or not self._has_straight_way(floor, course.points[0]):
-                    x, y = course.points[0].tolist()
-                    navigator.set_path(None)
-                    if (yield from navigator.go_to(MapPose(x=x, y=y), precise=False)):
-                        yield from self._on_failure(floor, course)
-                        return False
+                needs_trip = was_blocked or not self._has_straight_way(floor, course.points[0])
+                if needs_trip and (yield from self._go_to(course.points[0])):
+                    yield from self._on_failure(floor, course)
+                    return False
 
                 # 2. Follow it.
                 follower = CourseFollower(navigator, floor, course)
@@ -176,6 +176,20 @@ class Sweeper:
                     yield from back_out(navigator)
         return True
 
+    def _go_to(self, goal: Floats) -> Moves[Failure | None]:
+        """A trip would drive onto a foot if its goal were there, so it ends when that is seen."""
+        navigator, (x, y) = self._navigator, goal.tolist()
+        navigator.set_path(None)
+        trip = navigator.go_to(MapPose(x=x, y=y), precise=False)
+        berth_m = FOOT_M + navigator.footprint.reach_m
+        while not are_near(goal[None], unmapped_pedestals(navigator), berth_m)[0]:
+            try:
+                yield next(trip)
+            except StopIteration as ended:
+                return cast(Failure | None, ended.value)
+        navigator.is_blocked = False
+        return Failure.GOAL_OCCUPIED
+
     def _has_straight_way(self, floor: Floor, goal: Floats) -> bool:
         line = straight_link(floor, np.array(self._navigator.pose[:2]), goal)
         return (
@@ -184,8 +198,11 @@ class Sweeper:
 
     def _touching(self, points: Floats) -> Mask:
         navigator = self._navigator
-        obstacles = np.vstack((navigator.obstacles.occupied(), navigator.surroundings.points))
+        obstacles = np.vstack((self._unmapped(), navigator.surroundings.points))
         return are_near(points, obstacles, navigator.footprint.reach_m + MARGIN_M / 2)
+
+    def _unmapped(self) -> Floats:
+        return np.vstack((self._navigator.obstacles.occupied(), unmapped_feet(self._navigator)))
 
     def _first_clear(self, course: Course) -> int:
         """The first point beyond the blockage from which the course is clear for a while."""
@@ -199,7 +216,7 @@ class Sweeper:
     def _note_obstacles(self, radius_m: float) -> bool:
         """Returns whether any is new."""
         navigator = self._navigator
-        points = np.vstack((navigator.obstacles.occupied(), navigator.passages.barriers))
+        points = np.vstack((self._unmapped(), navigator.passages.barriers))
         points = points[np.hypot(*(points - navigator.pose[:2]).T) < radius_m]
         is_new = not are_near(points, self._obstacles, SAME_M).all()
         points = np.vstack((points, _joined_to(points, self._earlier)))

@@ -17,12 +17,15 @@ FOOT_COST = 3.0  # never lethal: there may be no foot
 class PedestalLayer(CostmapLayer):
     def apply(self, costmap: Costmap, request: PlanRequest) -> None:
         grid = costmap.grid
-        thin, alone = round(THIN_M / grid.resolution_m), round(ALONE_M / grid.resolution_m)
-        if len(cells := np.flatnonzero(_posts(costmap.lethal, thin, alone))):
+        if len(cells := np.flatnonzero(lone_posts(costmap.lethal, grid.resolution_m))):
             near = np.zeros_like(costmap.lethal)
             posts = grid.centres(*np.divmod(cells, near.shape[1]))
             paint(near, grid, posts, FOOT_M + BEYOND_FOOT_M + request.footprint.half_width_m, True)
             np.add(costmap.cost, FOOT_COST, out=costmap.cost, where=near)
+
+
+def lone_posts(lethal: Mask, cell_m: float) -> Mask:
+    return _posts(lethal, round(THIN_M / cell_m), round(ALONE_M / cell_m))
 
 
 @kernel
