@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from qualia_core.errors import ErrorCode, QualiaError, RefusedError
@@ -11,6 +12,7 @@ from qualia_core.state.flags import ArmState
 from qualia_ros import topics
 from qualia_ros.arm_state import PERIOD_S, arm_state
 from qualia_ros.base_node import BaseNode
+from qualia_ros.battery_subscriber import BatterySubscriber
 from qualia_ros.services import answering
 from qualia_ros.stack_node import StackNode
 from qualia_runners.safety.drive_core import DriveCore
@@ -32,6 +34,8 @@ class ArmServer:
         node.serve(topics.ARM_SINCE, self._on_arm_since)
         if node.run.arms_itself:
             node.subscribe(topics.LOST, self._on_lost)
+        if node.run.arms_itself and node.settings.docking.dock_command:
+            node.every(1.0, partial(self._arm_if_docked, BatterySubscriber(node)))
 
     def publish_if_due(self) -> None:
         """At each change, and regularly, by which the others know that `drive` is in reach."""
@@ -43,8 +47,17 @@ class ArmServer:
             self._publisher.publish(arm_state(state))
 
     def _on_lost(self, message: Any) -> None:
-        if not message.data and self._core.switch.arm_at_start():
-            self._node.log_info("armed by waking.arm, now that the robot is localized")
+        if not message.data:
+            self._arm_at_start("localized")
+
+    def _arm_if_docked(self, battery: BatterySubscriber) -> None:
+        """Such a base may keep its lidar off there. It is localized once it has undocked."""
+        if (reading := battery.latest()) and reading.charging:
+            self._arm_at_start("on its dock")
+
+    def _arm_at_start(self, why: str) -> None:
+        if self._core.switch.arm_at_start():
+            self._node.log_info(f"armed by waking.arm, now that the robot is {why}")
             self._refresh()
 
     def _store_disarm(self) -> None:

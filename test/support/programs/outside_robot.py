@@ -132,7 +132,8 @@ class Robot:
             self._scans.publish(convert.laser_scan(*scan))
         if scan:
             self._temperature.publish(Temperature(temperature=40.0))
-            self._battery.publish(BatteryState(percentage=switches["battery"]))
+            current = switches.get("current", 0.0)
+            self._battery.publish(BatteryState(percentage=switches["battery"], current=current))
         if switches["teleop"]:
             command = convert.twist(Velocity(*switches["teleop"]))
             command.linear.y = switches.get("sideways", 0.0)
