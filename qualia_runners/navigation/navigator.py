@@ -29,7 +29,7 @@ from qualia_runners.navigation.planner_server import PlannerServer, Situation
 from qualia_runners.navigation.plugins import controller_class, load_controller
 from qualia_runners.navigation.recoveries import DrivenTrack, back_out, recover
 from qualia_runners.navigation.robot_state import MovingObstacle, RobotState, are_moving
-from qualia_runners.navigation.second_look import blocker_of, look_at
+from qualia_runners.navigation.second_look import blocker_of, look_at, look_closer
 from qualia_runners.navigation.speckle_filter import SpeckleFilter
 from qualia_runners.navigation.speed_limit import SpeedLimit
 from qualia_runners.navigation.surroundings import Surroundings
@@ -221,14 +221,8 @@ class Navigator:
             yield from recover(self)
         is_shut = failure in (Failure.BLOCKED, Failure.NO_ROOM)
         looks_again = is_shut and (yield from self.look_again(goal))
-        if (
-            failure is Failure.BLOCKED
-            and not looks_again
-            and (yield from is_clear_in_scan(self, goal))
-        ):
-            self.is_blocked = looks_again = True
-            self.recoveries += 1
-            yield from back_out(self)  # a dark surface would return again, unlike an opened door
+        if failure is Failure.BLOCKED and not looks_again:
+            looks_again = yield from self._doubt_blockage(goal)
         if looks_again or failure in (Failure.STUCK, Failure.CANNOT_TURN, Failure.OFF_GOAL):
             self.set_path(None)
             failure = yield from self._attempt(goal, precise, is_first=False)
@@ -244,6 +238,15 @@ class Navigator:
         self._looks += 1
         yield from look_at(self, *found, from_afar=self._looks % 2 == 0)
         self.is_blocked = False
+        return True
+
+    def _doubt_blockage(self, goal: MapPose) -> Moves[bool]:
+        """Move to where the way may prove open. Returns whether there is such a place."""
+        if not (yield from is_clear_in_scan(self, goal)):
+            return (yield from look_closer(self, goal))
+        self.is_blocked = True
+        self.recoveries += 1
+        yield from back_out(self)  # a dark surface would return again, unlike an opened door
         return True
 
     def _attempt(self, goal: MapPose, precise: bool, *, is_first: bool) -> Moves[Failure | None]:

@@ -16,6 +16,7 @@ from qualia_runners.navigation.speckle_filter import are_near
 RANGE_M = 3.0
 NOISE_M = 0.07  # of the range, the pose and the drawing of a wall
 ISOLATED_M = 0.3  # a hit this far from any mapped obstacle is a separate object
+HEADING_ERROR = math.radians(6)
 SAME_M = 0.04
 DEPTH_M = 0.1  # a beam that ends within this of a point has hit it
 EXPIRY_NS = 30 * NS_PER_S
@@ -129,6 +130,14 @@ class ObstacleTracker:
             return np.zeros(len(points), bool)
         mapped = _nearest_occupied(points, grid)[1] <= _mapped_m(grid)
         return mapped & ~are_near(points, self.movable(), DEPTH_M)
+
+    def may_be_mapped(self, points: Floats, seen_from: Pose2) -> NDArray[np.bool_]:
+        """Which points a heading error could have moved there from a mapped obstacle."""
+        if not (grid := self._grid()):
+            return np.zeros(len(points), bool)
+        moved_m = HEADING_ERROR * np.hypot(*(points - seen_from[:2]).T)
+        may_be: NDArray[np.bool_] = _nearest_occupied(points, grid)[1] <= _mapped_m(grid) + moved_m
+        return may_be
 
     def _raytrace(self, scan: Scan, lidar: Pose2) -> None:
         """Compare each near point with the beams on either side."""

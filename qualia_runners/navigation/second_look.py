@@ -1,4 +1,4 @@
-"""Goes to look at a remembered obstacle that shuts the way, since only that can clear it."""
+"""Goes to look at what shuts the way, where only that can show it to be open."""
 
 import math
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 VIEW_M = 0.9  # from the robot's outline
 FAR_SHORT_M = 0.2  # of the sources' range
+CLOSE_M = 0.2  # from the robot's outline
 LOOK_S = 1.5
 SWEEP = math.radians(20)
 
@@ -60,6 +61,24 @@ def look_at(
         yield from navigator.wait(LOOK_S / 2)
         yield from navigator.turn(angle)
     yield from navigator.wait(LOOK_S)
+
+
+def look_closer(navigator: "Navigator", goal: MapPose) -> Moves[bool]:
+    """From afar, a heading error puts a jamb in its doorway. Returns whether it drove up to one."""
+    plan = yield from navigator.wait_for(navigator.plan(goal, ignore_dynamic=True))
+    if isinstance(plan, Failure):
+        return False
+    path, footprint = np.ascontiguousarray(plan.path.points), navigator.footprint
+    points = navigator.obstacles.occupied()
+    blockers = points[are_near(points, path, footprint.half_width_m + 2 * MARGIN_M)]
+    first = int(are_near(path, blockers, footprint.reach_m + CLOSE_M).argmax())
+    are_doubtful = navigator.obstacles.may_be_mapped(blockers, navigator.pose)
+    if plan.path.along_m[first] < CLOSE_M or not are_doubtful.all():
+        return False
+    x, y = path[first].tolist()
+    navigator.set_path(None)
+    navigator.recoveries += 1
+    return not (yield from Trip(navigator, MapPose(x=x, y=y)).run(heeds_alarm=False))
 
 
 def _bearing(navigator: "Navigator", point: Floats) -> float:

@@ -49,7 +49,7 @@ class GuardedRobot:
         self._truths = {}
         self.restart()
         self.velocity, self.scan = Velocity(), None
-        self.localised, self.lost = True, False
+        self.localised, self.lost, self.pose_error = True, False, Pose2()
         self.clock_error_ns = 0  # of our ROS time, against the robot's
         self.filter = lambda reading: reading
         while not self.scan:
@@ -57,8 +57,9 @@ class GuardedRobot:
 
     @property
     def state(self):
-        """With perfect localization and odometry."""
-        return RobotState(self.world.truth, self.world.truth, self.velocity, self.scan)
+        """With perfect odometry, and localization that is off by `pose_error`."""
+        truth = self.world.truth
+        return RobotState(truth @ self.pose_error, truth, self.velocity, self.scan)
 
     def restart(self):
         self.loop = DriveLoop(self.settings, self._on_decision)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from qualia_core.geometry.pose import Velocity
+from qualia_core.geometry.pose import Pose2, Velocity
 from qualia_core.settings import Settings
 from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import Failure
@@ -20,6 +20,13 @@ def test_it_drives_through_a_narrow_door_without_stopping(unkind):
     assert math.dist(trip.world.truth[:2], (6, 0.8)) < 0.05
     assert min(request.linear_mps for request in trip.requests[1:-25]) > 0.15
     assert min(map(trip.world.clearance_m, trip.poses)) > 0.06
+
+
+def test_it_drives_up_to_a_door_that_only_a_heading_error_shuts():
+    trip = Trip(two_rooms(0.7), (2, 1, 0), (6, 2.85))
+    trip.robot.pose_error = Pose2(yaw=math.radians(-4))
+    assert trip.run() is ARRIVED
+    assert trip.world.collisions == 0
 
 
 def test_a_polygon_gets_through_the_door_too():
