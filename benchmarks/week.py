@@ -146,7 +146,7 @@ class Week:
                 (kind, [e for e in timers if e.kind == kind])
                 for kind in ("patrol", "cover", "dock")
             ),
-            ("trips to charge", [entry for entry in missions if entry.jumps]),
+            ("trips to charge", [entry for entry in missions if entry.goes_first]),
         ):
             ends = Counter(entry.code or entry.status for entry in group)
             done, cut = ends.pop("completed", 0), ends.pop("run_ended", 0)

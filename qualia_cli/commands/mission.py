@@ -326,6 +326,7 @@ def paused_note(run: "Run") -> str:
     """Which mission waits for a resume, if one does. It needs no node to answer."""
     import sqlite3
 
+    from qualia_runners.missions.scheduling import active, in_turn
     from qualia_runners.missions.store import MissionStore
 
     if run.home.missions.exists():
@@ -333,9 +334,9 @@ def paused_note(run: "Run") -> str:
             suppress(QualiaError, sqlite3.Error),
             closing(MissionStore(run.home.missions, run.id)) as store,
         ):
-            active = (e for e in store.open_ones() if e.run_id == run.id and not e.stopping)
-            if (first := next(active, None)) and first.status == "paused":
-                return f"{first.id} is paused: `qualia mission resume` continues it"
+            waiting = active(in_turn(e for e in store.open_ones() if e.run_id == run.id))
+            if waiting and waiting[0].status == "paused":
+                return f"{waiting[0].id} is paused: `qualia mission resume` continues it"
     return ""
 
 

@@ -9,6 +9,7 @@ from qualia_core.geometry.pose import Floats, Pose2, Velocity
 from qualia_core.state.site import Dock
 
 ROOM_TO_TURN_M = 0.08
+RUN_UPS_M = (0.5, 0.75)  # of each attempt
 
 
 class DockingVelocity(Velocity):
@@ -51,9 +52,9 @@ class Lane:
         """The inverse of `robot`."""
         return base @ self._turn @ robot.inverse() @ self._turn
 
-    def staging_pose(self, distance_m: float) -> Pose2:
-        """In the map."""
-        return self.dock.base_pose @ Pose2(-self.sign * distance_m)
+    def staging_pose(self, run_up_m: float) -> Pose2:
+        """In the map, this far beyond where the robot has room to turn."""
+        return self.dock.base_pose @ Pose2(-self.sign * (self.clear_m + run_up_m))
 
 
 def nose_m(footprint: Footprint, sign: int) -> float:

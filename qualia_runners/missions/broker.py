@@ -14,7 +14,8 @@ from qualia_runners.missions.charging import OFF_DOCK_M, ChargingPolicy, distanc
 from qualia_runners.missions.handover import Handover
 from qualia_runners.missions.kinds import MissionKinds
 from qualia_runners.missions.monitors import PoseMonitor
-from qualia_runners.missions.queue import TRIP_HOME, MissionQueue
+from qualia_runners.missions.own_trips import TRIP_HOME
+from qualia_runners.missions.queue import MissionQueue
 from qualia_runners.missions.scheduling import DOCK, UNDOCK, Conditions
 from qualia_runners.missions.site_editor import SiteEditor
 from qualia_runners.missions.store import MissionStore, StoredMission
@@ -77,7 +78,7 @@ class Broker:
         if not any(entry.is_driving for entry in queue.missions[:1]):
             handover.follow(elapsed_s, contact=charging.contact, is_away=charging.is_away)
         self.conditions = now = self._conditions(elapsed_s, arming, steady_ns, at_rest=at_rest)
-        with queue.even_on_a_full_disk():
+        with queue.writer.even_on_a_full_disk():
             queue.tick(elapsed_s, now)
             if not now.will_arm:  # a trip that began before that would be paused for good
                 charging.act(queue, elapsed_s, is_parked=now.is_parked_by_command)

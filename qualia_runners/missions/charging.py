@@ -130,7 +130,7 @@ class ChargingPolicy:
         first, trip = next(iter(queue.active), None), self._trip
         if first and first.kind == DOCK:  # an operator's is not tried again if it fails
             self._stay, self._trip = None, first.id
-            return first.jumps or self._has_acted
+            return first.goes_first or self._has_acted
         has_docked, self._trip = trip and queue.find(trip).status == "completed", ""
         if self._stay and self.is_away and not self.contact:
             self._stay = None

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import tempfile
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 from qualia_core.missions import Ending, Outcome
@@ -117,4 +118,5 @@ class Handover:
     def _park(self, *, is_parked: bool) -> None:
         if is_parked != self.is_parked:
             self.is_parked = is_parked
-            set_flag(self._flag, raised=is_parked)
+            with suppress(OSError):  # a full disk must not stop the broker on its dock
+                set_flag(self._flag, raised=is_parked)

@@ -4,9 +4,8 @@ A paused robot moves again only on a resume or a new request. Neither arming nor
 end of a paused mission starts anything.
 """
 
-import secrets
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 from qualia_braid.events import Event
 from qualia_core.errors import ErrorCode, RefusedError
@@ -16,35 +15,32 @@ from qualia_core.missions import (
     Ended,
     Ending,
     MissionProgress,
-    MissionRequest,
     Outcome,
     name_of,
 )
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.state.site import Site
-from qualia_core.storage.database import DISK_ERRORS
 from qualia_runners.localization.active_search import SEEKING_S
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.missions.behaviors.explore import ExploreRequest
 from qualia_runners.missions.behaviors.goto import GotoRequest
 from qualia_runners.missions.behaviors.return_home import ReturnHomeRequest
+from qualia_runners.missions.own_trips import TRIP_HOME, OwnTrips
 from qualia_runners.missions.scheduling import (
     DOCK,
-    DOCK_DELAYS_S,
     HALTED,
-    HOME_ATTEMPTS,
     LOW_BATTERY,
-    UNDOCK,
     Conditions,
     active,
     in_turn,
+    queued,
     scheduled,
 )
 from qualia_runners.missions.store import MissionStore, StoredMission
+from qualia_runners.missions.writer import MissionWriter
 
 MAX_OPEN = 100
 LOCALIZING_S = 60.0  # how long a mission waits for the robot to be localized
-TRIP_HOME = ReturnHomeRequest()
 
 
 class MissionQueue:
@@ -53,14 +49,13 @@ class MissionQueue:
     def __init__(
         self, store: MissionStore, report: Callable[[Event, str], None], conditions: Conditions
     ) -> None:
-        self._store, self._report = store, report
+        self._store, self.writer = store, MissionWriter(store, report)
         self.on_change: Callable[[StoredMission], None] = lambda _: None
         self.rule_out: Callable[[BehaviorRequest], Outcome | None] = lambda _: None
         """Why the map makes a request impossible, if it does."""
         self._conditions = conditions
         self._waited_s = 0.0
         self._last_running = ""
-        self._may_defer, self._unstored = False, dict[str, StoredMission]()
         self.missions = in_turn(store.open_ones())
         self.battery_low = False
         """Set it for a robot with no dock, which then accepts only the trip home."""
@@ -76,24 +71,6 @@ class MissionQueue:
     def active(self) -> list[StoredMission]:
         """The open missions that are not stopping, in turn."""
         return active(self.missions)
-
-    @property
-    def is_stored(self) -> bool:
-        return not self._unstored
-
-    @contextmanager
-    def even_on_a_full_disk(self) -> Iterator[None]:
-        """For the broker's own changes, which nobody is told are stored. They are stored later."""
-        before, self._may_defer = self._may_defer, True
-        try:
-            yield
-            if self._unstored:
-                with self._storing():
-                    self._store.write(self._unstored.values())
-                    self._unstored = {}
-                    self._store.report(self._report)
-        finally:
-            self._may_defer = before
 
     def submit(
         self,
@@ -135,9 +112,9 @@ class MissionQueue:
             return repeats[0]
 
         is_goal = has_client or (interactive and isinstance(request, GotoRequest))
-        new = self._entry(request, GOAL_PREFIX if is_goal else request.kind, key=key)
-        new = new.changed(is_goal=is_goal, has_client=has_client, leg=first_leg)
-        new = new.changed(jumps=self._conditions.must_charge and request.kind == DOCK)
+        new = self._entry(request, GOAL_PREFIX if is_goal else request.kind)
+        new = new.changed(key=key, is_goal=is_goal, has_client=has_client, leg=first_leg)
+        new = new.changed(goes_first=self._conditions.must_charge and request.kind == DOCK)
         # A client that updates its goal on the way must not bring the robot to rest each time.
         takes_over = has_client and bool(request.route) and len(waiting) == 1 and not is_paused
         displaced = []
@@ -179,14 +156,14 @@ class MissionQueue:
             self._stopped(entry, "interrupted", LOW_BATTERY, Ending.LOW_BATTERY)
             for entry in waiting
         )
-        self._commit(*dropped, self._trip_home(attempt=1))
+        self._commit(*dropped, self._trips.home())
 
     def send_to_charge(self) -> None:
         """Put a trip to the dock first. If the robot is paused, so is the trip."""
-        self._commit(self._trip_to_charge(attempt=1))
+        self._commit(self._trips.to_charge())
 
     def undock_first(self) -> None:
-        self._commit(self._jumper(MissionRequest(kind=UNDOCK), "Undock"))
+        self._commit(self._trips.undocking())
 
     def interrupt(self, which: Callable[[StoredMission], bool], reason: str, code: Code) -> None:
         for entry in filter(which, reversed(self.active)):
@@ -194,7 +171,7 @@ class MissionQueue:
 
     def control(self, mission_id: str, action: str, reason: str = "") -> StoredMission:
         """Show, pause, resume or cancel. Each is idempotent. `take_over` is the guard's pause."""
-        entry = self._unstored.get(mission_id) or self._store.find(mission_id)
+        entry = self.writer.find(mission_id)
         if action not in ("show", "pause", "resume", "cancel", "take_over"):
             raise RefusedError(
                 ErrorCode.INVALID, f"{action!r} is not show, pause, resume or cancel"
@@ -205,11 +182,11 @@ class MissionQueue:
             return entry
         if not entry.is_open or entry.stopping:
             raise RefusedError(ErrorCode.CONFLICT, f"{entry.id} is {entry.ends_as or entry.status}")
-        entry = next(queued for queued in self.missions if queued.id == mission_id)
+        entry = self.find(mission_id)
         if action == "cancel":
             reason = reason or "cancelled by the operator"
             cancelled = self._stopped(entry, "cancelled", reason, Ending.CANCELLED)
-            self._commit(cancelled, *self._stranded_by(entry))
+            self._commit(cancelled, *self._trips.stranded_by(entry))
         elif action == "pause":
             paused = entry.paused(reason or "paused by the operator")
             self._commit(paused.changed(paused_on_request=True))
@@ -217,7 +194,9 @@ class MissionQueue:
             self._commit(entry.paused("an operator took over"))
         elif entry.status == "paused":
             # A mission cannot go on without the trip that it waits for.
-            trips = [e for e in self.active if e.jumps and e.status == "paused" and e is not entry]
+            trips = [
+                e for e in self.active if e.goes_first and e.status == "paused" and e is not entry
+            ]
             again = {"status": "queued", "reason": "", "ordered_ns": self._conditions.steady_ns}
             self._commit(*(each.changed(**again) for each in (*trips, entry)))
         return self._store.find(mission_id)
@@ -225,7 +204,7 @@ class MissionQueue:
     def find(self, mission_id: str) -> StoredMission:
         """An open mission's progress is newer here than in the store."""
         entry = next((e for e in self.missions if e.id == mission_id), None)
-        return entry or self._unstored.get(mission_id) or self._store.find(mission_id)
+        return entry or self.writer.find(mission_id)
 
     def end_goals(self, reason: str, code: Code) -> None:
         """Interrupt the missions for which a ROS action's client waits."""
@@ -253,7 +232,7 @@ class MissionQueue:
             retries = self._retries(entry) if report.outcome == "failed" else []
             if report.outcome:
                 entry = entry.ended(report.outcome, report.reason, report.code)
-            with self.even_on_a_full_disk():
+            with self.writer.even_on_a_full_disk():
                 self._commit(entry, *retries)
 
     @property
@@ -333,68 +312,16 @@ class MissionQueue:
             )
         )
 
-    def _entry(
-        self, request: BehaviorRequest, prefix: str = "", key: str | None = None
-    ) -> StoredMission:
-        return self._record(request.as_stored(), request.title, prefix, key)
+    @property
+    def _trips(self) -> OwnTrips:
+        return OwnTrips(self._store.run_id, self.active, self._conditions)
 
-    def _record(
-        self, order: MissionRequest, title: str, prefix: str = "", key: str | None = None
-    ) -> StoredMission:
-        return StoredMission(
-            id=f"{prefix or order.kind}-{secrets.token_hex(5)}",
-            kind=order.kind,
-            title=title,
-            status="queued",
-            order=order,
-            run_id=self._store.run_id,
-            key=key,
-            ordered_ns=self._conditions.steady_ns,
-            last_halt_ns=self._conditions.last_halt_ns,
-        )
-
-    def _trip_home(self, attempt: int) -> StoredMission:
-        trip = self._entry(TRIP_HOME).changed(attempt=attempt)
-        is_paused = any(entry.status == "paused" for entry in self.active[:1])
-        return trip.paused(LOW_BATTERY) if is_paused or not self._conditions.armed else trip
-
-    def _trip_to_charge(self, attempt: int) -> StoredMission:
-        docks = self._conditions.docks
-        which = {"dock": docks[(attempt - 1) % len(docks)]} if docks else {}
-        order = MissionRequest.model_validate({"kind": DOCK} | which)
-        return self._jumper(order, "Go and charge").changed(attempt=attempt)
-
-    def _jumper(self, order: MissionRequest, title: str) -> StoredMission:
-        """It moves the robot only if the mission that it goes before would, or if there is none."""
-        entry = self._record(order, title).changed(jumps=True)
-        if not (first := next(iter(self.active), None)):
-            return entry if self._conditions.armed else entry.paused(LOW_BATTERY)
-        entry = entry.changed(ordered_ns=first.ordered_ns)
-        return entry.paused(LOW_BATTERY) if first.status == "paused" else entry
-
-    def _stranded_by(self, last: StoredMission) -> list[StoredMission]:
-        """The missions that cannot go on, now that the trip which they waited for is given up."""
-        others = [entry for entry in self.active if entry.id != last.id]
-        if not last.jumps or any(entry.jumps for entry in others):
-            return []
-        if last.kind == UNDOCK:
-            why, code = "the robot did not undock", Ending.NOT_UNDOCKED
-        else:
-            why, code = f"{LOW_BATTERY}, and the robot did not dock", Ending.LOW_BATTERY
-        return [entry.ended("interrupted", why, code) for entry in others]
+    def _entry(self, request: BehaviorRequest, prefix: str = "") -> StoredMission:
+        order = request.as_stored()
+        return queued(order, request.title, self._store.run_id, self._conditions, prefix)
 
     def _retries(self, failed: StoredMission) -> list[StoredMission]:
-        """The next trip home is queued immediately, so that an operator can see it and stop it."""
-        if failed.jumps:
-            if not (failed.kind == DOCK and self._conditions.must_charge):
-                return self._stranded_by(failed)
-            last = len(DOCK_DELAYS_S)
-            stranded = self._stranded_by(failed) if failed.attempt >= last else []
-            return [*stranded, self._trip_to_charge(failed.attempt + 1)]
-        is_last_way_home = failed.kind == TRIP_HOME.kind and len(self.active) == 1
-        if self.battery_low and is_last_way_home and failed.attempt < HOME_ATTEMPTS:
-            return [self._trip_home(failed.attempt + 1)]
-        return []
+        return self._trips.after_failure(failed, battery_low=self.battery_low)
 
     def _abort(self, entry: StoredMission, status: Ended, reason: str, code: Code) -> None:
         self._commit(self._stopped(entry, status, reason, code), *self._retries(entry))
@@ -424,24 +351,16 @@ class MissionQueue:
                 after[entry.id] = after[entry.id].changed(seeking=False)
         # To limit flash wear, progress is written only about once a second.
         updates = [e for e in after.values() if _essentials(e) != _essentials(before.get(e.id))]
-        unstored = self._unstored | {entry.id: entry for entry in updates}
         if updates:
-            with self._storing():
-                self._store.write(unstored.values())
-                unstored = {}
-        self._unstored = unstored
+            self.writer.write(updates)
         self.missions = [after[entry.id] for entry in turns]
         for head in self.missions[:1]:
             if head.status != "queued":
                 self._last_running = head.id if head.status == "running" else ""
         if updates or not changed:
-            with self._storing():
-                self._store.report(self._report)
+            self.writer.report()
         for entry in updates:
             self.on_change(entry)
-
-    def _storing(self) -> AbstractContextManager[object]:
-        return suppress(*(DISK_ERRORS if self._may_defer else ()))
 
 
 def _essentials(entry: StoredMission | None) -> object:

@@ -1,9 +1,11 @@
 """The order of the open missions, and the status that each should have under the conditions."""
 
+import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from qualia_core.geometry.pose import NS_PER_S
+from qualia_core.missions import MissionRequest
 from qualia_runners.missions.store import StoredMission
 
 DOCK, UNDOCK = "dock", "undock"
@@ -56,9 +58,27 @@ class Conditions:
         return is_missed or (entry.status == "running" and not self.armed)
 
 
+def queued(
+    order: MissionRequest, title: str, run_id: str, now: Conditions, prefix: str = ""
+) -> StoredMission:
+    """A new mission."""
+    return StoredMission(
+        id=f"{prefix or order.kind}-{secrets.token_hex(5)}",
+        kind=order.kind,
+        title=title,
+        status="queued",
+        order=order,
+        run_id=run_id,
+        ordered_ns=now.steady_ns,
+        last_halt_ns=now.last_halt_ns,
+    )
+
+
 def in_turn(entries: Iterable[StoredMission]) -> list[StoredMission]:
     """The open ones. They are given oldest first."""
-    return sorted((e for e in entries if e.is_open), key=lambda e: (not e.stopping, not e.jumps))
+    return sorted(
+        (e for e in entries if e.is_open), key=lambda e: (not e.stopping, not e.goes_first)
+    )
 
 
 def active(entries: Iterable[StoredMission]) -> list[StoredMission]:
@@ -76,7 +96,8 @@ def scheduled(
         due = _started(due, now, waited_s)
     others = [_behind(due, entry, now) for entry in waiting[1:]]
     # The mission that a trip has interrupted is stopped with it, and needs a resume of its own.
-    for index, entry in [(i, e) for i, e in enumerate(others) if due.jumps and not e.jumps][:1]:
+    interrupted = [(i, e) for i, e in enumerate(others) if due.goes_first and not e.goes_first]
+    for index, entry in interrupted[:1]:
         if entry.status == "queued" and now.has_halted(entry):
             others[index] = entry.paused(HALTED)
     if now.last_halt_ns:

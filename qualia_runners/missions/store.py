@@ -59,8 +59,8 @@ class StoredMission(Mission):
     paused_on_request: bool = False
     missed: dict[int, str] = Field(default={})
     """The code of each waypoint that was skipped, by its index."""
-    jumps: bool = False
-    """It goes before the others, which wait: a trip to charge, or the undocking that they need."""
+    goes_first: bool = False
+    """The others wait for it: a trip to charge, or the undocking that they need."""
 
     def changed(self, **changes: object) -> "StoredMission":
         return self.model_copy(update=changes)

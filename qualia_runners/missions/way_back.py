@@ -6,18 +6,19 @@ from functools import partial
 import numpy as np
 
 from qualia_braid.fly_prior.prior import BeliefRisk
+from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.settings import Settings
 from qualia_core.state.site import Dock, MapPose, Site
+from qualia_runners.docking.lane import RUN_UPS_M, Lane
 from qualia_runners.missions.battery import WayBack
 from qualia_runners.navigation.interfaces import Failure
-from qualia_runners.navigation.planner_server import PlannerServer, Situation
+from qualia_runners.navigation.planner_server import PlannerServer, Situation, run_on
 from qualia_runners.navigation.routing.chunks import ChunkCache
 
 REPLAN_M, REPLAN_FRACTION = 4.0, 0.1  # driven since the last plan; the fraction is of its length
 STEP_M, THINNING = 0.2, 5
-APPROACH_M = 0.7  # the path is planned to this far in front of the dock
 DOCKS_TRIED, DETOUR = 3, 2.0  # a dock with no path counts as this many times the straight line
 
 
@@ -39,7 +40,7 @@ class WayBackEstimator:
         if not self._job and self._is_due(site):
             self._site, self._asked_m = site, self._driven_m
             plan = partial(self._plan, pose, grid, site, settings)
-            self._job = self._thread.submit(plan) if self._thread else _done(plan())
+            self._job = run_on(self._thread, plan)
         if self._job and self._job.done():
             self._planned, self._job = self._job.result(), None
             self._driven_m -= self._asked_m
@@ -70,12 +71,9 @@ class WayBackEstimator:
     def _path(
         self, pose: Pose2, dock: Dock, grid: Grid, site: Site, settings: Settings
     ) -> Floats | None:
-        goal = dock.base_pose @ Pose2(APPROACH_M if dock.backwards else -APPROACH_M)
+        goal = Lane(dock, Footprint(settings.robot)).staging_pose(RUN_UPS_M[0])
         try:
-            server = PlannerServer(settings)
-            server.router.chunks = self._chunks
-            server.on_site(site)
-            server.on_map(grid)
+            server = PlannerServer.for_one_job(settings, self._chunks, site, grid)
             plan = server.plan(Situation(pose, BeliefRisk()), MapPose(x=goal.x, y=goal.y)).result()
         except Exception:  # a plug-in's error is reported by the mission that meets it
             return None
@@ -91,9 +89,3 @@ def _limits_mps(points: Floats, site: Site, top_mps: float) -> Floats:
         inside = np.array([region.contains(x, y) for x, y in points], bool)
         limits_mps[inside] = np.minimum(limits_mps[inside], zone.max_speed_mps)
     return limits_mps
-
-
-def _done(way: WayBack) -> Future[WayBack]:
-    future: Future[WayBack] = Future()
-    future.set_result(way)
-    return future

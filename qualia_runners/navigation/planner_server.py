@@ -22,6 +22,7 @@ from qualia_runners.navigation.layers.landmarks import Landmarks
 from qualia_runners.navigation.path import Path, no_points
 from qualia_runners.navigation.plan import Plan, detached, run_planner
 from qualia_runners.navigation.plugins import load_layers, load_planner
+from qualia_runners.navigation.routing.chunks import ChunkCache
 from qualia_runners.navigation.routing.far_search import FarSearch
 from qualia_runners.navigation.routing.router import Router
 from qualia_runners.navigation.routing.trip_planner import TripPlanner
@@ -70,6 +71,17 @@ class PlannerServer:
         self._thread = ThreadPoolExecutor(1, "planner") if background else None
         self._zones: tuple[Region, ...] = ()
         self._unmapped_goal: tuple[float, float] | None = None
+
+    @classmethod
+    def for_one_job(
+        cls, settings: Settings, chunks: ChunkCache, site: Site, grid: Grid, *, grows: bool = False
+    ) -> "PlannerServer":
+        """So that no answer depends on the last, and no map is kept. Only `chunks` is shared."""
+        server = cls(settings)
+        server.router.chunks = chunks
+        server.on_site(site)
+        server.on_map(grid, grows=grows)
+        return server
 
     @property
     def grid(self) -> Grid:
@@ -194,8 +206,13 @@ class PlannerServer:
         )
 
     def _run(self, job: Callable[[], Result]) -> Future[Result]:
-        if self._thread:
-            return self._thread.submit(job)
-        future: Future[Result] = Future()
-        future.set_result(job())
-        return future
+        return run_on(self._thread, job)
+
+
+def run_on(thread: ThreadPoolExecutor | None, job: Callable[[], Result]) -> Future[Result]:
+    """With no thread, the job is done before this returns."""
+    if thread:
+        return thread.submit(job)
+    future: Future[Result] = Future()
+    future.set_result(job())
+    return future

@@ -80,12 +80,9 @@ class PlanningQueries:
         return self._thread.submit(_frontiers, scene, radius_m)
 
     def _server(self, scene: Scene) -> PlannerServer:
-        """A new one for each job, so that no answer depends on the last, and no map is kept."""
-        server = PlannerServer(self._settings)
-        server.router.chunks = self._chunks
-        server.on_site(scene.site)
-        server.on_map(scene.grid, grows=scene.map_grows)
-        return server
+        return PlannerServer.for_one_job(
+            self._settings, self._chunks, scene.site, scene.grid, grows=scene.map_grows
+        )
 
     @property
     def _margin_m(self) -> float:

@@ -139,9 +139,7 @@ class BrokerNode(StackNode):
         battery_problem = LOW_BATTERY if charging.is_low and not charging.contact else ""
         if charging.is_silent:
             battery_problem = f"{self.settings.ros.battery_topic} has stopped"
-        store_problem = (
-            "" if self.queue.is_stored else "cannot store the missions: is the disk full?"
-        )
+        store_problem = "cannot store the missions: is the disk full?" * self.queue.writer.is_behind
         return self._strand.problem or store_problem or battery_problem or self._nav2.problem()
 
     def finish(self) -> None:

@@ -11,7 +11,7 @@ from qualia_core.geometry.grid import FREE
 from qualia_core.missions import Outcome, Waypoint
 from qualia_core.state.site import MapPose, Name, Site
 from qualia_runners.docking.failures import DockFailure
-from qualia_runners.docking.lane import Lane
+from qualia_runners.docking.lane import RUN_UPS_M, Lane
 from qualia_runners.docking.undocking import dock_at, undock
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.missions.waypoint_follower import WaypointFollower
@@ -20,10 +20,8 @@ from qualia_runners.navigation.interfaces import Failure, Moves
 if TYPE_CHECKING:
     from qualia_runners.docking.manoeuvre import Manoeuvre
 
-RUN_UPS_M = (0.5, 0.75)  # of each attempt, beyond where the robot has room to turn
 MIN_RUN_UP_M, STAGING_MARGIN_M = 0.2, 0.12
 STAGED_M, STAGED_RAD = 0.25, 0.4
-LOOKING_M = 0.2  # from the robot to what it takes a closer look at
 FINDING_S, CHARGING_S = 10.0, 15.0
 PUSH_M = 0.012
 NO_DOCKS = "the map has no dock: put the robot on one, and run `qualia dock add NAME`"
@@ -121,27 +119,10 @@ class GoToDock(WaypointFollower[DockRequest]):
         pose = self._staging_pose(lane, RUN_UPS_M[attempt])
         waypoint = Waypoint(x=pose.x, y=pose.y, yaw=pose.yaw)
         failure = yield from self.visit(waypoint, legs=self.leg + 2)
-        if failure is Failure.BLOCKED and (yield from self._look_closer(pose)):
-            failure = yield from self.visit(waypoint, legs=self.leg + 2)
         off_m, off_rad = pose.errors(self.navigator.pose)
         if failure and (off_m > STAGED_M or off_rad > STAGED_RAD):
             return self._failed(DockFailure.STAGING_FAILED, f" ({failure.value})")
         return None
-
-    def _look_closer(self, goal: MapPose) -> Moves[bool]:
-        """Drive up to what shuts the way. From afar, a heading error puts a jamb in its doorway."""
-        navigator = self.navigator
-        plan = yield from navigator.wait_for(navigator.plan(goal, ignore_dynamic=True))
-        if isinstance(plan, Failure):
-            return False
-        path, reach_m = plan.path, navigator.footprint.reach_m
-        obstacles = navigator.obstacles.occupied() @ (1, 1j)
-        for point, along_m in zip(path.points @ (1, 1j), path.along_m, strict=True):
-            if (np.abs(obstacles - point) < reach_m + LOOKING_M).any():
-                if along_m < LOOKING_M:
-                    return False
-                return not (yield from navigator.go_to(MapPose(x=point.real, y=point.imag)))
-        return False
 
     def _is_on(self, lane: Lane) -> Moves[bool]:
         from qualia_runners.docking.manoeuvre import NEAR, Manoeuvre
@@ -175,9 +156,9 @@ class GoToDock(WaypointFollower[DockRequest]):
         radius_m = navigator.footprint.reach_m + STAGING_MARGIN_M
         disc = np.outer(np.linspace(0, radius_m, 8), np.exp(1j * np.linspace(0, math.tau, 48)))
         around = np.column_stack((disc.real.ravel(), disc.imag.ravel()))
-        pose = lane.staging_pose(lane.clear_m + MIN_RUN_UP_M)
+        pose = lane.staging_pose(MIN_RUN_UP_M)
         for distance_m in np.arange(run_up_m, MIN_RUN_UP_M, -0.05).tolist():
-            further = lane.staging_pose(lane.clear_m + distance_m)
+            further = lane.staging_pose(distance_m)
             is_free = (navigator.planner.map.at(further.apply(around)) == FREE).all()
             if is_free and not navigator.site.zone_at(further.x, further.y):
                 pose = further

@@ -67,6 +67,14 @@ def test_a_docking_that_fails_or_does_not_charge_is_tried_twice(tmp_path, script
     assert calls(tmp_path) == ["dock", "dock"]
 
 
+def test_it_knows_that_it_is_docked_though_it_cannot_store_that(tmp_path):
+    (tmp_path / "docked").symlink_to(tmp_path / "missing" / "docked")
+    with rig_with(tmp_path) as rig:
+        rig.run(pose=None, contact=True)
+        rig.submit()
+        assert rig.run(0.01, 0.01) == ["undock running", "patrol queued"]
+
+
 def test_a_stop_interrupts_the_command(tmp_path):
     with rig_with(tmp_path, SLOW) as rig:
         hand_over(rig)
