@@ -9,5 +9,6 @@ class Waking(Strict):
     arm: bool = Field(
         default=False,
         description="Arm the robot once in each run, when it is first localized in a saved map, or "
-        "is charging with a `docking.dock_command`. A stop or a disarm before that keeps it disarmed.",
+        "is charging with a `docking.dock_command`. A stop or a disarm before that keeps it "
+        "disarmed.",
     )
