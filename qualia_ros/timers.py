@@ -65,7 +65,7 @@ class Timers:
             return
         for timer in self._timers.copy():
             now_s, period_s = self._clock(), self._period_s(timer)
-            if now_s + _ROUNDING_S >= timer.due_s:
+            if now_s + _ROUNDING_S >= timer.due_s and timer in self._timers:  # or just cancelled
                 timer.due_s = max(timer.due_s + period_s, now_s + period_s / 2)
                 if self._slow_s:
                     timer.due_s = (math.floor((now_s + 2 * _ROUNDING_S) / period_s) + 1) * period_s
@@ -74,4 +74,6 @@ class Timers:
         self.latest_s = self._due_s if self._slow_s else min(t.latest_s for t in self._timers)
 
     def _period_s(self, timer: _Timer) -> float:
-        return (self._slow_s and timer.parked_s) or max(timer.period_s, self._slow_s)
+        if self._slow_s and timer.parked_s:
+            return timer.parked_s
+        return max(timer.period_s, self._slow_s)

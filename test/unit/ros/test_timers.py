@@ -49,3 +49,11 @@ def test_after_speeding_up_the_slowed_timers_run_at_once_and_at_their_own_rate()
     loop.wake_ups(2)
     assert loop.calls["fast"][0] == pytest.approx(woken_s, abs=1e-3)
     assert (len(loop.calls["fast"]), loop.calls["slow"]) == (20, [])
+
+
+def test_a_timer_that_another_cancels_does_not_run_in_the_same_pass():
+    loop, cancels, calls = Loop(), [], []
+    loop.timers.add(1, lambda: cancels.pop()())
+    cancels.append(loop.timers.add(1, lambda: calls.append("late")))
+    loop.timers.run_due()
+    assert (cancels, calls) == ([], [])
