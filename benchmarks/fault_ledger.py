@@ -66,9 +66,8 @@ class Ledger:
 
         def are_completed():
             self._read_missions()
-            later = self._endings.keys() - earlier
-            kinds = {self._endings[each] for each in later if "completed" in self._endings[each]}
-            return len(kinds) == len(self._rig.orders)
+            later = {self._endings[each] for each in self._endings.keys() - earlier}
+            return all(f"{order['kind']} completed" in later for order in self._rig.orders)
 
         self._rig.until(are_completed, "a mission of each kind to be completed", timeout_s=600)
 
@@ -96,8 +95,7 @@ class Ledger:
                 self._pictures |= {task["picture"] for task in json.loads(record)["tasks"]} - {None}
             for (record,) in database.execute("SELECT record FROM missions WHERE NOT is_open"):
                 mission = json.loads(record)
-                ending = f"{mission['title'].split()[0]} {mission['code'] or 'completed'}"
-                self._endings[mission["id"]] = ending
+                self._endings[mission["id"]] = f"{mission['kind']} {mission['code'] or 'completed'}"
 
     def note_store_before_damage(self, path):
         """What a destroyed store held cannot be in its successor, and is counted apart."""

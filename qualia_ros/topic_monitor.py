@@ -21,7 +21,7 @@ CHECK_PERIOD_S = 1.0
 MAX_AGE_S = 2.5
 REPORT_CHECKS, RESTART_CHECKS = 4, 10
 DEAF_CHECKS = 4  # for a node that has stopped receiving anything: discovery cannot explain that
-STREAM_CHECKS = 3  # a latched message comes once, and to each node that starts later
+STREAM_MESSAGES = 10  # a latched message comes once, and to each node that starts later
 MAX_RESTARTS = 3
 BUSY_FRACTION = 0.5
 _REPORT_BYTES = 4096
@@ -54,7 +54,7 @@ class TopicMonitor:
         self._received_before: Counter[str] = Counter()
         self._balances: dict[str, int] = {}
         self._missed: dict[str, int] = {}
-        self._streaks: dict[str, int] = {}  # checks in a row with a message, before any silence
+        self._last_heard: set[str] = set()  # in the last check before any silence
         self._silent_checks = 0
         self.wants_restart = False
 
@@ -73,10 +73,9 @@ class TopicMonitor:
             elif active:
                 missed[topic] = self._missed.get(topic, 0) + (not has_backlog)
         self._missed = missed
-        streaks = {t: self._streaks.get(t, 0) * (not self._silent_checks) + 1 for t in heard}
-        self._streaks = streaks or {t: n for t, n in self._streaks.items() if t in subscribed}
+        self._last_heard = heard or self._last_heard
         self._silent_checks = 0 if heard else self._silent_checks + 1
-        streams = {topic for topic, checks in self._streaks.items() if checks >= STREAM_CHECKS}
+        streams = {t for t in self._last_heard if received[t] - sent[t] >= STREAM_MESSAGES}
         gone = streams & {topic for other in fresh for topic in other.received}
         overdue = [
             topic

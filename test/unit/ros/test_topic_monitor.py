@@ -47,6 +47,7 @@ def test_a_node_that_goes_deaf_is_restarted_sooner_than_one_that_discovery_keeps
         return topic_monitor.wants_restart
 
     assert is_restarted(10, received=["scan"])
+    assert is_restarted(10, for_s=1, received=["scan"])  # it was restarted a moment ago
     assert not is_restarted(0, received=["scan"])  # it has only just started
     assert not is_restarted(1, for_s=1, received=["scan"])  # it is latched, and others start
     assert not is_restarted(10, sent=["scan"])  # the publisher has
