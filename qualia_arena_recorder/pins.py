@@ -97,4 +97,7 @@ class Pins:
                 for run_id, name in execute(query, (sha256,)).fetchall():
                     with suppress(FileNotFoundError):  # someone has removed the run's folder
                         path = pins_path(self._evidence / run_id / name)
-                        write_model(path, SavedPins(pins=pins)) if pins else path.unlink()
+                        if pins:
+                            write_model(path, SavedPins(pins=pins))
+                        else:
+                            path.unlink()

@@ -21,8 +21,7 @@ async function findQuestion(mission) {
   return task < 0 ? null : { id: mission.id, leg: result.leg, task, waypoint: result.waypoint, prompt: tasks[task]?.prompt };
 }
 
-// A running mission changes with each pulse, so this asks once a second.
-view(document.body, ["mission"], ({ mission }) => {
+view(document.body, ["pulse"], ({ mission }) => {
   const request = ++newestRequest;
   findQuestion(mission).then(
     (question) => request === newestRequest && set("confirmation", question),

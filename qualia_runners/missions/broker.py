@@ -80,7 +80,8 @@ class Broker:
         self.conditions = now = self._conditions(elapsed_s, arming, steady_ns, at_rest=at_rest)
         with queue.writer.even_on_a_full_disk():
             queue.tick(elapsed_s, now)
-            if not now.will_arm:  # a trip that began before that would be paused for good
+            # A trip that began before the robot has armed itself would be paused for good.
+            if not (now.will_arm or self.work.is_calling):
                 charging.act(queue, elapsed_s, is_parked=now.is_parked_by_command)
             handover.act(queue, now, elapsed_s, contact=charging.contact)
 

@@ -41,6 +41,7 @@ from qualia_runners.missions.writer import MissionWriter
 
 MAX_OPEN = 100
 LOCALIZING_S = 60.0  # how long a mission waits for the robot to be localized
+HOLDING_WRITE_S = 20.0  # how often the time is stored at a waypoint, where it may wait for a day
 
 
 class MissionQueue:
@@ -367,6 +368,6 @@ def _essentials(entry: StoredMission | None) -> object:
     """The fields whose change is stored immediately."""
     if entry is None:
         return None
-    whole_s = int(entry.elapsed_s)
+    period = int(entry.elapsed_s / (HOLDING_WRITE_S if entry.holding else 1))
     step = entry.leg, entry.holding, entry.seeking
-    return entry.status, entry.reason, entry.ends_as, step, entry.last_halt_ns, whole_s
+    return entry.status, entry.reason, entry.ends_as, step, entry.last_halt_ns, period

@@ -139,7 +139,8 @@ class BrokerNode(StackNode):
         battery_problem = LOW_BATTERY if charging.is_low and not charging.contact else ""
         if charging.is_silent:
             battery_problem = f"{self.settings.ros.battery_topic} has stopped"
-        store_problem = "cannot store the missions: is the disk full?" * self.queue.writer.is_behind
+        is_behind = self.queue.writer.is_behind
+        store_problem = "cannot store the missions: is the disk full?" if is_behind else ""
         return self._strand.problem or store_problem or battery_problem or self._nav2.problem()
 
     def finish(self) -> None:

@@ -90,7 +90,8 @@ class TaskRig(Rig):
     def run(self, seconds):
         for _ in range(round(seconds * 10)):
             now_ns = self.devices.now_ns = self.devices.now_ns + TICK_NS
-            self.queue.tick(0.1, self.conditions)
+            with self.queue.writer.even_on_a_full_disk():
+                self.queue.tick(0.1, self.conditions)
             self.work.tick(Moment(0.1, now_ns, now_ns, Pose2(1, 2, 0.5), self.at_rest))
 
     @property

@@ -69,7 +69,7 @@ def waypoint_routes(run: Run, broker: Confirmer) -> APIRouter:
     )
     def get_picture(sha256: Annotated[str, Path(pattern="^[0-9a-f]{64}$")]) -> Response:
         picture = find_picture(run.home, sha256)
-        if not picture or picture.media_type not in _PICTURE_TYPES:
+        if not picture:
             raise RefusedError(
                 ErrorCode.NOT_FOUND, "the evidence has no such picture, or no longer"
             )

@@ -12,6 +12,7 @@ from qualia_core.waypoint_tasks import ConfirmTask, PictureTask, Task, TriggerTa
 from qualia_runners.missions.tasks.devices import Camera, Devices, Frame, Moment
 
 REST_TIMEOUT_S = 10.0
+CALLING_S = 60.0  # the longest that a low battery waits for a service to answer
 RESEND_S = 3.0  # a picture, to a recorder that may be restarting
 MAX_LAG_NS, MAX_LEAD_NS = 60 * NS_PER_S, NS_PER_S // 20
 """A camera whose stamps are further than this from our time is on a clock of its own."""
@@ -24,6 +25,11 @@ class End(NamedTuple):
     picture: str | None = None
 
 
+class _Sighting(NamedTuple):
+    time_s: float
+    stamp_ns: int
+
+
 Value = TypeVar("Value")
 Steps = Generator[End, None, Value]
 """Each step yields the failure that the task ends with if its time has run out."""
@@ -31,18 +37,26 @@ MOVING = End(TaskFailure.NOT_AT_REST, "odometry does not show the robot at rest"
 
 
 class Job:
-    """`on_start` stores that the task has begun. No service is called before it has returned."""
+    """`on_start` stores that the task has begun. No service is called unless it returns True."""
 
     def __init__(
-        self, task: Task, devices: Devices, image_topic: str, on_start: Callable[[], None]
+        self, task: Task, devices: Devices, image_topic: str, on_start: Callable[[], bool]
     ) -> None:
         self._task, self._devices, self._on_start = task, devices, on_start
         self._image_topic = image_topic
         self._now = Moment(0.0, 0, 0, None, at_rest=False)
         self._time_s, self._deadline_s = 0.0, REST_TIMEOUT_S
         self._steps = self._run()
-        self.has_called = False
+        self._called_s: float | None = None
+
+    @property
+    def has_called(self) -> bool:
         """A service has been called, and that cannot be taken back."""
+        return self._called_s is not None
+
+    @property
+    def is_calling(self) -> bool:
+        return self._called_s is not None and self._time_s - self._called_s < CALLING_S
 
     def step(self, now: Moment) -> End | None:
         self._now = now
@@ -95,8 +109,9 @@ class Job:
                     yield End(TaskFailure.TIMEOUT, problem) if problem else MOVING
             except RefusedError as error:
                 return End(TaskFailure.FORBIDDEN, str(error))
-            self._on_start()
-            self.has_called = True
+            if not self._on_start():
+                return End(TaskFailure.NOT_SAVED, "the call cannot be stored: is the disk full?")
+            self._called_s = self._time_s
             call.send()
             while (answer := call.answer()) is None:
                 yield End(TaskFailure.TIMEOUT, f"no answer within {task.timeout_s:g} s")
@@ -128,9 +143,7 @@ class Job:
     def _fresh_frame(self, camera: Camera) -> Steps[Frame]:
         """One that was taken after now, and after the robot last moved."""
         since_ns, why = self._now.stamp_ns, ""
-        first: tuple[float, int] | None = (
-            None  # our time and its stamp, of a frame on another clock
-        )
+        first: _Sighting | None = None  # of a frame on another clock
         while True:
             now, frame = self._now, camera.take()
             if not now.at_rest:
@@ -141,9 +154,11 @@ class Job:
                 lag_s = (now.stamp_ns - frame.stamp_ns) / NS_PER_S
                 why = f"the newest frame was {lag_s:.1f} s old: check the camera and its clock"
             elif frame:
-                first = first or (self._time_s, frame.stamp_ns)
-                is_live = not frame.stamp_ns or frame.stamp_ns - first[1] >= FLUSH_S * NS_PER_S
-                if is_live and self._time_s - first[0] >= FLUSH_S:
+                first = first or _Sighting(self._time_s, frame.stamp_ns)
+                is_live = (
+                    not frame.stamp_ns or frame.stamp_ns - first.stamp_ns >= FLUSH_S * NS_PER_S
+                )
+                if is_live and self._time_s - first.time_s >= FLUSH_S:
                     return frame
                 why = "the frames' stamps are far from our time, and do not advance"
             yield End(TaskFailure.TIMEOUT, why or camera.problem()) if now.at_rest else MOVING

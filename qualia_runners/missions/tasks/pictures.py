@@ -89,11 +89,13 @@ def _raw(frame: Frame) -> Image.Image:
 
 
 def _rows(frame: Frame, count: int, row_bytes: int) -> NDArray[np.uint8]:
-    """Some drivers leave `step` at 0, or give it in pixels."""
-    step = frame.step if row_bytes <= frame.step <= len(frame.data) // count else row_bytes
-    if len(frame.data) < count * step:
-        raise BadImageError(f"it has {len(frame.data):,} bytes, and needs {count * step:,}")
-    return np.frombuffer(frame.data, np.uint8, count * step).reshape(count, step)[:, :row_bytes]
+    """Some drivers leave `step` at 0, give it in pixels, or do not pad the last row."""
+    size, step = len(frame.data), frame.step
+    if step < row_bytes or size < (count - 1) * step + row_bytes:
+        step = row_bytes
+    if size < count * row_bytes:
+        raise BadImageError(f"it has {size:,} bytes, and needs {count * row_bytes:,}")
+    return np.ndarray((count, row_bytes), np.uint8, frame.data, strides=(step, 1))
 
 
 def _pixels(frame: Frame, kind: str, channels: int) -> NDArray[Any]:

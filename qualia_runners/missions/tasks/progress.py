@@ -2,7 +2,6 @@
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.missions import Ending, Waypoint, name_of
-from qualia_core.text import printable
 from qualia_core.waypoint_results import (
     ResultPose,
     Status,
@@ -30,7 +29,7 @@ def opened(
         status="running",
         time=time,
         pose=None if pose is None else ResultPose(**{k: round(v, 4) for k, v in named}),
-        tasks=[TaskResult(kind=t.kind, title=printable(str(t))) for t in tasks_at(route[index])],
+        tasks=[TaskResult(kind=t.kind, title=str(t)) for t in tasks_at(route[index])],
     )
 
 
@@ -51,7 +50,7 @@ def with_end(result: WaypointResult, index: int, end: End, time: str) -> Waypoin
         index,
         status="failed" if end.failure else "completed",
         code=name_of(end.failure),
-        reason=printable(end.reason[:MAX_TEXT])[:MAX_TEXT],
+        reason=end.reason[:MAX_TEXT],
         time=time,
         picture=end.picture,
     )

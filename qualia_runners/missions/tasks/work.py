@@ -34,10 +34,10 @@ class WaypointWork:
     def __init__(
         self, queue: MissionQueue, results: ResultStore, devices: Devices, settings: Settings
     ) -> None:
-        self._queue, self._results, self._devices = queue, results, devices
+        self._queue, self._writer, self._devices = queue, queue.writer, devices
         self._kinds, self._image_topic = MissionKinds(settings), settings.missions.image_topic
         self.on_result: Callable[[WaypointResult], None] = lambda _: None
-        """Called after each change has been stored."""
+        """Called after each change."""
         self._open = {result.mission: result for result in results.open_ones()}
         self._running: _Running | None = None
         self._request: tuple[str, BehaviorRequest | None] = "", None
@@ -47,6 +47,11 @@ class WaypointWork:
     def needs_odometry(self) -> bool:
         entry = self._queue.holding
         return bool(entry and self._tasks(entry, entry.leg))
+
+    @property
+    def is_calling(self) -> bool:
+        """Whether a service may be at work, so that the robot should stay where it is."""
+        return bool(self._running and self._running.job.is_calling)
 
     def check(self, request: BehaviorRequest) -> None:
         """Refuse a mission that would call a service which no mission may."""
@@ -60,8 +65,9 @@ class WaypointWork:
         if not entry:
             return report
         visits = (visit for visit in report.visits if visit.leg >= entry.leg)
-        self._write(*filter(None, (self._visited(entry, visit, unix_ns) for visit in visits)))
-        if report.outcome and (failures := self._results.failures(entry.id)):
+        with self._writer.even_on_a_full_disk():
+            self._write(*filter(None, (self._visited(entry, each, unix_ns) for each in visits)))
+        if report.outcome and (failures := self._writer.failed_tasks(entry.id)):
             failed = f"{failures} task{'s' if failures > 1 else ''} failed"
             return report.model_copy(update={"reason": f"{report.reason}; {failed}"})
         return report
@@ -72,12 +78,13 @@ class WaypointWork:
             return
         self._time = rfc3339(now.unix_ns)
         try:
-            self._set_aside()
-            if not self._running and (entry := self._queue.holding):
-                self._begin(entry, now.pose)
-            if self._running and (end := self._running.job.step(now)):
-                self._end_task(self._running.mission_id, end)
-        except BaseException:  # such as a full disk: the next tick starts from what is stored
+            with self._writer.even_on_a_full_disk():
+                self._set_aside()
+                if not self._running and (entry := self._queue.holding):
+                    self._begin(entry, now.pose)
+                if self._running and (end := self._running.job.step(now)):
+                    self._end_task(self._running.mission_id, end)
+        except BaseException:  # the next tick starts from what is stored
             self._drop_job()
             raise
 
@@ -87,19 +94,20 @@ class WaypointWork:
         Returns the mission's id.
         """
         holding = self._queue.holding
-        mission_id = (
-            self._queue.find(mission_id).id if mission_id else holding.id if holding else ""
-        )
+        if mission_id:
+            self._queue.find(mission_id)  # which refuses an unknown one
+        elif holding:
+            mission_id = holding.id
         result = self._open.get(mission_id)
         index = result.to_confirm if result and holding and holding.id == mission_id else None
         if result and index is not None and leg in (-1, result.leg) and task in (-1, index):
             self._end_task(mission_id, End(reason=note))
             self._queue.describe(mission_id, f"at {result.waypoint}: confirmed")
             return mission_id
-        earlier = self._results.find(mission_id, leg) if task >= 0 else None
-        for named in earlier.tasks[task : task + 1] if earlier else ():
-            if (named.kind, named.status) == ("confirm", "completed"):
-                return mission_id
+        earlier = self._writer.find_result(mission_id, leg) if task >= 0 else None
+        named = earlier.tasks[task : task + 1] if earlier else []
+        if any((each.kind, each.status) == ("confirm", "completed") for each in named):
+            return mission_id
         that = "that" if max(leg, task) >= 0 else "a"
         who = f"{mission_id} is not" if mission_id else "no mission is"
         raise RefusedError(ErrorCode.CONFLICT, f"{who} waiting for {that} confirmation")
@@ -113,7 +121,7 @@ class WaypointWork:
             self._set_aside()
         time = rfc3339(unix_ns - round(visit.ago_s * NS_PER_S))
         new = progress.opened(entry.id, visit.leg, route, time, Pose2(visit.x, visit.y, visit.yaw))
-        result = self._results.find(entry.id, visit.leg) or new
+        result = self._writer.find_result(entry.id, visit.leg) or new
         if result.is_open or not result.tasks:
             changed = result if result.tasks else new
             return progress.closed(changed, visit.status, visit.code, visit.reason)
@@ -146,7 +154,7 @@ class WaypointWork:
         """Start the next task or, if the waypoint has its result, let the mission go on."""
         if not (tasks := self._tasks(entry, entry.leg)):
             return
-        result = self._results.find(entry.id, entry.leg)
+        result = self._writer.find_result(entry.id, entry.leg)
         if not result:
             result = progress.opened(entry.id, entry.leg, self._route(entry), self._time, pose)
             self._write(result)
@@ -156,10 +164,11 @@ class WaypointWork:
 
         doing, where = result.tasks[index], f"at {result.waypoint}"
 
-        def on_start() -> None:
+        def on_start() -> bool:
             self._write(progress.with_task(result, index, status="running"))
             if doing.kind == "confirm":  # only now would a confirmation be taken
                 self._queue.describe(entry.id, f"{where}: waiting for a person to {doing.title}")
+            return not self._writer.is_behind
 
         if doing.kind != "confirm":
             self._queue.describe(entry.id, f"{where}: {doing.title}")
@@ -191,7 +200,7 @@ class WaypointWork:
 
     def _write(self, *results: WaypointResult) -> None:
         if results:
-            self._results.write(results)
+            self._writer.write(results=results)
         for result in results:
             self._open[result.mission] = result
             if not result.is_open:

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -107,3 +108,9 @@ def test_a_picture_that_is_too_large_for_the_evidence_is_made_smaller(monkeypatc
 def test_a_bad_frame_says_what_is_wrong(bad, why):
     with pytest.raises(BadImageError, match=why):
         picture_from(bad)
+
+
+def test_the_last_row_may_lack_its_padding():
+    padded = frame("rgb8", RGB, padding=5)
+    cropped = replace(padded, data=padded.data[:-5])
+    assert picture_from(cropped).data == picture_from(padded).data

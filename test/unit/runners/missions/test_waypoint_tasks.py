@@ -1,5 +1,6 @@
 import io
 import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -99,7 +100,7 @@ def test_what_a_failed_task_does(rig, policy, second, status):
         rig.report(leg=2, outcome="completed", reason="visited 2 waypoints")
         assert rig.mission.reason == "visited 2 waypoints; 1 task failed"
     else:
-        assert rig.mission.reason == r"at desk, could not call lamp: no bulb\x1b[2J"
+        assert rig.mission.reason == "at desk, could not call lamp: no bulb\x1b[2J"
 
 
 def test_a_goto_fails_with_any_of_its_tasks(rig):
@@ -236,12 +237,65 @@ def test_no_call_is_sent_while_the_store_cannot_record_it(rig):
     rig.run(0.1)
     rig.at_rest, database = True, rig.store._database
     database.execute("PRAGMA query_only = 1")
-    with pytest.raises(sqlite3.OperationalError):
-        rig.run(0.1)
-    assert (rig.devices.calls, rig.devices.in_use) == ([], [])
+    rig.run(1)
     database.execute("PRAGMA query_only = 0")
     rig.run(1)
-    assert (rig.outcomes(), rig.devices.calls) == (["completed"], ["lamp"])
+    assert (rig.outcomes(), rig.devices.calls, rig.devices.in_use) == (["not_saved"], [], [])
+
+
+def test_a_patrol_goes_on_with_a_full_disk_and_its_results_are_stored_later(rig):
+    rig.patrol(WAIT, CONFIRM | {"timeout_s": 2})
+    rig.store._database.execute("PRAGMA query_only = 1")
+    rig.run(2)
+    with pytest.raises(sqlite3.OperationalError):  # it would be acknowledged
+        rig.work.confirm()
+    rig.run(3)
+    rig.report(leg=2, visits=[visit(1)], outcome="completed")
+    assert (rig.mission.status, rig.results) == ("completed", [])
+    assert "1 task failed" in rig.mission.reason
+    rig.store._database.execute("PRAGMA query_only = 0")
+    rig.run(0.1)
+    assert [result.status for result in rig.results] == ["failed", "completed"]
+    assert rig.store.find(rig.id).status == "completed"
+
+
+def test_a_long_wait_is_stored_a_few_times_a_minute(rig):
+    rig.patrol(CONFIRM)
+    rig.run(1)
+    changes = []
+    rig.queue.on_change = changes.append
+    rig.run(60)
+    assert 1 <= len(changes) <= 3
+
+
+def test_a_prompt_and_a_note_are_kept_as_they_were_typed(rig):
+    text = "Prêt\u00a0?\n" + "\u3000" * 100 + "."
+    rig.patrol(CONFIRM | {"prompt": text})
+    rig.run(1)
+    rig.work.confirm(note=text)
+    [task] = rig.results[0].tasks
+    assert (text in task.title, task.reason) == (True, text)
+
+
+@pytest.mark.parametrize("answers", [True, False])
+def test_a_trip_to_charge_waits_a_while_for_a_service_to_answer(tmp_path, answers):
+    with closing(BrokerRig(tmp_path)) as rig:
+        work, answer = rig.broker.work, rig.broker.work._devices.answers
+
+        def run(seconds):
+            for _ in range(seconds):
+                work.tick(Moment(1.0, rig.now_ns, rig.now_ns, rig.pose, at_rest=True))
+                missions = rig.run(1)
+            return missions
+
+        answer["lamp"] = None
+        rig.submit({"kind": "goto", "x": 1, "y": 1, "tasks": [LAMP | {"timeout_s": 600}]})
+        rig.report(holding=True)
+        run(2)
+        rig.charge = 0.1
+        assert run(30) == ["goto queued"]
+        answer["lamp"] = Answer(True, "") if answers else None
+        assert run(2 if answers else 32) == ["dock running", "goto queued"]
 
 
 def test_a_repeated_confirmation_does_not_answer_the_next_question(rig):
