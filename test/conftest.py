@@ -6,7 +6,9 @@ import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("support")
-pytest_plugins = ["support.fixtures", "support.no_skips", "support.priority", "support.tiers"]
+pytest_plugins = [
+    f"support.{name}" for name in ("browser", "fixtures", "no_skips", "priority", "tiers")
+]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")

@@ -3,20 +3,20 @@
 import json
 import math
 import re
-import shutil
 import signal
 import zipfile
 from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from qualia_core.mapfiles import save_map
 from qualia_core.state import flags
 from qualia_jepa_runtime.registry.records import Gate
 from qualia_jepa_runtime.registry.registry import Registry
 from qualia_sim.faults import request_fault
+from support.browser import LAPTOP, PHONE
 from support.floor_plans import floor
 from support.live_stack import LiveStack
 from support.operator_page import (
@@ -38,20 +38,6 @@ from support.operator_page import (
 from support.waiting import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
-PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
-LAPTOP = {"viewport": {"width": 1280, "height": 720}}
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
-NO_GPU = ["--disable-gpu", "--disable-software-rasterizer"]  # emulating one costs CPU
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE + NO_GPU)
 
 
 @pytest.fixture(scope="module")
@@ -65,44 +51,6 @@ def stack(browser, tmp_path_factory, ros):
         until(lambda: stack.health("drive")["reason"] == "stopped", "the guard")
         stack.http.headers["Authorization"] = f"Bearer {stack.home.token('admin')}"
         yield stack
-
-
-@pytest.fixture(scope="module")
-def window(browser):
-    """One for each device, with a blank tab that keeps it open: a window costs more than a test."""
-    contexts = {}
-
-    def window(device):
-        if (key := str(device)) not in contexts:
-            contexts[key] = browser.new_context(**device)
-            contexts[key].new_page()
-        return contexts[key]
-
-    return window
-
-
-@pytest.fixture
-def visit(window, stack):
-    """Opens the page. The test fails on any error in its console that `expected` does not match."""
-    errors = []
-
-    def visit(device=LAPTOP, *, admin=True, expected="$^"):
-        def note(message):
-            text = f"{message.text} {message.location['url']}"
-            if message.type == "error" and not re.search(expected, text):
-                errors.append(text)
-
-        page = pages.enter_context(window(device).new_page())
-        page.on("console", note)
-        page.on("pageerror", lambda error: errors.append(error.stack))
-        page.add_init_script("sessionStorage.begun ??= localStorage.clear() ?? 1")
-        page.goto(f"{stack.http.base_url}/" + f"#token={stack.home.token('admin')}" * admin)
-        expect(page.locator("#mapped")).to_contain_text("m²")
-        return page
-
-    with ExitStack() as pages:
-        yield visit
-    assert errors == []
 
 
 def test_walkers_are_drawn_while_the_robot_is_stopped(window, tmp_path, ros):
