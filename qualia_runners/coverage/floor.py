@@ -171,9 +171,8 @@ def _room(
         rim[reach:-reach, reach:-reach] = False
         outside = np.unique(parts[rim]).tolist()
         reached += outside if reached[0] in outside or not reached[0] else []
-    shut = {0, *(_nearest_part(parts, grid, point, ONTO_FLOOR_M) for point in unreachable)}
-    shut -= {reached[0]} - {0}
-    ways = np.isin(parts, [part for part in reached if part not in shut])
+    shut = {_nearest_part(parts, grid, point, ONTO_FLOOR_M) for point in unreachable} - {reached[0]}
+    ways = np.isin(parts, [part for part in reached if part and part not in shut])
     if avoided.any():
         clearance_m = np.minimum(clearance_m, _distances_m(avoided, cell_m, reach))
     room_m = clearance_m - np.float32(standoff_m)

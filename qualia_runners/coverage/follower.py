@@ -131,9 +131,8 @@ class CourseFollower:
     def _lookahead_m(self) -> float:
         navigator = self._navigator
         lookahead_s = LOOKAHEAD_S + navigator.settings.robot.latency_s
-        is_tucked = (
-            self._tucked_m[self._index] > TUCKED_M
-        )  # a sharp correction would swing its tail
+        # Close along a wall, a sharp correction would swing its tail.
+        is_tucked = self._tucked_m[self._index] > TUCKED_M
         least_m = navigator.footprint.reach_m if is_tucked else LOOKAHEAD_M
         return least_m + lookahead_s * abs(navigator.velocity.linear_mps)
 

@@ -25,25 +25,34 @@ def too_large(extent: Box) -> Outcome:
 
 def outcome_of(record: SweepRecord, cause: Failure) -> Outcome:
     """`cause` is why anything is left."""
+    left_out = _left_out(record)
     if not record.area_m2:
-        return Outcome("failed", "the robot can reach no floor there", Failure.NO_PATH)
+        return Outcome("failed", f"the robot can reach no floor there{left_out}", Failure.NO_PATH)
+    if record.area_m2 < NAMED_M2 and record.share < LEAST_SHARE:
+        reason = f"the robot can reach under {NAMED_M2} m² there, too little to sweep{left_out}"
+        return Outcome("failed", reason, Failure.NO_PATH)
     patch_m2, (x, y) = largest_patch(record)
     reason = f"swept {math.floor(1000 * record.share) / 10:g}% of {record.area_m2:.1f} m²"
     if (left_m2 := record.area_m2 - record.swept_m2) >= NAMED_M2:
         where = f"the largest patch is {patch_m2:.1f} m², at ({x:.1f}, {y:.1f})"
         reason += f"; {left_m2:.1f} m² is left, "
         reason += f"and {where}" if patch_m2 >= NAMED_M2 else "in scraps"
+    if left_m2 < NAMED_M2 or (record.share >= LEAST_SHARE and patch_m2 <= MOST_PATCH_M2):
+        return Outcome("completed", reason + left_out)
+    return Outcome("failed", f"{cause.value}: {reason}{left_out}", cause)
+
+
+def _left_out(record: SweepRecord) -> str:
+    """Clauses about the floor that is no part of the share."""
+    floor, clauses = record.floor, ""
     for cells, why in (
-        (record.floor.too_tight(), "is too near obstacles for the robot to turn"),
-        (record.floor.on_feet(), "is round thin posts, which may stand on a wide foot"),
+        (floor.too_tight(), "is too near obstacles for the robot to turn"),
+        (floor.on_feet(), "is round thin posts, which may stand on a wide foot"),
     ):
-        if (
-            out_m2 := (cells & ~record.cells).sum() * record.floor.grid.resolution_m**2
-        ) >= NAMED_M2:
-            reason += f"; another {out_m2:.1f} m² {why}"
-    if record.share >= LEAST_SHARE and patch_m2 <= MOST_PATCH_M2:
-        return Outcome("completed", reason)
-    return Outcome("failed", f"{cause.value}: {reason}", cause)
+        area_m2 = (cells & ~record.cells).sum() * floor.grid.resolution_m**2
+        if area_m2 >= NAMED_M2:
+            clauses += f"; another {area_m2:.1f} m² {why}"
+    return clauses
 
 
 def largest_patch(record: SweepRecord) -> tuple[float, tuple[float, float]]:

@@ -91,7 +91,7 @@ class Sweeper:
             if isinstance(swept, Outcome):
                 return swept
             assert self.record
-            is_troubled = len(self._obstacles) + len(self._set_aside) + len(navigator.remembered)
+            is_troubled = any(map(len, (self._obstacles, self._set_aside, navigator.remembered)))
             if swept < FRUITFUL_M2 and not (is_first and is_troubled):
                 is_shut_off = is_troubled and largest_patch(self.record)[0] > SHUT_OFF_M2
                 if self._has_waited or not is_shut_off:
@@ -110,7 +110,7 @@ class Sweeper:
 
     def _pass(self) -> Moves[float | Outcome]:
         """Returns the area that it has swept."""
-        navigator, before_m2 = self._navigator, None
+        navigator, before_m2, is_futile = self._navigator, None, False
         while True:
             navigator.set_path(None)
             yield from self._come_to_rest()
@@ -121,9 +121,13 @@ class Sweeper:
                 return planned
             self.record, floor, plan = planned
             before_m2 = self.record.swept_m2 if before_m2 is None else before_m2
-            swept_m2 = self.record.swept_m2
-            is_driven = yield from self._drive(floor, plan.courses)
-            has_more = not plan.is_whole and self.record.swept_m2 > swept_m2 + FRUITFUL_M2
+            swept_m2, start_m = self.record.swept_m2, navigator.driven_m
+            # After a futile round, a new plan would begin with the same strokes again.
+            surveys = navigator.planner.map_grows and not is_futile
+            is_driven = yield from self._drive(floor, plan.courses, surveys=surveys)
+            is_fruitful = self.record.swept_m2 > swept_m2 + FRUITFUL_M2
+            is_futile = not is_fruitful and navigator.driven_m - start_m >= SURVEY_M
+            has_more = is_fruitful and not plan.is_whole
             if (is_driven and not has_more) or self._failures >= MAX_FAILURES:
                 return self.record.swept_m2 - before_m2
 
@@ -132,11 +136,11 @@ class Sweeper:
         obstacles = np.vstack((self._obstacles, self._navigator.remembered))
         return partial(_plan, self._tool, before, obstacles, self._set_aside, self._unreachable)
 
-    def _drive(self, floor: Floor, courses: list[Course]) -> Moves[bool]:
+    def _drive(self, floor: Floor, courses: list[Course], *, surveys: bool) -> Moves[bool]:
         """Returns whether it got to their end. If not, it is time for a new plan."""
         navigator, docks = self._navigator, self._navigator.site.docks
         interval_m = min(max(navigator.driven_m - self._start_m, FIRST_SURVEY_M), SURVEY_M)
-        survey_m = navigator.driven_m + interval_m if navigator.planner.map_grows else math.inf
+        survey_m = navigator.driven_m + interval_m if surveys else math.inf
 
         def is_outdated() -> bool:
             return navigator.driven_m > survey_m or navigator.site.docks.keys() != docks.keys()

@@ -12,6 +12,7 @@ from qualia_core.geometry.pose import NS_PER_S, REST, Pose2
 from qualia_core.missions import MissionRequest
 from qualia_core.settings import Settings
 from qualia_core.state.site import Dock, MapPose, Site
+from qualia_runners.coverage import follower, sweeper
 from qualia_runners.coverage.record import OUTSIDE, SWEPT, TO_DO
 from qualia_runners.missions.executor import MissionExecutor
 from qualia_runners.missions.kinds import MissionKinds
@@ -223,3 +224,18 @@ def test_a_robot_with_no_room_to_move_says_so():
 def test_a_bad_request_is_refused(fields):
     with pytest.raises(ValidationError):
         MissionKinds(Settings()).validate(MissionRequest(kind="cover", **fields))
+
+
+def test_strokes_that_never_sweep_their_cells_do_not_keep_it_going_on_a_growing_map(monkeypatch):
+    monkeypatch.setattr(sweeper, "SURVEY_M", 4.0)
+    monkeypatch.setattr(follower, "UNSEEN_GAP_M", 0.19)  # as if the walls were nearer than mapped
+    robot = IdealRobot(plan := floor(7, 1.3), (1, 0.65, 0))
+    robot.executor.navigator.planner.on_map(plan, grows=True)
+    assert robot.go(600).outcome
+
+
+@pytest.mark.parametrize(("side_m", "outcome"), [(0.5, "completed"), (0.06, "failed")])
+def test_a_small_area_is_not_blamed_on_the_robots_size(side_m, outcome):
+    area = 1.5 + side_m * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+    report = IdealRobot(floor(4, 4), (1, 1, 0), area=area.tolist(), width_m=0.1).go()
+    assert (report.outcome, "does not fit" in report.reason) == (outcome, False)
