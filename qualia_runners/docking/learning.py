@@ -12,8 +12,9 @@ from qualia_core.sensors.scans import Observation, Scan
 from qualia_core.settings import Settings
 from qualia_core.state.site import MAX_DOCK_POINTS, Dock, MapPose
 from qualia_runners.docking.failures import DockFailure
-from qualia_runners.docking.lane import nose_m
+from qualia_runners.docking.lane import Lane, nose_m
 from qualia_runners.docking.range_profile import MAX_STEP_M, NOISE_M, Positions, RangeProfile
+from qualia_runners.navigation.tolerances import MARGIN_M
 
 LEARNING_S, MIN_SCANS = 3.0, 8
 STILL_M, STILL_RAD = 0.003, 0.005
@@ -87,7 +88,23 @@ def learn_dock(
     ends = [_End(profile, footprint, sign) for sign in (1, -1)]
     end = _nearer(*ends) if backwards is None else ends[backwards]
     shape, backdrop = end.learn(settings.lidar.blind_sectors_deg)
-    return Dock(pose=pose, backwards=end.sign < 0, shape=_pairs(shape), backdrop=_pairs(backdrop))
+    dock = Dock(pose=pose, backwards=end.sign < 0, shape=_pairs(shape), backdrop=_pairs(backdrop))
+    _check_way_out(dock, profile, footprint)
+    return dock
+
+
+def _check_way_out(dock: Dock, profile: RangeProfile, footprint: Footprint) -> None:
+    """A robot that is blind behind backs out only as far as it needs to turn on the spot."""
+    if dock.backwards or footprint.is_disc or profile.has_beams(np.array([math.pi]), known=True)[0]:
+        return
+    turning_at = -Lane(dock, footprint).clear_m
+    for surface in profile.surfaces(abs(turning_at - profile.lidar) + 2 * footprint.reach_m):
+        lacking_m = footprint.reach_m + MARGIN_M - np.abs(surface - turning_at).min()
+        if lacking_m > 0 and abs(surface[-1] - surface[0]) >= LEG_M:
+            raise _refusal(
+                "the robot could not turn after leaving the dock, and is blind behind: move the "
+                f"dock {math.ceil(100 * lacking_m) + 5} cm further from what is beside it"
+            )
 
 
 def warnings_about(dock: Dock, *, charging: bool | None) -> list[str]:

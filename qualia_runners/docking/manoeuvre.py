@@ -94,7 +94,7 @@ class Manoeuvre:
     def _creep(self, depth_m: float) -> Moves[DockFailure | None]:
         navigator, lane = self._navigator, self._lane
         watch, period_s = _Progress(navigator), 0.0
-        last_cm: tuple[Pose2, float] | None = None
+        push_from, push_m = None, 0.0  # the last centimetres, by odometry
         is_turning = False
         while True:
             # 1. Stop where the commands so far will end on the dock.
@@ -104,11 +104,9 @@ class Manoeuvre:
             if (left_m := depth_m - x) < SLOWEST.linear_mps * period_s / 2:
                 return None
             if left_m < GATE_M / 2:
-                start, allowed_m = last_cm = last_cm or (
-                    navigator.odom_from_base,
-                    depth_m - self.robot.x,
-                )
-                if start.distance_m(navigator.odom_from_base) > allowed_m + MAX_PUSH_M:
+                if not push_from:
+                    push_from, push_m = navigator.odom_from_base, depth_m - self.robot.x
+                if push_from.distance_m(navigator.odom_from_base) > push_m + MAX_PUSH_M:
                     return None
 
             # 2. Never touch it askew, or unseen.

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from qualia_runners.navigation.navigator import Navigator
 
 POSE_ERROR_M, POSE_ERROR_RAD = 0.2, 0.5
+SEARCHED_M = 0.3  # to the side of a dock, where only the scan can say that the robot is on it
 NEARBY_M = 5.0
 
 
@@ -24,7 +25,8 @@ def dock_at(site: Site, map_from_base: Pose2, footprint: Footprint) -> str | Non
         if (distance_m := dock.base_pose.distance_m(map_from_base)) < NEARBY_M:
             lane = Lane(dock, footprint)
             x, y, yaw = lane.robot(dock.base_pose, map_from_base)
-            if max(x, -x - lane.clear_m, abs(y)) < POSE_ERROR_M and abs(yaw) < POSE_ERROR_RAD:
+            is_level = max(x, -x - lane.clear_m) < POSE_ERROR_M
+            if is_level and abs(y) < SEARCHED_M and abs(yaw) < POSE_ERROR_RAD:
                 found.append((distance_m, name))
     return min(found)[1] if found else None
 
@@ -40,7 +42,8 @@ def undock(navigator: "Navigator") -> Moves[Outcome | None]:
     manoeuvre = Manoeuvre(navigator, lane)
     if len(lane.shape):
         yield from manoeuvre.find(NEAR, patience_s=1.0)  # failing that, the map's pose will do
-    if manoeuvre.robot.x < ROOM_TO_TURN_M / 4 - lane.clear_m:
+    x, y, _ = manoeuvre.robot
+    if x < ROOM_TO_TURN_M / 4 - lane.clear_m or abs(y) > POSE_ERROR_M:
         return None
     failure: DockFailure | None = DockFailure.CANNOT_REVERSE
     if lane.sign < 0 or navigator.settings.navigation.max_reverse_mps:

@@ -13,9 +13,10 @@ from qualia_core.storage.files import set_flag
 from qualia_runners.missions.battery import BatteryMonitor, DrainMeter, WayBack
 from qualia_runners.missions.queue import MissionQueue
 from qualia_runners.missions.scheduling import DOCK, LOW_BATTERY
+from qualia_runners.missions.site_editor import ON_DOCK_M
 from qualia_runners.missions.store import StoredMission
 
-AT_HOME_M, ON_DOCK_M, OFF_DOCK_M = 0.3, 0.2, 0.6
+AT_HOME_M, OFF_DOCK_M = 0.3, 0.6
 STEP_M, JUMP_M = 0.2, 2.0  # the distance driven is summed in steps, so that jitter adds nothing
 MAX_NEED = 0.6  # of what a charge gives, so that some is always left for work
 NO_CONTACT_S, REDOCKINGS = 30.0, 2

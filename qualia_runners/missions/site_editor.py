@@ -25,6 +25,8 @@ from qualia_core.state.site_edits import SiteEdits
 from qualia_core.storage.files import write_model
 from qualia_core.strict_model import Strict
 
+ON_DOCK_M = 0.2
+
 
 class PlaceBody(Strict):
     """With no x and y, the place is where the robot stands."""
@@ -88,6 +90,7 @@ class SiteEditor:
         """Set a place or a zone or, given no JSON, remove any entry. Returns warnings."""
         if kind not in KINDS:
             raise RefusedError(ErrorCode.INVALID, f"{kind!r} is none of {', '.join(KINDS)}")
+        dock = self.site.docks.get(name.strip()) if kind == "docks" else None
         with refusing_invalid():
             if not json:
                 self._remove(kind, name.strip())
@@ -99,8 +102,10 @@ class SiteEditor:
                 self._replace(kind, name, SlowZoneBody.model_validate_json(json).zone)
             else:
                 raise RefusedError(ErrorCode.INVALID, "a dock is learned while the robot is on it")
-        covered = self._covered_by(name.strip()) if kind == "zones" and json else []
-        return covered + self._pass_on(kind, name)
+        warnings = self._covered_by(name.strip()) if kind == "zones" and json else []
+        if dock and self.robot and dock.base_pose.distance_m(self.robot) < ON_DOCK_M:
+            warnings.append("the robot is on that dock, and may need to be moved off it by hand")
+        return warnings + self._pass_on(kind, name)
 
     def set_dock(self, name: str, dock: Dock) -> list[str]:
         """Keep a dock that has been learned. Returns warnings."""

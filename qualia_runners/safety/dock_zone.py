@@ -17,9 +17,7 @@ MAX_SPEED_MPS, MAX_TURN_RADPS = 0.1, 0.5
 MISPLACED_M, MISPLACED_RAD = 0.6, math.radians(30)  # from where the site has the dock
 LENGTH_M, PAST_M = 0.3, 0.03  # before the robot has room to turn, and past its docked pose
 ASIDE_M, ASKEW_RAD = 0.035, math.radians(8)
-SURFACE_M = (
-    0.045  # a range's noise. Anything that stands out further from the dock is no part of it
-)
+SURFACE_M = 0.045  # a range's noise. What stands out further from the dock is no part of it
 REACH_M = 0.8  # of the dock and its backdrop, from the contacts
 BLIND_MPS, BLIND_IN_M, BLIND_OUT_M = 0.06, 0.2, 0.04
 

@@ -9,13 +9,13 @@ from support.floor_plans import floor
 ROOM_M = 3.0
 
 
-def rig_on(shape="v", robot=None, *, backwards=False, battery=True, seed=0, **flags):
+def rig_on(shape="v", robot=None, *, backwards=False, battery=True, seed=0, y_m=1.5, **flags):
     """A flag such as `sim__skid` is the setting `sim.skid`."""
     flags = {name.replace("__", "."): value for name, value in flags.items()}
     flags |= {"sim_dock.shape": shape, "sim_dock.backwards": backwards}
     flags |= {"sim_dock.pose": [1.5, 1.5, 0.0], "sim_battery.capacity_wh": 40.0 * battery}
     probe = DockingRig(floor(ROOM_M, ROOM_M), seed, load_settings(flags=flags, robot=robot)).dock
-    face = Pose2(ROOM_M - (PLATE_M if shape == "flat" else DEPTH_M), 1.5)
+    face = Pose2(ROOM_M - (PLATE_M if shape == "flat" else DEPTH_M), y_m)
     flags["sim_dock.pose"] = list(face @ probe.pose.between(probe.docked))
     return DockingRig(floor(ROOM_M, ROOM_M), seed, load_settings(flags=flags, robot=robot))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.grid import FREE
+from qualia_core.geometry.pose import Floats
 from qualia_core.missions import Outcome, Waypoint
 from qualia_core.state.site import MapPose, Name, Site
 from qualia_runners.docking.failures import DockFailure
@@ -16,6 +17,8 @@ from qualia_runners.docking.undocking import dock_at, undock
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.missions.waypoint_follower import WaypointFollower
 from qualia_runners.navigation.interfaces import Failure, Moves
+from qualia_runners.navigation.path import no_points
+from qualia_runners.navigation.speckle_filter import are_near
 
 if TYPE_CHECKING:
     from qualia_runners.docking.manoeuvre import Manoeuvre
@@ -64,7 +67,8 @@ class GoToDock(WaypointFollower[DockRequest]):
             self._name = self.request.dock or at or (yield from self._nearest())
         if not (lane := self._lane()):
             return self._failed(DockFailure.NO_DOCK)
-        if (at == self._name and self.charging) or (by_command and self.leg):
+        has_command_run = by_command and self.leg  # the broker ends a hold with the next leg
+        if (at == self._name and self.charging) or has_command_run:
             return self._docked()
         if not (by_command or len(lane.shape)):
             return self._failed(DockFailure.NO_SHAPE)
@@ -91,7 +95,7 @@ class GoToDock(WaypointFollower[DockRequest]):
         if failed := (yield from self._stage(attempt)):
             return failed
         if navigator.settings.docking.dock_command:
-            yield from self.hold()
+            yield from self.hold()  # which never returns
         if not (lane := self._lane()):
             return self._failed(DockFailure.NO_DOCK)
 
@@ -116,13 +120,17 @@ class GoToDock(WaypointFollower[DockRequest]):
     def _stage(self, attempt: int) -> Moves[Outcome | None]:
         if not (lane := self._lane()):
             return self._failed(DockFailure.NO_DOCK)
-        pose = self._staging_pose(lane, RUN_UPS_M[attempt])
-        waypoint = Waypoint(x=pose.x, y=pose.y, yaw=pose.yaw)
-        failure = yield from self.visit(waypoint, legs=self.leg + 2)
-        off_m, off_rad = pose.errors(self.navigator.pose)
-        if failure and (off_m > STAGED_M or off_rad > STAGED_RAD):
-            return self._failed(DockFailure.STAGING_FAILED, f" ({failure.value})")
-        return None
+        navigator, obstacles, tried = self.navigator, no_points(), None
+        for _ in range(2):  # the second time, short of whatever the map lacks
+            if (pose := self._staging_pose(lane, RUN_UPS_M[attempt], obstacles)) == tried:
+                break
+            waypoint, tried = Waypoint(x=pose.x, y=pose.y, yaw=pose.yaw), pose
+            failure = yield from self.visit(waypoint, legs=self.leg + 2)  # as half of what is left
+            off_m, off_rad = pose.errors(navigator.pose)
+            if not failure or (off_m <= STAGED_M and off_rad <= STAGED_RAD):
+                return None
+            obstacles, why = navigator.obstacles.occupied(), failure.value
+        return self._failed(DockFailure.STAGING_FAILED, f" (its staging pose: {why})")
 
     def _is_on(self, lane: Lane) -> Moves[bool]:
         from qualia_runners.docking.manoeuvre import NEAR, Manoeuvre
@@ -143,15 +151,17 @@ class GoToDock(WaypointFollower[DockRequest]):
         names = sorted(docks, key=lambda name: docks[name].base_pose.distance_m(navigator.pose))
         best, best_m = next(iter(names), ""), math.inf
         for name in names if len(names) > 1 else ():
-            goal = self._staging_pose(Lane(docks[name], navigator.footprint), RUN_UPS_M[0])
+            goal = self._staging_pose(
+                Lane(docks[name], navigator.footprint), RUN_UPS_M[0], no_points()
+            )
             if goal.errors(navigator.pose)[0] < best_m:
                 plan = yield from navigator.wait_for(navigator.plan(goal, ignore_dynamic=True))
                 if not isinstance(plan, Failure) and plan.path.length_m < best_m:
                     best, best_m = name, plan.path.length_m
         return best
 
-    def _staging_pose(self, lane: Lane, run_up_m: float) -> MapPose:
-        """As far back as the map leaves room to turn."""
+    def _staging_pose(self, lane: Lane, run_up_m: float, obstacles: Floats) -> MapPose:
+        """As far back as the map and the obstacles leave room to turn."""
         navigator = self.navigator
         radius_m = navigator.footprint.reach_m + STAGING_MARGIN_M
         disc = np.outer(np.linspace(0, radius_m, 8), np.exp(1j * np.linspace(0, math.tau, 48)))
@@ -160,6 +170,7 @@ class GoToDock(WaypointFollower[DockRequest]):
         for distance_m in np.arange(run_up_m, MIN_RUN_UP_M, -0.05).tolist():
             further = lane.staging_pose(distance_m)
             is_free = (navigator.planner.map.at(further.apply(around)) == FREE).all()
+            is_free &= not are_near(np.array([further[:2]]), obstacles, radius_m)[0]
             if is_free and not navigator.site.zone_at(further.x, further.y):
                 pose = further
                 break

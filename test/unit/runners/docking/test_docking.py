@@ -127,3 +127,25 @@ def test_an_unknown_dock_is_refused():
         DockRequest().check_against(Site())
     with pytest.raises(RefusedError, match="known: dock"):
         DockRequest(dock="hall").check_against(learned().site)
+
+
+@pytest.mark.slow
+def test_it_stages_short_of_something_that_stays_on_its_staging_pose():
+    rig = learned("box", "jackal")
+    rig.carry_to(Pose2(2.0, 0.6, 1.57))
+    add_leg(rig, -1.17, 0, 0.3)
+    assert_docked(rig, rig.execute("dock"))
+
+
+def test_a_robot_that_is_blind_behind_leaves_its_dock_with_a_pose_that_is_well_off():
+    rig = learned("box", "jackal")
+    rig.pose_error = Pose2(0, 0.24)
+    assert rig.execute("undock").reason == "left the dock dock"
+    assert rig.world.collisions == 0
+
+
+def test_a_dock_is_refused_where_a_robot_that_is_blind_behind_could_not_turn():
+    with pytest.raises(RefusedError, match=r"move the dock 1\d cm further"):
+        learned("box", "jackal", y_m=0.32)
+    rig = learned("box", "jackal", y_m=0.45)
+    assert rig.execute("goto", x=1.5, y=1.5).status == "completed"

@@ -263,3 +263,8 @@ def test_with_no_dock_it_goes_home_once_if_it_is_away(new_rig, pose, contact, tr
         with pytest.raises(RefusedError, match="battery"):
             rig.submit()
         rig.restart()
+
+
+def test_removing_the_dock_that_the_robot_stands_on_warns(rig):
+    rig.run(pose=DOCKED)
+    assert "on that dock" in rig.site.edit("docks", "hall", "")[0]
