@@ -18,7 +18,6 @@ from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.missions.waypoint_follower import WaypointFollower
 from qualia_runners.navigation.interfaces import Failure, Moves
 from qualia_runners.navigation.path import no_points
-from qualia_runners.navigation.speckle_filter import are_near
 
 if TYPE_CHECKING:
     from qualia_runners.docking.manoeuvre import Manoeuvre
@@ -170,7 +169,7 @@ class GoToDock(WaypointFollower[DockRequest]):
         for distance_m in np.arange(run_up_m, MIN_RUN_UP_M, -0.05).tolist():
             further = lane.staging_pose(distance_m)
             is_free = (navigator.planner.map.at(further.apply(around)) == FREE).all()
-            is_free &= not are_near(np.array([further[:2]]), obstacles, radius_m)[0]
+            is_free &= (np.hypot(*(obstacles - further[:2]).T) > radius_m).all()
             if is_free and not navigator.site.zone_at(further.x, further.y):
                 pose = further
                 break
