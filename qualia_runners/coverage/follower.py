@@ -41,6 +41,7 @@ BLENDING = 0.3  # the weight of each scan in where a point is moved to
 MAX_PULL_M, MAX_PUSH_M = 0.03, 0.14
 STALLED_S, WIDENING_MPS, NARROWING, MAX_WIDENING_M = 1.5, 0.02, 0.02, 0.05
 BLOCKED_S, YIELDING_S = 3.0, 20.0
+CALM_S = 1.0  # someone who has just stepped aside may step back
 FORECAST_S, BERTH_M = np.linspace(0, 2, 9), 0.25
 
 Points = NDArray[np.complexfloating[Any, Any]]
@@ -61,7 +62,7 @@ class CourseFollower:
         self._is_near_walls = room_m < UNSEEN_GAP_M
         self._tucked_m = (-room_m * self._on_edge).clip(0, tuck_m(navigator.footprint))
         self._shifts, self._is_fitted = np.zeros_like(self._points), np.zeros(len(points), bool)
-        self._widened_m, self._is_rotating = 0.0, False
+        self._widened_m, self._is_rotating, self._crossed_s = 0.0, False, -math.inf
         self.is_stuck = False
         self._path = Path.through(np.vstack((points[:-1:3], points[-1])))
 
@@ -221,7 +222,7 @@ class CourseFollower:
         return cells
 
     def _must_yield(self, ahead: Points) -> bool:
-        """Whether someone is about to cross the next stretch. One who follows is left behind."""
+        """Whether someone is, or just was, about to cross. One who follows is left behind."""
         navigator = self._navigator
         here = complex(*navigator.pose[:2])
         for each in navigator.moving:
@@ -229,8 +230,8 @@ class CourseFollower:
             berth_m = navigator.footprint.reach_m + each.radius_m + BERTH_M
             is_behind = ((track - here) * np.conj(ahead[-1] - here)).real < 0
             if _are_near(track[~is_behind], ahead, berth_m).any():
-                return True
-        return False
+                self._crossed_s = navigator.now_s
+        return navigator.now_s - self._crossed_s < CALM_S
 
 
 def _bends(points: Points, on_edge: Mask) -> tuple[Floats, NDArray[np.intp]]:

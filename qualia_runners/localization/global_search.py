@@ -22,7 +22,7 @@ SAME_POSE = 0.3
 # These count points, and each point stands for 10 cm of surface.
 MIN_INLIERS = 60
 MIN_SUPPORT = 4.0
-MIN_MARGIN = 12.0
+MIN_MARGIN, GUESSED_MARGIN = 12.0, 6.0  # the second, near the last pose or a dock
 MIN_POINTS = 20
 SMALL_MARGIN = 4.0
 
@@ -32,7 +32,7 @@ class PoseHypothesis:
     match: Match
     score: MatchScore
 
-    def beats(self, other: "PoseHypothesis") -> bool:
+    def beats(self, other: "PoseHypothesis", *, is_guessed: bool = False) -> bool:
         """An imperfect match may be a similar place, so it needs a larger margin.
 
         Moved furniture adds to every pose's cost, so their difference grows only as its root.
@@ -41,7 +41,7 @@ class PoseHypothesis:
         own = self.score
         doubt = 3 * math.sqrt(own.cost) + own.missing
         margin = min(doubt, 2 * (own.cost + own.in_shadow), 0.2 * own.total)
-        return other.score.cost > own.cost + MIN_MARGIN + margin
+        return other.score.cost > own.cost + (GUESSED_MARGIN if is_guessed else MIN_MARGIN) + margin
 
     def fits_better_than(self, other: "PoseHypothesis") -> bool:
         """By more than noise would explain."""

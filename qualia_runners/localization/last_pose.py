@@ -27,8 +27,8 @@ MAX_BEAMS = 720
 MAX_MAPS = 50
 CHECKED_M = 10.0
 STILL_M, STILL_RAD, STILL_NS = 0.02, 0.015, NS_PER_S
-DRIVEN_M = 3.0
-MIN_GAP_NS = 3 * NS_PER_S
+DRIVEN_M = 0.3  # a short lidar soon sees little of what it saw
+MIN_GAP_NS = NS_PER_S
 
 
 def _on_earth(pose: Pose2) -> Pose2:
@@ -73,7 +73,7 @@ class LastPose(BaseModel):
 
 
 class LastPoseStore:
-    """Writes when the robot comes to rest, and every few metres on its way. Parked, it does not."""
+    """Writes when the robot comes to rest, and each second on its way. Parked, it does not."""
 
     def __init__(self, path: Path, grid: Grid | None = None, *, background: bool = False) -> None:
         self._path, self._grid = path, grid

@@ -78,7 +78,7 @@ class Search:
         is_guessed = any(pose_distance(best.match.pose, h.match.pose) < SAME_POSE for h in nearby)
         if not best.is_acceptable(is_guessed=is_guessed):
             return LostReason.NOT_FOUND
-        is_unique = all(map(best.beats, others))
+        is_unique = all(best.beats(other, is_guessed=is_guessed) for other in others)
         return _lead(Source.SEARCH, best) if is_unique else LostReason.AMBIGUOUS
 
     def _is_wanted(self, block: Pose2) -> bool:

@@ -24,7 +24,7 @@ from qualia_runners.localization.global_search import (
     pose_distance,
     refine,
 )
-from qualia_runners.localization.last_pose import DRIVEN_M, LastPose
+from qualia_runners.localization.last_pose import LastPose
 from qualia_runners.localization.local_frame import LocalFrame
 from qualia_runners.localization.reference_map import ReferenceMap
 from qualia_runners.localization.scan_window import AggregatedCloud, PosedScan, aggregate
@@ -33,7 +33,7 @@ from qualia_runners.scan_matching.icp import Surfels
 from qualia_runners.scan_matching.point_cloud import Cloud, cloud_of
 
 GIVEN_WINDOW = Window(1.5, 1.5, 0.8)
-LAST_WINDOW = Window(DRIVEN_M + 0.5, DRIVEN_M + 0.5, math.pi)
+LAST_WINDOW = Window(2.0, 2.0, math.pi)  # it may have lost its power on the way
 DOCK_WINDOW = Window(1.5, 1.5, math.pi)  # a base may leave its dock before its lidar starts
 UNMOVED_M, UNMOVED_RAD = 0.05, 0.04
 DOCKED_M, DOCKED_RAD = 0.12, 0.1

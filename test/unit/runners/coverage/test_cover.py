@@ -141,6 +141,8 @@ def test_it_waits_for_someone_who_crosses_its_lane():
     robot.go(1)
     assert robot.velocity == REST
     robot.moving = ()
+    robot.go(0.8)
+    assert robot.velocity == REST  # they may step back
     assert robot.go().progress > 0.98
 
 

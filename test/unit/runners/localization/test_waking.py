@@ -100,6 +100,12 @@ def test_the_stored_scan_vouches_for_moved_furniture_after_a_power_cut_on_the_wa
     assert not found.is_wrong
 
 
+def test_a_short_lidar_needs_a_smaller_lead_over_other_places_near_its_last_pose():
+    found = waking.rebooted("generated", "turtlebot3_waffle", 9, stops=False)
+    assert found.found_s is not None
+    assert not found.is_wrong
+
+
 def test_a_pose_in_a_map_that_has_since_been_replaced_must_fit_the_new_one():
     last = stored_at(IN_A_ROOM)
     shifted = Grid(TWINS.cells, 0.05, (TWINS.origin[0] + 0.7, TWINS.origin[1] + 0.5))
@@ -199,7 +205,7 @@ def test_a_lost_robot_that_stands_searches_less_and_less_often(monkeypatch):
     assert 3 < len(searches) < 9
 
 
-def test_the_pose_is_stored_at_rest_and_every_few_metres_and_never_while_parked(
+def test_the_pose_is_stored_at_rest_and_each_second_on_its_way_and_never_while_parked(
     tmp_path, monkeypatch
 ):
     writes, write = [], last_pose.write_atomically
@@ -213,11 +219,12 @@ def test_the_pose_is_stored_at_rest_and_every_few_metres_and_never_while_parked(
             store.update(observation, robot.localizer.track(observation))
 
     go(100, Velocity(0.5, 0))
-    assert store.load().map_from_base.distance_m(robot.truth) < last_pose.DRIVEN_M
+    assert store.load().map_from_base.distance_m(robot.truth) <= 0.5
     go(30, Velocity())
     assert store.load().map_from_base.distance_m(robot.truth) < 0.03
+    on_its_way = len(writes)
     go(100, Velocity())
-    assert len(writes) == 3
+    assert len(writes) == on_its_way <= 13
 
 
 @pytest.mark.parametrize("damage", [lambda _: "", lambda text: text.replace("8.3", "1e300", 1)])
