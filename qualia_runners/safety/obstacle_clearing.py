@@ -23,6 +23,7 @@ from qualia_runners.safety.obstacle_points import (
 MOVING_TIMEOUT_S = 10.0
 REMOVED_S, MIN_HIT_RATE, SAME_OBJECT_M = 2.0, 0.6, 0.2
 OPENING_S = 1.0
+SAME_SPOT_M, FLANK_M = 0.01, 0.07
 BACKED_OFF_M, BACKED_OFF_RAD = 0.1, math.radians(25)
 BLUR_M, BLUR_S = 0.03, 1.0
 
@@ -81,6 +82,21 @@ def removed(old: Points, new: Points, view: ScanComparison, now_s: float) -> Mas
         if np.count_nonzero(stopped) >= MIN_RETURNS:
             gone = gaps_m(old["at"], old["at"][stopped]) < SAME_OBJECT_M
             gone &= view.measured > view.ranges
+    return gone
+
+
+def left_range_min(
+    old: Points, new: Points, view: ScanComparison, lidar: complex, now_s: float
+) -> Mask:
+    """What came up to a standing lidar's `range_min`, and shows nothing now, has gone again.
+
+    Had it stayed, or come nearer, its flanks would reach out of that zone and return.
+    """
+    gone: Mask = view.too_near & (np.abs(lidar - old["seen_from"]) < SAME_SPOT_M)
+    gone &= (old["seen_s"] > 0) & (now_s - old["seen_s"] > MOVING_TIMEOUT_S)  # not a restored one
+    if gone.any():
+        is_uncovered = np.isfinite(view.scan.ranges).any()
+        gone[gone] = is_uncovered & (gaps_m(old["at"][gone], new["at"]) > FLANK_M)
     return gone
 
 

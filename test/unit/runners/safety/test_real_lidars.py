@@ -360,3 +360,17 @@ def test_a_hazard_ends_forward_motion_immediately_though_the_operator_asks_for_a
     robot.drive(AHEAD, 2, by_hand=True)
     robot.guard.hazard(True, robot.world.now_ns)
     assert robot.drive(SPIN, 0.05, by_hand=True).velocity.linear_mps == 0
+
+
+@pytest.mark.parametrize("stays", [False, True])
+def test_an_ankle_at_the_edge_of_range_min_holds_a_standing_robot_only_while_it_is_there(stays):
+    robot = GuardedRobot(floor(3, 3), (1.5, 1.5, 0), load_settings(robot="turtlebot3_burger"))
+    scene, lidar_x = robot.world.scene, 1.5 - 0.032
+    for range_m in (0.123, 0.1 if stays else None):
+        scene.posts.clear()
+        if range_m:
+            scene.add_post(lidar_x - range_m - 0.05, 1.5, diameter_m=0.1)
+        robot.drive(REST, 1)
+    robot.drive(REST, 11)
+    robot.drive(ASTERN, 2)
+    assert (robot.world.distance_m < 0.02, robot.world.collisions) == (stays, 0)
