@@ -55,7 +55,7 @@ class Devices:
     def problem(self, *_):
         return ""
 
-    close = check_service = problem
+    close = check_service = is_matching = problem
 
 
 class Robot:

@@ -1,6 +1,7 @@
 """The cameras, services and odometry of the broker's waypoint tasks. Each is held only in use."""
 
 import array
+import math
 import time
 from collections import deque
 from contextlib import suppress
@@ -26,6 +27,7 @@ from qualia_runners.missions.tasks.devices import Answer, Frame, Moment, Picture
 IMAGE, COMPRESSED_IMAGE = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 TRIGGER = topics.ARM.type_name
 ODOMETRY_TIMEOUT_NS = NS_PER_S
+MATCHING_S = 1.0
 OWN_SERVICES = [each.name for each in vars(topics).values() if isinstance(each, topics.Service)]
 
 
@@ -141,6 +143,7 @@ class _Call:
         self._ros, self._service = ros, service
         self._client: Any = None
         self._future: Any = None
+        self._ready_s = math.inf
 
     def problem(self) -> str:
         """Nothing is sent before it is known who serves it, since a remapping may hide `arm`."""
@@ -156,7 +159,12 @@ class _Call:
             other = min(types - {TRIGGER}, default="")
             return f"{name} is a {other}, and not a Trigger" if other else f"nothing serves {name}"
         self._client = self._client or self._ros.create_client(Trigger, self._service)
-        return "" if self._client.service_is_ready() else f"{name} cannot be reached"
+        is_ready = self._client.service_is_ready()
+        self._ready_s = min(self._ready_s, time.monotonic()) if is_ready else math.inf
+        return "" if is_ready else f"{name} cannot be reached"
+
+    def is_matching(self) -> bool:
+        return 0 <= time.monotonic() - self._ready_s < MATCHING_S
 
     def send(self) -> None:
         self._future = self._client.call_async(Trigger.Request())

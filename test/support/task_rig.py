@@ -23,7 +23,7 @@ class Devices:
         self.now_ns, self.frames = EPOCH_NS, frames
         self.answers = {"lamp": Answer(True, "lit")}
         self.calls, self.saved, self.in_use = [], {}, []
-        self.is_recording = True
+        self.is_recording, self.matched_ns = True, 0
 
     def camera(self, topic):
         return _Handle(self, topic)
@@ -54,6 +54,9 @@ class _Handle:
     def problem(self):
         self._devices.check_service(self._name)
         return "" if self._name in self._devices.answers else f"nothing on {self._name}"
+
+    def is_matching(self):
+        return self._devices.now_ns < self._devices.matched_ns
 
     def send(self):
         self._devices.calls.append(self._name)

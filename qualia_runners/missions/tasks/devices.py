@@ -65,6 +65,9 @@ class Call(Protocol):
     def problem(self) -> str:
         """Why it cannot be sent yet. Raises `RefusedError` if it must never be."""
 
+    def is_matching(self) -> bool:
+        """Whether the server may not have discovered this client yet. DDS would drop its answer."""
+
     def send(self) -> None: ...
     def answer(self) -> Answer | None: ...
     def close(self) -> None: ...

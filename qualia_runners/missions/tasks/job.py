@@ -105,7 +105,8 @@ class Job:
     def _trigger(self, task: TriggerTask) -> Steps[End]:
         with closing(self._devices.call(task.service)) as call:
             try:
-                while (problem := call.problem()) or not self._now.at_rest:
+                while (problem := call.problem()) or call.is_matching() or not self._now.at_rest:
+                    self._deadline_s += self._now.elapsed_s * call.is_matching()
                     yield End(TaskFailure.TIMEOUT, problem) if problem else MOVING
             except RefusedError as error:
                 return End(TaskFailure.FORBIDDEN, str(error))

@@ -259,6 +259,15 @@ def test_a_patrol_goes_on_with_a_full_disk_and_its_results_are_stored_later(rig)
     assert rig.store.find(rig.id).status == "completed"
 
 
+def test_a_call_waits_for_its_server_to_discover_it_beyond_its_timeout(rig):
+    rig.devices.matched_ns = EPOCH_NS + 2 * NS_PER_S
+    rig.patrol(LAMP | {"timeout_s": 1})
+    rig.run(1.8)
+    assert rig.devices.calls == []
+    rig.run(1)
+    assert rig.outcomes() == ["completed"]
+
+
 def test_a_long_wait_is_stored_a_few_times_a_minute(rig):
     rig.patrol(CONFIRM)
     rig.run(1)
