@@ -23,7 +23,7 @@ from qualia_runners.safety.obstacle_points import (
 MOVING_TIMEOUT_S = 10.0
 REMOVED_S, MIN_HIT_RATE, SAME_OBJECT_M = 2.0, 0.6, 0.2
 OPENING_S = 1.0
-SAME_SPOT_M, FLANK_M = 0.01, 0.07
+SAME_SPOT_M, BESIDE_M = 0.01, 0.07
 BACKED_OFF_M, BACKED_OFF_RAD = 0.1, math.radians(25)
 BLUR_M, BLUR_S = 0.03, 1.0
 
@@ -85,18 +85,21 @@ def removed(old: Points, new: Points, view: ScanComparison, now_s: float) -> Mas
     return gone
 
 
-def left_range_min(
+def stepped_back(
     old: Points, new: Points, view: ScanComparison, lidar: complex, now_s: float
 ) -> Mask:
-    """What came up to a standing lidar's `range_min`, and shows nothing now, has gone again.
+    """Something wide came up to a standing lidar's `range_min`, and nothing shows there now.
 
-    Had it stayed, or come nearer, its flanks would reach out of that zone and return.
+    Had it come nearer, its sides would reach out of that zone and return. A thin thing's would not.
     """
     gone: Mask = view.too_near & (np.abs(lidar - old["seen_from"]) < SAME_SPOT_M)
     gone &= (old["seen_s"] > 0) & (now_s - old["seen_s"] > MOVING_TIMEOUT_S)  # not a restored one
     if gone.any():
+        at, wide = old["at"][gone], old["at"][gone & (old["extent_m"] > BESIDE_M)]
         is_uncovered = np.isfinite(view.scan.ranges).any()
-        gone[gone] = is_uncovered & (gaps_m(old["at"][gone], new["at"]) > FLANK_M)
+        gone[gone] = (
+            is_uncovered & (gaps_m(at, wide) < BESIDE_M) & (gaps_m(at, new["at"]) > BESIDE_M)
+        )
     return gone
 
 

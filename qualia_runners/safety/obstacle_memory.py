@@ -126,7 +126,7 @@ class ObstacleMemory:
             gone |= (through := obstacle_clearing.seen_through(old, view))
             gone |= obstacle_clearing.opened(old, view, through, now_s)
             gone |= obstacle_clearing.removed(old, new, view, now_s)
-            gone |= obstacle_clearing.left_range_min(old, new, view, lidar, now_s)
+            gone |= obstacle_clearing.stepped_back(old, new, view, lidar, now_s)
             gone |= obstacle_clearing.blurred(old, new, view, now_s)
             gone |= obstacle_clearing.backed_off_from(old, view, lidar, self._returned_s[degrees])
             gone |= (old["returns"] < MIN_RETURNS) & (now_s - old["seen_s"] > UNCONFIRMED_TIMEOUT_S)
