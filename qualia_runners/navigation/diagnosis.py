@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import Failure, Moves
 from qualia_runners.navigation.path_tracker import PathTracker
+from qualia_runners.navigation.plan import Plan
 
 if TYPE_CHECKING:
     from qualia_runners.navigation.navigator import Navigator
@@ -25,10 +26,9 @@ def diagnose(
     return Failure.GOAL_OCCUPIED if has_room and failure is Failure.NO_ROOM else failure
 
 
-def is_clear_in_scan(navigator: "Navigator", goal: MapPose) -> Moves[bool]:
+def is_clear_in_scan(navigator: "Navigator", at_best: Plan) -> bool:
     """Whether the way is shut only by remembered points, which the lidar does not hit now."""
-    at_best = yield from navigator.wait_for(navigator.plan(goal, ignore_dynamic=True))
-    if isinstance(at_best, Failure) or not navigator.scan:
+    if not navigator.scan:
         return False
     tracker, hits = PathTracker(at_best), navigator.pose.apply(navigator.scan.hits)
     is_shut = tracker.clear_for_m(navigator.surroundings.points) < math.inf

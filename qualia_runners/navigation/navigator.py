@@ -242,8 +242,11 @@ class Navigator:
 
     def _doubt_blockage(self, goal: MapPose) -> Moves[bool]:
         """Move to where the way may prove open. Returns whether there is such a place."""
-        if not (yield from is_clear_in_scan(self, goal)):
-            return (yield from look_closer(self, goal))
+        at_best = yield from self.wait_for(self.plan(goal, ignore_dynamic=True))
+        if isinstance(at_best, Failure):
+            return False
+        if not is_clear_in_scan(self, at_best):
+            return (yield from look_closer(self, at_best))
         self.is_blocked = True
         self.recoveries += 1
         yield from back_out(self)  # a dark surface would return again, unlike an opened door

@@ -9,6 +9,7 @@ from qualia_core.geometry.grid import FREE
 from qualia_core.geometry.pose import Floats
 from qualia_core.state.site import MapPose
 from qualia_runners.navigation.interfaces import Failure, Moves
+from qualia_runners.navigation.plan import Plan
 from qualia_runners.navigation.speckle_filter import are_near
 from qualia_runners.navigation.tolerances import MARGIN_M
 from qualia_runners.navigation.trip import Trip
@@ -63,17 +64,14 @@ def look_at(
     yield from navigator.wait(LOOK_S)
 
 
-def look_closer(navigator: "Navigator", goal: MapPose) -> Moves[bool]:
+def look_closer(navigator: "Navigator", at_best: Plan) -> Moves[bool]:
     """From afar, a heading error puts a jamb in its doorway. Returns whether it drove up to one."""
-    plan = yield from navigator.wait_for(navigator.plan(goal, ignore_dynamic=True))
-    if isinstance(plan, Failure):
-        return False
-    path, footprint = np.ascontiguousarray(plan.path.points), navigator.footprint
+    path, footprint = np.ascontiguousarray(at_best.path.points), navigator.footprint
     points = navigator.obstacles.occupied()
     blockers = points[are_near(points, path, footprint.half_width_m + 2 * MARGIN_M)]
     first = int(are_near(path, blockers, footprint.reach_m + CLOSE_M).argmax())
     are_doubtful = navigator.obstacles.may_be_mapped(blockers, navigator.pose)
-    if plan.path.along_m[first] < CLOSE_M or not are_doubtful.all():
+    if at_best.path.along_m[first] < CLOSE_M or not are_doubtful.all():
         return False
     x, y = path[first].tolist()
     navigator.set_path(None)
