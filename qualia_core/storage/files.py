@@ -57,6 +57,12 @@ def set_flag(path: Path, *, raised: bool) -> None:
         path.unlink(missing_ok=True)
 
 
+def try_set_flag(path: Path, *, raised: bool) -> None:
+    """For work that must go on with a full disk."""
+    with suppress(OSError):
+        set_flag(path, raised=raised)
+
+
 def rename_durably(source: Path, target: Path) -> None:
     source.replace(target)
     sync_folder(target.parent)

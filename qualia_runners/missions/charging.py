@@ -1,7 +1,6 @@
 """The battery policy. With a dock the robot charges and goes on; without one it goes home."""
 
 import math
-from contextlib import suppress
 from pathlib import Path
 
 from qualia_core.battery import BatteryReading
@@ -9,7 +8,7 @@ from qualia_core.geometry.pose import Pose2
 from qualia_core.missions import Ending
 from qualia_core.settings.schema import Battery
 from qualia_core.state.site import MapPose, Site
-from qualia_core.storage.files import set_flag
+from qualia_core.storage.files import try_set_flag
 from qualia_runners.missions.battery import BatteryMonitor, DrainMeter, WayBack
 from qualia_runners.missions.queue import MissionQueue
 from qualia_runners.missions.scheduling import DOCK, LOW_BATTERY
@@ -119,12 +118,12 @@ class ChargingPolicy:
                 queue.send_home()
         if has_acted != self._has_acted:
             self._has_acted = has_acted
-            _store(self._low_flag, raised=has_acted)
+            try_set_flag(self._low_flag, raised=has_acted)
 
     def _set_must_charge(self, must_charge: bool) -> None:
         if must_charge != self.must_charge:
             self.must_charge, self._stay, self._redockings = must_charge, None, 0
-            _store(self._charge_flag, raised=must_charge)
+            try_set_flag(self._charge_flag, raised=must_charge)
 
     def _charge(self, queue: MissionQueue, elapsed_s: float, *, is_parked: bool) -> bool:
         """Get the robot to its dock, and keep it there. Returns whether that is in hand."""
@@ -191,11 +190,6 @@ class ChargingPolicy:
 
 def distance_m(place: MapPose | None, robot: Pose2 | None) -> float:
     return place.errors(robot)[0] if place and robot else math.inf
-
-
-def _store(flag: Path, *, raised: bool) -> None:
-    with suppress(OSError):  # a full disk must not keep the robot from its dock
-        set_flag(flag, raised=raised)
 
 
 def _cannot_wait(entry: StoredMission) -> bool:

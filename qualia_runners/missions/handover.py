@@ -5,12 +5,11 @@ import signal
 import subprocess
 import tempfile
 import weakref
-from contextlib import suppress
 from pathlib import Path
 
 from qualia_core.missions import Ending, Outcome
 from qualia_core.settings.docking import Docking
-from qualia_core.storage.files import set_flag
+from qualia_core.storage.files import try_set_flag
 from qualia_runners.missions.queue import MissionQueue
 from qualia_runners.missions.scheduling import DOCK, Conditions
 
@@ -118,5 +117,4 @@ class Handover:
     def _park(self, *, is_parked: bool) -> None:
         if is_parked != self.is_parked:
             self.is_parked = is_parked
-            with suppress(OSError):  # a full disk must not stop the broker on its dock
-                set_flag(self._flag, raised=is_parked)
+            try_set_flag(self._flag, raised=is_parked)
