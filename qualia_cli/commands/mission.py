@@ -2,8 +2,6 @@
 
 import json
 import re
-import secrets
-import signal
 import time
 from contextlib import closing, suppress
 from enum import Enum
@@ -14,6 +12,7 @@ import typer
 
 from qualia_cli.mission_orders import TASK_FORMS, add_tasks, read_order
 from qualia_cli.mission_results import every_result, result_lines, save_pictures
+from qualia_cli.mission_submit import active_of, print_result, submit_order
 from qualia_cli.mission_wait import EXIT_STATUS, status_line, wait_for_end, with_results
 from qualia_cli.options import (
     HomeOption,
@@ -29,8 +28,6 @@ from qualia_core.errors import QualiaError
 if TYPE_CHECKING:
     from qualia_cli.agent_client import AgentClient
     from qualia_core.state.run import Run
-
-RETRY_S = 1.0
 
 MissionId = Annotated[
     str | None, typer.Argument(metavar="[ID]", help="By default, the one that has the robot.")
@@ -85,7 +82,7 @@ def explore(
 ) -> None:
     """Explore until nothing is left unseen."""
     order = {"kind": "explore", "area": corners([area]) if area else None, "timeout_s": timeout}
-    _submit(order, key, wait, as_json, home, url)
+    submit_order(order, key, wait, as_json, home, url)
 
 
 def goto(
@@ -103,7 +100,7 @@ def goto(
     """Go to a place, or to a point in the map."""
     order = {"kind": "goto", **spot(" ".join(where)), "timeout_s": timeout}
     add_tasks([order], task or [], task_timeout, on_task_failure)
-    _submit(order, key, wait, as_json, home, url)
+    submit_order(order, key, wait, as_json, home, url)
 
 
 def patrol(
@@ -127,7 +124,7 @@ def patrol(
     add_tasks(route, task or [], task_timeout, on_task_failure)
     order = {"kind": "patrol", "waypoints": route, "laps": laps}
     order |= {"on_blocked": on_blocked, "timeout_s": timeout}
-    _submit(order, key, wait, as_json, home, url)
+    submit_order(order, key, wait, as_json, home, url)
 
 
 def return_home(
@@ -139,7 +136,7 @@ def return_home(
     url: UrlOption = None,
 ) -> None:
     """Go to the place called home."""
-    _submit({"kind": "return_home", "timeout_s": timeout}, key, wait, as_json, home, url)
+    submit_order({"kind": "return_home", "timeout_s": timeout}, key, wait, as_json, home, url)
 
 
 def dock(
@@ -155,7 +152,7 @@ def dock(
 ) -> None:
     """Drive onto a charging dock."""
     order = {"kind": "dock", "timeout_s": timeout, **_given(dock=name)}
-    _submit(order, key, wait, as_json, home, url)
+    submit_order(order, key, wait, as_json, home, url)
 
 
 def undock(
@@ -167,7 +164,7 @@ def undock(
     url: UrlOption = None,
 ) -> None:
     """Leave the dock. Any other mission does so by itself."""
-    _submit({"kind": "undock", "timeout_s": timeout}, key, wait, as_json, home, url)
+    submit_order({"kind": "undock", "timeout_s": timeout}, key, wait, as_json, home, url)
 
 
 def cover(
@@ -187,7 +184,7 @@ def cover(
     """Sweep the whole floor, or an area."""
     fields = _given(width_m=width, area=corners([area]) if area is not None else None)
     order = {"kind": "cover", "timeout_s": timeout, **fields}
-    _submit(order, key, wait, as_json, home, url)
+    submit_order(order, key, wait, as_json, home, url)
 
 
 def submit(
@@ -231,7 +228,7 @@ def submit(
         if not key:
             raise QualiaError("--once-per needs a --key, which names the job")
         key += time.strftime(f"/{_PERIOD_FORMATS[once_per]}")
-    _submit(order, key, wait, as_json, home, url, connect_timeout)
+    submit_order(order, key, wait, as_json, home, url, connect_timeout)
 
 
 def list_missions(
@@ -283,7 +280,7 @@ def confirm(
     """Confirm the task that a mission waits for."""
     agent, body = connect(home, url), json.dumps({"note": note})
     record = agent.request("POST", "missions", mission_id or _current(agent), "confirm", body=body)
-    _print_result(agent, record, False, as_json)
+    print_result(agent, record, False, as_json)
 
 
 def pause(
@@ -318,7 +315,7 @@ def cancel(
     record = wait_for_end(agent, record)
     print_line(json.dumps(record) if as_json else status_line(record))
     with suppress(QualiaError):  # the stack may have ended with its last mission
-        for other in _active(agent.request("GET", "missions")):
+        for other in active_of(agent.request("GET", "missions")):
             print_error(f"still open: {status_line(other)}")
 
 
@@ -379,85 +376,10 @@ def _current(agent: "AgentClient") -> str:
         raise QualiaError("this run has had no mission")
     still_open = [record for record in records if record["status"] not in EXIT_STATUS]
     # A mission that is charging waits, queued, behind its newer trip to the dock.
-    active = sorted(_active(records), key=lambda record: record["status"] == "queued")
+    active = sorted(active_of(records), key=lambda record: record["status"] == "queued")
     return str((active or still_open or records[-1:])[0]["id"])
-
-
-def _active(records: Any) -> list[Any]:
-    return [r for r in records if r["status"] not in EXIT_STATUS and not r["stopping"]]
 
 
 def _control(mission_id: str | None, action: str, as_json: bool, agent: "AgentClient") -> None:
     record = agent.request("POST", "missions", mission_id or _current(agent), action)
-    _print_result(agent, record, False, as_json)
-
-
-def _submit(
-    order: dict[str, Any],
-    key: str,
-    wait: bool,
-    as_json: bool,
-    home: Path | None,
-    url: str | None,
-    connect_timeout_s: float = 0.0,
-) -> None:
-    from qualia_cli.agent_client import UnavailableError
-
-    # A timer may fire before the stack is up. With a key, the request can be repeated safely.
-    deadline_s, sent_key = time.monotonic() + connect_timeout_s, key or secrets.token_hex(16)
-    while True:
-        agent = None
-        try:
-            agent = connect(home, url)
-            earlier = agent.request("GET", "missions")
-            record = agent.request("POST", "missions", body=json.dumps(order), key=sent_key)
-            break
-        except QualiaError as error:
-            may_pass = isinstance(error, UnavailableError) or not (agent or url)
-            if not may_pass or time.monotonic() >= deadline_s:
-                raise
-            time.sleep(RETRY_S)
-    before = {other["id"] for other in _active(earlier)}
-    if key and any(other["id"] == record["id"] for other in earlier):
-        print_error(f"nothing new was submitted: {record['id']} has the key {key!r}")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with suppress(QualiaError):  # it has been submitted all the same
-            _print_queue_notes(agent, record, before)
-        _print_result(agent, record, wait, as_json)
-    except KeyboardInterrupt:  # the robot must not drive on after its command is interrupted
-        record = agent.request("POST", "missions", record["id"], "cancel")
-        _print_result(agent, record, wait, as_json)
-
-
-def _print_queue_notes(agent: "AgentClient", record: Any, before: set[str]) -> None:
-    """The missions that it displaced or must wait for, and whether the robot may move."""
-    from qualia_runners.missions.scheduling import ARMING_S
-
-    if record["status"] in EXIT_STATUS:
-        return
-    for other in agent.request("GET", "missions"):
-        if other["id"] in before - {record["id"]}:
-            print_error(f"{'ahead of it' if _active([other]) else 'ended'}: {status_line(other)}")
-    if not _may_move(agent):
-        print_error(
-            f"the robot will not move until `qualia arm`; after {ARMING_S:g} s, "
-            "it needs `qualia mission resume` too"
-        )
-
-
-def _print_result(agent: "AgentClient", record: Any, wait: bool, as_json: bool) -> None:
-    if wait:
-        record = with_results(agent, wait_for_end(agent, record))
-        for result in record.get("results", ()):
-            if result["tasks"] or result["status"] == "skipped":
-                for line in result_lines(result):
-                    print_error(line)
-    print_line(json.dumps(record) if as_json else status_line(record))
-    if wait:
-        raise typer.Exit(EXIT_STATUS[record["status"]])
-
-
-def _may_move(agent: "AgentClient") -> bool:
-    drive = agent.request("GET", "pulse")["drive"]
-    return bool(drive["armed"] and not drive["stopped"])
+    print_result(agent, record, False, as_json)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pytest
 from typer.testing import CliRunner
 
-from qualia_cli.commands import mission
+from qualia_cli import mission_submit
 from qualia_cli.main import app
 from qualia_core.missions import MissionRequest
 from support.queue_rig import KINDS
@@ -34,7 +34,7 @@ def agent(monkeypatch):
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
 
-    monkeypatch.setattr(mission, "RETRY_S", 0)
+    monkeypatch.setattr(mission_submit, "RETRY_S", 0)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         url = f"http://127.0.0.1:{server.server_port}"
         server.posts, server.statuses = [], []
