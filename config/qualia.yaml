@@ -94,7 +94,7 @@
       command_timeout_s: 120.0
 
     waking:
-      arm: false                  # arm once in each run, when first localized in a saved map
+      arm: false                  # arm once in each run, when first localized in a saved map, or docked by command
 
     evidence:
       segment_s: 60.0             # a segment is sealed after this long,

@@ -47,7 +47,7 @@ def _left_out(record: SweepRecord) -> str:
     floor, clauses = record.floor, ""
     for cells, why in (
         (floor.too_tight(), "is too near obstacles for the robot to turn"),
-        (floor.on_feet(), "is round thin posts, which may stand on a wide foot"),
+        (floor.on_feet(), "is near thin posts, which may stand on a wide foot"),
     ):
         area_m2 = (cells & ~record.cells).sum() * floor.grid.resolution_m**2
         if area_m2 >= NAMED_M2:

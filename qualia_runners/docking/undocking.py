@@ -25,8 +25,8 @@ def dock_at(site: Site, map_from_base: Pose2, footprint: Footprint) -> str | Non
         if (distance_m := dock.base_pose.distance_m(map_from_base)) < NEARBY_M:
             lane = Lane(dock, footprint)
             x, y, yaw = lane.robot(dock.base_pose, map_from_base)
-            is_level = max(x, -x - lane.clear_m) < POSE_ERROR_M
-            if is_level and abs(y) < SEARCHED_M and abs(yaw) < POSE_ERROR_RAD:
+            is_near_in_x = max(x, -x - lane.clear_m) < POSE_ERROR_M
+            if is_near_in_x and abs(y) < SEARCHED_M and abs(yaw) < POSE_ERROR_RAD:
                 found.append((distance_m, name))
     return min(found)[1] if found else None
 
