@@ -68,7 +68,8 @@ def moved_away(old: Points, new: Points, view: ScanComparison, passed: Mask, now
 def removed(old: Points, new: Points, view: ScanComparison, now_s: float) -> Mask:
     """An object that returned steadily to a robot at rest, and then stopped, has been removed.
 
-    If a wall stopped returning too, the lidar has been covered instead.
+    If a wall stopped returning too, the lidar has been covered instead. What blocks the beams
+    inside `range_min` has only come nearer.
     """
     gone = np.zeros(len(old), bool)
     if not old["at_rest"].any():
@@ -81,7 +82,7 @@ def removed(old: Points, new: Points, view: ScanComparison, now_s: float) -> Mas
         stopped[stopped] = gaps_m(old["at"][stopped], recent) > SAME_OBJECT_M / 2
         if np.count_nonzero(stopped) >= MIN_RETURNS:
             gone = gaps_m(old["at"], old["at"][stopped]) < SAME_OBJECT_M
-            gone &= view.measured > view.ranges
+            gone &= (view.measured > view.ranges) & ~(view.too_near & view.is_shaded)
     return gone
 
 

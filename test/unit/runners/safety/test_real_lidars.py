@@ -376,11 +376,12 @@ def test_an_ankle_at_the_edge_of_range_min_holds_a_standing_robot_only_while_it_
     assert (robot.world.distance_m < 0.02, robot.world.collisions) == (stays, 0)
 
 
-def test_a_thin_leg_that_is_pushed_inside_range_min_holds_the_robot_for_good():
+@pytest.mark.parametrize("width_m", [0.025, 0.04])
+def test_a_thin_leg_that_is_pushed_inside_range_min_holds_the_robot_for_good(width_m):
     robot = GuardedRobot(floor(3, 3), (1.5, 1.5, 0), load_settings(robot="turtlebot3_burger"))
     for range_m in (0.16, 0.14, 0.123, 0.078):
         robot.world.scene.posts.clear()
-        robot.world.scene.add_post(1.5 - 0.032 - range_m - 0.02, 1.5, diameter_m=0.04)
+        robot.world.scene.add_post(1.5 - 0.032 - range_m - width_m / 2, 1.5, width_m)
         robot.drive(REST, 1)
     robot.drive(REST, 11)
     robot.drive(ASTERN, 2)
