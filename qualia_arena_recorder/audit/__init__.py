@@ -1,0 +1,1 @@
+"""Finds out what went wrong, from sealed evidence alone."""
