@@ -18,17 +18,19 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import DATA
-from benchmarks.week_robot import TICK_S, Devices, Robot
 from qualia_braid.fly_prior.prior import BeliefRisk
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE
 from qualia_core.mapfiles import load_map, save_map
+from qualia_core.missions import MissionRequest
 from qualia_core.settings.load import load_settings
 from qualia_core.state.home import Home
 from qualia_core.state.site import MapPose
 from qualia_runners.missions.store import StoredMission
 from qualia_sim.bench import Trial
+from qualia_sim.devices import SimulatedDevices
 from qualia_sim.raycast import Walls, largest_region, random_pose
+from qualia_sim.stack import TICK_S, SimulatedStack
 from qualia_sim.world import World
 
 HOUR_S, DAY_S, SKIP_S, GLANCE_S = 3600, 86_400, 10, 900
@@ -57,7 +59,7 @@ class Week:
         self._settings, self._random = settings, np.random.default_rng(seed)
         self.home, self._map_yaml = Home(folder / "home"), folder / "map" / "map.yaml"
         self.home.path.mkdir()
-        self.devices, self.submitted, self.errors = Devices(world), [], []
+        self.devices, self.submitted, self.errors = SimulatedDevices(world), [], []
         self.time_s = self.simulated_s = self.worst_error_m = 0.0
         self.waking_s = []
         self._commission()
@@ -90,7 +92,7 @@ class Week:
             self._run(day * DAY_S + at_s - self.time_s)
             if kind:
                 orders = [{"kind": kind} | self._orders[kind], *[{"kind": "dock"}] * docks]
-                self.submitted += map(self.robot.submit, orders)
+                self.submitted += [self.robot.submit(MissionRequest(**each)) for each in orders]
             else:
                 self._reboot()
         self._run((day + 1) * DAY_S - self.time_s)
@@ -105,10 +107,10 @@ class Week:
         self.waking_s.append(self.time_s - booted_s)
 
     def _boot(self, initial_pose=None):
-        where = self.home, self._map_yaml, self.devices, initial_pose
-        self.robot = Robot(self.world, self._settings, *where)
-        self.robot.errors.extend(self.errors)
-        self.errors, self.robot.on_end = self.robot.errors, self._log
+        given = self.world, self._settings, self.home, self._map_yaml
+        self.robot = SimulatedStack(*given, devices=self.devices, initial_pose=initial_pose)
+        self.robot.warnings.extend(self.errors)
+        self.errors, self.robot.on_end = self.robot.warnings, self._log
         self._log("booted")
 
     def _log(self, event):

@@ -25,7 +25,7 @@ class ClosedLoop:
         self._calibrator = Calibrator(settings.lidar, may_delay=False)
         self._pipeline = SensorPipeline(settings, on_sweep=self._calibrator.add)
         self._tracker = MovingObstacleTracker()
-        self._drive = DriveLoop(settings, self._send)
+        self._drive = DriveLoop(settings, self.send)
         self.guard = self._drive.guard
         self.guard.armed = True
         self.obstacles = ObstacleMapper(settings) if settings.obstacles.topics else None
@@ -37,11 +37,14 @@ class ClosedLoop:
     def decision(self) -> Decision:
         return self._drive.decision
 
+    @property
+    def odometry(self) -> Odometry | None:
+        return self._pipeline.odometry
+
     def tick(self) -> list[Observation]:
         """The guard decides, and one tick passes. Returns the new scans."""
         world, observations = self._world, []
-        self._drive.pipeline.apply(self._calibrator.calibration)
-        self._drive.tick(world.now_ns)
+        self.step_drive()
         for reading in world.step():
             observations += self.deliver(reading)
         if self.obstacles and not world.now_ns % NS_PER_S:
@@ -49,6 +52,15 @@ class ClosedLoop:
             if (everything := self.obstacles.remembered()) is not None:
                 self._remembered.everything = everything
         return observations
+
+    def step_drive(self) -> None:
+        self._drive.pipeline.apply(self._calibrator.calibration)
+        self._drive.tick(self._world.now_ns)
+
+    def send(self, decision: Decision) -> None:
+        """`drive` publishes it on `cmd_vel`."""
+        if decision.velocity is not None:
+            self._world.command(decision.velocity)
 
     def deliver(self, reading: Reading) -> list[Observation]:
         """To each core whose node would subscribe to it."""
@@ -59,11 +71,18 @@ class ClosedLoop:
         return self._pipeline.add(reading)
 
     def on_estimate(self, observation: Observation, estimate: Estimate) -> RobotState:
-        odometry = self._pipeline.odometry
-        assert odometry
+        self.on_pose(estimate)
+        return self.state_at(observation, estimate)
+
+    def on_pose(self, estimate: Estimate) -> None:
         self.guard.on_pose(
             estimate.stamp_ns, estimate.map_from_base, self._world.now_ns, lost=estimate.lost
         )
+
+    def state_at(self, observation: Observation, estimate: Estimate) -> RobotState:
+        """What `explore` makes of a scan."""
+        odometry = self.odometry
+        assert odometry
         sigma_m = math.sqrt(estimate.covariance[0, 0] + estimate.covariance[1, 1])
         self._tracker.update(observation)
         map_from_odom = estimate.map_from_odom
@@ -87,7 +106,3 @@ class ClosedLoop:
         if report := mapper.step(now_ns):
             self._remembered.report = report
             self._drive.on_obstacles(report, now_ns)
-
-    def _send(self, decision: Decision) -> None:
-        if decision.velocity is not None:
-            self._world.command(decision.velocity)
