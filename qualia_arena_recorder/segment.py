@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import yaml
 from mcap import records
@@ -79,6 +80,45 @@ class Contents(BaseModel):
     """The offset of each picture's chunk, by the picture's SHA-256."""
 
 
+class McapWriter:
+    """Writes messages as rosbag2 would. It needs only the stream's `write`, `flush` and `tell`."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._writer = Writer(stream, compression=CompressionType.ZSTD)
+        self._writer.start(profile="ros2", library=f"qualia {__version__}")
+        self._channel_ids: dict[Channel, int] = {}
+        self._counts: Counter[int] = Counter()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._counts
+
+    def counts(self) -> list[tuple[Channel, int]]:
+        return [(channel, self._counts[number]) for channel, number in self._channel_ids.items()]
+
+    def write(self, message: Message) -> None:
+        channel, at_ns = message.channel, message.received_ns
+        if (number := self._channel_ids.get(channel)) is None:
+            schema = self._writer.register_schema(
+                channel.type_name, "ros2msg", message.schema.encode()
+            )
+            number = self._channel_ids[channel] = self._writer.register_channel(
+                channel.topic, "cdr", schema, {_QOS_KEY: channel.offered_qos}
+            )
+        self._counts[number] += 1
+        self._writer.add_message(number, at_ns, message.cdr, at_ns, self._counts[number])
+
+    def add_metadata(self, name: str, fields: dict[str, str]) -> None:
+        self._writer.add_metadata(name, fields)
+
+    def end_chunk(self) -> None:
+        self._writer.flush()  # type: ignore[no-untyped-call]
+
+    def finish(self) -> None:
+        """Write the index."""
+        self._writer.finish()  # type: ignore[no-untyped-call]
+
+
 class Segment:
     """A file being written. The writer holds a lock on it, so that recovery leaves it alone."""
 
@@ -90,10 +130,7 @@ class Segment:
         self._file = path.open("xb")
         sync_folder(path.parent)
         fcntl.flock(self._file, fcntl.LOCK_EX)
-        self._writer = Writer(self._file, compression=CompressionType.ZSTD)
-        self._writer.start(profile="ros2", library=f"qualia {__version__}")
-        self._channel_ids: dict[Channel, int] = {}
-        self._counts: Counter[int] = Counter()
+        self._writer = McapWriter(self._file)
 
     @property
     def size_bytes(self) -> int:
@@ -105,32 +142,24 @@ class Segment:
         if channel.is_pictures and (picture := picture_in(message.cdr)):
             if (sha256 := hashlib.sha256(picture.data).hexdigest()) in self.pictures:
                 return sha256
-            self._writer.flush()  # type: ignore[no-untyped-call]
+            self._writer.end_chunk()
             self.pictures[sha256] = self.size_bytes
         elif channel.is_thinning_note:
             self.thinned = True
             self._end_ns = max(self._end_ns, ThinnedStretch.from_cdr(message.cdr).to_ns)
-        self.start_ns = min(self.start_ns, at_ns) if self._counts else at_ns
-        if (number := self._channel_ids.get(channel)) is None:
-            schema = self._writer.register_schema(
-                channel.type_name, "ros2msg", message.schema.encode()
-            )
-            number = self._channel_ids[channel] = self._writer.register_channel(
-                channel.topic, "cdr", schema, {_QOS_KEY: channel.offered_qos}
-            )
+        self.start_ns = at_ns if self._writer.is_empty else min(self.start_ns, at_ns)
         self._end_ns = max(self._end_ns, at_ns)
-        self._counts[number] += 1
-        self._writer.add_message(number, at_ns, message.cdr, at_ns, self._counts[number])
+        self._writer.write(message)
         return sha256
 
     def flush(self) -> None:
         """Put everything so far on disk; the writer keeps its open chunk in memory."""
-        self._writer.flush()  # type: ignore[no-untyped-call]
+        self._writer.end_chunk()
         os.fsync(self._file.fileno())
 
     def finish(self) -> Contents:
         """Write the index, fsync and hash. The lock is held until `close`."""
-        self._writer.finish()  # type: ignore[no-untyped-call]
+        self._writer.finish()
         self._file.flush()
         os.fsync(self._file.fileno())
         return Contents(
@@ -140,9 +169,7 @@ class Segment:
             end_ns=self._end_ns,
             thinned=self.thinned,
             pictures=self.pictures,
-            counts=[
-                (channel, self._counts[number]) for channel, number in self._channel_ids.items()
-            ],
+            counts=self._writer.counts(),
         )
 
     def close(self) -> None:
