@@ -19,9 +19,10 @@ from qualia_core.sensors.readings import Odometry, RawCloud, RawImu, RawRange, R
 LITTLE_ENDIAN = b"\x00\x01"  # how a message's 4-byte prefix begins
 DECODE_ERRORS = (struct.error, ValueError, IndexError)
 _STAMP, _COUNT = struct.Struct("<iI"), struct.Struct("<I")
-_POSE = struct.Struct("<7d")
+_POSE, _FRAME_SIZE = struct.Struct("<7d"), struct.Struct("<8xI")
 _POSE_AND_VARIANCES = struct.Struct("<7d d48xd 224x")  # of x and of y, in a 6 × 6 covariance
 _POSE_AND_TWIST = struct.Struct("<7d 288x d32xd 288x")  # linear.x and angular.z
+_TWIST = struct.Struct("<d32xd")
 _MAP_SIZE = struct.Struct("<8xfII")  # without map_load_time
 _SCAN = struct.Struct("<f4xff4xffI")  # without angle_max and scan_time, and with the beam count
 _CLOUD_SHAPE, _POINT_FIELD = struct.Struct("<II"), struct.Struct("<IB3x4x")  # without count
@@ -52,8 +53,9 @@ class RawMap(NamedTuple):
 
 
 def clock_ns(data: bytes) -> int:
-    """From a `rosgraph_msgs/Clock`."""
-    return _Reader(data).stamp_ns()
+    """From a `rosgraph_msgs/Clock`, or from any message that begins with a stamp."""
+    seconds, nanoseconds = _STAMP.unpack_from(data, 4)
+    return int(seconds * NS_PER_S + nanoseconds)
 
 
 def frame_of(data: bytes) -> str:
@@ -144,19 +146,34 @@ def transforms(data: bytes, static: bool = False) -> list[Transform]:
 def pose(data: bytes) -> StampedPose:
     """From a `geometry_msgs/PoseWithCovarianceStamped`."""
     reader = _Reader(data)
-    stamp_ns, _ = reader.stamp_ns(), reader.frame()
+    stamp_ns = clock_ns(data)
+    reader.skip_header()
     x, y, _, *rotation, x_m2, y_m2 = reader.take(_POSE_AND_VARIANCES, 8)
     return StampedPose(stamp_ns, Pose2(x, y, yaw_of(*rotation)), x_m2 + y_m2)
 
 
+def twist(data: bytes, *, stamped: bool = False) -> Velocity:
+    """From a `geometry_msgs/Twist`, or a `TwistStamped`."""
+    reader = _Reader(data)
+    if stamped:
+        reader.stamp_ns(), reader.frame()
+    return Velocity(*reader.take(_TWIST, 8))
+
+
 def path_points(data: bytes) -> Floats:
     """The (n, 2) points of a `nav_msgs/Path`."""
-    reader, points = _Reader(data), []
+    return path_poses(data)[:, :2]
+
+
+def path_poses(data: bytes) -> Floats:
+    """The (n, 3) poses of a `nav_msgs/Path`."""
+    reader, poses = _Reader(data), []
     reader.stamp_ns(), reader.frame()
     for _ in range(reader.count()):
-        reader.stamp_ns(), reader.frame()
-        points.append(reader.take(_POSE, 8)[:2])
-    return np.array(points, float).reshape(-1, 2)
+        reader.skip_header()
+        poses.append(reader.take(_POSE, 8))
+    x, y, _, i, j, k, w = np.array(poses, float).reshape(-1, 7).T
+    return np.column_stack((x, y, np.arctan2(2 * (w * k + i * j), w * w + i * i - j * j - k * k)))
 
 
 def occupancy_grid(data: bytes) -> RawMap | None:
@@ -188,6 +205,10 @@ class _Reader:
     def stamp_ns(self) -> int:
         seconds, nanoseconds = self.take(_STAMP, 4)
         return int(seconds * NS_PER_S + nanoseconds)
+
+    def skip_header(self) -> None:
+        (size,) = self.take(_FRAME_SIZE, 4)
+        self.offset += size
 
     def frame(self) -> str:
         size = self.count()

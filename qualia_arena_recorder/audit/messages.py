@@ -1,0 +1,128 @@
+"""Decodes the stack's own messages by the schema recorded with them, so any release's will read."""
+
+import struct
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from mcap.records import Schema
+from mcap_ros2.decoder import DecoderFactory
+
+from qualia_core.geometry.pose import Velocity
+from qualia_core.missions import Waypoint
+from qualia_runners.safety.reasons import GuardReason
+
+NODE_PREFIX = "qualia: "
+_STAMP_AT, _COMMAND_AT, _STATE_AT = 4, 12, 28  # in a `DriveStatus`
+_COMMAND = struct.Struct("<2d")
+
+
+class GuardState(NamedTuple):
+    code: GuardReason | None
+    reason: str
+    armed: bool
+    teleop: bool
+
+
+class Heartbeat(NamedTuple):
+    node: str
+    status: str
+    reason: str
+    pid: str
+
+
+class MissionState(NamedTuple):
+    id: str
+    kind: str
+    title: str
+    status: str
+    reason: str
+    code: str
+    leg: int
+    skipped: int
+    is_driving: bool
+    waypoint: Waypoint | None
+    """That of the present leg, for the kinds that have waypoints."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in ("queued", "running", "paused")
+
+
+def decode(type_name: str, schema: str, data: bytes) -> Any:
+    """Any message, as an object with its fields. It is slow."""
+    return _decoder(type_name, schema)(data)
+
+
+def guard_command(data: bytes) -> Velocity:
+    """From a `qualia/DriveStatus`."""
+    return Velocity(*_COMMAND.unpack_from(data, _COMMAND_AT))
+
+
+def guard_state(schema: str, data: bytes) -> GuardState:
+    """From a `qualia/DriveStatus`."""
+    return _guard_state(schema, _blanked(data, _STATE_AT))
+
+
+def heartbeats(schema: str, data: bytes) -> tuple[Heartbeat, ...]:
+    """Those of our nodes, in a `diagnostic_msgs/DiagnosticArray`."""
+    return _heartbeats(schema, _blanked(data, _COMMAND_AT)) if b"qualia: " in data else ()
+
+
+def mission_state(schema: str, data: bytes) -> MissionState:
+    """From a `qualia/Mission`."""
+    mission = decode("qualia/msg/Mission", schema, data)
+    route, waypoint = mission.order.waypoints, None
+    if route:
+        point = route[mission.leg % len(route)]
+        waypoint = Waypoint(place=point.place) if point.place else Waypoint(x=point.x, y=point.y)
+    is_still = mission.stopping or getattr(mission, "holding", False)
+    return MissionState(
+        *(mission.id, mission.kind, getattr(mission, "title", "") or mission.id),
+        *(mission.status, mission.reason, getattr(mission, "code", "")),
+        *(mission.leg, mission.skipped, mission.status == "running" and not is_still, waypoint),
+    )
+
+
+def text(data: bytes) -> str:
+    """From a `std_msgs/String`."""
+    return data[8:].partition(b"\0")[0].decode(errors="replace")
+
+
+def flag(data: bytes) -> bool:
+    """From a `std_msgs/Bool`."""
+    return bool(data[4])
+
+
+def _blanked(data: bytes, up_to: int) -> bytes:
+    """Without the fields that always change, most messages are the same as an earlier one."""
+    return data[:_STAMP_AT] + bytes(up_to - _STAMP_AT) + data[up_to:]
+
+
+@lru_cache(maxsize=256)
+def _guard_state(schema: str, data: bytes) -> GuardState:
+    status = decode("qualia/msg/DriveStatus", schema, data)
+    if hasattr(status, "code"):
+        code = GuardReason.__members__.get(status.code.upper())
+    else:  # format version 1 has only the sentence
+        code = next((each for each in GuardReason if each.value == status.reason), None)
+    return GuardState(code, status.reason, status.armed, status.teleop)
+
+
+@lru_cache(maxsize=4096)
+def _heartbeats(schema: str, data: bytes) -> tuple[Heartbeat, ...]:
+    beats = []
+    for entry in decode("diagnostic_msgs/msg/DiagnosticArray", schema, data).status:
+        if entry.name.startswith(NODE_PREFIX):
+            values = {pair.key: pair.value for pair in entry.values}
+            node, status = entry.name.removeprefix(NODE_PREFIX), values.get("status", "ok")
+            beats.append(Heartbeat(node, status, entry.message, values.get("pid", "")))
+    return tuple(beats)
+
+
+@lru_cache(maxsize=64)
+def _decoder(type_name: str, schema: str) -> Callable[[bytes], Any]:
+    recorded = Schema(id=1, name=type_name, encoding="ros2msg", data=schema.encode())
+    decoder = DecoderFactory().decoder_for("cdr", recorded)
+    assert decoder
+    return decoder
