@@ -41,8 +41,8 @@ class Drift(Claim, frozen=True):
     trend: Trend
     kl_nats: float
     """KL(audited ‖ reference)."""
-    median: float
-    reference_median: float
+    mean: float
+    reference_mean: float
     driving_s: float
     reference_driving_s: float
 
