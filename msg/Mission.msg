@@ -12,3 +12,10 @@ string title       # for display, such as "Go to kitchen"
 bool holding       # it has arrived at a waypoint or a dock, and the work there is under way
 bool seeking       # it is queued, and the lost robot moves to find itself in the map
 string code        # why it did not complete, such as no_path; empty if it is open or completed
+string run_id
+string source      # who sent it: page, cli, http, rviz, nav2, ros, demo or robot
+string created_at  # RFC 3339. This and the fields below are empty where they are not known
+string started_at
+string ended_at
+float64[] ended_pose  # x, y and yaw in the map
+string ended_near  # the place within 1 m of that pose

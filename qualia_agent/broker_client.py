@@ -6,7 +6,7 @@ from typing import Any
 
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.missions import Mission, MissionRequest
+from qualia_core.missions import Mission, MissionRequest, Source
 from qualia_ros import convert_missions, topics
 from qualia_ros.clients import CALL_TIMEOUT_S, Caller, NoAnswerError
 from qualia_ros.topics import Service
@@ -19,12 +19,15 @@ class RosBrokerClient:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
 
-    def submit(self, order: MissionRequest, key: str, *, interactive: bool) -> Mission:
+    def submit(
+        self, order: MissionRequest, key: str, source: Source, *, interactive: bool
+    ) -> Mission:
         response = self._call(
             topics.SUBMIT_MISSION,
             order=convert_missions.order(order),
             idempotency_key=key or uuid.uuid4().hex,
             interactive=interactive,
+            source=source,
         )
         return convert_missions.mission_from(response.mission)
 

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import httpx
 
 from qualia_braid.endpoint import Endpoint, is_certificate_error
+from qualia_core import __version__
 from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
@@ -34,11 +35,13 @@ def find_agent(home: Path | None, url: str | None = None) -> Endpoint:
 
 
 class AgentClient:
-    def __init__(self, home: Path | None, url: str | None = None) -> None:
+    def __init__(self, home: Path | None, url: str | None = None, name: str = "cli") -> None:
+        """The agent records the client's `name` as the source of its missions."""
         self.run = None if url else Run.live(Home.find(home))
         """The live run, or None for an agent on another machine."""
         self._endpoint = find_agent(home, url)
         self._http = httpx.Client(**self._endpoint.options(), timeout=20)
+        self._http.headers["User-Agent"] = f"qualia-{name}/{__version__}"
 
     def request(
         self,
@@ -46,7 +49,7 @@ class AgentClient:
         *path: str,
         body: str | None = None,
         key: str = "",
-        query: dict[str, int] | None = None,
+        query: dict[str, Any] | None = None,
     ) -> Any:
         headers = {"Idempotency-Key": quote(key)} if key else {}
         return self._send(

@@ -1,6 +1,6 @@
 """Prints the results of a mission's waypoints, and saves their pictures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
     from qualia_cli.agent_client import AgentClient
+    from qualia_core.state.home import Home
 
 PAGE = 1000
 
@@ -35,7 +36,15 @@ def every_result(agent: "AgentClient", record: Any) -> list[Any]:
     return list(results)
 
 
-def save_pictures(agent: "AgentClient", results: list[Any], folder: Path) -> None:
+def stored_picture(home: "Home", sha256: str) -> bytes:
+    from qualia_arena_recorder.pictures import find_picture
+
+    if not (picture := find_picture(home, sha256)):
+        raise QualiaError("the evidence has no such picture, or no longer")
+    return picture.data
+
+
+def save_pictures(read: Callable[[str], bytes], results: list[Any], folder: Path) -> None:
     """Each is named MISSION-WAYPOINT-TASK, by numbers from 1. One that has expired is left out."""
     from qualia_cli.agent_client import AgentUnreachableError
 
@@ -47,7 +56,7 @@ def save_pictures(agent: "AgentClient", results: list[Any], folder: Path) -> Non
                 continue
             name = Path(f"{result['mission']}-{result['leg'] + 1:04}-{number}").name
             try:
-                data = agent.download("pictures", task["picture"])
+                data = read(task["picture"])
             except AgentUnreachableError:
                 raise
             except QualiaError as error:

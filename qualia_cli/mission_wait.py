@@ -1,7 +1,6 @@
 """Follows a mission to its end, also while the agent restarts or after the stack has stopped."""
 
 import time
-from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from qualia_cli.options import print_error
@@ -25,24 +24,17 @@ def wait_for_end(agent: "AgentClient", record: Any) -> Any:
 
 
 def with_results(agent: "AgentClient", record: Any) -> Any:
-    from qualia_runners.missions.tasks.records import PAGE
+    from qualia_runners.missions.tasks.results import PAGE
 
     return _from_store(agent.run, record, PAGE) if agent.run else _from_agent(agent, record, PAGE)
 
 
 def _from_store(run: "Run", record: Any, results: int = 0) -> Any:
     """Read the mission store, which works while nodes restart and after the stack has stopped."""
-    from qualia_core.missions import Ending, name_of
-    from qualia_runners.missions.store import MissionStore
-    from qualia_runners.missions.tasks.records import record_of
+    from qualia_agent.mission_history import MissionHistory
 
-    running = run.home.live_run_id() == run.id
-    with closing(MissionStore(run.home.missions, run.id)) as store:
-        record = record_of(store, record["id"], results).model_dump(mode="json")
-    if not running and record["status"] not in EXIT_STATUS:
-        code = name_of(Ending.RUN_ENDED)
-        record |= {"status": "interrupted", "reason": "the stack has died", "code": code}
-    return record
+    history = MissionHistory(run.home, run.home.live_run_id())
+    return history.record(record["id"], results, record["run_id"]).model_dump(mode="json")
 
 
 def _from_agent(agent: "AgentClient", record: Any, results: int = 0) -> Any:

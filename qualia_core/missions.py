@@ -12,12 +12,24 @@ from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.state.site import Coordinate, MapPose, Name, Site
 from qualia_core.storage.files import explain
 from qualia_core.strict_model import Strict
-from qualia_core.waypoint_results import Visit
+from qualia_core.waypoint_results import ResultPose, Visit
 
 Open = Literal["queued", "running", "paused"]
 Ended = Literal["completed", "failed", "cancelled", "interrupted"]
 GOAL_PREFIX = "goal"
 """Starts the id of a mission that comes from a click or from a ROS action."""
+Source = Literal["page", "cli", "http", "rviz", "nav2", "ros", "demo", "robot"]
+SOURCES: dict[Source, str] = {
+    "page": "the page",
+    "cli": "the command line",
+    "http": "an HTTP client with the admin token",
+    "rviz": "a click in RViz, or another message on goal_pose",
+    "nav2": "a Nav2 action's client",
+    "ros": "the submit_mission service",
+    "demo": "the demo",
+    "robot": "the robot itself",
+}
+"""Who sent a mission."""
 
 
 class Waypoint(Strict):
@@ -129,6 +141,17 @@ class Mission(BaseModel):
     leg: int = 0
     skipped: int = 0
     order: MissionRequest
+    run_id: str = ""
+    source: Source | None = Field(default=None, description="Who sent it.")
+    created_at: str | None = Field(default=None, description="RFC 3339, like the other times.")
+    started_at: str | None = Field(default=None, description="When it first ran, if it has.")
+    ended_at: str | None = Field(
+        default=None, description="If its run died, the last time that it was known to be open."
+    )
+    ended_pose: ResultPose | None = Field(
+        default=None, description="Where the robot then was, in its run's map. Null if it was lost."
+    )
+    ended_near: str | None = Field(default=None, description="The place within 1 m of that pose.")
 
     @property
     def is_open(self) -> bool:

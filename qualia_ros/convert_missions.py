@@ -10,7 +10,8 @@ from qualia.msg import Waypoint as WaypointMessage
 
 from qualia_core.missions import Mission, MissionRequest
 
-_PLAIN_FIELDS = Mission.model_fields.keys() - {"order"}
+_NULLABLE_TEXT = ("source", "created_at", "started_at", "ended_at", "ended_near")
+_PLAIN_FIELDS = Mission.model_fields.keys() - {"order", "ended_pose", *_NULLABLE_TEXT}
 _TYPED_KINDS = ("explore", "goto", "patrol", "return_home")
 """`MissionOrder` has typed fields for these kinds. Any other kind uses its `json`."""
 _OBJECT = TypeAdapter(dict[str, Any])
@@ -45,11 +46,17 @@ def order_from(message: Any) -> MissionRequest:
 
 
 def mission(value: Mission) -> Any:
-    return MissionMessage(**value.model_dump(include=_PLAIN_FIELDS), order=order(value.order))
+    fields = value.model_dump(include=_PLAIN_FIELDS)
+    fields |= {name: getattr(value, name) or "" for name in _NULLABLE_TEXT}
+    if pose := value.ended_pose:
+        fields["ended_pose"] = [pose.x, pose.y, pose.yaw]
+    return MissionMessage(**fields, order=order(value.order))
 
 
 def mission_from(message: Any) -> Mission:
     fields = {name: getattr(message, name) for name in _PLAIN_FIELDS}
+    fields |= {name: getattr(message, name) or None for name in _NULLABLE_TEXT}
+    fields["ended_pose"] = dict(zip(("x", "y", "yaw"), message.ended_pose, strict=False)) or None
     return Mission(**fields, order=MissionRequest.model_validate_json(message.order.json))
 
 

@@ -48,7 +48,7 @@ def _patrol_when_up(home: Path | None) -> None:
     will_train = (is_torch_pending() or can_train()) and run.settings.learning.automatic
     if will_train and set(run.nodes) >= NEEDED_NODES:
         try:
-            _patrol(AgentClient(home), run)
+            _patrol(AgentClient(home, name="demo"), run)
         except QualiaError as error:
             print_error(f"no more patrols: {error}")
 

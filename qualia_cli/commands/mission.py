@@ -5,13 +5,22 @@ import re
 import time
 from contextlib import closing, suppress
 from enum import Enum
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from qualia_cli.mission_history import (
+    detail_lines,
+    past_missions,
+    stored_history,
+    stored_record,
+    table_lines,
+)
 from qualia_cli.mission_orders import TASK_FORMS, add_tasks, read_order
-from qualia_cli.mission_results import every_result, result_lines, save_pictures
+from qualia_cli.mission_results import every_result, result_lines, save_pictures, stored_picture
 from qualia_cli.mission_submit import active_of, print_result, submit_order
 from qualia_cli.mission_wait import EXIT_STATUS, status_line, wait_for_end, with_results
 from qualia_cli.options import (
@@ -232,12 +241,39 @@ def submit(
 
 
 def list_missions(
-    as_json: JsonOption = False, home: HomeOption = None, url: UrlOption = None
+    every_run: Annotated[
+        bool, typer.Option("--all", help="Those of every run. It needs no running stack.")
+    ] = False,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="With --all, only the newest N.")
+    ] = None,
+    before: Annotated[
+        int | None,
+        typer.Option(metavar="SEQUENCE", min=0, help="With --all, only those before this one."),
+    ] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+    url: UrlOption = None,
 ) -> None:
-    """List this run's missions."""
-    records = connect(home, url).request("GET", "missions")
-    for line in [json.dumps(records)] if as_json else map(status_line, records):
-        print_line(line)
+    """List this run's missions, or every run's. The newest is last."""
+    from qualia_core.state.home import Home
+
+    if every_run:
+        records = past_missions(home, url, limit, before)
+    elif limit is not None or before is not None:
+        raise QualiaError("--limit and --before go with --all")
+    elif not (url or Home.running(home)):
+        where = Home.find(home).path
+        raise QualiaError(f"no stack is running in {where}; --all lists the missions of past runs")
+    else:
+        records = connect(home, url).request("GET", "missions")
+    if as_json:
+        print_line(json.dumps(records))
+    elif every_run and not records:
+        print_error("there are no missions")
+    else:
+        for line in table_lines(records) if every_run else map(status_line, records):
+            print_line(line)
 
 
 def show(
@@ -248,24 +284,39 @@ def show(
     pictures: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save the results' pictures here.")
     ] = None,
+    run: Annotated[
+        str | None,
+        typer.Option("--run", metavar="RUN", help="Whose explore-frontier: each run has one."),
+    ] = None,
     wait: Wait = False,
     as_json: JsonOption = False,
     home: HomeOption = None,
     url: UrlOption = None,
 ) -> None:
-    """Show a mission, and the result of each waypoint."""
-    agent = connect(home, url)
-    record = agent.request("GET", "missions", mission_id or _current(agent))
-    if wait:
-        record = with_results(agent, wait_for_end(agent, record))
-    if every:
-        record["results"] = every_result(agent, record)
+    """Show a mission, and the result of each waypoint. It needs no running stack."""
+    from qualia_core.state.home import Home
+
+    if run and not mission_id:
+        raise QualiaError("--run needs the mission's ID")
+    history = None if url or Home.running(home) else stored_history(home, url)
+    if history:
+        record = stored_record(history, mission_id, run, every=every)
+        read_picture = partial(stored_picture, Home.find(home))
+    else:
+        agent = connect(home, url)
+        query = _given(run=run)
+        record = agent.request("GET", "missions", mission_id or _current(agent), query=query)
+        if wait and record["status"] not in EXIT_STATUS:
+            record = with_results(agent, wait_for_end(agent, record))
+        if every:
+            record["results"] = every_result(agent, record)
+        read_picture = partial(agent.download, "pictures")
     print_line(json.dumps(record) if as_json else status_line(record))
-    for result in () if as_json else record["results"]:
-        for line in result_lines(result):
+    if not as_json:
+        for line in chain(detail_lines(record), *map(result_lines, record["results"])):
             print_line(line)
     if pictures:
-        save_pictures(agent, record["results"], pictures)
+        save_pictures(read_picture, record["results"], pictures)
     if wait:
         raise typer.Exit(EXIT_STATUS[record["status"]])
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from qualia_braid.events import Event
-from qualia_core.missions import MissionRequest
+from qualia_core.missions import MissionRequest, Source
 from qualia_core.settings import Settings
 from qualia_core.state.flags import ArmState
 from qualia_runners.missions.battery import DrainMeter
@@ -44,26 +44,36 @@ class Broker:
         self.kinds = MissionKinds(settings)
         self.charging = ChargingPolicy(settings.battery, folder, DrainMeter(home / "drain.json"))
         self.handover = Handover(settings.docking, home / "docked")
-        self.conditions = self._conditions(0.0, arming, steady_ns, at_rest=False)
+        self.conditions = self._conditions(0.0, arming, steady_ns, 0, at_rest=False)
         self.queue = MissionQueue(store, report, self.conditions)
+        self.queue.site = lambda: site.site
         self.work = WaypointWork(self.queue, store.results, devices, settings)
         """Tick it after `tick`, and pass each report through it."""
 
     def submit(
-        self, order: MissionRequest, key: str | None = None, *, interactive: bool = False
+        self,
+        order: MissionRequest,
+        key: str | None = None,
+        *,
+        interactive: bool = False,
+        source: Source | None = None,
     ) -> StoredMission:
         request = self.kinds.validate(order)
         self.work.check(request)
         if request.kind == TRIP_HOME.kind and (dock := self._dock_at_home()):
             fields = {"kind": DOCK, "dock": dock, "timeout_s": request.timeout_s}
             request = self.kinds.validate(MissionRequest.model_validate(fields))
-        entry = self.queue.submit(request, self._site.site, key, interactive=interactive)
+        entry = self.queue.submit(
+            request, self._site.site, key, interactive=interactive, source=source
+        )
         return self._taking_off_charge(entry) if interactive or entry.kind == UNDOCK else entry
 
     def submit_goal(self, request: BehaviorRequest, key: str, first_leg: int) -> StoredMission:
         """That of a ROS action."""
         site = self._site.site
-        entry = self.queue.submit(request, site, key, has_client=True, first_leg=first_leg)
+        entry = self.queue.submit(
+            request, site, key, has_client=True, first_leg=first_leg, source="nav2"
+        )
         return self._taking_off_charge(entry)
 
     def control(self, mission_id: str, action: str, reason: str = "") -> StoredMission:
@@ -73,11 +83,16 @@ class Broker:
             self._cut_charge_short()
         return self.queue.control(mission_id, action, reason)
 
-    def tick(self, elapsed_s: float, arming: ArmState, steady_ns: int, *, at_rest: bool) -> None:
+    def tick(
+        self, elapsed_s: float, arming: ArmState, steady_ns: int, *, at_rest: bool, unix_ns: int = 0
+    ) -> None:
+        """`unix_ns` dates the changes up to the next tick."""
         queue, charging, handover = self.queue, self.charging, self.handover
         if not any(entry.is_driving for entry in queue.missions[:1]):
             handover.follow(elapsed_s, contact=charging.contact, is_away=charging.is_away)
-        self.conditions = now = self._conditions(elapsed_s, arming, steady_ns, at_rest=at_rest)
+        self.conditions = now = self._conditions(
+            elapsed_s, arming, steady_ns, unix_ns, at_rest=at_rest
+        )
         with queue.writer.even_on_a_full_disk():
             queue.tick(elapsed_s, now)
             # A trip that began before the robot has armed itself would be paused for good.
@@ -107,7 +122,7 @@ class Broker:
         self.queue.tick(0, self.conditions)
 
     def _conditions(
-        self, elapsed_s: float, arming: ArmState, steady_ns: int, *, at_rest: bool
+        self, elapsed_s: float, arming: ArmState, steady_ns: int, unix_ns: int, *, at_rest: bool
     ) -> Conditions:
         poses, charging = self._poses, self.charging
         lost = poses.is_lost_after(elapsed_s)
@@ -128,4 +143,6 @@ class Broker:
             docks=charging.docks,
             docks_by_command=by_command,
             is_parked_by_command=by_command and self.handover.is_parked,
+            unix_ns=unix_ns,
+            pose=poses.pose,
         )

@@ -16,6 +16,7 @@ from qualia_core.missions import (
     Ending,
     MissionProgress,
     Outcome,
+    Source,
     name_of,
 )
 from qualia_core.state.run import EXPLORE_FRONTIER
@@ -36,6 +37,7 @@ from qualia_runners.missions.scheduling import (
     queued,
     scheduled,
 )
+from qualia_runners.missions.stamps import abandoned, stamped
 from qualia_runners.missions.store import MissionStore, StoredMission
 from qualia_runners.missions.writer import MissionWriter
 
@@ -54,19 +56,15 @@ class MissionQueue:
         self.on_change: Callable[[StoredMission], None] = lambda _: None
         self.rule_out: Callable[[BehaviorRequest], Outcome | None] = lambda _: None
         """Why the map makes a request impossible, if it does."""
+        self.site: Callable[[], Site] = Site
+        """Its places say where a mission ended."""
         self._conditions = conditions
         self._waited_s = 0.0
         self._last_running = ""
         self.missions = in_turn(store.open_ones())
         self.battery_low = False
         """Set it for a robot with no dock, which then accepts only the trip home."""
-        stale = [entry for entry in self.missions if entry.run_id != store.run_id]
-        self._commit(
-            *(
-                entry.ended("interrupted", "its run ended first", Ending.RUN_ENDED)
-                for entry in stale
-            )
-        )
+        self._commit(*abandoned(self.missions, store.run_id))
 
     @property
     def active(self) -> list[StoredMission]:
@@ -82,6 +80,7 @@ class MissionQueue:
         interactive: bool = False,
         has_client: bool = False,
         first_leg: int = 0,
+        source: Source | None = None,
     ) -> StoredMission:
         """Queue an operator's mission.
 
@@ -113,7 +112,7 @@ class MissionQueue:
             return repeats[0]
 
         is_goal = has_client or (interactive and isinstance(request, GotoRequest))
-        new = self._entry(request, GOAL_PREFIX if is_goal else request.kind)
+        new = self._entry(request, source, GOAL_PREFIX if is_goal else request.kind)
         new = new.changed(key=key, is_goal=is_goal, has_client=has_client, leg=first_leg)
         new = new.changed(goes_first=self._conditions.must_charge and request.kind == DOCK)
         # A client that updates its goal on the way must not bring the robot to rest each time.
@@ -139,7 +138,7 @@ class MissionQueue:
         with suppress(RefusedError):
             self._store.find(EXPLORE_FRONTIER)
             return
-        entry = self._entry(ExploreRequest()).changed(id=EXPLORE_FRONTIER)
+        entry = self._entry(ExploreRequest(), "robot").changed(id=EXPLORE_FRONTIER)
         if earlier := self._store.recent(1):
             entry = entry.ended("interrupted", f"pre-empted by {earlier[0].id}", Ending.DISPLACED)
         elif self.battery_low:
@@ -317,9 +316,11 @@ class MissionQueue:
     def _trips(self) -> OwnTrips:
         return OwnTrips(self._store.run_id, self.active, self._conditions)
 
-    def _entry(self, request: BehaviorRequest, prefix: str = "") -> StoredMission:
+    def _entry(
+        self, request: BehaviorRequest, source: Source | None, prefix: str = ""
+    ) -> StoredMission:
         order = request.as_stored()
-        return queued(order, request.title, self._store.run_id, self._conditions, prefix)
+        return queued(order, request.title, self._store.run_id, self._conditions, prefix, source)
 
     def _retries(self, failed: StoredMission) -> list[StoredMission]:
         return self._trips.after_failure(failed, battery_low=self.battery_low)
@@ -353,6 +354,14 @@ class MissionQueue:
         # To limit flash wear, progress is written only about once a second.
         updates = [e for e in after.values() if _essentials(e) != _essentials(before.get(e.id))]
         if updates:
+            now, site = self._conditions, self.site()
+            updates = [
+                stamped(e, now, site, is_new=e.id not in before)
+                if e.run_id == self._store.run_id
+                else e
+                for e in updates
+            ]
+            after |= {entry.id: entry for entry in updates}
             self.writer.write(updates)
         self.missions = [after[entry.id] for entry in turns]
         for head in self.missions[:1]:

@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.missions import MissionRequest
+from qualia_core.geometry.pose import NS_PER_S, Pose2
+from qualia_core.missions import MissionRequest, Source
 from qualia_runners.missions.store import StoredMission
 
 DOCK, UNDOCK = "dock", "undock"
@@ -40,6 +40,9 @@ class Conditions:
     docks_by_command: bool = False
     is_parked_by_command: bool = False
     """It stands on a dock that only a command can take it off."""
+    unix_ns: int = 0
+    """For the records only. 0 if the date is not known."""
+    pose: Pose2 | None = None
 
     def waits_for_charge(self, entry: StoredMission) -> bool:
         return self.must_charge and entry.kind != DOCK
@@ -59,7 +62,12 @@ class Conditions:
 
 
 def queued(
-    order: MissionRequest, title: str, run_id: str, now: Conditions, prefix: str = ""
+    order: MissionRequest,
+    title: str,
+    run_id: str,
+    now: Conditions,
+    prefix: str = "",
+    source: Source | None = "robot",
 ) -> StoredMission:
     """A new mission."""
     return StoredMission(
@@ -69,6 +77,7 @@ def queued(
         status="queued",
         order=order,
         run_id=run_id,
+        source=source,
         ordered_ns=now.steady_ns,
         last_halt_ns=now.last_halt_ns,
     )

@@ -12,6 +12,7 @@ from qualia_core.missions import Code, Ended, Ending, Mission, name_of
 from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.storage.database import open_database, used_bytes
 from qualia_core.storage.files import explain
+from qualia_core.waypoint_results import ResultPose
 from qualia_runners.missions.tasks.results import RESULTS_MIGRATION, ResultStore
 
 MIGRATIONS = (
@@ -32,6 +33,7 @@ MIGRATIONS = (
     RESULTS_MIGRATION,
 )
 MISSIONS_KEPT = 10_000
+MAX_SEQUENCE = 2**63 - 1
 MAX_BYTES = 64_000_000  # usual records take a quarter of this
 
 
@@ -42,7 +44,6 @@ def event_key(run_id: str, mission_id: str, what: str) -> str:
 class StoredMission(Mission):
     """A mission, with the fields that only the broker uses."""
 
-    run_id: str
     key: str | None = None
     ends_as: Ended | None = None
     end_code: str = ""
@@ -61,6 +62,10 @@ class StoredMission(Mission):
     """The code of each waypoint that was skipped, by its index."""
     goes_first: bool = False
     """The others wait for it: a trip to charge, or the undocking that they need."""
+    seen_at: str | None = None
+    seen_pose: ResultPose | None = None
+    seen_near: str | None = None
+    """While it is open, when it was last stored and where the robot was, in case the run dies."""
 
     def changed(self, **changes: object) -> "StoredMission":
         return self.model_copy(update=changes)
@@ -120,6 +125,20 @@ class MissionStore:
         """This run's newest missions, oldest first."""
         return self._select("run_id = ?", self.run_id, newest=count)
 
+    def page(
+        self, limit: int, before: int = MAX_SEQUENCE, run_id: str | None = None
+    ) -> list[tuple[int, StoredMission]]:
+        """Of one run or of all, newest first, each with its sequence number."""
+        if run_id is None:
+            return self._rows("sequence < ?", before, newest=limit)
+        return self._rows("sequence < ? AND run_id = ?", before, run_id, newest=limit)
+
+    def row(self, mission_id: str, run_id: str | None = None) -> tuple[int, StoredMission] | None:
+        """The newest with this id, with its sequence number."""
+        condition = "id = ?" if run_id is None else "id = ? AND run_id = ?"
+        values = (mission_id,) if run_id is None else (mission_id, run_id)
+        return next(iter(self._rows(condition, *values, newest=1)), None)
+
     def write(self, entries: Iterable[StoredMission]) -> None:
         """Store all of them or none."""
         with self._database:
@@ -146,9 +165,14 @@ class MissionStore:
         self._database.close()
 
     def _select(self, condition: str, *values: str, newest: int = -1) -> list[StoredMission]:
-        query = f"SELECT record FROM missions WHERE {condition} ORDER BY sequence DESC LIMIT ?"
+        return [entry for _, entry in reversed(self._rows(condition, *values, newest=newest))]
+
+    def _rows(
+        self, condition: str, *values: str | int, newest: int
+    ) -> list[tuple[int, StoredMission]]:
+        query = f"SELECT sequence, record FROM missions WHERE {condition} ORDER BY 1 DESC LIMIT ?"
         rows = self._database.execute(query, (*values, newest)).fetchall()
         try:
-            return [StoredMission.model_validate_json(record) for (record,) in reversed(rows)]
+            return [(number, StoredMission.model_validate_json(record)) for number, record in rows]
         except ValidationError as error:
             raise CorruptFileError(self._path, explain(error)) from error

@@ -21,7 +21,15 @@ from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import NS_PER_S, Pose2
-from qualia_core.missions import Ending, MissionProgress, MissionRequest, Outcome, refusing_invalid
+from qualia_core.missions import (
+    SOURCES,
+    Ending,
+    MissionProgress,
+    MissionRequest,
+    Outcome,
+    Source,
+    refusing_invalid,
+)
 from qualia_core.state import given_map
 from qualia_core.state.flags import ArmSwitch
 from qualia_core.state.run import EXPLORE_FRONTIER, Run, RunOutcome
@@ -212,7 +220,9 @@ class BrokerNode(StackNode):
 
     def _submit(self, request: Any, response: Any) -> None:
         order, key = convert_missions.order_from(request.order), request.idempotency_key or None
-        entry = self._enqueue(order, key, interactive=request.interactive)
+        if (source := request.source or "ros") not in SOURCES:
+            raise RefusedError(ErrorCode.INVALID, f"source: give one of {', '.join(SOURCES)}")
+        entry = self._enqueue(order, source, key, interactive=request.interactive)
         response.mission = convert_missions.mission(entry)
 
     def _control(self, request: Any, response: Any) -> None:
@@ -231,12 +241,17 @@ class BrokerNode(StackNode):
             self.warn(warning)
 
     def _enqueue(
-        self, order: MissionRequest, key: str | None = None, *, interactive: bool = True
+        self,
+        order: MissionRequest,
+        source: Source,
+        key: str | None = None,
+        *,
+        interactive: bool = True,
     ) -> StoredMission:
         if self.run.source == "player":
             raise RefusedError(ErrorCode.CONFLICT, "a replay takes no missions")
         self._tick()
-        return self._core.submit(order, key, interactive=interactive)
+        return self._core.submit(order, key, interactive=interactive, source=source)
 
     def _on_map(self, raw: cdr.RawMap | None) -> None:
         self._raw_map, self._maps = raw, self._maps + 1
@@ -259,9 +274,8 @@ class BrokerNode(StackNode):
                 raise RefusedError(ErrorCode.CONFLICT, problem)
             [(x, y, yaw)] = (yield from self._frames.in_map([message])).tolist()
             with refusing_invalid():
-                self._enqueue(
-                    MissionRequest.model_validate({"kind": "goto", "x": x, "y": y, "yaw": yaw})
-                )
+                fields = {"kind": "goto", "x": x, "y": y, "yaw": yaw}
+                self._enqueue(MissionRequest.model_validate(fields), "rviz")
         except (RefusedError, GoalError) as error:
             self.warn(f"goal_pose refused: {error}")
 
@@ -315,7 +329,9 @@ class BrokerNode(StackNode):
         self._ticked_ns = now_ns
         elapsed_s = min(max(now_ns - before_ns, 0) / NS_PER_S, MAX_TICK_S) if before_ns else 0
         arming, at_rest = self._arming.read(), self._is_at_rest()
-        self._core.tick(elapsed_s, arming, time.monotonic_ns(), at_rest=at_rest)
+        self._core.tick(
+            elapsed_s, arming, time.monotonic_ns(), at_rest=at_rest, unix_ns=time.time_ns()
+        )
         self._readiness.is_parked = self._core.conditions.is_parked_by_command
         self._work_on(elapsed_s)
         self._publish_site()

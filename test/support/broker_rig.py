@@ -15,6 +15,7 @@ from qualia_runners.missions.store import MissionStore
 from support.task_rig import Devices
 
 DOCKED, AWAY = Pose2(10), Pose2(3)
+EPOCH_NS = 1_800_000_000 * NS_PER_S  # 2027-01-15T08:00:00Z
 PATROL = {"kind": "patrol", "waypoints": [[1, 1], [2, 2]], "laps": 9}
 
 
@@ -56,7 +57,9 @@ class BrokerRig:
             if self.pose:
                 self.poses.on_pose(self.pose)
             self.broker.charging.on_reading(BatteryReading(self.charge, nan, nan, status))
-            self.broker.tick(step_s, self.arming, self.now_ns, at_rest=True)
+            self.broker.tick(
+                step_s, self.arming, self.now_ns, at_rest=True, unix_ns=EPOCH_NS + self.now_ns
+            )
         return [f"{entry.kind} {entry.status}" for entry in self.queue.missions]
 
     def submit(self, order=PATROL, **how):

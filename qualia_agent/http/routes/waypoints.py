@@ -16,8 +16,7 @@ from qualia_core.strict_model import Strict
 from qualia_core.waypoint_results import WaypointResult
 from qualia_core.waypoint_tasks import MAX_TASKS, MAX_TEXT
 from qualia_runners.missions.store import MissionStore
-from qualia_runners.missions.tasks.records import MAX_PAGE, PAGE
-from qualia_runners.missions.tasks.results import MAX_LEG
+from qualia_runners.missions.tasks.results import MAX_LEG, MAX_PAGE, PAGE
 
 _PICTURE_TYPES = ("image/jpeg", "image/png")
 

@@ -25,6 +25,8 @@ RESULTS_MIGRATION = """
         DELETE FROM waypoint_results WHERE mission = old.id;
     END
 """
+PAGE = 200  # a lap of the longest patrol
+MAX_PAGE = 1000
 KEPT_PER_MISSION, KEPT_IN_ALL = 5_000, 20_000
 MAX_LEG = 2**32
 
