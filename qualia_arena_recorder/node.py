@@ -113,6 +113,9 @@ class RecorderNode(StackNode):
         # A profile may list sensors that its simulation or its replay lacks.
         missing = "nobody publishes it" if run.source == "robot" else ""
         self._unsubscribed = {name: missing for name in listed if name not in ours}
+        self._lists_moving = resolved(topics.MOVING_OBSTACLES.name) in listed
+        self._running: set[str] = set()
+        self._moving: Any = None
 
         about = {"version": __version__, "run": run.model_dump(mode="json")}
         self.publisher(topics.RUN_INFO).publish(String(data=json.dumps(about)))
@@ -203,6 +206,17 @@ class RecorderNode(StackNode):
         mission = _decoded(topics.MISSION, cdr)
         self._activity.on_mission(mission.id, mission.status, self._now_ns())
         self._policy.on_mission(mission.id, mission.status, self._now_ns())
+        (self._running.add if mission.status == "running" else self._running.discard)(mission.id)
+        self.soon(self._follow_moving_obstacles)
+
+    def _follow_moving_obstacles(self) -> None:
+        """Only while a mission runs, since a subscriber to them keeps the robot from parking."""
+        is_wanted = bool(self._running) and not self._lists_moving
+        if is_wanted and not self._moving:
+            self._moving = self._subscribe(replace(topics.MOVING_OBSTACLES, depth=QUEUE_DEPTH))
+        elif self._moving and not is_wanted:
+            self.ros.destroy_subscription(self._moving)
+            self._moving = None
 
     def _on_drive(self, cdr: bytes) -> None:
         self._record(topics.DRIVE_STATUS, cdr)
