@@ -17,7 +17,7 @@ from rosbags.highlevel import AnyReader
 
 from qualia_arena_recorder.pictures import find_picture
 from qualia_arena_recorder.store import EvidenceStore
-from qualia_arena_recorder.verify_export import verify_evidence
+from qualia_arena_recorder.verify import verify_evidence
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_sim.world import TICK_NS
 

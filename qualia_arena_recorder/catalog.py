@@ -215,7 +215,7 @@ class Catalog:
     def report_quarantines(self, report: Reporter) -> None:
         query = "SELECT name, reason FROM quarantines WHERE NOT reported ORDER BY rowid"
         for name, reason in self._rows(query):
-            path = str(self._home.quarantine / name)
+            path = f"{self._home.quarantine.name}/{name}"  # the home's own path is private
             report(Quarantined(path=path, reason=reason), f"quarantine/{name}")
             self._commit("UPDATE quarantines SET reported = 1 WHERE name = ?", name)
 

@@ -4,7 +4,6 @@ Reads every recorded topic of the table, the sensors' and those of `evidence.top
 `HOME/evidence/RUN/` and `run_info`, and reports each seal.
 """
 
-import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -20,12 +19,12 @@ from qualia_arena_recorder import payloads
 from qualia_arena_recorder.activity import Activity, Cause
 from qualia_arena_recorder.policy import MAP_PERIOD_S, RecordingPolicy, is_own_logger
 from qualia_arena_recorder.recorder import Recorder
+from qualia_arena_recorder.redaction import Redactor, run_info
 from qualia_arena_recorder.schemas import schema_of
 from qualia_arena_recorder.segment import Channel, Message
 from qualia_arena_recorder.store import EvidenceStore, flush_request
 from qualia_arena_recorder.thinning import Thinner
 from qualia_braid.strand import Strand
-from qualia_core import __version__
 from qualia_core.errors import QualiaError
 from qualia_core.state import given_map
 from qualia_core.state.run import Run
@@ -43,6 +42,8 @@ EVENT_TOPICS = (topics.BRAID_EVENTS, topics.LOGS, topics.PICTURES, topics.WAYPOI
 """Latched only for late joiners: repeating one in each segment would duplicate the event."""
 HISTORY_TOPICS = (topics.MISSION, topics.BRAID_EVENTS, topics.WAYPOINT_RESULTS)
 LARGE_TOPICS = (topics.MAP, topics.PICTURES)
+OWN_TOPICS = frozenset(topic.name for topic in topics.TOPICS)
+"""Their text may quote a path. The user's topics are recorded as they come."""
 DRIVE_STATE_AT = 28  # in a `DriveStatus`, after the stamp and the command
 
 
@@ -61,6 +62,7 @@ class RecorderNode(StackNode):
             on_picture_saved=lambda sha256: saved.publish(String(data=sha256)),
         )
         self._channels: dict[tuple[str, str], tuple[Channel, str]] = {}
+        self._redact = Redactor(run.home)
         # Stamps advance with the steady clock, so they stay in order if the wall clock steps.
         self._epoch_ns = run.started_unix_ns - run.started_steady_ns
         resolved = self.ros.resolve_topic_name
@@ -117,8 +119,7 @@ class RecorderNode(StackNode):
         self._running: set[str] = set()
         self._moving: Any = None
 
-        about = {"version": __version__, "run": run.model_dump(mode="json")}
-        self.publisher(topics.RUN_INFO).publish(String(data=json.dumps(about)))
+        self.publisher(topics.RUN_INFO).publish(String(data=run_info(run)))
         self.every(MAP_PERIOD_S, self._policy.flush_map)
         self.every(0.5, self._subscribe_to_listed_topics)
         self.every(0.5, self._thin_if_idle)
@@ -165,7 +166,8 @@ class RecorderNode(StackNode):
             name = self.ros.resolve_topic_name(topic.name)
             channel = Channel(topic=name, type_name=topic.type_name, latched=latched)
             self._channels[key] = channel, schema_of(topic.type_name)
-        self._thinner.offer(Message(*self._channels[key], self._now_ns(), cdr))
+        message = Message(*self._channels[key], self._now_ns(), cdr)
+        self._thinner.offer(self._redact(message) if topic.name in OWN_TOPICS else message)
 
     def _thin_if_idle(self) -> None:
         if self._flush_request.exists():

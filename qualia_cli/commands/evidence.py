@@ -74,7 +74,7 @@ def show(which: SegmentName, as_json: JsonOption = False, home: HomeOption = Non
 
 def verify(home: HomeOption = None) -> None:
     """Check each segment against its receipt. Exits 1 if any is changed, truncated or gone."""
-    from qualia_arena_recorder.verify_export import count_expired, verify_evidence
+    from qualia_arena_recorder.verify import count_expired, verify_evidence
 
     with _open_store(home) as store:
         found = list(verify_evidence(store))
@@ -122,7 +122,7 @@ def export(
     home: HomeOption = None,
 ) -> None:
     """Write one MCAP file of an incident."""
-    from qualia_arena_recorder import verify_export
+    from qualia_arena_recorder.export import export as write_range
 
     at_s = _now_s(home) if around.strip() == "now" else _unix_s(around)
     if out.exists():
@@ -130,7 +130,7 @@ def export(
     if at_s + seconds > _now_s(home) - HELD_S:
         _flush_recorder(home)
     with _open_store(home) as store:
-        count = verify_export.export(
+        count = write_range(
             store, round((at_s - seconds) * 1e9), round((at_s + seconds) * 1e9), out
         )
     if not count:

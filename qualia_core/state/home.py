@@ -91,6 +91,18 @@ class Home:
         return self.path / "evidence"
 
     @property
+    def keys(self) -> Path:
+        return self.path / "keys"
+
+    @property
+    def mirror_state(self) -> Path:
+        return self.path / "mirror.json"
+
+    def is_mirror(self) -> bool:
+        """Whether it holds a copy of a robot's evidence, from `qualia evidence pull`."""
+        return self.mirror_state.exists()
+
+    @property
     def cache(self) -> Path:
         """For built messages and kernels, where the user's own cache cannot be written."""
         return self.path / "cache"
@@ -145,6 +157,10 @@ class Home:
         """Lock the home against a second stack. The kernel unlocks it if this process dies."""
         with ExitStack() as stack:
             try:
+                if self.is_mirror():
+                    raise QualiaError(
+                        f"{self.path} is a mirror of a robot's evidence: pass another --home"
+                    )
                 self.path.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(hold_lock(self.path / "lock", run_id))
             except BlockingIOError:

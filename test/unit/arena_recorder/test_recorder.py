@@ -17,7 +17,7 @@ from qualia_arena_recorder.recorder import Recorder
 from qualia_arena_recorder.retention import MB, Incident, enforce_retention
 from qualia_arena_recorder.segment import Segment
 from qualia_arena_recorder.store import EvidenceStore
-from qualia_arena_recorder.verify_export import verify_evidence
+from qualia_arena_recorder.verify import verify_evidence
 from qualia_core.errors import QualiaError
 from support.evidence import EPOCH_S, LIMITS, S, message, qualia, texts, texts_of_bag
 from support.waiting import until
@@ -139,7 +139,7 @@ def test_a_partial_is_quarantined_once_and_only_when_its_writer_is_gone(store):
     for _ in range(2):
         store.recover()
         store.catalog.report_quarantines(lambda event, key: events.append(event.path))
-    assert events == [str(store.home.quarantine / "run_0.mcap.partial")]
+    assert events == ["quarantine/run_0.mcap.partial"]
     assert texts_of_bag(store.home.evidence / "run") == ["kept"]
     with closing(store.begin("run")) as segment:
         assert segment.path.name == "run_1.mcap.partial"

@@ -14,7 +14,7 @@ from qualia_arena_recorder.catalog_schema import MIGRATIONS
 from qualia_arena_recorder.expiries import Expiries
 from qualia_arena_recorder.retention import MB, Incident, enforce_retention, pin_incident
 from qualia_arena_recorder.store import EvidenceStore
-from qualia_arena_recorder.verify_export import verify_evidence
+from qualia_arena_recorder.verify import verify_evidence
 from qualia_cli.commands import evidence as commands
 from qualia_core.errors import QualiaError
 from qualia_core.settings import evidence as settings_module

@@ -13,7 +13,7 @@ from qualia_arena_recorder import thinning
 from qualia_arena_recorder.recorder import Recorder
 from qualia_arena_recorder.segment import Channel, Message
 from qualia_arena_recorder.thinning import Thinner
-from qualia_arena_recorder.verify_export import verify_evidence
+from qualia_arena_recorder.verify import verify_evidence
 from qualia_core.geometry.pose import Velocity
 from qualia_core.logs import open_log
 from qualia_core.sensors.pipeline import SensorPipeline

@@ -1,20 +1,15 @@
-"""Verifies a home's evidence against its receipts, and exports a time range of it."""
+"""Verifies a home's evidence against its receipts."""
 
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-from qualia_arena_recorder.catalog import KEPT, CatalogEntry
+from qualia_arena_recorder.catalog import CatalogEntry
 from qualia_arena_recorder.expiries import Link
-from qualia_arena_recorder.latched_topics import LatchedTopics
-from qualia_arena_recorder.payloads import ThinnedStretch
-from qualia_arena_recorder.segment import PARTIAL, Message, Segment, messages_in, sha256_of
+from qualia_arena_recorder.segment import sha256_of
 from qualia_arena_recorder.store import EvidenceStore
-from qualia_core.errors import QualiaError
-from qualia_core.storage.files import rename_durably
 from qualia_core.storage.locks import folder_lock
 
 
@@ -42,7 +37,7 @@ def verify_evidence(store: EvidenceStore) -> Iterator[str]:
             if is_broken or not _continues(reached, link):
                 yield f"{name}: the chain of receipts is broken before it"
             reached = link if link.last > reached.last else reached
-            if (problem := _problem_of(store, entry)) and not _has_expired_since(store, link):
+            if (problem := problem_of(store, entry)) and not _has_expired_since(store, link):
                 yield f"{name}: {problem}"
     for path in sorted(filter(Path.exists, files)):
         if not store.catalog.entries("name = ? AND run_id = ?", path.name, path.parent.name):
@@ -67,7 +62,8 @@ def _has_expired_since(store: EvidenceStore, link: Link) -> bool:
         return any(note.first <= link.first <= note.last for note in store.expiries.links())
 
 
-def _problem_of(store: EvidenceStore, entry: CatalogEntry) -> str:
+def problem_of(store: EvidenceStore, entry: CatalogEntry) -> str:
+    """How its file differs from its receipt, if it does."""
     seal = entry.seal
     if store.has_expired(entry):
         return ""
@@ -76,50 +72,3 @@ def _problem_of(store: EvidenceStore, entry: CatalogEntry) -> str:
     if (size := entry.path.stat().st_size) < seal.size_bytes:
         return f"cut to {size:,} of {seal.size_bytes:,} bytes"
     return "" if sha256_of(entry.path) == seal.sha256 else "changed"
-
-
-def export(store: EvidenceStore, from_ns: int, to_ns: int, target: Path) -> int:
-    """Write one MCAP of a time range, and return how many messages fall within it.
-
-    It starts with the latched messages of that time, and includes the segment being written.
-    """
-    # Listed first, so that one which is sealed meanwhile is not missed.
-    unsealed = sorted(store.home.evidence.glob(f"*/*{PARTIAL}"))
-    entries = store.catalog.entries(f"{KEPT} AND start_ns <= ? AND end_ns >= ?", to_ns, from_ns)
-    for entry in entries:
-        if problem := _problem_of(store, entry):
-            raise QualiaError(f"{entry.path.name} is not as it was sealed: {problem}")
-    sealed = [entry.path for entry in entries]
-    unsealed = [path for path in unsealed if path.with_suffix("") not in sealed]
-    sources = chain(sealed, (path if path.exists() else path.with_suffix("") for path in unsealed))
-    scratch = target.with_name(f".{target.name}{PARTIAL}")
-    scratch.unlink(missing_ok=True)
-    try:
-        with closing(Segment(scratch)) as segment:
-            count = sum(_copy(messages_in(path), from_ns, to_ns, segment) for path in sources)
-            segment.finish()
-        if count:
-            rename_durably(scratch, target)
-    finally:
-        scratch.unlink(missing_ok=True)
-    return count
-
-
-def _copy(messages: Iterator[Message], from_ns: int, to_ns: int, segment: Segment) -> int:
-    latched_topics, count = LatchedTopics(), 0
-    for message in (_with_note_in_range(each, from_ns) for each in messages):
-        if message.received_ns < from_ns:
-            latched_topics.update(message)
-        elif message.received_ns <= to_ns:
-            for latched in () if count else latched_topics:
-                segment.write(replace(latched, received_ns=from_ns))
-            segment.write(message)
-            count += 1
-    return count
-
-
-def _with_note_in_range(message: Message, from_ns: int) -> Message:
-    """A range that begins inside a thinned stretch must still say that it is thinned."""
-    if message.channel.is_thinning_note and ThinnedStretch.from_cdr(message.cdr).to_ns > from_ns:
-        return replace(message, received_ns=max(message.received_ns, from_ns))
-    return message
