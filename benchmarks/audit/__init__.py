@@ -1,0 +1,1 @@
+"""Runs with one hidden fault each, and how often the audit finds it."""

@@ -1,0 +1,50 @@
+"""The set of runs. Those used in development share no building or seed with those that are scored."""
+
+import json
+import shutil
+from itertools import count, product
+
+from benchmarks import DATA
+from benchmarks.audit.faults import FAULTS
+from benchmarks.audit.trial import Trial
+from qualia_core.mapfiles import load_map
+from qualia_sim.buildings import generate
+
+DEVELOPMENT = (None, None, "aws_small_house"), (None, None, "turtlebot3_burger", "pinkie")
+UNSEEN = (
+    (None, "aws_bookstore", "nav2_depot", "mrpb_office02", "mrpb_room02"),
+    (None, None, "turtlebot3_burger", "pinkie", "turtlebot3_waffle", "turtlebot4", "jackal"),
+)
+"""Floor plans, where None is a generated office, and robots, where None is the default one."""
+DEVELOPMENT_SEEDS = 1000
+CLEAN = "clean"
+
+
+def cases(per_stage, clean):
+    """Each is a stage and a fault. A stage's faults take turns."""
+    for (stage, faults), number in product(FAULTS.items(), range(per_stage)):
+        yield stage, faults[number % len(faults)]
+    yield from [(CLEAN, None)] * clean
+
+
+def record(folder, seed, stage, fault):
+    """What really happened, kept apart from the home. A run that is already there is kept.
+
+    If a fault found no chance to act, as a door with no doorway on the way, it is drawn again.
+    """
+    truth = folder / "truth.json"
+    plans, robots = DEVELOPMENT if seed < DEVELOPMENT_SEEDS else UNSEEN
+    for attempt in count():
+        if truth.exists():
+            return json.loads(truth.read_text())
+        shutil.rmtree(folder, ignore_errors=True)
+        drawn = 100 * seed + attempt
+        name, robot = plans[(seed + attempt) % len(plans)], robots[seed % len(robots)]
+        plan = load_map(next((DATA / "maps" / name).glob("*.yaml"))) if name else generate(drawn)
+        trial = Trial(folder, plan, drawn, robot)
+        mission = trial.run(fault)
+        if trial.fault_ns or not fault:
+            what = {"stage": stage, "fault": fault and fault.__name__, "start_ns": trial.fault_ns}
+            where = {"plan": name or "generated", "robot": robot or "default", "day": trial.day}
+            ending = {"mission": mission.id, "status": mission.status, "code": mission.code}
+            truth.write_text(json.dumps(what | where | ending))
