@@ -26,15 +26,21 @@ ROOM_M, STRAIGHT_WALL_M, PLACING_TRIES = 1.0, 0.6, 60
 
 class SimulatedDock:
     def __init__(
-        self, model: SimDock, body: Body, docked: Pose2, random: np.random.Generator
+        self,
+        model: SimDock,
+        body: Body,
+        docked: Pose2,
+        random: np.random.Generator,
+        outlines: list[Floats] | None = None,
     ) -> None:
+        """`outlines`, in its own frame, replace those of the model's shape."""
         self.model, self._body, self._random = model, body, random
-        self._base_from_dock = _base_from_dock(model, body, RESTING_GAP_M)
+        self._base_from_dock = base_from_face(body, backwards=model.backwards)
         self.docked = docked
         """The robot's pose on it, in the plan's frame. Set it to move the dock."""
         self.is_live = True
         """False for a dock that is unplugged."""
-        self._outlines = _outlines(model.shape, body)
+        self._outlines = outlines or _outlines(model.shape, body)
         self._solids = [*self._outlines, _rectangle(0, PLATE_M, -0.08, 0.08)]
         self._is_seated = self._conducts = False
 
@@ -79,7 +85,7 @@ def place_by_a_wall(
 ) -> Pose2:
     """The docked pose, for a dock with its back to a straight wall, and open floor in front."""
     depth_m = PLATE_M if model.shape == "flat" else DEPTH_M
-    base_from_wall = _base_from_dock(model, body, RESTING_GAP_M) @ Pose2(depth_m)
+    base_from_wall = base_from_face(body, backwards=model.backwards) @ Pose2(depth_m)
     room_m = ROOM_M + 2 * body.reach_m + depth_m
     tries = [near, *(random_pose(walls.plan, floor, random) for _ in range(PLACING_TRIES))]
     aside_m = np.linspace(-1, 1, 25) * max(STRAIGHT_WALL_M, body.reach_m + 0.2)
@@ -97,10 +103,11 @@ def place_by_a_wall(
     raise QualiaError("the plan has no straight wall with room for a dock: give sim_dock.pose")
 
 
-def _base_from_dock(model: SimDock, body: Body, gap_m: float) -> Pose2:
-    sign = -1 if model.backwards else 1
+def base_from_face(body: Body, *, backwards: bool) -> Pose2:
+    """The dock's frame, for a robot that has been put on it."""
+    sign = -1 if backwards else 1
     end_m = float((sign * body.outline()[:, 0]).max())
-    return Pose2(sign * (end_m + gap_m), 0.0, math.pi * model.backwards)
+    return Pose2(sign * (end_m + RESTING_GAP_M), 0.0, math.pi * backwards)
 
 
 def _rectangle(front: float, back: float, right: float, left: float) -> Floats:

@@ -9,6 +9,7 @@ from pathlib import Path
 from qualia_braid.fly_prior.file import choose_prior
 from qualia_core.battery import BatteryReading
 from qualia_core.geometry.footprint import Footprint
+from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import NS_PER_S, REST, Pose2, Velocity
 from qualia_core.mapfiles import load_map
 from qualia_core.missions import MissionRequest, Outcome
@@ -19,7 +20,7 @@ from qualia_core.state import given_map
 from qualia_core.state.flags import ArmState, Stop
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
-from qualia_core.state.site import MapPose
+from qualia_core.state.site import MapPose, Site
 from qualia_core.state.site_edits import site_of, write_through
 from qualia_core.storage.files import write_model
 from qualia_runners.docking.learning import ScansAtRest, learn_dock
@@ -60,12 +61,15 @@ class SimulatedStack:
         *,
         devices: Devices | None = None,
         initial_pose: MapPose | None = None,
+        given: tuple[Grid, Site] | None = None,
     ) -> None:
+        """`given` is the map and its site, if they are not to be read from `map_yaml`."""
         self.world, self.settings = world, settings
         self.warnings: list[str] = []
         self.on_end: Callable[[StoredMission], None] = lambda _: None
         world.base.odom_from_base = Pose2()
-        self.run = run = _start_run(settings, home, map_yaml, initial_pose)
+        self.run = run = _new_run(settings, home, map_yaml, initial_pose)
+        _give_map(run, *(given or (load_map(map_yaml), site_of(home, map_yaml))))
         self.grid = given_map.load(run)
         self.site = SiteEditor(run.site_path, partial(write_through, run))
 
@@ -228,9 +232,8 @@ class SimulatedStack:
         return rule_out(request, self.grid, site.site, site.robot, footprint, map_grows=False)
 
 
-def _start_run(settings: Settings, home: Home, map_yaml: Path, initial_pose: MapPose | None) -> Run:
-    """As the launcher does: the run gets its own copy of the map, and of its site."""
-    run = Run(
+def _new_run(settings: Settings, home: Home, map_yaml: Path, initial_pose: MapPose | None) -> Run:
+    return Run(
         id=Run.new_id(),
         home=home,
         settings=settings,
@@ -245,7 +248,10 @@ def _start_run(settings: Settings, home: Home, map_yaml: Path, initial_pose: Map
         shm_name="",
         launcher_pid=os.getpid(),
     )
-    given_map.store(run, load_map(map_yaml))
+
+
+def _give_map(run: Run, grid: Grid, site: Site) -> None:
+    """As the launcher does: the run gets its own copy of each."""
+    given_map.store(run, grid)
     run.map_folder.mkdir(parents=True, exist_ok=True)
-    write_model(run.site_path, site_of(home, map_yaml), durable=False)
-    return run
+    write_model(run.site_path, site, durable=False)
