@@ -35,11 +35,22 @@ class HealthMonitor:
         nodes = {node: self._health_of(node, now_ns) for node in self._run.members()}
         for node, (received_ns, health) in self._remote.copy().items():
             age_s = (now_ns - received_ns) / NS_PER_S
-            silent = NodeHealth(status="down", reason=f"out of reach for {age_s:.0f} s")
+            reason = f"out of reach for {age_s:.0f} s"
+            silent = health.model_copy(update={"status": "down", "reason": reason, "rate_hz": None})
             nodes.setdefault(node, silent if age_s > STALL_TIMEOUT_S else health)
         return Health(belief_lag_ms=self._clock.decision_latency_ns() / NS_PER_MS, nodes=nodes)
 
+    def is_reporting(self, node: str, now_ns: int) -> bool:
+        """Whether a node of this computer is up, has finished starting, and is not stalled."""
+        _, report = self._reports.get(node, (now_ns, None))
+        return report is self._liveness_of(node, now_ns) and report.status != "stalled"
+
     def _health_of(self, node: str, now_ns: int) -> NodeHealth:
+        restarts = self._run.restarts_of(node)
+        counted = {"restarts": restarts.count, "restarted_at": restarts.last_at}
+        return self._liveness_of(node, now_ns).model_copy(update=counted)
+
+    def _liveness_of(self, node: str, now_ns: int) -> NodeHealth:
         if (pid := self._run.pid_of(node)) is None:
             return NodeHealth(status="down", reason="not running")
         received_ns, health = self._reports.get(node, (now_ns, None))

@@ -197,7 +197,7 @@ def diagnostics(node: str, health: NodeHealth, stamp_ns: int) -> Any:
         hardware_id="none",
         values=[
             KeyValue(key=key, value=str(value))
-            for key, value in health.model_dump(exclude={"reason"}, exclude_none=True).items()
+            for key, value in health.model_dump(exclude={"reason"}, exclude_defaults=True).items()
         ],
     )
     return DiagnosticArray(header=header(stamp_ns, ""), status=[status])

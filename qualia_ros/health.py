@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel
 
 from qualia_core.geometry.pose import NS_PER_S
 
@@ -18,6 +18,9 @@ class NodeHealth(BaseModel):
     pid: int | None = None
     rate_hz: float | None = None
     """The recent output rate."""
+    restarts: int = 0
+    """How often it has been started again in this run."""
+    restarted_at: AwareDatetime | None = None
 
 
 class HealthTracker:

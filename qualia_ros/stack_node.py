@@ -71,7 +71,7 @@ class StackNode(BaseNode):
             )
             if self.is_batched(topics.ODOM):
                 self.ros.batched[clock] = Batch.CLOCK
-        self.health_tracker = HealthTracker()
+        self.health_tracker, self._restarts = HealthTracker(), run.restarts_of(name)
         self._executor = Executor()
         self._executor.add_node(self.ros)
         self._side_nodes: list[SideNode] = []
@@ -293,6 +293,7 @@ class StackNode(BaseNode):
         if not_receiving := self.topic_monitor.problem():
             health.status, health.reason = "stalled", not_receiving
         health.pid, health.rate_hz = os.getpid(), self.health_tracker.rate_hz(time.monotonic_ns())
+        health.restarts, health.restarted_at = self._restarts.count, self._restarts.last_at
         self._diagnostics.publish(convert.diagnostics(self.ros.get_name(), health, self.stamp_ns()))
 
 

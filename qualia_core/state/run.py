@@ -4,7 +4,8 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
@@ -28,6 +29,14 @@ class RunOutcome(BaseModel):
 
     succeeded: bool
     summary: str
+
+
+@dataclass(frozen=True)
+class Restarts:
+    """How often a node has been started again in a run, and when that last was."""
+
+    count: int = 0
+    last_at: datetime | None = None
 
 
 class Run(BaseModel):
@@ -160,8 +169,21 @@ class Run(BaseModel):
     @contextmanager
     def register_node(self, node: str) -> Iterator[Callable[[], None]]:
         """Register this process as `node`. Yields the function that sends a heartbeat."""
-        with hold_lock(self.folder / f"{node}.pid", str(os.getpid())) as heartbeat:
+        starts, _ = self._starts_of(node)
+        label = f"{os.getpid()} {starts + 1} {time.time_ns()}"
+        with hold_lock(self.folder / f"{node}.pid", label) as heartbeat:
             yield heartbeat
+
+    def restarts_of(self, node: str) -> Restarts:
+        """Each process counts itself, so the count depends on no launcher and no other node."""
+        starts, last_at = self._starts_of(node)
+        return Restarts(starts - 1, last_at) if starts > 1 else Restarts()
+
+    def _starts_of(self, node: str) -> tuple[int, datetime | None]:
+        with suppress(OSError, ValueError, OverflowError):
+            _, starts, started_ns = (self.folder / f"{node}.pid").read_text().split()
+            return int(starts), datetime.fromtimestamp(int(started_ns) / 1e9, timezone.utc)
+        return 0, None
 
     def pid_of(self, node: str) -> int | None:
         """The process ID of `node`. Unlike the ROS graph, it shows an exit immediately."""
