@@ -62,8 +62,8 @@ class RosRegistryClient:
         answer = self._call(topics.APPROVE_MODEL, generation=generation, by=by)
         return Generation.model_validate_json(answer)
 
-    def roll_back(self, generation: int, reason: str) -> Pointer:
-        answer = self._call(topics.ROLL_BACK_MODEL, generation=generation, reason=reason)
+    def roll_back(self, generation: int, reason: str, by: str) -> Pointer:
+        answer = self._call(topics.ROLL_BACK_MODEL, generation=generation, reason=reason, by=by)
         return Pointer.model_validate_json(answer)
 
     def _call(self, service: topics.Service, **fields: Any) -> str:

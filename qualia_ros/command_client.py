@@ -51,8 +51,8 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     "approve": lambda caller, generation, by: clients.call_registry(
         caller, topics.APPROVE_MODEL, generation=generation, by=by
     ),
-    "roll_back": lambda caller, generation, reason: clients.call_registry(
-        caller, topics.ROLL_BACK_MODEL, generation=generation, reason=reason
+    "roll_back": lambda caller, generation, reason, by: clients.call_registry(
+        caller, topics.ROLL_BACK_MODEL, generation=generation, reason=reason, by=by
     ),
 }
 

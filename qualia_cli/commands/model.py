@@ -42,6 +42,10 @@ def list_(as_json: AsJson = False, home: HomeOption = None) -> None:
         print_line(f"  {sha256[:12]} is waiting for evaluation")
     if overview.improving:
         print_line("a model is being trained or evaluated now")
+    elif overview.requested:
+        print_line("training is requested, and starts once the robot is at rest")
+    if overview.last_word:
+        print_line(f"latest: {overview.last_word}")
 
 
 def show(
@@ -109,6 +113,7 @@ def approve(
 def rollback(
     generation: GenerationOrCurrent = None,
     reason: Annotated[str, typer.Option(help="Reported to the braid.")] = "asked by the operator",
+    by: Annotated[str, typer.Option(metavar="NAME", help="Who decided it.")] = "",
     home: HomeOption = None,
 ) -> None:
     """Permanently retire the current generation, and return to the last good one."""
@@ -116,10 +121,10 @@ def rollback(
 
     with _registry(home) as registry:
         number = registry.pointer().generation if generation is None else generation
-        if answer := _ask_node(registry, "roll_back", number, reason):
+        if answer := _ask_node(registry, "roll_back", number, reason, by):
             pointer = Pointer.model_validate_json(answer)
         else:
-            pointer = registry.roll_back(number, reason, time.time_ns())
+            pointer = registry.roll_back(number, reason, time.time_ns(), by)
     print_line(
         f"rolled back from generation {number} to {pointer.generation or '0, which is no model'}"
     )
@@ -131,21 +136,29 @@ def _registry(home: Path | None) -> closing[Registry]:
     return closing(Registry(find_home(home, prefer_robot=True).existing()))
 
 
-def _ask_node(registry: Registry, function: str, number: int, text: str) -> str:
+def _ask_node(registry: Registry, function: str, number: int, *texts: str) -> str:
     """While the `registry` node runs, it makes the change. Returns its JSON, or else nothing."""
     from qualia_cli.ros_call import call_stack
     from qualia_core.state.run import Run
 
     home = registry.home
     if 0 <= number < 2**63 and home.live_run_id() and (run := Run.live(home)).pid_of("registry"):
-        return str(call_stack(run, function, number, text))
+        return str(call_stack(run, function, number, *texts))
     return ""
 
 
 def _describe(generation: Generation) -> str:
-    if generation.rolled_back is not None:
-        state = f"rolled back: {generation.rolled_back}"
-    else:
-        state = f"approved by {by}" if (by := generation.approved_by) else "reports only"
-    promoted = f"{datetime.fromtimestamp(generation.promoted_ns / 1e9):%Y-%m-%d %H:%M}"
-    return f"generation {generation.generation}: {generation.candidate[:12]}, {promoted}, {state}"
+    facts = [generation.candidate[:12], _time(generation.promoted_ns)]
+    if generation.approved_ns is not None:
+        facts.append(f"approved by {generation.approved_by} at {_time(generation.approved_ns)}")
+    if generation.rolled_back_ns is not None:
+        who = generation.rolled_back_by and f" by {generation.rolled_back_by}"
+        move = f"to {generation.rolled_back_to}{who} at {_time(generation.rolled_back_ns)}"
+        facts.append(f"rolled back: {generation.rolled_back} ({move})")
+    elif not generation.approved_by:
+        facts.append("reports only")
+    return f"generation {generation.generation}: {', '.join(facts)}"
+
+
+def _time(stamp_ns: int) -> str:
+    return f"{datetime.fromtimestamp(stamp_ns / 1e9):%Y-%m-%d %H:%M}"

@@ -36,6 +36,7 @@ class RegistryNode(StackNode):
             self.settings.learning.deadline_s,
             self.log_info,
             time.monotonic_ns(),
+            registry.note_cut_short,
         )
         self._problem = ""
         self._odometry: Any = None
@@ -49,7 +50,10 @@ class RegistryNode(StackNode):
         serve(topics.SHOW_MODEL, lambda r: registry.details(r.name))
         serve(topics.IMPORT_MODEL, lambda r: registry.details(registry.submit(bytes(r.file))))
         serve(topics.APPROVE_MODEL, lambda r: registry.approve(r.generation, r.by, now()))
-        serve(topics.ROLL_BACK_MODEL, lambda r: registry.roll_back(r.generation, r.reason, now()))
+        serve(
+            topics.ROLL_BACK_MODEL,
+            lambda r: registry.roll_back(r.generation, r.reason, now(), r.by),
+        )
 
     def problem(self) -> str:
         return self._problem

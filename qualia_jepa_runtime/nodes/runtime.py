@@ -61,7 +61,7 @@ class RuntimeNode(StackNode):
         except QualiaError as error:
             self._pointer_problem = str(error)
         if rollback := self._runtime.rollback:
-            self._roll_back(**asdict(rollback))
+            self._roll_back(**asdict(rollback), by=self.name)
 
     def _on_pose(self, stamped: cdr.StampedPose) -> None:
         self._runtime.scan_match.on_pose(stamped.stamp_ns, stamped.pose)

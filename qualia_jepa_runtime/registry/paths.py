@@ -4,9 +4,12 @@ from pathlib import Path
 
 from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
-from qualia_core.storage.files import read_model
+from qualia_core.storage.files import read_model, write_atomically
 from qualia_jepa_runtime.model.checkpoint import Candidate
 from qualia_jepa_runtime.registry.records import Pointer
+
+TRAINING = "training a model"
+INTERRUPTED = "training was interrupted"
 
 
 class ModelFolder:
@@ -17,9 +20,14 @@ class ModelFolder:
         self.lock_file = self.path / "chain.lock"
         self.last_word_file = self.path / "last_word.txt"  # the latest status of training
 
-    def last_word(self) -> str:
+    def last_word(self, *, is_improving: bool) -> str:
+        """A worker that is killed, or loses power, cannot take back that it is training."""
         path = self.last_word_file
-        return path.read_text("utf-8", "replace") if path.exists() else ""
+        word = path.read_text("utf-8", "replace") if path.exists() else ""
+        return INTERRUPTED if word == TRAINING and not is_improving else word
+
+    def write_last_word(self, word: str) -> None:
+        write_atomically(self.last_word_file, word.encode())
 
     def candidate_file(self, sha256: str) -> Path:
         return self.path / "candidates" / f"{sha256}.safetensors"

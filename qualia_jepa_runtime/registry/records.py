@@ -47,6 +47,18 @@ class Generation(BaseModel):
     approved_by: str
     rolled_back: str | None
     """The reason, or None if it was not rolled back."""
+    approved_ns: int | None = None
+    rolled_back_ns: int | None = None
+    rolled_back_to: int | None = None
+    """The generation that replaced it. 0 is no model."""
+    rolled_back_by: str = ""
+    """A name, `jepa_runtime` if the stack did it by itself, or empty if none was given."""
+
+
+class Approval(BaseModel):
+    generation: int
+    stamp_ns: int
+    by: str
 
 
 class Pointer(BaseModel):
@@ -80,6 +92,9 @@ class Overview(BaseModel):
     new_driving_s: float
     """Sealed driving that has been read, but not yet used for training."""
     improving: bool
+    """A model is being trained or evaluated now."""
+    requested: bool = False
+    """An operator has asked for training, and it has not finished. It runs while at rest."""
     last_word: str = ""
     """The latest status message about training."""
 

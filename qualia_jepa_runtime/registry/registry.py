@@ -14,6 +14,7 @@ from functools import partial
 from qualia_arena_recorder.catalog import Catalog
 from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state.home import Home
+from qualia_core.state.run import Run
 from qualia_core.storage.database import open_database
 from qualia_core.storage.files import write_atomically, write_model
 from qualia_core.storage.kept_open import KeptOpen
@@ -23,6 +24,7 @@ from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.pins import FOR_MODEL
 from qualia_jepa_runtime.registry.pruning import MAX_WAITING, prune
 from qualia_jepa_runtime.registry.records import (
+    Approval,
     Gate,
     Generation,
     ModelDetails,
@@ -73,14 +75,18 @@ MIGRATIONS = (  # several processes may create the tables concurrently
         OR json_extract(old.body, '$.generation') IS NOT NULL
     BEGIN SELECT RAISE(ABORT, 'rounds are append-only'); END
     """,
+    "ALTER TABLE moves ADD COLUMN operator TEXT NOT NULL DEFAULT ''",
 )
 
 # The columns are in the order of `Generation`'s fields.
 _GENERATIONS = """
-    SELECT target, promoted, stamp_ns,
-        ifnull((SELECT operator FROM approvals WHERE generation = target ORDER BY rowid DESC), ''),
-        (SELECT rolled_back FROM moves WHERE source = m.target AND rolled_back NOT NULL)
-    FROM moves m WHERE promoted NOT NULL ORDER BY target
+    SELECT m.target, m.promoted, m.stamp_ns, ifnull(a.operator, ''), back.rolled_back,
+        a.stamp_ns, back.stamp_ns, back.target, ifnull(back.operator, '')
+    FROM moves m
+    LEFT JOIN approvals a
+        ON a.rowid = (SELECT max(rowid) FROM approvals WHERE generation = m.target)
+    LEFT JOIN moves back ON back.source = m.target AND back.rolled_back NOT NULL
+    WHERE m.promoted NOT NULL ORDER BY m.target
 """
 
 
@@ -145,18 +151,18 @@ class Registry:
             self.database.execute("INSERT INTO rounds VALUES (?, ?, ?)", row)
             self.database.execute("UPDATE candidates SET waiting = 0 WHERE sha256 = ?", [candidate])
             if entry.generation:
-                self._move(
-                    now_ns, incumbent, entry.generation, promoted=candidate, rolled_back=None
-                )
+                self._move(now_ns, incumbent, entry.generation, promoted=candidate)
         self.sync_pointer()
         with suppress(ModelRefusedError, OSError), self.transaction():  # or after the next round
             prune(self.database, self.folder, self.generations(), self.pointer().generation)
         return entry
 
-    def roll_back(self, generation: int, reason: str, now_ns: int) -> Pointer:
+    def roll_back(self, generation: int, reason: str, now_ns: int, by: str = "") -> Pointer:
         """Permanently retire the current generation, and return to the last good one."""
         if not reason.strip() or len(reason) > MAX_REASON:
             raise ModelRefusedError(f"a rollback needs a reason, of up to {MAX_REASON} characters")
+        if (by := by.strip()) and not _is_name(by):
+            raise ModelRefusedError(f"a name has up to {MAX_NAME} printable characters")
         with self.transaction():
             if not (current := self.pointer().generation):
                 raise ModelRefusedError("there is no model to roll back")
@@ -165,12 +171,12 @@ class Registry:
             earlier = [g for g in self.generations()[: generation - 1] if g.rolled_back is None]
             kept = (g for g in earlier if self.folder.candidate_file(g.candidate).exists())
             good = max((g.generation for g in kept), default=0)
-            self._move(now_ns, generation, good, promoted=None, rolled_back=reason)
+            self._move(now_ns, generation, good, rolled_back=reason, by=by)
         return self.sync_pointer()
 
     def approve(self, generation: int, operator: str, now_ns: int) -> Generation:
         """Enable a generation's alarms, and record who approved that."""
-        if not (0 < len(operator := operator.strip()) <= MAX_NAME and operator.isprintable()):
+        if not _is_name(operator := operator.strip()):
             raise ModelRefusedError(f"approval needs a name, of 1 to {MAX_NAME} characters")
         with self.transaction():
             if (model := self._generation(generation)).rolled_back is not None:
@@ -228,6 +234,12 @@ class Registry:
         rows = self.database.execute(_GENERATIONS).fetchall()
         return [Generation(**dict(zip(Generation.model_fields, row, strict=True))) for row in rows]
 
+    def approvals(self) -> list[Approval]:
+        """Oldest first. A generation may have several."""
+        query = "SELECT generation, stamp_ns, operator FROM approvals ORDER BY rowid"
+        rows = self.database.execute(query).fetchall()
+        return [Approval(generation=number, stamp_ns=at_ns, by=by) for number, at_ns, by in rows]
+
     def waiting(self) -> list[str]:
         query = "SELECT sha256 FROM candidates WHERE waiting ORDER BY rowid"
         return [sha256 for (sha256,) in self.database.execute(query).fetchall()]
@@ -249,15 +261,32 @@ class Registry:
     def is_improving(self) -> bool:
         return lock_holder(self.folder.lock_file) is not None
 
+    def is_requested(self) -> bool:
+        """Whether the running stack has a request to train. One ends with its run."""
+        with suppress(QualiaError):
+            return Run.live(self.home).improve_request.exists()
+        return False
+
+    def note_cut_short(self, why: str, will_retry: bool) -> None:
+        """Record why training did not finish. A request stands only while it will be served."""
+        with suppress(QualiaError, OSError):
+            if not will_retry:
+                Run.live(self.home).improve_request.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.write_last_word(why)
+
     def overview(self) -> Overview:
+        requested, improving = self.is_requested(), self.is_improving()
+        last_word = self.folder.last_word(is_improving=improving)
         return Overview(
             generation=self.pointer().generation,
             generations=self.generations(),
             rounds=self._rounds("number > (SELECT max(number) FROM rounds) - ?", MAX_ROUNDS_LISTED),
             waiting=self.waiting(),
             new_driving_s=self.new_driving_s(),
-            improving=self.is_improving(),
-            last_word=TORCH_PENDING if is_torch_pending() else self.folder.last_word(),
+            improving=improving,
+            requested=requested,
+            last_word=TORCH_PENDING if is_torch_pending() else last_word,
         )
 
     def details(self, name: str) -> ModelDetails:
@@ -298,7 +327,18 @@ class Registry:
         return [Round.model_validate_json(b) for (b,) in self.database.execute(query, (value,))]
 
     def _move(
-        self, now_ns: int, source: int, target: int, promoted: str | None, rolled_back: str | None
+        self,
+        now_ns: int,
+        source: int,
+        target: int,
+        *,
+        promoted: str | None = None,
+        rolled_back: str | None = None,
+        by: str = "",
     ) -> None:
-        row = now_ns, source, target, promoted, rolled_back
-        self.database.execute("INSERT INTO moves VALUES (NULL, ?, ?, ?, ?, ?)", row)
+        row = now_ns, source, target, promoted, rolled_back, by
+        self.database.execute("INSERT INTO moves VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _is_name(text: str) -> bool:
+    return 0 < len(text) <= MAX_NAME and text.isprintable()

@@ -17,6 +17,7 @@ LOWEST_PRIORITY = 19
 REST_NS = 2 * NS_PER_S
 NO_TORCH = "torch is not installed: to train, use `./run install torch` or Qualia's [learn] extra"
 TORCH_PENDING = "training waits for torch, which installs in the background once the robot moves"
+STOPPED_FOR_MISSION = "training stopped for a mission"
 TORCH_REQUEST = "QUALIA_TORCH_REQUEST"
 """Names a file that exists until `./run` has installed torch. Writing to it starts the install."""
 
@@ -40,8 +41,15 @@ class TrainingScheduler:
     """Times are on the monotonic clock."""
 
     def __init__(
-        self, command: list[str], deadline_s: float, log_info: Callable[[str], None], now_ns: int
+        self,
+        command: list[str],
+        deadline_s: float,
+        log_info: Callable[[str], None],
+        now_ns: int,
+        on_cut_short: Callable[[str, bool], None] = lambda _why, _will_retry: None,
     ) -> None:
+        self._on_cut_short = on_cut_short
+        """Gets why the worker did not finish, and whether it will be started again."""
         self.pipeline_is_busy = False
         """For example, during an operator's `qualia improve`."""
         self._command, self._deadline_s, self._log_info = command, deadline_s, log_info
@@ -120,7 +128,8 @@ class TrainingScheduler:
             self._finish(f"failed with status {status}" if status else "")
         elif self._missions:
             self.stop()
-            self._log_info("training stopped for a mission")
+            self._log_info(STOPPED_FOR_MISSION)
+            self._on_cut_short(STOPPED_FOR_MISSION, True)
         elif now_ns - self._started_ns > self._deadline_s * NS_PER_S:
             self._finish(f"ran past its deadline of {self._deadline_s:g} s")
 
@@ -139,3 +148,4 @@ class TrainingScheduler:
             self._work_done = self._work_at_start
         if failure:
             self._log_info(f"training {failure}; " + ("retrying" if retry else "not retrying"))
+            self._on_cut_short(f"training {failure}", retry)

@@ -9,7 +9,7 @@ from pathlib import Path
 from qualia_core.errors import QualiaError
 from qualia_core.settings import Settings
 from qualia_core.state.run import Run
-from qualia_core.storage.files import write_atomically
+from qualia_jepa_runtime.registry.paths import TRAINING
 from qualia_jepa_runtime.registry.registry import Registry
 from qualia_jepa_runtime.training.scheduler import LOWEST_PRIORITY, can_train
 
@@ -39,11 +39,11 @@ def _improve(registry: Registry, settings: Settings, *, requested: bool) -> None
 
     def report(text: str) -> None:
         _log_info(text)
-        write_atomically(registry.folder.last_word_file, text.encode())
+        registry.folder.write_last_word(text)
 
     def progress(stage: Stage, fraction: float) -> None:
         if stage is Stage.TRAINING and not fraction:
-            report("training a model")
+            report(TRAINING)
 
     def evaluate_and_promote(sha256: str) -> None:
         report(f"candidate {sha256[:12]} {pipeline.evaluate_and_promote(sha256).verdict}")

@@ -26,13 +26,14 @@ class Approval(BaseModel):
 
 class Rollback(BaseModel):
     reason: str = Field(default="asked by the operator", max_length=1000)
+    by: str = Field(default="", max_length=256)
 
 
 class RegistryClient(Protocol):
     def train(self) -> None: ...
     def submit(self, data: bytes) -> ModelDetails: ...
     def approve(self, generation: int, by: str) -> Generation: ...
-    def roll_back(self, generation: int, reason: str) -> Pointer: ...
+    def roll_back(self, generation: int, reason: str, by: str) -> Pointer: ...
 
 
 def model_routes(run: Run, node: RegistryClient) -> APIRouter:
@@ -82,8 +83,8 @@ def model_routes(run: Run, node: RegistryClient) -> APIRouter:
     @router.post("/{generation}/rollback", dependencies=ADMIN)
     def roll_back_model(generation: Number, body: JsonBody[Rollback]) -> Pointer:
         if run.has("registry"):
-            return node.roll_back(generation, body.reason)
+            return node.roll_back(generation, body.reason, body.by)
         with open_registry() as registry:
-            return registry.roll_back(generation, body.reason, time.time_ns())
+            return registry.roll_back(generation, body.reason, time.time_ns(), body.by)
 
     return router

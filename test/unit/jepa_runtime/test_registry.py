@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
+from qualia_core.storage.database import open_database
 from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
 from qualia_jepa_runtime.registry import pruning
 from qualia_jepa_runtime.registry import registry as registry_module
@@ -157,3 +158,28 @@ def test_only_so_many_imports_may_wait(registry):
         registry.submit(b"%d" % number)
     with pytest.raises(ModelRefusedError, match="waiting"):
         registry.submit(b"one more")
+
+
+def test_a_rollback_keeps_from_to_when_and_who_and_the_approval(home, registry):
+    for data in (b"1", b"2"):
+        promote(home, data)
+    registry.approve(2, "Ada", 5)
+    registry.approve(2, "Bo", 6)
+    with pytest.raises(ModelRefusedError, match="printable"):
+        registry.roll_back(2, "bad", 7, by="\x1b[2J")
+    registry.roll_back(2, "bad", 8, by=" Cy ")
+    first, second = registry.generations()
+    assert (second.approved_by, second.approved_ns) == ("Bo", 6)
+    assert (second.rolled_back_to, second.rolled_back_ns, second.rolled_back_by) == (1, 8, "Cy")
+    assert (first.approved_ns, first.rolled_back_ns, first.rolled_back_to) == (None,) * 3
+    assert [approval.by for approval in registry.approvals()] == ["Ada", "Bo"]
+
+
+def test_a_rollback_from_before_names_were_kept_still_has_its_time(home):
+    path = home.path / "models/registry.sqlite"
+    with closing(open_database(path, registry_module.MIGRATIONS[:2])) as old, old:
+        old.execute("INSERT INTO moves VALUES (1, 5, 0, 1, 'a', NULL), (2, 9, 1, 0, NULL, 'bad')")
+    with closing(Registry(home)) as registry:
+        (one,) = registry.generations()
+    assert (one.promoted_ns, one.rolled_back_ns, one.rolled_back_to) == (5, 9, 0)
+    assert (one.rolled_back, one.rolled_back_by) == ("bad", "")

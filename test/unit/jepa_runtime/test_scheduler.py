@@ -155,4 +155,22 @@ def test_torch_from_another_install_is_not_reported_as_pending(monkeypatch, tmp_
     assert not scheduler_module.is_torch_pending()
     with closing(Registry(Home(tmp_path))) as registry:
         registry.folder.last_word_file.write_text("training a model")
-        assert registry.overview().last_word == "training a model"
+        with registry.pipeline_lock():
+            assert registry.overview().last_word == "training a model"
+        assert registry.overview().last_word == "training was interrupted"
+
+
+def test_a_request_stands_until_the_last_attempt_fails_and_ends_with_its_run(run):
+    command = [sys.executable, "-S", "-c", "raise SystemExit(3)"]
+    with closing(Registry(run.home)) as registry:
+        scheduler = TrainingScheduler(command, 60, print, 0, registry.note_cut_short)
+        run.improve_request.write_text("now")
+        assert not registry.overview().requested
+        with run.home.locked(run.id):
+            scheduler.on_request("now")
+            for stands in (True, False):
+                assert starts(scheduler)
+                finish(scheduler)
+                overview = registry.overview()
+                assert overview.requested == stands
+                assert overview.last_word == "training failed with status 3"
