@@ -8,6 +8,11 @@ import typer
 from qualia_cli.options import HomeOption, find_home, live_run, print_error
 from qualia_core.errors import QualiaError
 
+LOOPBACK_NOTE = (
+    "a reader on loopback (this computer, or an SSH tunnel to it) needs no token to watch or to "
+    "stop the robot, so rotating a token does not shut them out"
+)
+
 
 class ScopeName(str, Enum):
     read = "read"
@@ -27,9 +32,11 @@ def link(
         raise QualiaError("this stack runs without an agent, so it has no page")
     for endpoint in endpoints_of(run, run.home.token(scope.value)):
         typer.echo(endpoint.link)
+    print_error(LOOPBACK_NOTE)
 
 
 def rotate(scope: ScopeName, home: HomeOption = None) -> None:
-    """Replace a token. The old one stops working immediately."""
+    """Replace a token. The old one stops working immediately. Readers on loopback need none."""
     found = find_home(home, prefer_robot=True).existing()
     print_error(f"the new token is in {found.rotate_token(scope.value)}")
+    print_error(LOOPBACK_NOTE)
