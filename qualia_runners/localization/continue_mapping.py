@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from qualia_core.geometry.grid import Grid
-from qualia_core.geometry.pose import Pose2
+from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.mapfiles import Trajectory
 from qualia_core.sensors.scans import Observation
 from qualia_core.state.site import Dock
@@ -103,6 +103,9 @@ class ContinuedSlam(Slam):
     def take_update(self) -> GraphUpdate | None:
         update = super().take_update()
         return self._frame.map_update(without_virtual_keyframes(update)) if update else None
+
+    def positions(self, count: int) -> Floats:
+        return super().positions(count) + np.array([self._frame.x, self._frame.y])
 
     def finish(self) -> Trajectory:
         return self._frame.map_trajectory(super().finish())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from qualia_core.geometry.pose import Pose2
+from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.mapfiles import Trajectory
 from qualia_core.sensors.scans import Observation
 from qualia_core.state import given_map
@@ -14,8 +14,11 @@ from qualia_runners.localization.continue_mapping import ContinuedSlam
 from qualia_runners.localization.last_pose import LastPoseStore
 from qualia_runners.localization.localizer import Localizer
 from qualia_runners.localization.pose_log import PoseLog
+from qualia_runners.localization.trail import trail_through
 from qualia_runners.localization.waking import Guesses
 from qualia_runners.slam.slam import Estimate, LostReason, Slam
+
+TRAIL_KEY_SCANS, TRAIL_LOGGED_POSES = 4000, 20_000  # either is most of a kilometre
 
 
 class PoseCore:
@@ -29,6 +32,7 @@ class PoseCore:
 
         self._core: Slam | Localizer
         self.starts_lost = False
+        self._trail_taken_at: int | None = None
         if run.map_path:
             grid, map_from_odom = given_map.load(run), self._log.map_from_odom()
             guesses = Guesses(None if self._log.has_poses() else run.initial_pose, None, docks)
@@ -69,6 +73,14 @@ class PoseCore:
         for store in self._last_poses:
             store.update(observation, estimate)
         return estimate
+
+    def take_trail(self) -> Floats | None:
+        """The path driven, as `trail_through` gives it, unless it is as at the last call."""
+        source = self.slam or self._log
+        if source.position_count == self._trail_taken_at:
+            return None
+        self._trail_taken_at = source.position_count
+        return trail_through(source.positions(TRAIL_KEY_SCANS if self.slam else TRAIL_LOGGED_POSES))
 
     def finish(self) -> Trajectory:
         """At the end of the run."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from qualia_core.geometry.pose import Pose2
+from qualia_core.geometry.pose import Floats, Pose2
 from qualia_core.mapfiles import Trajectory
 from qualia_core.storage.files import write_atomically
 from qualia_runners.slam.slam import Estimate
@@ -24,6 +24,8 @@ class PoseLog:
     def __init__(self, run_folder: Path, *, every_scan: bool = False) -> None:
         self._path, self._every_scan = run_folder / "breadcrumbs.bin", every_scan
         self._logged: Estimate | None = None
+        self.position_count = 0
+        """How many this process has logged."""
 
     def append(self, estimate: Estimate) -> None:
         if not self._every_scan and self._logged and _repeats(estimate, self._logged):
@@ -36,7 +38,7 @@ class PoseLog:
                 if partial:
                     file.truncate(file.tell() - partial)
                 file.write(np.array([(estimate.stamp_ns, *poses)], RECORD).tobytes())
-            self._logged = estimate
+            self._logged, self.position_count = estimate, self.position_count + 1
             if count >= MAX_RECORDS and not self._every_scan:
                 write_atomically(self._path, _thinned(self._records()).tobytes())
 
@@ -47,6 +49,10 @@ class PoseLog:
 
     def has_poses(self) -> bool:
         return bool(len(_localized(self._records())))
+
+    def positions(self, count: int) -> Floats:
+        """The newest ones. NaN where the robot was lost."""
+        return np.array(self._records()["map_from_base"][-count:, :2])
 
     def trajectory(self) -> Trajectory:
         records = self._records()

@@ -68,6 +68,8 @@ class _BackendState:
     relocalizing: bool = False
     drifted: bool = False
     """Dead reckoning has made the covariance too large."""
+    anchors: int = 0
+    """How many the trajectory had."""
 
 
 class Slam:
@@ -133,6 +135,16 @@ class Slam:
         """Every keyframe. Later updates follow on from this one."""
         self._differ, self._delivered = GraphDiffer(), None
         return self.take_update() or GraphUpdate(0, (), 0, np.empty((0, 3)))
+
+    @property
+    def position_count(self) -> int:
+        """It grows whenever `positions` changes, and not while the robot is parked."""
+        return self._state.anchors
+
+    def positions(self, count: int) -> Floats:
+        """Where the robot was at its newest key scans, as the graph now has it. NaN if unknown."""
+        poses, end = self._state.poses, self._state.anchors
+        return self._backend.trajectory.anchor_positions(poses, max(end - count, 0), end)
 
     def finish(self) -> Trajectory:
         """Run the final optimization, and return the pose at every scan, in arrival order."""
@@ -213,8 +225,8 @@ class Slam:
     def _copy_state(self) -> _BackendState:
         backend = self._backend
         relocalizing, drifted = backend.relocalizing_for > 0, backend.dead_reckoning.is_lost
-        poses = backend.graph.poses.copy()
-        return _BackendState(backend.map_from_base(), poses, relocalizing, drifted)
+        poses, anchors = backend.graph.poses.copy(), len(backend.trajectory.anchors.all)
+        return _BackendState(backend.map_from_base(), poses, relocalizing, drifted, anchors)
 
     def _collect(self) -> None:
         """Take what the worker has finished, without waiting for the rest."""

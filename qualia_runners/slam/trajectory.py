@@ -44,6 +44,13 @@ class AnchoredTrajectory:
         stamps_ns = steps["stamp_ns"].tolist()
         return list(zip(stamps_ns, map(Pose2._make, blended.tolist()), strict=True))
 
+    def anchor_positions(self, poses: Floats, first: int, end: int) -> Floats:
+        """Where the robot was at each of a range of anchors. NaN for a loose one."""
+        anchors = self.anchors.all[first:end]
+        map_from_track = _compose(poses[anchors["keyframe"]], anchors["keyframe_from_track"])
+        in_map = _compose(map_from_track, self.steps.all["track_from_base"][anchors["step"]])
+        return np.where(anchors["loose"][:, None], np.nan, in_map[:, :2])
+
 
 def _compose(a: Floats, b: Floats) -> Floats:
     cos, sin = np.cos(a[:, 2]), np.sin(a[:, 2])
