@@ -7,11 +7,23 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import cache
+from typing import Generic, TypeVar
 
 import numpy as np
+import shapely
 from PIL import Image
 
-from qualia_agent.schemas import CoverageView, GridView, MapView, MovingView, Point, Pose, SceneView
+from qualia_agent.schemas import (
+    CoverageView,
+    GridView,
+    MapView,
+    MovingView,
+    Point,
+    Pose,
+    SceneView,
+    TrailView,
+)
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN, Grid
@@ -23,19 +35,22 @@ from qualia_core.settings import Settings
 MAX_SCAN_POINTS, MAX_PLAN_POINTS, MAX_MAP_POINTS = 400, 200, 3000
 FRONTIER_SPACING_M = 0.15
 REDRAW_S = 1.0
+TRAIL_TOLERANCE_M = 0.02
 NO_POINTS: Floats = np.empty((0, 2))
 _Revision = tuple[str, Callable[[], Grid]]
+_View = TypeVar("_View", bound=GridView)
 
 
-class _Picture:
+class _Picture(Generic[_View]):
     """A grid, shown at one revision per `REDRAW_S` at most, and rendered once for all clients."""
 
-    def __init__(self, draw: Callable[[GridView, Grid], GridView], if_none: str) -> None:
+    def __init__(self, draw: Callable[[GridView, Grid], _View], if_none: str) -> None:
         self._draw, self._if_none = draw, if_none
         self._newest: _Revision | None = None
         self._shown: _Revision | None = None
         self._shown_s = -REDRAW_S
-        self._lock, self._drawn = threading.Lock(), ("", b"")
+        self._lock = threading.Lock()
+        self._drawn: _View | None = None
 
     def update(self, grid: Callable[[], Grid]) -> None:
         self._newest = secrets.token_hex(4), grid
@@ -48,14 +63,13 @@ class _Picture:
     def grid(self) -> Grid:
         return self._require(self._newest)[1]()
 
-    def json(self) -> bytes:
+    def view(self) -> _View:
         with self._lock:
             self.revision()
             revision, read = self._require(self._shown)
-            if revision != self._drawn[0]:
-                view = self._draw(_view_of(revision, grid := read()), grid)
-                self._drawn = revision, view.model_dump_json().encode()
-            return self._drawn[1]
+            if not self._drawn or revision != self._drawn.revision:
+                self._drawn = self._draw(grid_view(revision, grid := read()), grid)
+            return self._drawn
 
     def _require(self, revision: _Revision | None) -> _Revision:
         if revision is None:
@@ -69,17 +83,33 @@ class SceneCache:
     def __init__(self, settings: Settings) -> None:
         self.lost = False
         self.plan: Callable[[], Floats] = lambda: NO_POINTS
-        self.trail: Callable[[], Floats] = lambda: NO_POINTS
+        self._trail: tuple[str, Callable[[], list[list[Point]]]] = "", list
         self.scans: deque[Scan] = deque(maxlen=8)
         self.poses: deque[tuple[int, Pose2]] = deque(maxlen=8)
         """Each with the stamp of its scan."""
         self.moving: deque[tuple[int, Floats]] = deque(maxlen=8)
         """The rows of `moving_obstacles`, in the base's frame, with the stamp of their scan."""
-        self._footprint = _downsample(Footprint(settings.robot).outline(), MAX_PLAN_POINTS)
-        self._map = _Picture(self._draw_map, "there is no map yet")
+        self._footprint = downsample(Footprint(settings.robot).outline(), MAX_PLAN_POINTS)
+        self._map = _Picture(_draw_map, "there is no map yet")
         self._coverage = _Picture(_draw_coverage, "no cover mission has run")
-        self.on_map, self.grid, self.map_json = self._map.update, self._map.grid, self._map.json
-        self.on_coverage, self.coverage_json = self._coverage.update, self._coverage.json
+        self.on_map, self.grid = self._map.update, self._map.grid
+        self.on_coverage = self._coverage.update
+
+    def on_trail(self, trail: Callable[[], Floats]) -> None:
+        """Its points, with a row of NaN between one stretch and the next."""
+        self._trail = secrets.token_hex(4), cache(lambda: _stretches_of(trail()))
+
+    def trail(self) -> TrailView:
+        revision, stretches = self._trail
+        return TrailView(revision=revision, stretches=stretches())
+
+    def map_json(self) -> bytes:
+        """A saved map is drawn once, while its trail goes on growing."""
+        trail = [point for stretch in self.trail().stretches for point in stretch]
+        return self._map.view().model_copy(update={"trail": trail}).model_dump_json().encode()
+
+    def coverage_json(self) -> bytes:
+        return self._coverage.view().model_dump_json().encode()
 
     def scene(self) -> SceneView:
         scans, poses = {scan.stamp_ns: scan for scan in self.scans.copy()}, self.poses.copy()
@@ -89,22 +119,29 @@ class SceneCache:
             robot=Pose(**poses[-1][1]._asdict()) if poses else None,
             lost=self.lost,
             footprint=self._footprint,
-            scan=_downsample(hits, MAX_SCAN_POINTS),
-            moving=[] if self.lost else _moving_in_map(dict(self.moving.copy()), poses),
-            plan=_downsample(self.plan(), MAX_PLAN_POINTS),
+            scan=downsample(hits, MAX_SCAN_POINTS),
+            moving=[] if self.lost else moving_in_map(dict(self.moving.copy()), poses),
+            plan=downsample(self.plan(), MAX_PLAN_POINTS),
             map_revision=self._map.revision(),
             coverage_revision=self._coverage.revision(),
-        )
-
-    def _draw_map(self, view: GridView, grid: Grid) -> MapView:
-        return MapView(
-            **dict(view),
-            frontiers=_downsample(frontiers_of(grid), MAX_MAP_POINTS),
-            trail=_downsample(self.trail(), MAX_MAP_POINTS),
+            trail_revision=self._trail[0],
         )
 
 
-def _view_of(revision: str, grid: Grid) -> GridView:
+def _draw_map(view: GridView, grid: Grid) -> MapView:
+    return MapView(**dict(view), frontiers=downsample(frontiers_of(grid), MAX_MAP_POINTS), trail=[])
+
+
+def _stretches_of(trail: Floats) -> list[list[Point]]:
+    """Simplified by Douglas-Peucker, since dropping every other point would cut corners."""
+    pieces = np.split(trail, np.flatnonzero(np.isnan(trail[:, 0])))
+    stretches = (piece[np.isfinite(piece[:, 0])] for piece in pieces)
+    lines = (shapely.LineString(stretch) for stretch in stretches if len(stretch) > 1)
+    simple = (line.simplify(TRAIL_TOLERANCE_M, preserve_topology=False) for line in lines)
+    return [list(map(tuple, shapely.get_coordinates(line).round(2).tolist())) for line in simple]
+
+
+def grid_view(revision: str, grid: Grid) -> GridView:
     return GridView(
         revision=revision,
         origin=grid.origin,
@@ -129,7 +166,7 @@ def _draw_coverage(view: GridView, grid: Grid) -> CoverageView:
     return CoverageView(**dict(view), swept_m2=swept_m2, total_m2=total_m2)
 
 
-def _moving_in_map(moving: dict[int, Floats], poses: deque[tuple[int, Pose2]]) -> list[MovingView]:
+def moving_in_map(moving: dict[int, Floats], poses: deque[tuple[int, Pose2]]) -> list[MovingView]:
     """The newest tracks whose scan has a pose. Older ones than every pose are not shown."""
     for stamp_ns, pose in reversed(poses):
         if (rows := moving.get(stamp_ns)) is not None:
@@ -168,6 +205,6 @@ def frontiers_of(grid: Grid) -> Floats:
     return points[np.unique(points // FRONTIER_SPACING_M, axis=0, return_index=True)[1]]
 
 
-def _downsample(points: Floats, max_points: int) -> list[Point]:
+def downsample(points: Floats, max_points: int) -> list[Point]:
     kept = np.linspace(0, len(points) - 1, min(len(points), max_points)).round().astype(int)
     return list(map(tuple, points[kept].round(3).tolist()))

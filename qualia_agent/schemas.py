@@ -20,7 +20,7 @@ class JournalEvent(BaseModel):
 
 
 class LayerStatus(BaseModel):
-    """Both values are null until the layer's slot is first written."""
+    """Both values are null until the layer's slot is written, and while its writer is down."""
 
     name: str
     free_energy: float | None
@@ -90,12 +90,23 @@ class BatteryView(BaseModel):
     """Whether it is under `battery.low_charge`, or `battery.low_voltage` if that is set."""
 
 
+class Alert(BaseModel):
+    """Something that the operator should know, with what to do if there is anything."""
+
+    code: Literal[
+        "lost", "node_down", "node_stalled", "node_restarted", "mission_held", "waypoints_skipped"
+    ]
+    level: Literal["warning", "error"]
+    text: str
+
+
 class Pulse(BaseModel):
     """The stack's status, sampled once a second."""
 
     stamp_ns: int
     source: Literal["robot", "sim", "player"]
-    belief_lag_ms: float
+    belief_lag_ms: float | None
+    """Null unless both `belief` and `drive` are at work on this computer."""
     pace: Pace
     layers: list[LayerStatus]
     nodes: dict[str, NodeStatus]
@@ -107,6 +118,8 @@ class Pulse(BaseModel):
     """The open missions behind that one, in queue order."""
     battery: BatteryView | None = None
     """Null unless `battery_state` has come in the last two minutes."""
+    alerts: list[Alert] = []
+    """The errors first."""
 
 
 class Pose(BaseModel):
@@ -140,6 +153,16 @@ class SceneView(BaseModel):
     """Changes when `GET /map` does. Empty while there is no map."""
     coverage_revision: str = ""
     """The same for `GET /coverage`."""
+    trail_revision: str = ""
+    """The same for `GET /trail`."""
+
+
+class TrailView(BaseModel):
+    """The path driven in this run, up to most of a kilometre, oldest first."""
+
+    revision: str
+    stretches: list[list[Point]]
+    """Between two, the robot was lost or carried."""
 
 
 class GridView(BaseModel):
@@ -165,7 +188,7 @@ class MapView(GridView):
 
     frontiers: list[Point]
     trail: list[Point]
-    """The trajectory driven while this map was built."""
+    """The points of `GET /trail`, in one list."""
 
 
 class SegmentView(BaseModel):

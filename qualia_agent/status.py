@@ -6,12 +6,15 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from datetime import datetime, timezone
 from typing import Any
 
 import psutil
 
-from qualia_agent.health import HealthMonitor
+from qualia_agent.alerts import lost_alert, mission_alerts, node_alerts
+from qualia_agent.health import Health, HealthMonitor
 from qualia_agent.schemas import (
+    Alert,
     ArmStatus,
     BatteryView,
     DriveView,
@@ -30,6 +33,7 @@ from qualia_core.missions import Mission
 from qualia_core.settings import Settings
 from qualia_core.state.flags import ArmState
 from qualia_core.state.run import Run
+from qualia_core.state.site import Site
 from qualia_ros.health import NodeHealth
 from qualia_runners.missions.store import MissionStore
 
@@ -58,6 +62,8 @@ class StatusCollector:
         self._processes: dict[str, psutil.Process] = {}
         self._arm_state, self._robot = arm_state, run.settings.robot
         self.mission: Mission | None = None
+        self.lost = False
+        self._zones = 0, False
         self._queue: tuple[Mission | None, list[Mission]] = None, []
         self.guard_output: dict[str, Any] = NO_GUARD_OUTPUT
         self._gauge = ChargeGauge()
@@ -74,19 +80,39 @@ class StatusCollector:
     def collect(self) -> Pulse:
         now_ns, pace_ms = time.monotonic_ns(), self._run.settings.belief.pace_ms
         health, age_ms = self._health_monitor.read(now_ns), self._clock.age_ns(now_ns) // NS_PER_MS
+        mission, drive = self.mission, self._drive(health.nodes.get("drive"))
+        is_reporting = self._health_monitor.is_reporting
+        has_lag = is_reporting("belief", now_ns) and is_reporting("drive", now_ns)
         return Pulse(
             stamp_ns=time.time_ns(),
             source=self._run.source,
-            belief_lag_ms=health.belief_lag_ms,
+            belief_lag_ms=health.belief_lag_ms if has_lag else None,
             pace=Pace(state=state_at(age_ms, pace_ms), pace_ms=pace_ms, belief_age_ms=age_ms),
-            layers=[self._layer(layer, now_ns) for layer in Layer],
+            layers=[self._layer(layer, health, now_ns) for layer in Layer],
             nodes={name: self._node(name, node) for name, node in health.nodes.items()},
             host=self._host(),
-            drive=self._drive(health.nodes.get("drive")),
-            mission=(mission := self.mission),
+            drive=drive,
+            mission=mission,
             queue=self._queued_behind(mission),
             battery=self._battery,
+            alerts=self._alerts(health, mission, drive),
         )
+
+    def _alerts(self, health: Health, mission: Mission | None, arm: ArmStatus) -> list[Alert]:
+        alerts = list(node_alerts(health.nodes, datetime.now(timezone.utc)))
+        if self._run.source != "player":  # a log's robot takes no advice
+            alerts += mission_alerts(mission, arm)
+            if self.lost:
+                on_saved_map = self._run.map_path is not None
+                alerts.append(lost_alert(on_saved_map=on_saved_map, has_zones=self._has_zones()))
+        return sorted(alerts, key=lambda alert: alert.level != "error")
+
+    def _has_zones(self) -> bool:
+        """Read again only when the file has changed, since a site may be large."""
+        with suppress(QualiaError, OSError):
+            if (changed_ns := self._run.site_path.stat().st_mtime_ns) != self._zones[0]:
+                self._zones = changed_ns, bool(Site.load(self._run.site_path).zones)
+        return self._zones[1]
 
     def _battery_view(self, reading: BatteryReading) -> BatteryView:
         charge, limits = self._gauge.update(reading), self._run.settings.battery
@@ -113,9 +139,11 @@ class StatusCollector:
                 self._queue = mission, [Mission(**dict(entry)) for entry in others]
         return self._queue[1]
 
-    def _layer(self, layer: Layer, now_ns: int) -> LayerStatus:
+    def _layer(self, layer: Layer, health: Health, now_ns: int) -> LayerStatus:
         name, belief = layer.name.lower(), self._arena.read(layer)
-        if not (belief and math.isfinite(belief.free_energy)):
+        writer = health.nodes.get("jepa_runtime" if layer is Layer.LATENT else "belief")
+        is_abandoned = writer and writer.status in ("down", "stalled")
+        if is_abandoned or not (belief and math.isfinite(belief.free_energy)):
             return LayerStatus(name=name, free_energy=None, age_s=None)
         age_s = max(now_ns - belief.stamp_ns, 0) / NS_PER_S
         return LayerStatus(name=name, free_energy=belief.free_energy, age_s=age_s)

@@ -17,6 +17,7 @@ from qualia_core.errors import QualiaError
 
 Painter = Callable[[FeedState, int, int], list[Text]]
 FRAME_S = 0.5
+MAX_ALERTS = 3
 _NO_NOTICE = "", palette.TEXT
 
 
@@ -59,6 +60,7 @@ class Watch(App[None]):
     #header, #keys {{ height: 1; background: {palette.BAR}; }}
     #keys {{ dock: bottom; }}
     #robot {{ height: 2; padding: 0 1; }}
+    #alerts {{ height: 0; padding: 0 1; }}
     #middle {{ height: 1fr; padding: 0 1; }}
     #sidebar {{ width: 42; margin-right: 2; }}
     #belief {{ height: 9; }}
@@ -81,6 +83,7 @@ class Watch(App[None]):
             return Panel(self._feed, paint, paint.__name__)
 
         yield panel(panels.header)
+        yield panel(panels.alerts)
         yield panel(panels.robot)
         with Horizontal(id="middle"):
             yield Vertical(panel(panels.belief), panel(panels.nodes), id="sidebar")
@@ -115,6 +118,7 @@ class Watch(App[None]):
         if self._was_stopped and not stopped:  # armed again, so the notice is out of date
             self._notice = _NO_NOTICE
         self._was_stopped = stopped
+        self.query_one("#alerts").styles.height = min(len(pulse.alerts), MAX_ALERTS) if pulse else 0
         self.set_class(self.size.width >= 110, "wide")
         self.set_class(self.size.height >= 34, "tall")
         self.set_class(bool(self._feed.state.problem), "disconnected")

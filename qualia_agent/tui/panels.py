@@ -11,11 +11,10 @@ from datetime import datetime
 
 from rich.text import Text
 
-from qualia_agent.schemas import BatteryView, DriveView, JournalEvent, NodeStatus
+from qualia_agent.schemas import BatteryView, DriveView, JournalEvent, NodeStatus, Pulse
 from qualia_agent.tui.feed import FeedState
 from qualia_agent.tui.palette import ACCENT, ALARM, BACKGROUND, BAD, DIM, GOOD, RULE, TEXT, WARN
 from qualia_core.geometry.pose import NS_PER_S
-from qualia_core.missions import Mission
 from qualia_core.text import printable
 
 _BARS = "▁▂▃▄▅▆▇"  # a full block would run into the line above
@@ -36,14 +35,15 @@ _EVENT_STYLES = {
     "promotion_rolled_back": WARN,
     "quarantined": BAD,
 }
+_ALERT_STYLES = {"warning": WARN, "error": f"bold {BAD}"}
 _SOURCES = {"robot": "robot", "sim": "simulator", "player": "replay"}
 
 
 def header(state: FeedState, width: int, _height: int) -> list[Text]:
     braid, pulse = state.braid, state.pulse
     generation = braid.generation if braid else "–"
-    lag_ms = f"{pulse.belief_lag_ms:.0f}" if pulse else "–"
-    title = _text((f" braid gen {generation} · belief lag: {lag_ms} ms", "bold"))
+    lag = "–" if not pulse or pulse.belief_lag_ms is None else f"{pulse.belief_lag_ms:.0f} ms"
+    title = _text((f" braid gen {generation} · belief lag: {lag}", "bold"))
     if not pulse:
         connection = _text(("○ waiting ", WARN))
     elif state.problem:
@@ -64,7 +64,12 @@ def robot(state: FeedState, width: int, _height: int) -> list[Text]:
     if state.problem:
         first = _text(("Agent    ", "bold"), (f"{state.problem}; retrying", WARN))
     queued = (f"+{len(pulse.queue)} queued  " if pulse.queue else "", WARN)
-    return [first, _text(("Mission  ", "bold"), queued) + _mission(pulse.mission, width - 9)]
+    return [first, _text(("Mission  ", "bold"), queued) + _mission(pulse, width - 9)]
+
+
+def alerts(state: FeedState, _width: int, _height: int) -> list[Text]:
+    shown = state.pulse.alerts if state.pulse else []
+    return [_text((f"! {alert.text}", _ALERT_STYLES[alert.level])) for alert in shown]
 
 
 def belief(state: FeedState, width: int, _height: int) -> list[Text]:
@@ -161,6 +166,8 @@ def _drive(drive: DriveView) -> Text:
         return _text((" STOPPED ", ALARM), why, ("  until `qualia arm`", DIM))
     if not drive.armed:
         return _text(("disarmed", WARN), ("  until `qualia arm`", DIM))
+    if drive.code == "drive_down":
+        return _text(("armed  ", GOOD), (drive.reason, BAD))
     linear, angular = (round(v, 2) + 0.0 for v in (drive.linear_mps, drive.angular_radps))
     return _text(
         ("teleop " if drive.teleop else "armed  ", GOOD),
@@ -169,13 +176,18 @@ def _drive(drive: DriveView) -> Text:
     )
 
 
-def _mission(mission: Mission | None, width: int) -> Text:
-    if mission is None:
+def _mission(pulse: Pulse, width: int) -> Text:
+    if (mission := pulse.mission) is None:
         return _text(("none", DIM))
     name = _text((mission.title, ""))
     name.truncate(max(width // 2, 1), overflow="ellipsis")
     status = "stopping" if mission.stopping and mission.is_open else mission.status
-    line = _text((f"{status}  ", _MISSION_STYLES.get(status, DIM))) + name
+    style = _MISSION_STYLES.get(status, DIM)
+    if status == "running" and (pulse.drive.stopped or not pulse.drive.armed):
+        status, style = "held", WARN
+    elif status == "completed" and mission.skipped:
+        status, style = f"{mission.skipped} skipped", WARN
+    line = _text((f"{status}  ", style)) + name
     if mission.is_open and mission.progress:
         done = round(10 * min(max(mission.progress, 0), 1))
         line += _text(("  " + "━" * done, ACCENT), ("─" * (10 - done), RULE))
@@ -185,7 +197,8 @@ def _mission(mission: Mission | None, width: int) -> Text:
 
 def _unhealthy_lines(name: str, node: NodeStatus, width: int) -> list[Text]:
     mark, style = _NODE_MARKS[node.status]
-    content = printable(f"{mark} {name} {node.status}{': ' if node.reason else ''}{node.reason}")
+    reason = node.reason and f": {node.reason}"
+    content = printable(f"{mark} {name}{_restarts(node)} {node.status}{reason}")
     lines = textwrap.wrap(content, max(width, 10), subsequent_indent="  ", max_lines=3)
     return [_text((line, style)) for line in lines]
 
@@ -194,18 +207,24 @@ def _healthy_lines(healthy: list[tuple[str, NodeStatus]], width: int, max_rows: 
     """One row per node if they fit, else two columns, else a count."""
     mark = _text((f"{_NODE_MARKS['ok'][0]} ", GOOD))
 
-    def cell(name: str, values: str, size: int) -> Text:
-        return _justify(mark + _text((name, TEXT)), _text((values, DIM)), size)
+    def cell(name: str, node: NodeStatus, values: str, size: int) -> Text:
+        label = _text((name, TEXT), (_restarts(node), WARN))
+        return _justify(mark + label, _text((values, DIM)), size)
 
     def rate(node: NodeStatus) -> str:
         return f"{node.rate_hz:.0f} Hz" if node.rate_hz and node.rate_hz > 0.5 else ""
 
     if len(healthy) <= max_rows:
-        return [cell(name, f"{rate(node)}{_resource_use(node)}", width) for name, node in healthy]
+        return [cell(name, n, f"{rate(n)}{_resource_use(n)}", width) for name, n in healthy]
     if (rows := math.ceil(len(healthy) / 2)) > max_rows:
-        return [mark + _text((f"{len(healthy)} others ok", TEXT))]
-    cells = [cell(name, rate(node), (width - 2) // 2) for name, node in healthy]
+        restarts = "".join(f" · {name}{_restarts(n)}" for name, n in healthy if n.restarts)
+        return [mark + _text((f"{len(healthy)} others ok", TEXT), (restarts, WARN))]
+    cells = [cell(name, node, rate(node), (width - 2) // 2) for name, node in healthy]
     return [Text("  ").join(cells[row::rows]) for row in range(rows)]
+
+
+def _restarts(node: NodeStatus) -> str:
+    return f" ↻{node.restarts}" if node.restarts else ""
 
 
 def _resource_use(node: NodeStatus) -> str:

@@ -1,4 +1,4 @@
-"""The live map, what has been swept of it, and saving it."""
+"""The live map, the trail and what has been swept on it, and saving it."""
 
 import asyncio
 import io
@@ -11,7 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from qualia_agent.http.auth import ADMIN, READ
 from qualia_agent.http.request_body import JsonBody
 from qualia_agent.scene import SceneCache
-from qualia_agent.schemas import CoverageView, MapView
+from qualia_agent.schemas import CoverageView, MapView, TrailView
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.mapfiles import map_files
 from qualia_core.state.run import Run
@@ -38,6 +38,10 @@ def map_routes(run: Run, scene_cache: SceneCache, save: Callable[[str, bool], ob
     @router.get("/map", dependencies=READ, response_model=MapView)
     def get_map() -> Response:
         return Response(scene_cache.map_json(), media_type="application/json")
+
+    @router.get("/trail", dependencies=READ)
+    def get_trail() -> TrailView:
+        return scene_cache.trail()
 
     @router.get("/coverage", dependencies=READ, response_model=CoverageView)
     def get_coverage() -> Response:

@@ -5,33 +5,20 @@ import os
 import pty
 import select
 import subprocess
-import threading
 import time
-from contextlib import asynccontextmanager, closing
-from types import SimpleNamespace
+from contextlib import ExitStack, asynccontextmanager, closing
 
 import numpy as np
 import pytest
 
-from qualia_agent.health import HealthMonitor
-from qualia_agent.http.app import create_app
 from qualia_agent.http.routes import live
-from qualia_agent.http.routes.braid import braid_routes
-from qualia_agent.http.routes.controls import control_routes
-from qualia_agent.http.routes.maps import map_routes
-from qualia_agent.http.routes.site import site_routes
-from qualia_agent.http.server import Server
 from qualia_agent.http.tls import certificate_of
-from qualia_agent.journal import Journal
-from qualia_agent.scene import SceneCache
 from qualia_agent.schemas import CoverageView
-from qualia_agent.status import StatusCollector
-from qualia_agent.teleop import Teleop
 from qualia_agent.tui import palette
 from qualia_agent.tui.app import Panel, Watch
 from qualia_agent.tui.feed import Feed
 from qualia_agent.tui.panels import sparkline
-from qualia_braid.belief.arena import Belief, BeliefClock, Layer, LedgerRow
+from qualia_braid.belief.arena import Belief, Layer, LedgerRow
 from qualia_braid.endpoint import Endpoint
 from qualia_braid.events import MissionOpened, PromotionAccepted
 from qualia_core.battery import BatteryReading
@@ -46,50 +33,12 @@ from qualia_runners.missions.behaviors.goto import GotoRequest
 from qualia_runners.missions.queue import Conditions, MissionQueue
 from qualia_runners.missions.site_editor import SiteEditor
 from qualia_runners.missions.store import MissionStore
+from support.agent_rig import Agent
 from support.live_stack import QUALIA
 from support.waiting import free_port, until
 
 HOSTILE = "\x1b]0;owned\x07\x9b2J\u2028[/][@click=app.quit]x"
 ESCAPED = r"\x1b]0;owned\x07\x9b2J\u2028[/][@click=app.quit]x"
-
-
-class Agent:
-    def __init__(self, run, arena):
-        self.arena, self.awake, self.is_frozen = arena, threading.Event(), False
-        self.awake.set()
-        self.journal = Journal(run.home.journal, run.id)
-        self.health = HealthMonitor(run, BeliefClock(arena, time.monotonic_ns()))
-        switch = flags.ArmSwitch(run)
-        guard = SimpleNamespace(
-            read=switch.read, latch_stop=switch.latch_stop, complete_stop=switch.store_stop_or_warn
-        )
-        self.status, self.scene_cache = (
-            StatusCollector(run, arena, self.health, flags.ArmSwitch(run).read),
-            SceneCache(run.settings),
-        )
-        routers = (
-            braid_routes(self.journal, self.health),
-            control_routes(run, guard, Teleop(print, 1), dial=None),
-            live.live_routes(self.journal, self.status, self.scene_cache, self._on_view),
-            map_routes(run, self.scene_cache, save=None),
-            site_routes(run, edit=None),
-        )
-        self._server = Server(create_app(run.home, routers), run)
-
-    def _on_view(self):
-        """This runs on the server's loop, so waiting here freezes all of it."""
-        if not self.awake.is_set():
-            self.is_frozen = True
-            self.awake.wait()
-
-    def report(self, event):
-        self.journal.dispatch(event, time.time_ns())
-
-    def close(self):
-        self.awake.set()
-        self._server.stop()
-        until(lambda: not self._server.is_serving, "the server to stop")
-        self.journal.close()
 
 
 @pytest.fixture
@@ -158,6 +107,8 @@ def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, r
 
     async def watch():
         async with watching(remote) as viewer:
+            await viewer.wait_for("belief lag: –")  # since neither node has reported
+            nodes.enter_context(agent.running("belief", "drive"))
             text = await viewer.wait_for(
                 "braid gen 3 · belief lag: 42 ms", "6 × 4 m", "at 1.0, 3.0"
             )
@@ -179,7 +130,25 @@ def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, r
                 await viewer.resize(*size)
             await viewer.wait_for(f"run {run.id}", "↑")
 
-    asyncio.run(watch())
+    with ExitStack() as nodes:
+        asyncio.run(watch())
+
+
+def test_being_lost_a_held_mission_a_skip_and_a_restart_are_said(agent, run):
+    agent.status.lost = True
+    agent.status.mission = plug_in_mission("Mop the hall", status="running")
+    flags.stop(run.home)
+
+    async def watch():
+        async with watching(local(run), (100, 40)) as viewer:
+            await viewer.wait_for("The robot is lost. Drive", "held  Mop", "STOP holds", "pose ↻1")
+            agent.status.mission = plug_in_mission("Mop the hall", status="completed", skipped=2)
+            assert "completed" not in await viewer.wait_for("2 skipped  Mop the hall")
+
+    with agent.running("pose"):
+        pass
+    with agent.running("agent", "pose"):
+        asyncio.run(watch())
 
 
 def test_the_battery_a_dock_and_the_swept_floor_are_shown(agent, run):
