@@ -230,7 +230,7 @@ def submit(
     if kind and "=" in kind:
         fields, kind = [kind, *(fields or ())], None
     order = (read_order(file) if file else {}) | _given(timeout_s=timeout)
-    order |= dict(map(_field, fields or ())) | _given(kind=kind)
+    order |= dict(map(field_of, fields or ())) | _given(kind=kind)
     if "kind" not in order:
         raise QualiaError("give the mission's KIND, or a --file that has `kind`")
     if once_per:
@@ -407,7 +407,7 @@ def corners(words: list[str]) -> list[list[float]]:
     return [values[i : i + 2] for i in range(0, len(values), 2)]
 
 
-def _field(word: str) -> tuple[str, object]:
+def field_of(word: str) -> tuple[str, object]:
     name, equals, value = word.partition("=")
     if not (name and equals):
         raise QualiaError(f"{word!r} is not FIELD=VALUE")
