@@ -84,15 +84,22 @@ class Journal:
 
     def since(self, sequence: int, count: int) -> list[JournalEvent]:
         """The first events after a sequence number."""
-        with self._lock:
+        return [event for event, _ in self.keyed_since(sequence, count)]
+
+    def keyed_since(self, sequence: int, count: int) -> list[tuple[JournalEvent, str | None]]:
+        """Each with its idempotency key."""
+        with self._lock, self._database.reporting_corruption():
             rows = self._database.execute(
-                "SELECT sequence, session_id, stamp_ns, body FROM events "
+                "SELECT sequence, session_id, stamp_ns, body, key FROM events "
                 "WHERE sequence > ? ORDER BY sequence LIMIT ?",
                 (sequence, count),
             ).fetchall()
         return [
-            JournalEvent(sequence=number, session_id=run, stamp_ns=stamp_ns, event=json.loads(body))
-            for number, run, stamp_ns, body in rows
+            (
+                JournalEvent(sequence=number, session_id=run, stamp_ns=ns, event=json.loads(body)),
+                key,
+            )
+            for number, run, ns, body, key in rows
         ]
 
     def has(self, key: str, *, as_prefix: bool = False) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
+from qualia_arena_recorder.audit.verdicts import MissionKey, Verdict, read_verdicts
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.missions import Mission
 from qualia_core.state.home import Home
@@ -17,6 +18,7 @@ from qualia_runners.missions.tasks.results import PAGE
 
 class ListedMission(Mission):
     sequence: int = Field(description="Counts the missions of every run, in the order sent.")
+    verdict: Verdict | None = Field(description="The audit's. Null if it has not been audited.")
 
 
 class MissionRecord(ListedMission):
@@ -65,8 +67,15 @@ class MissionHistory:
     ) -> list[dict[str, Any]]:
         is_stale = any(e.is_open and e.run_id != self._live_run_id for _, e in rows)
         ended = abandoned(store.open_ones(), self._live_run_id) if is_stale else []
-        by_id = {(entry.run_id, entry.id): entry for entry in ended}
+        by_key = {_key_of(entry): entry for entry in ended}
+        rows = [(sequence, by_key.get(_key_of(entry), entry)) for sequence, entry in rows]
+        has_ended = [_key_of(entry) for _, entry in rows if not entry.is_open]
+        verdicts = read_verdicts(self._home, has_ended) if has_ended else {}
         return [
-            dict(by_id.get((entry.run_id, entry.id), entry), sequence=sequence)
+            dict(entry, sequence=sequence, verdict=verdicts.get(_key_of(entry)))
             for sequence, entry in rows
         ]
+
+
+def _key_of(entry: Mission) -> MissionKey:
+    return entry.run_id, entry.id

@@ -83,6 +83,8 @@ def table_lines(records: list[Any]) -> Iterator[str]:
             yield aligned(cells)
             if record["reason"] and record["status"] != "completed":
                 yield f"    {record['reason']}"
+            if record["verdict"]:
+                yield f"    audit: {record['verdict']['text']}"
 
 
 def detail_lines(record: Any) -> Iterator[str]:
@@ -98,6 +100,7 @@ def detail_lines(record: Any) -> Iterator[str]:
         "started": record["started_at"] and _local(record["started_at"]),
         "ended": record["ended_at"] and _local(record["ended_at"]) + where,
         "code": record["code"],
+        "audit": record["verdict"] and record["verdict"]["text"],
     }
     return (f"  {name:<8}{fact}" for name, fact in facts.items() if fact)
 

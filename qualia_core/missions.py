@@ -16,6 +16,7 @@ from qualia_core.waypoint_results import ResultPose, Visit
 
 Open = Literal["queued", "running", "paused"]
 Ended = Literal["completed", "failed", "cancelled", "interrupted"]
+MAX_LABEL = 80  # a patrol's title names up to 200 waypoints
 GOAL_PREFIX = "goal"
 """Starts the id of a mission that comes from a click or from a ROS action."""
 Source = Literal["page", "cli", "http", "rviz", "nav2", "ros", "demo", "robot"]
@@ -160,6 +161,12 @@ class Mission(BaseModel):
     @property
     def is_driving(self) -> bool:
         return self.status == "running" and not (self.stopping or self.holding)
+
+    @property
+    def label(self) -> str:
+        """What a sentence calls it. People never see an id on the page."""
+        title = self.title or self.kind
+        return f"“{title}”" if len(title) <= MAX_LABEL else f"“{title[: MAX_LABEL - 1]}…”"
 
     def __str__(self) -> str:
         return f"{self.id} {self.status}" + (f": {self.reason}" if self.reason else "")

@@ -121,9 +121,11 @@ class MissionQueue:
         for entry in waiting:
             if is_goal and entry.is_goal:
                 end = StoredMission.ended if takes_over else self._stopped
-                displaced.append(end(entry, "cancelled", f"replaced by {new.id}", Ending.REPLACED))
+                displaced.append(
+                    end(entry, "cancelled", f"replaced by {new.label}", Ending.REPLACED)
+                )
             elif is_paused or entry.id == EXPLORE_FRONTIER:
-                reason = f"pre-empted by {new.id}"
+                reason = f"pre-empted by {new.label}"
                 displaced.append(self._stopped(entry, "interrupted", reason, Ending.DISPLACED))
         if len(self.missions) - len(displaced) >= MAX_OPEN:
             raise RefusedError(ErrorCode.CONFLICT, f"the queue is full, at {MAX_OPEN} missions")
@@ -140,7 +142,9 @@ class MissionQueue:
             return
         entry = self._entry(ExploreRequest(), "robot").changed(id=EXPLORE_FRONTIER)
         if earlier := self._store.recent(1):
-            entry = entry.ended("interrupted", f"pre-empted by {earlier[0].id}", Ending.DISPLACED)
+            entry = entry.ended(
+                "interrupted", f"pre-empted by {earlier[0].label}", Ending.DISPLACED
+            )
         elif self.battery_low:
             entry = entry.ended("interrupted", LOW_BATTERY, Ending.LOW_BATTERY)
         elif paused or not self._conditions.armed or self._conditions.last_halt_ns:

@@ -126,7 +126,7 @@ def _paused_if_due(
     if is_overdue and not (now.armed or now.will_arm):
         return first.paused(f"the robot was not armed within {ARMING_S:g} s")
     if any(first.id == entry.id for entry in before[1:]) and before[0].status == "paused":
-        return first.paused(f"{before[0].id} ended while it was paused")
+        return first.paused(f"{before[0].label} ended while it was paused")
     return first
 
 
@@ -155,5 +155,7 @@ def _behind(first: StoredMission, entry: StoredMission, now: Conditions) -> Stor
     if entry.status == "paused":
         return entry
     if first.status == "paused":
-        return entry.changed(status="queued", reason=f"waiting behind {first.id}, which is paused")
+        return entry.changed(
+            status="queued", reason=f"waiting behind {first.label}, which is paused"
+        )
     return entry.changed(status="queued", reason=CHARGING if now.waits_for_charge(entry) else "")

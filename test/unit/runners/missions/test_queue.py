@@ -64,7 +64,7 @@ def test_a_cancel_is_done_only_once_the_robot_is_at_rest(rig):
 def test_a_paused_mission_holds_the_queue_openly_and_one_behind_is_cancelled_at_once(rig):
     first, second = rig.submit(), rig.submit()
     rig.queue.control(first, "pause")
-    assert rig.store.find(second).reason == f"waiting behind {first}, which is paused"
+    assert rig.store.find(second).reason == "waiting behind “Go to desk”, which is paused"
     rig.queue.control(second, "pause")
     assert rig.queue.control(second, "cancel").status == "cancelled"
 
