@@ -12,6 +12,7 @@ from qualia_core.errors import CorruptFileError
 from qualia_core.storage.files import read_model, write_model
 
 INCIDENTS_KEPT = 1000
+FOR_MODEL = "the active model"  # the reason on the pins of its training data
 _PINNED = """FROM segments INDEXED BY kept_in_order WHERE expiry_signature IS NULL
     AND sha256 IN (SELECT sha256 FROM pins WHERE incident = ?)"""
 

@@ -22,6 +22,7 @@ def move_corrupt_file(error: CorruptFileError) -> str:
 
 def list_corrupt_files(home: Home, run_id: str) -> list[str]:
     """The renamed files that are still in a home, as paths relative to it."""
-    folders = ("", "outbox/*/", "keys/", "models/", f"runs/{run_id}/", f"maps/{run_id}/")
+    of_run = f"runs/{run_id}/", f"maps/{run_id}/"
+    folders = ("", "outbox/*/", "keys/", "models/", "findings/", *of_run)
     found = (path for folder in folders for path in home.path.glob(f"{folder}*{SUFFIX}*[0-9]"))
     return sorted(str(path.relative_to(home.path)) for path in found)
