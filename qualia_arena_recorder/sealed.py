@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from operator import attrgetter
+from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
 import zstandard
@@ -120,18 +121,26 @@ class RunEvidence:
 
     @cached_property
     def names(self) -> TopicNames:
-        """From `run_info`, which every segment repeats. The oldest and the newest are tried."""
-        ends = (self.index.between(0, END_OF_TIME_NS), self.index.newest_first())
-        for entries in reversed(ends):
+        return TopicNames(self._run.get("settings", {}).get("ros"))
+
+    @property
+    def recorded_homes(self) -> list[PurePath]:
+        """Evidence of earlier versions names the home that it was written in."""
+        return [PurePath(path) for path in self._run.get("home", {}).values()]
+
+    @cached_property
+    def _run(self) -> dict[str, Any]:
+        """From `run_info`, which every segment repeats. The newest and the oldest are tried."""
+        for entries in (self.index.newest_first(), self.index.between(0, END_OF_TIME_NS)):
             for segment in (each for each in entries if isinstance(each, SealedSegment)):
                 with VerifiedFile(self.index, segment, TopicNames()) as file:
                     infos = [t for t in file.topics if t.rpartition("/")[2] == RUN_INFO.name]
                     for record, _ in file.records(infos):
                         with suppress(ValueError, LookupError, TypeError, struct.error):
-                            return TopicNames(json.loads(text_of(record))["run"]["settings"]["ros"])
+                            return dict(json.loads(text_of(record))["run"])
                     if not file.gap:
                         break
-        return TopicNames()
+        return {}
 
 
 class VerifiedFile:

@@ -4,6 +4,7 @@ It needs only `evidence/`, `expired/` and the public keys, so it works on a mirr
 there is one, adds the receipts of segments that were removed with them.
 """
 
+import glob
 import os
 import re
 from bisect import bisect_left
@@ -22,11 +23,13 @@ from qualia_arena_recorder.expiries import Expiries, Link
 from qualia_arena_recorder.receipts import Keys, Receipt, Seal, receipt_path
 from qualia_arena_recorder.segment import PARTIAL
 from qualia_core.errors import QualiaError
+from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.state.home import Home
 from qualia_core.storage.database import DISK_ERRORS
 from qualia_core.storage.files import read_model
 
 END_OF_TIME_NS = 2**63 - 1
+MAX_SILENCE_NS = 10 * NS_PER_S  # between two segments, while every node sends heartbeats
 Row = TypeVar("Row")
 
 
@@ -51,7 +54,7 @@ _SENTENCES = {
     Problem.EXPIRED: "expired",
     Problem.UNSIGNED: "has no receipt that this robot signed",
     Problem.UNSEALED: "not sealed yet",
-    Problem.UNRECORDED: "cut short: nothing was recorded until the recorder came back",
+    Problem.UNRECORDED: "followed by a time in which nothing was recorded",
 }
 
 
@@ -100,7 +103,7 @@ class SegmentIndex:
 
     def __init__(self, home: Home, run_id: str) -> None:
         self.home, self.run_id = home, run_id
-        self._folder, self._keys = home.evidence / run_id, Keys(home.path / "keys")
+        self._folder, self._keys = home.evidence / run_id, Keys(home.keys)
         names = self._from_catalog(lambda catalog: catalog.names(run_id))
         with suppress(OSError, ValueError):
             names += os.listdir(self._folder)  # noqa: PTH208
@@ -124,6 +127,12 @@ class SegmentIndex:
                     return
                 if end_ns >= from_ns:
                     yield entry
+
+    def is_being_sealed(self) -> bool:
+        """Whether a segment is still open, or waits to be salvaged."""
+        left = self.home.quarantine.glob(f"{glob.escape(self.run_id)}_*{PARTIAL}")
+        is_salvaged = all((self._folder / path.stem).exists() for path in left)
+        return not is_salvaged or any(self._folder.glob(f"*{PARTIAL}"))
 
     def newest_first(self) -> Iterator[SealedSegment | Gap]:
         for position in reversed(range(len(self._numbers))):
@@ -174,15 +183,16 @@ class SegmentIndex:
             absent = range(first_absent, number)
             entries += (gap(*each) for each in self._fates(absent, before, after))
         if segment := self._segment(position):
-            if before and before.salvaged and is_unbroken:
+            is_next = before and _number(before) == number - 1
+            if before and is_next and (before.salvaged or to_ns - from_ns > MAX_SILENCE_NS):
                 entries.append(gap(Problem.UNRECORDED, _number(before), _number(before)))
             entries.append(segment)
         elif (path := self._folder / self._name(number)).exists() or receipt_path(path).exists():
             entries.append(gap(Problem.UNSIGNED, number, number))
         elif path.with_name(path.name + PARTIAL).exists():
             entries.append(gap(Problem.UNSEALED, number, number))
-        elif after:  # its recorder died before it had written anything
-            entries.append(gap(Problem.UNRECORDED, number, number))
+        elif before and after:  # its recorder died before it had written anything
+            entries.append(gap(Problem.UNRECORDED, _number(before), _number(before)))
         return entries
 
     def _fates(

@@ -70,10 +70,11 @@ class Verdict(BaseModel, frozen=True):
     )
 
     def after_lapse(self, problem: Problem) -> "Verdict":
-        if self.lapsed:
-            return self
-        since = "expired" if problem is Problem.EXPIRED else f"become unusable ({problem.value})"
-        text = f"{self.text} Its evidence has since {since}, so this can no longer be checked."
+        """It outlasts retention, and says so. It does not outlast tampering."""
+        if problem is not Problem.EXPIRED:
+            text = f"No verdict: evidence that it rested on is now {problem.value}."
+            return Verdict(outcome=Outcome.INCOMPLETE, text=text, is_partial=True, lapsed=problem)
+        text = f"{self.text} Its evidence has since expired, so this can no longer be checked."
         return self.model_copy(update={"lapsed": problem, "text": text})
 
 
@@ -89,6 +90,8 @@ class StoredVerdict(BaseModel, frozen=True):
     version: Literal[1] = 1
     verdict: Verdict
     sources: tuple[Source, ...] = ()
+    fingerprint: str = ""
+    """Of the files that its report rests on, to tell cheaply that one has been touched."""
     awaited: tuple[str, ...] = ()
     """The segments that were not sealed yet. Once one is, the mission is audited again."""
 
@@ -169,7 +172,7 @@ def read_verdicts(home: Home, keys: Iterable[MissionKey]) -> dict[MissionKey, Ve
 
     @cache
     def expired() -> list[Link]:
-        return Expiries(home.path / "expired", Keys(home.path / "keys")).links()
+        return Expiries(home.path / "expired", Keys(home.keys)).links()
 
     def as_of_now(run_id: str, stored: StoredVerdict) -> Verdict:
         for name, sequence, size_bytes in stored.sources:
