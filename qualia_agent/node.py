@@ -1,6 +1,7 @@
 """The `agent` node: owns the braid and serves HTTP.
 
-Reads `diagnostics`, quarantines from the evidence catalog, and the topics shown to the operator.
+Reads `diagnostics`, quarantines from the evidence catalog, `arm_state`, `drive_status` and `lost`
+for River, and the topics shown to the operator.
 Writes `braid_events` and `cmd_vel_operator`. Calls the other nodes' services for the operator.
 """
 
@@ -23,10 +24,13 @@ from qualia_agent.http.routes.live import live_routes
 from qualia_agent.http.routes.maps import map_routes
 from qualia_agent.http.routes.missions import mission_routes
 from qualia_agent.http.routes.models import model_routes
+from qualia_agent.http.routes.river import river_routes
 from qualia_agent.http.routes.site import site_routes
 from qualia_agent.http.server import Server
 from qualia_agent.journal import Journal
 from qualia_agent.reconciler import Reconciler
+from qualia_agent.river.observer import GuardOutput, Now, Observer
+from qualia_agent.river.river import River
 from qualia_agent.scene import SceneCache
 from qualia_agent.stack_client import RosDial, RosDriveClient, RosRegistryClient
 from qualia_agent.status import StatusCollector
@@ -46,6 +50,10 @@ from qualia_ros.stack_node import StackNode
 REPEAT_S = 0.1  # of simulated time, well within the guard's command timeout
 
 
+def _now() -> Now:
+    return Now(time.time_ns(), time.monotonic())
+
+
 class AgentNode(StackNode):
     sections = ("agent",)
 
@@ -61,10 +69,15 @@ class AgentNode(StackNode):
             self.every(1.0, partial(self._reconcile, step))
 
         self._caller = caller = clients.Caller(run, self._create_client)
-        arming = ArmStateSubscriber(self)
+        self._arming = arming = ArmStateSubscriber(self, self._observe_arming)
         status = StatusCollector(run, arena, self._health, arming.read)
         scene_cache, live = SceneCache(self.settings), LiveSettings(self, status.configure)
         subscriptions = Subscriptions(self, scene_cache, status)
+        self._river = River(run, self._journal)
+        self._observer = observer = Observer(run, self._river, _now, lambda: status.mission)
+        self.subscribe(topics.DRIVE_STATUS, self._on_drive_status)
+        self.subscribe(topics.LOST, lambda message: observer.on_lost(lost=message.data))
+        self.every(1.0, self._update_river)
         commands = self.publisher(topics.OPERATOR)
         teleop = Teleop(lambda cmd: commands.publish(convert.twist(cmd)), REPEAT_S / run.speed)
         broker = RosBrokerClient(caller)
@@ -74,6 +87,7 @@ class AgentNode(StackNode):
             live_routes(self._journal, status, scene_cache, subscriptions.on_view),
             map_routes(run, scene_cache, partial(clients.save_map, caller)),
             mission_routes(run, broker),
+            river_routes(self._river),
             site_routes(run, broker.edit),
             model_routes(run, RosRegistryClient(caller)),
             evidence_routes(run),
@@ -81,16 +95,19 @@ class AgentNode(StackNode):
         self._server = Server(create_app(run.home, routers), run)
 
     def problem(self) -> str:
-        if corruption := self._journal.corruption:
+        if corruption := self._journal.corruption or self._river.corruption:
             raise corruption
         moved = ", ".join(list_corrupt_files(self.run.home, self.run.id))
-        return self._journal.problem or (moved and f"damaged files to inspect and remove: {moved}")
+        problem = self._journal.problem or self._river.problem
+        return problem or (moved and f"damaged files to inspect and remove: {moved}")
 
     def finish(self) -> None:
         self._caller.is_closed = True
         self._server.stop()
         while self._server.is_serving:  # a request may still be waiting for another node
             self.spin_once(0.02)
+        self._observer.finish()
+        self._river.close()
         self._journal.close()
 
     def _create_client(self, service: topics.Service) -> Any:
@@ -103,6 +120,19 @@ class AgentNode(StackNode):
     def _on_diagnostics(self, message: Any) -> None:
         for node, health in convert.health_from(message):
             self._health.on_report(node, health, time.monotonic_ns())
+
+    def _on_drive_status(self, status: Any) -> None:
+        is_moving = bool(status.linear_mps or status.angular_radps)
+        self._observer.on_guard(GuardOutput(status.code, status.reason, is_moving, status.teleop))
+
+    def _observe_arming(self) -> None:
+        self._observer.on_arming(self._arming.read())
+
+    def _update_river(self) -> None:
+        self._observe_arming()  # a stop needs no `drive`
+        self._observer.on_nodes(self._health.read(time.monotonic_ns()).nodes)
+        self._observer.tick()
+        self._river.catch_up()
 
     def _publish_event(self, event: Event) -> None:
         self._events.publish(String(data=event.model_dump_json()))

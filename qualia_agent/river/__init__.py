@@ -1,0 +1,1 @@
+"""River: what has happened, in words. The braid's events, and what else the agent sees."""
