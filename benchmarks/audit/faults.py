@@ -167,13 +167,12 @@ def pose_drifts(t):
 
 
 def misplanned(t, plan):
-    """From the next leg on. `plan` returns None where it would do no harm."""
-    leg, acted = t.mission.leg, []
-    while t.mission.leg == leg and t.stack.runner.report.leg == leg:
-        yield False
+    """For the last leg. `plan` returns None where it would do no harm."""
+    acted = []
 
     def faulty(sound, costmap, start, goal):
-        if (wrong := plan(sound, costmap, start, goal)) is None:
+        is_last = goal.errors(t.route[-1])[0] < 0.1
+        if not is_last or (wrong := plan(sound, costmap, start, goal)) is None:
             return sound(costmap, start, goal)
         acted.append(True)
         return wrong
@@ -429,7 +428,7 @@ def goal_taken(t):
     radius_m = t.random.uniform(0.3, 0.45)
     while True:
         path = t.stack.runner.path
-        if path and t.mission.leg == t.last_leg:
+        if path and t.mission.leg == len(t.route) - 1:
             goal = Pose2(*path.points[-1])
             gap_m = goal.distance_m(t.world.truth) - radius_m - t.world.body.reach_m
             if 0.4 < gap_m < 0.9 and t.sees(goal):

@@ -1,8 +1,8 @@
-"""The set of runs. Those used in development share no building or seed with those that are scored."""
+"""The runs. Those for development share no building or seed with those that are scored."""
 
 import json
 import shutil
-from itertools import count, product
+from itertools import product
 
 from benchmarks import DATA
 from benchmarks.audit.faults import FAULTS
@@ -34,9 +34,9 @@ def record(folder, seed, stage, fault):
     """
     truth = folder / "truth.json"
     plans, robots = DEVELOPMENT if seed < DEVELOPMENT_SEEDS else UNSEEN
-    for attempt in count():
-        if truth.exists():
-            return json.loads(truth.read_text())
+    attempts = iter(range(100))
+    while not truth.exists():
+        attempt = next(attempts)
         shutil.rmtree(folder, ignore_errors=True)
         drawn = 100 * seed + attempt
         name, robot = plans[(seed + attempt) % len(plans)], robots[seed % len(robots)]
@@ -48,3 +48,4 @@ def record(folder, seed, stage, fault):
             where = {"plan": name or "generated", "robot": robot or "default", "day": trial.day}
             ending = {"mission": mission.id, "status": mission.status, "code": mission.code}
             truth.write_text(json.dumps(what | where | ending))
+    return json.loads(truth.read_text())

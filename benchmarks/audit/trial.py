@@ -50,13 +50,13 @@ class Trial:
         self.home, self.fault_ns = Home(folder / "home"), None
         self.home.path.mkdir(parents=True, exist_ok=True)
         save_map(map_folder := folder / f"map-{seed}", plan)
-        self._route = self._draw_route()
+        self.route = self._draw_route()
         self._clutter(largest_region(room_m > 0) & (room_m > world.body.reach_m + 0.55))
         start = MapPose(**world.start._asdict())
         self.stack = RecordedStack(
             world, self.settings, self.home, map_folder / "map.yaml", initial_pose=start, **options
         )
-        self.last_leg, self.mission_id = len(self._route) - 1, ""
+        self.mission_id = ""
 
     @property
     def mission(self):
@@ -85,7 +85,7 @@ class Trial:
         stack, world = self.stack, self.world
         while world.now_ns < 4 * NS_PER_S:
             stack.tick()
-        route = [{"x": x, "y": y} for x, y, _ in self._route]
+        route = [{"x": x, "y": y} for x, y, _ in self.route]
         self.submit(
             MissionRequest(kind="patrol", waypoints=route, on_blocked="fail", timeout_s=limit_s)
         )
@@ -129,5 +129,5 @@ class Trial:
         count = round(roomy.sum() * self.plan.resolution_m**2 * CLUTTER_PER_M2)
         for _ in range(count):
             spot = random_pose(self.plan, roomy, self.random)
-            if min(spot.distance_m(each) for each in (self.world.start, *self._route)) > 1.2:
+            if min(spot.distance_m(each) for each in (self.world.start, *self.route)) > 1.2:
                 self.world.scene.add_post(spot.x, spot.y, self.random.uniform(0.05, 0.4))

@@ -48,6 +48,10 @@ class Episode(Claim, frozen=True):
     end_ns: int
     pose: MapPose | None
     """Where the robot took itself to be when it began."""
+    subject: str = ""
+    """The node, where one is at fault."""
+    blocked_at: MapPose | None = None
+    """Where the way was blocked."""
 
 
 class Cause(Episode, frozen=True):

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from mcap.records import Schema
 from mcap_ros2.decoder import DecoderFactory
+from numpy.typing import NDArray
 
 from qualia_core.geometry.pose import Velocity
 from qualia_core.missions import Waypoint
@@ -82,6 +84,13 @@ def mission_state(schema: str, data: bytes) -> MissionState:
         *(mission.status, mission.reason, getattr(mission, "code", "")),
         *(mission.leg, mission.skipped, mission.status == "running" and not is_still, waypoint),
     )
+
+
+def near_points(data: bytes, limit: int) -> NDArray[np.complex64]:
+    """From a `qualia/NearObstacles`, if there is one: up to so many, as x + iy."""
+    (numbers,) = struct.unpack_from("<I", data, _COMMAND_AT) if data else (0,)
+    points = np.frombuffer(data[_COMMAND_AT + 4 :], np.complex64, numbers // 2)
+    return points[:: len(points) // limit + 1].copy()
 
 
 def text(data: bytes) -> str:

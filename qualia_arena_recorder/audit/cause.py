@@ -1,0 +1,138 @@
+"""Names the stage that went wrong first.
+
+1. Each symptom's signal gives a likelihood ratio for each step.
+2. A state explains its own symptom, and may explain those that it leads to.
+3. Viterbi cuts the time into episodes. Those with no healthy driving between them form a chain.
+4. The cause is the head of the chain that ends in the failure. Forward-backward gives its odds.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from qualia_arena_recorder.audit.claims import Cause, Diagnosis, Stage
+from qualia_arena_recorder.audit.endings import Ending, cause_by_code, ending_of
+from qualia_arena_recorder.audit.episodes import describe
+from qualia_arena_recorder.audit.hmm import HiddenMarkovModel
+from qualia_arena_recorder.audit.signals import Signals
+from qualia_arena_recorder.audit.symptoms import LEADS_TO, SYMPTOMS, Symptom
+from qualia_arena_recorder.audit.timeline import STEP_S
+from qualia_core.geometry.pose import Floats
+
+ONSET, RECOVERY, CASCADE = 1e-4, 0.02, 1e-3  # for a step
+DISTURBED = 0.5  # the chance that a symptom shows, in a state that leads to it
+HEALED_S, FORGOTTEN_S, ADJOINING_S, LEAD_S = 4.0, 60.0, 1.0, 5.0
+SURE = 0.8
+MAX_STORY = 200
+
+
+class Stretch(NamedTuple):
+    symptom: Symptom
+    start: int
+    stop: int
+
+
+def diagnose(signals: Signals, mission_id: str = "") -> Diagnosis:
+    """Of one mission or, with no id, of whatever the signals cover."""
+    ending = ending_of(signals, mission_id)
+    first = ending.span.start
+    model = HiddenMarkovModel(_transitions(), _log_emissions(signals, ending))
+    stretches = _stretches(model.likeliest_states().tolist(), first)
+    stretches = [each for each in stretches if each.stop > ending.submitted]
+    story = tuple(describe(signals, *each) for each in stretches[-MAX_STORY:])
+    if not (head := _head(stretches, signals, ending)):
+        return Diagnosis(cause=cause_by_code(signals, ending), story=story)
+
+    earlier = [each.stop for each in stretches if each.stop <= head.start]
+    since = max(head.start - round(LEAD_S / STEP_S), first, *earlier)
+    by_state = model.first_passage(slice(since - first, head.stop - first))
+    odds = dict.fromkeys(Stage, 0.0)
+    for symptom, probability in zip(SYMPTOMS, by_state[1:].tolist(), strict=True):
+        odds[symptom.stage] += probability
+    probability = round(odds[head.symptom.stage], 3)
+    cause = Cause(
+        **dict(describe(signals, *head)),
+        probability=probability,
+        is_sure=probability >= SURE,
+        odds={stage: round(each, 3) for stage, each in odds.items()},
+    )
+    return Diagnosis(cause=cause, story=story)
+
+
+def scores(signals: Signals, ending: Ending) -> Floats:
+    """By step and symptom. What an operator did before a mission was done to another."""
+    table = np.column_stack([s.score(signals.values[s.signal][ending.span]) for s in SYMPTOMS])
+    table[
+        : ending.submitted - ending.span.start, [s.stage is Stage.OPERATOR for s in SYMPTOMS]
+    ] = -1
+    return table
+
+
+def _log_emissions(signals: Signals, ending: Ending) -> Floats:
+    """Against health. A symptom's weight lets it outweigh an onset in its `needs_s`."""
+    weights = [-np.log(ONSET * RECOVERY) * STEP_S / each.needs_s for each in SYMPTOMS]
+    log_ratios = scores(signals, ending) * weights
+    explained = np.log1p(DISTURBED * np.expm1(log_ratios))
+    # Only against what shows: a state that could explain much must not pay for all that is quiet.
+    by_symptom = log_ratios + np.maximum(explained, 0) @ _explains().T * (log_ratios >= 0)
+    return np.column_stack((np.zeros(len(by_symptom)), by_symptom))
+
+
+@cache
+def _explains() -> Floats:
+    return np.array([[a is not b and a.explains(b) for b in SYMPTOMS] for a in SYMPTOMS], float)
+
+
+@cache
+def _transitions() -> Floats:
+    table = np.full((len(SYMPTOMS) + 1,) * 2, ONSET)
+    table[1:, 0], table[1:, 1:] = RECOVERY, np.where(_explains(), CASCADE, ONSET)
+    np.fill_diagonal(table, 0)
+    np.fill_diagonal(table, 1 - table.sum(axis=1))
+    return table
+
+
+def _stretches(states: list[int], first: int) -> list[Stretch]:
+    edges = np.flatnonzero(np.diff(states, prepend=0, append=0)).tolist()
+    pairs = zip(edges, edges[1:], strict=False)
+    return [Stretch(SYMPTOMS[states[a] - 1], first + a, first + b) for a, b in pairs if states[a]]
+
+
+def _head(stretches: list[Stretch], signals: Signals, ending: Ending) -> Stretch | None:
+    """That of the chain which reaches the failure, or else of the longest."""
+    healthy_s = np.r_[0, np.cumsum(signals.values["progress"] > 0.4)] * STEP_S
+
+    def is_linked(stop: int, start: int) -> bool:
+        is_recent = (start - stop) * STEP_S < FORGOTTEN_S
+        return is_recent and bool(healthy_s[start] - healthy_s[stop] < HEALED_S)
+
+    chains: list[list[Stretch]] = []
+    for each in (each for each in stretches if not each.symptom.is_harmless):
+        if chains and is_linked(chains[-1][-1].stop, each.start):
+            chains[-1].append(each)
+        else:
+            chains.append([each])
+    if (failed := ending.failed) is not None:
+        before = [chain for chain in chains if chain[0].start <= failed + 1]
+        if before and is_linked(before[-1][-1].stop, failed):
+            return _first_cause([each for each in before[-1] if each.start <= failed + 1])
+        if not ending.is_out_of_time:
+            return None  # what had healed did not do it
+    chains = chains or [[each] for each in stretches]
+    longest = max(chains, key=lambda chain: sum(s.stop - s.start for s in chain), default=None)
+    return _first_cause(longest) if longest else None
+
+
+def _first_cause(chain: list[Stretch]) -> Stretch:
+    """Back from the end, through whatever can have led to what followed, or ran into it."""
+    head = chain[-1]
+    for each in reversed(chain[:-1]):
+        adjoins = (head.start - each.stop) * STEP_S <= ADJOINING_S
+        if adjoins or each.symptom.explains(head.symptom) or head.symptom.stage in AFTERMATH:
+            head = each
+    return head
+
+
+AFTERMATH = LEADS_TO[Stage.PLANNING]
+"""A robot that has been driven off its path, by anything, may find itself hemmed in or unplanned."""

@@ -1,0 +1,125 @@
+"""Signals of how the robot followed its plan, and of what stood on it."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from qualia_arena_recorder.audit.missions import DOCKING_KINDS, Leg, Orders
+from qualia_arena_recorder.audit.recording import Recording
+from qualia_arena_recorder.audit.sight import Points, Sight
+from qualia_arena_recorder.audit.timeline import STEP_S, runs_of
+from qualia_core.geometry.footprint import Footprint
+from qualia_core.geometry.pose import Floats, wrap
+
+AHEAD_M, SEARCHED_M, CARROT_M = 2.0, 1.5, 0.5
+ARRIVING_M, ROOM_M = 0.6, 0.7
+EARLY_S = 0.5  # a leg's plan may be recorded before the leg
+SAME_PLACE_M, FLICKER_STEPS, MIN_POINTS = 0.35, 4, 2
+SPAN_STEPS = 2  # on each side of a step
+
+
+class Route:
+    """A recorded plan, and the robot's place along it."""
+
+    def __init__(self, poses: Floats) -> None:
+        self.points: Points = poses[:, 0] + 1j * poses[:, 1]
+        self.yaws = poses[:, 2]
+        self.along_m = np.r_[0.0, np.cumsum(np.abs(np.diff(self.points)))]
+        self.index = -1
+
+    @property
+    def left_m(self) -> float:
+        return float(self.along_m[-1] - self.along_m[self.index])
+
+    def advance(self, at: complex) -> None:
+        """The first time, it searches the whole plan."""
+        ahead = self._ahead(SEARCHED_M) if self.index >= 0 else slice(0, None)
+        distances_m = np.abs(self.points[ahead] - at)
+        self.index = ahead.start + int(np.argmax(distances_m <= distances_m.min() + 1e-3))
+
+    def ahead(self, length_m: float) -> Points:
+        return self.points[self._ahead(length_m)]
+
+    def headway(self, before: Floats, after: Floats) -> tuple[float, float]:
+        """The metres and the radians by which a move closed on a point a little further along."""
+        carrot = self._ahead(CARROT_M).stop - 1
+        bearing = self.points[carrot] - self.points[self.index]
+        is_reverse = abs(wrap(math.atan2(bearing.imag, bearing.real) - self.yaws[carrot])) > 2
+        left = []
+        for x, y, yaw in (before.tolist(), after.tolist()):
+            to = complex(self.points[carrot]) - complex(x, y)
+            left.append(
+                (abs(to), abs(wrap(math.atan2(to.imag, to.real) - yaw + math.pi * is_reverse)))
+            )
+        return left[0][0] - left[1][0], left[0][1] - left[1][1]
+
+    def _ahead(self, length_m: float) -> slice:
+        end = self.along_m.searchsorted(self.along_m[self.index] + length_m, "right")
+        return slice(self.index, int(end))
+
+
+class Following:
+    """Each array is by step."""
+
+    def __init__(self, recording: Recording, orders: Orders, sight: Sight, poses: Floats) -> None:
+        self._recording, self._sight, self._poses = recording, sight, poses
+        self._footprint, count = Footprint(recording.settings.robot), len(poses)
+        self.progress = np.full(count, np.nan)
+        """Towards the path ahead, as a share of the speed limits."""
+        self.has_plan, self.has_room = np.zeros(count, bool), np.zeros(count, bool)
+        """`has_room`: nothing that the map lacks is near, and the plan's end is not."""
+        self.blockers = np.full(count, np.nan, complex)
+        for leg in orders.legs:
+            if leg.mission.kind not in DOCKING_KINDS:
+                for step, route in self._routes(leg):
+                    if orders.is_driving[step]:
+                        self._measure(step, route)
+
+    def blocked_s(self) -> Floats:
+        """For how long one place on the path was taken. People who walk on take none for long."""
+        durations_s, first, last = np.zeros(len(self.blockers)), 0, -FLICKER_STEPS - 1
+        for step in np.flatnonzero(~np.isnan(self.blockers)).tolist():
+            has_moved = abs(self.blockers[step] - self.blockers[first]) > SAME_PLACE_M
+            is_held = not self.progress[step] > 0.2
+            if step - last > FLICKER_STEPS or (has_moved and not is_held):
+                first = step
+            last = step
+            durations_s[first] = (step + 1 - first) * STEP_S
+            durations_s[first + 1 : step + 1][-FLICKER_STEPS - 1 :] = -1
+        for run in runs_of(durations_s < 0):
+            durations_s[run] = durations_s[run.start - 1]
+        return durations_s
+
+    def _routes(self, leg: Leg) -> Iterator[tuple[int, Route]]:
+        """A plan that is withdrawn is kept, since whatever blocked it is the reason."""
+        plans, route, shown = self._recording.plans, None, -1
+        for step in range(len(self._poses))[leg.steps]:
+            newest = plans.index_at((step + 1) * STEP_S)
+            if newest < 0 or np.isnan(self._poses[step, 0]):
+                continue
+            for index in range(max(shown + 1, plans.index_at(leg.start_s)), newest + 1):
+                is_own = not leg.start_s or plans.times_s[index] >= leg.start_s - EARLY_S
+                if is_own and len(plans.values[index]) > 1:
+                    route = Route(plans.values[index])
+            shown = newest
+            if route:
+                self.has_plan[step] = len(plans.values[newest]) > 1
+                route.advance(complex(*self._poses[step, :2]))
+                yield step, route
+
+    def _measure(self, step: int, route: Route) -> None:
+        robot, poses, reach_m = self._recording.settings.robot, self._poses, self._footprint.reach_m
+        if self.has_plan[step] and SPAN_STEPS <= step < len(poses) - SPAN_STEPS:
+            metres, radians = route.headway(poses[step - SPAN_STEPS], poses[step + SPAN_STEPS])
+            saved_s = metres / robot.max_speed_mps + radians / robot.max_turn_radps
+            self.progress[step] = saved_s / (2 * SPAN_STEPS * STEP_S)
+        if (hits := self._sight.hits(step)) is None or not (walls := self._sight.walls(step)):
+            return
+        distances_m = np.abs(hits - complex(*poses[step, :2]))
+        close = hits[distances_m < reach_m + ROOM_M]
+        self.has_room[step] = route.left_m > ARRIVING_M and (~walls.explains(close)).sum() < 3
+        ahead, hits = route.ahead(reach_m + AHEAD_M), hits[distances_m < 2 * reach_m + AHEAD_M]
+        is_on_path = np.abs(ahead[:, None] - hits) < self._footprint.width_m / 2
+        if (taken := is_on_path.sum(axis=1) >= MIN_POINTS).any():
+            self.blockers[step] = hits[is_on_path[taken.argmax()]].mean()

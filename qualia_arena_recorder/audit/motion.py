@@ -1,0 +1,171 @@
+"""Signals of how the robot moved, by three witnesses: the commands, the wheels and the pose.
+
+Whichever disagrees with the other two is the one at fault.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qualia_arena_recorder.audit.recording import Recording
+from qualia_arena_recorder.audit.timeline import STEP_S, Stream, per_step, runs_of, windows
+from qualia_core.geometry.pose import Floats, wrap
+
+SPAN_S = 0.5  # over which a velocity is measured
+RESPONSE_S = 0.75  # a healthy base may be this far behind its commands
+MAX_GAP_S = 0.6
+TURN_M = 0.25  # what a radian counts as
+TURN_TOLERANCE = 0.25  # a skid-steered base always turns less than its wheels say
+MIN_SPEED_MPS, DEAD_BAND_MPS = 0.07, 0.06
+SAME_CLOCK_S = 1.0
+JUMP_MPS = 0.5  # beyond the top speed
+
+
+class Track:
+    """Poses through time."""
+
+    def __init__(self, times_s: Floats, poses: Floats) -> None:
+        keep = times_s > np.maximum.accumulate(np.r_[-math.inf, times_s[:-1]])
+        self.times_s, self.poses = times_s[keep], poses[keep, :3]
+        self.poses[:, 2] = np.unwrap(self.poses[:, 2])
+
+    def at(self, times_s: Floats) -> Floats:
+        """(n, 3) poses; NaN in a gap."""
+        if len(self.times_s) < 2:
+            return np.full((len(times_s), 3), np.nan)
+        poses = np.column_stack([np.interp(times_s, self.times_s, part) for part in self.poses.T])
+        after = np.searchsorted(self.times_s, times_s).clip(1, len(self.times_s) - 1)
+        before_s, after_s = self.times_s[after - 1], self.times_s[after]
+        is_outside = (times_s < before_s - 1e-3) | (times_s > after_s + 1e-3)
+        is_exact = np.minimum(np.abs(times_s - before_s), np.abs(times_s - after_s)) < 1e-3
+        poses[(is_outside | (after_s - before_s > MAX_GAP_S)) & ~is_exact] = np.nan
+        return poses
+
+    def velocities(self, times_s: Floats) -> Floats:
+        """(n, 3): forwards, leftwards and turning."""
+        before, after = self.at(times_s - SPAN_S / 2), self.at(times_s + SPAN_S / 2)
+        return between(before, after) / SPAN_S
+
+
+class Tracks(NamedTuple):
+    wheels: Track
+    ground: Track
+    scans_s: Floats
+    """When each scan was taken."""
+
+    @classmethod
+    def of(cls, recording: Recording) -> "Tracks":
+        odometry, poses, scans = recording.odometry, recording.poses, recording.scans
+        wheels = Track(_taken_s(odometry, odometry), odometry.values)
+        scans_s = _taken_s(scans, odometry) + recording.settings.lidar.stamp_offset_s
+        return cls(wheels, Track(_taken_s(poses, odometry, scans), poses.values), scans_s)
+
+
+def between(before: Floats, after: Floats) -> Floats:
+    """Each motion, seen from its middle heading."""
+    change = after - before
+    shift = (change[:, 0] + 1j * change[:, 1]) * np.exp(-0.5j * (before[:, 2] + after[:, 2]))
+    return np.column_stack((shift.real, shift.imag, change[:, 2]))
+
+
+def motion_signals(recording: Recording, tracks: Tracks, count: int) -> dict[str, Floats]:
+    times_s, robot = (np.arange(count) + 0.5) * STEP_S, recording.settings.robot
+    wheels, ground = tracks.wheels.velocities(times_s), tracks.ground.velocities(times_s)
+    low, high = _command_range(recording.commands, times_s)
+    is_commanded = _speed(np.maximum(np.abs(low), np.abs(high))) > DEAD_BAND_MPS
+    is_jump = _speed(ground - wheels) > _speed(wheels) + robot.max_speed_mps + JUMP_MPS
+    ground[is_jump] = np.nan
+
+    asked_of_wheels = np.where(is_commanded, _error(wheels, wheels.clip(low, high)), np.nan)
+    asked_of_ground = np.where(is_commanded, _error(ground, ground.clip(low, high)), np.nan)
+    slip = _error(ground, wheels)
+    slip[np.maximum(_speed(wheels), _speed(ground)) < MIN_SPEED_MPS] = np.nan
+    wheels_obey = np.nan_to_num(asked_of_wheels) <= slip / 2
+    ground_obeys = asked_of_ground < asked_of_wheels / 2
+    # A wheel can turn without moving the body. Only a wrong pose moves without the wheels.
+    excess = _error(ground, ground.clip(np.minimum(wheels, 0), np.maximum(wheels, 0)))
+    is_straight = (np.abs(wheels[:, 0]) > 2 * MIN_SPEED_MPS) & (np.abs(wheels[:, 2]) < 0.5)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return {
+            "speed_mps": wheels[:, 0],
+            "turn_radps": wheels[:, 2],
+            "wheel_ratio": np.where(is_straight, ground[:, 0] / wheels[:, 0], np.nan),
+            "turn_error": np.where(is_straight, (ground - wheels)[:, 2] / wheels[:, 0], np.nan),
+            "command_error": asked_of_wheels,
+            "stall": asked_of_wheels * ~ground_obeys,
+            "slip": slip * (wheels_obey & (excess < slip / 2)),
+            "miscount": np.minimum(asked_of_wheels, slip) * ground_obeys,
+            "pose_creep": np.where(np.isnan(slip), np.nan, excess * wheels_obey),
+            "weave": _weave(wheels, robot.max_turn_radps),
+        } | _pose_steps(tracks, count)
+
+
+def _taken_s(stream: Stream, odometry: Stream, like: Stream | None = None) -> Floats:
+    """By odometry's clock, unless the stream's, which is `like` another's, is far from that."""
+    if not stream:
+        return np.empty(0)
+    own_s, shared_s = (_offsets_at(each or stream, stream.arrived_s) for each in (like, odometry))
+    offsets_s = np.where(np.abs(own_s - shared_s) < SAME_CLOCK_S, shared_s, own_s)
+    taken_s: Floats = stream.stamps_s + offsets_s
+    return taken_s
+
+
+def _offsets_at(stream: Stream, times_s: Floats) -> Floats:
+    newest = np.searchsorted(stream.arrived_s, times_s, "right") - 1
+    return stream.offsets_s()[newest.clip(0)]
+
+
+def _command_range(commands: Stream, times_s: Floats) -> tuple[Floats, Floats]:
+    """The least and the most that the base may be doing, by the recent commands."""
+    count, bounds = len(times_s), []
+    for sign in (1, -1):
+        least = [per_step(commands.arrived_s, sign * each, count) for each in commands.values.T]
+        reach = round((RESPONSE_S + SPAN_S / 2) / STEP_S), 1
+        linear, angular = (sign * windows(np.nan_to_num(e), *reach).min(axis=1) for e in least)
+        bounds.append(np.column_stack((linear, np.zeros(count), angular)))
+    return bounds[0], bounds[1]
+
+
+def _speed(velocities: Floats) -> Floats:
+    speeds: Floats = np.linalg.norm(velocities * (1, 1, TURN_M), axis=1)
+    return speeds
+
+
+def _error(velocities: Floats, expected: Floats) -> Floats:
+    """As a share of the larger of the two speeds."""
+    errors = np.abs(velocities - expected)
+    errors[:, 2] = np.maximum(errors[:, 2] - TURN_TOLERANCE * np.abs(expected[:, 2]), 0)
+    scales = np.maximum(np.maximum(_speed(velocities), _speed(expected)), 2 * MIN_SPEED_MPS)
+    shares: Floats = _speed(errors) / scales
+    return shares
+
+
+def _weave(wheels: Floats, top_radps: float) -> Floats:
+    """How many hard turns, each against the last and soon after it, each step is part of."""
+    turns = np.where(np.abs(wheels[:, 2]) > 0.4 * top_radps, np.sign(wheels[:, 2]), 0)
+    swings = sorted((*runs_of(turns > 0), *runs_of(turns < 0)), key=lambda run: run.start)
+    counts, chain = np.zeros(len(wheels)), list[slice]()
+    for swing in swings:
+        is_next = chain and turns[swing.start] != turns[chain[-1].start]
+        is_soon = chain and (swing.stop - chain[-1].start) * STEP_S <= 3.5
+        chain = [*chain[-20:], swing] if is_next and is_soon else [swing]
+        counts[chain[0].start : swing.stop] = len(chain)
+    return counts
+
+
+def _pose_steps(tracks: Tracks, count: int) -> dict[str, Floats]:
+    """From one pose to the next, against the wheels: single jumps, and a heading that shakes."""
+    ground = tracks.ground
+    wheels, times_s = tracks.wheels.at(ground.times_s), ground.times_s[1:]
+    errors = between(ground.poses[:-1], ground.poses[1:]) - between(wheels[:-1], wheels[1:])
+    errors[np.diff(ground.times_s) > MAX_GAP_S] = np.nan
+    jumps_m = np.hypot(errors[:, 0], errors[:, 1]) + np.abs(wrap(errors[:, 2]))
+    shakes = np.abs(np.diff(errors[:, 2], prepend=np.nan))
+    if len(shakes):
+        shakes = np.median(windows(np.nan_to_num(shakes), 3, 3), axis=1)
+    jumps_m = np.nan_to_num(-per_step(times_s, -jumps_m, count))
+    return {
+        "pose_jump_m": windows(jumps_m, 5, 0).max(axis=1),
+        "shake_rad": -per_step(times_s, -shakes, count),
+    }
