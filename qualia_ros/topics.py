@@ -109,6 +109,7 @@ MISSION_REPORT = Topic("mission_report", "qualia/msg/MissionReport", recorded=Fa
 PICTURES_SAVED = Topic("pictures_saved", "std_msgs/msg/String", recorded=False)
 KEYFRAMES = Topic("keyframes", "qualia/msg/GraphUpdate", Delivery.LATCHED, 50, recorded=False)
 KEYFRAME_POSES = Topic("keyframe_poses", "qualia/msg/GraphUpdate", Delivery.LATCHED, 1, False)
+TRAIL = Topic("trail", "std_msgs/msg/Float64MultiArray", Delivery.LATCHED, 1, False)
 KEYFRAMES_WANTED = Topic("keyframes_wanted", "std_msgs/msg/Empty", recorded=False)
 GUARD_SETTINGS = Topic("guard_settings", "std_msgs/msg/String", Delivery.LATCHED, depth=1)
 ACTION_RESULTS = Topic("action_results", "qualia/msg/ActionResult", Delivery.LATCHED, 20, False)
