@@ -1,6 +1,6 @@
 """The catalog: an index of the receipts, pins and pictures, and of what was quarantined."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,7 @@ class CatalogEntry:
     expiry_signature: str | None
     pins: list[str]
     catalog_path: Path
+    sequence: int
 
     @property
     def seal(self) -> Seal:
@@ -62,19 +63,28 @@ class Catalog:
     def check(self) -> None:
         check_database(self._database)
 
-    def add(self, receipts: Iterable[Receipt]) -> None:
-        """With the pins that their files hold, all or none."""
+    def add(self, receipts: Iterable[Receipt], expiry_signature: str | None = None) -> None:
+        """With the pins that their files hold, all or none. A mirror adds expired ones too."""
+        has_expired = expiry_signature is not None
         with self._database:
             for receipt in receipts:
                 s = receipt.seal
                 row = s.sequence, s.run_id, s.name, s.sha256, s.size_bytes, s.start_ns, s.end_ns
                 self.pins.restore(s.sha256, self._home.evidence / s.run_id / s.name)
                 self._database.execute(
-                    "INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, 0, ?, 0)",
-                    (*row, receipt.body, receipt.signature, s.thinned),
+                    "INSERT INTO segments VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?)",
+                    (
+                        *row,
+                        receipt.body,
+                        receipt.signature,
+                        expiry_signature,
+                        s.thinned,
+                        has_expired,
+                    ),
                 )
                 self._database.execute("DELETE FROM pictures WHERE name = ?", (s.name,))
-                rows = [(s.name, sha256, s.run_id, at) for sha256, at in s.pictures.items()]
+                pictures = {} if has_expired else s.pictures
+                rows = [(s.name, sha256, s.run_id, at) for sha256, at in pictures.items()]
                 self._database.executemany("INSERT INTO pictures VALUES (?, ?, ?, ?)", rows)
 
     def entries(self, condition: str = "1", *values: object, limit: int = -1) -> list[CatalogEntry]:
@@ -85,16 +95,18 @@ class Catalog:
     ) -> Generator[CatalogEntry, None, None]:
         """In the order of sealing, which does not depend on the wall clock."""
         rows = self._database.execute(
-            "SELECT run_id, name, body, signature, expiry_signature, "
+            "SELECT sequence, run_id, name, body, signature, expiry_signature, "
             "(SELECT group_concat(reason, char(10)) FROM pins WHERE pins.sha256 = segments.sha256) "
             f"FROM segments WHERE {condition} ORDER BY sequence LIMIT ?",
             (*values, limit),
         )
         evidence, catalog = self._home.evidence, self._home.catalog
         with self._database.reporting_corruption():
-            for run_id, name, body, signature, expiry, pins in rows:
+            for number, run_id, name, body, signature, expiry, pins in rows:
                 receipt, path = Receipt(body=body, signature=signature), evidence / run_id / name
-                yield CatalogEntry(receipt, path, expiry, (pins or "").splitlines(), catalog)
+                yield CatalogEntry(
+                    receipt, path, expiry, (pins or "").splitlines(), catalog, number
+                )
 
     def newest(self) -> CatalogEntry | None:
         return next(iter(self.entries("sequence = (SELECT max(sequence) FROM segments)")), None)
@@ -108,6 +120,19 @@ class Catalog:
         query = f"SELECT sha256, run_id, name {_KEPT_ROWS} AND {condition} ORDER BY sequence"
         evidence = self._home.evidence
         return {sha: evidence / run / name for sha, run, name in self._rows(query)}
+
+    def kept_between(self, first: int, last: int) -> list[tuple[int, str, int]]:
+        """Each one's sequence number, path and size, without reading its receipt."""
+        query = f"""SELECT sequence, run_id, name, size_bytes {_KEPT_ROWS}
+            AND sequence BETWEEN ? AND ? ORDER BY sequence"""
+        rows, evidence = self._rows(query, first, last), str(self._home.evidence)
+        return [(number, f"{evidence}/{run}/{name}", size) for number, run, name, size in rows]
+
+    def sequences(self) -> Iterator[int]:
+        with self._database.reporting_corruption():
+            yield from (
+                n for (n,) in self._database.execute("SELECT sequence FROM segments ORDER BY 1")
+            )
 
     def kept_sizes(self, condition: str, limit: int) -> list[tuple[int, int]]:
         """The sequence number and the size of the oldest."""
@@ -211,6 +236,10 @@ class Catalog:
             with self._database:
                 statement = "UPDATE segments SET reported = 1 WHERE name = ?"
                 self._database.executemany(statement, [(name,) for name, _ in rows])
+
+    def mark_reported(self) -> None:
+        """For a mirror, which has no braid to report to."""
+        self._commit("UPDATE segments SET reported = 1 WHERE NOT reported")
 
     def report_quarantines(self, report: Reporter) -> None:
         query = "SELECT name, reason FROM quarantines WHERE NOT reported ORDER BY rowid"

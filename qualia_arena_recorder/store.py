@@ -11,7 +11,7 @@ from qualia_arena_recorder.catalog import UNSETTLED, Catalog, CatalogEntry
 from qualia_arena_recorder.expiries import Expiries, Link
 from qualia_arena_recorder.metadata import METADATA, BagMetadata
 from qualia_arena_recorder.pins import pins_path
-from qualia_arena_recorder.receipts import Keys, Receipt, Seal, receipt_path
+from qualia_arena_recorder.receipts import Keys, Receipt, Seal, expiry_text, receipt_path
 from qualia_arena_recorder.segment import PARTIAL, Segment, has_writer, messages_in, sha256_of
 from qualia_core.errors import CorruptFileError
 from qualia_core.state.home import Home
@@ -30,7 +30,7 @@ class EvidenceStore:
         home.evidence.mkdir(parents=True, exist_ok=True)
         self.home = home
         self.catalog = Catalog(home)
-        self.keys = Keys(home.path / "keys")
+        self.keys = Keys(home.keys)
         self.expiries = Expiries(home.path / "expired", self.keys)
         self._metadata: dict[Path, BagMetadata] = {}
         self._numbers: dict[str, int] = {}
@@ -85,9 +85,16 @@ class EvidenceStore:
             self.settle_expiries()
         return notes
 
+    def describe_bags(self) -> None:
+        """For a mirror: bring `metadata.yaml` up to date in the runs that have gained segments."""
+        self._metadata.clear()
+        for run_id in self.catalog.unreported_runs():
+            self._update_metadata(self.home.evidence / run_id)
+        self.catalog.mark_reported()
+
     def expire(self, entries: Sequence[CatalogEntry]) -> None:
         """Delete segments. The caller holds the lock."""
-        signatures = {e.path.name: self.keys.sign(f"expired {e.receipt.digest}") for e in entries}
+        signatures = {e.path.name: self.keys.sign(expiry_text(e.receipt.digest)) for e in entries}
         self.catalog.expire(signatures)
         self._settle([replace(e, expiry_signature=signatures[e.path.name]) for e in entries])
 
@@ -99,7 +106,7 @@ class EvidenceStore:
 
     def has_expired(self, entry: CatalogEntry) -> bool:
         """Expiry is signed, so that a segment that retention deleted is not reported as missing."""
-        text, signature = f"expired {entry.receipt.digest}", entry.expiry_signature
+        text, signature = expiry_text(entry.receipt.digest), entry.expiry_signature
         return self.keys.verify_signature(text, signature) if signature else False
 
     def _settle(self, entries: Sequence[CatalogEntry]) -> None:
@@ -161,7 +168,8 @@ class EvidenceStore:
                     receipt = read_model(path, Receipt)
                     if self.keys.verify_signature(receipt.body, receipt.signature):
                         found[receipt.seal.sequence] = receipt
-        added, expired = [], self.expiries.links() if found else []
+        # A mirror's notes tell what has expired on its robot, and it keeps those segments.
+        added, expired = [], self.expiries.links() if found and self.keys.has_private else []
         for sequence, receipt in sorted(found.items()):
             seal = receipt.seal
             path = self.home.evidence / seal.run_id / seal.name
@@ -171,6 +179,8 @@ class EvidenceStore:
             for temporary in (path.with_name(path.name + PARTIAL), _salvage_path(path)):
                 if temporary.exists() and sha256_of(temporary) == seal.sha256:
                     rename_durably(temporary, path)
+            if self.home.is_mirror() and not path.exists():
+                continue
             if not self.catalog.entries("name = ? OR sequence = ?", seal.name, sequence):
                 added.append(receipt)
                 self._metadata.pop(path.parent, None)

@@ -1,12 +1,10 @@
 """`qualia evidence …`. These read the home directly, so they work with the stack up or down."""
 
 import json
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from datetime import date, datetime, time
+from datetime import datetime
 from pathlib import Path
-from time import monotonic_ns, sleep
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,9 +13,7 @@ from qualia_cli.options import (
     HomeOption,
     JsonOption,
     find_home,
-    live_run,
     print_line,
-    print_warning,
 )
 from qualia_core.errors import CorruptFileError, QualiaError
 from qualia_core.storage.locks import folder_lock
@@ -27,7 +23,7 @@ if TYPE_CHECKING:
     from qualia_arena_recorder.store import EvidenceStore
     from qualia_core.state.home import Home
 
-HELD_S, FLUSH_TIMEOUT_S = 100.0, 5.0
+    FateOf = Callable[[CatalogEntry], str]
 
 SegmentName = Annotated[
     str,
@@ -45,27 +41,28 @@ def list_segments(
     """List the segments, in the order in which they were sealed."""
     from qualia_arena_recorder.catalog import LISTED, NEWEST
 
-    with _open_store(home) as store:
+    with open_store(home) as store:
         entries = store.catalog.stream(NEWEST, last) if last else store.catalog.stream(LISTED)
+        fate_of = _fates(store)
         if as_json:
-            _print_json(entries)
+            _print_json(entries, fate_of)
         elif store.catalog.newest():
             for entry in entries:
-                print_line(_summary(entry))
+                print_line(_summary(entry, fate_of(entry)))
         else:
             print_line("nothing has been sealed")
 
 
 def show(which: SegmentName, as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show a segment's receipt and topics."""
-    with _open_store(home) as store:
-        entries = _find(store, which)
+    with open_store(home) as store:
+        entries, fate_of = _find(store, which), _fates(store)
     if as_json:
-        _print_json(entries)
+        _print_json(entries, fate_of)
         return
     for entry in entries:
-        seal = entry.seal
-        for line in (_summary(entry), f"  file      {entry.path}", f"  sha256    {seal.sha256}"):
+        seal, summary = entry.seal, _summary(entry, fate_of(entry))
+        for line in (summary, f"  file      {entry.path}", f"  sha256    {seal.sha256}"):
             print_line(line)
         print_line(f"  receipt   {seal.sequence}, after {seal.previous[:16] or 'none'}")
         for channel, count in sorted(seal.counts, key=lambda pair: pair[0].topic):
@@ -75,8 +72,11 @@ def show(which: SegmentName, as_json: JsonOption = False, home: HomeOption = Non
 def verify(home: HomeOption = None) -> None:
     """Check each segment against its receipt. Exits 1 if any is changed, truncated or gone."""
     from qualia_arena_recorder.verify import count_expired, verify_evidence
+    from qualia_cli.mirror_report import print_verification
 
-    with _open_store(home) as store:
+    with open_store(home) as store:
+        if store.home.is_mirror():
+            raise typer.Exit(0 if print_verification(store) else 1)
         found = list(verify_evidence(store))
         intact, expired = store.catalog.kept_count(), count_expired(store)
     for problem in found:
@@ -95,7 +95,9 @@ def pin(
     """Keep a segment, or a run's segments, from expiring."""
     from qualia_arena_recorder.retention import check_room_to_pin
 
-    with _open_store(home) as store, folder_lock(store.home.evidence):
+    with open_store(home) as store, folder_lock(store.home.evidence):
+        if store.home.is_mirror():
+            raise QualiaError("nothing expires in a mirror: pin the segment on the robot")
         if not (entries := [entry for entry in _find(store, which) if not entry.expiry_signature]):
             raise QualiaError(f"{which} has expired")
         hashes = [entry.seal.sha256 for entry in entries]
@@ -104,40 +106,10 @@ def pin(
         else:
             check_room_to_pin(store.catalog, entries, _quota_mb(store.home))
             store.catalog.pins.add(hashes, " ".join(reason.split()) or "pinned")
-    with _open_store(home) as store:  # without the lock, which the recorder needs to seal
+    with open_store(home) as store:  # without the lock, which the recorder needs to seal
         store.catalog.pins.save()
         for entry in _find(store, which):
             print_line(_summary(entry))
-
-
-def export(
-    around: Annotated[
-        str,
-        typer.Option(
-            metavar="TIME", help="now, 14:32:05 today, an ISO date and time, or Unix seconds."
-        ),
-    ],
-    out: Annotated[Path, typer.Option(metavar="FILE")] = Path("incident.mcap"),
-    seconds: Annotated[float, typer.Option(min=0, max=86_400, help="Before and after TIME.")] = 30,
-    home: HomeOption = None,
-) -> None:
-    """Write one MCAP file of an incident."""
-    from qualia_arena_recorder.export import export as write_range
-
-    at_s = _now_s(home) if around.strip() == "now" else _unix_s(around)
-    if out.exists():
-        raise QualiaError(f"{out} exists: pass another --out")
-    if at_s + seconds > _now_s(home) - HELD_S:
-        _flush_recorder(home)
-    with _open_store(home) as store:
-        count = write_range(
-            store, round((at_s - seconds) * 1e9), round((at_s + seconds) * 1e9), out
-        )
-    if not count:
-        raise QualiaError(
-            f"nothing is recorded within {seconds:g} s of {_date(at_s)}: see `qualia evidence list`"
-        )
-    print_line(f"{count:,} messages around {_date(at_s)} are in {out}")
 
 
 def recover(home: HomeOption = None) -> None:
@@ -154,7 +126,7 @@ def recover(home: HomeOption = None) -> None:
 
 
 def _recover(home: Path | None) -> list[str]:
-    with _open_store(home) as store:
+    with open_store(home) as store:
         store.catalog.check()
         notes, is_settling = store.recover(), True
         while is_settling:
@@ -175,21 +147,7 @@ def _quota_mb(home: "Home") -> float:
     return EvidenceSettings().quota_mb
 
 
-def _flush_recorder(home: Path | None) -> None:
-    """While nothing happens, a running recorder holds the newest messages in memory."""
-    from qualia_arena_recorder.store import flush_request
-
-    with suppress(QualiaError, OSError):
-        if (run := live_run(home)).pid_of("recorder"):
-            (request := flush_request(run)).touch()
-            deadline_ns = monotonic_ns() + FLUSH_TIMEOUT_S * 1e9
-            while request.exists() and monotonic_ns() < deadline_ns:
-                sleep(0.05)
-            if request.exists():
-                print_warning("the recorder did not answer, so the last seconds may be missing")
-
-
-def _open_store(home: Path | None) -> "closing[EvidenceStore]":
+def open_store(home: Path | None) -> "closing[EvidenceStore]":
     from qualia_arena_recorder.store import EvidenceStore
 
     if not (found := find_home(home)).evidence.is_dir():
@@ -206,51 +164,53 @@ def _find(store: "EvidenceStore", which: str) -> "list[CatalogEntry]":
     return entries
 
 
-def _now_s(home: Path | None) -> float:
-    """The time on the running recorder's clock, which ignores steps of the system clock."""
-    with suppress(QualiaError):
-        run = live_run(home)
-        return (run.started_unix_ns + monotonic_ns() - run.started_steady_ns) / 1e9
-    return datetime.now().timestamp()
-
-
-def _unix_s(text: str) -> float:
-    """A time with no zone is local."""
-    text = text.strip()
-    with suppress(ValueError):
-        if ":" not in text:
-            if 1e8 < float(text) < 9e9:
-                return float(text)
-        elif len(text.partition(":")[0]) <= 2:
-            return datetime.combine(
-                date.today(), time.fromisoformat(re.sub(r"^(?=\d:)", "0", text))
-            ).timestamp()
-        elif 0 < (at_s := datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()) < 9e9:
-            return at_s
-    raise QualiaError(f"{text!r} is not now, 14:32:05, 2026-03-01T14:32:05, or Unix seconds")
-
-
-def _date(unix_s: float) -> str:
+def local_date(unix_s: float) -> str:
     return f"{datetime.fromtimestamp(unix_s):%Y-%m-%d %H:%M:%S}"
 
 
-def _print_json(entries: "Iterable[CatalogEntry]") -> None:
+def _fates(store: "EvidenceStore") -> "FateOf":
+    """In a mirror, what has become of each segment on the robot."""
+    from qualia_arena_recorder.mirror.folder import Mirror
+
+    if not store.home.is_mirror():
+        return lambda _: ""
+    state, expired = (mirror := Mirror(store)).state, mirror.expired()
+
+    def fate_of(entry: "CatalogEntry") -> str:
+        if loss := state.loss_of(entry.sequence):
+            return loss.value
+        return "expired" if entry.expiry_signature or entry.sequence in expired else "kept"
+
+    return fate_of
+
+
+def _print_json(entries: "Iterable[CatalogEntry]", fate_of: "FateOf") -> None:
     """One array, an entry at a time. `json.dumps` escapes whatever a terminal would act on."""
     print("[", end="")
     for number, entry in enumerate(entries):
-        print(", " * bool(number), json.dumps(_as_json(entry)), sep="", end="")
+        print(", " * bool(number), json.dumps(_as_json(entry, fate_of(entry))), sep="", end="")
     print("]")
 
 
-def _as_json(entry: "CatalogEntry") -> dict[str, object]:
+def _as_json(entry: "CatalogEntry", fate: str) -> dict[str, object]:
     extra = {"path": str(entry.path), "pins": entry.pins, "expired": bool(entry.expiry_signature)}
-    return entry.seal.model_dump(mode="json") | extra
+    return entry.seal.model_dump(mode="json") | extra | ({"on_robot": fate} if fate else {})
 
 
-def _summary(entry: "CatalogEntry") -> str:
+def _summary(entry: "CatalogEntry", fate: str = "") -> str:
     seal = entry.seal
     remarks = ["salvaged"] * seal.salvaged + ["thinned"] * seal.thinned
     remarks += ["expired"] * bool(entry.expiry_signature)
+    remarks += [f"{fate} on the robot"] * (fate not in ("", "kept") and not entry.expiry_signature)
     remarks += [f"pinned ({', '.join(entry.pins)})"] * bool(entry.pins)
-    span = f"{_date(seal.start_ns / 1e9)} {(seal.end_ns - seal.start_ns) / 1e9:5.0f} s"
+    span = f"{local_date(seal.start_ns / 1e9)} {(seal.end_ns - seal.start_ns) / 1e9:5.0f} s"
     return f"{seal.name:32} {span} {seal.size_bytes / 1e6:7.1f} MB  {', '.join(remarks)}".rstrip()
+
+
+def __getattr__(name: str) -> object:
+    """Until `main` takes `export` from its own module."""
+    if name != "export":
+        raise AttributeError(name)
+    from qualia_cli.commands.evidence_export import export
+
+    return export

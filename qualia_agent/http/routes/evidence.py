@@ -5,6 +5,7 @@ from functools import partial
 from fastapi import APIRouter
 
 from qualia_agent.http.auth import READ
+from qualia_agent.http.routes.evidence_pull import evidence_pull_routes
 from qualia_agent.schemas import EvidenceView, SegmentView
 from qualia_arena_recorder.catalog import NEWEST, Catalog, CatalogEntry
 from qualia_core.state.run import Run
@@ -30,6 +31,7 @@ def evidence_routes(run: Run) -> APIRouter:
                 segments=list(map(_view, reversed(newest))),
             )
 
+    router.include_router(evidence_pull_routes(run.home))
     return router
 
 
