@@ -11,7 +11,6 @@ from functools import cache
 from typing import Generic, TypeVar
 
 import numpy as np
-import shapely
 from PIL import Image
 
 from qualia_agent.schemas import (
@@ -35,7 +34,6 @@ from qualia_core.settings import Settings
 MAX_SCAN_POINTS, MAX_PLAN_POINTS, MAX_MAP_POINTS = 400, 200, 3000
 FRONTIER_SPACING_M = 0.15
 REDRAW_S = 1.0
-TRAIL_TOLERANCE_M = 0.02
 NO_POINTS: Floats = np.empty((0, 2))
 _Revision = tuple[str, Callable[[], Grid]]
 _View = TypeVar("_View", bound=GridView)
@@ -133,12 +131,9 @@ def _draw_map(view: GridView, grid: Grid) -> MapView:
 
 
 def _stretches_of(trail: Floats) -> list[list[Point]]:
-    """Simplified by Douglas-Peucker, since dropping every other point would cut corners."""
     pieces = np.split(trail, np.flatnonzero(np.isnan(trail[:, 0])))
     stretches = (piece[np.isfinite(piece[:, 0])] for piece in pieces)
-    lines = (shapely.LineString(stretch) for stretch in stretches if len(stretch) > 1)
-    simple = (line.simplify(TRAIL_TOLERANCE_M, preserve_topology=False) for line in lines)
-    return [list(map(tuple, shapely.get_coordinates(line).round(2).tolist())) for line in simple]
+    return [list(map(tuple, each.round(2).tolist())) for each in stretches if len(each)]
 
 
 def grid_view(revision: str, grid: Grid) -> GridView:

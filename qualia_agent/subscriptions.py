@@ -41,13 +41,8 @@ class Subscriptions:
             self._subscribe_lazily(topics.MAP, convert.grid_from, scene.on_map)
         self._subscribe_lazily(topics.COVERAGE, convert.grid_from, scene.on_coverage)
         self._subscribe_lazily(topics.PLAN, convert.points_from, partial(setattr, scene, "plan"))
-        if not node.run.map_path:  # a saved map's keyframes were not driven in this run
-            self._subscribe_lazily(
-                topics.KEYFRAME_POSES,
-                lambda graph: np.reshape(graph.poses, (-1, 3))[:, :2],
-                partial(setattr, scene, "trail"),
-            )
-        node.subscribe(topics.LOST, lambda lost: setattr(scene, "lost", lost.data))
+        self._subscribe_lazily(topics.TRAIL, lambda t: np.reshape(t.data, (-1, 2)), scene.on_trail)
+        node.subscribe(topics.LOST, self._on_lost)
         node.subscribe(topics.MISSION, self._on_mission)
         battery = BatterySubscriber(node)
         node.every(1.0, lambda: status.on_battery(battery.latest()))
@@ -113,6 +108,9 @@ class Subscriptions:
     def _on_pose(self, message: Any) -> None:
         stamp_ns = convert.stamp_ns(message.header.stamp)
         self._scene.poses.append((stamp_ns, convert.pose_from(message.pose.pose)))
+
+    def _on_lost(self, message: Any) -> None:
+        self._scene.lost = self._status.lost = message.data
 
     def _on_moving(self, message: Any) -> None:
         stamp_ns = convert.stamp_ns(message.header.stamp)

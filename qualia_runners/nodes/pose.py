@@ -1,15 +1,16 @@
 """The `pose` node: SLAM, or localization in a saved map.
 
 Subscribes to `scan`, `odom`, tf, `site` and `initialpose`. Publishes `pose` and `map → odom`
-through the pace gate, and `keyframes`, `keyframe_poses`, `lost` and `calibration` directly. Saves
-the pose graph as it grows, the last pose, and `trajectory.tum` at the end.
+through the pace gate, and `keyframes`, `keyframe_poses`, `trail`, `lost` and `calibration`
+directly. Saves the pose graph as it grows, the last pose, and `trajectory.tum` at the end.
 """
 
 import math
+from array import array
 from typing import Any
 
 import numpy as np
-from std_msgs.msg import Bool
+from std_msgs.msg import Bool, Float64MultiArray
 
 from qualia_core.geometry.pose import MAX_COORDINATE_M, NS_PER_MS
 from qualia_core.mapfiles import save_trajectory
@@ -33,6 +34,7 @@ from qualia_runners.slam.slam import Estimate, warm_up
 
 TF_LEAD_NS = 200 * NS_PER_MS  # as in AMCL, so that a lookup at the present need not extrapolate
 PARKED_TF_LEAD_NS = 1600 * NS_PER_MS  # until after the next batch
+TRAIL_S = 1.0
 
 
 class PoseNode(PacedNode[Estimate]):
@@ -55,6 +57,8 @@ class PoseNode(PacedNode[Estimate]):
         self._keyframes = self.publisher(topics.KEYFRAMES)
         self._keyframe_poses = self.publisher(topics.KEYFRAME_POSES)
         self._all_poses = np.empty((0, 3))
+        self._trails = self.publisher(topics.TRAIL)
+        self.every(TRAIL_S, self._publish_trail)
         self._lost_flags = self.publisher(topics.LOST)
         self._lost: bool | None = None
         self._tf_check = TfListener(self, only_checking=True)
@@ -137,6 +141,10 @@ class PoseNode(PacedNode[Estimate]):
         self._lost_flags.publish(Bool(data=lost))
         if lost:
             self.warn(self._why_lost())
+
+    def _publish_trail(self) -> None:
+        if (trail := self._core.take_trail()) is not None:
+            self._trails.publish(Float64MultiArray(data=array("d", trail.tobytes())))
 
     def _why_lost(self) -> str:
         return f"lost: {self._core.why_lost.value}"
