@@ -14,10 +14,11 @@ export class HttpError extends Error {
   }
 }
 
+export const storedToken = () => localStorage.getItem(TOKEN_KEY);
 export const storeToken = (token) => localStorage.setItem(TOKEN_KEY, token);
 
 export async function request(method, path, options = {}) {
-  const { body, token = localStorage.getItem(TOKEN_KEY), timeoutMs = TIMEOUT_MS } = options;
+  const { body, token = storedToken(), timeoutMs = TIMEOUT_MS } = options;
   const response = await fetch(path, {
     method,
     headers: { ...options.headers, ...(token && { Authorization: `Bearer ${token}` }) },

@@ -1,9 +1,9 @@
 // The Atlas: the live map, its camera, and saving it.
 
-import { request } from "./api.js";
 import { adjust, updateCamera, camera, rulerM, toMap, zoom } from "./camera.js";
 import { askAdmin, attempt, send } from "./commands.js";
-import { byId, fill, h } from "./dom.js";
+import { byId, fill, h, isShown } from "./dom.js";
+import { download } from "./download.js";
 import { autoRefresh } from "./feed.js";
 import { fixed, position } from "./format.js";
 import { watchGestures } from "./gestures.js";
@@ -14,8 +14,11 @@ import { set, state, view } from "./store.js";
 import { useTool } from "./map-tools.js";
 import { action } from "./widgets.js";
 
+const MIN_CLEAR_PX = 80;
+
 const canvas = byId("map");
 const context = canvas.getContext("2d");
+const overlays = [".over.top", ".over.bottom", "#camera"].map((selector) => byId("atlas").querySelector(selector));
 
 autoRefresh("site", document.body);
 
@@ -26,17 +29,35 @@ new ResizeObserver(([{ contentRect: { width, height } }]) => {
   if (width && height) adjust({ width, height });
 }).observe(canvas);
 
-view(canvas, ["map", "coverage", "hiddenCoverage", "scene", "site", "mission", "draft", "camera"], ({ map, scene }) => {
+/** The rectangles of the canvas that no toolbar covers: beside the camera's buttons, and above them. */
+function clearAreas() {
+  const origin = canvas.getBoundingClientRect();
+  const [above, below, buttons] = overlays.map((overlay) => overlay.getBoundingClientRect());
+  const y = above.height ? above.bottom - origin.top : 0;
+  const areas = [
+    { x: 0, y, width: buttons.left - origin.left, height: below.top - origin.top - y },
+    { x: 0, y, width: origin.width, height: Math.min(below.top, buttons.top) - origin.top - y },
+  ];
+  return areas.filter(({ width, height }) => Math.min(width, height) > MIN_CLEAR_PX);
+}
+
+// Not while corners are being drawn, since the map would move under the finger.
+const overlayWatcher = new ResizeObserver(() => isShown(canvas) && !state.draft?.length && set("clearAreas", clearAreas()));
+for (const element of [canvas, ...overlays]) overlayWatcher.observe(element);
+
+view(canvas, ["map", "trail", "clearAreas", "coverage", "hiddenCoverage", "scene", "site", "mission", "draft", "camera"], ({ map, scene }) => {
   const [width, height] = [camera.width, camera.height].map((px) => Math.round(px * devicePixelRatio));
   if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
   context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-  updateCamera(map?.known, scene?.robot);
+  updateCamera(map?.known, scene?.robot, state.clearAreas);
   paint(context, { ...state, coverage: shownCoverage() });
 });
 
-view(canvas, ["map", "camera"], ({ map }) => {
+view(canvas, ["map", "camera", "clearAreas", "isSaving"], ({ map, isSaving }) => {
   byId("no-map").hidden = Boolean(map);
-  byId("save-map").disabled = byId("download-map").disabled = !map;
+  byId("download-map").disabled = !map;
+  byId("save-map").disabled = !map || Boolean(isSaving);
+  fill(byId("save-map"), isSaving ? "Saving…" : "Save");
   byId("ruler").style.setProperty("--length", `${rulerM() * camera.scale}px`);
   fill(byId("ruler"), `${Number(rulerM().toPrecision(1))} m`);
   fill(byId("mapped"), map && `${fixed(map.floorM2, 0)} m² mapped`);
@@ -55,7 +76,7 @@ view(canvas, ["coverage", "hiddenCoverage", "site", "mission"], ({ site, mission
   fill(byId("swept"), h("span", `${share}% of ${fixed(coverage.total_m2, 0)} m² swept`), hide);
 });
 
-view(canvas, ["mission", "queue"], () => {
+view(canvas, ["mission", "queue", "armState"], () => {
   const open = openMissions(state);
   const isInHeader = open.length === 1 && open[0].status === "running";
   fill(byId("queue"), !isInHeader && open.map(briefRow));
@@ -80,23 +101,18 @@ byId("save-map").onclick = () =>
     text: ["It is stored on the robot, with its places, docks and zones, for ", h("code", "qualia up --map"), "."],
     fields: { name: { label: "Name", maxlength: 60 } },
     verb: "Save",
+    busy: "Saving…",
     act: ({ name }) =>
       save(name, false).catch(async (error) => {
         if (error.status !== 409 || !(await send("GET", "maps")).includes(name)) throw error;
-        ask({ title: `Replace the map “${name}”?`, verb: "Replace", act: () => save(name, true) });
+        ask({ title: `Replace the map “${name}”?`, verb: "Replace", busy: "Saving…", act: () => save(name, true) });
       }),
   });
 
 async function save(name, force) {
-  await send("POST", "maps", { name, force }, { timeoutMs: 120_000 });
+  set("isSaving", true);
+  await send("POST", "maps", { name, force }, { timeoutMs: 120_000 }).finally(() => set("isSaving", false));
   notify(`Saved the map as “${name}”`);
 }
 
-// A plain link cannot send the token.
-byId("download-map").onclick = () =>
-  attempt(async () => {
-    const response = await request("GET", "map.zip", { timeoutMs: 60_000 });
-    const href = URL.createObjectURL(await response.blob());
-    h("a", { href, download: `map-${state.braid.session_id}.zip` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  });
+byId("download-map").onclick = () => attempt(() => download("map.zip"));

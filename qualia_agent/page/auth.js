@@ -1,9 +1,12 @@
 // The access token: read from the URL that `qualia link` prints, or pasted by the user.
 
-import { call, storeToken } from "./api.js";
+import { call, sleep, storedToken, storeToken } from "./api.js";
 import { byId, h } from "./dom.js";
 import { ask, notify } from "./dialogs.js";
 import { set, state, view } from "./store.js";
+
+const SCOPES = ["read", "peer", "admin"];
+const RETRY_MS = 1000;
 
 export const isAdmin = () => state.access?.scope === "admin";
 
@@ -35,19 +38,34 @@ export function askForToken() {
   });
 }
 
-function readTokenFromUrl() {
-  if (!new URLSearchParams(location.hash.slice(1)).has("token")) return false;
-  storeToken(parseToken(location.hash) ?? "");
-  history.replaceState(null, "", location.pathname);
-  return true;
+/** The index of its scope, or -1 if it is refused. It waits until the agent answers. */
+async function rankOf(token) {
+  for (;; await sleep(RETRY_MS)) {
+    try {
+      return SCOPES.indexOf((await call("GET", "access", { token })).scope);
+    } catch (error) {
+      if (error.needsToken) return -1;
+    }
+  }
 }
 
-readTokenFromUrl();
-addEventListener("hashchange", () => readTokenFromUrl() && checkAccess());
+/** A link never narrows what this browser may do: the stored token stays while it allows more. */
+export async function takeTokenFromUrl() {
+  if (!new URLSearchParams(location.hash.slice(1)).has("token")) return;
+  const [offered, stored] = [parseToken(location.hash), storedToken()];
+  history.replaceState(null, "", location.pathname);
+  if (!offered || offered === stored) return;
+  if (!stored || (await rankOf(offered)) >= (await rankOf(stored))) storeToken(offered);
+}
+
+addEventListener("hashchange", () => takeTokenFromUrl().then(checkAccess));
 addEventListener("storage", checkAccess); // another tab has stored a token
 byId("unlock").onclick = askForToken;
 
 view(document.body, ["access", "connection"], ({ access, connection }) => {
-  byId("unlock").hidden = connection !== "locked" && (!access || isAdmin());
+  const isViewOnly = connection === "locked" || Boolean(access && !isAdmin());
+  byId("access").hidden = !isViewOnly;
+  byId("access-note").hidden = connection === "locked";
+  document.body.classList.toggle("view-only", isViewOnly);
 });
 view(document.body, ["connection"], ({ connection }) => connection === "locked" && askForToken());

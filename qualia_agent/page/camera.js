@@ -3,7 +3,7 @@
 import { replace } from "./store.js";
 
 const [MIN_SCALE, MAX_SCALE, MAX_FITTED_SCALE] = [1, 400, 90];
-const MARGIN = 0.08;
+const MARGIN = 0.05;
 
 /** `scale` is in pixels per metre. `mode` is "fit", "follow" or, once it has been moved, "free". */
 export const camera = { x: 0, y: 0, scale: 40, width: 0, height: 0, mode: "fit" };
@@ -36,13 +36,15 @@ export function zoom(factor, about = middle()) {
   if (camera.mode !== "follow") pan(about[0] - left, about[1] - top);
 }
 
-/** Fit the growing map, or centre on the robot, according to the mode. */
-export function updateCamera(known, robot) {
+/** Fit the growing map, or centre on the robot, according to the mode. It fits into the best of the `clear` areas. */
+export function updateCamera(known, robot, clear = []) {
   if (camera.mode === "follow" && robot) Object.assign(camera, { x: robot.x, y: robot.y });
   if (camera.mode === "fit" && known) {
-    const fitScale = Math.min(camera.width / known.widthM, camera.height / known.heightM);
-    const scale = Math.min(Math.max(fitScale * (1 - 2 * MARGIN), MIN_SCALE), MAX_FITTED_SCALE);
-    Object.assign(camera, { x: known.x, y: known.y, scale });
+    const scaleIn = ({ width, height }) => Math.min(width / known.widthM, height / known.heightM);
+    const [area = { x: 0, y: 0, width: camera.width, height: camera.height }] = clear.toSorted((a, b) => scaleIn(b) - scaleIn(a));
+    const scale = Math.min(Math.max(scaleIn(area) * (1 - 2 * MARGIN), MIN_SCALE), MAX_FITTED_SCALE);
+    const [right, down] = [area.x + (area.width - camera.width) / 2, area.y + (area.height - camera.height) / 2];
+    Object.assign(camera, { x: known.x - right / scale, y: known.y + down / scale, scale });
   }
 }
 

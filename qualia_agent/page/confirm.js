@@ -38,7 +38,7 @@ async function confirm(question) {
 }
 
 view(document.body, ["confirmation"], ({ confirmation: question }) => {
-  const button = (key) => h("button.primary", { "data-key": key, onclick: () => asAdmin(() => confirm(question)) }, "Confirm");
+  const button = (key) => h("button.primary.admin", { "data-key": key, onclick: () => asAdmin(() => confirm(question)) }, "Confirm");
   byId("confirmation").hidden = !question;
   fill(
     byId("confirmation"),

@@ -3,12 +3,13 @@
 import { asAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
 import { autoRefresh, onArmResponse } from "./feed.js";
-import { duration, fixed, sentence } from "./format.js";
-import { guardReason, stopPresses, stopDetails } from "./header.js";
+import { duration, fixed, NONE, sentence } from "./format.js";
+import { guardReason, stopDetails } from "./header.js";
 import { askToCover } from "./map-tools.js";
 import { missionRow, start } from "./missions.js";
 import { notify } from "./dialogs.js";
 import { askToPatrol } from "./patrol.js";
+import { stopPresses } from "./stop.js";
 import { set, state, view } from "./store.js";
 import { pairs, titled } from "./widgets.js";
 
@@ -37,7 +38,8 @@ view(panel, ["pulse", "armState"], ({ pulse, armState }) => {
   byId("disarm").disabled = !armState.armed;
   for (const button of byId("pad").children) button.disabled = !hasRobot;
   const { linear_mps: speed, angular_radps: turn } = pulse.drive;
-  fill(byId("velocity"), pairs({ Speed: `${fixed(speed, 2)} m/s`, Turn: `${fixed(turn, 2)} rad/s` }));
+  const figure = (value, unit) => (pulse.drive.code === "drive_down" ? NONE : `${fixed(value, 2)}\u00a0${unit}`);
+  fill(byId("velocity"), pairs({ Speed: figure(speed, "m/s"), Turn: figure(turn, "rad/s") }));
 });
 
 /** The request has a timestamp, so that on a slow link it cannot undo a later STOP. */
@@ -51,7 +53,7 @@ async function arm() {
 byId("arm").onclick = () => asAdmin(arm);
 byId("disarm").onclick = () => asAdmin(async () => onArmResponse(await send("POST", "disarm")));
 
-view(panel, ["mission", "queue"], ({ mission, queue = [] }) => {
+view(panel, ["mission", "queue", "armState"], ({ mission, queue = [] }) => {
   fill(byId("current"), mission ? [mission, ...queue].map(missionRow) : h("li.faint", "No mission yet"));
 });
 
@@ -72,17 +74,17 @@ byId("goto").onsubmit = (event) => {
 
 byId("patrol").onclick = () => askToPatrol(placeNames());
 
+function training({ improving, requested, new_driving_s: newS }) {
+  if (improving) return "Training…";
+  return requested ? "Training is requested, and starts once the robot is at rest" : `${duration(newS)} of new driving data`;
+}
+
 view(panel, ["models"], ({ models }) => {
   if (!models) return;
   const serving = models.generation ? `Generation ${models.generation}` : "No model yet";
-  const activity = models.improving ? "Training…" : `${duration(models.new_driving_s)} of new driving data`;
-  fill(byId("learning"), titled(serving, activity));
+  fill(byId("learning"), titled(serving, training(models)));
   fill(byId("last-word"), sentence(models.last_word));
-  byId("improve").disabled = models.improving;
+  byId("improve").disabled = models.improving || models.requested;
 });
 
-byId("improve").onclick = () =>
-  asAdmin(async () => {
-    set("models", await send("POST", "models/improve"));
-    notify("Training starts once the robot is at rest");
-  });
+byId("improve").onclick = () => asAdmin(async () => set("models", await send("POST", "models/improve")));

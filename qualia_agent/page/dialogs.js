@@ -28,7 +28,14 @@ export function ask(question) {
   fill(byId("question-error"));
   byId("question-fields").replaceChildren(...inputs, ...(question.extras ?? []));
   byId("question-submit").disabled = false;
+  showProgress(false);
   dialog.show();
+}
+
+/** What is under way cannot be cancelled, so the button then only closes the dialog. */
+function showProgress(isBusy) {
+  byId("question-progress").hidden = !isBusy;
+  fill(byId("question-cancel"), isBusy ? "Close" : "Cancel");
 }
 
 export const isAsking = () => dialog.open;
@@ -46,6 +53,7 @@ dialog.onsubmit = async (event) => {
   const values = [...new FormData(event.target)].map(([name, value]) => [name, value.trim()]);
   byId("question-submit").disabled = true;
   fill(byId("question-submit"), question.busy ?? question.verb);
+  showProgress(Boolean(question.busy));
   fill(byId("question-error"));
   try {
     await question.act(Object.fromEntries(values));
@@ -54,6 +62,7 @@ dialog.onsubmit = async (event) => {
     if (current !== question) return notify(error.message, "bad");
     fill(byId("question-error"), sentence(error.message));
     fill(byId("question-submit"), question.verb);
+    showProgress(false);
     byId("question-submit").disabled = false;
   }
 };

@@ -66,8 +66,8 @@ function showAge() {
 }
 
 function resetRunState() {
-  for (const key of ["map", "coverage", "scene", "pulse"]) replace(key, null);
-  for (const key of ["events", "history"]) replace(key, []);
+  for (const key of ["map", "trail", "coverage", "scene", "pulse"]) replace(key, null);
+  for (const key of ["events", "history", "alerts"]) replace(key, []);
   restartStream();
 }
 
@@ -96,6 +96,8 @@ function onPulse(pulse) {
   set("mission", pulse.mission);
   set("queue", pulse.queue);
   set("battery", pulse.battery);
+  set("alerts", pulse.alerts);
+  set("isLost", pulse.alerts.some(({ code }) => code === "lost"));
   const { armed, stopped, stop_reason, stopped_at } = pulse.drive;
   if (performance.now() - armResponseAt > POLL_MS) set("armState", { armed, stopped, stop_reason, stopped_at });
 }
@@ -105,9 +107,10 @@ function onScene(scene) {
   set("scene", { ...scene, robot: scene.robot ?? state.scene?.robot });
   fetchIfNew("map", scene.map_revision, decodeMap);
   fetchIfNew("coverage", scene.coverage_revision, decodeCoverage);
+  fetchIfNew("trail", scene.trail_revision);
 }
 
-async function fetchIfNew(path, revision, decode) {
+async function fetchIfNew(path, revision, decode = () => ({})) {
   if (!revision || revision === state[path]?.revision || fetching.has(path)) return;
   fetching.add(path);
   const grid = await call("GET", path, { timeoutMs: 30_000 }).catch(() => null);

@@ -10,10 +10,12 @@ const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
 export function watchGestures(canvas, { onTap, onHover }) {
   const pointers = new Map();
   let isTap = false;
+  let tapped = null;
   const at = (event) => [event.offsetX, event.offsetY];
 
   canvas.onpointerdown = (event) => {
     if (event.button) return;
+    tapped = null;
     canvas.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, at(event));
     isTap = pointers.size === 1;
@@ -31,7 +33,14 @@ export function watchGestures(canvas, { onTap, onHover }) {
       zoom(distance(now, other) / distance(was, other), between);
     }
   };
-  canvas.onpointerup = (event) => pointers.delete(event.pointerId) && isTap && onTap(at(event));
+  canvas.onpointerup = (event) => {
+    if (pointers.delete(event.pointerId) && isTap) tapped = at(event);
+  };
+  // Not before the click: after a touch it would go to whatever the tap had opened under the finger.
+  canvas.onclick = () => {
+    if (tapped) onTap(tapped);
+    tapped = null;
+  };
   canvas.onpointercancel = (event) => pointers.delete(event.pointerId);
   canvas.onpointerleave = () => onHover(null);
 

@@ -1,8 +1,8 @@
 // Each part sets itself up as it is imported.
 
-import "./auth.js";
 import "./double-press.js";
 import "./header.js";
+import "./stop.js";
 import "./tabs.js";
 import "./atlas.js";
 import "./console.js";
@@ -12,6 +12,7 @@ import "./pulse.js";
 import "./river.js";
 import "./workbench.js";
 import "./models.js";
+import { takeTokenFromUrl } from "./auth.js";
 import { startFeed } from "./feed.js";
 
-startFeed();
+takeTokenFromUrl().then(startFeed);

@@ -4,18 +4,22 @@ import { camera, rulerM, toMap, toScreen } from "./camera.js";
 import { FONT, palette } from "./palette.js";
 
 const MIN_ROBOT_PX = 7;
-const MIN_GAP_M = 1;
 const MIN_MOVING_PX = 4;
 const FORECAST_S = 1;
 const DOCK_PX = 9;
+const [LABEL_PX, MARK_PX] = [18, 6];
+const MAX_LABEL_SHARE = 0.35; // of the canvas's width
 
 const pointOf = ({ x, y }) => [x, y];
 
-export function paint(context, { map, coverage, scene, site, mission, draft }) {
+export function paint(context, { map, trail, coverage, scene, site, mission, draft }) {
   const pen = new Pen(context);
   context.clearRect(0, 0, camera.width, camera.height);
   paintGrid(pen);
   if (map) paintMap(pen, map, coverage);
+  if (trail) paintTrail(pen, trail);
+  const marks = [scene?.robot, ...Object.values(site?.places ?? {}), ...Object.values(site?.docks ?? {}).map(({ pose }) => pose)];
+  for (const mark of marks.filter(Boolean)) pen.keepClear(pointOf(mark));
   for (const [name, zone] of Object.entries(site?.slow_zones ?? {})) {
     paintZone(pen, `${name} · ${zone.max_speed_mps} m/s`, zone, palette.slow);
   }
@@ -40,20 +44,15 @@ function paintGrid(pen) {
 }
 
 function paintMap(pen, map, coverage) {
-  const { resolution_m: cellM, trail, frontiers } = map;
+  const { resolution_m: cellM, frontiers = [] } = map;
   const cellPx = cellM * camera.scale;
   pen.picture(map, 1);
   if (coverage) pen.picture(coverage, 0.6);
-  for (const stretch of stretchesOf(trail)) pen.stroke(lineThrough(stretch), palette.trail, 1.5);
   pen.dots(frontiers, Math.min(Math.max(1.6 * cellPx, 2), 4), palette.frontier);
 }
 
-// The trail is the keyframes, and a revisit adds none. A line across that gap could cut a wall.
-export function stretchesOf(trail) {
-  const stepsM = trail.slice(1).map(([x, y], i) => Math.hypot(x - trail[i][0], y - trail[i][1]));
-  const gapM = Math.max(MIN_GAP_M, 2.5 * [...stepsM].sort((a, b) => a - b)[stepsM.length >> 1]);
-  const starts = [0, ...stepsM.flatMap((stepM, i) => (stepM > gapM ? [i + 1] : []))];
-  return starts.map((start, i) => trail.slice(start, starts[i + 1]));
+function paintTrail(pen, { stretches }) {
+  for (const stretch of stretches) pen.stroke(lineThrough(stretch), palette.trail, 1.5);
 }
 
 function paintZone(pen, name, { rings }, colour) {
@@ -145,7 +144,7 @@ function paintDraft(pen, corners) {
   corners.forEach((corner, index) => pen.fill(circle(corner, index ? 3 : 6), palette.text));
 }
 
-function lineThrough(points) {
+export function lineThrough(points) {
   const path = new Path2D();
   for (const point of points) path.lineTo(...toScreen(point));
   return path;
@@ -157,13 +156,15 @@ function ringThrough(points) {
   return path;
 }
 
-function circle(point, radiusPx) {
+export function circle(point, radiusPx) {
   const path = new Path2D();
   path.arc(...toScreen(point), radiusPx, 0, 2 * Math.PI);
   return path;
 }
 
-class Pen {
+export class Pen {
+  #taken = [];
+
   constructor(context) {
     this.context = Object.assign(context, { lineJoin: "round", font: FONT });
     Object.assign(context, { textAlign: "center", textBaseline: "middle" });
@@ -193,12 +194,37 @@ class Pen {
     }
   }
 
-  label(text, point, downPx, fillStyle) {
+  /** No label will cover this point. */
+  keepClear(point) {
+    const [x, y] = toScreen(point);
+    if (isOnCanvas(x, y)) this.#taken.push({ x, y, width: 2 * MARK_PX, height: 2 * MARK_PX });
+  }
+
+  /** At `downPx` from the point or else on another side of it. With no free side it is left out, until zoomed in. */
+  label(whole, point, downPx, fillStyle) {
     const [left, top] = toScreen(point);
-    const width = this.context.measureText(text).width + 12;
+    if (!isOnCanvas(left, top)) return;
+    const text = this.#shortened(whole);
+    const width = this.context.measureText(text).width + 10;
+    const aside = width / 2 + 2 * MARK_PX;
+    const box = [[0, downPx], [0, -downPx || LABEL_PX], [aside, 0], [-aside, 0]]
+      .map(([right, down]) => ({ x: clamp(left + right, width / 2, camera.width - width / 2), y: top + down, width, height: LABEL_PX }))
+      .find((each) => !this.#taken.some((other) => overlap(each, other)));
+    if (!box) return;
+    this.#taken.push(box);
     const background = new Path2D();
-    background.roundRect(left - width / 2, top + downPx - 9, width, 18, 5);
+    background.roundRect(box.x - width / 2, box.y - LABEL_PX / 2, width, LABEL_PX, 5);
     this.fill(background, `${palette.background}c8`);
-    Object.assign(this.context, { fillStyle }).fillText(text, left, top + downPx + 0.5);
+    Object.assign(this.context, { fillStyle }).fillText(text, box.x, box.y + 0.5);
+  }
+
+  #shortened(text) {
+    const share = (MAX_LABEL_SHARE * camera.width) / this.context.measureText(text).width;
+    const letters = [...text];
+    return share >= 1 ? text : `${letters.slice(0, Math.floor(share * letters.length) - 1).join("").trimEnd()}…`;
   }
 }
+
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const isOnCanvas = (x, y) => x >= 0 && x <= camera.width && y >= 0 && y <= camera.height;
+const overlap = (a, b) => 2 * Math.abs(a.x - b.x) < a.width + b.width && 2 * Math.abs(a.y - b.y) < a.height + b.height;

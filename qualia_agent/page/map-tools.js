@@ -1,5 +1,6 @@
 // What a tap on the map does: send the robot, name a place, or add a corner to a zone or to an area to cover.
 
+import { askForToken, isAdmin } from "./auth.js";
 import { toMap, toScreen } from "./camera.js";
 import { askAdmin, asAdmin } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
@@ -29,7 +30,8 @@ export function useTool(pixel) {
     const [place] = Object.entries(state.site?.places ?? {}).find(([, m]) => isNear([m.x, m.y])) ?? [];
     const [dock] = Object.entries(state.site?.docks ?? {}).find(([, { pose }]) => isNear([pose.x, pose.y])) ?? [];
     asAdmin(() => go(dock ? { kind: "dock", dock } : place ? { place } : { x, y }));
-  } else if (state.tool === "place") namePlace({ x, y });
+  } else if (!isAdmin()) askForToken();
+  else if (state.tool === "place") namePlace({ x, y });
   else if (state.draft.length >= 3 && isNear(state.draft[0])) FINISHES[state.tool]();
   else set("draft", [...state.draft, [x, y]]);
 }
@@ -103,14 +105,21 @@ choose("go");
 byId("tools").onchange = ({ target }) => choose(target.value);
 byId("atlas").addEventListener("keydown", ({ key }) => key === "Escape" && set("draft", []));
 
-view(byId("atlas"), ["tool", "draft"], ({ tool, draft }) => {
+function goHint({ armState, isLost, pulse }) {
+  if (pulse?.source === "player") return "A replay has no robot to send";
+  if (armState && (armState.stopped || !armState.armed)) return "Arm the robot to send it";
+  return isLost ? "Lost: a goal waits until it is found" : `${PRESS} the map to send the robot`;
+}
+
+view(byId("atlas"), ["tool", "draft", "access", "armState", "isLost"], ({ tool, draft, access }) => {
+  if (access && !isAdmin()) return fill(byId("hint"), h("span", "Unlock to send the robot"));
   const drawing = (noun) => [
     h("span", `${PRESS} each corner of the ${noun}`),
     draft.length > 0 && action("Undo", () => set("draft", draft.slice(0, -1))),
     draft.length >= 3 && h("button.small.primary", { onclick: FINISHES[tool] }, "Finish"),
   ];
   const hints = {
-    go: h("span", `${PRESS} the map to send the robot`),
+    go: h("span", goHint(state)),
     place: [h("span", `${PRESS} a spot to name it`), action("Where the robot is", () => namePlace({}))],
     zone: drawing("zone"),
     slow: drawing("slow zone"),

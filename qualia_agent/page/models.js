@@ -4,7 +4,7 @@ import { askAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
 import { timestamp, sentence, shortHash, humanize } from "./format.js";
 import { view } from "./store.js";
-import { action, listOr, titled } from "./widgets.js";
+import { adminAction, listOr, titled } from "./widgets.js";
 
 const approve = (number) =>
   askAdmin({
@@ -19,25 +19,35 @@ const rollBack = (number) =>
   askAdmin({
     title: `Roll back generation ${number}`,
     text: "It will never be used again. The last good generation, if any, replaces it.",
-    fields: { reason: { label: "Reason" } },
+    fields: { reason: { label: "Reason", maxlength: 500 }, by: { label: "Your name", maxlength: 64, required: false } },
     verb: "Roll back",
     act: (body) => send("POST", `models/${number}/rollback`, body),
   });
 
+/** What happened to it, oldest first, each with its own time. */
+function story(generation) {
+  const { generation: number, approved_by: approver, rolled_back_to: target, rolled_back_by: author } = generation;
+  const move = `rolled back from ${number} to ${target || "0 (no model)"}${author && ` by ${author}`}`;
+  return [
+    [generation.promoted_ns, approver ? "promoted" : "promoted, not approved"],
+    approver && [generation.approved_ns, `approved by ${approver}`],
+    target !== null && [generation.rolled_back_ns, `${move}: ${generation.rolled_back}`],
+  ].filter(Boolean).map(([stampNs, text]) => h("small", `${timestamp(stampNs)} · ${text}`));
+}
+
 function generationRow(generation, current) {
   const { generation: number, approved_by: approver, rolled_back: rollbackReason } = generation;
   const isCurrent = number === current;
-  const status = rollbackReason ?? (approver ? `approved by ${approver}` : "not approved");
   return h(
     "li",
     { "data-key": number },
     h(
       "div.row",
-      titled(`Generation ${number}`, `${timestamp(generation.promoted_ns)} · ${status}`),
+      h("span.grow", `Generation ${number}`, story(generation)),
       isCurrent ? h("span.tag.good", "current") : rollbackReason !== null && h("span.tag.warn", "rolled back"),
     ),
     isCurrent &&
-      h("div.row", !approver && action("Approve", () => approve(number)), action("Roll back", () => rollBack(number))),
+      h("div.row", !approver && adminAction("Approve", () => approve(number)), adminAction("Roll back", () => rollBack(number))),
   );
 }
 

@@ -45,13 +45,15 @@ const paceRow = ({ state, pace_ms: paceMs, belief_age_ms: ageMs }) =>
     h(`span.tag.${TONES[state]}`, state),
   );
 
-const lagRow = (history) =>
-  h(
-    "div.trend.good",
+function lagRow(history) {
+  const lagMs = history.at(-1).belief_lag_ms;
+  return h(
+    lagMs === null ? "div.trend.faint" : "div.trend.good",
     h("span", "Lag"),
     sparkline(history, (pulse) => pulse.belief_lag_ms),
-    h("span", `${fixed(history.at(-1).belief_lag_ms, 0)} ms`),
+    h("span", lagMs === null ? NONE : `${fixed(lagMs, 0)} ms`),
   );
+}
 
 function layerRow(history, index) {
   const { name, free_energy: energy, age_s: ageS } = history.at(-1).layers[index];
@@ -90,7 +92,8 @@ const nodeTable = (nodes) => [
   h("tbody", Object.entries(nodes).map(([name, node]) => nodeRows(name, node))),
 ];
 
-function nodeRows(name, { status, reason, rate_hz: rateHz, cpu_cores: cores, memory_mb: memoryMb }) {
+function nodeRows(name, { status, reason, rate_hz: rateHz, cpu_cores: cores, memory_mb: memoryMb, ...node }) {
+  const restarts = `restarted ${node.restarts === 1 ? "once" : `${node.restarts} times`}`;
   const cpu = cores === null ? NONE : `${fixed(100 * cores, 0)}%`;
   return [
     h(
@@ -99,6 +102,8 @@ function nodeRows(name, { status, reason, rate_hz: rateHz, cpu_cores: cores, mem
       [fixed(rateHz, 1), cpu, fixed(memoryMb, 0)].map((value) => h("td", value)),
     ),
     status !== "ok" && h("tr", h(`td.${TONES[status]}`, { colspan: 4 }, reason ? `${status}: ${reason}` : status)),
+    node.restarts > 0 &&
+      h("tr", h("td.warn", { colspan: 4 }, `${restarts}, last at ${timestamp(Date.parse(node.restarted_at) * 1e6)}`)),
   ];
 }
 

@@ -9,6 +9,9 @@ export const titled = (title, note) => h("span.grow", h("bdi", title), note && h
 
 export const action = (label, onclick) => h("button.small", { onclick, "data-key": label }, label);
 
+/** It is dimmed for someone who may only view. */
+export const adminAction = (label, onclick) => h("button.small.admin", { onclick, "data-key": label }, label);
+
 export const listOr = (items, emptyText) => (items.length ? items : h("li.faint", emptyText));
 
 export const gauge = (name, value, fraction, tone = fraction > 0.9 ? "warn" : "idle") =>
