@@ -118,3 +118,24 @@ def has_moving_painted(page):
             }});
         }}"""
     )
+
+
+def has_trail_painted(page, point):
+    """Whether the canvas has the trail's blue within three pixels of a point of the map."""
+    return page.evaluate(
+        f"""async (point) => {{
+            const [x, y] = (await {CAMERA}).toScreen(point);
+            await new Promise(requestAnimationFrame);
+            const context = document.getElementById("map").getContext("2d");
+            const {{ data }} = context.getImageData(x - 3, y - 3, 7, 7);
+            return data.some((red, at) => at % 4 === 0 && data[at + 2] - red > 65);
+        }}""",
+        list(point),
+    )
+
+
+def read_in_full(locator, text):
+    """It has this text, on the screen, with nothing cut off."""
+    expect(locator).to_have_text(text)
+    expect(locator).to_be_in_viewport(ratio=0.99)
+    assert locator.evaluate("(element) => element.scrollWidth <= element.clientWidth")

@@ -1,5 +1,6 @@
 """In a map of two identical buildings, the robot needs `initialpose`. It then extends the map."""
 
+import sys
 import time
 
 import numpy as np
@@ -12,6 +13,7 @@ from qualia_core.state.site import SITE_FILE, MapPose, Site
 from qualia_core.storage.files import write_model
 from qualia_sim.buildings import generate
 from qualia_sim.world import World
+from support.browser import PHONE
 from support.waiting import until
 
 CORNER = Pose2(-3.013, 7.021)  # not a multiple of the cell size
@@ -64,6 +66,13 @@ class TestAmbiguousMap:
         rviz.send(initialpose=[-50, 0, 0])
         stack.wait_for_log("initialpose refused")
         assert [line.get("lost") for line in rviz.lines] == [True]
+
+    @pytest.mark.skipif("launch_pytest.plugin" in sys.modules, reason="colcon test has no browser")
+    def test_the_page_says_that_the_robot_is_lost_and_what_to_do(self, rviz, visit):
+        page = visit(PHONE)
+        until(lambda: page.locator("#status strong").inner_text() == "Lost", "the header")
+        assert "Drive it by hand" in page.locator("#alerts").inner_text()
+        assert "send the robot" not in page.locator("#hint").inner_text()
 
     def test_a_rough_initial_pose_localizes_the_robot(self, rviz, localized):
         assert max(pose.distance_m(start()) for pose in poses(rviz)) < 0.05

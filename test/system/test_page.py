@@ -9,8 +9,12 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
+import shapely
 from playwright.sync_api import expect
 
+from qualia_agent.scene import grid_of
+from qualia_agent.schemas import MapView
+from qualia_core.geometry.grid import OCCUPIED
 from qualia_core.mapfiles import save_map
 from qualia_core.state import flags
 from qualia_jepa_runtime.registry.records import Gate
@@ -25,6 +29,7 @@ from support.operator_page import (
     click_map,
     drive,
     has_moving_painted,
+    has_trail_painted,
     is_moving,
     move_camera,
     open_floor,
@@ -112,17 +117,26 @@ def test_the_map_grows_and_stop_stops_the_robot_without_a_token(stack, visit):
     until(lambda: is_moving(stack), "the robot to go on")
 
 
-def test_a_click_sends_the_robot_there_and_its_trail_skips_a_gap_between_keyframes(stack, visit):
+def test_a_click_sends_the_robot_there_and_its_trail_has_the_way_there_and_back(stack, visit):
+    def trail():
+        return shapely.MultiLineString([s for s in stack.get("/trail")["stretches"] if len(s) > 1])
+
     park(stack)
-    page, goal = visit(), open_floor(stack)
+    page, start, goal, before_m = visit(), robot(stack), open_floor(stack), trail().length
     click_map(page, goal)
-    split = "async (trail) => (await import('./page/map-drawing.js')).stretchesOf(trail)"
-    first, second = [[0, 0], [0.4, 0], [0.8, 0]], [[5, 3], [5, 3.4]]
-    assert page.evaluate(split, first + second) == [first, second]
-    assert page.evaluate(split, []) == [[]]
     expect(page.locator("#current")).to_contain_text(re.compile("Go to.*(completed|failed)"))
     assert stack.get("/missions")[-1]["status"] == "completed"
     until(lambda: math.dist(robot(stack), goal) < 0.3, "the robot to be at the click")
+
+    stack.http.post("/missions", json={"kind": "goto", "x": start[0], "y": start[1]})
+    wanted_m = before_m + 1.7 * math.dist(
+        start, goal
+    )  # though no keyframe is added on the way back
+    until(lambda: trail().length > wanted_m, "the trail to lead back")
+    points = shapely.get_coordinates(trail().segmentize(0.02))
+    assert not (grid_of(MapView(**stack.get("/map"))).at(points) == OCCUPIED).any()
+    near_goal = points[np.hypot(*(points - goal).T).argmin()]
+    until(lambda: has_trail_painted(page, near_goal.tolist()), "the trail on the page")
 
 
 def test_a_click_while_a_patrol_is_paused_leaves_nothing_for_cancel_to_start(stack, visit):
@@ -191,6 +205,11 @@ def test_the_queue_is_visible_and_a_double_press_does_one_thing(stack, visit):
         (False, "queued"),
         (False, "queued"),
     ]
+    ids = re.compile("|".join(mission["id"] for mission in stack.get("/missions")))
+    for part, content in {"Console": "#current", "River": "#events"}.items():
+        page.get_by_role("button", name=part).tap()
+        expect(page.locator(content)).to_contain_text("Patrol")
+        assert not ids.search(page.locator("body").inner_text()), "titles, and never ids"
 
 
 def test_a_place_and_a_zone_are_drawn_and_their_names_stay_text(stack, visit):
@@ -394,6 +413,8 @@ def test_the_page_keeps_its_last_state_while_the_connection_is_lost_and_then_rec
     expect(page.locator("#status")).to_contain_text("Stopped")
     stack.http.post("/braid", json={"event": "evidence_sealed", "sha256": "beacon 2"})
     expect(beacons).to_have_text([re.compile("beacon 2"), re.compile("beacon 1")])
+    expect(page.locator("#alerts")).to_contain_text("Restarted: agent (1 time)")
+    expect(page.locator("#nodes")).to_contain_text("restarted once")
 
 
 def test_the_guards_own_stop_stays_visible_until_arming_which_starts_nothing(stack, visit):
