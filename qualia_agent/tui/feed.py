@@ -11,7 +11,8 @@ from typing import Any
 
 import httpx
 
-from qualia_agent.schemas import ArmStatus, CoverageView, JournalEvent, MapView, Pulse, SceneView
+from qualia_agent.river.entries import RiverPage, RiverRow
+from qualia_agent.schemas import ArmStatus, CoverageView, MapView, Pulse, SceneView
 from qualia_agent.tui.braille_map import BrailleMap, Overlay
 from qualia_braid.endpoint import is_certificate_error
 from qualia_braid.fold import BraidView
@@ -21,7 +22,7 @@ from qualia_core.state.site import Site
 OptionsSource = Callable[[], dict[str, Any]]
 """Returns an httpx client's options. Called at each attempt, since a new run may change them."""
 
-MAX_HISTORY = 300
+MAX_HISTORY, RIVER_ROWS = 300, 30
 SITE_POLLS = 4  # the site is read at every fourth poll
 _FAILURES = (httpx.HTTPError, httpx.InvalidURL, QualiaError, OSError, ValueError)
 
@@ -33,7 +34,8 @@ class FeedState:
     scene: SceneView | None = None
     braille_map: BrailleMap | None = None
     overlay: Overlay = field(default_factory=Overlay)
-    events: deque[JournalEvent] = field(default_factory=lambda: deque(maxlen=MAX_HISTORY))
+    events: list[RiverRow] = field(default_factory=list)
+    """River's newest rows, newest first."""
     energies: dict[str, deque[float | None]] = field(
         default_factory=lambda: defaultdict(lambda: deque(maxlen=MAX_HISTORY))
     )
@@ -102,6 +104,9 @@ class Feed:
                     self.state.braille_map = await asyncio.to_thread(BrailleMap, view)
             with suppress(*_FAILURES):
                 await self._read_overlay(http, with_site=poll % SITE_POLLS == 0)
+            with suppress(*_FAILURES):
+                response = await http.get("river", params={"limit": RIVER_ROWS})
+                self.state.events = RiverPage.model_validate_json(response.content).rows
 
     async def _read_overlay(self, http: httpx.AsyncClient, *, with_site: bool) -> None:
         scene, overlay = self.state.scene, self.state.overlay
@@ -114,19 +119,15 @@ class Feed:
                 await asyncio.to_thread(overlay.on_site, site)
 
     async def _read_stream(self, http: httpx.AsyncClient) -> None:
-        events = self.state.events
-        resume = {"Last-Event-ID": str(events[-1].sequence)} if events else {}
         also = {"also": ["pulse", "scene"]}
-        async with http.stream("GET", "events", params=also, headers=resume) as response:
+        async with http.stream("GET", "events", params=also) as response:
             async for kind, data in _messages(await _raise_for_status(response)):
                 self._on_message(kind, data)
         raise QualiaError("the agent closed the stream")
 
     def _on_message(self, kind: str, data: str) -> None:
         state = self.state
-        if kind == "braid":
-            state.events.append(JournalEvent.model_validate_json(data))
-        elif kind == "scene":
+        if kind == "scene":
             state.scene = SceneView.model_validate_json(data)
         elif kind == "pulse":
             state.pulse = Pulse.model_validate_json(data)

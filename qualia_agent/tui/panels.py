@@ -11,7 +11,8 @@ from datetime import datetime
 
 from rich.text import Text
 
-from qualia_agent.schemas import BatteryView, DriveView, JournalEvent, NodeStatus, Pulse
+from qualia_agent.river.entries import SEALED, RiverRow
+from qualia_agent.schemas import BatteryView, DriveView, NodeStatus, Pulse
 from qualia_agent.tui.feed import FeedState
 from qualia_agent.tui.palette import ACCENT, ALARM, BACKGROUND, BAD, DIM, GOOD, RULE, TEXT, WARN
 from qualia_core.geometry.pose import NS_PER_S
@@ -28,13 +29,7 @@ _NODE_MARKS = {
 }
 _PACE_STYLES = {"off": DIM, "fresh": GOOD, "holding": WARN, "stale": BAD}
 _MISSION_STYLES = {"running": ACCENT, "completed": GOOD, "paused": WARN, "failed": BAD}
-_EVENT_STYLES = {
-    "mission_opened": ACCENT,
-    "mission_closed": ACCENT,
-    "promotion_accepted": GOOD,
-    "promotion_rolled_back": WARN,
-    "quarantined": BAD,
-}
+_EVENT_STYLES = {"good": GOOD, "warn": WARN, "bad": BAD, "idle": TEXT}
 _ALERT_STYLES = {"warning": WARN, "error": f"bold {BAD}"}
 _SOURCES = {"robot": "robot", "sim": "simulator", "player": "replay"}
 
@@ -128,7 +123,7 @@ def live_map(state: FeedState, width: int, height: int) -> list[Text]:
 
 
 def events(state: FeedState, width: int, height: int) -> list[Text]:
-    newest = list(state.events)[::-1][: max(height - 1, 0)]
+    newest = state.events[: max(height - 1, 0)]
     run = state.braid.session_id if state.braid else ""
     return [_title("Events", Text(), width), *(_event_line(event, run) for event in newest)]
 
@@ -233,19 +228,12 @@ def _resource_use(node: NodeStatus) -> str:
     return f"{node.cpu_cores:6.0%} cpu{_size(node.memory_mb):>9}"
 
 
-def _event_line(event: JournalEvent, run: str) -> Text:
-    fields = dict(event.event)
-    tag = str(fields.pop("event", ""))
-    if "sha256" in fields:
-        fields["sha256"] = str(fields["sha256"])[:12]
-    if "generation" in fields:
-        fields["generation"] = f"generation {fields['generation']}"
+def _event_line(event: RiverRow, run: str) -> Text:
     when = datetime.fromtimestamp(event.stamp_ns / NS_PER_S)
-    details = " · ".join(str(value)[:500] for value in fields.values())
-    if event.session_id != run:
-        return _text((f"{when:%H:%M:%S}  {tag:<22} {details}  (an earlier run)", DIM))
-    style = _EVENT_STYLES.get(tag, TEXT)
-    return _text((f"{when:%H:%M:%S}  ", DIM), (f"{tag:<22} ", style), (details, TEXT))
+    if event.run_id != run:
+        return _text((f"{when:%b %d %H:%M}  {event.title}  {event.detail}", DIM))
+    style = DIM if event.kind == SEALED else _EVENT_STYLES[event.tone]
+    return _text((f"{when:%H:%M:%S}  ", DIM), (f"{event.title}  ", style), (event.detail, TEXT))
 
 
 def _text(*parts: tuple[str, str]) -> Text:

@@ -13,9 +13,11 @@ from qualia_agent.http.routes.braid import braid_routes
 from qualia_agent.http.routes.controls import control_routes
 from qualia_agent.http.routes.maps import map_routes
 from qualia_agent.http.routes.models import model_routes
+from qualia_agent.http.routes.river import river_routes
 from qualia_agent.http.routes.site import site_routes
 from qualia_agent.http.server import Server
 from qualia_agent.journal import Journal
+from qualia_agent.river.river import River
 from qualia_agent.scene import SceneCache
 from qualia_agent.status import StatusCollector
 from qualia_agent.teleop import Teleop
@@ -31,6 +33,7 @@ class Agent:
         self.run = run
         self.awake.set()
         self.journal = Journal(run.home.journal, run.id)
+        self.river = River(run, self.journal)
         self.health = HealthMonitor(run, BeliefClock(arena, time.monotonic_ns()))
         switch = flags.ArmSwitch(run)
         guard = SimpleNamespace(
@@ -45,6 +48,7 @@ class Agent:
             control_routes(run, guard, Teleop(print, 1), dial=None),
             live.live_routes(self.journal, self.status, self.scene_cache, self._on_view),
             map_routes(run, self.scene_cache, save_map),
+            river_routes(self.river),
             site_routes(run, edit=None),
             model_routes(run, node=None),
         )
@@ -73,4 +77,5 @@ class Agent:
         self.awake.set()
         self._server.stop()
         until(lambda: not self._server.is_serving, "the server to stop")
+        self.river.close()
         self.journal.close()

@@ -395,7 +395,7 @@ def test_the_page_keeps_its_last_state_while_the_connection_is_lost_and_then_rec
     park(stack)
     page = visit(expected="net::ERR_")
     press(page, "River")
-    page.get_by_label("Filter events").fill("beacon")
+    page.get_by_label("Search events").fill("beacon")
     beacons = page.locator("#events li")
     stack.http.post("/braid", json={"event": "evidence_sealed", "sha256": "beacon 1"})
     expect(beacons).to_contain_text(["beacon 1"])

@@ -110,14 +110,14 @@ def test_every_part_fits_in_80_by_24_and_a_key_stops_the_robot_over_tls(agent, r
             await viewer.wait_for("belief lag: –")  # since neither node has reported
             nodes.enter_context(agent.running("belief", "drive"))
             text = await viewer.wait_for(
-                "braid gen 3 · belief lag: 42 ms", "6 × 4 m", "at 1.0, 3.0"
+                "braid gen 3 · belief lag: 42 ms", "6 × 4 m", "at 1.0, 3.0", "promoted"
             )
             parts = (
                 "▁    1.25",
                 "pace gate",
                 "pose down",
                 "Mop the hall",
-                "promotion_accepted",
+                "Generation 3 promoted",
                 "↑",
             )
             assert [p for p in (*parts, *(x.name.lower() for x in Layer)) if p not in text] == []
@@ -199,7 +199,7 @@ def test_escape_sequences_and_markup_in_names_stay_text(agent, run):
 
     async def watch():
         async with watching(local(run), (200, 40)) as viewer:
-            return await viewer.wait_for("● live", "mission_opened", "Mop [bold red]dock")
+            return await viewer.wait_for("● live", "Opened", "Mop [bold red]dock")
 
     with run.register_node("pose"):
         text = asyncio.run(watch())
