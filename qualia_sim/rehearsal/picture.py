@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +21,7 @@ MARGIN_M = 2.5
 FLOOR, WALL, UNMAPPED = (255, 255, 255), (50, 50, 50), (215, 215, 215)
 SUCCEEDED, FAILED, SPOT, PLACE = "#0072b2", "#e69f00", "#c1121f", "#222"
 KEEP_OUT, SLOW = (193, 18, 31, 50), (240, 228, 66, 90)
+_HALO: dict[str, Any] = {"stroke_width": 2, "stroke_fill": "white"}
 KEY = "Blue: succeeded. Orange: failed. Numbers: where. Zones: red keep-out, yellow slow."
 
 
@@ -90,9 +92,7 @@ def _panel(view: _View, scenario: Scenario, side: Summary, caption: str) -> Imag
     marks[start] = f"{marks[start]} (start)" if start in marks else "start"
     for (x, y), name in marks.items():
         u, v = dot(x, y, 5, PLACE)
-        pen.text(
-            (u + 14, v), _drawable(name), PLACE, font, "lm", stroke_width=2, stroke_fill="white"
-        )
+        pen.text((u + 14, v), _drawable(name), PLACE, font, "lm", **_HALO)
     for number, spot in reversed(list(enumerate(side.spots, start=1))):
         centre = dot(spot.x, spot.y, 11 if number <= MAX_SPOTS else 4, SPOT)
         pen.text(centre, str(number) * (number <= MAX_SPOTS), "white", font, "mm")
@@ -102,7 +102,7 @@ def _panel(view: _View, scenario: Scenario, side: Summary, caption: str) -> Imag
     pen.line((view.width - 1, 0, view.width - 1, view.height), PLACE)
     bar_m = 10 ** math.floor(math.log10(200 / view.scale))
     pen.line((10, view.height - 10, 10 + bar_m * view.scale, view.height - 10), PLACE, 3)
-    pen.text((10, view.height - 14), f"{bar_m:g} m", PLACE, font, "ld")
+    pen.text((10, view.height - 14), f"{bar_m:g} m", PLACE, font, "ld", **_HALO)
     return image
 
 

@@ -68,8 +68,8 @@ class Scenario:
         scene, body = SimScene(self.plan), Body(self.settings.robot)
         steps = np.linspace(-NUDGE_M, NUDGE_M, 11).tolist()
         nudges = sorted(((x, y) for x in steps for y in steps), key=lambda xy: math.hypot(*xy))
-        turns = [0.0] if start.yaw is not None else np.arange(24) * math.tau / 24
-        others = (Pose2(start.x + x, start.y + y, given.yaw + t) for x, y in nudges for t in turns)
+        yaws = [given.yaw, *(np.radians(range(-180, 180, 15)).tolist() * (start.yaw is None))]
+        others = (Pose2(start.x + x, start.y + y, yaw) for x, y in nudges for yaw in yaws)
         for poses in ([given @ error], others):
             for pose in poses:
                 is_floor = self.plan.at(np.array([pose[:2]]))[0] == FREE

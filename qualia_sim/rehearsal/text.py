@@ -41,11 +41,12 @@ def _summary(side: Summary) -> Iterator[str]:
         yield f"Mean time  {time.mean_s:.1f} s ({LEVEL:.0%} interval {_span(time.mean_interval_s)})"
         yield f"One run    {_span(time.one_run_interval_s)}, in {LEVEL:.0%} of runs that succeed"
 
-    yield from ("", "Seed  People  Driven    Outcome")
+    yield from ("", "Seed  People   Driven  Outcome")
     for each in side.variants:
         people = "yes" if each.conditions.people else "no"
-        bumped = f"; contacts with people who walked into it: {each.contacts}" * bool(each.contacts)
-        yield f"{each.seed:>4}  {people:<6}  {each.distance_m:>6.1f} m  {outcome(each)}{bumped}"
+        bumped = f"; people who walked into it: {each.contacts}" * bool(each.contacts)
+        said = f": {each.reason}" * each.succeeded + bumped
+        yield f"{each.seed:>4}  {people:<6}  {each.distance_m:>5.1f} m  {outcome(each)}{said}"
 
     if side.spots:
         yield from ("", "Where variants fail")

@@ -23,6 +23,7 @@ from qualia_sim.stack import TICK_S, SimulatedStack
 LOCALIZING_S = 60.0
 MAX_POSE_ERROR_M = 0.5
 TRACK_STEP_M = 0.1
+SAME_S = 1.0  # a waypoint's failure ends the mission within this
 _OF_THE_GOAL = set(map(name_of, (Failure.NO_PATH, Failure.GOAL_IN_OBSTACLE, Failure.GOAL_OFF_MAP)))
 """The robot gives these up from wherever it stands, so its position says nothing."""
 
@@ -51,6 +52,7 @@ class Variant(BaseModel):
     conditions: Conditions
     succeeded: bool
     time_s: float = Field(description="From submitting the mission until the variant ended.")
+    reason: str = Field(description="The mission's own, if it ended.")
     distance_m: float
     contacts: int = Field(description="How often someone walked into the robot.")
     troubles: list[Trouble] = Field(description="Empty for a success.")
@@ -81,6 +83,7 @@ def run_variant(
         conditions=conditions,
         succeeded=not referee.troubles,
         time_s=referee.time_s,
+        reason=referee.reason,
         distance_m=round(stack.world.distance_m, 2),
         contacts=stack.world.contacts,
         troubles=referee.troubles,
@@ -100,7 +103,8 @@ class _Referee:
         self._scenario, self._stack, self._on_progress = scenario, stack, on_progress
         self._world = stack.world
         self._submitted_ns: int | None = None
-        self._awaits_confirmation = False
+        self._mission_id, self._awaits_confirmation = "", False
+        self.reason = ""
         self.troubles: list[Trouble] = []
         self.track = [stack.world.truth]
         stack.broker.work.on_result = self._on_result
@@ -117,8 +121,8 @@ class _Referee:
             return
         self._wait(idle_s, until=lambda: False)
         self._submitted_ns = self._world.now_ns
-        mission_id = stack.submit(self._scenario.request.as_stored())
-        while not (mishap := self._mishap(mission := stack.queue.find(mission_id))):
+        self._mission_id = stack.submit(self._scenario.request.as_stored())
+        while not (mishap := self._mishap(mission := stack.queue.find(self._mission_id))):
             if not mission.is_open:
                 self._judge(mission)
                 return
@@ -153,6 +157,8 @@ class _Referee:
 
     def _on_result(self, result: WaypointResult) -> None:
         """A patrol that skips a waypoint or fails a task completes, and yet is no success."""
+        if result.mission != self._mission_id:  # the broker's own trip home
+            return
         self._awaits_confirmation = result.to_confirm is not None
         if result.status == "completed":
             self._check_pose()
@@ -164,11 +170,11 @@ class _Referee:
             self._note(result.code, result.reason, at)
 
     def _judge(self, mission: StoredMission) -> None:
+        self.reason = mission.reason
+        noted = [each.code for each in self.troubles[-1:] if self.time_s - each.time_s < SAME_S]
         if mission.status == "completed":
             self._check_pose()
-        elif not any(
-            (each.code, each.time_s) == (mission.code, self.time_s) for each in self.troubles
-        ):
+        elif mission.code not in noted:
             self._note(mission.code, mission.reason)
 
     def _check_pose(self) -> None:
