@@ -24,6 +24,7 @@ setup(
     package_data={
         "": ["*.msg", "*.srv", "*.xml", "*.yaml"],
         "qualia_ros.share.config": ["robots/*.yaml"],
+        "qualia_arena_recorder.audit": ["*.css"],
         "qualia_agent": ["page/**/*.*"],
         "qualia_ros": ["cmake/*.*", "cmake/*_msgs/*/*.*"],
     },

@@ -10,6 +10,8 @@ from qualia_arena_recorder.audit.findings import Drift, Finding
 from qualia_arena_recorder.audit.verdicts import Outcome, Verdict
 from qualia_arena_recorder.segment_index import Gap
 
+HTML_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
+
 
 class AuditedMission(BaseModel, frozen=True):
     """As its last message in the evidence has it."""

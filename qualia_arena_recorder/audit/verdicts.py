@@ -15,6 +15,7 @@ from qualia_arena_recorder.expiries import Expiries, Link
 from qualia_arena_recorder.receipts import Keys
 from qualia_arena_recorder.segment_index import Problem
 from qualia_core.errors import CorruptFileError, QualiaError
+from qualia_core.missions import Ending, name_of
 from qualia_core.state.home import Home
 from qualia_core.state.site import MapPose
 from qualia_core.storage.database import DISK_ERRORS, open_database
@@ -33,6 +34,7 @@ MIGRATIONS = (
     """,
 )
 VERDICTS_KEPT, VERDICT_BYTES, REPORT_BYTES = 10_000, 15_000_000, 30_000_000
+_CALLED_OFF = (Ending.CANCELLED, Ending.REPLACED, Ending.DISPLACED)
 MissionKey = tuple[str, str]
 """Its run, and its id."""
 
@@ -99,6 +101,13 @@ class StoredVerdict(BaseModel, frozen=True):
 class StoredReport(NamedTuple):
     json: bytes
     html: bytes
+
+
+def went_wrong(status: str, code: str, skipped: int) -> bool:
+    """Whether a mission's ending calls for an audit. One that someone called off does not."""
+    is_called_off = code in ("", *map(name_of, _CALLED_OFF))
+    is_cut_short = status == "cancelled" and not is_called_off
+    return status in ("failed", "interrupted") or is_cut_short or skipped > 0
 
 
 def verdicts_path(home: Home) -> Path:
