@@ -16,6 +16,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 from qualia_core.sensors.cloud_to_scan import FLATTENED
 from qualia_core.settings import Settings
+from qualia_core.state.private_paths import PrivatePaths
 from qualia_core.state.run import Run
 from qualia_core.storage.shared_memory import FOLDER
 from qualia_ros import cdr, convert, topics
@@ -72,6 +73,7 @@ class StackNode(BaseNode):
             if self.is_batched(topics.ODOM):
                 self.ros.batched[clock] = Batch.CLOCK
         self.health_tracker, self._restarts = HealthTracker(), run.restarts_of(name)
+        self._private_paths = PrivatePaths.of(run.home)
         self._executor = Executor()
         self._executor.add_node(self.ros)
         self._side_nodes: list[SideNode] = []
@@ -292,6 +294,7 @@ class StackNode(BaseNode):
         health = self.health_tracker.evaluate(problem, time.monotonic_ns())
         if not_receiving := self.topic_monitor.problem():
             health.status, health.reason = "stalled", not_receiving
+        health.reason = self._private_paths.hide(health.reason)  # any reader of the page sees it
         health.pid, health.rate_hz = os.getpid(), self.health_tracker.rate_hz(time.monotonic_ns())
         health.restarts, health.restarted_at = self._restarts.count, self._restarts.last_at
         self._diagnostics.publish(convert.diagnostics(self.ros.get_name(), health, self.stamp_ns()))
