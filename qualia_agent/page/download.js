@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 const KEPT_MS = 60_000;
 const SILENCE_MS = 60_000;
 
-/** The agent's name for the file wins over `name`. `onProgress` gets the bytes so far. */
+/** Returns the file's name: the agent's, or else `name`. `onProgress` gets the bytes so far. */
 export async function download(path, { name = "", onProgress = () => {}, signal } = {}) {
   const control = new AbortController();
   signal?.addEventListener("abort", () => control.abort());
@@ -32,6 +32,7 @@ export async function download(path, { name = "", onProgress = () => {}, signal 
     const [, given] = /filename="([^"]+)"/.exec(headers.get("Content-Disposition")) ?? [];
     h("a", { href, download: given ?? name }).click();
     setTimeout(() => URL.revokeObjectURL(href), KEPT_MS);
+    return given ?? name;
   } finally {
     clearTimeout(timer);
   }

@@ -4,10 +4,10 @@ import { asAdmin, send } from "./commands.js";
 import { h } from "./dom.js";
 import { duration, sentence } from "./format.js";
 import { notify } from "./dialogs.js";
+import { statusOf, statusTag } from "./mission-status.js";
+import { endedAt, evidenceButton, replayHash, reportButton, sender, timesOf, verdictNote, wentWrong } from "./replay-record.js";
 import { hasResults, showResults } from "./results.js";
-import { action, titled } from "./widgets.js";
-
-const TONES = { running: "good", paused: "warn", failed: "bad", completed: "good" };
+import { action, adminAction, titled } from "./widgets.js";
 
 export const isOpen = (mission) => ["queued", "running", "paused"].includes(mission?.status);
 
@@ -26,35 +26,50 @@ export async function start(order) {
 }
 
 const control = (id, verb) =>
-  action(sentence(verb), () => {
+  adminAction(sentence(verb), () => {
     notify(""); // a notice about the queue is about to be out of date
     asAdmin(() => send("POST", `missions/${id}/${verb}`));
   });
 
 export function briefRow(mission) {
-  const { id, status, stopping } = mission;
-  const tag = h(`span.tag.${TONES[status] ?? "idle"}`, stopping ? "stopping" : status);
-  return h("li.row", { "data-key": id }, h("bdi.grow", mission.title), tag, !stopping && control(id, "cancel"));
+  const { id, stopping } = mission;
+  return h("li.row", { "data-key": id }, h("bdi.grow", mission.title), statusTag(mission), !stopping && control(id, "cancel"));
 }
 
-export function missionRow(mission) {
+/** Its views read `armState` and `downloads`. */
+export const missionRow = (mission) => (isOpen(mission) ? openRow(mission) : endedRow(mission));
+
+const resultsButton = (mission) => hasResults(mission) && action("Results", () => showResults(mission));
+
+function openRow(mission) {
   const { id, status, stopping, reason, progress, elapsed_s: elapsedS } = mission;
-  const tone = TONES[status] ?? "idle";
   const hasProgress = progress > 0; // it stays 0 for a kind that cannot measure it
   const summary = (hasProgress ? `${Math.round(100 * progress)}% · ` : "") + duration(elapsedS);
-  const isLive = isOpen(mission) && !stopping;
-  const results = hasResults(mission) && action("Results", () => showResults(mission));
+  const controls = !stopping && [control(id, status === "paused" ? "resume" : "pause"), control(id, "cancel")];
   return h(
     "li",
-    { "data-key": id, title: id },
+    { "data-key": id },
+    h("div.row", titled(mission.title, sentence(reason)), statusTag(mission)),
+    hasProgress && h(`progress.${statusOf(mission).tone}`, { value: progress.toFixed(2), "aria-label": "Progress" }),
+    h("div.row", h("small.grow", summary), resultsButton(mission), controls),
+  );
+}
+
+function endedRow(mission) {
+  const { id, run_id: run, reason, code, verdict } = mission;
+  const facts = [mission.source && `sent by ${sender(mission)}`, mission.ended_pose && `ended at ${endedAt(mission)}`];
+  return h(
+    "li.mission",
+    { "data-key": `${run}/${id}` },
+    h("div.row", titled(mission.title, timesOf(mission)), statusTag(mission)),
+    h("p.grow", reason && [sentence(reason), " "], code && h("code", code), h("small", sentence(facts.filter(Boolean).join(" · ")))),
+    verdict && verdictNote(verdict),
     h(
-      "div.row",
-      titled(mission.title, sentence(reason) || (!isLive && duration(elapsedS))),
-      h("div.outcome", h(`span.tag.${tone}`, stopping ? "stopping" : status), !isLive && results),
+      "div.row.actions",
+      action("Replay", () => location.assign(replayHash(mission))),
+      (verdict || wentWrong(mission)) && reportButton(mission),
+      evidenceButton(mission, "Download"),
+      resultsButton(mission),
     ),
-    isLive && [
-      hasProgress && h(`progress.${tone}`, { value: progress.toFixed(2), "aria-label": "Progress" }),
-      h("div.row", h("small.grow", summary), results, control(id, status === "paused" ? "resume" : "pause"), control(id, "cancel")),
-    ],
   );
 }

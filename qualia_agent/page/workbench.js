@@ -1,37 +1,25 @@
-// The Workbench: missions, places, docks and zones, the fly prior's scale, evidence and saved maps.
+// The Workbench, below its missions: places, docks and zones, the fly prior's scale, evidence and saved maps.
 
 import { asAdmin, send } from "./commands.js";
 import { byId, fill, h } from "./dom.js";
 import { autoRefresh } from "./feed.js";
 import { duration, fixed, position, shortHash, size } from "./format.js";
-import { isOpen, missionRow } from "./missions.js";
+import "./history.js";
+import "./replay.js";
 import { askToRemove } from "./site.js";
 import { replace, set, state, view } from "./store.js";
-import { action, collapsible, gauge, listOr, titled } from "./widgets.js";
+import { adminAction, collapsible, gauge, listOr, titled } from "./widgets.js";
 
 const RECENT = 3;
 
 const panel = byId("workbench");
 const slider = byId("dial"); // log2 of the scale, so that 1 is in the middle of 0.25 to 4
 
-for (const path of ["missions", "evidence", "dial", "maps"]) autoRefresh(path, panel);
-
-view(panel, ["missions", "mission", "queue"], ({ missions = [], mission, queue = [] }) => {
-  // The `pulse` event has the newest state of the open missions.
-  const known = new Map(missions.map((each) => [each.id, each]));
-  for (const each of mission ? [mission, ...queue] : []) {
-    if (!known.has(each.id) || isOpen(known.get(each.id))) known.set(each.id, each);
-  }
-  const all = [...known.values()];
-  const ended = all.filter((each) => !isOpen(each)).reverse().map(missionRow);
-  const rows = [...all.filter(isOpen).map(missionRow), ...ended.slice(0, RECENT)];
-  const earlier = collapsible(`${ended.length - RECENT} earlier`, ended.slice(RECENT));
-  fill(byId("missions"), listOr(rows, "None in this run"), earlier && h("li", earlier));
-});
+for (const path of ["evidence", "dial", "maps"]) autoRefresh(path, panel);
 
 function siteRow(kind, name, note) {
   const isHome = kind === "places" && name === "home";
-  const row = h("div.row", titled(name, note), !isHome && action("Remove", () => askToRemove(kind, name)));
+  const row = h("div.row", titled(name, note), !isHome && adminAction("Remove", () => askToRemove(kind, name)));
   return h("li", { "data-key": `${kind}/${name}` }, row);
 }
 
