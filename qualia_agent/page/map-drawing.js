@@ -8,7 +8,7 @@ const MIN_MOVING_PX = 4;
 const FORECAST_S = 1;
 const DOCK_PX = 9;
 const [LABEL_PX, MARK_PX] = [18, 6];
-const MAX_LABEL_SHARE = 0.35; // of the canvas's width
+const MAX_LABEL_SHARE = 0.3; // of the canvas's width
 
 const pointOf = ({ x, y }) => [x, y];
 
