@@ -15,6 +15,7 @@ from qualia_core.geometry.pose import Floats
 MIN_KL_NATS = 0.5  # as for a shift of one standard deviation
 NEGLIGIBLE_KL_NATS = 0.1
 Z_WORSE, Z_STEADY = 3.1, 1.7  # one-sided: 0.1% and 5%
+MIN_CORRELATION = 0.3  # samples that follow one another share a room
 BINS = 200
 FLOOR = 1e-4  # spread over the reference's bins, so that the divergence is finite
 REACH_TOLERANCES, REACH_SIGMAS = 6, 4  # an outlier counts as if it were this far out
@@ -62,7 +63,7 @@ def _standard_error(now: Floats, before: Floats) -> tuple[float, float]:
 
     A few samples understate their own spread and autocorrelation, so the reference's are a floor.
     """
-    correlation = _autocorrelation(before)
+    correlation = max(_autocorrelation(before), MIN_CORRELATION)
     count_before = _effective_count(len(before), correlation)
     count_now = _effective_count(len(now), max(correlation, _autocorrelation(now)))
     variance = float(before.var(ddof=1))
