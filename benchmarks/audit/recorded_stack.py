@@ -77,7 +77,8 @@ class RecordedStack(SimulatedStack):
     def hold_up(self, node, duration_s, *, restarts=False):
         """A restart gives it a new process id, though its core keeps its state."""
         self.down_until_ns[node] = self.world.now_ns + duration_s * NS_PER_S
-        self.pids[node] += 100 * restarts
+        if restarts:
+            self.pids[node] += 100
 
     def disarm(self):
         self.arming, self.loop.guard.armed = ArmState(False, None, self.world.now_ns), False

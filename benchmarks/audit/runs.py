@@ -31,6 +31,7 @@ def record(folder, seed, stage, fault):
     """What really happened, kept apart from the home. A run that is already there is kept.
 
     If a fault found no chance to act, as a door with no doorway on the way, it is drawn again.
+    So is a run with no fault that fails all the same, since it is not clean.
     """
     truth = folder / "truth.json"
     plans, robots = DEVELOPMENT if seed < DEVELOPMENT_SEEDS else UNSEEN
@@ -43,9 +44,10 @@ def record(folder, seed, stage, fault):
         plan = load_map(next((DATA / "maps" / name).glob("*.yaml"))) if name else generate(drawn)
         trial = Trial(folder, plan, drawn, robot)
         mission = trial.run(fault)
-        if trial.fault_ns or not fault:
+        if trial.fault_ns if fault else mission.status == "completed":
             what = {"stage": stage, "fault": fault and fault.__name__, "start_ns": trial.fault_ns}
             where = {"plan": name or "generated", "robot": robot or "default", "day": trial.day}
             ending = {"mission": mission.id, "status": mission.status, "code": mission.code}
+            ending["redrawn"] = attempt
             truth.write_text(json.dumps(what | where | ending))
     return json.loads(truth.read_text())

@@ -6,7 +6,9 @@
 4. The cause is the head of the chain that ends in the failure. Forward-backward gives its odds.
 """
 
+from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +23,8 @@ from qualia_arena_recorder.audit.timeline import STEP_S
 from qualia_core.geometry.pose import Floats
 
 ONSET, RECOVERY, CASCADE = 1e-4, 0.02, 1e-3  # for a step
-DISTURBED = 0.5  # the chance that a symptom shows, in a state that leads to it
 HEALED_S, FORGOTTEN_S, ADJOINING_S, LEAD_S = 4.0, 60.0, 1.0, 5.0
-SURE = 0.8
+CREEP_S, SURE = 4.0, 0.8
 MAX_STORY = 200
 
 
@@ -36,9 +37,9 @@ class Stretch(NamedTuple):
 def diagnose(signals: Signals, mission_id: str = "") -> Diagnosis:
     """Of one mission or, with no id, of whatever the signals cover."""
     ending = ending_of(signals, mission_id)
-    first = ending.span.start
-    model = HiddenMarkovModel(_transitions(), _log_emissions(signals, ending))
-    stretches = _stretches(model.likeliest_states().tolist(), first)
+    first, scored = ending.span.start, scores(signals, ending)
+    model = HiddenMarkovModel(_transitions(), _log_emissions(scored))
+    stretches = list(_stretches(model.likeliest_states().tolist(), scored, first))
     stretches = [each for each in stretches if each.stop > ending.submitted]
     story = tuple(describe(signals, *each) for each in stretches[-MAX_STORY:])
     if not (head := _head(stretches, signals, ending)):
@@ -69,13 +70,14 @@ def scores(signals: Signals, ending: Ending) -> Floats:
     return table
 
 
-def _log_emissions(signals: Signals, ending: Ending) -> Floats:
-    """Against health. A symptom's weight lets it outweigh an onset in its `needs_s`."""
+def _log_emissions(scored: Floats) -> Floats:
+    """Against health. A symptom's weight lets it outweigh an onset in its `needs_s`.
+
+    As far as its own symptom shows, a state takes the credit for those that it explains.
+    """
     weights = [-np.log(ONSET * RECOVERY) * STEP_S / each.needs_s for each in SYMPTOMS]
-    log_ratios = scores(signals, ending) * weights
-    explained = np.log1p(DISTURBED * np.expm1(log_ratios))
-    # Only against what shows: a state that could explain much must not pay for all that is quiet.
-    by_symptom = log_ratios + np.maximum(explained, 0) @ _explains().T * (log_ratios >= 0)
+    log_ratios = scored * weights
+    by_symptom = log_ratios + scored.clip(0) * (log_ratios.clip(0) @ _explains().T)
     return np.column_stack((np.zeros(len(by_symptom)), by_symptom))
 
 
@@ -93,10 +95,18 @@ def _transitions() -> Floats:
     return table
 
 
-def _stretches(states: list[int], first: int) -> list[Stretch]:
-    edges = np.flatnonzero(np.diff(states, prepend=0, append=0)).tolist()
-    pairs = zip(edges, edges[1:], strict=False)
-    return [Stretch(SYMPTOMS[states[a] - 1], first + a, first + b) for a, b in pairs if states[a]]
+def _stretches(states: list[int], scored: Floats, first: int) -> Iterator[Stretch]:
+    """Trouble that creeps in is dated from when its stage's signals left their usual range."""
+    edges, healthy_since = np.flatnonzero(np.diff(states, prepend=0, append=0)).tolist(), 0
+    for start, stop in pairwise(edges):
+        if states[start]:
+            symptom = SYMPTOMS[states[start] - 1]
+            own = [each.stage is symptom.stage and each.creeps for each in SYMPTOMS]
+            lead_up = scored[max(start - round(CREEP_S / STEP_S), healthy_since) : start, own]
+            is_raised = ((lead_up > -1) & (lead_up != 0)).any(axis=1)
+            creeping = int(np.cumprod(is_raised[::-1]).sum())
+            yield Stretch(symptom, first + start - creeping, first + stop)
+            healthy_since = stop
 
 
 def _head(stretches: list[Stretch], signals: Signals, ending: Ending) -> Stretch | None:

@@ -172,8 +172,8 @@ class Signals:
 
     def _driving(self, following: Following) -> dict[str, Floats]:
         """The controller is judged only where the guard and the world left it free."""
-        is_limited = self._says(*(set(GuardReason) - {GuardReason.OBSTACLE}))
-        is_free = near(following.has_room & ~is_limited, 0, 0) & np.isnan(following.blockers)
+        is_limited = self._says(*GuardReason)
+        is_free = following.has_room & ~is_limited & np.isnan(following.blockers)
         for step in np.flatnonzero(is_free & (following.progress < 0.5)):
             site = self.recording.sites.at(step * STEP_S)
             zones = site.slow_zones.values() if site else ()

@@ -41,6 +41,11 @@ class Symptom:
     is_harmless: bool = False
     """The robot drives on, so it explains nothing else."""
 
+    @property
+    def creeps(self) -> bool:
+        """Whether its signal can grow by degrees."""
+        return self.signal in ("misfit", "pose_creep", "slip", "stall", "miscount", "beams_lost")
+
     def score(self, values: Floats) -> Floats:
         """From -1 at `usual` to 1 at `bad`, and 0 where there is no value."""
         return np.nan_to_num(2 * ((values - self.usual) / (self.bad - self.usual)).clip(0, 1) - 1)
