@@ -16,6 +16,7 @@ from qualia_braid.events import MalformedEventError
 from qualia_core import __version__
 from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state.home import Home
+from qualia_core.state.private_paths import PrivatePaths
 from qualia_core.storage.files import explain
 
 PAGE = Path(__file__).parents[1] / "page"
@@ -80,15 +81,16 @@ def create_app(home: Home, routers: Iterable[APIRouter]) -> FastAPI:
     return app
 
 
-async def _error_response(_: Request, error: Exception) -> JSONResponse:
+async def _error_response(request: Request, error: Exception) -> JSONResponse:
+    hide = PrivatePaths.of(request.app.state.home).hide
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RefusedError):
-        return JSONResponse({"error": str(error)}, _STATUS_OF_CODE[error.code])
+        return JSONResponse({"error": hide(str(error))}, _STATUS_OF_CODE[error.code])
     if isinstance(error, RequestValidationError):
         return JSONResponse({"error": _describe(error)}, 422)
     status = next(status for kind, status in _STATUS_OF.items() if isinstance(error, kind))
-    return JSONResponse({"error": str(error)}, status)
+    return JSONResponse({"error": hide(str(error))}, status)
 
 
 def _describe(error: RequestValidationError) -> str:
