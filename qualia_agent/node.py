@@ -25,6 +25,7 @@ from qualia_agent.http.routes.maps import map_routes
 from qualia_agent.http.routes.missions import mission_routes
 from qualia_agent.http.routes.models import model_routes
 from qualia_agent.http.routes.river import river_routes
+from qualia_agent.http.routes.replay import replay_routes
 from qualia_agent.http.routes.site import site_routes
 from qualia_agent.http.server import Server
 from qualia_agent.journal import Journal
@@ -88,6 +89,7 @@ class AgentNode(StackNode):
             map_routes(run, scene_cache, partial(clients.save_map, caller)),
             mission_routes(run, broker),
             river_routes(self._river),
+            replay_routes(run),
             site_routes(run, broker.edit),
             model_routes(run, RosRegistryClient(caller)),
             evidence_routes(run),
