@@ -5,6 +5,7 @@ import { byId, fill, h } from "./dom.js";
 import { autoRefresh, onArmResponse } from "./feed.js";
 import { duration, fixed, NONE, sentence } from "./format.js";
 import { guardReason, stopDetails } from "./header.js";
+import { listed, NEWEST } from "./history.js";
 import { askToCover } from "./map-tools.js";
 import { missionRow, start } from "./missions.js";
 import { notify } from "./dialogs.js";
@@ -53,8 +54,8 @@ async function arm() {
 byId("arm").onclick = () => asAdmin(arm);
 byId("disarm").onclick = () => asAdmin(async () => onArmResponse(await send("POST", "disarm")));
 
-view(panel, ["mission", "queue", "armState"], ({ mission, queue = [] }) => {
-  fill(byId("current"), mission ? [mission, ...queue].map(missionRow) : h("li.faint", "No mission yet"));
+view(panel, ["mission", "queue", "armState", "downloads", NEWEST], ({ mission, queue = [] }) => {
+  fill(byId("current"), mission ? [listed(mission), ...queue].map(missionRow) : h("li.faint", "No mission yet"));
 });
 
 view(panel, ["site"], () => {

@@ -11,8 +11,11 @@ from qualia_agent.http.app import create_app
 from qualia_agent.http.routes import live
 from qualia_agent.http.routes.braid import braid_routes
 from qualia_agent.http.routes.controls import control_routes
+from qualia_agent.http.routes.evidence import evidence_routes
 from qualia_agent.http.routes.maps import map_routes
+from qualia_agent.http.routes.missions import mission_routes
 from qualia_agent.http.routes.models import model_routes
+from qualia_agent.http.routes.replay import replay_routes
 from qualia_agent.http.routes.river import river_routes
 from qualia_agent.http.routes.site import site_routes
 from qualia_agent.http.server import Server
@@ -45,9 +48,12 @@ class Agent:
         )
         routers = (
             braid_routes(self.journal, self.health),
-            control_routes(run, guard, Teleop(print, 1), dial=None),
+            control_routes(run, guard, Teleop(print, 1), SimpleNamespace(get=lambda: 1.0)),
             live.live_routes(self.journal, self.status, self.scene_cache, self._on_view),
             map_routes(run, self.scene_cache, save_map),
+            mission_routes(run, broker=None),
+            replay_routes(run),
+            evidence_routes(run),
             river_routes(self.river),
             site_routes(run, edit=None),
             model_routes(run, node=None),
