@@ -8,7 +8,7 @@ from qualia_arena_recorder.catalog import Catalog
 from qualia_arena_recorder.receipts import Seal
 from qualia_core.state.home import Home
 
-FOR_MODEL, FOR_TRAINING = "the active model", "training"  # reasons for a pin, stored in the catalog
+FOR_TRAINING = "training"  # a reason for a pin, stored in the catalog
 
 
 def sealed_files(home: Home, *, with_thinned: bool = True) -> dict[str, Path]:

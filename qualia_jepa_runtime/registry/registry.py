@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from qualia_arena_recorder.catalog import Catalog
+from qualia_arena_recorder.pins import FOR_MODEL
 from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.state.home import Home
 from qualia_core.state.run import Run
@@ -21,7 +22,6 @@ from qualia_core.storage.kept_open import KeptOpen
 from qualia_core.storage.locks import hold_lock, lock_holder
 from qualia_jepa_runtime.model.checkpoint import MAX_BYTES
 from qualia_jepa_runtime.registry.paths import ModelFolder
-from qualia_jepa_runtime.registry.pins import FOR_MODEL
 from qualia_jepa_runtime.registry.pruning import MAX_WAITING, prune
 from qualia_jepa_runtime.registry.records import (
     Approval,
