@@ -5,9 +5,6 @@ import numpy as np
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.missions import Mission, MissionRequest
 
-NOT_SERVED = r"404 .*/(missions|evidence|dial)\b"
-"""What the page asks of routes that need other nodes."""
-
 
 def room(width_m=12, height_m=8):
     cells = np.full((20 * height_m, 20 * width_m), OCCUPIED, np.int8)

@@ -16,7 +16,7 @@ from qualia_jepa_runtime.training.scheduler import REST_NS, TrainingScheduler
 from support.browser import PHONE
 from support.learning import promote
 from support.operator_page import answer, has_trail_painted, press, read_in_full
-from support.page_rig import NOT_SERVED, patrol
+from support.page_rig import patrol
 from support.waiting import until
 
 
@@ -129,7 +129,7 @@ def test_a_rollback_shows_from_to_when_and_who_and_keeps_the_approval(stack, vis
     promote(stack.home, b"a model")  # in 1970
     with closing(Registry(stack.home)) as registry:
         registry.approve(1, "Ada", 40 * 86_400 * NS_PER_S)
-    page = visit(expected=NOT_SERVED)
+    page = visit()
     press(page, "Workbench")
     press(page, "Roll back")
     page.get_by_label("Your name").fill("Bo")
