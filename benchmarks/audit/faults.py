@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from benchmarks.audit.plugins import Controller, Planner
 from qualia_core.geometry.grid import FREE, OCCUPIED
@@ -174,12 +175,19 @@ def misplanned(t, plan):
         is_last = goal.errors(t.route[-1])[0] < 0.1
         if not is_last or (wrong := plan(sound, costmap, start, goal)) is None:
             return sound(costmap, start, goal)
-        acted.append(True)
+        acted.append(wrong)
         return wrong
 
+    def is_taken_up(wrong):
+        path = t.stack.runner.path
+        if isinstance(wrong, Failure):
+            return not path or not t.mission.is_open
+        return path and abs(path.length_m - wrong.length_m) < 0.2 * wrong.length_m
+
     Planner.fault = faulty
-    while True:
-        yield bool(acted)
+    while not (acted and is_taken_up(acted[-1])):
+        yield False
+    yield True
 
 
 def line(start, end):
@@ -392,22 +400,32 @@ def standing(t, discs):
     posts[:] = before
 
 
+def shuts_the_way(t, door, beyond):
+    """Whether no way round it stays within 3 m."""
+    cells = t.plan.cells.copy()
+    cells[t.plan.index(door)] = OCCUPIED
+    room_m = ndimage.distance_transform_edt(cells != OCCUPIED) * t.plan.resolution_m
+    centres = t.plan.centres(*np.indices(cells.shape).reshape(2, -1))
+    is_near = (np.hypot(*(centres - door.mean(axis=0)).T) < 3).reshape(cells.shape)
+    parts, _ = ndimage.label(is_near & (room_m > t.world.body.half_width_m))
+    here, there = parts[t.plan.index(np.array([t.world.truth[:2], beyond[:2]]))]
+    return here and there and here != there
+
+
 @fault("world")
 def door_shuts(t):
-    """From wall to wall, at the first place on the path that is narrow enough."""
-    ahead_m = t.world.body.reach_m + t.random.uniform(0.8, 1.3)
+    """From wall to wall, at the first place on the path where that shuts the way."""
+    ahead_m, body = t.world.body.reach_m + t.random.uniform(0.8, 1.3), t.world.body
     while True:
         if at := on_the_path(t, ahead_m):
             sides = at.yaw + np.array([math.pi / 2, -math.pi / 2])
             left_m, right_m = t.world.walls.cast(at.x, at.y, sides, 5.0)
-            if left_m + right_m < 2.5:
+            if left_m + right_m < 4:
                 door = at.apply(np.array([(0, y) for y in np.arange(-right_m, left_m, 0.04)]))
-                if (
-                    t.world.body.gaps_to_discs_m(t.world.truth, np.c_[door, 0 * door[:, 0]]).min()
-                    > 0.5
-                ):
+                gap_m = np.hypot(*(door - t.world.truth[:2]).T).min() - body.reach_m
+                if gap_m > 0.5 and shuts_the_way(t, door, at @ Pose2(body.reach_m + 0.1)):
                     break
-        yield False
+        yield from [False] * 10
     yield from standing(t, [(x, y, 0.03) for x, y in door])
 
 

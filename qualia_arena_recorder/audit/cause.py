@@ -44,6 +44,7 @@ def diagnose(signals: Signals, mission_id: str = "") -> Diagnosis:
     story = tuple(describe(signals, *each) for each in stretches[-MAX_STORY:])
     if not (head := _head(stretches, signals, ending)):
         return Diagnosis(cause=cause_by_code(signals, ending), story=story)
+    head = _first_bout(head, stretches)
 
     earlier = [each.stop for each in stretches if each.stop <= head.start]
     since = max(head.start - round(LEAD_S / STEP_S), first, *earlier)
@@ -132,6 +133,15 @@ def _head(stretches: list[Stretch], signals: Signals, ending: Ending) -> Stretch
     chains = chains or [[each] for each in stretches]
     longest = max(chains, key=lambda chain: sum(s.stop - s.start for s in chain), default=None)
     return _first_cause(longest) if longest else None
+
+
+def _first_bout(head: Stretch, stretches: list[Stretch]) -> Stretch:
+    """Trouble that keeps coming back began with its first bout. Each blockage is a new one."""
+    for each in reversed(stretches):
+        is_recent = 0 <= (head.start - each.stop) * STEP_S < FORGOTTEN_S
+        if is_recent and each.symptom is head.symptom and each.symptom.stage is not Stage.WORLD:
+            head = each
+    return head
 
 
 def _first_cause(chain: list[Stretch]) -> Stretch:

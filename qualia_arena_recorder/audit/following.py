@@ -7,10 +7,11 @@ import numpy as np
 
 from qualia_arena_recorder.audit.missions import DOCKING_KINDS, Leg, Orders
 from qualia_arena_recorder.audit.recording import Recording
-from qualia_arena_recorder.audit.sight import Points, Sight
+from qualia_arena_recorder.audit.sight import Points, Sight, Walls
 from qualia_arena_recorder.audit.timeline import STEP_S, runs_of
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, wrap
+from qualia_core.state.site import MapPose
 
 AHEAD_M, SEARCHED_M, CARROT_M = 2.0, 1.5, 0.5
 ARRIVING_M, ROOM_M = 0.6, 0.7
@@ -74,7 +75,7 @@ class Following:
             if leg.mission.kind not in DOCKING_KINDS:
                 for step, route in self._routes(leg):
                     if orders.is_driving[step]:
-                        self._measure(step, route)
+                        self._measure(step, route, leg.goal)
 
     def blocked_s(self) -> Floats:
         """For how long one place on the path was taken. People who walk on take none for long."""
@@ -108,7 +109,7 @@ class Following:
                 route.advance(complex(*self._poses[step, :2]))
                 yield step, route
 
-    def _measure(self, step: int, route: Route) -> None:
+    def _measure(self, step: int, route: Route, goal: MapPose | None) -> None:
         robot, poses, reach_m = self._recording.settings.robot, self._poses, self._footprint.reach_m
         if self.has_plan[step] and SPAN_STEPS <= step < len(poses) - SPAN_STEPS:
             metres, radians = route.headway(poses[step - SPAN_STEPS], poses[step + SPAN_STEPS])
@@ -119,7 +120,21 @@ class Following:
         distances_m = np.abs(hits - complex(*poses[step, :2]))
         close = hits[distances_m < reach_m + ROOM_M]
         self.has_room[step] = route.left_m > ARRIVING_M and (~walls.explains(close)).sum() < 3
+        if goal and self._is_taken(at := complex(goal.x, goal.y), step, hits, walls):
+            self.blockers[step] = at
+            return
         ahead, hits = route.ahead(reach_m + AHEAD_M), hits[distances_m < 2 * reach_m + AHEAD_M]
         is_on_path = np.abs(ahead[:, None] - hits) < self._footprint.width_m / 2
         if (taken := is_on_path.sum(axis=1) >= MIN_POINTS).any():
             self.blockers[step] = hits[is_on_path[taken.argmax()]].mean()
+
+    def _is_taken(self, goal: complex, step: int, hits: Points, walls: Walls) -> bool:
+        """Something that the map lacks is too near the goal, or hides it from close by."""
+        back = complex(*self._poses[step, :2]) - goal
+        if not 0 < abs(back) < self._footprint.reach_m + AHEAD_M:
+            return False
+        close = hits[np.abs(hits - goal) < ARRIVING_M]
+        offsets = (close[~walls.explains(close)] - goal) * abs(back) / back
+        hides = (np.abs(offsets.imag) < 0.1) & (offsets.real > 0) & (offsets.real < abs(back))
+        is_on = np.abs(offsets) < self._footprint.width_m / 2
+        return np.count_nonzero(hides | is_on) >= MIN_POINTS

@@ -101,7 +101,7 @@ SYMPTOMS = (
 
     Symptom("no_progress", CONTROL, "free_progress", 0.4, 0.1, 2.5, ("pose", "plan", "cmd_vel_request"),
             "The robot made little headway along a path that was clear"),
-    Symptom("weaving", CONTROL, "weave", 2, 4, 2, ("odom", "plan", "cmd_vel_request"),
+    Symptom("weaving", CONTROL, "weave", 3, 6, 2, ("odom", "plan", "cmd_vel_request"),
             "The robot swung from side to side along its path"),
 
     Symptom("stall", BASE, "stall", 0.15, 0.45, 1.25, _WHEELS,
