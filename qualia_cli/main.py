@@ -21,6 +21,7 @@ from qualia_cli.commands import (
     model,
     node,
     prior,
+    rehearse,
     relays,
     site,
     slam,
@@ -34,7 +35,7 @@ from qualia_core.errors import QualiaError
 Command = Callable[..., None]
 _WITH_DASHES = (
     *(mission.goto, mission.patrol, site.add_place, site.add_zone, site.add_slow_zone),
-    *(node.node, relays.deadman, relays.create3_hazards),
+    *(node.node, relays.deadman, relays.create3_hazards, rehearse.rehearse),
 )
 
 
@@ -58,7 +59,7 @@ app = _group(
     "Map, explore and keep evidence with a small lidar robot.",
     *(up.demo, up.up, node.node, slam.slam, drive.arm, drive.disarm, drive.stop),
     *(watch.watch, doctor, calibrate.calibrate, access.link, improve.improve, drive.fault),
-    *(relays.deadman, relays.create3_hazards),
+    *(relays.deadman, relays.create3_hazards, rehearse.rehearse),
 )
 _GROUPS = {
     "mission": _group(
