@@ -1,6 +1,7 @@
 """Looks up the missions of every run, with the stack up or down, and prints them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
@@ -25,10 +26,10 @@ def stored_history(home: Path | None, url: str | None) -> "MissionHistory | None
     if url:
         return None
     found = find_home(home).existing()
-    run_id = found.live_run_id()
-    if run_id and not found.missions.exists() and live_run(home).settings.agent.url:
-        return None
-    return MissionHistory(found, run_id)
+    with suppress(QualiaError):  # no stack is running, or it is still starting
+        if (run := live_run(home)).settings.agent.url and not run.has("agent"):
+            return None
+    return MissionHistory(found, found.live_run_id())
 
 
 def past_missions(

@@ -1,39 +1,72 @@
-// The River: the braid's events, newest first.
+// The River: what has happened in every run, newest first. The agent words, folds and searches it.
 
+import { call } from "./api.js";
 import { byId, fill, h } from "./dom.js";
-import { timestamp, shortHash, humanize } from "./format.js";
-import { set, view } from "./store.js";
-import { listOr } from "./widgets.js";
+import { timestamp } from "./format.js";
+import { set, state, view } from "./store.js";
+import { action, listOr } from "./widgets.js";
 
-const TONES = new Map([
-  ["mission_opened", "good"],
-  ["promotion_accepted", "good"],
-  ["promotion_rolled_back", "warn"],
-  ["quarantined", "bad"],
-]);
+const PAGE = 50;
+const TYPING_MS = 200;
 
-function detailOf([name, value]) {
-  if (name === "sha256") return shortHash(String(value));
-  return name === "generation" ? `generation ${value}` : value;
-}
+const panel = byId("river");
+const search = byId("river-filter");
+let query = "";
+let typing = 0;
+let lastLoad = Promise.resolve();
+let isRefreshDue = false;
 
-function row({ sequence, stamp_ns: stampNs, event: { event: tag, ...fields } }) {
-  const tone = fields.outcome === "failed" ? "bad" : (TONES.get(tag) ?? "idle");
-  const details = Object.entries(fields).map(detailOf).join(" · ");
-  return h(
-    "li",
-    { "data-key": sequence },
-    h("div.row", h(`span.grow.dot.${tone}`, humanize(tag), h("small", details)), h("time", timestamp(stampNs))),
-  );
-}
-
-byId("river-filter").oninput = ({ target }) => set("filter", target.value);
-
-view(byId("river"), ["events", "filter"], ({ events = [], filter = "" }) => {
-  const words = filter.toLowerCase().split(/\s+/);
-  const matching = events.filter(({ event }) => {
-    const text = Object.entries(event).flat().join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
+/** One request at a time, so that each answer is joined to the rows that it was asked for. */
+function load({ isOlder }) {
+  lastLoad = lastLoad.then(async () => {
+    isRefreshDue &&= isOlder;
+    const q = query;
+    const shown = state.river?.q === q ? state.river : { q, rows: [], before: null };
+    if (isOlder && shown.before === null) return;
+    const parameters = new URLSearchParams({ q, limit: PAGE, ...(isOlder && { before: shown.before }) });
+    const next = await call("GET", `river?${parameters}`).then(
+      (page) => ({ q, ...(isOlder ? { ...page, rows: [...shown.rows, ...page.rows] } : withNewest(shown, page)) }),
+      (error) => ({ ...shown, problem: error.message }),
+    );
+    if (q === query) set("river", next);
   });
-  fill(byId("events"), listOr(matching.map(row), filter ? "No event matches" : "No events yet"));
+}
+
+/** The older rows stay, if the newest page reaches down to them. */
+function withNewest(shown, page) {
+  const isJoined = page.before !== null && shown.rows.some(({ sequence }) => sequence === page.before);
+  if (!isJoined) return page;
+  const older = shown.rows.filter(({ sequence }) => sequence < page.before);
+  return { ...page, rows: [...page.rows, ...older], before: shown.before };
+}
+
+function refresh() {
+  if (!isRefreshDue) load({ isOlder: false });
+  isRefreshDue = true;
+}
+
+function row({ sequence, stamp_ns: stampNs, kind, tone, title, detail }) {
+  const text = h(`span.grow.dot.${tone}`, h("bdi", title), detail && h("small", h("bdi", detail)));
+  const time = h("time", { datetime: new Date(stampNs / 1e6).toISOString() }, timestamp(stampNs));
+  return h(kind === "evidence_sealed" ? "li.faint" : "li", { "data-key": sequence }, h("div.row", text, time));
+}
+
+search.oninput = () => {
+  clearTimeout(typing);
+  typing = setTimeout(() => {
+    query = search.value.trim();
+    refresh();
+  }, TYPING_MS);
+};
+
+// Not every row is an event of the braid, so each pulse asks too. A hidden view asks nothing.
+view(panel, ["lastEvent", "pulse"], refresh);
+
+view(panel, ["river"], ({ river }) => {
+  if (!river) return;
+  const { q, rows, before, behind, problem } = river;
+  const note = problem ? `Not up to date: ${problem}` : behind > 0 && `Reading the journal: ${behind} events to go`;
+  fill(byId("river-note"), note);
+  fill(byId("events"), note && !rows.length ? [] : listOr(rows.map(row), q ? "Nothing matches" : "Nothing yet"));
+  fill(byId("river-more"), before !== null && action("Earlier", () => load({ isOlder: true })));
 });

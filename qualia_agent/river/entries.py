@@ -21,6 +21,8 @@ class Entry:
     subject: str = ""
     key: str | None = None
     """An entry whose key is already stored is dropped."""
+    keywords: str = ""
+    """A search finds them, and nobody sees them."""
 
 
 class RiverRow(BaseModel):

@@ -37,6 +37,7 @@ _FAULTS = (
 )
 FAULT_CODES = frozenset(reason.name.lower() for reason in _FAULTS)
 """They hold the robot still. An obstacle, a slow-down or the lack of a request is routine."""
+HELD_S = 3.0  # a shorter fault only delays a robot that is at rest, as when the stack starts
 HAZARD_CODES = frozenset(r.name.lower() for r in (GuardReason.HAZARD, GuardReason.SLOWED_HAZARD))
 
 
@@ -62,6 +63,7 @@ class Observer:
         self._run, self._river, self._now, self._mission = run, river, now, mission
         self._limiter, self._kinds = FlapLimiter(), dict[str, str]()
         self._guard, self._halt = GuardOutput(), ""
+        self._held_since_s: float | None = None
         self._restarts: dict[str, int] = {}
         self._seen_up: set[str] = set()
         last = river.last_keyed("run/")
@@ -86,7 +88,10 @@ class Observer:
     def on_guard(self, output: GuardOutput) -> None:
         """A fault counts only while something wants to move: a docked lidar may well be off."""
         before, self._guard = self._guard, output
-        is_wanted = before.is_moving or before.teleop or output.teleop or self._is_driving()
+        is_held = output.code in FAULT_CODES and (output.teleop or self._is_driving())
+        now_s, since_s = self._now().steady_s, self._held_since_s
+        self._held_since_s = since_s = (now_s if since_s is None else since_s) if is_held else None
+        is_wanted = before.is_moving or (since_s is not None and now_s - since_s >= HELD_S)
         if output.code in HAZARD_CODES:
             halt, reason = "hazard", "a bumper or cliff sensor reports a hazard"
         elif output.code in FAULT_CODES and (is_wanted or output.code == self._halt):
@@ -100,9 +105,7 @@ class Observer:
 
     def on_lost(self, *, lost: bool) -> None:
         if lost:
-            self._change(
-                "pose", "lost", "bad", "Lost", self._during("it does not know where it is")
-            )
+            self._change("pose", "lost", "bad", "Lost", self._during())
         elif self._last_kind("pose") == "lost":
             self._change("pose", "found", "good", "Found itself in the map")
 
@@ -172,5 +175,5 @@ class Observer:
     ) -> None:
         run_id, now = self._run.id, self._now()
         key = f"{run_id}/{topic}/{now.unix_ns}/{kind}"
-        entry = Entry(run_id, now.unix_ns, kind, tone, title, detail, subject, key)
+        entry = Entry(run_id, now.unix_ns, kind, tone, title, detail, subject, key, subject)
         self._river.add(*self._limiter.offer(topic, entry, now.steady_s))

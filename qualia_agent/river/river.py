@@ -35,6 +35,11 @@ class River:
             self._store.journal_sequence = 0
             self._append([], 0)
 
+    @property
+    def behind(self) -> int:
+        """How many of the journal's events it has yet to read."""
+        return max(self._journal.sequence - self._store.journal_sequence, 0)
+
     def add(self, *entries: Entry) -> None:
         """They are stored at the next `catch_up`."""
         with self._lock:
@@ -55,8 +60,7 @@ class River:
         with self._lock, suppress(QualiaError, sqlite3.Error), self._noting_corruption():
             self._add_approvals()
             after = self._store.journal_sequence
-            is_behind = after < self._journal.sequence
-            events = self._journal.keyed_since(after, BATCH) if is_behind else []
+            events = self._journal.keyed_since(after, BATCH) if self.behind else []
             entries = [self._wording.entry_of(*each) for each in events]
             waiting = sorted(self._waiting, key=_stamp_of)
             due = len(waiting)
@@ -72,8 +76,7 @@ class River:
         words = tuple(dict.fromkeys(search_words(query)))
         with self._noting_corruption():
             page = self._cached_page(words, limit, before, self._revision)
-        behind = max(self._journal.sequence - self._store.journal_sequence, 0)
-        return page.model_copy(update={"behind": behind})
+        return page.model_copy(update={"behind": self.behind})
 
     def close(self) -> None:
         with self._lock:

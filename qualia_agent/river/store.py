@@ -124,7 +124,8 @@ class RiverStore:
 
 def _values(entry: Entry) -> tuple[object, ...]:
     title, detail = _cut(entry.title, MAX_TITLE), _cut(entry.detail, MAX_DETAIL)
-    text = title if entry.kind == SEALED else f"{entry.kind} {detail} {entry.title}"
+    text = f"{entry.kind} {entry.keywords} {detail} {entry.title}"
+    text = title if entry.kind == SEALED else text
     words = " ".join(dict.fromkeys(search_words(text)))[:MAX_WORDS]
     what = entry.kind, entry.tone, title, detail, entry.subject
     return entry.run_id, entry.stamp_ns, *what, entry.key, words

@@ -115,14 +115,14 @@ def _closed(entry: Entry, outcome: str, mission: Mission | None) -> Entry:
         return replace(entry, title=f"{sentence(outcome)}: {entry.subject}")
     near = f"near {mission.ended_near}" if mission.ended_near and mission.code else ""
     skipped = f"{mission.skipped} skipped" if mission.skipped else ""
-    code = "" if mission.code == outcome else mission.code
     return replace(
         entry,
         run_id=mission.run_id,
         stamp_ns=_unix_ns(mission.ended_at) or entry.stamp_ns,
         tone="warn" if skipped and entry.tone == "good" else entry.tone,
         title=f"{sentence(outcome)}: {mission.title or mission.kind}",
-        detail=" · ".join(filter(None, (sentence(mission.reason), skipped, near, code))),
+        detail=" · ".join(filter(None, (sentence(mission.reason), skipped, near))),
+        keywords=mission.code,
     )
 
 

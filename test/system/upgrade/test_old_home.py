@@ -112,6 +112,16 @@ def test_the_journal_folds_to_the_same_braid_and_keeps_its_keys(home):
         assert journal.has("errand/0/opened")
 
 
+def test_every_run_s_missions_are_listed_with_no_time_made_up(qualia):
+    listed = json.loads(qualia("mission", "list", "--all", "--json"))
+    was = [(run, each["id"]) for run in WAS["runs"] for each in WAS["runs"][run]["missions"]]
+    assert [(each["run_id"], each["id"]) for each in listed] == was
+    assert listed[-1]["code"] == "run_ended"
+    assert {each[name] for each in listed for name in ("source", "created_at", "ended_at")} == {
+        None
+    }
+
+
 def test_the_saved_map_has_its_cells_places_and_zones(home, qualia):
     path = SavedMaps(home).find("office")
     grid = load_map(path)
@@ -206,6 +216,15 @@ class TestStackInTheOldHome:
     def test_it_drives_to_a_place_in_the_saved_map(self, stack):
         stack.command("arm")
         assert "arrived at desk" in stack.command("mission", "goto", "desk", "--wait")
+        [newest] = stack.get("/missions?all=true&limit=1")
+        assert (newest["source"], newest["ended_near"]) == ("cli", "desk")
+        assert newest["created_at"] <= newest["started_at"] < newest["ended_at"]
+
+    def test_river_finds_the_old_missions_and_the_new_by_title(self, stack):
+        rows = until(lambda: stack.get("/river?q=completed+desk")["rows"], "the old journal")
+        assert rows[-1]["run_id"] == EXPLORED
+        until(lambda: stack.get("/river?q=still+stopped")["rows"], "the stop")
+        assert stack.get("/river?q=approved")["rows"]
 
     def test_it_delivers_the_event_that_was_left_in_an_outbox(self, stack):
         event = {"event": "evidence_sealed", "sha256": "ab" * 32}

@@ -13,6 +13,7 @@ from qualia_agent.http.app import create_app
 from qualia_agent.http.routes.missions import mission_routes
 from qualia_agent.http.server import Server
 from qualia_agent.mission_history import MissionHistory
+from qualia_arena_recorder.audit import verdicts
 from qualia_cli.main import app
 from qualia_core.geometry.pose import Pose2
 from qualia_core.settings import load_settings
@@ -180,6 +181,20 @@ def test_the_commands_give_the_same_history_from_the_disk_as_from_an_agent(
     assert qualia("show", "nothing", *down) == "there is no mission 'nothing'"
     assert "--all lists" in qualia("list", *down)
     assert "go with --all" in qualia("list", "--limit", 1, *up)
+
+
+def test_a_row_has_the_verdict_of_its_own_run_s_mission(rig, run, http):
+    for run_id in ("second", run.id):
+        rig.queue.open_frontier(paused=False)
+        next_run(rig, run, run_id)
+    verdict = verdicts.Verdict(outcome="cause", text="Sensors: the scan \x1b[2Jcame late.")
+    with closing(verdicts.VerdictStore(run.home, owner=True)) as store:
+        stored = verdicts.StoredVerdict(verdict=verdict), verdicts.StoredReport(b"", b"")
+        store.write(("run", "explore-frontier"), *stored)
+    newer, older = http.get("/missions?all=true").json()
+    assert (newer["verdict"], older["verdict"]["text"]) == (None, verdict.text)
+    for words in (("list", "--all"), ("show", "explore-frontier", "--run", "run")):
+        assert qualia(*words, "--home", run.home.path).count(r"the scan \x1b[2Jcame late") == 1
 
 
 def test_an_unused_home_has_no_missions_and_is_left_alone(tmp_path):

@@ -43,7 +43,7 @@ def test_missions_have_titles_and_reasons_and_seals_are_folded(rig):
     assert [(row.title, row.detail, row.tone, row.count) for row in rig.rows()[1:]] == [
         ("3 segments of evidence sealed", "", "idle", 3),
         ("Sent: Go to desk", "By the page", "idle", 1),
-        ("Failed: Go to desk", "Timed out after 6 s · near desk · timeout", "bad", 1),
+        ("Failed: Go to desk", "Timed out after 6 s · near desk", "bad", 1),
         ("1 segment of evidence sealed", "", "idle", 1),
     ]
     assert len(rig.rows("sealed")) == 4
@@ -108,6 +108,10 @@ def test_hazards_and_faults_count_and_slowing_down_does_not(rig):
     for output in (HAZARD, backing_off, HAZARD, MOVING, NO_SCAN, NO_SCAN, GuardOutput()):
         rig.observer.on_guard(output)
     rig.send("desk")
+    for output in (GuardOutput("loop_overrun"), GuardOutput(), NO_SCAN):  # it has not set off yet
+        rig.observer.on_guard(output)
+    assert len(rig.rows("guard")) == 2
+    rig.now_s += 3
     rig.observer.on_guard(NO_SCAN)
     assert [row.subject for row in rig.rows("guard")] == ["hazard", "scan_stale", "scan_stale"]
     assert rig.rows("guard desk")[0].detail == "The scan is stale, during “Go to desk”"
