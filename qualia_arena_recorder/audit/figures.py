@@ -48,7 +48,10 @@ def map_figure(scene: Scene, report: Report) -> Markup:
         keys["after"] = "after the cause"
     if report.cause and (pose := report.cause.pose):
         shapes.append(dot(np.array([pose.x, pose.y]), "cause", 26))
-        keys["cause"] = f"the cause, at {wording.where(report.cause)}"
+        keys["cause"] = f"the cause, at ({pose.x:.2f}, {pose.y:.2f})"
+    if report.cause and (pose := report.cause.blocked_at):
+        shapes.append(dot(np.array([pose.x, pose.y]), "blocked", 14))
+        keys["blocked"] = "where the way was blocked"
     bar_m = _round_length_m(WIDTH / 5 / scale)
     shapes += (
         tag("path", d=f"M25 {height - 25:.0f}h{bar_m * scale:.1f}", class_="scale"),
@@ -92,7 +95,8 @@ def timeline(report: Report, from_ns: int, to_ns: int) -> Markup:
     times = (wording.moment(time_ns, report) for time_ns in (from_ns, to_ns))
     axis = tag("div", *(tag("span", text) for text in times), class_="axis")
     keys = {"first": "the cause"} if cause else {}
-    keys |= {"episode": "trouble"} if report.story else {}
+    if any(not cause or each.start_ns != cause.start_ns for each in report.story):
+        keys["episode"] = "other trouble" if cause else "trouble"
     legend = (tag("span", tag("i", class_=kind), text) for kind, text in keys.items())
     grid = tag("div", *cells, tag("span"), axis, class_="rows")
     return tag("figure", grid, tag("figcaption", *legend), id="timeline")

@@ -14,7 +14,7 @@ class Markup(NamedTuple):
 Child = Markup | str | None
 
 
-def tag(name: str, *children: Child, **attributes: object) -> Markup:
+def tag(name: str, /, *children: Child, **attributes: object) -> Markup:
     """An attribute's `_` becomes `-`, and a last one is dropped, as in `class_`."""
     listed = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(printable(str(value)))}"'

@@ -34,7 +34,7 @@ def scene_of(
     """None if there is neither a map nor a pose."""
     known = np.isfinite(poses[:, :2]).all(axis=1)
     points, times_ns = poses[known, :2], times_ns[known]
-    place = [(cause.pose.x, cause.pose.y)] if cause and cause.pose else []
+    place = [(each.x, each.y) for each in (cause.pose, cause.blocked_at) if each] if cause else []
     if not len(shown := np.vstack([points, *place])):
         if grid is None:
             return None

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from qualia_arena_recorder.audit.verdicts import MissionKey, stored_verdicts, went_wrong
+from qualia_braid.events import Event, EvidenceSealed, MissionClosed
 from qualia_core.state.home import Home
 from qualia_runners.missions.store import MissionStore
 
@@ -25,7 +26,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 class AuditScheduler:
     """What is due is read from the stores, so a restart or a power cut loses nothing.
 
-    Any thread may call `on_change` and `request`.
+    Any thread may call `on_event` and `request`.
     """
 
     def __init__(
@@ -45,11 +46,11 @@ class AuditScheduler:
         """Of audits that failed: how often, and when the next may start."""
         self._started_s = self._refilled_s = self._look_s = now_s
         self._review_s, self._has_changed = now_s + FIRST_REVIEW_S, False
-        self._reviewed_to = ""
+        self._reviewed_to, self._is_closed = "", False
 
-    def on_change(self) -> None:
-        """A mission has ended, or a segment has been sealed."""
-        self._has_changed = True
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, MissionClosed | EvidenceSealed):
+            self._has_changed = True
 
     def request(self, key: MissionKey) -> bool:
         """Puts it before those that are due. False if too many are waiting."""
@@ -65,7 +66,7 @@ class AuditScheduler:
         """It reads nothing while nothing has changed."""
         if self._worker:
             self._watch(self._worker, now_s)
-        if self._worker:
+        if self._worker or self._is_closed:
             return
         if self._requests:
             self._start(self._requests[0], now_s)
@@ -80,7 +81,11 @@ class AuditScheduler:
                 self._refilled_s = max(self._refilled_s, now_s) + REFILL_S
                 self._start(key, now_s)
 
-    def stop(self) -> None:
+    def close(self) -> None:
+        self._is_closed = True
+        self._end_worker()
+
+    def _end_worker(self) -> None:
         """A verdict is stored in one transaction, so the worker may be killed at any moment."""
         if self._worker:
             self._worker.kill()
@@ -135,4 +140,4 @@ class AuditScheduler:
         tries, _ = self._tries.get(self.running, (0, 0))
         self._tries[self.running] = tries + 1, now_s + RETRY_S * (status != 0)
         self._look_s = now_s
-        self.stop()
+        self._end_worker()

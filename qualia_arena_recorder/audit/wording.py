@@ -71,7 +71,9 @@ def when(episode: Episode, report: Report) -> str:
 
 
 def where(episode: Episode) -> str:
-    return f"({episode.pose.x:.2f}, {episode.pose.y:.2f})" if episode.pose else "not known"
+    places = {"the robot was at": episode.pose, "the way was blocked at": episode.blocked_at}
+    known = (f"{what} ({pose.x:.2f}, {pose.y:.2f})" for what, pose in places.items() if pose)
+    return ", and ".join(known) or "not known"
 
 
 def length(episode: Episode) -> str:

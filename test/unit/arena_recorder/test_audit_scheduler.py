@@ -16,6 +16,7 @@ from qualia_arena_recorder.audit.verdicts import (
     VerdictStore,
     read_verdicts,
 )
+from qualia_braid.events import EvidenceSealed, MissionClosed
 from qualia_core.missions import MissionRequest
 from qualia_runners.missions.store import MissionStore, StoredMission
 from support.waiting import until
@@ -42,7 +43,7 @@ class Rig:
         )
         with closing(MissionStore(self.home.missions, run_id)) as store:
             store.write([mission])
-        self.scheduler.on_change()
+        self.scheduler.on_event(MissionClosed(mission_id=mission_id, outcome=status))
 
     def started(self):
         """The mission whose worker runs after a tick, if one does."""
@@ -72,7 +73,7 @@ class Rig:
 @pytest.fixture
 def rig(store):
     yield (rig := Rig(store.home))
-    rig.scheduler.stop()
+    rig.scheduler.close()
 
 
 def test_each_mission_that_went_wrong_is_audited_once_newest_first(rig):
@@ -123,7 +124,7 @@ def test_a_mission_is_audited_again_once_its_last_segment_is_sealed(rig):
     assert rig.started() is None
     (rig.home.evidence / "run").mkdir()
     (rig.home.evidence / "run/run_3.mcap").touch()
-    rig.scheduler.on_change()
+    rig.scheduler.on_event(EvidenceSealed(sha256="0" * 64))
     assert rig.all_due() == ["failed"]
 
 
