@@ -17,6 +17,7 @@ from std_msgs.msg import String
 from qualia_agent.broker_client import RosBrokerClient
 from qualia_agent.health import HealthMonitor
 from qualia_agent.http.app import create_app
+from qualia_agent.http.routes.audit import audit_routes
 from qualia_agent.http.routes.braid import braid_routes
 from qualia_agent.http.routes.controls import control_routes
 from qualia_agent.http.routes.evidence import evidence_routes
@@ -37,6 +38,7 @@ from qualia_agent.stack_client import RosDial, RosDriveClient, RosRegistryClient
 from qualia_agent.status import StatusCollector
 from qualia_agent.subscriptions import Subscriptions
 from qualia_agent.teleop import Teleop
+from qualia_arena_recorder.audit.scheduler import AuditScheduler
 from qualia_braid.belief.arena import Arena, BeliefClock
 from qualia_braid.events import Event
 from qualia_core.errors import QualiaError
@@ -61,12 +63,13 @@ class AgentNode(StackNode):
     def __init__(self, name: str, run: Run) -> None:
         super().__init__(name, run)
         self._events = self.publisher(topics.BRAID_EVENTS)
+        self._audits = AuditScheduler(run.home, run.id, self.warn, time.monotonic())
         self._journal = Journal(run.home.journal, run.id, self._publish_event)
         arena = Arena(attach(run.shm_name))
         self._health = HealthMonitor(run, BeliefClock(arena, time.monotonic_ns()))
         self.subscribe(topics.DIAGNOSTICS, self._on_diagnostics)
 
-        for step in Reconciler(run, self._journal).steps():
+        for step in (*Reconciler(run, self._journal).steps(), self._audit):
             self.every(1.0, partial(self._reconcile, step))
 
         self._caller = caller = clients.Caller(run, self._create_client)
@@ -93,6 +96,7 @@ class AgentNode(StackNode):
             site_routes(run, broker.edit),
             model_routes(run, RosRegistryClient(caller)),
             evidence_routes(run),
+            audit_routes(run, self._audits),
         )
         self._server = Server(create_app(run.home, routers), run)
 
@@ -105,6 +109,7 @@ class AgentNode(StackNode):
 
     def finish(self) -> None:
         self._caller.is_closed = True
+        self._audits.close()
         self._server.stop()
         while self._server.is_serving:  # a request may still be waiting for another node
             self.spin_once(0.02)
@@ -118,6 +123,9 @@ class AgentNode(StackNode):
     def _reconcile(self, step: Callable[[], None]) -> None:
         with suppress(QualiaError, sqlite3.Error):  # the store's own node reports the problem
             step()
+
+    def _audit(self) -> None:
+        self._audits.tick(time.monotonic())
 
     def _on_diagnostics(self, message: Any) -> None:
         for node, health in convert.health_from(message):
@@ -138,3 +146,4 @@ class AgentNode(StackNode):
 
     def _publish_event(self, event: Event) -> None:
         self._events.publish(String(data=event.model_dump_json()))
+        self._audits.on_event(event)
