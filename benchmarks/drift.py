@@ -125,7 +125,11 @@ def read(home, run_id):
     evidence, reader = RunEvidence(home, run_id), SignalReader()
     gaps = []
     for record in evidence.read():
-        gaps.append(record) if isinstance(record, Gap) else reader.add(record)
+        if isinstance(record, Gap):
+            gaps.append(record)
+            reader.add_gap(record.from_ns, record.to_ns)
+        else:
+            reader.add(record)
     listed = evidence.index.between(0, END_OF_TIME_NS)
     segments = [each for each in listed if not isinstance(each, Gap) and not evidence.check(each)]
     signals = reader.finish()

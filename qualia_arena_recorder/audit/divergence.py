@@ -16,6 +16,7 @@ MIN_KL_NATS = 0.5  # as for a shift of one standard deviation
 NEGLIGIBLE_KL_NATS = 0.1
 Z_WORSE, Z_STEADY = 3.1, 1.7  # one-sided: 0.1% and 5%
 MIN_CORRELATION = 0.3  # samples that follow one another share a room
+MAX_CORRELATION = 0.8  # more is a step between runs, which the spread counts already
 BINS = 200
 FLOOR = 1e-4  # spread over the reference's bins, so that the divergence is finite
 REACH_TOLERANCES, REACH_SIGMAS = 6, 4  # an outlier counts as if it were this far out
@@ -65,10 +66,13 @@ def _standard_error(now: Floats, before: Floats) -> tuple[float, float]:
     """
     correlation = max(_autocorrelation(before), MIN_CORRELATION)
     count_before = _effective_count(len(before), correlation)
-    count_now = _effective_count(len(now), max(correlation, _autocorrelation(now)))
+    correlation_now = max(correlation, _autocorrelation(now))
+    count_now = _effective_count(len(now), correlation_now)
     variance = float(before.var(ddof=1))
     error = math.sqrt(max(variance, float(now.var(ddof=1))) / count_now + variance / count_before)
-    return error, max(count_now + count_before - 2, 1.0)
+    # Squares, from which a variance is estimated, have the square of the autocorrelation.
+    freedom = _effective_count(len(before), correlation**2) - 1
+    return error, freedom + _effective_count(len(now), correlation_now**2) - 1
 
 
 def _autocorrelation(values: Floats) -> float:
@@ -76,7 +80,7 @@ def _autocorrelation(values: Floats) -> float:
     centred = values - values.mean()
     power = float(centred @ centred)
     found = float(centred[1:] @ centred[:-1]) / power if power else 0.0
-    return min(max(found + (1 + 3 * found) / len(values), 0.0), 1.0)
+    return min(max(found + (1 + 3 * found) / len(values), 0.0), MAX_CORRELATION)
 
 
 def _effective_count(count: int, correlation: float) -> float:

@@ -38,8 +38,6 @@ class Indicator:
     ideal: float = 0.0
     relative_tolerance: float = 0.0
     """As a fraction of the reference's mean, where that is more."""
-    period_s: float = STEP_S
-    """Between its values."""
     depends_on_mapping: bool = False
     needs_straight_line: bool = False
     has_unknown_offset: bool = False
@@ -65,13 +63,11 @@ INDICATORS = (
         *("scan_dropouts", Stage.SENSORS, "Beams lost on near surfaces", "%"),
         tolerance=0.01,
         relative_tolerance=0.5,
-        period_s=PERIOD_S,
         advice="Clean the lidar's window",
     ),
     Indicator(
         *("scan_blind", Stage.SENSORS, "Beams that never return", "%"),
         tolerance=0.02,
-        period_s=PERIOD_S,
         advice="Look for a smear on the lidar's window, or something in front of it",
     ),
     Indicator(
@@ -131,8 +127,10 @@ def take_samples(signals: Signals, segment: SealedSegment) -> SegmentSamples:
     """Each from one segment, so that it can be left out if that segment is changed."""
     samples = {}
     for indicator in INDICATORS:
-        values = signals.values[indicator.signal][usable_steps(signals, segment, indicator)]
-        if count := round(len(values) * indicator.period_s / SAMPLE_S):
+        steps = usable_steps(signals, segment, indicator)
+        spans_s = np.minimum(np.diff(steps) * STEP_S, PERIOD_S)  # some signals skip steps
+        if count := round(float(spans_s.sum()) / SAMPLE_S):
+            values = signals.values[indicator.signal][steps]
             parts = np.array_split(values - values.min() * indicator.has_unknown_offset, count)
             samples[indicator.key(signals)] = [round(float(part.mean()), 5) for part in parts]
     return SegmentSamples(origin=Origin.of(segment), samples=samples)
