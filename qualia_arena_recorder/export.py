@@ -28,6 +28,8 @@ def export(store: EvidenceStore, from_ns: int, to_ns: int, target: Path) -> int:
     unsealed = sorted(store.home.evidence.glob(f"*/*{PARTIAL}"))
     entries = store.catalog.entries(f"{KEPT} AND start_ns <= ? AND end_ns >= ?", to_ns, from_ns)
     for entry in entries:
+        if not store.keys.verify_signature(entry.receipt.body, entry.receipt.signature):
+            raise QualiaError(f"the receipt of {entry.path.name} was not signed by this robot")
         if problem := problem_of(store, entry):
             raise QualiaError(f"{entry.path.name} is not as it was sealed: {problem}")
     paths = [entry.path for entry in entries]

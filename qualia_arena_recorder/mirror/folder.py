@@ -67,10 +67,11 @@ class Mirror:
     def path_of(self, seal: Seal) -> Path:
         return self.home.evidence / seal.run_id / seal.name
 
-    def has_room_for(self, receipt: Receipt) -> bool:
+    def can_take(self, receipt: Receipt) -> bool:
         """Whether its name stays inside the mirror, and is not that of anything else there."""
         seal = receipt.seal
-        name, numbers = _NAME.fullmatch(seal.name), (seal.size_bytes, seal.start_ns, seal.end_ns)
+        name = _NAME.fullmatch(seal.name)
+        numbers = seal.size_bytes, seal.start_ns, seal.end_ns, *seal.pictures.values()
         if not name or name[1] != seal.run_id or not all(0 <= n <= MAX_SEQUENCE for n in numbers):
             return False
         rows = self.catalog.entries("name = ? OR sequence = ?", seal.name, seal.sequence)

@@ -23,6 +23,7 @@ from qualia_arena_recorder.mirror.state import Loss, MirrorState
 from qualia_arena_recorder.receipts import Receipt, expiry_text
 from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
+from qualia_core.storage.database import DISK_ERRORS
 
 SPARE_BYTES = 20_000_000  # of the disk, for the catalog and the receipts
 
@@ -56,7 +57,12 @@ def pull(robot: RobotClient, home: Home, options: PullOptions) -> list[Pulled]:
     check_is_no_home(home)
     if not home.is_mirror():  # nothing is made for a robot that cannot prove its key
         _check_key(robot.challenge(), options.key, home)
-    return _pull_into(robot, home, options, ())
+    try:
+        return _pull_into(robot, home, options, ())
+    except DISK_ERRORS as error:
+        raise QualiaError(
+            f"cannot write the mirror in {home.path}: {error}. The next pull goes on from here"
+        ) from error
 
 
 def _pull_into(
@@ -145,7 +151,7 @@ class _Pull:
             state.heal(held | added)
             for loss, numbers in self._losses.items():
                 state.add_loss(loss, Ranges.of(numbers))
-            with suppress(OSError):  # on a full disk, the error that led here says more
+            with suppress(*DISK_ERRORS):  # on a full disk, the error that led here says more
                 mirror.save()
                 mirror.store.describe_bags()
         self._note_removals(held | added)
@@ -172,12 +178,12 @@ class _Pull:
         if row.sequence == end.sequence and receipt.digest != end.digest:
             raise self._robot.wrong("its newest receipt is not the one that it signed for")
         if self._has_expired(row):
-            if mirror.has_room_for(receipt):
+            if mirror.can_take(receipt):
                 mirror.index(receipt, row.expiry_signature)
             return None
         if mirror.held(Ranges.of([row.sequence])):
             return None
-        if not mirror.has_room_for(receipt):
+        if not mirror.can_take(receipt):
             return Loss.UNUSABLE
         if row.sequence in state.acknowledged and state.loss_of(row.sequence) is Loss.CHANGED:
             return None

@@ -205,12 +205,3 @@ def _summary(entry: "CatalogEntry", fate: str = "") -> str:
     remarks += [f"pinned ({', '.join(entry.pins)})"] * bool(entry.pins)
     span = f"{local_date(seal.start_ns / 1e9)} {(seal.end_ns - seal.start_ns) / 1e9:5.0f} s"
     return f"{seal.name:32} {span} {seal.size_bytes / 1e6:7.1f} MB  {', '.join(remarks)}".rstrip()
-
-
-def __getattr__(name: str) -> object:
-    """Until `main` takes `export` from its own module."""
-    if name != "export":
-        raise AttributeError(name)
-    from qualia_cli.commands.evidence_export import export
-
-    return export

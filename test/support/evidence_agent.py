@@ -9,12 +9,7 @@ from qualia_agent.http.routes.evidence import evidence_routes
 from qualia_agent.http.server import Server
 from qualia_core.settings import load_settings
 from qualia_core.state.run import Run
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from support.waiting import free_port
 
 
 @contextmanager

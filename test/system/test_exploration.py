@@ -8,6 +8,7 @@ import hashlib
 import numpy as np
 import pytest
 
+from qualia_arena_recorder.segment import messages_in
 from qualia_core.geometry.grid import FREE, OCCUPIED, UNKNOWN
 from qualia_core.mapfiles import load_map, load_trajectory, save_map
 from qualia_sim.coverage import coverage
@@ -93,6 +94,12 @@ class TestExploration:
         recorded = "scan odom tf tf_static pose map plan cmd_vel mission belief_risk braid_events"
         recorded += " belief diagnostics drive_status rosout run_info site"
         assert evidence_of(finished_run).keys() >= {f"/{topic}" for topic in recorded.split()}
+
+    def test_the_evidence_does_not_hold_the_homes_path(self, finished_run):
+        home, segments = bytes(finished_run.home.path), finished_run.evidence_folder.glob("*.mcap")
+        messages = [message for path in segments for message in messages_in(path)]
+        assert any(b"map saved in HOME/maps/" in message.cdr for message in messages)
+        assert {message.channel.topic for message in messages if home in message.cdr} == set()
 
     def test_the_journal_holds_both_missions(self, stack, finished_run):
         missions = [event["event"] for event in journal_of(stack) if "mission_id" in event]
