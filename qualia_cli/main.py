@@ -9,6 +9,7 @@ import typer
 
 from qualia_cli.commands import (
     access,
+    audit,
     bench,
     calibrate,
     drive,
@@ -59,7 +60,7 @@ app = _group(
     "Map, explore and keep evidence with a small lidar robot.",
     *(up.demo, up.up, node.node, slam.slam, drive.arm, drive.disarm, drive.stop),
     *(watch.watch, doctor, calibrate.calibrate, access.link, improve.improve, drive.fault),
-    *(relays.deadman, relays.create3_hazards, rehearse.rehearse),
+    *(relays.deadman, relays.create3_hazards, rehearse.rehearse, audit.audit),
 )
 _GROUPS = {
     "mission": _group(
