@@ -1,6 +1,5 @@
 """The braid's write-ahead log: every event is on disk before it changes the state."""
 
-import json
 import sqlite3
 import threading
 from collections.abc import Callable
@@ -90,17 +89,14 @@ class Journal:
         """Each with its idempotency key."""
         with self._lock, self._database.reporting_corruption():
             rows = self._database.execute(
-                "SELECT sequence, session_id, stamp_ns, body, key FROM events "
+                "SELECT sequence, session_id, stamp_ns, CAST(body AS BLOB), key FROM events "
                 "WHERE sequence > ? ORDER BY sequence LIMIT ?",
                 (sequence, count),
             ).fetchall()
-        return [
-            (
-                JournalEvent(sequence=number, session_id=run, stamp_ns=ns, event=json.loads(body)),
-                key,
-            )
-            for number, run, ns, body, key in rows
-        ]
+        try:
+            return [(_journal_event(*row), key) for *row, key in rows]
+        except (ValidationError, MalformedEventError) as error:
+            raise CorruptFileError(self._database.path, "an event cannot be read") from error
 
     def has(self, key: str, *, as_prefix: bool = False) -> bool:
         """Whether a stored event has this idempotency key."""
@@ -145,6 +141,11 @@ class Journal:
                 if not execute(f"DELETE FROM events WHERE {oldest}", limits).rowcount:
                     break
         return row.rowcount and (row.lastrowid or 0)
+
+
+def _journal_event(sequence: int, session_id: str, stamp_ns: int, body: bytes) -> JournalEvent:
+    event = parse_event(body).model_dump()
+    return JournalEvent(sequence=sequence, session_id=session_id, stamp_ns=stamp_ns, event=event)
 
 
 def _in_session(state: BraidState, session_id: str) -> BraidState:

@@ -25,8 +25,8 @@ from qualia_agent.http.routes.live import live_routes
 from qualia_agent.http.routes.maps import map_routes
 from qualia_agent.http.routes.missions import mission_routes
 from qualia_agent.http.routes.models import model_routes
-from qualia_agent.http.routes.river import river_routes
 from qualia_agent.http.routes.replay import replay_routes
+from qualia_agent.http.routes.river import river_routes
 from qualia_agent.http.routes.site import site_routes
 from qualia_agent.http.server import Server
 from qualia_agent.journal import Journal

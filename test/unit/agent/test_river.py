@@ -213,6 +213,15 @@ def test_it_outlasts_a_journal_that_was_replaced(rig):
     assert rig.titles() == ["Opened: a", "Opened: b", "Opened: c"]
 
 
+@pytest.mark.parametrize("body", [b"\xff", b'{"event": "mission_opened"}'])
+def test_a_damaged_event_is_reported_as_the_journal_s_corruption(rig, body):
+    rig.report(MissionOpened(mission_id="a"))
+    with closing(sqlite3.connect(rig.run.home.journal)) as other, other:
+        other.execute("UPDATE events SET body = CAST(? AS TEXT)", [body])
+    rig.river.catch_up()
+    assert rig.river.corruption.path == rig.run.home.journal
+
+
 def test_nothing_is_lost_while_the_store_cannot_be_written(rig):
     rig.river.catch_up()
     rig.river._store._writer.execute("PRAGMA busy_timeout = 0")
