@@ -47,7 +47,10 @@ def answers(home, mission_id):
 
 def run(folder, seed, stage, fault):
     truth = record(folder / str(seed), seed, stage, fault)
-    return truth | {"seed": seed, "said": answers(Home(folder / str(seed) / "home"), truth["mission"])}
+    return truth | {
+        "seed": seed,
+        "said": answers(Home(folder / str(seed) / "home"), truth["mission"]),
+    }
 
 
 def has_stage(result, method):
@@ -71,7 +74,9 @@ def report(results):
     right = (sum(has_stage(each, method) for each in faulty) for method in methods)
     print(f"| the stage, at any time | {len(faulty)} | {' | '.join(map(str, right))} |")
     for is_sure in (True, False):
-        some = [r for r in results if r["said"]["audit"] and r["said"]["audit"]["is_sure"] == is_sure]
+        some = [
+            r for r in results if r["said"]["audit"] and r["said"]["audit"]["is_sure"] == is_sure
+        ]
         right = sum(has_stage(each, "audit") for each in some)
         print(f"{'sure' if is_sure else 'unsure'}: the stage was right in {right} of {len(some)}")
     print("endings:", dict(Counter(each["status"] for each in faulty)))
@@ -81,7 +86,9 @@ def report(results):
             said = each["said"]["audit"]
             late_s = said and each["start_ns"] and (said["start_ns"] - each["start_ns"]) / NS_PER_S
             what = f"{said['symptom']} at {late_s or 0:+.1f} s" if said else "nothing"
-            print(f"missed {each['seed']}: {each['fault']}, {each['robot']}, {each['plan']}: {what}")
+            print(
+                f"missed {each['seed']}: {each['fault']}, {each['robot']}, {each['plan']}: {what}"
+            )
 
 
 def main():

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qualia_arena_recorder.audit.claims import Cause, Diagnosis, Stage
+from qualia_arena_recorder.audit.claims import SURE, Cause, Diagnosis, Stage
 from qualia_arena_recorder.audit.endings import Ending, cause_by_code, ending_of
 from qualia_arena_recorder.audit.episodes import describe
 from qualia_arena_recorder.audit.hmm import HiddenMarkovModel
@@ -24,7 +24,8 @@ from qualia_core.geometry.pose import Floats
 
 ONSET, RECOVERY, CASCADE = 1e-4, 0.02, 1e-3  # for a step
 HEALED_S, FORGOTTEN_S, ADJOINING_S, LEAD_S = 4.0, 60.0, 1.0, 5.0
-CREEP_S, SURE = 4.0, 0.8
+CREEP_S = 4.0
+SLIGHT = 0.2  # of the longest chain
 MAX_STORY = 200
 
 
@@ -111,7 +112,7 @@ def _stretches(states: list[int], scored: Floats, first: int) -> Iterator[Stretc
 
 
 def _head(stretches: list[Stretch], signals: Signals, ending: Ending) -> Stretch | None:
-    """That of the chain which reaches the failure, or else of the longest."""
+    """That of the chain which reaches the failure, or else of the first that is not slight."""
     healthy_s = np.r_[0, np.cumsum(signals.values["progress"] > 0.4)] * STEP_S
 
     def is_linked(stop: int, start: int) -> bool:
@@ -131,8 +132,11 @@ def _head(stretches: list[Stretch], signals: Signals, ending: Ending) -> Stretch
         if not ending.is_out_of_time:
             return None  # what had healed did not do it
     chains = chains or [[each] for each in stretches]
-    longest = max(chains, key=lambda chain: sum(s.stop - s.start for s in chain), default=None)
-    return _first_cause(longest) if longest else None
+    lengths = [sum(each.stop - each.start for each in chain) for chain in chains]
+    weighty = (
+        c for c, length in zip(chains, lengths, strict=True) if length >= SLIGHT * max(lengths)
+    )
+    return next(map(_first_cause, weighty), None)
 
 
 def _first_bout(head: Stretch, stretches: list[Stretch]) -> Stretch:

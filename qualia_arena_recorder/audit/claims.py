@@ -6,6 +6,9 @@ from pydantic import BaseModel, Field
 
 from qualia_core.state.site import MapPose
 
+SURE = 0.8
+"""With a lower probability, the audit says that it is unsure."""
+
 
 class Stage(Enum):
     """What can go wrong first."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qualia_arena_recorder.audit.citations import cite
-from qualia_arena_recorder.audit.claims import Cause, Stage
+from qualia_arena_recorder.audit.claims import SURE, Cause, Stage
 from qualia_arena_recorder.audit.episodes import pose_at
 from qualia_arena_recorder.audit.messages import MissionState
 from qualia_arena_recorder.audit.signals import EVENT_S, Signals
@@ -16,6 +16,8 @@ from qualia_arena_recorder.sealed import Record
 LEAD_IN_S = 15.0
 SUGGESTED = 0.6  # the probability given to the stage that a code suggests
 GOOD_PROGRESS = 0.4
+BY_ORDER = ("cancelled", "replaced", "displaced", "run_ended", "halted")
+"""The codes that say for certain that someone wanted otherwise."""
 _BY_STAGE = {
     Stage.SENSORS: "task_failed",
     Stage.LOCALIZATION: "lost not_localized",
@@ -23,12 +25,10 @@ _BY_STAGE = {
     Stage.CONTROL: "off_goal not_at_rest cannot_turn",
     Stage.BASE: "stuck low_battery out_of_range command_failed not_undocked",
     Stage.COMPUTE: "not_ready",
-    Stage.OPERATOR: "timeout goal_in_obstacle goal_off_map no_room",
+    Stage.OPERATOR: "timeout goal_in_obstacle goal_off_map no_room " + " ".join(BY_ORDER),
     Stage.WORLD: "blocked goal_occupied stale_map",
 }
 STAGE_OF = {code: stage for stage, codes in _BY_STAGE.items() for code in codes.split()}
-BY_ORDER = ("cancelled", "replaced", "displaced", "run_ended", "halted")
-"""The codes that say for certain that someone wanted otherwise."""
 
 
 class Ending(NamedTuple):
@@ -70,13 +70,11 @@ def ending_of(signals: Signals, mission_id: str) -> Ending:
 
 def cause_by_code(signals: Signals, ending: Ending) -> Cause | None:
     _, _, step, state, record = ending
-    if step is None or not (state and record):
+    if step is None or not (state and record and (stage := STAGE_OF.get(state.code))):
         return None
-    stage, probability = STAGE_OF.get(state.code, Stage.WORLD), SUGGESTED
-    said = f"the mission says: {state.reason}" if state.reason else "a waypoint was skipped"
-    symptom, text = state.code or "gave_up", f"No signal shows why; {said}"
+    probability, text = SUGGESTED, f"No signal shows why; the mission says: {state.reason}"
     if state.code in BY_ORDER:
-        stage, probability, text = Stage.OPERATOR, 1.0, f"It was ended by order: {state.reason}"
+        probability, text = 1.0, f"It was ended by order: {state.reason}"
     elif state.code == "timeout":
         legs = [leg for leg in signals.orders.legs if leg.mission.id == state.id]
         begun = step_of(legs[0].start_s) if legs else step
@@ -84,18 +82,16 @@ def cause_by_code(signals: Signals, ending: Ending) -> Cause | None:
         if len(known := progress[~np.isnan(progress)]) and np.median(known) > GOOD_PROGRESS:
             probability, step = max(float(np.mean(known > 0)), SUGGESTED), begun
             text = f"The time allowed was too short: the robot drove well, and {state.reason}"
-    elif state.code not in STAGE_OF:
-        probability = SUGGESTED / 2
     others = round((1 - probability) / (len(Stage) - 1), 3)
     return Cause(
         text=text,
         citations=(cite(record),),
         stage=stage,
-        symptom=symptom,
+        symptom=state.code,
         start_ns=int(signals.times_ns[step]),
         end_ns=record.time_ns,
         pose=pose_at(signals, step),
         probability=round(probability, 3),
-        is_sure=probability >= 0.8,
+        is_sure=probability >= SURE,
         odds=dict.fromkeys(Stage, others) | {stage: round(probability, 3)},
     )

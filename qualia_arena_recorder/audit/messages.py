@@ -79,9 +79,11 @@ def mission_state(schema: str, data: bytes) -> MissionState:
         point = route[mission.leg % len(route)]
         waypoint = Waypoint(place=point.place) if point.place else Waypoint(x=point.x, y=point.y)
     is_still = mission.stopping or getattr(mission, "holding", False)
+    is_out_of_time = mission.status == "failed" and 0 < mission.order.timeout_s < mission.elapsed_s
+    code = getattr(mission, "code", "timeout" * is_out_of_time)  # format version 1 has none
     return MissionState(
         *(mission.id, mission.kind, getattr(mission, "title", "") or mission.id),
-        *(mission.status, mission.reason, getattr(mission, "code", "")),
+        *(mission.status, mission.reason, code),
         *(mission.leg, mission.skipped, mission.status == "running" and not is_still, waypoint),
     )
 
