@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from operator import attrgetter
 from pathlib import PurePath
+from sys import intern
 from typing import IO, Any, NamedTuple
 
 import zstandard
@@ -165,7 +166,11 @@ class VerifiedFile:
                 self._chunks = summary.chunk_indexes
                 for number, channel in summary.channels.items():
                     schema = summary.schemas[channel.schema_id]
-                    described = schema.name, schema.data.decode(), channel.topic in segment.latched
+                    described = (
+                        schema.name,
+                        intern(schema.data.decode()),
+                        channel.topic in segment.latched,
+                    )
                     self._channels[number] = _Channel(names.of(channel.topic), *described)
 
     def __enter__(self) -> "VerifiedFile":
@@ -190,14 +195,12 @@ class VerifiedFile:
             if chunk.message_start_time <= to_ns and channels.keys() & chunk.message_index_offsets:
                 yield from self._records_in(chunk, channels, from_ns, to_ns)
 
-    def record_at(self, offset: int, offset_in_chunk: int) -> Record | None:
-        """The message whose record begins exactly there, if one does."""
+    def chunk_at(self, offset: int) -> Iterator[Record]:
+        """The messages of the chunk that begins exactly there, if one does."""
         for chunk in self._chunks:
             if chunk.chunk_start_offset == offset:
-                for record, _ in self._records_in(chunk, self._channels, 0, END_OF_TIME_NS):
-                    if record.offset_in_chunk == offset_in_chunk:
-                        return record
-        return None
+                found = self._records_in(chunk, self._channels, 0, END_OF_TIME_NS)
+                yield from (record for record, _ in found)
 
     def _records_in(
         self, chunk: ChunkIndex, channels: dict[int, _Channel], from_ns: int, to_ns: int

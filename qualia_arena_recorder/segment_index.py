@@ -254,7 +254,10 @@ class SegmentIndex:
 
     def _from_catalog(self, ask: Callable[[Catalog], list[Row]]) -> list[Row]:
         if self.home.catalog.exists():
-            with suppress(QualiaError, *DISK_ERRORS), closing(Catalog(self.home)) as catalog:
+            with (
+                suppress(QualiaError, UnicodeError, *DISK_ERRORS),
+                closing(Catalog(self.home)) as catalog,
+            ):
                 return ask(catalog)
         return []
 
@@ -275,4 +278,7 @@ def _number(segment: SealedSegment) -> int:
 
 
 def _times(entry: SealedSegment | Gap) -> tuple[int, int]:
-    return (entry.from_ns, entry.to_ns) if isinstance(entry, Gap) else entry[3:5]
+    """A gap's ends are its neighbours' messages, so a range that only touches it lacks nothing."""
+    if isinstance(entry, Gap):
+        return entry.from_ns + 1, entry.to_ns - 1
+    return entry.start_ns, entry.end_ns

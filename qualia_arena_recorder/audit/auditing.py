@@ -1,8 +1,10 @@
 """Audits a subject: reads its evidence a window at a time, and puts the report together."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from heapq import nlargest
+from operator import attrgetter
 from typing import NamedTuple
 
 from qualia_arena_recorder.audit import wording
@@ -44,12 +46,17 @@ class Audit(NamedTuple):
     scene: Scene | None
 
 
-def audit(home: Home, subject: Subject, notes: Iterable[str] = ()) -> Audit:
+def audit(
+    home: Home,
+    subject: Subject,
+    notes: Iterable[str] = (),
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Audit:
     """The report has been verified, and holds no path of the home."""
     notes = list(notes)
     with suppress(RefusedReportError):  # retention may have taken a segment meanwhile
-        return _Auditor(home, subject, notes).run()
-    return _Auditor(home, subject, notes).run()
+        return _Auditor(home, subject, notes).run(on_progress)
+    return _Auditor(home, subject, notes).run(on_progress)
 
 
 class _Auditor:
@@ -67,7 +74,7 @@ class _Auditor:
         self._scene: Scene | None = None
         self._review, self._findings = Review(), dict[str, Finding]()
 
-    def run(self) -> Audit:
+    def run(self, on_progress: Callable[[float], None]) -> Audit:
         subject, entries = self._subject, list[Entry]()
         if subject.span or not subject.mission_id:
             entries = list(self._evidence.index.between(subject.from_ns, subject.to_ns))
@@ -76,7 +83,8 @@ class _Auditor:
         entries = [e if isinstance(e, Gap) else unusable.get(e.sha256, e) for e in entries]
         ranges = ((span.from_ns, span.last.time_ns) for span in self._spans.values())
         windows = windows_of(entries, ranges)
-        for window in windows:
+        for done, window in enumerate(windows):
+            on_progress(done / len(windows))
             self._audit_window(window, is_last=window is windows[-1])
         report = self._report(self._intact(entries))
         paths = PrivatePaths.of(self._home, self._evidence.recorded_homes)
@@ -99,11 +107,12 @@ class _Auditor:
         spans = missions_among(subject.run_id, noting_gaps())
         if subject.span:
             spans = [subject.span]
-        missions = [self._described(span) for span in spans if span.to_ns >= subject.from_ns]
-        kept = sorted(missions, key=lambda each: each.went_wrong)[-MAX_MISSIONS:]
-        if len(missions) > len(kept):
+        spans = [span for span in spans if span.to_ns >= subject.from_ns]
+        missions = map(self._described, spans)
+        kept = nlargest(MAX_MISSIONS, missions, key=attrgetter("went_wrong", "submitted_ns"))
+        if len(spans) > len(kept):
             self._notes.append(
-                f"Of {len(missions):,} missions, {len(kept)} are listed: the last that went wrong, "
+                f"Of {len(spans):,} missions, {len(kept)} are listed: the last that went wrong, "
                 "and then the last of the others."
             )
         kept.sort(key=lambda each: each.submitted_ns)
@@ -247,7 +256,8 @@ class _Auditor:
         if self._episodes > MAX_EPISODES:
             self._notes.append(f"Of {self._episodes:,} episodes, the last {MAX_EPISODES} are told.")
         used = [UsedSegment(run_id=subject.run_id, name=s.path.name, sha256=s.sha256) for s in read]
-        cited = (each for claim in (*self._review.drifts, *findings) for each in claim.citations)
+        cited = [each for drift in self._review.drifts for each in drift.citations]
+        cited += (each for finding in findings for each in finding.citations)
         return Report(
             qualia_version=__version__,
             run_id=subject.run_id,

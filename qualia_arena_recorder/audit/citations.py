@@ -35,8 +35,8 @@ def unresolved(evidence: RunEvidence, citations: Iterable[Citation]) -> dict[Cit
             failed |= dict.fromkeys(cited, next((e for e in entries if isinstance(e, Gap)), None))
             continue
         with evidence.open(segment) as file:
-            for citation in cited:
-                record = file.record_at(citation.offset, citation.offset_in_chunk)
-                if record is None or cite(record) != citation:
-                    failed[citation] = file.gap
+            places = {citation.offset_in_chunk for citation in cited}
+            records = (r for offset in {c.offset for c in cited} for r in file.chunk_at(offset))
+            found = {cite(record) for record in records if record.offset_in_chunk in places}
+            failed |= {citation: file.gap for citation in cited if citation not in found}
     return failed

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from qualia_arena_recorder.audit.claims import Cause, Citation, Episode
+from qualia_arena_recorder.audit.claims import Cause, Citation, Claim, Episode
 from qualia_arena_recorder.audit.findings import Drift, Finding
 from qualia_arena_recorder.audit.verdicts import Outcome, Verdict
 from qualia_arena_recorder.segment_index import Gap
@@ -71,7 +71,7 @@ class Report(BaseModel, frozen=True):
     def citations(self, *, of_other_runs: bool = True) -> Iterator[Citation]:
         """Only drift and findings may cite another run."""
         causes = filter(None, (self.cause, *(mission.cause for mission in self.missions)))
-        others = (self.drifts, self.findings) if of_other_runs else ()
-        for claims in (causes, self.missions, self.story, *others):
-            for claim in claims:
-                yield from claim.citations
+        claims: list[Claim | AuditedMission | Finding] = [*causes, *self.missions, *self.story]
+        if of_other_runs:
+            claims += *self.drifts, *self.findings
+        return (citation for claim in claims for citation in claim.citations)

@@ -34,7 +34,8 @@ def spoiled_segments(home: Home, report: Report) -> list[str]:
     wanted = {each.sha256: each.name for each in report.segments if each.run_id == report.run_id}
     problems = []
     for entry in evidence.index.between(0, END_OF_TIME_NS):
-        if not isinstance(entry, Gap) and wanted.pop(entry.sha256, None):
+        if not isinstance(entry, Gap) and entry.sha256 in wanted:
+            del wanted[entry.sha256]
             problems += [str(gap)] if (gap := evidence.check(entry)) else []
     return problems + [f"{name}: expired or missing, with its receipt" for name in wanted.values()]
 

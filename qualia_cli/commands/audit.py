@@ -1,11 +1,13 @@
 """`qualia audit`. It reads the home directly, so it works with the stack up or down."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from qualia_cli.options import HomeOption, JsonOption, find_home, print_error, print_line
+from qualia_cli.progress import progress_bar
 from qualia_core.errors import QualiaError
 
 if TYPE_CHECKING:
@@ -47,7 +49,9 @@ def audit(
     from qualia_arena_recorder.audit import auditing, page, subject, text
     from qualia_core.storage.files import write_atomically
 
-    report, scene = auditing.audit(found, subject.subject_named(found, which, run, SEALING_S))
+    named = subject.subject_named(found, which, run, SEALING_S)
+    with progress_bar() as progress:
+        report, scene = auditing.audit(found, named, on_progress=partial(progress, "auditing"))
     if html:
         write_atomically(html, page.as_html(report, scene).encode())
     print(_as_json(report) if as_json else text.as_text(report))

@@ -137,6 +137,7 @@ def test_an_open_segment_is_not_read_until_it_is_salvaged(store):
         segment.write(message(10, 10))
         segment.flush()
     assert read(store) == ([*range(10)], ["run_1.mcap: not sealed yet"])
+    assert read(store, at(8), at(9)) == ([8, 9], [])
     assert RunEvidence(store.home, "run").index.is_being_sealed()
     store.recover()
     assert not RunEvidence(store.home, "run").index.is_being_sealed()
