@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -68,7 +68,7 @@ class PlannerServer:
         self._far_search = FarSearch(self._layers, self.router)
         self._trip: TripPlanner | None = None
         self._searching_for: PlanRequest | None = None
-        self._thread = ThreadPoolExecutor(1, "planner") if background else None
+        self.thread: Executor | None = ThreadPoolExecutor(1, "planner") if background else None
         self._zones: tuple[Region, ...] = ()
         self._unmapped_goal: tuple[float, float] | None = None
 
@@ -206,10 +206,10 @@ class PlannerServer:
         )
 
     def _run(self, job: Callable[[], Result]) -> Future[Result]:
-        return run_on(self._thread, job)
+        return run_on(self.thread, job)
 
 
-def run_on(thread: ThreadPoolExecutor | None, job: Callable[[], Result]) -> Future[Result]:
+def run_on(thread: Executor | None, job: Callable[[], Result]) -> Future[Result]:
     """With no thread, the job is done before this returns."""
     if thread:
         return thread.submit(job)
