@@ -16,7 +16,8 @@ MIN_KL_NATS = 0.5  # as for a shift of one standard deviation
 NEGLIGIBLE_KL_NATS = 0.1
 Z_WORSE, Z_STEADY = 3.1, 1.7  # one-sided: 0.1% and 5%
 MIN_CORRELATION = 0.3  # samples that follow one another share a room
-MAX_CORRELATION = 0.8  # more is a step between runs, which the spread counts already
+LONG_REFERENCE = 50  # a shorter one cannot show how slowly a signal wanders: assume the worst
+NUGGET = 0.25  # of the tolerance
 BINS = 200
 FLOOR = 1e-4  # spread over the reference's bins, so that the divergence is finite
 REACH_TOLERANCES, REACH_SIGMAS = 6, 4  # an outlier counts as if it were this far out
@@ -43,7 +44,7 @@ def compare(samples: Floats, reference: Floats, tolerance: float, ideal: float) 
     kl_nats = max(float(p @ np.log(np.maximum(p, 1e-300) / q)), 0.0)
 
     shift = abs(float(now.mean() - before.mean()))
-    error, freedom = _standard_error(now, before)
+    error, freedom = _standard_error(now, before, NUGGET * tolerance)
     is_sure = shift - _student(Z_WORSE, freedom) * error >= tolerance / 2
     if kl_nats >= MIN_KL_NATS and shift >= tolerance and is_sure:
         return Comparison(kl_nats, Trend.WORSE if is_further else Trend.BETTER)
@@ -59,28 +60,36 @@ def _histogram(values: Floats, bins: Floats, width: float) -> Floats:
     return weights / float(weights.sum())
 
 
-def _standard_error(now: Floats, before: Floats) -> tuple[float, float]:
+def _standard_error(now: Floats, before: Floats, nugget: float) -> tuple[float, float]:
     """Of the difference of the means, and its degrees of freedom, by the effective sample sizes.
 
     A few samples understate their own spread and autocorrelation, so the reference's are a floor.
     """
-    correlation = max(_autocorrelation(before), MIN_CORRELATION)
-    count_before = _effective_count(len(before), correlation)
-    correlation_now = max(correlation, _autocorrelation(now))
-    count_now = _effective_count(len(now), correlation_now)
+    found_before = _autocorrelation(before, nugget)
+    found_now = max(found_before, _autocorrelation(now, nugget))
+    least = max(MIN_CORRELATION, 1 - len(before) / LONG_REFERENCE)
     variance = float(before.var(ddof=1))
-    error = math.sqrt(max(variance, float(now.var(ddof=1))) / count_now + variance / count_before)
+    error = math.sqrt(
+        variance / _effective_count(len(before), max(found_before, least))
+        + max(variance, float(now.var(ddof=1))) / _effective_count(len(now), max(found_now, least))
+    )
     # Squares, from which a variance is estimated, have the square of the autocorrelation.
-    freedom = _effective_count(len(before), correlation**2) - 1
-    return error, freedom + _effective_count(len(now), correlation_now**2) - 1
+    counts = (
+        _effective_count(len(before), found_before**2),
+        _effective_count(len(now), found_now**2),
+    )
+    return error, max(sum(counts) - 2, 1.0)
 
 
-def _autocorrelation(values: Floats) -> float:
-    """At lag 1, corrected for the bias of a short series."""
+def _autocorrelation(values: Floats, nugget: float) -> float:
+    """At lag 1, corrected for the bias of a short series.
+
+    The nugget is as of white noise, so that a step between runs that is too small to matter does
+    not make them all count as one sample.
+    """
     centred = values - values.mean()
-    power = float(centred @ centred)
-    found = float(centred[1:] @ centred[:-1]) / power if power else 0.0
-    return min(max(found + (1 + 3 * found) / len(values), 0.0), MAX_CORRELATION)
+    found = float(centred[1:] @ centred[:-1] / (centred @ centred + len(values) * nugget**2))
+    return min(max(found + (1 + 3 * found) / len(values), 0.0), 1.0)
 
 
 def _effective_count(count: int, correlation: float) -> float:

@@ -1,9 +1,10 @@
 """The part of an audit that remembers earlier ones: drift, and findings."""
 
+from collections.abc import Iterable
 from datetime import date
 
 from qualia_arena_recorder.audit.baseline import Baseline
-from qualia_arena_recorder.audit.claims import Diagnosis
+from qualia_arena_recorder.audit.claims import Cause, Diagnosis
 from qualia_arena_recorder.audit.drift import DriftMeter, Measured
 from qualia_arena_recorder.audit.finding_log import FindingLog
 from qualia_arena_recorder.audit.findings import Review
@@ -22,9 +23,13 @@ def review(
     selection: Selection,
     signals: Signals,
     diagnosis: Diagnosis,
+    other_causes: Iterable[Cause] = (),
     today: date | None = None,
 ) -> Review:
-    """The selection must have an intact segment. To review it again changes no count."""
+    """The selection must have an intact segment. To review it again changes no count.
+
+    `other_causes` are those of the other missions that failed in it.
+    """
     folder, origins = FindingsFolder(home), Origins(home)
     for segment in selection.segments:
         origins.add_intact(segment)
@@ -39,7 +44,7 @@ def review(
 
     observer = Observer(selection, signals, diagnosis, drifts, origins)
     with folder.editing(folder.log, FindingLog) as log:
-        seen = {each.finding.id: each for each in map(log.add, observer.sightings())}
+        seen = {each.finding.id: each for each in map(log.add, observer.sightings(other_causes))}
         log.trim(seen.__contains__)
         others = [name for name, f in log.findings.items() if name not in seen and not f.gone_at]
         for name in others:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import Any
 
@@ -50,9 +50,8 @@ class Observer:
         self._driving = np.flatnonzero(is_driving(signals))
         self._end = self._moment(min(selection.to_ns, selection.segments[-1].end_ns))
 
-    def sightings(self) -> Iterator[Sighting]:
-        if cause := self._diagnosis.cause:
-            yield self._of_cause(cause)
+    def sightings(self, other_causes: Iterable[Cause]) -> Iterator[Sighting]:
+        yield from map(self._of_cause, filter(None, (*other_causes, self._diagnosis.cause)))
         # Two references that show one decay make one finding, in the words of the first.
         worse = {m.key: m for m in reversed(self._drifts) if m.drift.trend is Trend.WORSE}
         yield from map(self._of_drift, worse.values())
