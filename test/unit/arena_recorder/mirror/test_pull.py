@@ -27,6 +27,7 @@ from support import ROOT
 from support.evidence import EPOCH_S, message, texts, texts_of_bag
 from support.evidence_agent import Relay, serving
 from support.mirror_rig import Rig, segments_in
+from support.recorded_run import recorded_run
 from support.waiting import until
 
 
@@ -249,3 +250,23 @@ def test_an_error_does_not_give_the_home_s_path(rig):
     (rig.store.home.keys / "evidence.key").write_text("damaged")
     with pytest.raises(QualiaError, match=r"refused: HOME/keys/evidence\.key is damaged"):
         rig.pull()
+
+
+@pytest.mark.slow
+def test_a_mirror_gives_the_robots_audit_after_the_robot_has_expired_it(tmp_path):
+    trial = recorded_run(tmp_path / "robot", fault="lidar_late")
+
+    def audit(home):
+        words = "audit", trial.mission_id, "--json", "--home", str(home.path)
+        return json.loads(CliRunner().invoke(app, words, catch_exceptions=False).stdout)
+
+    with closing(EvidenceStore(trial.home)) as store, serving(store.home) as agent:
+        rig, on_robot = Rig(store, agent.local_address), audit(trial.home)
+        rig.pull()
+        newest = store.catalog.newest().sequence
+        rig.seal()
+        rig.expire(1, newest)
+        assert rig.losses() == []
+    assert on_robot["cause"]["stage"] == "sensors"
+    assert audit(rig.mirror)["cause"] == on_robot["cause"]
+    assert not rig.mirror.is_used()
