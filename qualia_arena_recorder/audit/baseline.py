@@ -114,7 +114,7 @@ class Baseline(BaseModel):
             return False
         first, mean = joined(self.good[: last + 1], key), float(np.mean(offered.samples[key]))
         is_further = abs(mean - indicator.ideal) > abs(first.mean() - indicator.ideal)
-        margin = max(indicator.tolerance_at(first), 2 * float(first.std()))
+        margin = max(indicator.tolerance_at(first) / 2, 2 * float(first.std()))
         return not (is_further and abs(mean - first.mean()) > margin)
 
 
