@@ -5,6 +5,7 @@ import pathlib
 import shutil
 import traceback
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -47,6 +48,8 @@ class MissionRunner:
         background: bool = True,
     ) -> None:
         self._folder, self._background = folder, background
+        self.planning_thread: Executor | None = None
+        """If set, missions plan on it. The simulator's takes simulated time."""
         self.battery: BatteryReading | None = None
         self.way_back: WayBack | None = None
         self._way_back = WayBackEstimator(background=background)
@@ -214,6 +217,8 @@ class MissionRunner:
             )
             self._executor.behavior.folder = self._folder and self._folder / mission.id
             self._executor.navigator.planner.router.chunks = self._chunks
+            if self.planning_thread:
+                self._executor.navigator.planner.thread = self.planning_thread
             self._executor.on_site(self.site)
             self._executor.navigator.planner.on_map(self.grid, grows=self._map_grows)
         self._executor.stored_leg = mission.leg
