@@ -23,6 +23,7 @@ from qualia_braid.events import MissionClosed, MissionOpened, PromotionAccepted,
 from qualia_braid.strand import Strand
 from qualia_core.errors import CorruptFileError, QualiaError
 from qualia_core.state.corruption import list_corrupt_files, move_corrupt_file
+from qualia_core.state.home import Home
 from qualia_core.storage.files import write_model
 from qualia_jepa_runtime.registry.paths import ModelFolder
 from qualia_jepa_runtime.registry.records import Pointer
@@ -35,8 +36,8 @@ S = 1_000_000_000
 
 
 @contextmanager
-def serving(journal, port):
-    app = create_app(home=None, routers=[braid_routes(journal, health_monitor=None)])
+def serving(journal, port, folder):
+    app = create_app(Home(folder), [braid_routes(journal, health_monitor=None)])
     server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
     thread = threading.Thread(target=server.run, args=([listen(port)],))
     thread.start()
@@ -99,7 +100,7 @@ def test_many_clients_resending_concurrently_fold_each_event_once(tmp_path):
                 ).raise_for_status()
 
     journal = Journal(tmp_path / "j", "run", folded.append)
-    with closing(journal), serving(journal, port), ThreadPoolExecutor(20) as clients:
+    with closing(journal), serving(journal, port, tmp_path), ThreadPoolExecutor(20) as clients:
         list(clients.map(post, range(20)))
     assert sorted(int(event.event[1:]) for event in folded) == list(range(105))
 
@@ -141,7 +142,10 @@ def test_an_outbox_is_bounded_and_a_damaged_entry_blocks_nothing(tmp_path, monke
         strand.report(MissionOpened(mission_id=str(number)))
     until(lambda: "5 were dropped" in strand.problem, "the loss to be shown")
     max((tmp_path / "outbox").iterdir()).write_bytes(b"\0\0")
-    with closing(Journal(tmp_path / "j", "run", folded.append)) as journal, serving(journal, port):
+    with (
+        closing(Journal(tmp_path / "j", "run", folded.append)) as journal,
+        serving(journal, port, tmp_path),
+    ):
         strand.close(timeout_s=60)
     assert [event.mission_id for event in folded] == ["0", "6", "7"]
     assert [path.suffix for path in (tmp_path / "outbox").iterdir()] == [".damaged-1"]
@@ -171,7 +175,10 @@ def test_events_survive_an_unreachable_agent_and_a_restart_and_arrive_once_in_or
         PromotionRolledBack(generation=0, reason="x" * 70_000)
     )  # refused, and must block nothing
     strand.report(sent[-1])
-    with closing(Journal(tmp_path / "j", "run", folded.append)) as journal, serving(journal, port):
+    with (
+        closing(Journal(tmp_path / "j", "run", folded.append)) as journal,
+        serving(journal, port, tmp_path),
+    ):
         strand.close(timeout_s=60)
     assert folded == sent
     assert [path.suffix for path in (tmp_path / "outbox").iterdir()] == [".refused"]
@@ -179,7 +186,7 @@ def test_events_survive_an_unreachable_agent_and_a_restart_and_arrive_once_in_or
 
 def test_a_strand_retries_while_the_journal_cannot_be_written(tmp_path):
     port = free_port()
-    with closing(Journal(tmp_path / "j", "run")) as journal, serving(journal, port):
+    with closing(Journal(tmp_path / "j", "run")) as journal, serving(journal, port, tmp_path):
         journal.dispatch(MissionOpened(mission_id="a"), 1)
         strand = Strand(tmp_path / "outbox", f"http://127.0.0.1:{port}")
         with closing(sqlite3.connect(tmp_path / "j")) as other_writer:
