@@ -87,7 +87,7 @@ def peak_mb(pid="self"):
 def serve(run):
     with socket.create_server(("127.0.0.1", 0)) as free:
         settings = load_settings(flags={"agent.port": free.getsockname()[1]})
-    run = run.model_copy(update={"settings": settings})
+    run = run.model_copy(update={"settings": settings, "shm_name": "no-arena"})
     switch = flags.ArmSwitch(run)
     guard = SimpleNamespace(
         read=switch.read, latch_stop=switch.latch_stop, complete_stop=switch.store_stop_or_warn
