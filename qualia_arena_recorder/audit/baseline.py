@@ -34,13 +34,14 @@ from qualia_arena_recorder.segment_index import (
 )
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.state.home import Home
-from qualia_ros.topics import SCAN
+from qualia_ros.topics import MAP, SCAN
 
 MIN_SAMPLES, MAX_SAMPLES = round(60 / SAMPLE_S), round(600 / SAMPLE_S)
 LEARNING_NS = 7 * 86_400 * NS_PER_S  # from when a key has its `MIN_SAMPLES`
 TRAINING_SEGMENTS = 10
 # Of evidence, beyond what one audit is about. A shorter segment counts as the last.
 LEARNING_BUDGET_S, TRAINING_BUDGET_S, MIN_COST_S = 420, 240, 10
+TOPICS = SignalReader.TOPICS - {MAP.name}  # a large map would cost more than the driving
 OUTSIDE_THE_ROBOT = (Stage.OPERATOR, Stage.WORLD)
 
 
@@ -126,7 +127,7 @@ def _read(origins: Origins, segment: SealedSegment) -> Signals | None:
     """None if it cannot be used, or has no scans."""
     reader, has_scans = SignalReader(), False
     evidence = origins.run(segment.path.parent.name)
-    for record in evidence.read_segments([segment], topics=reader.TOPICS):
+    for record in evidence.read_segments([segment], topics=TOPICS):
         if isinstance(record, Gap):
             return None
         reader.add(record)

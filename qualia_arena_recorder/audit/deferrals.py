@@ -5,7 +5,7 @@ Each value is taken as it was typed: YAML itself would read the id 0123456701 as
 
 import re
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ MAX_REASON_CHARACTERS = 1000
 MAX_PROBLEMS = 10
 _ID = re.compile(f"[0-9a-f]{{{ID_DIGITS}}}")
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[Tt ]\s*\d\d?:\d\d.*)?")
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _NULL = "tag:yaml.org,2002:null"
 
 
@@ -77,8 +78,11 @@ def _parse(entry: yaml.Node) -> tuple[str, Deferral]:
 
 
 def _date(text: str) -> date:
-    """The year comes first, since 01/02/2027 is two different days."""
+    """In digits the year comes first, since 01/02/2027 is two different days."""
     if match := _DATE.fullmatch(text):
         with suppress(ValueError):
             return date(*map(int, match.groups()))
+    for form in _NAMED_MONTHS:
+        with suppress(ValueError):
+            return datetime.strptime(text.replace(",", ""), form).date()
     raise QualiaError(f"revisit is {text!r:.60}: give a date that exists, as YYYY-MM-DD")

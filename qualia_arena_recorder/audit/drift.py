@@ -25,12 +25,6 @@ from qualia_core.geometry.pose import Floats
 MIN_SAMPLES = round(20 / SAMPLE_S)
 RECENT_SAMPLES = round(300 / SAMPLE_S)  # more would dilute a decay with the time before it
 MAX_NAMED = 5
-_VERDICTS = {
-    Trend.WORSE: "Worse",
-    Trend.UNSURE: "Too early to tell",
-    Trend.STEADY: "Steady",
-    Trend.BETTER: "Better",
-}
 
 
 class Measured(NamedTuple):
@@ -122,7 +116,7 @@ class DriftMeter:
         kl_nats, trend = compare(now, before, indicator.tolerance_at(before), indicator.ideal)
         mean, reference_mean = float(now.mean()), float(before.mean())
         text = (
-            f"{_VERDICTS[trend]}. {indicator.title}: {indicator.show(mean)}, against "
+            f"{indicator.title}: {indicator.show(mean)}, against "
             f"{indicator.show(reference_mean)} in {reference.noun} (KL {kl_nats:.1f} nats)"
         )
         if trend is Trend.WORSE:

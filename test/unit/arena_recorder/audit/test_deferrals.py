@@ -28,6 +28,7 @@ def test_an_id_that_looks_like_a_number_is_read_as_typed(tmp_path, name):
         ("- id", "---\n- ID"),
         ("3fa9c1d2e4", "'3FA9C1D2E4'"),
         ("2027-03-01", "2027/3/1"),
+        ("2027-03-01", "March 1, 2027"),
         ("2027-03-01", "2027-03-01 09:00:00"),
         ("Tyres on", ">\n    Tyres\n    on"),
     ],
