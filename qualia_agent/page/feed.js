@@ -7,7 +7,6 @@ import { replace, set, state } from "./store.js";
 import { follow, restartStream } from "./sse.js";
 
 export const HISTORY = 120;
-const MAX_EVENTS = 300;
 const POLL_MS = 1000;
 const MAP_MS = 1500;
 const REFRESH_MS = 4000;
@@ -66,8 +65,8 @@ function showAge() {
 }
 
 function resetRunState() {
-  for (const key of ["map", "trail", "coverage", "scene", "pulse"]) replace(key, null);
-  for (const key of ["events", "history", "alerts"]) replace(key, []);
+  for (const key of ["map", "trail", "coverage", "scene", "pulse", "river"]) replace(key, null);
+  for (const key of ["history", "alerts"]) replace(key, []);
   restartStream();
 }
 
@@ -84,8 +83,7 @@ function refreshDue() {
 }
 
 function onEvent(event) {
-  const earlier = state.events.filter(({ sequence }) => sequence < event.sequence);
-  replace("events", [event, ...earlier].slice(0, MAX_EVENTS));
+  set("lastEvent", event.sequence);
 }
 
 function onPulse(pulse) {
