@@ -231,7 +231,7 @@ def measure(given, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=2, help="From 1.")
+    parser.add_argument("--seed", type=int, default=3, help="From 1.")
     parser.add_argument("--only", type=int, nargs="+", default=range(1, len(CASES) + 1))
     parser.add_argument("--speed", type=float, default=1.0)
     parser.add_argument("--keep", type=Path)

@@ -15,6 +15,7 @@ from qualia_core.state.home import Home
 from qualia_core.waypoint_results import WaypointResult
 from qualia_runners.missions.store import StoredMission
 from qualia_runners.navigation.interfaces import Failure
+from qualia_sim.planning_delay import DelayedExecutor
 from qualia_sim.rehearsal.conditions import Conditions
 from qualia_sim.rehearsal.scenario import Scenario
 from qualia_sim.rehearsal.site_world import SiteWorld
@@ -75,6 +76,8 @@ def run_variant(
         given=(scenario.grid, scenario.site),
         initial_pose=scenario.start.model_copy(update={"yaw": _hinted_yaw(scenario, start)}),
     )
+    planning = DelayedExecutor(lambda: stack.world.now_ns, conditions.planning_s)
+    stack.runner.planning_thread = planning
     with closing(stack.store), closing(stack.pose_core):
         referee = _Referee(scenario, stack, on_progress)
         referee.run(conditions.idle_s)

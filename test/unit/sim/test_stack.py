@@ -8,6 +8,7 @@ from qualia_core.missions import MissionRequest
 from qualia_core.settings import Settings
 from qualia_core.state.home import Home
 from qualia_core.state.site import MapPose
+from qualia_sim.planning_delay import DelayedExecutor
 from qualia_sim.stack import SimulatedStack
 from qualia_sim.world import World
 
@@ -58,3 +59,12 @@ def test_a_stop_pauses_the_mission_and_halts_the_robot(boot):
         stack.tick()
     assert stack.queue.find(mission).status == "paused"
     assert stack.is_parked
+
+
+def test_the_robot_stands_still_while_a_slow_planner_works(boot):
+    stack = boot()
+    stack.runner.planning_thread = DelayedExecutor(lambda: stack.world.now_ns, 0.5)
+    stack.submit(MissionRequest(kind="goto", x=3.0, y=1.0))
+    while not stack.world.distance_m:
+        stack.tick()
+    assert 1.0 < stack.queue.missions[0].elapsed_s < 2.5
