@@ -1,14 +1,14 @@
 """Finds when each mission was submitted, began and ended, from the evidence itself."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, get_args
 
 from qualia_arena_recorder.sealed import Record, RunEvidence
-from qualia_arena_recorder.segment_index import END_OF_TIME_NS, Gap, recorded_runs
+from qualia_arena_recorder.segment_index import END_OF_TIME_NS, Gap, Problem, recorded_runs
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.missions import Ended, Mission
@@ -63,13 +63,17 @@ def find_mission(
 
     The gaps that the search meets are added to `unusable`.
     """
+    unusable = [] if unusable is None else unusable
     if indexed := indexed_mission(home, mission_id, run_id):
         run_id = indexed.run_id
         if times_ns := likely_times(indexed):
-            items = RunEvidence(home, run_id).read(*times_ns, [MISSION.name])
-            for span in missions_among(run_id, items):
-                if span.id == mission_id and span.is_whole and span.ended_ns is not None:
-                    return span
+            gaps: list[Gap] = []
+            items = noting_gaps(RunEvidence(home, run_id).read(*times_ns, [MISSION.name]), gaps)
+            span = next((s for s in missions_among(run_id, items) if s.id == mission_id), None)
+            is_settled = (span and span.is_whole) or _has_expired(gaps, times_ns[0])
+            if is_settled and (span is None or span.ended_ns is not None):
+                unusable += gaps
+                return span
     elif not (run_id or _MISSION_ID.fullmatch(mission_id)):
         return None
     for each in [run_id] if run_id else recorded_runs(home):
@@ -150,6 +154,18 @@ def missions_among(run_id: str, items: Iterable[Record | Gap]) -> list[MissionSp
             elif status in _ENDED:
                 span.ended_ns = item.time_ns
     return list(spans.values())
+
+
+def noting_gaps(items: Iterable[Record | Gap], gaps: list[Gap]) -> Iterator[Record | Gap]:
+    for item in items:
+        if isinstance(item, Gap):
+            gaps.append(item)
+        yield item
+
+
+def _has_expired(gaps: list[Gap], from_ns: int) -> bool:
+    """The usual fate of an old mission's beginning, or of all of it. No search would find more."""
+    return any(gap.problem is Problem.EXPIRED and gap.to_ns >= from_ns + CLOCK_MARGIN_NS for gap in gaps)
 
 
 def _id_and_status(record: Record) -> tuple[str, str]:

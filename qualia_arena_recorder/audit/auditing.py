@@ -22,9 +22,9 @@ from qualia_arena_recorder.audit.subject import Subject
 from qualia_arena_recorder.audit.verdicts import Outcome, went_wrong
 from qualia_arena_recorder.audit.verifier import RefusedReportError, verify
 from qualia_arena_recorder.audit.windows import Entry, merged, windows_of
-from qualia_arena_recorder.mission_spans import MissionSpan, missions_among
+from qualia_arena_recorder.mission_spans import MissionSpan, missions_among, noting_gaps
 from qualia_arena_recorder.payloads import THINNED_TOPIC
-from qualia_arena_recorder.sealed import Record, RunEvidence
+from qualia_arena_recorder.sealed import RunEvidence
 from qualia_arena_recorder.segment_index import (
     Gap,
     Problem,
@@ -98,13 +98,7 @@ class _Auditor:
         items = self._evidence.read_segments(
             entries, subject.from_ns, subject.to_ns, [MISSION.name]
         )
-
-        def noting_gaps() -> Iterator[Record | Gap]:
-            for item in items:
-                self._gaps += [item] if isinstance(item, Gap) else []
-                yield item
-
-        spans = missions_among(subject.run_id, noting_gaps())
+        spans = missions_among(subject.run_id, noting_gaps(items, self._gaps))
         if subject.span:
             spans = [subject.span]
         spans = [span for span in spans if span.to_ns >= subject.from_ns]

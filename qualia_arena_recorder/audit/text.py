@@ -8,6 +8,7 @@ from qualia_arena_recorder.audit.report import Report
 from qualia_core.text import printable
 
 INDENT = "  "
+CITED = 3  # of the cause: those at its start
 
 
 def as_text(report: Report) -> str:
@@ -32,7 +33,7 @@ def _facts(report: Report) -> Iterator[str]:
         yield f"{INDENT}when      {wording.when(cause, report)}"
         yield f"{INDENT}where     {wording.where(cause)}"
         yield f"{INDENT}odds      {wording.odds(cause)}"
-        yield from (f"{INDENT}cites     {wording.cited(each)}" for each in cause.citations)
+        yield from (f"{INDENT}cites     {wording.cited(each)}" for each in cause.citations[:CITED])
     yield f"{INDENT}evidence  {wording.extent(report)}"
 
 
