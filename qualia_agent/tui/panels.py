@@ -176,7 +176,7 @@ def _mission(pulse: Pulse, width: int) -> Text:
         return _text(("none", DIM))
     name = _text((mission.title, ""))
     name.truncate(max(width // 2, 1), overflow="ellipsis")
-    status = "stopping" if mission.stopping and mission.is_open else mission.status
+    status: str = "stopping" if mission.stopping and mission.is_open else mission.status
     style = _MISSION_STYLES.get(status, DIM)
     if status == "running" and (pulse.drive.stopped or not pulse.drive.armed):
         status, style = "held", WARN
