@@ -48,7 +48,7 @@ class Record(NamedTuple):
 
     def decoded(self) -> Any:
         """By its own schema, so that any version's message reads. It is slow."""
-        return _decoder(self.type_name, self.schema)(self.data)
+        return decoder(self.type_name, self.schema)(self.data)
 
 
 class _Channel(NamedTuple):
@@ -241,7 +241,7 @@ def _hash(file: IO[bytes]) -> str:
 
 
 @lru_cache(maxsize=64)
-def _decoder(type_name: str, schema: str) -> Callable[[bytes], Any]:
-    decoder = DecoderFactory().decoder_for("cdr", Schema(1, schema.encode(), "ros2msg", type_name))
-    assert decoder
-    return decoder
+def decoder(type_name: str, schema: str) -> Callable[[bytes], Any]:
+    decode = DecoderFactory().decoder_for("cdr", Schema(1, schema.encode(), "ros2msg", type_name))
+    assert decode
+    return decode

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from qualia_arena_recorder.audit import messages
-from qualia_arena_recorder.sealed import Record, RunEvidence
+from qualia_arena_recorder.sealed import Record, RunEvidence, text_of
 from qualia_core.geometry.pose import Pose2
 from qualia_core.sensors.odom_frames import LocalizationListener
 from qualia_core.settings import Settings
@@ -26,7 +25,7 @@ class RecordedRobot:
         run: dict[str, Any] = {}
         if info := next(evidence.records(from_ns, to_ns, [topics.RUN_INFO.name]), None):
             with suppress(ValueError, LookupError, TypeError):
-                run = json.loads(messages.text(info.data))["run"]
+                run = json.loads(text_of(info))["run"]
         self.settings = _settings_of(run.get("settings", {}))
         homes = [PurePath(path) for path in [run.get("home", {}).get("path")] if path]
         self.hide_paths = PrivatePaths.of(evidence.index.home, recorded=homes).hide

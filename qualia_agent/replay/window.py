@@ -23,7 +23,7 @@ from qualia_agent.scene import (
 )
 from qualia_agent.schemas import GridView, MovingView, Point
 from qualia_arena_recorder.audit import messages
-from qualia_arena_recorder.sealed import Record, RunEvidence
+from qualia_arena_recorder.sealed import Record, RunEvidence, text_of
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S, Floats, Pose2, Velocity
@@ -73,7 +73,7 @@ def window_of(evidence: RunEvidence, mission_id: str, from_ms: int, to_ms: int) 
         footprint=downsample(Footprint(robot.settings.robot).outline(), MAX_PLAN_POINTS),
         gaps=reading.gaps(),
         map=stream(topics.MAP, lambda record: record.data.decode()),
-        site=stream(topics.SITE, lambda record: json.loads(messages.text(record.data))),
+        site=stream(topics.SITE, lambda record: json.loads(text_of(record))),
         pose=_since(_thinned(poses.samples(), PERIOD_MS), from_ms),
         lost=stream(topics.LOST, lambda record: messages.flag(record.data)),
         scan=_since(
@@ -157,7 +157,7 @@ def _scans(
         readings: list[SensorReading] = []
         with suppress(*cdr.DECODE_ERRORS):
             if record.topic == topics.CALIBRATION.name:
-                pipeline.apply(Calibration.model_validate_json(messages.text(record.data)))
+                pipeline.apply(Calibration.model_validate_json(text_of(record)))
             elif record.topic == topics.ODOM.name:
                 readings.append(cdr.odometry(record.data))
             elif record.topic in lidars:

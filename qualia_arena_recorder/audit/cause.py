@@ -27,6 +27,8 @@ HEALED_S, FORGOTTEN_S, ADJOINING_S, LEAD_S = 4.0, 60.0, 1.0, 5.0
 CREEP_S = 4.0
 SLIGHT = 0.2  # of the longest chain
 MAX_STORY = 200
+AFTERMATH = LEADS_TO[Stage.PLANNING]
+"""A robot that anything has driven off its path may be hemmed in, or find no plan."""
 
 
 class Stretch(NamedTuple):
@@ -156,7 +158,3 @@ def _first_cause(chain: list[Stretch]) -> Stretch:
         if adjoins or each.symptom.explains(head.symptom) or head.symptom.stage in AFTERMATH:
             head = each
     return head
-
-
-AFTERMATH = LEADS_TO[Stage.PLANNING]
-"""A robot that has been driven off its path, by anything, may find itself hemmed in or unplanned."""

@@ -1,4 +1,4 @@
-"""A hidden Markov model whose state 0 is health: Viterbi, and forward-backward for first passage."""
+"""A hidden Markov model whose state 0 is health, with Viterbi and forward-backward."""
 
 import numpy as np
 from numpy.typing import NDArray

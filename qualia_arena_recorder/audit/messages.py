@@ -1,15 +1,13 @@
 """Decodes the stack's own messages by the schema recorded with them, so any release's will read."""
 
 import struct
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from mcap.records import Schema
-from mcap_ros2.decoder import DecoderFactory
 from numpy.typing import NDArray
 
+from qualia_arena_recorder.sealed import decoder
 from qualia_core.geometry.pose import Velocity
 from qualia_core.missions import Waypoint
 from qualia_runners.safety.reasons import GuardReason
@@ -51,11 +49,6 @@ class MissionState(NamedTuple):
         return self.status in ("queued", "running", "paused")
 
 
-def decode(type_name: str, schema: str, data: bytes) -> Any:
-    """Any message, as an object with its fields. It is slow."""
-    return _decoder(type_name, schema)(data)
-
-
 def guard_command(data: bytes) -> Velocity:
     """From a `qualia/DriveStatus`."""
     return Velocity(*_COMMAND.unpack_from(data, _COMMAND_AT))
@@ -73,7 +66,7 @@ def heartbeats(schema: str, data: bytes) -> tuple[Heartbeat, ...]:
 
 def mission_state(schema: str, data: bytes) -> MissionState:
     """From a `qualia/Mission`."""
-    mission = decode("qualia/msg/Mission", schema, data)
+    mission = decoder("qualia/msg/Mission", schema)(data)
     route, waypoint = mission.order.waypoints, None
     if route:
         point = route[mission.leg % len(route)]
@@ -95,11 +88,6 @@ def near_points(data: bytes, limit: int) -> NDArray[np.complex64]:
     return points[:: len(points) // limit + 1].copy()
 
 
-def text(data: bytes) -> str:
-    """From a `std_msgs/String`."""
-    return data[8:].partition(b"\0")[0].decode(errors="replace")
-
-
 def flag(data: bytes) -> bool:
     """From a `std_msgs/Bool`."""
     return bool(data[4])
@@ -112,7 +100,7 @@ def _blanked(data: bytes, up_to: int) -> bytes:
 
 @lru_cache(maxsize=256)
 def _guard_state(schema: str, data: bytes) -> GuardState:
-    status = decode("qualia/msg/DriveStatus", schema, data)
+    status = decoder("qualia/msg/DriveStatus", schema)(data)
     if hasattr(status, "code"):
         code = GuardReason.__members__.get(status.code.upper())
     else:  # format version 1 has only the sentence
@@ -123,17 +111,9 @@ def _guard_state(schema: str, data: bytes) -> GuardState:
 @lru_cache(maxsize=4096)
 def _heartbeats(schema: str, data: bytes) -> tuple[Heartbeat, ...]:
     beats = []
-    for entry in decode("diagnostic_msgs/msg/DiagnosticArray", schema, data).status:
+    for entry in decoder("diagnostic_msgs/msg/DiagnosticArray", schema)(data).status:
         if entry.name.startswith(NODE_PREFIX):
             values = {pair.key: pair.value for pair in entry.values}
             node, status = entry.name.removeprefix(NODE_PREFIX), values.get("status", "ok")
             beats.append(Heartbeat(node, status, entry.message, values.get("pid", "")))
     return tuple(beats)
-
-
-@lru_cache(maxsize=64)
-def _decoder(type_name: str, schema: str) -> Callable[[bytes], Any]:
-    recorded = Schema(id=1, name=type_name, encoding="ros2msg", data=schema.encode())
-    decoder = DecoderFactory().decoder_for("cdr", recorded)
-    assert decoder
-    return decoder

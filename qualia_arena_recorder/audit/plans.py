@@ -103,7 +103,7 @@ class Plans:
         return "way_shut" if rule_out(request, shut, site, robot, self._footprint) else "no_plan"
 
     def _is_unseen(self, goal: MapPose, step: int) -> bool:
-        """In a map that grows, floor that has been seen is shut only by something that came since."""
+        """In a map that grows, floor that has been seen is shut only by something newer."""
         walls = self._sight.walls(step)
         return not walls or walls.cells_at(np.array([complex(goal.x, goal.y)]))[0] != FREE
 

@@ -24,7 +24,6 @@ from qualia_arena_recorder.audit.timeline import (
     runs_of,
     steps,
 )
-from qualia_arena_recorder.sealed import Record
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats, wrap
 from qualia_core.missions import Ending, name_of

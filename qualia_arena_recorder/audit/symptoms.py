@@ -57,6 +57,7 @@ class Symptom:
 
 
 _GUARD, _WHEELS = ("drive_status",), ("odom", "pose", "cmd_vel")
+_FOLLOWING = ("pose", "plan", "cmd_vel_request")
 # fmt: off
 SYMPTOMS = (
     Symptom("scan_silent", SENSORS, "scan_silence_s", 0.6, 1.4, 1, ("scan", *_GUARD),
@@ -99,16 +100,17 @@ SYMPTOMS = (
     Symptom("plan_detour", PLANNING, "detour", 0, 1, 1.25, ("plan", "map"),
             "The plan went far round floor that was open"),
 
-    Symptom("no_progress", CONTROL, "free_progress", 0.4, 0.1, 2.5, ("pose", "plan", "cmd_vel_request"),
+    Symptom("no_progress", CONTROL, "free_progress", 0.4, 0.1, 2.5, _FOLLOWING,
             "The robot made little headway along a path that was clear"),
-    Symptom("weaving", CONTROL, "weave", 3, 6, 2, ("odom", "plan", "cmd_vel_request"),
+    Symptom("weaving", CONTROL, "weave", 3, 6, 2, ("odom", *_FOLLOWING),
             "The robot swung from side to side along its path"),
 
     Symptom("stall", BASE, "stall", 0.15, 0.45, 1.25, _WHEELS,
             "The wheels did not follow the commands, by up to {value:.0%}"),
     Symptom("slip", BASE, "slip", 0.15, 0.45, 1.5, _WHEELS,
             "The wheels turned, but the robot did not move with them, by up to {value:.0%}"),
-    Symptom("hazard", BASE, "hazard", 0, 1, 0.75, _GUARD, "A bumper or a cliff sensor was triggered"),
+    Symptom("hazard", BASE, "hazard", 0, 1, 0.75, _GUARD,
+            "A bumper or a cliff sensor was triggered"),
     Symptom("no_base", BASE, "no_base", 1, 3, 1, _GUARD, "No base listened to the commands"),
 
     Symptom("node_down", COMPUTE, "node_silence_s", 2, 4, 0.75, (), "The node {node} {fate}"),
@@ -136,7 +138,8 @@ SYMPTOMS = (
             "The map has no way to the goal that was asked for"),
 
     Symptom("path_blocked", WORLD, "blocked_s", 2, 4, 2, ("scan", "pose", "plan"),
-            "Something stood on the path for {value:.0f} s", ("plan_short", "plan_detour", "no_plan")),
+            "Something stood on the path for {value:.0f} s",
+            ("plan_short", "plan_detour", "no_plan")),
     Symptom("way_shut", WORLD, "way_shut", 0, 1, 1, ("scan", "pose", "map"),
             "What the lidar saw shut every way to the goal", ("plan_short",)),
 )
