@@ -28,11 +28,11 @@ def audited(home, name):
     return json.loads(subprocess.run(command, capture_output=True, text=True).stdout)["cause"]
 
 
-def verdict(stage, start_ns, cause):
+def verdict(stage, start_ns, cause, clock_s=lambda unix_ns: unix_ns / NS_PER_S):
     """Whether the audit is right, and a line that says what it found."""
     if not cause:
         return stage is None, "nothing"
-    late_s = (cause["start_ns"] - start_ns) / NS_PER_S
+    late_s = clock_s(cause["start_ns"]) - clock_s(start_ns)
     said = f"{cause['stage']} ({cause['symptom']}, {cause['probability']:.2f}) at {late_s:+.1f} s"
     return cause["stage"] == stage and abs(late_s) <= 2, said
 
@@ -131,8 +131,8 @@ def main():
     driven = {}
     with Launched(folder, [*flags, "--speed", 1], {"sim": {"people": True}}) as stack:
         for name, (_, act) in CASES.items():
-            robot = stack.until(lambda: (stack.get("/scene") or {}).get("pose"), "a pose")
-            goal = places[np.hypot(*(places - robot[:2]).T).argmax()].tolist()
+            robot = stack.until(lambda: (stack.get("/scene") or {}).get("robot"), "a pose")
+            goal = places[np.hypot(*(places - (robot["x"], robot["y"])).T).argmax()].tolist()
             driven[name] = drive(stack, goal, act)
             (folder / "driven.json").write_text(json.dumps(driven))
     for name, (mission_id, start_ns) in driven.items():

@@ -9,7 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.gazebo import barn, depth, dock, jobs
+from benchmarks.gazebo import audit, barn, depth, dock, jobs
 from benchmarks.gazebo.install import install
 from benchmarks.gazebo.session import JobError
 from benchmarks.navigation.__main__ import numbers
@@ -23,6 +23,7 @@ JOBS = {
     "open-door": jobs.open_door,
     "depth": depth.depth,
     "dock": dock.dock,
+    "audit": audit.audit,
     "barn": barn.barn,
 }
 DEFAULT_JOBS = ["touch", "explore", "patrol", "goto"]

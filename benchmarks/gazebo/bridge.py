@@ -2,7 +2,8 @@
 
     python -m benchmarks.gazebo.bridge FOLDER ROBOT
 
-Each tick adds a line to FOLDER/truth.jsonl, which no node of the stack reads.
+Each tick adds a line to FOLDER/truth.jsonl, which no node of the stack reads. While the file
+FOLDER/late-lidar exists, scans come a second late, and with FOLDER/dead-motors the wheels stand.
 """
 
 import base64
@@ -11,6 +12,7 @@ import math
 import sys
 import time
 from array import array
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,6 +34,7 @@ from benchmarks.gazebo.simulator import TICK_S, Simulator
 from benchmarks.gazebo.waffle import CAMERA_PITCH, CAMERA_XYZ, WAFFLE
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+LATE_NS = 10**9
 MOUNTS = {
     "turtlebot3_burger": (  # from upstream's turtlebot3_burger.urdf
         ("base_footprint", "base_link", (0.0, 0.0, 0.010)),
@@ -148,14 +151,22 @@ class Bridge:
 
 def main(folder, robot):
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    bridge, due_s = Bridge(robot), 0.0
+    bridge, due_s, scans = Bridge(robot), 0.0, deque()
     with Simulator(folder) as simulator, (folder / "truth.jsonl").open("w", buffering=1) as log:
         while True:
             heard = bridge.listen(due_s)
             due_s = time.monotonic() + TICK_S  # never faster than real time
-            tick = simulator.tick(heard.get("command"))
-            bridge.publish(tick)
-            print(json.dumps(tick["truth"] | {"touched": tick["touched"]} | heard), file=log)
+            is_dead = (folder / "dead-motors").exists()
+            tick = simulator.tick((0.0, 0.0) if is_dead else heard.get("command"))
+            scans += tick["scans"]
+            if (folder / "late-lidar").exists():
+                sent_by_ns = tick["truth"]["stamp_ns"] - LATE_NS
+                count = sum(scan["stamp_ns"] <= sent_by_ns for scan in scans)
+            else:
+                count = len(scans)
+            bridge.publish(tick | {"scans": [scans.popleft() for _ in range(count)]})
+            facts = {"touched": tick["touched"], "unix_ns": time.time_ns()}
+            print(json.dumps(tick["truth"] | facts | heard), file=log)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ class Session:
             *(profile if robot == BURGER else ["--config", folder / "settings.yaml"]),
         ]
         self.track = Track(folder / "truth.jsonl")
+        self.may_touch = set()
         self._processes = {}
         self._advanced_s, self._progress_s = time.monotonic(), 0.0
 
@@ -109,8 +110,8 @@ class Session:
     def _watch(self):
         track, before_s = self.track, self.track.time_s
         track.refresh()
-        if track.touched:
-            raise JobError(f"touched {', '.join(sorted(track.touched))}")
+        if touched := track.touched - self.may_touch:
+            raise JobError(f"touched {', '.join(sorted(touched))}")
         for name, process in self._processes.items():
             if process.poll() is not None:
                 raise JobError(f"the {name} ended: see {self._folder / name}.log")
