@@ -165,7 +165,9 @@ def noting_gaps(items: Iterable[Record | Gap], gaps: list[Gap]) -> Iterator[Reco
 
 def _has_expired(gaps: list[Gap], from_ns: int) -> bool:
     """The usual fate of an old mission's beginning, or of all of it. No search would find more."""
-    return any(gap.problem is Problem.EXPIRED and gap.to_ns >= from_ns + CLOCK_MARGIN_NS for gap in gaps)
+    return any(
+        gap.problem is Problem.EXPIRED and gap.to_ns >= from_ns + CLOCK_MARGIN_NS for gap in gaps
+    )
 
 
 def _id_and_status(record: Record) -> tuple[str, str]:
