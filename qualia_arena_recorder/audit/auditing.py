@@ -13,7 +13,7 @@ from qualia_arena_recorder.audit.citations import cite
 from qualia_arena_recorder.audit.claims import Cause, Citation, Diagnosis, Episode, Stage
 from qualia_arena_recorder.audit.findings import Finding, Review
 from qualia_arena_recorder.audit.recording import STATES
-from qualia_arena_recorder.audit.report import AuditedMission, Report, UsedSegment
+from qualia_arena_recorder.audit.report import UNFINISHED, AuditedMission, Report, UsedSegment
 from qualia_arena_recorder.audit.review import review
 from qualia_arena_recorder.audit.scene import Scene, scene_of
 from qualia_arena_recorder.audit.selection import Selection
@@ -63,7 +63,8 @@ class _Auditor:
     def __init__(self, home: Home, subject: Subject, notes: list[str]) -> None:
         self._home, self._subject, self._notes = home, subject, list(notes)
         self._evidence = RunEvidence(home, subject.run_id)
-        self._is_live = home.live_run_id() == subject.run_id
+        is_live = subject.is_live
+        self._is_live = home.live_run_id() == subject.run_id if is_live is None else is_live
         self._gaps = list(subject.lost)
         self._spans: dict[str, MissionSpan] = {}
         self._missions: dict[str, AuditedMission] = {}
@@ -121,7 +122,7 @@ class _Auditor:
             reason = f"the evidence does not hold its end; it was last {status}" + (
                 f": {reason}" if reason else ""
             )
-            status = "unfinished"
+            status = UNFINISHED
         return AuditedMission(
             id=span.id,
             title=getattr(message, "title", "") or message.kind,
@@ -146,7 +147,8 @@ class _Auditor:
         diagnosis = diagnose(signals, self._subject.mission_id or "")
         self._story += diagnosis.story
         self._episodes += len(diagnosis.story)
-        of_mission = self._explain_missions(signals, diagnosis, from_ns, to_ns)
+        of_missions = list(self._explain_missions(signals, diagnosis, from_ns, to_ns))
+        of_mission = of_missions.pop() if of_missions else None
         of_run = None if self._subject.mission_id else diagnosis.cause
         cause = of_mission or self._doubted(of_run, from_ns, to_ns)
         if of_mission or (cause and not self._explains_a_mission):
@@ -157,9 +159,8 @@ class _Auditor:
 
         gaps = merged(self._gaps) if is_last else [e for e in window if isinstance(e, Gap)]
         selection = Selection(self._evidence, from_ns, to_ns, sealed, gaps)
-        self._note_review(
-            review(self._home, selection, signals, Diagnosis(cause=cause, story=diagnosis.story))
-        )
+        diagnosis = Diagnosis(cause=cause, story=diagnosis.story)
+        self._note_review(review(self._home, selection, signals, diagnosis, of_missions))
 
     def _signals(self, window: list[Entry], from_ns: int, to_ns: int) -> Signals | None:
         """None if it holds nothing but state, such as the map."""
@@ -176,9 +177,8 @@ class _Auditor:
 
     def _explain_missions(
         self, signals: Signals, whole: Diagnosis, from_ns: int, to_ns: int
-    ) -> Cause | None:
-        """Gives a cause to each that went wrong in the window, and returns the last of them."""
-        last = None
+    ) -> Iterator[Cause]:
+        """Gives a cause to each that went wrong in the window, and yields it."""
         for mission in self._missions.values():
             span = self._spans[mission.id]
             if self._subject.mission_id:
@@ -188,9 +188,8 @@ class _Auditor:
             else:
                 continue
             if cause := self._doubted(cause, span.submitted_ns, span.last.time_ns):
-                last = cause
-                self._missions[mission.id] = mission.model_copy(update={"cause": last})
-        return last
+                self._missions[mission.id] = mission.model_copy(update={"cause": cause})
+                yield cause
 
     def _doubted(self, cause: Cause | None, from_ns: int, to_ns: int) -> Cause | None:
         """Something else may have gone wrong first, in what cannot be used."""

@@ -58,7 +58,9 @@ class DriftMeter:
             baseline.learn(self._origins, present, self._recent[-1].origin.sequence)
         keys = {k: each for k, each in keys.items() if len(joined(self._recent, k)) >= MIN_SAMPLES}
         if not keys:
-            self.notes.append(f"Drift needs {MIN_SAMPLES * SAMPLE_S:g} s of driving: this has less")
+            self.notes.append(
+                f"Drift needs {MIN_SAMPLES * SAMPLE_S:g} s of driving, and this has less"
+            )
             return []
         baseline.follow_model(self._origins)
         first, own = self._recent[0].origin.sequence, [each.origin for each in self._recent]

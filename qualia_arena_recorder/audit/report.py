@@ -11,6 +11,7 @@ from qualia_arena_recorder.audit.verdicts import Outcome, Verdict
 from qualia_arena_recorder.segment_index import Gap
 
 HTML_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
+UNFINISHED = "unfinished"  # the status of a mission that is over, and whose end is not recorded
 
 
 class AuditedMission(BaseModel, frozen=True):

@@ -37,6 +37,8 @@ class Subject:
     """Where such a mission may have been."""
     lacks_its_end: bool = False
     """The mission store says that it ended while its run went on, and the evidence does not."""
+    is_live: bool | None = None
+    """Whether a mission with no end may still be running. By default the home tells."""
 
 
 def subject_named(

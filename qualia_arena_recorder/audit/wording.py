@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from qualia_arena_recorder.audit.claims import Cause, Citation, Episode
-from qualia_arena_recorder.audit.findings import Drift, Finding, Trend
+from qualia_arena_recorder.audit.findings import Drift, Finding, Place, Trend
 from qualia_arena_recorder.audit.report import AuditedMission, Report
 from qualia_arena_recorder.audit.verdicts import Outcome
 from qualia_arena_recorder.segment_index import END_OF_TIME_NS, Gap
@@ -108,11 +108,17 @@ def cited(citation: Citation) -> str:
     return f"{citation.topic} at {clock(citation.time_ns, 3)}, in {place}"
 
 
+def near(place: Place) -> str:
+    return f"near ({place.x:.1f}, {place.y:.1f})" + f" on {place.map}" * bool(place.map)
+
+
 def standing(finding: Finding) -> str:
     seen = f"seen {finding.count:,} times" if finding.count > 1 else "seen once"
-    text = f"{finding.state.value}, {seen}, last {date_and_time(finding.last_seen_ns)}"
+    text = f"{finding.state.value}, {seen}, last at {date_and_time(finding.last_seen_ns)}"
+    if finding.place:
+        text += f", {near(finding.place)}"
     if not finding.seen_here:
-        text += ", and not here"
+        text += "; not in this evidence"
     if deferral := finding.deferral:
         text += f"; deferred until {deferral.revisit}: {deferral.reason}"
     return text

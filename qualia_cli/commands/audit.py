@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from qualia_cli.options import HomeOption, JsonOption, find_home, print_error, print_line
+from qualia_cli.options import (
+    HomeOption,
+    JsonOption,
+    find_home,
+    print_error,
+    print_line,
+    print_warning,
+)
 from qualia_cli.progress import progress_bar
 from qualia_core.errors import QualiaError
 
@@ -82,15 +89,19 @@ def _point_to_last_failure(home: "Home", report: "Report") -> None:
 
 
 def _verify(home: "Home", path: Path) -> None:
-    from qualia_arena_recorder.audit.recheck import problems_of
+    from qualia_arena_recorder.audit.recheck import recheck
 
     report = _read_report(path)
-    if problems := problems_of(home, report):
+    problems, not_compared = recheck(home, report)
+    if problems:
         for problem in problems:
             print_line(f"refused: {problem}")
         raise typer.Exit(1)
-    citations, findings = len(set(report.citations())), len(report.findings)
-    print_line(f"verified: {citations} citations resolve, and it holds its {findings} findings")
+    print_line("verified: each citation resolves, and no finding is dropped")
+    if not_compared:
+        print_warning(f"its verdict was not compared with a new audit's: {not_compared}")
+    else:
+        print_line("a new audit of its evidence gives the same verdict")
 
 
 def _read_report(path: Path) -> "Report":

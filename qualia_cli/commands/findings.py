@@ -102,28 +102,24 @@ def reset(home: HomeOption = None) -> None:
 
 
 def _lines(finding: Finding) -> list[str]:
+    from qualia_arena_recorder.audit import wording
+
     stage = f" in {finding.stage.value}" if finding.stage else ""
     seen = f"seen once, {_time(finding.last_seen_ns)}"
     if finding.count > 1:
         first, last = _time(finding.first_seen_ns), _time(finding.last_seen_ns)
         seen = f"seen {finding.count} times, from {first} to {last}"
     details = [finding.text]
-    if place := finding.place:
-        details.append(
-            f"near ({place.x:.1f}, {place.y:.1f})" + f" on {place.map}" * bool(place.map)
-        )
+    if finding.place:
+        details.append(wording.near(finding.place))
     if deferral := finding.deferral:
         details.append(f"deferred until {deferral.revisit}: {deferral.reason}")
-    details += (
-        f"cites {each.sha256[:12]}, byte {each.offset}+{each.offset_in_chunk}, {each.topic}, "
-        f"{_time(each.time_ns, '%H:%M:%S')}"
-        for each in finding.citations[:1]
-    )
+    details += (f"cites {wording.cited(each)}" for each in finding.citations[:1])
     if finding.uncited:
         details.append(f"its evidence can no longer be checked ({finding.uncited})")
     head = f"{finding.id}  {finding.state.value}  {finding.kind.value}{stage}, {seen}"
     return [head, *(f"    {line}" for line in details)]
 
 
-def _time(time_ns: int, form: str = "%Y-%m-%d %H:%M") -> str:
-    return datetime.fromtimestamp(time_ns / 1e9).strftime(form)
+def _time(time_ns: int) -> str:
+    return f"{datetime.fromtimestamp(time_ns / 1e9):%Y-%m-%d %H:%M}"

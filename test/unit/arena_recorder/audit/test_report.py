@@ -113,6 +113,18 @@ def test_a_mission_its_run_and_a_mirror_give_one_cause(failure):
     assert report_of(failure.home, failure.id)["cause"] == report["cause"]
 
 
+def test_each_failure_of_a_run_is_a_finding(failure, tmp_path):
+    messages = [m for path in failure.segments for m in messages_in(path)]
+    for status, at_s, code in (("queued", 1, ""), ("failed", 2, "goal_off_map")):
+        sent = mission("goto-0123456789", status, 0, code=code)
+        messages.append(replace(sent, received_ns=messages[0].received_ns + at_s * S))
+    with closing(EvidenceStore(home := Home(tmp_path / "twice"))) as store:
+        seal(store, "twice", sorted(messages, key=lambda each: each.received_ns), segment_s=60)
+    report = report_of(home)
+    assert [each["cause"]["stage"] for each in report["missions"]] == ["operator", "base"]
+    assert sorted(each["stage"] for each in report["findings"]) == ["base", "operator"]
+
+
 def test_a_run_that_is_read_in_windows_keeps_its_cause(failure, monkeypatch):
     monkeypatch.setattr(windows, "WINDOW_NS", 3 * S)
     monkeypatch.setattr(windows, "LONGEST_WINDOW_NS", 13 * S)
@@ -216,6 +228,22 @@ def acquit(report):
     report |= {"cause": None, "outcome": "clean"}
 
 
+def reword(report):
+    report["summary"] = "Operator: someone stopped it."
+
+
+def move_the_cause(report):
+    report["cause"]["pose"]["x"] += 1
+
+
+def acquit_its_mission(report):
+    report["missions"][0] |= {"cause": None, "went_wrong": False}
+
+
+def drop_the_story(report):
+    report["story"] = []
+
+
 @pytest.mark.parametrize(
     ("edit", "refusal"),
     [
@@ -224,6 +252,10 @@ def acquit(report):
         (move_citation, "does not resolve"),
         (blame_another, "another verdict"),
         (acquit, "another verdict"),
+        (reword, "its summary is not"),
+        (move_the_cause, "another verdict"),
+        (acquit_its_mission, "another verdict on patrol-"),
+        (drop_the_story, "another story"),
     ],
 )
 def test_the_verifier_refuses_an_edited_report(failure, tmp_path, edit, refusal):
@@ -232,6 +264,30 @@ def test_the_verifier_refuses_an_edited_report(failure, tmp_path, edit, refusal)
     result = qualia(failure.home, "--verify", saved)
     assert result.exit_code == 1
     assert refusal in result.stdout
+
+
+def test_the_verifier_says_when_it_could_not_audit_again(failure, tmp_path):
+    report = report_of(failure.home, failure.id) | {"qualia_version": "0.0.1"}
+    (saved := tmp_path / "report.json").write_text(json.dumps(report))
+    result = qualia(failure.home, "--verify", saved)
+    assert "same verdict" not in result.stdout
+    assert "not compared with a new audit's: Qualia 0.0.1 made it" in result.stderr
+
+
+def test_a_report_from_the_middle_of_a_mission_verifies_after_its_run(
+    failure, tmp_path, monkeypatch
+):
+    shutil.copytree(failure.home.path, (early := Home(tmp_path / "early")).path)
+    as_mirror(early)
+    for path in segments_of(early, failure.run.id)[-3:]:
+        path.unlink()
+        receipt_path(path).unlink()
+    with monkeypatch.context() as live:
+        live.setattr(Home, "live_run_id", lambda _: failure.run.id)
+        report = report_of(early)
+    assert report["missions"][0]["status"] == "running"
+    (saved := tmp_path / "report.json").write_text(json.dumps(report))
+    assert "gives the same verdict" in qualia(failure.home, "--verify", saved).stdout
 
 
 def test_the_verifier_takes_a_report_as_a_shell_saved_it(failure, tmp_path):
