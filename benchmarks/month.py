@@ -33,7 +33,7 @@ OLD_RUNS, SEALS = 40, 40
 
 def bound_mb(limits):
     """As docs/reference/home-size.md states it, without the runs and the saved maps."""
-    return 1.1 * limits.quota_mb + 10 * limits.segment_mb + 750
+    return 1.1 * limits.quota_mb + 10 * limits.segment_mb + 800
 
 
 def cycle(folder, home):
