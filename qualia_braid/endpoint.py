@@ -75,6 +75,14 @@ def is_certificate_error(error: BaseException | None) -> bool:
     return error is not None
 
 
+def raise_if_untrusted(error: BaseException, address: str) -> None:
+    if is_certificate_error(error):
+        raise QualiaError(
+            f"the agent at {address} is not trusted ({error}): give --url the whole link that "
+            "`qualia link` prints on the robot"
+        ) from error
+
+
 def _pinned(base: Any, fingerprint: str) -> Any:
     """A subclass whose TLS handshake rejects any other certificate, before a token is sent."""
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import httpx
 
-from qualia_braid.endpoint import Endpoint, is_certificate_error
+from qualia_braid.endpoint import Endpoint, raise_if_untrusted
 from qualia_core import __version__
 from qualia_core.errors import QualiaError
 from qualia_core.state.home import Home
@@ -75,11 +75,7 @@ class AgentClient:
                 raise (UnavailableError if is_passing else QualiaError)(response.json()["error"])
             return read(response)
         except httpx.HTTPError as error:
-            if is_certificate_error(error):
-                raise QualiaError(
-                    f"{agent} is not trusted ({error}): give --url the whole link that "
-                    "`qualia link` prints on the robot"
-                ) from error
+            raise_if_untrusted(error, self._endpoint.address)
             raise AgentUnreachableError(f"{agent} does not answer") from error
         except (ValueError, KeyError, TypeError) as error:
             raise AgentUnreachableError(

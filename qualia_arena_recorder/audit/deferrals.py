@@ -37,7 +37,8 @@ def read_deferrals(path: Path) -> Deferrals:
     try:
         documents = [each for each in compose_yaml(path) if each.tag != _NULL]
     except QualiaError as error:
-        return Deferrals({}, [f"{error}. Nothing is deferred"])
+        advice = "Indent with spaces, and quote a reason that has a colon"
+        return Deferrals({}, [f"{error}. Nothing is deferred. {advice}"])
     by_id: dict[str, Deferral] = {}
     problems = []
     for document in documents:

@@ -85,6 +85,8 @@ def mission_subject(home: Home, mission_id: str, run_id: str | None = None) -> S
         near = [gap for gap in gaps if gap.from_ns <= to_ns and gap.to_ns >= from_ns]
         return Subject(indexed.run_id, mission_id=mission_id, lost=near or gaps)
     problem = f"the evidence in {home.path} has no run or mission {mission_id!r}"
+    if run_id and run_id != mission_id:
+        problem = f"the evidence in {home.path} has no mission {mission_id!r} in the run {run_id!r}"
     if gaps:
         others = f"; and {len(gaps) - MAX_NAMED} more" * (len(gaps) > MAX_NAMED)
         named = "; ".join(map(str, gaps[:MAX_NAMED])) + others

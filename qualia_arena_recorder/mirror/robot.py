@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from qualia_arena_recorder.mirror.protocol import MAX_ROWS, Head, Row, SignedHead, signed_text
 from qualia_arena_recorder.mirror.ranges import Ranges
 from qualia_arena_recorder.receipts import Receipt, Seal, fingerprint_of, is_signed_by, load_key
-from qualia_braid.endpoint import Endpoint, is_certificate_error
+from qualia_braid.endpoint import Endpoint, raise_if_untrusted
 from qualia_core.errors import QualiaError
 
 Result = TypeVar("Result")
@@ -171,11 +171,7 @@ class RobotClient:
                     raise kind(f"{agent} refused: {_reason(answer)}")
                 yield answer
         except httpx.HTTPError as error:
-            if is_certificate_error(error):
-                raise QualiaError(
-                    f"{agent} is not trusted ({error}): give --url the whole link that "
-                    "`qualia link` prints on the robot"
-                ) from error
+            raise_if_untrusted(error, self.address)
             raise _PassingError(f"{agent} does not answer") from error
 
 

@@ -54,13 +54,12 @@ def audit(
         _verify(found, verify)
         return
     from qualia_arena_recorder.audit import auditing, page, subject, text
-    from qualia_core.storage.files import write_atomically
 
     named = subject.subject_named(found, which, run, SEALING_S)
     with progress_bar() as progress:
         report, scene = auditing.audit(found, named, on_progress=partial(progress, "auditing"))
     if html:
-        write_atomically(html, page.as_html(report, scene).encode())
+        html.write_bytes(page.as_html(report, scene).encode())  # a rename would replace a link
     print(_as_json(report) if as_json else text.as_text(report))
     if not (which or run):
         _point_to_last_failure(found, report)

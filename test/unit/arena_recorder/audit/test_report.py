@@ -360,6 +360,13 @@ def test_names_stay_text_in_the_html_report_which_fits_a_phone(hostile, browser,
         assert page.locator("#map image").count() == 1
 
 
+def test_the_html_is_written_through_a_link(failure, tmp_path):
+    (link := tmp_path / "latest.html").symlink_to(target := tmp_path / "report.html")
+    qualia(failure.home, "--html", link)
+    assert link.is_symlink()
+    assert target.read_text().startswith("<!doctype html>")
+
+
 def test_a_report_does_not_give_away_the_homes_path(failure):
     subject, note = subject_named(failure.home, failure.id), f"see {failure.home.path}/findings"
     assert audit(failure.home, subject, [note]).report.notes[0] == "see HOME/findings"
