@@ -19,7 +19,7 @@ from qualia_arena_recorder.audit.scene import Scene, scene_of
 from qualia_arena_recorder.audit.selection import Selection
 from qualia_arena_recorder.audit.signals import SignalReader, Signals
 from qualia_arena_recorder.audit.subject import Subject
-from qualia_arena_recorder.audit.verdicts import Outcome, went_wrong
+from qualia_arena_recorder.audit.verdicts import SHUT_DOWN, Outcome, went_wrong
 from qualia_arena_recorder.audit.verifier import RefusedReportError, verify
 from qualia_arena_recorder.audit.windows import Entry, merged, windows_of
 from qualia_arena_recorder.mission_spans import MissionSpan, missions_among, noting_gaps
@@ -148,7 +148,8 @@ class _Auditor:
         self._story += diagnosis.story
         self._episodes += len(diagnosis.story)
         of_missions = list(self._explain_missions(signals, diagnosis, from_ns, to_ns))
-        of_mission = of_missions.pop() if of_missions else None
+        troubles = [each for each in of_missions if each.symptom != SHUT_DOWN]
+        of_mission = next(reversed(of_missions if self._subject.mission_id else troubles), None)
         of_run = None if self._subject.mission_id else diagnosis.cause
         cause = of_mission or self._doubted(of_run, from_ns, to_ns)
         if of_mission or (cause and not self._explains_a_mission):
@@ -159,8 +160,8 @@ class _Auditor:
 
         gaps = merged(self._gaps) if is_last else [e for e in window if isinstance(e, Gap)]
         selection = Selection(self._evidence, from_ns, to_ns, sealed, gaps)
-        diagnosis = Diagnosis(cause=cause, story=diagnosis.story)
-        self._note_review(review(self._home, selection, signals, diagnosis, of_missions))
+        diagnosis = Diagnosis(cause=None if of_mission else cause, story=diagnosis.story)
+        self._note_review(review(self._home, selection, signals, diagnosis, troubles))
 
     def _signals(self, window: list[Entry], from_ns: int, to_ns: int) -> Signals | None:
         """None if it holds nothing but state, such as the map."""
@@ -224,7 +225,7 @@ class _Auditor:
             return Outcome.NO_EVIDENCE
         if self._cause:
             return Outcome.CAUSE
-        troubled = [self._spans[each.id] for each in self._missions.values() if each.went_wrong]
+        troubled = [self._spans[each.id] for each in self._missions.values() if each.is_unexplained]
         if span := self._subject.span:
             is_open = self._missions[span.id].ended_ns is None and self._is_live
             hiding = (

@@ -79,8 +79,11 @@ def _findings(report: Report) -> Iterator[Markup]:
 
 
 def _drifts(report: Report) -> Iterator[Markup]:
-    for drift in wording.worst_first(report.drifts):
+    for drift in wording.changes(report.drifts):
         yield _item(drift.trend.value, drift.text, "", _cites(drift.citations))
+    for line, group in wording.steady(report.drifts).items():
+        each = (part for drift in group for part in (tag("p", drift.text), _cites(drift.citations)))
+        yield _item("steady", line, "", tag("details", tag("summary", "Each signal"), *each))
 
 
 def _segments(report: Report) -> Markup:

@@ -30,6 +30,10 @@ class AuditedMission(BaseModel, frozen=True):
     cause: Cause | None = None
     citations: tuple[Citation, ...] = Field(min_length=1)
 
+    @property
+    def is_unexplained(self) -> bool:
+        return self.went_wrong and not self.cause
+
 
 class UsedSegment(BaseModel, frozen=True):
     run_id: str

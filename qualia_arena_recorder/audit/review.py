@@ -28,7 +28,7 @@ def review(
 ) -> Review:
     """The selection must have an intact segment. To review it again changes no count.
 
-    `other_causes` are those of the other missions that failed in it.
+    `other_causes` are those of the missions that failed in it.
     """
     folder, origins = FindingsFolder(home), Origins(home)
     for segment in selection.segments:

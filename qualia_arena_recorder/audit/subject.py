@@ -4,7 +4,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
-from qualia_arena_recorder.audit.verdicts import went_wrong
+from qualia_arena_recorder.audit.verdicts import SHUT_DOWN, went_wrong
 from qualia_arena_recorder.audit.windows import WINDOW_NS
 from qualia_arena_recorder.mission_spans import (
     MissionSpan,
@@ -17,12 +17,14 @@ from qualia_core.errors import ErrorCode, QualiaError, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.missions import Mission
 from qualia_core.state.home import Home
+from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_core.storage.database import DISK_ERRORS
 from qualia_runners.missions.store import MissionStore
 
 UNENDED_NS = 600 * NS_PER_S  # read after the last word of a mission whose end is not recorded
 MAX_NAMED, LOOK_BACK = 5, 200
 POLL_S = 0.25
+_ROUTINE = EXPLORE_FRONTIER, SHUT_DOWN
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ def last_failure(home: Home) -> Mission | None:
     """By the mission store, among its newest."""
     if home.missions.exists():
         with suppress(QualiaError, *DISK_ERRORS), closing(MissionStore(home.missions, "")) as store:
-            newest = (mission for _, mission in store.page(LOOK_BACK))
+            newest = (m for _, m in store.page(LOOK_BACK) if (m.id, m.code) != _ROUTINE)
             return next((m for m in newest if went_wrong(m.status, m.code, m.skipped)), None)
     return None
 

@@ -18,8 +18,8 @@ def as_text(report: Report) -> str:
         "Evidence that cannot be used": map(wording.unusable, report.unusable),
         "Mission" if report.mission_id else "Missions": _missions(report),
         "Story": _story(report),
-        "Drift": _drifts(report),
         "Findings": _findings(report),
+        "Drift": _drifts(report),
         "Notes": report.notes,
     }
     for title, section in sections.items():
@@ -55,9 +55,12 @@ def _story(report: Report) -> Iterator[str]:
 
 
 def _drifts(report: Report) -> Iterator[str]:
-    for drift in wording.worst_first(report.drifts):
+    for drift in wording.changes(report.drifts):
         yield f"{drift.trend.value}: {drift.text}"
         yield from _cites(drift.citations)
+    for line, group in wording.steady(report.drifts).items():
+        yield f"steady: {line}"
+        yield from _cites(citation for drift in group for citation in drift.citations)
 
 
 def _findings(report: Report) -> Iterator[str]:

@@ -34,6 +34,8 @@ MIGRATIONS = (
     """,
 )
 VERDICTS_KEPT, VERDICT_BYTES, REPORT_BYTES = 10_000, 10_000_000, 25_000_000
+SHUT_DOWN = name_of(Ending.RUN_ENDED)
+"""It explains the mission that it cut short. But every run ends, so it is no trouble of the run."""
 _CALLED_OFF = (Ending.CANCELLED, Ending.REPLACED, Ending.DISPLACED)
 MissionKey = tuple[str, str]
 """Its run, and its id."""

@@ -50,7 +50,7 @@ def _dropped(report: Report, given: Iterable[Finding]) -> Iterator[str]:
 def _unfounded(report: Report) -> Iterator[str]:
     if (report.cause is not None) != (report.outcome is Outcome.CAUSE):
         yield f"its outcome, {report.outcome.value}, disagrees with its cause"
-    if report.outcome is Outcome.UNEXPLAINED and not any(m.went_wrong for m in report.missions):
+    if report.outcome is Outcome.UNEXPLAINED and not any(m.is_unexplained for m in report.missions):
         yield "its outcome, unexplained, disagrees with its missions"
     own = {each.sha256 for each in report.segments if each.run_id == report.run_id}
     if report.outcome.is_verdict and not own:

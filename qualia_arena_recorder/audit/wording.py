@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from qualia_arena_recorder.audit.claims import Cause, Citation, Episode
-from qualia_arena_recorder.audit.findings import Drift, Finding, Place, Trend
+from qualia_arena_recorder.audit.findings import Drift, Finding, Place, Reference, Trend
 from qualia_arena_recorder.audit.report import AuditedMission, Report
 from qualia_arena_recorder.audit.verdicts import Outcome
 from qualia_arena_recorder.segment_index import END_OF_TIME_NS, Gap
@@ -26,7 +26,7 @@ def summary(
     if cause:
         text = f"{blame(cause)}: {_sentence(cause.text)}"
     elif outcome is Outcome.UNEXPLAINED:
-        last = [mission for mission in missions if mission.went_wrong][-1]
+        last = [mission for mission in missions if mission.is_unexplained][-1]
         text = f"No stage is to blame, as far as the evidence shows. {_sentence(ending(last))}"
     else:
         text = (
@@ -124,8 +124,22 @@ def standing(finding: Finding) -> str:
     return text
 
 
-def worst_first(drifts: Sequence[Drift]) -> list[Drift]:
-    return sorted(drifts, key=lambda drift: (list(Trend).index(drift.trend), -drift.kl_nats))
+def changes(drifts: Sequence[Drift]) -> list[Drift]:
+    """The worst first."""
+    changed = (drift for drift in drifts if drift.trend is not Trend.STEADY)
+    return sorted(changed, key=lambda drift: (list(Trend).index(drift.trend), -drift.kl_nats))
+
+
+def steady(drifts: Sequence[Drift]) -> dict[str, list[Drift]]:
+    """The rest, under a line for each reference."""
+    groups = (
+        [each for each in drifts if each.reference is reference and each.trend is Trend.STEADY]
+        for reference in Reference
+    )
+    return {
+        f"{len(group)} signal{'s' * (len(group) > 1)}, against {group[0].reference.noun}": group
+        for group in filter(None, groups)
+    }
 
 
 def date_and_time(time_ns: int) -> str:

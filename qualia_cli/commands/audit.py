@@ -81,8 +81,7 @@ def _point_to_last_failure(home: "Home", report: "Report") -> None:
     from qualia_arena_recorder.audit.subject import last_failure
     from qualia_core.state.run import EXPLORE_FRONTIER
 
-    last = None if any(mission.went_wrong for mission in report.missions) else last_failure(home)
-    if last and last.run_id != report.run_id:
+    if (last := last_failure(home)) and last.run_id != report.run_id:
         of_run = f" --run {last.run_id}" * (last.id == EXPLORE_FRONTIER)
         print_error(f"for the last mission that went wrong: qualia audit {last.id}{of_run}")
 

@@ -152,6 +152,23 @@ def test_nothing_wrong_differs_from_no_verdict(recorded, tmp_path):
         assert [gap["name"] for gap in report["unusable"]] == [paths[-2].name]
 
 
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_stopping_the_stack_is_not_the_cause_of_a_run(failure, tmp_path, has_failed):
+    messages = [m for path in failure.segments for m in messages_in(path)]
+    messages = [m for m in messages if has_failed or m.received_ns < failure.fault_ns - 2 * S]
+    name, end_ns = "goto-0123456789" if has_failed else failure.id, messages[-1].received_ns
+    for status, code in (("queued", ""), ("interrupted", "run_ended"))[not has_failed :]:
+        messages.append(replace(mission(name, status, 0, code=code), received_ns=end_ns))
+    with closing(EvidenceStore(home := Home(tmp_path / "stopped"))) as store:
+        seal(store, "stopped", messages, segment_s=60)
+    assert report_of(home, name)["cause"]["symptom"] == "run_ended"
+    report = report_of(home)
+    assert report["missions"][-1]["cause"]["stage"] == "operator"
+    assert report["outcome"] == ("cause" if has_failed else "clean")
+    assert [each["stage"] for each in report["findings"]] == ["base"] * has_failed
+    assert not has_failed or report["cause"]["stage"] == "base"
+
+
 @pytest.mark.parametrize("problem", ["changed", "missing", "expired"])
 def test_a_spoiled_segment_is_named_and_no_claim_rests_on_it(failure, problem, tmp_path):
     before = report_of(failure.home, failure.id)
