@@ -46,17 +46,9 @@ def injected(fault):
     return act
 
 
-def killed(node):
-    return lambda stack, _: os.kill(stack.run.pid_of(node), signal.SIGKILL)
-
-
-def frozen(node):
-    def act(stack, _):
-        os.kill(pid := stack.run.pid_of(node), signal.SIGSTOP)
-        time.sleep(FAULT_S)
-        os.kill(pid, signal.SIGCONT)
-
-    return act
+def sent(node, signal_number):
+    """The supervisor replaces a node that has died or frozen."""
+    return lambda stack, _: os.kill(stack.run.pid_of(node), signal_number)
 
 
 CASES = {
@@ -65,9 +57,9 @@ CASES = {
     "stuck": ("base", injected("stuck")),
     "clean again": (None, None),
     "slipping": ("base", injected("slipping")),
-    "pose killed": ("compute", killed("pose")),
-    "explore frozen": ("compute", frozen("explore")),
-    "recorder killed": ("compute", killed("recorder")),
+    "pose killed": ("compute", sent("pose", signal.SIGKILL)),
+    "explore frozen": ("compute", sent("explore", signal.SIGSTOP)),
+    "recorder killed": ("compute", sent("recorder", signal.SIGKILL)),
     "STOP": ("operator", lambda stack, _: stack.post("/stop")),
     "cancelled": ("operator", lambda stack, id_: stack.post(f"/missions/{id_}/cancel")),
     "clean at last": (None, None),

@@ -8,7 +8,7 @@ import numpy as np
 from qualia_arena_recorder.audit.missions import DOCKING_KINDS, Leg, Orders
 from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.sight import Points, Sight, Walls
-from qualia_arena_recorder.audit.timeline import STEP_S, runs_of
+from qualia_arena_recorder.audit.timeline import STEP_S
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, wrap
 from qualia_core.state.site import MapPose
@@ -17,6 +17,7 @@ AHEAD_M, SEARCHED_M, CARROT_M = 2.0, 1.5, 0.5
 ARRIVING_M, ROOM_M = 0.6, 0.7
 EARLY_S = 0.5  # a leg's plan may be recorded before the leg
 SAME_PLACE_M, FLICKER_STEPS, MIN_POINTS = 0.35, 4, 2
+HELD_PROGRESS = 0.2
 SPAN_STEPS = 2  # on each side of a step
 
 
@@ -79,18 +80,22 @@ class Following:
 
     def blocked_s(self) -> Floats:
         """For how long one place on the path was taken. People who walk on take none for long."""
-        durations_s, first, last = np.zeros(len(self.blockers)), 0, -FLICKER_STEPS - 1
+        blockages: list[range] = []
         for step in np.flatnonzero(~np.isnan(self.blockers)).tolist():
-            has_moved = abs(self.blockers[step] - self.blockers[first]) > SAME_PLACE_M
-            is_held = not self.progress[step] > 0.2
-            if step - last > FLICKER_STEPS or (has_moved and not is_held):
-                first = step
-            last = step
-            durations_s[first] = (step + 1 - first) * STEP_S
-            durations_s[first + 1 : step + 1][-FLICKER_STEPS - 1 :] = -1
-        for run in runs_of(durations_s < 0):
-            durations_s[run] = durations_s[run.start - 1]
+            if blockages and self._continues(blockages[-1], step):
+                blockages[-1] = range(blockages[-1].start, step + 1)
+            else:
+                blockages.append(range(step, step + 1))
+        durations_s = np.zeros(len(self.blockers))
+        for blockage in blockages:
+            durations_s[blockage] = len(blockage) * STEP_S
         return durations_s
+
+    def _continues(self, blockage: range, step: int) -> bool:
+        """It is soon after, and either in the same place or still holding the robot."""
+        is_there = abs(self.blockers[step] - self.blockers[blockage.start]) <= SAME_PLACE_M
+        is_held = not self.progress[step] > HELD_PROGRESS
+        return step - blockage[-1] <= FLICKER_STEPS and bool(is_there or is_held)
 
     def _routes(self, leg: Leg) -> Iterator[tuple[int, Route]]:
         """A plan that is withdrawn is kept, since whatever blocked it is the reason."""

@@ -8,7 +8,7 @@ from qualia_arena_recorder.audit.following import EARLY_S, Following, Route
 from qualia_arena_recorder.audit.missions import Leg, Orders
 from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.sight import Points, Sight
-from qualia_arena_recorder.audit.timeline import STEP_S, runs_of, step_of, steps
+from qualia_arena_recorder.audit.timeline import EVENT_S, STEP_S, runs_of, step_of, steps
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats, Pose2
@@ -18,7 +18,7 @@ from qualia_runners.missions.behaviors.goto import GotoRequest
 from qualia_runners.missions.reachability import rule_out
 from qualia_runners.navigation.interfaces import Failure
 
-EVENT_S, PLANNING_S = 2.0, 3.0
+PLANNING_S = 3.0
 MAX_SEARCHES = 8  # of the map, for a way; the newest legs come first
 SHORT_M, PASSED_M = 0.6, 0.3
 DETOUR_M, SHORTCUTS, MARGIN_M, RECALLED_S = 4.0, 20, 0.15, 60.0

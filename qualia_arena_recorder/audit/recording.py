@@ -84,11 +84,8 @@ class Recording:
         self.maps, self.sites = History[PackedMap](), History[Site]()
         self.cited: dict[str, History[None]] = defaultdict(History)
         """A message of each step, by topic or by node."""
-        self._tree, self._filter, self._wear = (
-            TransformTree(),
-            ScanFilter(self.settings),
-            LidarWear(),
-        )
+        self._tree, self._wear = TransformTree(), LidarWear()
+        self._filter = ScanFilter(self.settings)
         self._odometry: Odometry | None = None
         self._map_from_odom: Pose2 | None = None
         self._worn = -math.inf, Pose2()
@@ -121,6 +118,17 @@ class Recording:
     @property
     def has_fixed_map(self) -> bool:
         return bool(self.run.get("map_path")) and not self.run.get("extend")
+
+    def history_of(self, source: str) -> History[Any]:
+        """The messages that can be cited, of a topic or of a `node_source`."""
+        states: dict[str, History[Any]] = {
+            topics.DRIVE_STATUS.name: self.guard,
+            topics.MISSION.name: self.missions,
+            topics.PLAN.name: self.plans,
+            topics.LOST.name: self.lost,
+            topics.MAP.name: self.maps,
+        }
+        return states.get(source) or self.cited[source]
 
     def add(self, record: Record) -> None:
         """A message that cannot be decoded counts as lost."""

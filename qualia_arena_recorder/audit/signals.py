@@ -9,6 +9,7 @@ from qualia_arena_recorder.audit import timing
 from qualia_arena_recorder.audit.citations import cite
 from qualia_arena_recorder.audit.claims import Citation
 from qualia_arena_recorder.audit.following import Following
+from qualia_arena_recorder.audit.interventions import HALTS, interventions
 from qualia_arena_recorder.audit.missions import Orders, guard_says
 from qualia_arena_recorder.audit.motion import Tracks, motion_signals
 from qualia_arena_recorder.audit.plans import Plans
@@ -16,8 +17,8 @@ from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.sight import Sight
 from qualia_arena_recorder.audit.timeline import (
     BREAK_S,
+    EVENT_S,
     STEP_S,
-    History,
     Mask,
     near,
     per_step,
@@ -27,11 +28,9 @@ from qualia_arena_recorder.audit.timeline import (
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats, wrap
 from qualia_core.missions import Ending, name_of
-from qualia_core.state.run import EXPLORE_FRONTIER
 from qualia_ros import topics
 from qualia_runners.safety.reasons import GuardReason
 
-EVENT_S = 2.0  # how long an event shows, after the evidence has ended too
 BEFORE_ORDER_S = 5.0
 SOURCES = {
     topics.SCAN.name: ("scan", "beams", "speckle"),
@@ -77,13 +76,13 @@ class Signals:
         following = Following(recording, self.orders, sight, self.poses)
         self.blockers = following.blockers
         self.values = motion_signals(recording, tracks, count) | sight.signals()
-        self.values |= self._sensors()
-        self.values |= self._localization() | self._guard() | self._driving(following)
+        self.values |= self._sensors() | self._localization() | self._guard()
+        self.values |= self._driving(following)
         self.values |= self._compute()
         for values in self.values.values():
             values[~self.is_known] = np.nan
         self.values |= Plans(recording, self.orders, sight, following, self.poses).signals
-        self.values |= self._operator() | self._breaks()
+        self.values |= interventions(recording, count) | self._breaks()
 
     @cached_property
     def map(self) -> Grid | None:
@@ -98,19 +97,8 @@ class Signals:
     def citations(self, sources: tuple[str, ...], step: int) -> Iterator[Citation]:
         """For each topic or node that has any: its newest message by that step, or its first."""
         for source in sources:
-            if (history := self._history(source)).records:
+            if (history := self.recording.history_of(source)).records:
                 yield cite(history.records[max(history.index_at((step + 1) * STEP_S), 0)])
-
-    def _history(self, source: str) -> "History[object]":
-        recording = self.recording
-        states = {
-            topics.DRIVE_STATUS.name: recording.guard,
-            topics.MISSION.name: recording.missions,
-            topics.PLAN.name: recording.plans,
-            topics.LOST.name: recording.lost,
-            topics.MAP.name: recording.maps,
-        }
-        return states.get(source) or recording.cited[source]  # type: ignore[return-value]
 
     def _says(self, *reasons: GuardReason) -> Mask:
         return guard_says(self.recording, len(self.times_ns), *reasons)
@@ -206,37 +194,11 @@ class Signals:
             "request_silence_s": timing.request_silence_s(self.recording, is_expected),
         }
 
-    def _operator(self) -> dict[str, Floats]:
-        """A mission that was running is paused, or is cancelled."""
-        count, history = len(self.times_ns), self.recording.missions
-        values = {
-            name: np.zeros(count) for name in ("stopped", "taken_over", "paused", "cancelled")
-        }
-        is_halted = self._says(*HALTS)
-        is_driven = np.zeros(count, bool)
-        for span, guard in self.recording.guard.spans():
-            is_driven[span] |= guard.teleop
-        before: dict[str, str] = {}
-        for at_s, state in zip(history.times_s, history.values, strict=True):
-            was, before[state.id] = before.get(state.id), state.status
-            span, around = steps(at_s, at_s + EVENT_S), steps(at_s - 1, at_s + 1)
-            if state.status == "paused" and was == "running":
-                name = "taken_over" if is_driven[around].any() else "paused"
-                values["stopped" if is_halted[around].any() else name][span] = 1
-            elif was in ("running", "queued") and state.code == name_of(Ending.HALTED):
-                values["stopped"][span] = 1
-            elif was and state.status == "cancelled" and state.code != name_of(Ending.REPLACED):
-                values["cancelled"][span] = state.id != EXPLORE_FRONTIER
-        return values
-
     def _breaks(self) -> dict[str, Floats]:
         unrecorded = np.zeros(len(self.times_ns))
         for start_s, is_explained in self.recording.clock.breaks:
             unrecorded[steps(start_s, start_s + BREAK_S)] = not is_explained
         return {"unrecorded": unrecorded * ~self.orders.is_ending}
-
-
-HALTS = (GuardReason.STOPPED, GuardReason.DISARMED)
 
 
 def _lengths_s(mask: Mask) -> Floats:

@@ -16,6 +16,7 @@ from qualia_arena_recorder.sealed import Record
 from qualia_core.geometry.pose import NS_PER_S, Floats
 
 STEP_S = 0.25
+EVENT_S = 2.0  # how long an event shows, after the evidence has ended too
 MAX_QUIET_S = 3.0  # with no message at all; every node has a heartbeat each second
 BREAK_S = 3.0  # the clock's time for a break of any length
 MAX_STEP_BACK_S, MAX_LEAP_S = 30.0, 2.0

@@ -24,7 +24,7 @@ from qualia_core.geometry.pose import Floats
 
 DRIVING_NODES = ("pose", "explore", "drive", "mission_broker", "belief", "obstacles")
 SOURCES = ("sim", "player")
-EVENT_S = 1.5  # the least that a node's trouble is taken to last
+MIN_TROUBLE_S = 1.5
 MIN_NODE_SILENCE_S, MIN_DELAY_S = 1.5, 0.15
 
 
@@ -101,7 +101,7 @@ def node_troubles(recording: Recording, orders: Orders, is_known: Mask) -> Itera
         deaths = np.maximum(np.searchsorted(times_s, reborn_s) - 1, 0).tolist()
         for index in sorted({*deaths, *np.flatnonzero(silences_s > MIN_NODE_SILENCE_S).tolist()}):
             start_s, until_s = times_s[index] + STEP_S, times_s[index + 1]
-            span = steps(start_s, until_s := max(until_s, start_s + EVENT_S))
+            span = steps(start_s, until_s := max(until_s, start_s + MIN_TROUBLE_S))
             if index in deaths or (orders.is_running[span] & is_known[span]).any():
                 yield NodeTrouble(node, start_s, until_s, silences_s[index], index in deaths)
 

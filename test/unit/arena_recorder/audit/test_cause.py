@@ -1,0 +1,153 @@
+"""The stage that went wrong first, in the sealed evidence of simulated patrols."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.audit import faults, tape
+from benchmarks.audit.trial import Trial
+from qualia_arena_recorder.audit.auditing import audit
+from qualia_arena_recorder.audit.claims import Stage
+from qualia_arena_recorder.audit.endings import STAGE_OF
+from qualia_arena_recorder.audit.subject import subject_named
+from qualia_core.geometry.pose import REST
+from qualia_core.missions import Ending, name_of
+from qualia_ros import topics
+from qualia_runners.docking.failures import DockFailure
+from qualia_runners.navigation.interfaces import Failure
+from qualia_runners.safety.guard import Decision
+from qualia_runners.safety.reasons import GuardReason
+from qualia_sim.buildings import generate
+from support.evidence import S
+from support.recorded_run import recorded_run
+from support.sealed_runs import expire, resealed, segments_of
+
+pytestmark = pytest.mark.slow
+
+
+def report_of(trial, home=None):
+    home = home or trial.home
+    return audit(home, subject_named(home, trial.mission_id)).report
+
+
+def serialised(topic, **fields):
+    built = tape.build(topic.type_name, fields)
+    return bytes(tape.messages().store.serialize_cdr(built, topic.type_name))
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return recorded_run(tmp_path_factory.mktemp("clean"), day={"people": True, "latency": True})
+
+
+@pytest.fixture(scope="module")
+def slipping(tmp_path_factory):
+    return recorded_run(tmp_path_factory.mktemp("slipping"), "stuck", limit_s=12)
+
+
+@pytest.mark.parametrize(
+    ("fault", "stage"),
+    [
+        ("lidar_covered", Stage.SENSORS),
+        ("encoders_miscount", Stage.SENSORS),
+        ("pose_jumps", Stage.LOCALIZATION),
+        ("finds_no_path", Stage.PLANNING),
+        ("crawls", Stage.CONTROL),
+        ("dead_motor", Stage.BASE),
+        ("node_dies", Stage.COMPUTE),
+        ("stopped", Stage.OPERATOR),
+        ("crowd_gathers", Stage.WORLD),
+    ],
+)
+def test_it_names_the_stage_and_when_it_began(tmp_path, fault, stage):
+    trial = recorded_run(tmp_path, fault, limit_s=20)
+    cause = report_of(trial).cause
+    assert (cause.stage, cause.is_sure) == (stage, True)
+    assert cause.start_ns == pytest.approx(trial.fault_ns, abs=2 * S)
+    assert max(cause.odds, key=cause.odds.get) is stage
+
+
+def test_a_late_lidar_is_blamed_for_being_lost_and_for_the_timeout_that_follow(tmp_path):
+    def late_and_then_lost(t):
+        t.world.scan_link.set_lag(t.world.now_ns, 1.5)
+        yield from faults.seconds(4)
+        t.world.scan_link.set_lag(t.world.now_ns)
+        t.stack.alter_estimate = lambda estimate: replace(estimate, lost=True)
+        yield from faults.seconds(2)
+        t.stack.alter_estimate = lambda estimate: estimate
+
+    trial = Trial(tmp_path, generate(0), 0, day={})
+    assert trial.run(late_and_then_lost, limit_s=13).code == "timeout"
+    report = report_of(trial)
+    assert [each.symptom for each in report.story][:2] == ["scan_late", "lost"]
+    assert report.cause.symptom == "scan_late"
+
+
+def test_people_and_a_slow_link_are_not_faults(clean):
+    report = report_of(clean)
+    assert (report.missions[0].status, report.cause, report.story) == ("completed", None, ())
+
+
+def test_a_timeout_that_was_too_short_is_the_operator_s(tmp_path):
+    cause = report_of(recorded_run(tmp_path, limit_s=5)).cause
+    assert cause.stage is Stage.OPERATOR
+    assert "too short" in cause.text
+
+
+def test_a_guard_that_held_the_robot_from_the_start_is_quoted_and_the_audit_is_unsure(tmp_path):
+    trial, reason = Trial(tmp_path, generate(0), 0, day={}), GuardReason.CANNOT_SPIN
+    trial.stack.loop.guard.decide = lambda *_, **__: Decision(REST, reason, teleop=False)
+    assert trial.run(limit_s=5).code == "timeout"
+    cause = report_of(trial).cause
+    assert (cause.stage, cause.is_sure) == (Stage.BASE, False)
+    assert reason.value in cause.text
+    assert cause.citations[0].topic == topics.DRIVE_STATUS.name
+
+
+def test_the_silence_of_a_segment_that_expired_is_not_blamed(clean, tmp_path):
+    home = resealed(clean, tmp_path)
+    expire(home, segments_of(home, clean.stack.run.id)[2])
+    report = report_of(clean, home)
+    assert (report.cause, report.story, report.outcome.value) == (None, (), "incomplete")
+
+
+def test_the_simulator_s_settings_change_nothing(slipping, tmp_path):
+    def mislead(message):
+        if message.channel.topic != f"/{topics.RUN_INFO.name}":
+            return message
+        run = slipping.stack.run.model_dump(mode="json")
+        run["settings"] |= {name: "unreadable" for name in run["settings"] if "sim" in name}
+        return replace(message, cdr=serialised(topics.RUN_INFO, data=json.dumps({"run": run})))
+
+    told = report_of(slipping).cause
+    misled = report_of(slipping, resealed(slipping, tmp_path, alter=mislead)).cause
+    assert (misled.symptom, misled.start_ns, misled.odds) == ("slip", told.start_ns, told.odds)
+
+
+@pytest.mark.parametrize("speed", [0.25, 6])
+def test_under_simulated_time_the_speed_of_the_simulation_changes_nothing(
+    slipping, tmp_path, speed
+):
+    run = slipping.stack.run.model_dump(mode="json")
+    run["settings"]["ros"]["use_sim_time"] = True
+    about = serialised(topics.RUN_INFO, data=json.dumps({"run": run}))
+
+    def paced(time_ns):
+        return run["started_unix_ns"] + round((time_ns - run["started_unix_ns"]) / speed)
+
+    def alter(message):
+        cdr = about if message.channel.topic == f"/{topics.RUN_INFO.name}" else message.cdr
+        return replace(message, cdr=cdr, received_ns=paced(message.received_ns))
+
+    home = resealed(slipping, tmp_path, alter=alter)
+    home.missions.unlink()
+    cause = report_of(slipping, home).cause
+    assert cause.symptom == "slip"
+    assert cause.start_ns == pytest.approx(paced(slipping.fault_ns), abs=S / speed)
+
+
+def test_only_real_codes_suggest_a_stage_and_only_the_listed_ones_suggest_none():
+    codes = {name_of(code) for kind in (Ending, Failure, DockFailure) for code in kind}
+    asks_the_impossible = {"goal_removed", "area_off_map", "too_large"}  # a symptom of its own
+    assert codes ^ STAGE_OF.keys() == asks_the_impossible | {"task_failed", "unspecified"}
