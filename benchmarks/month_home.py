@@ -21,10 +21,11 @@ from qualia_arena_recorder.segment import Channel
 from qualia_braid.events import EvidenceSealed
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.missions import MissionRequest
+from qualia_core.rfc3339 import rfc3339
 from qualia_core.settings.evidence import EvidenceSettings
 from qualia_core.state.home import Home
 from qualia_core.storage.database import open_database
-from qualia_core.waypoint_results import WaypointResult, rfc3339
+from qualia_core.waypoint_results import WaypointResult
 from qualia_jepa_runtime.registry.records import Gate
 from qualia_jepa_runtime.registry.registry import Registry
 from qualia_ros import topics

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qualia_cli.options import connect, find_home, live_run
 from qualia_core.errors import QualiaError
+from qualia_core.rfc3339 import datetime_of
 from qualia_core.text import printable
 
 if TYPE_CHECKING:
@@ -117,8 +117,8 @@ def _took(record: Any) -> str:
     """From its start to its end, pauses included."""
     if not (record["started_at"] and record["ended_at"]):
         return UNKNOWN
-    seconds = round((_parse(record["ended_at"]) - _parse(record["started_at"])).total_seconds())
-    if seconds < 0:  # the computer's clock was set meanwhile
+    took = datetime_of(record["ended_at"]) - datetime_of(record["started_at"])
+    if (seconds := round(took.total_seconds())) < 0:  # the computer's clock was set meanwhile
         return UNKNOWN
     return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
@@ -130,9 +130,5 @@ def _where(record: Any) -> str:
     return f"({pose['x']:.2f}, {pose['y']:.2f}){near}"
 
 
-def _parse(time: str) -> datetime:
-    return datetime.fromisoformat(time.replace("Z", "+00:00"))
-
-
 def _local(time: str) -> str:
-    return f"{_parse(time).astimezone():%Y-%m-%d %H:%M:%S}"
+    return f"{datetime_of(time).astimezone():%Y-%m-%d %H:%M:%S}"

@@ -1,12 +1,12 @@
 """Prints the results of a mission's waypoints, and saves their pictures."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qualia_cli.options import print_error
 from qualia_core.errors import QualiaError
+from qualia_core.rfc3339 import datetime_of
 
 if TYPE_CHECKING:
     from qualia_cli.agent_client import AgentClient
@@ -16,7 +16,7 @@ PAGE = 1000
 
 
 def result_lines(result: Any) -> Iterator[str]:
-    date = datetime.fromisoformat(result["time"].replace("Z", "+00:00")).astimezone()
+    date = datetime_of(result["time"]).astimezone()
     pose = " at ({x:.2f}, {y:.2f}, {yaw:.2f})".format(**result["pose"]) if result["pose"] else ""
     head = f"{result['leg'] + 1:>4} {date:%Y-%m-%d %H:%M:%S} {result['waypoint']}"
     is_explained = result["code"] == "task_failed"  # by its task's line

@@ -1,12 +1,10 @@
 """What happened at each waypoint of a mission."""
 
-from datetime import datetime, timezone
 from enum import Enum, auto
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.strict_model import Strict
 
 Status = Literal["pending", "running", "completed", "failed", "skipped", "interrupted"]
@@ -79,8 +77,3 @@ class WaypointResult(BaseModel):
         """The index of the task that waits for a person, if one does."""
         waiting = ((task.kind, task.status) == ("confirm", "running") for task in self.tasks)
         return next((index for index, is_waiting in enumerate(waiting) if is_waiting), None)
-
-
-def rfc3339(unix_ns: int) -> str:
-    date = datetime.fromtimestamp(unix_ns / NS_PER_S, timezone.utc)
-    return date.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from qualia_agent.replay.protocol import unix_ns
 from qualia_agent.replay.views import Extent, GapView
 from qualia_arena_recorder.mission_spans import MissionSpan, find_mission
 from qualia_arena_recorder.sealed import RunEvidence
@@ -11,6 +10,7 @@ from qualia_arena_recorder.segment_index import END_OF_TIME_NS, Gap, Problem, Se
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_MS, NS_PER_S
 from qualia_core.missions import Mission
+from qualia_core.rfc3339 import unix_ns_of
 from qualia_core.state.home import Home
 
 SILENCE_NS = 3 * NS_PER_S  # between two segments. Every node reports its health each second
@@ -52,7 +52,7 @@ def evidence_of(home: Home, mission: Mission) -> MissionEvidence:
     to_ns = next((end_ns for end_ns in ends_ns if 0 <= end_ns - to_ns <= LAST_MAP_NS), to_ns)
     # The time before the mission is given only as far back as it is unbroken.
     from_ns = max(span.from_ns, _start_ns(entries[0]))
-    created_ns = unix_ns(mission.created_at)
+    created_ns = unix_ns_of(mission.created_at)
     if not span.is_whole and created_ns and created_ns < span.last.time_ns:
         from_ns = max(from_ns, min(created_ns, _first_sealed(entries).start_ns))
     from_ns = from_ns or _first_sealed(entries).start_ns - NS_PER_S
@@ -121,7 +121,7 @@ def _end_ns(run: RunEvidence, span: MissionSpan, mission: Mission) -> int:
         return span.ended_ns
     newest = run.index.newest()
     sealed_ns = newest.end_ns if newest else span.last.time_ns
-    created_ns, ended_ns = unix_ns(mission.created_at), unix_ns(mission.ended_at)
+    created_ns, ended_ns = unix_ns_of(mission.created_at), unix_ns_of(mission.ended_at)
     if mission.status == "interrupted" or not (created_ns and ended_ns):
         return sealed_ns
     step_ns = span.submitted_ns - created_ns if span.is_whole else 0  # the wall clock's
@@ -129,8 +129,8 @@ def _end_ns(run: RunEvidence, span: MissionSpan, mission: Mission) -> int:
 
 
 def _why_none(run: RunEvidence, mission: Mission) -> RefusedError:
-    from_ns = unix_ns(mission.created_at)
-    to_ns = unix_ns(mission.ended_at) or END_OF_TIME_NS
+    from_ns = unix_ns_of(mission.created_at)
+    to_ns = unix_ns_of(mission.ended_at) or END_OF_TIME_NS
     checked = (e if isinstance(e, Gap) else run.check(e) for e in run.index.between(from_ns, to_ns))
     gaps = list(filter(None, checked))
     problems = {gap.problem for gap in gaps}

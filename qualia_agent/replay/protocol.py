@@ -1,12 +1,10 @@
 """What the agent asks of the process that reads evidence, and how that answers."""
 
-from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
 
 from qualia_core.errors import ErrorCode
-from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.missions import Mission
 
 
@@ -29,10 +27,3 @@ class Head(BaseModel):
     is_partial: bool = False
     code: ErrorCode | None = None
     error: str = ""
-
-
-def unix_ns(rfc3339: str | None) -> int:
-    """Of a record's time. 0 if it has none."""
-    if not rfc3339:
-        return 0
-    return round(datetime.fromisoformat(rfc3339.replace("Z", "+00:00")).timestamp() * NS_PER_S)

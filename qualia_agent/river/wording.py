@@ -4,14 +4,13 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 
 from qualia_agent.river.entries import Entry, Tone
 from qualia_agent.schemas import JournalEvent
 from qualia_core.errors import QualiaError
-from qualia_core.geometry.pose import NS_PER_MS
 from qualia_core.missions import SOURCES, Mission
+from qualia_core.rfc3339 import unix_ns_of
 from qualia_core.state.home import Home
 from qualia_core.state.private_paths import PrivatePaths
 from qualia_core.storage.kept_open import KeptOpen
@@ -103,7 +102,7 @@ def _opened(entry: Entry, mission: Mission | None) -> Entry:
     return replace(
         entry,
         run_id=mission.run_id,
-        stamp_ns=_unix_ns(mission.created_at) or entry.stamp_ns,
+        stamp_ns=unix_ns_of(mission.created_at) or entry.stamp_ns,
         title=f"Sent: {mission.title or mission.kind}",
         detail=f"By {SOURCES[mission.source]}" if mission.source else "",
     )
@@ -118,15 +117,9 @@ def _closed(entry: Entry, outcome: str, mission: Mission | None) -> Entry:
     return replace(
         entry,
         run_id=mission.run_id,
-        stamp_ns=_unix_ns(mission.ended_at) or entry.stamp_ns,
+        stamp_ns=unix_ns_of(mission.ended_at) or entry.stamp_ns,
         tone="warn" if skipped and entry.tone == "good" else entry.tone,
         title=f"{sentence(outcome)}: {mission.title or mission.kind}",
         detail=" · ".join(filter(None, (sentence(mission.reason), skipped, near))),
         keywords=mission.code,
     )
-
-
-def _unix_ns(time: str | None) -> int:
-    if not time:
-        return 0
-    return round(datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp() * 1000) * NS_PER_MS

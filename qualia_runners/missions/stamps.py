@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.missions import Ending
+from qualia_core.rfc3339 import rfc3339
 from qualia_core.state.site import Site
-from qualia_core.waypoint_results import ResultPose, rfc3339
+from qualia_core.waypoint_results import ResultPose
 from qualia_runners.missions.scheduling import Conditions
 from qualia_runners.missions.store import StoredMission
 

@@ -13,13 +13,14 @@ from starlette.types import Receive, Scope, Send
 
 from qualia_agent.http.auth import READ
 from qualia_agent.mission_history import MissionHistory
-from qualia_agent.replay.protocol import Question, unix_ns
+from qualia_agent.replay.protocol import Question
 from qualia_agent.replay.reader import ReaderProcess, SharedReader
 from qualia_agent.replay.views import Extent, Outline, Window
 from qualia_agent.schemas import GridView
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S
 from qualia_core.missions import Mission
+from qualia_core.rfc3339 import unix_ns_of
 from qualia_core.state.run import EXPLORE_FRONTIER, Run
 
 MAX_DOWNLOADS = 2
@@ -107,7 +108,7 @@ def _check_range(from_ms: int, to_ms: int, limit_s: int) -> None:
 def _seal_wait_s(run: Run, mission: Mission) -> float:
     if not (mission.run_id == run.id and mission.ended_at and run.has("recorder")):
         return 0.0
-    age_s = (time.time_ns() - unix_ns(mission.ended_at)) / NS_PER_S
+    age_s = (time.time_ns() - unix_ns_of(mission.ended_at)) / NS_PER_S
     return SEAL_WAIT_S - age_s if 0 <= age_s < SEAL_WAIT_S else 0.0
 
 

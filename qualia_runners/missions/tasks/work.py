@@ -12,8 +12,9 @@ from pydantic import ValidationError
 from qualia_core.errors import ErrorCode, RefusedError
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.missions import Ending, MissionProgress, Outcome, Waypoint
+from qualia_core.rfc3339 import rfc3339
 from qualia_core.settings import Settings
-from qualia_core.waypoint_results import Visit, WaypointResult, rfc3339
+from qualia_core.waypoint_results import Visit, WaypointResult
 from qualia_core.waypoint_tasks import Task, TaskWaypoint, TriggerTask, tasks_at
 from qualia_runners.missions.behaviors.base import BehaviorRequest
 from qualia_runners.missions.kinds import MissionKinds

@@ -31,9 +31,9 @@ from qualia_arena_recorder.mission_spans import find_mission
 from qualia_arena_recorder.store import EvidenceStore
 from qualia_core.geometry.grid import OCCUPIED
 from qualia_core.geometry.pose import NS_PER_MS
+from qualia_core.rfc3339 import rfc3339
 from qualia_core.settings import load_settings
 from qualia_core.state.home import Home
-from qualia_core.waypoint_results import rfc3339
 from qualia_runners.missions.store import MissionStore
 from support.recorded_run import recorded_run
 from support.waiting import free_port, until
