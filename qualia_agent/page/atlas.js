@@ -67,6 +67,7 @@ view(canvas, ["map", "camera", "clearAreas", "isSaving"], ({ map, isSaving }) =>
 view(canvas, ["coverage", "hiddenCoverage", "site", "mission"], ({ site, mission }) => {
   const coverage = shownCoverage();
   const legend = byId("legend");
+  legend.querySelector(".zone").hidden = Object.keys(site?.zones ?? {}).length === 0;
   legend.querySelector(".slow").hidden = Object.keys(site?.slow_zones ?? {}).length === 0;
   legend.querySelector(".swept").hidden = byId("swept").hidden = !coverage?.total_m2;
   if (!coverage) return;

@@ -12,6 +12,7 @@ const MAX_LABEL_SHARE = 0.3; // of the canvas's width
 
 const pointOf = ({ x, y }) => [x, y];
 
+/** Returns its pen, whose further labels keep clear of those that it drew. */
 export function paint(context, { map, trail, coverage, scene, site, mission, draft }) {
   const pen = new Pen(context);
   context.clearRect(0, 0, camera.width, camera.height);
@@ -31,6 +32,7 @@ export function paint(context, { map, trail, coverage, scene, site, mission, dra
   for (const dock of Object.entries(site?.docks ?? {})) paintDock(pen, ...dock);
   if (scene?.robot) paintRobot(pen, scene);
   if (draft?.length) paintDraft(pen, draft);
+  return pen;
 }
 
 function paintGrid(pen) {
@@ -162,7 +164,7 @@ export function circle(point, radiusPx) {
   return path;
 }
 
-export class Pen {
+class Pen {
   #taken = [];
 
   constructor(context) {

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { duration, sentence } from "./format.js";
 import { notify } from "./dialogs.js";
 import { statusOf, statusTag } from "./mission-status.js";
-import { endedAt, evidenceButton, replayHash, reportButton, sender, timesOf, verdictNote, wentWrong } from "./replay-record.js";
+import { endedAt, evidenceButton, replayButton, reportButton, sender, timesOf, verdictNote, wentWrong } from "./replay-record.js";
 import { hasResults, showResults } from "./results.js";
 import { action, adminAction, titled } from "./widgets.js";
 
@@ -63,10 +63,10 @@ function endedRow(mission) {
     { "data-key": `${run}/${id}` },
     h("div.row", titled(mission.title, timesOf(mission)), statusTag(mission)),
     h("p.grow", reason && [sentence(reason), " "], code && h("code", code), h("small", sentence(facts.filter(Boolean).join(" · ")))),
-    verdict && verdictNote(verdict),
+    verdict && verdictNote(mission),
     h(
       "div.row.actions",
-      action("Replay", () => location.assign(replayHash(mission))),
+      replayButton(mission),
       (verdict || wentWrong(mission)) && reportButton(mission),
       evidenceButton(mission, "Download"),
       resultsButton(mission),

@@ -20,8 +20,8 @@ function offset(ms, digits = 0) {
 const velocity = (command) => (command ? `${fixed(command.linear_mps, 2)} m/s · ${fixed(command.angular_radps, 2)} rad/s` : NONE);
 
 export const headingOf = ({ mission }) => [
-  h("h2.grow", h("small", "Replay"), h("bdi", mission?.title ?? "")),
-  mission && [statusTag(mission), evidenceButton(mission, "Download")],
+  h("h2.grow", h("small", "Replay"), h("bdi", mission?.title ?? ""), mission && statusTag(mission)),
+  mission && evidenceButton(mission, "Download"),
 ];
 
 export const timeOf = ({ ms, startedMs, recording }) => [
@@ -46,7 +46,7 @@ export function noteOf({ error, recording }, moment, isLoading, map) {
 
 function readings({ mission, guard, requested, measured, pose, lost, moving, problems = {} } = {}) {
   const fields = {
-    Mission: mission ? [mission.status, mission.reason].filter(Boolean).join(": ") : NONE,
+    Mission: mission?.status ?? NONE,
     Guard: guard ? guard.code.replaceAll("_", " ") || (guard.teleop ? "manual driving" : "all clear") : NONE,
     Requested: velocity(requested),
     Sent: velocity(guard),
@@ -58,6 +58,7 @@ function readings({ mission, guard, requested, measured, pose, lost, moving, pro
     "section",
     h("h2", "At this moment"),
     h("dl.pairs", pairs(fields)),
+    mission?.reason && h("small", sentence(mission.reason)),
     Object.entries(problems).map(([node, problem]) => h("small.toned.warn", `${node}: ${problem}`)),
   );
 }
@@ -91,7 +92,7 @@ function verdictOf({ mission, recording, isAuditing, auditError }, { seek, audit
   return h(
     "section",
     h("h2", "Audit"),
-    verdict ? verdictNote(verdict) : h("p.faint", recording ? pending : "No verdict"),
+    verdict ? verdictNote(mission) : h("p.faint", recording ? pending : "No verdict"),
     h(
       "div.row",
       verdict?.at_ns && recording && h("button.small", { onclick: () => seek(verdict.at_ns / 1e6), title: "Go to the cause (C)" }, "Go to the cause"),

@@ -1,6 +1,6 @@
 // Draws one moment of a past mission: the Atlas's picture of that time, with the trail and the cause.
 
-import { circle, lineThrough, paint, Pen } from "./map-drawing.js";
+import { circle, lineThrough, paint } from "./map-drawing.js";
 import { palette } from "./palette.js";
 import { sampleAt } from "./replay-data.js";
 
@@ -35,7 +35,7 @@ export function paintMoment(context, { recording, map, moment, ms, cause }) {
     const here = pose && next > 0 && next < stretch.length ? [[pose.x, pose.y]] : [];
     return { driven: [...pointsOf(stretch.slice(0, next)), ...here], ahead: pointsOf(stretch.slice(next)) };
   });
-  paint(context, {
+  const pen = paint(context, {
     map,
     trail: { stretches: halves.map(({ driven }) => driven) },
     scene: { robot: pose, footprint, scan, moving, plan, lost },
@@ -43,7 +43,6 @@ export function paintMoment(context, { recording, map, moment, ms, cause }) {
     mission: { order: recording.mission.order, status: moment.mission?.status },
   });
 
-  const pen = new Pen(context);
   for (const { ahead } of halves) pen.stroke(lineThrough(ahead), `${palette.trail}a0`, 1.5, [2, 4]);
   if (!pose && lastPose) {
     pen.stroke(circle([lastPose.x, lastPose.y], 9), palette.faint, 1.5, [3, 3]);

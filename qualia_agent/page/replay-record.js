@@ -7,6 +7,7 @@ import { download } from "./download.js";
 import { duration, position, sentence, size, timestamp } from "./format.js";
 import { routeOf } from "./replay-data.js";
 import { set, state } from "./store.js";
+import { action } from "./widgets.js";
 
 const SOURCES = {
   page: "the page",
@@ -31,20 +32,24 @@ export function endedAt({ ended_pose: pose, ended_near: near }) {
   return near ? `${near} (${point})` : point;
 }
 
-/** When it ran, and for how long. The end has its date only on another day. An old record has only the length. */
+/** When it ran, and for how long without its pauses. The end has its date only on another day. An old record has only the length. */
 export function timesOf({ created_at: created, started_at: started, ended_at: ended, elapsed_s: elapsedS }) {
   const from = when(started ?? created);
   const to = from && when(ended)?.replace(from.replace(/\S+$/, ""), "");
-  return [to ? `${from} to ${to}` : from, duration(elapsedS)].filter(Boolean).join(" · ");
+  return [to ? `${from} to ${to}` : from, (started || !created) && `ran for ${duration(elapsedS)}`].filter(Boolean).join(" · ");
 }
 
-export function verdictNote(verdict) {
-  const tone = verdict.lapsed ? "idle" : verdict.outcome === "cause" && !verdict.is_sure ? "warn" : VERDICT_TONES[verdict.outcome];
+/** An order that ended a mission is no alarm. */
+export function verdictNote({ verdict, status }) {
+  const wasOrdered = verdict.stage === "operator" && status !== "failed";
+  const tone = verdict.lapsed || wasOrdered ? "idle" : verdict.outcome === "cause" && !verdict.is_sure ? "warn" : VERDICT_TONES[verdict.outcome];
   return h(`p.verdict.${tone ?? "idle"}`, sentence(verdict.text));
 }
 
 /** The address of a replay. It is the location's hash, so Back closes it and a link opens it. */
-export const replayHash = ({ id, run_id: run }) => `#${new URLSearchParams({ replay: id, ...(run && { run }) })}`;
+const replayHash = ({ id, run_id: run }) => `#${new URLSearchParams({ replay: id, ...(run && { run }) })}`;
+
+export const replayButton = (mission) => action("Replay", () => location.assign(replayHash(mission)));
 
 export const evidenceButton = (mission, label) =>
   downloadButton(label, "Download its evidence as one MCAP file", routeOf(mission, "/evidence", { partial: true }));

@@ -3,6 +3,7 @@
 import { call } from "./api.js";
 import { byId, fill, h } from "./dom.js";
 import { timestamp } from "./format.js";
+import { replayButton } from "./replay-record.js";
 import { set, state, view } from "./store.js";
 import { action, listOr } from "./widgets.js";
 
@@ -45,10 +46,15 @@ function refresh() {
   isRefreshDue = true;
 }
 
-function row({ sequence, stamp_ns: stampNs, kind, tone, title, detail }) {
-  const text = h(`span.grow.dot.${tone}`, h("bdi", title), detail && h("small", h("bdi", detail)));
+function row({ sequence, run_id: run, stamp_ns: stampNs, kind, tone, title, detail, subject }) {
   const time = h("time", { datetime: new Date(stampNs / 1e6).toISOString() }, timestamp(stampNs));
-  return h(kind === "evidence_sealed" ? "li.faint" : "li", { "data-key": sequence }, h("div.row", text, time));
+  const replay = kind === "mission_closed" && replayButton({ id: subject, run_id: run });
+  return h(
+    kind === "evidence_sealed" ? "li.faint" : "li",
+    { "data-key": sequence },
+    h("div.row", h(`span.grow.dot.${tone}`, h("bdi", title)), time),
+    (detail || replay) && h("div.row", h("small.grow", h("bdi", detail)), replay),
+  );
 }
 
 search.oninput = () => {

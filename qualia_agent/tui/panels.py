@@ -233,7 +233,7 @@ def _event_line(event: RiverRow, run: str) -> Text:
     if event.run_id != run:
         return _text((f"{when:%b %d %H:%M}  {event.title}  {event.detail}", DIM))
     style = DIM if event.kind == SEALED else _EVENT_STYLES[event.tone]
-    return _text((f"{when:%H:%M:%S}  ", DIM), (f"{event.title}  ", style), (event.detail, TEXT))
+    return _text((f"{when:%H:%M:%S}  ", DIM), (f"{event.title}  ", style), (event.detail, DIM))
 
 
 def _text(*parts: tuple[str, str]) -> Text:
