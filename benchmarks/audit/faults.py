@@ -285,6 +285,19 @@ def slipping(t):
     yield from swapped(t, t.world, "fault", "slipping")
 
 
+@fault("base")
+def one_wheel_slips(t):
+    arm_m = t.random.choice((-0.8, 0.8)) * t.world.body.half_width_m
+    grip, move = t.random.uniform(0, 0.4), t.world._move
+
+    def slip(pose):
+        ahead_m, _, turn = t.world.truth.between(pose)
+        lost_m = (1 - grip) * (ahead_m + turn * arm_m) / 2
+        move(t.world.truth @ Pose2(ahead_m - lost_m, 0, turn - lost_m / arm_m))
+
+    yield from swapped(t, t.world, "_move", slip)
+
+
 def misdriven(t, alter):
     command = t.world.command
     yield from swapped(t, t.world, "command", lambda velocity: command(alter(velocity)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.timeline import STEP_S, Stream, per_step, runs_of, windows
+from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, wrap
 
 SPAN_S = 0.5  # over which a velocity is measured
@@ -17,6 +18,8 @@ RESPONSE_S = 0.75  # a healthy base may be this far behind its commands
 MAX_GAP_S = 0.6
 TURN_M = 0.25  # what a radian counts as
 TURN_TOLERANCE = 0.25  # a skid-steered base always turns less than its wheels say
+TRACK = 0.8  # the distance between the wheels, as a share of the width
+CAUGHT = 0.4  # of the wheels' speed: a body that makes less has met something
 MIN_SPEED_MPS, DEAD_BAND_MPS = 0.07, 0.06
 SAME_CLOCK_S = 1.0
 JUMP_MPS = 0.5  # beyond the top speed
@@ -83,8 +86,10 @@ def motion_signals(recording: Recording, tracks: Tracks, count: int) -> dict[str
     slip[np.maximum(_speed(wheels), _speed(ground)) < MIN_SPEED_MPS] = np.nan
     wheels_obey = np.nan_to_num(asked_of_wheels) <= slip / 2
     ground_obeys = asked_of_ground < asked_of_wheels / 2
-    # A wheel can turn without moving the body. Only a wrong pose moves without the wheels.
-    excess = _error(ground, ground.clip(np.minimum(wheels, 0), np.maximum(wheels, 0)))
+    half_track_m = TRACK * Footprint(robot).width_m / 2
+    excess = _error(ground, _by_slipping(ground, wheels, half_track_m))
+    is_caught = np.abs(ground[:, 0]) < CAUGHT * np.abs(wheels[:, 0])
+    excess[is_caught & (np.abs(wheels[:, 0]) > MIN_SPEED_MPS)] = 0  # it pivots and slides
     is_straight = (np.abs(wheels[:, 0]) > 2 * MIN_SPEED_MPS) & (np.abs(wheels[:, 2]) < 0.5)
     with np.errstate(divide="ignore", invalid="ignore"):
         return {
@@ -125,6 +130,14 @@ def _command_range(commands: Stream, times_s: Floats) -> tuple[Floats, Floats]:
         linear, angular = (sign * windows(np.nan_to_num(e), *reach).min(axis=1) for e in least)
         bounds.append(np.column_stack((linear, np.zeros(count), angular)))
     return bounds[0], bounds[1]
+
+
+def _by_slipping(ground: Floats, wheels: Floats, half_track_m: float) -> Floats:
+    """The nearest motion that slip could give: a wheel moves its side no faster than it turns."""
+    to_sides = np.array([(1, 1), (0, 0), (-half_track_m, half_track_m)])
+    rims = wheels @ to_sides
+    sides = (ground @ to_sides).clip(np.minimum(rims, 0), np.maximum(rims, 0))
+    return sides @ np.linalg.pinv(to_sides)
 
 
 def _speed(velocities: Floats) -> Floats:

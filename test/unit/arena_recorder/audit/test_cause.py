@@ -55,6 +55,7 @@ def slipping(tmp_path_factory):
         ("finds_no_path", Stage.PLANNING),
         ("crawls", Stage.CONTROL),
         ("dead_motor", Stage.BASE),
+        ("one_wheel_slips", Stage.BASE),
         ("node_dies", Stage.COMPUTE),
         ("stopped", Stage.OPERATOR),
         ("crowd_gathers", Stage.WORLD),
