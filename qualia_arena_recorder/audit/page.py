@@ -7,7 +7,7 @@ from qualia_arena_recorder.audit import wording
 from qualia_arena_recorder.audit.claims import Citation
 from qualia_arena_recorder.audit.figures import map_figure, timeline
 from qualia_arena_recorder.audit.markup import Child, Markup, tag
-from qualia_arena_recorder.audit.report import HTML_POLICY, Report
+from qualia_arena_recorder.audit.report import HTML_POLICY, AuditedMission, Report
 from qualia_arena_recorder.audit.scene import Scene
 
 STYLE = Path(__file__).with_name("page.css")
@@ -64,12 +64,19 @@ def _story(report: Report) -> Iterator[Markup]:
 
 
 def _missions(report: Report) -> Iterator[Markup]:
-    for mission in report.missions:
+    def item(mission: AuditedMission) -> Markup:
         more: list[Child] = [_cites(mission.citations)]
         if (cause := mission.cause) and not report.mission_id:
             more += tag("p", f"{wording.blame(cause)}: {cause.text}"), _cites(cause.citations)
         about = f"{mission.id}, sent {wording.date_and_time(mission.submitted_ns)}"
-        yield _item(mission.status, wording.ending(mission), about, *more)
+        label = f"{mission.skipped} skipped" if mission.skipped else mission.status
+        return _item(label, wording.ending(mission), about, *more)
+
+    shown, folded = wording.unfolded(report)
+    if folded:
+        listed = tag("ul", *map(item, folded))
+        yield tag("li", tag("details", tag("summary", wording.earlier(folded)), listed))
+    yield from map(item, shown)
 
 
 def _findings(report: Report) -> Iterator[Markup]:

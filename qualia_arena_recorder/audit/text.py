@@ -38,7 +38,10 @@ def _facts(report: Report) -> Iterator[str]:
 
 
 def _missions(report: Report) -> Iterator[str]:
-    for mission in report.missions:
+    shown, folded = wording.unfolded(report)
+    if folded:
+        yield f"--json also lists {wording.earlier(folded)}"
+    for mission in shown:
         yield f"{wording.date_and_time(mission.submitted_ns)}  {mission.id}"
         yield INDENT + wording.ending(mission)
         yield from _cites(mission.citations)

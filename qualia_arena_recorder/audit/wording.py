@@ -12,6 +12,7 @@ from qualia_arena_recorder.segment_index import END_OF_TIME_NS, Gap
 from qualia_core.geometry.pose import NS_PER_S
 
 LEAST_ODDS = 0.05  # of a stage that is worth naming
+LAST_MISSIONS = 3  # of a run, which are shown even if they went well
 
 
 def summary(
@@ -53,6 +54,16 @@ def ending(mission: AuditedMission) -> str:
     if mission.status in ("cancelled", "interrupted"):
         status = f"was {mission.status}"
     return f"{mission.title} {status}{skipped}" + f": {mission.reason}" * bool(mission.reason)
+
+
+def unfolded(report: Report) -> tuple[list[AuditedMission], list[AuditedMission]]:
+    """The missions to show, and those that would bury them."""
+    folded = [mission for mission in report.missions[:-LAST_MISSIONS] if not mission.went_wrong]
+    return [mission for mission in report.missions if mission not in folded], folded
+
+
+def earlier(folded: Sequence[AuditedMission]) -> str:
+    return f"{len(folded)} earlier mission{'s' * (len(folded) > 1)} that did not go wrong"
 
 
 def heading(report: Report) -> str:

@@ -348,6 +348,17 @@ def hostile(failure):
     return report.model_copy(update=changes), scene
 
 
+def test_good_missions_do_not_bury_a_failure(failure):
+    report, scene = audit(failure.home, subject_named(failure.home, None))
+    good = {"status": "completed", "went_wrong": False, "cause": None}
+    later = [report.missions[0].model_copy(update=good | {"id": f"good-{n}"}) for n in range(5)]
+    report = report.model_copy(update={"missions": (*report.missions, *later)})
+    text, html = as_text(report), as_html(report, scene)
+    assert [each.id in text for each in report.missions] == [True, False, False, True, True, True]
+    assert all("2 earlier missions that did not go wrong" in each for each in (text, html))
+    assert all(each.id in html for each in report.missions)
+
+
 def test_names_stay_text_in_a_terminal(hostile):
     text = as_text(hostile[0])
     assert "\\x1b[2J\\u202e" in text
