@@ -6,7 +6,8 @@ from typing import ParamSpec, TypeVar
 
 from qualia_core.geometry.pose import NS_PER_S
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class DelayedExecutor(Executor):

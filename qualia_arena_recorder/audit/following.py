@@ -142,4 +142,4 @@ class Following:
         offsets = (close[~walls.explains(close)] - goal) * abs(back) / back
         hides = (np.abs(offsets.imag) < 0.1) & (offsets.real > 0) & (offsets.real < abs(back))
         is_on = np.abs(offsets) < self._footprint.width_m / 2
-        return np.count_nonzero(hides | is_on) >= MIN_POINTS
+        return bool(np.count_nonzero(hides | is_on) >= MIN_POINTS)

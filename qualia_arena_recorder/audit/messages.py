@@ -75,9 +75,16 @@ def mission_state(schema: str, data: bytes) -> MissionState:
     is_out_of_time = mission.status == "failed" and 0 < mission.order.timeout_s < mission.elapsed_s
     code = getattr(mission, "code", "timeout" * is_out_of_time)  # format version 1 has none
     return MissionState(
-        *(mission.id, mission.kind, getattr(mission, "title", "") or mission.id),
-        *(mission.status, mission.reason, code),
-        *(mission.leg, mission.skipped, mission.status == "running" and not is_still, waypoint),
+        id=mission.id,
+        kind=mission.kind,
+        title=getattr(mission, "title", "") or mission.id,
+        status=mission.status,
+        reason=mission.reason,
+        code=code,
+        leg=mission.leg,
+        skipped=mission.skipped,
+        is_driving=mission.status == "running" and not is_still,
+        waypoint=waypoint,
     )
 
 

@@ -60,7 +60,8 @@ class Orders:
                 del open_legs[state.id]
             is_refused = state.status == "failed" and not leg  # before it ever ran
             if state.id not in open_legs and (state.status == "running" or is_refused):
-                goal = state.waypoint and state.waypoint.resolve(recording.sites.at(at_s) or Site())
+                site = recording.sites.at(at_s) or Site()
+                goal = state.waypoint.resolve(site) if state.waypoint else None
                 self.legs.append(leg := Leg(state, at_s, goal))
                 if is_refused:
                     leg.end_s, leg.ending, leg.record = at_s, state, record

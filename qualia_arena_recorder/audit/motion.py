@@ -118,7 +118,7 @@ def _taken_s(stream: Stream, odometry: Stream, like: Stream | None = None) -> Fl
 
 def _offsets_at(stream: Stream, times_s: Floats) -> Floats:
     newest = np.searchsorted(stream.arrived_s, times_s, "right") - 1
-    return stream.offsets_s()[newest.clip(0)]
+    return stream.offsets_s().take(newest, mode="clip")
 
 
 def _command_range(commands: Stream, times_s: Floats) -> tuple[Floats, Floats]:
@@ -137,7 +137,8 @@ def _by_slipping(ground: Floats, wheels: Floats, half_track_m: float) -> Floats:
     to_sides = np.array([(1, 1), (0, 0), (-half_track_m, half_track_m)])
     rims = wheels @ to_sides
     sides = (ground @ to_sides).clip(np.minimum(rims, 0), np.maximum(rims, 0))
-    return sides @ np.linalg.pinv(to_sides)
+    nearest: Floats = sides @ np.linalg.pinv(to_sides)
+    return nearest
 
 
 def _speed(velocities: Floats) -> Floats:

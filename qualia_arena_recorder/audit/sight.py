@@ -42,7 +42,8 @@ class Walls:
         (height, width), (left, bottom) = self._cells.shape, self.grid.origin
         rows = ((points.imag - bottom) / self.grid.resolution_m + 1).clip(0, height - 1)
         columns = ((points.real - left) / self.grid.resolution_m + 1).clip(0, width - 1)
-        return rows.astype(np.intp) * width + columns.astype(np.intp)
+        flat: NDArray[np.intp] = rows.astype(np.intp) * width + columns.astype(np.intp)
+        return flat
 
 
 class Sight:
@@ -65,7 +66,8 @@ class Sight:
             return None
         is_hit = np.isfinite(view.ranges)
         hits = view.origin + view.ranges[is_hit] * np.exp(1j * view.bearings[is_hit])
-        return np.append(hits, view.others) * np.exp(1j * yaw) + complex(x, y)
+        placed: Points = np.append(hits, view.others) * np.exp(1j * yaw) + complex(x, y)
+        return placed
 
     def unmapped(self, step: int) -> Points:
         hits, walls = self.hits(step), self.walls(step)

@@ -48,7 +48,8 @@ class Symptom:
 
     def score(self, values: Floats) -> Floats:
         """From -1 at `usual` to 1 at `bad`, and 0 where there is no value."""
-        return np.nan_to_num(2 * ((values - self.usual) / (self.bad - self.usual)).clip(0, 1) - 1)
+        badness: Floats = ((values - self.usual) / (self.bad - self.usual)).clip(0, 1)
+        return np.nan_to_num(2 * badness - 1)
 
     def explains(self, other: "Symptom") -> bool:
         if self.is_harmless:

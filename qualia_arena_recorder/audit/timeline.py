@@ -178,8 +178,7 @@ def windows(values: Floats, before: int, after: int) -> Floats:
 def near(mask: Mask, before_s: float, after_s: float) -> Mask:
     """Also the steps up to this long before and after those that are set."""
     reach = round(after_s / STEP_S), round(before_s / STEP_S)
-    wider: Mask = windows(mask.astype(float), *reach).any(axis=1)
-    return wider
+    return np.asarray(windows(mask.astype(float), *reach).any(axis=1))
 
 
 def per_step(times_s: Floats, values: Floats, count: int) -> Floats:

@@ -105,7 +105,8 @@ class ContinuedSlam(Slam):
         return self._frame.map_update(without_virtual_keyframes(update)) if update else None
 
     def positions(self, count: int) -> Floats:
-        return super().positions(count) + np.array([self._frame.x, self._frame.y])
+        shifted: Floats = super().positions(count) + np.array([self._frame.x, self._frame.y])
+        return shifted
 
     def finish(self) -> Trajectory:
         return self._frame.map_trajectory(super().finish())

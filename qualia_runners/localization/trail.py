@@ -14,7 +14,8 @@ def trail_through(positions: Floats) -> Floats:
     A stretch ends where a position is NaN, or where the pose jumped: the robot did not drive there.
     """
     known = np.flatnonzero(np.isfinite(positions[:, 0]))
-    if len(points := positions[known]) < 2:
+    points: Floats = positions[known]
+    if len(points) < 2:
         return points
     steps_m = np.hypot(*np.diff(points, axis=0).T)
     jump_m = max(MIN_JUMP_M, JUMP_STEPS * float(np.median(steps_m)))  # a log may have few scans
