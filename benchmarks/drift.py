@@ -1,16 +1,17 @@
 """The smallest decay that the audit's drift finds, and its false alarms in other buildings.
 
-One robot patrols two generated offices for its baseline. Every later patrol is in another
-building, and is audited in its own copy of that home. `--logs` tries the lidar's signals on real
-logs instead.
+One robot patrols two generated offices for its baseline, and `qualia improve` trains a model on
+that. Every later patrol is in another building, and is audited in its own copy of that home.
+`--logs` tries the lidar's signals on real logs instead.
 """
 
 import argparse
 import shutil
+import subprocess
 import tempfile
-import time
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,18 +19,15 @@ import numpy as np
 
 from benchmarks import DATA
 from benchmarks.audit.trial import Trial
+from benchmarks.launched import QUALIA
+from qualia_arena_recorder.audit.auditing import audit
 from qualia_arena_recorder.audit.baseline import MAX_SAMPLES, MIN_SAMPLES
-from qualia_arena_recorder.audit.cause import diagnose
 from qualia_arena_recorder.audit.divergence import compare
 from qualia_arena_recorder.audit.drift import RECENT_SAMPLES
-from qualia_arena_recorder.audit.findings import Trend
+from qualia_arena_recorder.audit.findings import Kind, Reference, Trend
 from qualia_arena_recorder.audit.indicators import INDICATORS, MIN_SPEED_MPS, SAMPLE_S
 from qualia_arena_recorder.audit.lidar_wear import PERIOD_S, LidarWear, Wear
-from qualia_arena_recorder.audit.review import review
-from qualia_arena_recorder.audit.selection import Selection
-from qualia_arena_recorder.audit.signals import SignalReader
-from qualia_arena_recorder.sealed import RunEvidence
-from qualia_arena_recorder.segment_index import END_OF_TIME_NS, Gap
+from qualia_arena_recorder.audit.subject import Subject
 from qualia_core.geometry.pose import NS_PER_S, Pose2
 from qualia_core.logs import open_log
 from qualia_core.mapfiles import load_map
@@ -47,7 +45,7 @@ DAYS = (
     {"dark_surfaces": 0.15},
     {"people": True, "closing_doors": True},
 )
-BASELINE_RUNS, PATROL_S, TRACK_M = 4, 60, 0.3
+BASELINE_RUNS, PATROL_S, TRACK_M = 6, 60, 0.3
 HEALTHY_DIRT, HEALTHY_WORK_S = (0.001, 0.005), (0.010, 0.020)  # drawn for each run
 
 
@@ -120,22 +118,6 @@ class Patrol(Trial):
         self.world.now_ns -= late_ns
 
 
-def read(home, run_id):
-    """The arguments of `review`, for a whole run."""
-    evidence, reader = RunEvidence(home, run_id), SignalReader()
-    gaps = []
-    for record in evidence.read():
-        if isinstance(record, Gap):
-            gaps.append(record)
-            reader.add_gap(record.from_ns, record.to_ns)
-        else:
-            reader.add(record)
-    listed = evidence.index.between(0, END_OF_TIME_NS)
-    segments = [each for each in listed if not isinstance(each, Gap) and not evidence.check(each)]
-    signals = reader.finish()
-    return home, Selection(evidence, 0, END_OF_TIME_NS, segments, gaps), signals, diagnose(signals)
-
-
 def building(number):
     """Every other one is a public floor plan."""
     if number % 2:
@@ -143,43 +125,53 @@ def building(number):
     return load_map(next((DATA / "maps" / PLANS[number // 2 % len(PLANS)]).glob("*.yaml")))
 
 
-def audited(baseline, seed, decay, costs_s):
-    """Each signal's drift."""
+def audited(baseline, seed, decay):
+    """The drifts of a patrol's report, by reference and signal."""
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(baseline / "home", Path(folder, "home"), symlinks=True)
         patrol = Patrol(Path(folder), building(seed), seed, decay, DAYS[seed // 2 % len(DAYS)])
-        arguments = read(patrol.home, patrol.drive(PATROL_S))
-        started_s = time.process_time()
-        drifts = review(*arguments).drifts
-        costs_s.append(time.process_time() - started_s)
-        return {drift.signal: drift for drift in drifts}
+        report = audit(patrol.home, Subject(patrol.drive(PATROL_S))).report
+    drifts = {(each.reference, each.signal): each for each in report.drifts}
+    found = {each.symptom for each in report.findings if each.kind is Kind.DRIFT}
+    assert found == {signal for _, signal in worse_in(drifts)}
+    return drifts
+
+
+def worse_in(drifts):
+    return {key for key, each in drifts.items() if each.trend is Trend.WORSE}
+
+
+def print_healthy(runs):
+    print(f"healthy: a false alarm in {sum(bool(worse_in(run)) for run in runs)} of {len(runs)}")
+    for key in product(Reference, (indicator.signal for indicator in INDICATORS)):
+        drifts = [run[key] for run in runs if key in run]
+        means = sorted(each.mean for each in drifts) or [np.nan]
+        trends = dict(Counter(each.trend.value for each in drifts))
+        print(f"  {key[0].value:14} {key[1]:14} {means[0]:.4f} to {means[-1]:.4f}  {trends}")
+
+
+def print_decayed(name, signal, runs):
+    worse = Counter(key for run in runs for key in worse_in(run))
+    found = ", ".join(f"{worse.pop((each, signal), 0)} by {each.value}" for each in Reference)
+    key = Reference.GOOD_RUNS, signal
+    means = " ".join(f"{run[key].mean:.3f}" if key in run else "-" for run in runs)
+    others = sorted({other for _, other in worse})
+    print(f"{name}: of {len(runs)}, {found} ({means}); other signals: {others}", flush=True)
 
 
 def simulated(first_seed, healthy, repeats):
-    costs_s = []
     with tempfile.TemporaryDirectory() as name:
         for seed in range(BASELINE_RUNS):
             Patrol(baseline := Path(name), generate(seed % 2), seed, Decay()).drive(PATROL_S)
+        improve = [*QUALIA, "improve", "--home", baseline / "home"]
+        subprocess.run(improve, check=True, stdout=subprocess.DEVNULL)
         seeds = range(first_seed, first_seed + healthy)
-        runs = [audited(baseline, seed, Decay(), costs_s) for seed in seeds]
-        alarms = sum(any(each.trend is Trend.WORSE for each in run.values()) for run in runs)
-        print(f"healthy: false alarms in {alarms} of {healthy} runs")
-        for indicator in INDICATORS:
-            drifts = [run[indicator.signal] for run in runs if indicator.signal in run]
-            means = sorted(each.mean for each in drifts) or [np.nan]
-            trends = dict(Counter(each.trend.value for each in drifts))
-            print(f"  {indicator.signal:14} {means[0]:.4f} to {means[-1]:.4f}  {trends}")
+        print_healthy([audited(baseline, seed, Decay()) for seed in seeds])
+        seeds = range(first_seed + healthy, first_seed + healthy + repeats)
         for kind, (signal, levels) in LEVELS.items():
             for level in levels:
-                seeds = range(first_seed + 100, first_seed + 100 + repeats)
-                runs = [audited(baseline, seed, Decay(**{kind: level}), costs_s) for seed in seeds]
-                worse = Counter(n for run in runs for n in run if run[n].trend is Trend.WORSE)
-                means = [f"{run[signal].mean:.3f}" if signal in run else "-" for run in runs]
-                found = f"found in {worse.pop(signal, 0)} of {repeats}"
-                print(
-                    f"{kind} {level:g}: {found} ({' '.join(means)}); also {dict(worse)}", flush=True
-                )
-    print(f"CPU for a review that learns the baseline first: at most {max(costs_s):.2f} s")
+                runs = [audited(baseline, seed, Decay(**{kind: level})) for seed in seeds]
+                print_decayed(f"{kind} {level:g}", signal, runs)
 
 
 def wear_in(log, dirt):
@@ -227,8 +219,8 @@ def logged():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1000)
-    parser.add_argument("--healthy", type=int, default=20)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--healthy", type=int, default=30)
+    parser.add_argument("--repeats", type=int, default=4)
     parser.add_argument("--logs", action="store_true")
     arguments = parser.parse_args()
     if arguments.logs:

@@ -80,6 +80,11 @@ class _Auditor:
         if subject.span or not subject.mission_id:
             entries = list(self._evidence.index.between(subject.from_ns, subject.to_ns))
             self._find_missions(entries)
+        elif not subject.lost:
+            self._notes.append(
+                "The history lists this mission, but no segment does. Either it was not recorded, "
+                "or the run's last segments were removed, which a mirror of the evidence shows"
+            )
         unusable = {gap.sha256: gap for gap in self._gaps}
         entries = [e if isinstance(e, Gap) else unusable.get(e.sha256, e) for e in entries]
         ranges = ((span.from_ns, span.last.time_ns) for span in self._spans.values())

@@ -20,7 +20,8 @@ LONG_REFERENCE = 50  # a shorter one cannot show how slowly a signal wanders: as
 NUGGET = 0.25  # of the tolerance
 BINS = 200
 FLOOR = 1e-4  # spread over the reference's bins, so that the divergence is finite
-REACH_TOLERANCES, REACH_SIGMAS = 6, 4  # an outlier counts as if it were this far out
+REACH_TOLERANCES, REACH_SIGMAS = 2.5, 4
+"""An outlier counts as if it were this far out: its variance would hide the shift of the rest."""
 SIGMAS_PER_MAD = 1.4826
 
 

@@ -81,7 +81,7 @@ def _missions(report: Report) -> Iterator[Markup]:
 
 def _findings(report: Report) -> Iterator[Markup]:
     for finding in report.findings:
-        basis = _cites(finding.citations) or tag("p", finding.uncited, class_="faint")
+        basis = _cites(finding.citations) or tag("p", wording.uncited(finding), class_="faint")
         yield _item(finding.id, finding.text, wording.standing(finding), basis)
 
 

@@ -70,7 +70,10 @@ def _findings(report: Report) -> Iterator[str]:
     for finding in report.findings:
         yield f"{finding.id}  {finding.text}"
         yield INDENT + wording.standing(finding)
-        yield from _cites(finding.citations) if finding.citations else [INDENT + finding.uncited]
+        if finding.citations:
+            yield from _cites(finding.citations)
+        else:
+            yield INDENT + wording.uncited(finding)
 
 
 def _cites(citations: Iterable[Citation]) -> Iterator[str]:

@@ -123,6 +123,10 @@ def near(place: Place) -> str:
     return f"near ({place.x:.1f}, {place.y:.1f})" + f" on {place.map}" * bool(place.map)
 
 
+def uncited(finding: Finding) -> str:
+    return f"its evidence can no longer be checked ({finding.uncited})"
+
+
 def standing(finding: Finding) -> str:
     seen = f"seen {finding.count:,} times" if finding.count > 1 else "seen once"
     text = f"{finding.state.value}, {seen}, last at {date_and_time(finding.last_seen_ns)}"

@@ -81,7 +81,8 @@ def _point_to_last_failure(home: "Home", report: "Report") -> None:
     from qualia_arena_recorder.audit.subject import last_failure
     from qualia_core.state.run import EXPLORE_FRONTIER
 
-    if (last := last_failure(home)) and last.run_id != report.run_id:
+    listed = {(report.run_id, mission.id) for mission in report.missions}
+    if (last := last_failure(home)) and (last.run_id, last.id) not in listed:
         of_run = f" --run {last.run_id}" * (last.id == EXPLORE_FRONTIER)
         print_error(f"for the last mission that went wrong: qualia audit {last.id}{of_run}")
 

@@ -116,7 +116,7 @@ def _lines(finding: Finding) -> list[str]:
         details.append(f"deferred until {deferral.revisit}: {deferral.reason}")
     details += (f"cites {wording.cited(each)}" for each in finding.citations[:1])
     if finding.uncited:
-        details.append(f"its evidence can no longer be checked ({finding.uncited})")
+        details.append(wording.uncited(finding))
     head = f"{finding.id}  {finding.state.value}  {finding.kind.value}{stage}, {seen}"
     return [head, *(f"    {line}" for line in details)]
 

@@ -6,9 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 
 from benchmarks.audit import tape
-from benchmarks.drift import read
+from qualia_arena_recorder.audit.cause import diagnose
 from qualia_arena_recorder.audit.claims import Cause, Diagnosis, Stage
 from qualia_arena_recorder.audit.review import review
+from qualia_arena_recorder.audit.selection import Selection
+from qualia_arena_recorder.audit.signals import SignalReader
+from qualia_arena_recorder.sealed import RunEvidence
+from qualia_arena_recorder.segment_index import END_OF_TIME_NS, Gap
 from qualia_core.geometry.pose import NS_PER_S, Pose2, Velocity
 from qualia_core.sensors.readings import Odometry, RawScan, Transform
 from qualia_core.settings import Settings
@@ -17,6 +21,22 @@ from qualia_ros import topics
 
 DAY_NS, STEP_NS, SPEED_MPS = 86_400 * NS_PER_S, NS_PER_S // 2, 0.4
 BEAMS = 360
+
+
+def read(home, run_id):
+    """The arguments of `review`, for a whole run."""
+    evidence, reader = RunEvidence(home, run_id), SignalReader()
+    gaps = []
+    for record in evidence.read():
+        if isinstance(record, Gap):
+            gaps.append(record)
+            reader.add_gap(record.from_ns, record.to_ns)
+        else:
+            reader.add(record)
+    listed = evidence.index.between(0, END_OF_TIME_NS)
+    segments = [each for each in listed if not isinstance(each, Gap) and not evidence.check(each)]
+    signals = reader.finish()
+    return home, Selection(evidence, 0, END_OF_TIME_NS, segments, gaps), signals, diagnose(signals)
 
 
 class WearingRobot:
@@ -53,8 +73,12 @@ class WearingRobot:
             at_ns, x = int(signals.times_ns[step]), cause.get("x", 5.0)
             found = Cause(
                 **{"stage": Stage.SENSORS, "symptom": "scan_late", "text": "Late"} | cause,
-                start_ns=at_ns, end_ns=at_ns + NS_PER_S, pose=MapPose(x=x, y=0.0),
-                probability=1, is_sure=True, odds={},
+                start_ns=at_ns,
+                end_ns=at_ns + NS_PER_S,
+                pose=MapPose(x=x, y=0.0),
+                probability=1,
+                is_sure=True,
+                odds={},
                 citations=[signals.cite("scan", step)],
             )
             diagnosis = Diagnosis(cause=found, story=[found])

@@ -44,6 +44,12 @@ def test_few_or_correlated_samples_of_a_noisy_signal_seldom_alarm(counts, correl
     assert sum(compare(*pair, 1, 0).trend is Trend.WORSE for pair in pairs) <= 6
 
 
+def test_a_sample_that_is_far_worse_does_not_hide_a_decay():
+    before, now = np.tile([0.02, 0.08], 10), np.tile([1.5, 1.7, 2.0], 4)
+    now[1] = 10
+    assert compare(now, before, 1, 0).trend is Trend.WORSE
+
+
 def test_one_bad_stretch_is_no_drift_but_bursts_throughout_are():
     before, once, bursts = np.zeros(120), np.zeros(60), np.zeros(60)
     once[15:45] = bursts[::2] = 6

@@ -211,6 +211,16 @@ def test_a_mission_whose_end_was_removed_is_not_given_a_clean_bill(failure):
     assert (report["outcome"], report["missions"][0]["status"]) == ("incomplete", "unfinished")
 
 
+def test_a_failure_that_was_removed_whole_is_still_pointed_to(failure):
+    failure.home.catalog.unlink()
+    for path in failure.segments[1:]:
+        path.unlink()
+        receipt_path(path).unlink()
+    assert f"qualia audit {failure.id}\n" in qualia(failure.home).stderr
+    report = report_of(failure.home, failure.id, exit_code=1)
+    assert "segments were removed" in report["notes"][0]
+
+
 def test_after_a_restart_the_default_points_to_the_last_failure(failure):
     with closing(EvidenceStore(failure.home)) as store:
         seal(store, "restarted", chatter(2))
