@@ -1,19 +1,23 @@
-"""The history's pages and the replay's controls, on recorded evidence and an agent with no ROS."""
+"""The history, the replay's controls and River, on recorded evidence and an agent with no ROS."""
 
 import math
 import shutil
+import time
 from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
 
 from benchmarks.audit import trial
+from qualia_agent.river.observer import GuardOutput, Now, Observer
 from qualia_arena_recorder.store import EvidenceStore
+from qualia_braid.events import EvidenceSealed, Unknown
 from qualia_runners.missions.store import MissionStore
 from support.browser import PHONE
 from support.operator_page import camera
 from support.recorded_run import recorded_run
 from support.replay_page import moment, painted_around, press, saved, scrub
+from support.river_rig import run_mission
 from support.waiting import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -127,3 +131,40 @@ def test_a_changed_segment_is_a_gap_and_a_link_opens_the_replay(stack, mission, 
     expect(page.locator("#notice")).to_contain_text("lacks part of the mission")
     press(page, "Close the replay")
     expect(page.locator("#map")).to_be_visible()
+
+
+def test_river_finds_an_old_failure_by_its_title_behind_hundreds_of_events(stack, visit):
+    agent = stack.agent
+    place = f"{MARKUP} & #?"
+    earlier = agent.run.model_copy(update={"id": "last-night"})
+    failure = {"outcome": "failed", "reason": "timed out after 6 s", "code": "timeout"}
+    mission = run_mission(earlier, agent.journal, place, time.time_ns() - 10**14, **failure)
+    for number in range(320):
+        event = Unknown(event=f"step_{number}") if number < 70 else EvidenceSealed(sha256="0" * 64)
+        agent.report(event)
+    observer = Observer(agent.run, agent.river, lambda: Now(time.time_ns(), 0), lambda: None)
+
+    page = visit(PHONE, expected="404")  # that run has no evidence
+    press(page, "River")
+    rows, more = page.locator("#events li"), page.get_by_role("button", name="Earlier")
+    expect(rows).to_have_count(51)
+    expect(rows.first).to_contain_text("250 segments of evidence sealed")
+    more.click()
+    expect(rows).to_have_count(74)
+    expect(more).to_be_hidden()
+    assert mission.id not in page.locator("#river").inner_text()
+
+    observer.on_guard(GuardOutput("hazard"))
+    expect(rows.first).to_contain_text("The guard stopped the robot")
+    expect(rows).to_have_count(75)
+
+    page.get_by_label("Search events").fill("TIMED & #? <img")
+    found = [f"Failed: Go to {place}", f"Timed out after 6 s · near {place}"]
+    expect(rows.locator("bdi")).to_have_text(found)
+    assert page.locator("#events img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    press(rows, "Replay")
+    expect(page.locator("#replay h2 bdi")).to_have_text(f"Go to {place}")
+    page.go_back()
+    page.get_by_label("Search events").fill("nowhere")
+    expect(rows).to_have_text(["Nothing matches"])
