@@ -23,4 +23,5 @@ def trail_through(positions: Floats) -> Floats:
     is_first, is_last = np.append(True, breaks), np.append(breaks, True)
     is_spaced = np.append(True, np.diff(steps_m.cumsum() // SPACING_M, prepend=0) > 0)
     kept = is_first | is_last | is_spaced
-    return np.insert(points[kept], np.flatnonzero(is_first[kept])[1:], np.nan, axis=0)
+    trail: Floats = np.insert(points[kept], np.flatnonzero(is_first[kept])[1:], np.nan, axis=0)
+    return trail
