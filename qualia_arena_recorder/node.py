@@ -204,8 +204,9 @@ class RecorderNode(StackNode):
             self._activity.on_pose(lambda: decoders.pose(cdr).pose, self._now_ns())
 
     def _on_mission(self, cdr: bytes) -> None:
-        self._record(topics.MISSION, cdr)
         mission = _decoded(topics.MISSION, cdr)
+        self._policy.before_mission(mission.status)
+        self._record(topics.MISSION, cdr)
         self._activity.on_mission(mission.id, mission.status, self._now_ns())
         self._policy.on_mission(mission.id, mission.status, self._now_ns())
         (self._running.add if mission.status == "running" else self._running.discard)(mission.id)

@@ -1,9 +1,11 @@
 """Which events pin evidence or end a segment, and which maps and log lines are recorded."""
 
 from collections.abc import Callable
+from typing import get_args
 
 from qualia_arena_recorder.recorder import Recorder
 from qualia_arena_recorder.retention import Incident
+from qualia_core.missions import Open
 
 MAP_PERIOD_S = 30.0
 INCIDENT_CODES = ("stopped", "hazard")  # of `DriveStatus.code`
@@ -32,11 +34,15 @@ class RecordingPolicy:
             self._record_map(self._pending_map)
             self._pending_map, self._has_recorded_map = None, True
 
+    def before_mission(self, status: str) -> None:
+        """A mission's evidence ends with its last message, and should hold its last map."""
+        if status not in get_args(Open):
+            self.flush_map()
+
     def on_mission(self, mission_id: str, status: str, now_ns: int) -> None:
         if status == "failed":
             self._pin(Incident(now_ns, f"{mission_id} failed"))
-        if status not in ("queued", "running", "paused"):
-            self.flush_map()
+        if status not in get_args(Open):
             self._recorder.rotate()
 
     def on_drive_status(self, code: str, now_ns: int) -> None:

@@ -66,7 +66,10 @@ class RecordedStack(SimulatedStack):
         self.tape.publish(topics.SITE, data=self.site.site.model_dump_json())
         for mount in world.mounts:
             self.tape.publish_reading(topics.TF_STATIC, mount)
-        grid, (height, width) = self.grid, self.grid.cells.shape
+        self.record_map(self.grid)
+
+    def record_map(self, grid):
+        height, width = grid.cells.shape
         info = {"resolution": grid.resolution_m, "width": width, "height": height}
         info["origin"] = tape.pose(*grid.origin)
         self.tape.publish(topics.MAP, header=tape.header(0), info=info, data=grid.cells)

@@ -112,7 +112,7 @@ class Plans:
         return np.concatenate([np.empty(0), *map(self._sight.unmapped, span[::-every])])
 
     def _check_plans(self, leg: Leg) -> None:
-        plans, fixed, has_detour = self._recording.plans, self._recording.has_fixed_map, False
+        plans, has_detour = self._recording.plans, False
         first = plans.index_at(leg.start_s - EARLY_S) + 1 if leg.start_s else 0
         last = plans.index_at(leg.end_s - EARLY_S)
         longest_m = 0.0
@@ -123,9 +123,9 @@ class Plans:
             end_s = plans.times_s[index + 1] if index < last else leg.end_s
             if leg.has_failed and abs(route.points[-1] - complex(leg.goal.x, leg.goal.y)) > SHORT_M:
                 self._mark("ends_short", start_s, end_s)
-            if fixed and self._crosses_wall(route, start_s, leg):
+            if self._crosses_wall(route, start_s, leg):
                 self._mark("through_wall", start_s, end_s)
-            if fixed and route.along_m[-1] > longest_m + 1 and not has_detour:
+            if route.along_m[-1] > longest_m + 1 and not has_detour:
                 longest_m = route.along_m[-1]
                 if has_detour := self._has_shortcut(route, start_s):
                     self._mark("detour", start_s, min(end_s, start_s + DETOUR_M / self._speed_mps))
@@ -136,9 +136,10 @@ class Plans:
 
     def _crosses_wall(self, route: Route, at_s: float, leg: Leg) -> bool:
         """One that the robot then drove through had gone."""
-        if not (walls := self._sight.walls(step_of(at_s))):
+        if not (maps := self._sight.both_maps(step_of(at_s))):
             return False
-        if not len(inside := route.points[walls.cells_at(route.points) == OCCUPIED]):
+        is_inside = np.all([walls.cells_at(route.points) == OCCUPIED for walls in maps], axis=0)
+        if not len(inside := route.points[is_inside]):
             return False
         x, y, _ = self._poses[steps(at_s, leg.end_s)].T
         nearest_m = np.nanmin(np.abs(x + 1j * y - inside[0]), initial=math.inf)
@@ -147,8 +148,8 @@ class Plans:
     def _has_shortcut(self, route: Route, at_s: float) -> bool:
         """Whether a wide straight line over known floor would save much of it."""
         settings, site = self._recording.settings, self._recording.sites.at(at_s) or Site()
-        walls = self._sight.walls(step_of(at_s))
-        if not walls or site.zones or site.slow_zones or settings.obstacles.topics:
+        maps = self._sight.both_maps(step_of(at_s))
+        if not maps or site.zones or site.slow_zones or settings.obstacles.topics:
             return False  # the planner knows more than the audit does
         stride = len(route.points) // 40 + 1
         points, along_m = route.points[::stride], route.along_m[::stride]
@@ -157,7 +158,7 @@ class Plans:
         for start, end in points[pairs[:: len(pairs) // SHORTCUTS + 1]]:
             line = np.linspace(start, end, round(abs(end - start) / 0.05) + 2)
             across = np.linspace(-half_m, half_m, 9) * 1j * np.exp(1j * np.angle(end - start))
-            if (walls.cells_at(line[:, None] + across) == FREE).all():
+            if all((walls.cells_at(line[:, None] + across) == FREE).all() for walls in maps):
                 seen = self._seen(at_s - RECALLED_S, at_s + STEP_S, every=4)
                 if np.abs(seen - line[::3, None]).min(initial=math.inf) > half_m:
                     return True

@@ -53,11 +53,29 @@ class Sight:
         """Where the robot was at each step's scan."""
         taken_s = tracks.scans_s[[view.scan for view in self._views.values()]]
         self._poses[list(self._views)] = tracks.ground.at(taken_s)
-        self._walls_of = lru_cache(maxsize=1)(lambda i: Walls(recording.maps.values[i].grid()))
+        self._walls_of = lru_cache(maxsize=2)(lambda i: Walls(recording.maps.values[i].grid()))
+        missions = zip(recording.missions.times_s, recording.missions.values, strict=True)
+        ends_s = [at_s for at_s, state in missions if not state.is_open]
+        self._flushed_s = max(ends_s, default=0.0)
+        """Until then, a change of the map would be on record."""
 
     def walls(self, step: int) -> Walls | None:
         index = self._recording.maps.index_at((step + 1) * STEP_S)
         return self._walls_of(index) if index >= 0 else None
+
+    def both_maps(self, step: int) -> list[Walls]:
+        """Those that must agree before a pose or a plan is blamed; none if that cannot be told.
+
+        A map that grows is recorded only now and then, and a loop closure moves its walls. So it
+        is the one before the step, and the one after.
+        """
+        recording, index = self._recording, self._recording.maps.index_at((step + 1) * STEP_S)
+        if index < 0:
+            return []
+        if not recording.has_fixed_map and index + 1 < len(recording.maps.values):
+            return [self._walls_of(index), self._walls_of(index + 1)]
+        is_current = recording.has_fixed_map or step * STEP_S < self._flushed_s
+        return [self._walls_of(index)] if is_current else []
 
     def hits(self, step: int) -> Points | None:
         """In the map's frame. None without a scan and a pose."""
@@ -83,18 +101,21 @@ class Sight:
             signals["speckle"][steps] = _speckle(ranges)
             signals["scan_repeat"][steps] = [view.is_repeat for view in views]
             if walls := self.walls(steps[0]):
-                misfit, lost = self._against(walls, self._poses[steps], views, ever)
-                signals["misfit"][steps], signals["beams_lost"][steps] = misfit, lost
-        if not self._recording.has_fixed_map:  # a loop closure moves the map, unrecorded for 30 s
-            signals["misfit"][:] = np.nan
+                maps = self.both_maps(steps[0])
+                shares = [
+                    self._against(m, self._poses[steps], views, ever) for m in maps or [walls]
+                ]
+                misfit, signals["beams_lost"][steps] = np.min(shares, axis=0)
+                signals["misfit"][steps] = misfit if maps else np.nan
         return signals
 
     def _batches(self) -> Iterator[tuple[list[int], list[View]]]:
-        """Views that share a map and a number of beams."""
+        """Views that share their maps and a number of beams."""
         maps = self._recording.maps
 
-        def key(step: int) -> tuple[int, int]:
-            return maps.index_at((step + 1) * STEP_S), step // BATCH
+        def key(step: int) -> tuple[int, bool, int]:
+            is_flushed = step * STEP_S < self._flushed_s
+            return maps.index_at((step + 1) * STEP_S), is_flushed, step // BATCH
 
         for _, group in groupby(self._views, key):
             by_beams = sorted(group, key=lambda step: len(self._views[step].ranges))

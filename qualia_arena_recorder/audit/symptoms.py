@@ -93,7 +93,7 @@ SYMPTOMS = (
             "The pose moved in a way that the wheels did not"),
 
     Symptom("no_plan", PLANNING, "no_plan", 0, 1, 1, ("mission", "map", "plan"),
-            "The planner gave no path, though the map and the scans show a way"),
+            "The robot had no plan, though the map and the scans show a way"),
     Symptom("plan_through_wall", PLANNING, "through_wall", 0, 1, 1, ("plan", "map"),
             "The plan went through a wall of the map"),
     Symptom("plan_short", PLANNING, "ends_short", 0, 1, 1.25, ("plan", "mission"),

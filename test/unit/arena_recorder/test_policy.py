@@ -29,11 +29,12 @@ def test_a_mission_that_ends_seals_the_newest_map_and_pins_only_a_failure(policy
     for cdr in (b"first", b"skipped", b"newest"):
         policy.on_map(cdr)
     for status in ("queued", "running", "paused", "failed", "succeeded"):
+        policy.before_mission(status)
         policy.on_mission("patrol", status, 7)
     assert recorder.mock_calls == [
         call.record_map(b"first"),
-        call.pin(Incident(7, "patrol failed")),
         call.record_map(b"newest"),
+        call.pin(Incident(7, "patrol failed")),
         call.rotate(),
         call.rotate(),
     ]

@@ -11,7 +11,7 @@ from qualia_arena_recorder.audit.auditing import audit
 from qualia_arena_recorder.audit.claims import Stage
 from qualia_arena_recorder.audit.endings import STAGE_OF
 from qualia_arena_recorder.audit.subject import subject_named
-from qualia_core.geometry.pose import REST
+from qualia_core.geometry.pose import REST, Pose2
 from qualia_core.missions import Ending, name_of
 from qualia_ros import topics
 from qualia_runners.docking.failures import DockFailure
@@ -31,9 +31,12 @@ def report_of(trial, home=None):
     return audit(home, subject_named(home, trial.mission_id)).report
 
 
-def serialised(topic, **fields):
-    built = tape.build(topic.type_name, fields)
-    return bytes(tape.messages().store.serialize_cdr(built, topic.type_name))
+def with_run(trial, **changes):
+    """For `resealed`: other fields in `run_info`."""
+    about = json.dumps({"run": trial.stack.run.model_dump(mode="json") | changes})
+    kind = topics.RUN_INFO.type_name
+    cdr = bytes(tape.messages().store.serialize_cdr(tape.build(kind, {"data": about}), kind))
+    return lambda each: replace(each, cdr=cdr) if each.channel.topic == "/run_info" else each
 
 
 @pytest.fixture(scope="module")
@@ -114,13 +117,9 @@ def test_the_silence_of_a_segment_that_expired_is_not_blamed(clean, tmp_path):
 
 
 def test_the_simulator_s_settings_change_nothing(slipping, tmp_path):
-    def mislead(message):
-        if message.channel.topic != f"/{topics.RUN_INFO.name}":
-            return message
-        run = slipping.stack.run.model_dump(mode="json")
-        run["settings"] |= {name: "unreadable" for name in run["settings"] if "sim" in name}
-        return replace(message, cdr=serialised(topics.RUN_INFO, data=json.dumps({"run": run})))
-
+    settings = slipping.settings.model_dump(mode="json")
+    settings |= {name: "unreadable" for name in settings if name.startswith("sim")}
+    mislead = with_run(slipping, settings=settings)
     told = report_of(slipping).cause
     misled = report_of(slipping, resealed(slipping, tmp_path, alter=mislead)).cause
     assert (misled.symptom, misled.start_ns, misled.odds) == ("slip", told.start_ns, told.odds)
@@ -130,22 +129,38 @@ def test_the_simulator_s_settings_change_nothing(slipping, tmp_path):
 def test_under_simulated_time_the_speed_of_the_simulation_changes_nothing(
     slipping, tmp_path, speed
 ):
-    run = slipping.stack.run.model_dump(mode="json")
-    run["settings"]["ros"]["use_sim_time"] = True
-    about = serialised(topics.RUN_INFO, data=json.dumps({"run": run}))
+    simulated = with_run(slipping, settings={"ros": {"use_sim_time": True}})
+    started_ns = slipping.stack.run.started_unix_ns
 
     def paced(time_ns):
-        return run["started_unix_ns"] + round((time_ns - run["started_unix_ns"]) / speed)
+        return started_ns + round((time_ns - started_ns) / speed)
 
     def alter(message):
-        cdr = about if message.channel.topic == f"/{topics.RUN_INFO.name}" else message.cdr
-        return replace(message, cdr=cdr, received_ns=paced(message.received_ns))
+        return replace(simulated(message), received_ns=paced(message.received_ns))
 
     home = resealed(slipping, tmp_path, alter=alter)
     home.missions.unlink()
     cause = report_of(slipping, home).cause
     assert cause.symptom == "slip"
     assert cause.start_ns == pytest.approx(paced(slipping.fault_ns), abs=S / speed)
+
+
+@pytest.mark.parametrize("walls_move", [False, True])
+def test_in_a_map_that_grows_a_pose_that_jumped_is_wrong_unless_the_walls_moved_too(
+    tmp_path, walls_move
+):
+    def jump(t):
+        """As after a loop closure, the map is recorded seconds after the pose has moved."""
+        grid, shift, at = t.stack.grid, Pose2(0.5, 0.5), t.world.truth
+        yield from faults.misplaced(t, lambda _: at.inverse() @ shift @ at)
+        yield from faults.seconds(3)
+        if walls_move:
+            t.stack.record_map(replace(grid, origin=(grid.origin[0] + 0.5, grid.origin[1] + 0.5)))
+
+    trial = Trial(tmp_path, generate(0), 0, day={})
+    trial.run(jump, limit_s=10)
+    home = resealed(trial, tmp_path / "mapping", alter=with_run(trial, map_path=None))
+    assert ("pose_misfit" in [each.symptom for each in report_of(trial, home).story]) != walls_move
 
 
 def test_only_real_codes_suggest_a_stage_and_only_the_listed_ones_suggest_none():
