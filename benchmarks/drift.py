@@ -2,13 +2,14 @@
 
 One robot patrols two generated offices for its baseline, and `qualia improve` trains a model on
 that. Every later patrol is in another building, and is audited in its own copy of that home.
-`--logs` tries the lidar's signals on real logs instead.
+`--logs` tries the lidar's signals on real logs instead, and `--live` starves a running stack.
 """
 
 import argparse
 import shutil
 import subprocess
 import tempfile
+import time
 from collections import Counter
 from dataclasses import replace
 from itertools import product
@@ -19,7 +20,7 @@ import numpy as np
 
 from benchmarks import DATA
 from benchmarks.audit.trial import Trial
-from benchmarks.launched import QUALIA
+from benchmarks.launched import QUALIA, Launched
 from qualia_arena_recorder.audit.auditing import audit
 from qualia_arena_recorder.audit.baseline import MAX_SAMPLES, MIN_SAMPLES
 from qualia_arena_recorder.audit.divergence import compare
@@ -47,6 +48,7 @@ DAYS = (
 )
 BASELINE_RUNS, PATROL_S, TRACK_M = 6, 60, 0.3
 HEALTHY_DIRT, HEALTHY_WORK_S = (0.001, 0.005), (0.010, 0.020)  # drawn for each run
+LIVE_RUNS = (110, 0), (60, 0.1), (60, 0.2), (50, 0)  # its length, and the pauses of `pose`, in s
 
 
 class Decay(NamedTuple):
@@ -142,7 +144,8 @@ def worse_in(drifts):
 
 
 def print_healthy(runs):
-    print(f"healthy: a false alarm in {sum(bool(worse_in(run)) for run in runs)} of {len(runs)}")
+    alarms, measured = sum(bool(worse_in(run)) for run in runs), sum(map(bool, runs))
+    print(f"healthy: {measured} of {len(runs)} drove enough, with a false alarm in {alarms}")
     for key in product(Reference, (indicator.signal for indicator in INDICATORS)):
         drifts = [run[key] for run in runs if key in run]
         means = sorted(each.mean for each in drifts) or [np.nan]
@@ -216,15 +219,48 @@ def logged():
                 )
 
 
+def starve(process, duration_s, pause_s):
+    """It runs for a fifth of the time. The pauses vary, so as not to keep step with scans."""
+    until_s = time.monotonic() + duration_s
+    while time.monotonic() < until_s:
+        paused_s = pause_s * np.random.uniform(2 / 3, 4 / 3)
+        process.suspend()
+        try:
+            time.sleep(paused_s)
+        finally:
+            process.resume()
+        time.sleep(paused_s / 4)
+
+
+def live():
+    """A stack explores a new building in each run, all in one home."""
+    settings = {"learning": {"automatic": False}}
+    with tempfile.TemporaryDirectory() as folder:
+        for seed, (duration_s, pause_s) in enumerate(LIVE_RUNS):
+            with Launched(Path(folder), ["--seed", seed], settings) as stack:
+                if pause_s:
+                    starve(stack.process("pose"), duration_s, pause_s)
+                else:
+                    time.sleep(duration_s)
+            report = audit(stack.home, Subject(stack.run.id)).report
+            print(f"pauses of {pause_s:g} s: {report.summary}")
+            for each in report.drifts:
+                print(f"  {each.trend.value}: {each.text}")
+            print("  findings:", [f"{f.symptom} {f.state.value}" for f in report.findings])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--healthy", type=int, default=30)
     parser.add_argument("--repeats", type=int, default=4)
     parser.add_argument("--logs", action="store_true")
+    parser.add_argument("--live", action="store_true")
     arguments = parser.parse_args()
     if arguments.logs:
         logged()
+    elif arguments.live:
+        live()
     else:
         simulated(arguments.seed, arguments.healthy, arguments.repeats)
 

@@ -64,7 +64,7 @@ class _Auditor:
         self._home, self._subject, self._notes = home, subject, list(notes)
         self._evidence = RunEvidence(home, subject.run_id)
         is_live = subject.is_live
-        self._is_live = home.live_run_id() == subject.run_id if is_live is None else is_live
+        self._is_live = _may_be_live(home, subject.run_id) if is_live is None else is_live
         self._gaps = list(subject.lost)
         self._spans: dict[str, MissionSpan] = {}
         self._missions: dict[str, AuditedMission] = {}
@@ -275,6 +275,11 @@ class _Auditor:
             notes=(*self._notes, *self._review.notes),
             segments=(*used, *_other_segments(self._home, cited, used)),
         )
+
+
+def _may_be_live(home: Home, run_id: str) -> bool:
+    """A mirror is often pulled in the middle of a mission."""
+    return run_id in (recorded_runs(home)[:1] if home.is_mirror() else [home.live_run_id()])
 
 
 def _other_segments(

@@ -71,6 +71,8 @@ class DriftMeter:
             measured += self._against(Reference.TRAINING_DATA, others, keys)
         else:
             self.notes.append("No active model has training data here to compare with")
+        if left_out := [each.signal for each in INDICATORS if each not in keys.values()]:
+            self.notes.append(f"Too little of this driving shows {', '.join(left_out)}")
         return measured
 
     def _against(

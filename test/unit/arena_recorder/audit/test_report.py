@@ -28,6 +28,7 @@ from qualia_arena_recorder.audit.text import as_text
 from qualia_arena_recorder.audit.verdicts import Outcome, read_verdicts, verdicts_path
 from qualia_arena_recorder.audit.verifier import RefusedReportError, verify
 from qualia_arena_recorder.audit.worker import audit_mission
+from qualia_arena_recorder.mirror.state import MirrorState
 from qualia_arena_recorder.receipts import receipt_path
 from qualia_arena_recorder.segment import messages_in
 from qualia_arena_recorder.segment_index import Problem
@@ -36,6 +37,7 @@ from qualia_cli.main import app
 from qualia_core.errors import QualiaError
 from qualia_core.settings import load_settings
 from qualia_core.state.home import Home
+from qualia_core.storage.files import write_model
 from support.browser import PHONE
 from support.evidence import S
 from support.recorded_run import recorded_run
@@ -301,17 +303,14 @@ def test_the_verifier_says_when_it_could_not_audit_again(failure, tmp_path):
     assert "not compared with a new audit's: Qualia 0.0.1 made it" in result.stderr
 
 
-def test_a_report_from_the_middle_of_a_mission_verifies_after_its_run(
-    failure, tmp_path, monkeypatch
-):
+def test_a_mirrors_report_from_the_middle_of_a_mission_verifies_after_its_run(failure, tmp_path):
     shutil.copytree(failure.home.path, (early := Home(tmp_path / "early")).path)
     as_mirror(early)
     for path in segments_of(early, failure.run.id)[-3:]:
         path.unlink()
         receipt_path(path).unlink()
-    with monkeypatch.context() as live:
-        live.setattr(Home, "live_run_id", lambda _: failure.run.id)
-        report = report_of(early)
+    write_model(early.mirror_state, MirrorState(key="0" * 64))
+    report = report_of(early)
     assert report["missions"][0]["status"] == "running"
     (saved := tmp_path / "report.json").write_text(json.dumps(report))
     assert "gives the same verdict" in qualia(failure.home, "--verify", saved).stdout
