@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { duration, sentence } from "./format.js";
 import { notify } from "./dialogs.js";
 import { statusOf, statusTag } from "./mission-status.js";
-import { endedAt, evidenceButton, replayButton, reportButton, sender, timesOf, verdictNote, wentWrong } from "./replay-record.js";
+import { endedAt, evidenceButton, replayButton, reportButton, sender, timesOf, titleOf, verdictNote, wentWrong } from "./replay-record.js";
 import { hasResults, showResults } from "./results.js";
 import { action, adminAction, titled } from "./widgets.js";
 
@@ -61,7 +61,7 @@ function endedRow(mission) {
   return h(
     "li.mission",
     { "data-key": `${run}/${id}` },
-    h("div.row", titled(mission.title, timesOf(mission)), statusTag(mission)),
+    h("div.row", titled(titleOf(mission), timesOf(mission)), statusTag(mission)),
     h("p.grow", reason && [sentence(reason), " "], code && h("code", code), h("small", sentence(facts.filter(Boolean).join(" · ")))),
     verdict && verdictNote(mission),
     h(

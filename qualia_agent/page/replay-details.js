@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { fixed, NONE, position, sentence, timestamp } from "./format.js";
 import { statusTag } from "./mission-status.js";
-import { endedAt, evidenceButton, reportButton, sender, verdictNote, when } from "./replay-record.js";
+import { endedAt, evidenceButton, reportButton, sender, titleOf, verdictNote, when } from "./replay-record.js";
 import { guardTone } from "./replay-timeline.js";
 import { action, pairs } from "./widgets.js";
 
@@ -20,7 +20,7 @@ function offset(ms, digits = 0) {
 const velocity = (command) => (command ? `${fixed(command.linear_mps, 2)} m/s · ${fixed(command.angular_radps, 2)} rad/s` : NONE);
 
 export const headingOf = ({ mission }) => [
-  h("h2.grow", h("small", "Replay"), h("bdi", mission?.title ?? ""), mission && statusTag(mission)),
+  h("h2.grow", h("small", "Replay"), h("bdi", mission && titleOf(mission)), mission && statusTag(mission)),
   mission && evidenceButton(mission, "Download"),
 ];
 

@@ -4,7 +4,7 @@ import { attempt } from "./commands.js";
 import { notify } from "./dialogs.js";
 import { h } from "./dom.js";
 import { download } from "./download.js";
-import { duration, position, sentence, size, timestamp } from "./format.js";
+import { duration, humanize, position, sentence, size, timestamp } from "./format.js";
 import { routeOf } from "./replay-data.js";
 import { set, state } from "./store.js";
 import { action } from "./widgets.js";
@@ -23,6 +23,8 @@ const VERDICT_TONES = { cause: "bad", clean: "good", unexplained: "warn" };
 
 const underWay = new Map(); // each download's `AbortController`, by its path
 
+/** An old record has no title. */
+export const titleOf = ({ title, kind }) => title || humanize(kind);
 export const when = (rfc3339) => rfc3339 && timestamp(Date.parse(rfc3339) * 1e6);
 export const sender = ({ source }) => SOURCES[source] ?? source;
 export const wentWrong = ({ status, skipped }) => ["failed", "interrupted"].includes(status) || (status === "completed" && skipped > 0);

@@ -48,7 +48,7 @@ function refresh() {
 
 function row({ sequence, run_id: run, stamp_ns: stampNs, kind, tone, title, detail, subject }) {
   const time = h("time", { datetime: new Date(stampNs / 1e6).toISOString() }, timestamp(stampNs));
-  const replay = kind === "mission_closed" && replayButton({ id: subject, run_id: run });
+  const replay = kind === "mission_closed" && ["bad", "warn"].includes(tone) && replayButton({ id: subject, run_id: run });
   return h(
     kind === "evidence_sealed" ? "li.faint" : "li",
     { "data-key": sequence },

@@ -54,6 +54,7 @@ def open_replay(page):
 def test_the_history_pages_through_every_run(stack, mission, visit):
     ids = ["explore-frontier", *(f"goto-{number}" for number in range(1, 30))]
     with closing(MissionStore(stack.home.missions, stack.run.id)) as store:
+        store.write([mission.changed(title="")])  # as in an old record
         store.write(
             mission.changed(id=ids[n % 29 and n], run_id=f"run-{n // 10}", title=f"Trip {n}")
             for n in range(30)
@@ -65,7 +66,7 @@ def test_the_history_pages_through_every_run(stack, mission, visit):
     press(listing, "Earlier")
     expect(titles).to_have_text([f"Trip {n}" for n in range(24, 4, -1)])
     press(listing, "Earlier")
-    expect(titles).to_have_text([*(f"Trip {n}" for n in range(4, -1, -1)), MARKUP])
+    expect(titles).to_have_text([*(f"Trip {n}" for n in range(4, -1, -1)), "Patrol"])
     expect(listing.get_by_role("button", name="Earlier")).to_have_count(0)
     press(listing.locator("li", has_text="Trip 0"), "Replay")
     expect(page.locator("#replay h2 bdi")).to_have_text("Trip 0")
