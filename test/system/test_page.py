@@ -2,10 +2,11 @@
 
 import json
 import math
+import os
 import re
 import signal
 import zipfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import numpy as np
 import pytest
@@ -221,6 +222,7 @@ def test_a_place_and_a_zone_are_drawn_and_their_names_stay_text(stack, visit):
         click_map(page, corner)
     press(page, "Finish")
     answer(page, "Name", "<b>stairs?")
+    expect(page.locator("#legend .zone")).to_be_visible()
     (ring,) = stack.get("/site")["zones"]["<b>stairs?"]["rings"]
     assert np.allclose([(mark["x"], mark["y"]) for mark in ring], corners, atol=0.1)
 
@@ -400,15 +402,16 @@ def test_the_page_keeps_its_last_state_while_the_connection_is_lost_and_then_rec
     stack.http.post("/braid", json={"event": "evidence_sealed", "sha256": "beacon 1"})
     expect(beacons).to_contain_text(["beacon 1"])
 
-    stack.signal("agent", signal.SIGSTOP)  # its connections stay open, and send nothing
-    try:
-        press(page, "STOP")
-        expect(page.locator("#banner")).to_contain_text("STOP is not confirmed")
-        expect(page.locator("#banner")).to_contain_text(re.compile(r"last state, \d+ s old"))
-        assert painted_floor_m2(page) > 5
-    finally:
-        with page.expect_request(lambda request: "last-event-id" in request.headers):
-            stack.kill("agent")
+    with page.expect_request(lambda request: "last-event-id" in request.headers, timeout=60_000):
+        pid = stack.signal("agent", signal.SIGSTOP)  # its connections stay open, and send nothing
+        try:
+            press(page, "STOP")
+            expect(page.locator("#banner")).to_contain_text("STOP is not confirmed")
+            expect(page.locator("#banner")).to_contain_text(re.compile(r"last state, \d+ s old"))
+            assert painted_floor_m2(page) > 5
+        finally:
+            with suppress(ProcessLookupError):  # the supervisor may have found it frozen first
+                os.kill(pid, signal.SIGKILL)
     expect(page.locator("#banner")).to_be_hidden()
     expect(page.locator("#status")).to_contain_text("Stopped")
     stack.http.post("/braid", json={"event": "evidence_sealed", "sha256": "beacon 2"})

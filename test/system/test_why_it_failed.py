@@ -1,8 +1,9 @@
 """From a failed mission, after a restart, to its cause, its replay and its file, in Chromium."""
 
 import json
+import math
 import re
-from contextlib import ExitStack
+from itertools import chain
 
 import pytest
 from mcap.reader import make_reader
@@ -14,40 +15,60 @@ from qualia_sim.faults import request_fault
 from support.browser import LAPTOP, PHONE
 from support.floor_plans import floor
 from support.live_stack import LiveStack
-from support.operator_page import robot
+from support.operator_page import has_trail_painted, robot
 from support.replay_page import moment, painted_around, press, saved, scrub
 from support.waiting import until
 
 PLAN = floor(12, 4.5, (0, 3.7, 1.5, 4.5), (5.2, 0, 6, 1), (3, 4.1, 3.6, 4.5), (8, 3.5, 9, 4.5))
 PLACE = "<b>dock & bay"
+WALKER_X, GOAL = 7, {"x": 11, "y": 2}
 
 
 @pytest.fixture(scope="module")
-def stack(browser, tmp_path_factory, ros):
-    """In its first run, the robot gets stuck on the way. The second has only what the page needs."""
+def first(browser, tmp_path_factory, ros):
+    """The robot gets stuck, well before it meets someone who paces across its way."""
     folder = tmp_path_factory.mktemp("why")
     save_map(plan := folder / "plan", PLAN)
-    options = {"sim": plan, "map": plan, "speed": 2}
-    with ExitStack() as stacks:
-        with LiveStack(folder, ros, options | {"without": "registry,jepa_runtime"}) as first:
-            first.up().until_ok()
-            start_x, _ = robot(first)
-            token = {"Authorization": f"Bearer {first.home.token('admin')}"}
-            goal = {"x": 11 if start_x < 6 else 1, "y": 2}
-            first.http.put(f"/site/places/{PLACE}", json=goal, headers=token).raise_for_status()
-            order = {"kind": "goto", "place": PLACE, "timeout_s": 14}
-            route = f"/missions/{first.post('/missions', json=order).json()['id']}"
-            until(lambda: abs(robot(first)[0] - start_x) > 1, "the robot to be under way")
-            request_fault(first.run, "stuck")
-            until(lambda: first.get(route)["status"] == "failed", "the mission to fail")
-            failed = first.get(route)
-            first.shut_down()
-        without = "registry,jepa_runtime,recorder,explore,belief"
-        stack = stacks.enter_context(LiveStack(folder, ros, options | {"without": without}))
+    turns = (f"{3 * turn},1,{WALKER_X},{3.5 if turn % 2 else 1}" for turn in range(999))
+    (tracks := folder / "walker.csv").write_text("\n".join(("t_s,id,x_m,y_m", *turns)))
+    options = {"sim": plan, "map": plan, "speed": 2, "without": "registry,jepa_runtime"}
+    with LiveStack(folder, ros, options, {"sim": {"people_tracks": str(tracks)}}) as first:
+        first.up().until_ok()
+        first.start = robot(first)
+        token = {"Authorization": f"Bearer {first.home.token('admin')}"}
+        first.http.put(f"/site/places/{PLACE}", json=GOAL, headers=token).raise_for_status()
+        order = {"kind": "goto", "place": PLACE, "timeout_s": 14}
+        first.route = f"/missions/{first.post('/missions', json=order).json()['id']}"
+        until(lambda: math.dist(robot(first), first.start) > 1, "the robot to be under way")
+        request_fault(first.run, "stuck")
+        yield first
+
+
+@pytest.fixture(scope="module")
+def stack(first, ros):
+    """The next run, with only the nodes that the page needs."""
+    until(lambda: first.get(first.route)["status"] == "failed", "the mission to fail")
+    failed = first.get(first.route)
+    first.shut_down()
+    options = {name: first.options[name] for name in ("sim", "map")}
+    with LiveStack(first.log.parent, ros, options | {"only": "agent,mission_broker,map"}) as stack:
         stack.up().until_ok("agent")
-        stack.failed, stack.goal = failed, goal
+        stack.failed = failed
         yield stack
         stack.shut_down()
+
+
+def trail_beyond(first, distance_m):
+    points = chain(*first.get("/trail")["stretches"])
+    return next((point for point in points if math.dist(point, first.start) > distance_m), None)
+
+
+def test_a_saved_map_shows_the_path_driven(first, window):
+    """First, since the others end that run."""
+    on_its_way = until(lambda: trail_beyond(first, 0.5), "a trail that is clear of the home's mark")
+    with window(LAPTOP).new_page() as page:
+        page.goto(str(first.http.base_url))
+        until(lambda: has_trail_painted(page, on_its_way), "the trail")
 
 
 @pytest.mark.parametrize("device", [LAPTOP, PHONE], ids=["laptop", "phone"])
@@ -73,7 +94,11 @@ def test_from_a_failed_mission_to_its_cause_its_replay_and_its_file(stack, visit
     assert abs(at_cause["pose"]["x"] - failed["ended_pose"]["x"]) < 1
     assert {"good", "bad"} <= painted_around(page, at_cause["pose"])  # the robot, and the mark
     assert len(at_cause["scan"]) > 100
-    assert at_cause["plan"][-1] == pytest.approx([*stack.goal.values()], abs=0.1)
+    assert at_cause["plan"][-1] == pytest.approx([*GOAL.values()], abs=0.1)
+    [walker] = at_cause["moving"]
+    x, y = walker["position"]
+    assert abs(x - WALKER_X) < 0.5
+    assert "moving" in painted_around(page, {"x": x, "y": y})
 
     scrub(page, 0.02)
     until(lambda: moment(page)["ms"] < at_cause["ms"] - 1000, "an earlier moment")
