@@ -63,7 +63,7 @@ class Variant(BaseModel):
 def run_variant(
     scenario: Scenario, seed: int, folder: Path, on_progress: Callable[[float], None]
 ) -> Variant:
-    """`folder` is an empty one, for its home. `on_progress` may raise, to abandon the variant."""
+    """`folder` is an empty one, for its home. `on_progress` takes a share from 0 to 1."""
     conditions = Conditions.draw(seed, scenario.people, scenario.settings)
     settings = conditions.applied_to(scenario.settings)
     heading = np.random.default_rng([seed, 4]).uniform(-math.pi, math.pi)

@@ -40,11 +40,6 @@ class _Shared:
     def __init__(self, jobs: Sequence[Job], folder: Path) -> None:
         self.jobs, self.folder = jobs, folder
         self.progress = multiprocessing.RawArray("d", len(jobs))
-        self.is_abandoned = multiprocessing.RawValue("b", 0)
-
-
-class _AbandonedError(Exception):
-    pass
 
 
 def give_way() -> None:
@@ -72,9 +67,9 @@ def run_all(
     on_progress: Callable[[float], None] = lambda _: None,
     on_end: Callable[[int, Variant], None] = lambda *_: None,
 ) -> list[Variant]:
-    """In the jobs' order. Any exception, as from Ctrl-C, ends the workers and removes their files.
+    """In the jobs' order. `on_end` takes a job's index and its result.
 
-    `on_end` takes a job's index and its result.
+    Any exception kills the workers and removes their files. After Ctrl-C, another is ignored.
     """
     with tempfile.TemporaryDirectory(prefix="qualia-rehearsal-") as folder:
         _Shared.current = shared = _Shared(jobs, Path(folder))
@@ -91,9 +86,13 @@ def run_all(
             return [future.result() for future in futures]
         except BrokenExecutor as error:
             raise QualiaError("a variant's process was killed: is there enough memory?") from error
+        except KeyboardInterrupt:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            raise
         finally:
-            shared.is_abandoned.value = 1
-            pool.shutdown(cancel_futures=True)
+            for worker in multiprocessing.active_children():
+                worker.kill()  # a user's plug-in may never return
+            pool.shutdown()
             del _Shared.current
 
 
@@ -110,15 +109,8 @@ def _start_worker() -> None:
 
 def _run(index: int) -> Variant:
     shared = _Shared.current
-    (scenario, seed), report = shared.jobs[index], partial(_report, shared, index)
-    report(0.0)
+    (scenario, seed), report = shared.jobs[index], partial(shared.progress.__setitem__, index)
     with tempfile.TemporaryDirectory(dir=shared.folder) as home:
         variant = run_variant(scenario, seed, Path(home), report)
     report(1.0)
     return variant
-
-
-def _report(shared: _Shared, index: int, progress: float) -> None:
-    if shared.is_abandoned.value:
-        raise _AbandonedError
-    shared.progress[index] = progress

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -68,11 +69,13 @@ def test_a_comparison_repeats_itself_exactly_and_leaves_the_home_alone(rehearse,
 
 
 @pytest.mark.slow
-def test_ctrl_c_ends_the_workers_and_removes_their_files(rehearse, tmp_path):
+def test_ctrl_c_even_twice_ends_the_workers_and_removes_their_files(rehearse, tmp_path):
     process = rehearse("patrol", "desk", "home", "--laps", 100)
     until(lambda: list(tmp_path.glob("scratch/*/*/missions.sqlite")), "a variant", 300)
     workers = process.children()
     assert {worker.nice() for worker in workers} == {19}
+    os.killpg(process.pid, signal.SIGINT)
+    time.sleep(0.01)  # or the two are delivered as one
     os.killpg(process.pid, signal.SIGINT)
     output, errors = process.communicate()
     assert (process.returncode != 0, output, "Traceback" in errors) == (True, "", False)
