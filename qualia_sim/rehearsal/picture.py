@@ -12,17 +12,18 @@ from PIL import Image, ImageDraw, ImageFont
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats
 from qualia_core.text import printable
+from qualia_runners.missions.behaviors.cover import CoverRequest
 from qualia_sim.rehearsal.report import Report, Summary
 from qualia_sim.rehearsal.scenario import Scenario
 from qualia_sim.rehearsal.text import MAX_SPOTS
 
-SIDE_PX, MIN_WIDTH_PX, CAPTION_PX, FONT_PX = 900, 640, 64, 14
+SIDE_PX, MIN_WIDTH_PX, CAPTION_PX, FONT_PX, LABEL_GAP_PX = 900, 640, 64, 14, 14
 MARGIN_M = 2.5
 FLOOR, WALL, UNMAPPED = (255, 255, 255), (50, 50, 50), (215, 215, 215)
 SUCCEEDED, FAILED, SPOT, PLACE = "#0072b2", "#e69f00", "#c1121f", "#222"
-KEEP_OUT, SLOW = (193, 18, 31, 50), (240, 228, 66, 90)
+KEEP_OUT, SLOW, TO_COVER = (193, 18, 31, 50), (240, 228, 66, 90), (0, 158, 115, 50)
 _HALO: dict[str, Any] = {"stroke_width": 2, "stroke_fill": "white"}
-KEY = "Blue: succeeded. Orange: failed. Numbers: where. Zones: red keep-out, yellow slow."
+KEY = "Blue: succeeded. Orange: failed, at a number. Red: keep out. Yellow: slow. Green: cover."
 
 
 def draw(report: Report, scenario: Scenario) -> bytes:
@@ -80,6 +81,8 @@ def _panel(view: _View, scenario: Scenario, side: Summary, caption: str) -> Imag
     for zones, colour in (site.slow_zones, SLOW), (site.zones, KEEP_OUT):
         for zone in zones.values():
             _fill(image, [view.pixels(ring) for ring in zone.region.rings], colour)
+    if isinstance(scenario.request, CoverRequest) and scenario.request.area:
+        _fill(image, [view.pixels(scenario.request.area)], TO_COVER)
     for variant in sorted(side.variants, key=lambda each: not each.succeeded):
         pen.line(view.pixels(variant.track), SUCCEEDED if variant.succeeded else FAILED, 2)
 
@@ -92,7 +95,10 @@ def _panel(view: _View, scenario: Scenario, side: Summary, caption: str) -> Imag
     marks[start] = f"{marks[start]} (start)" if start in marks else "start"
     for (x, y), name in marks.items():
         u, v = dot(x, y, 5, PLACE)
-        pen.text((u + 14, v), _drawable(name), PLACE, font, "lm", **_HALO)
+        label = _drawable(name)
+        is_cut = view.width / 2 < u < view.width < u + LABEL_GAP_PX + pen.textlength(label, font)
+        offset_px, anchor = (-LABEL_GAP_PX, "rm") if is_cut else (LABEL_GAP_PX, "lm")
+        pen.text((u + offset_px, v), label, PLACE, font, anchor, **_HALO)
     for number, spot in reversed(list(enumerate(side.spots, start=1))):
         centre = dot(spot.x, spot.y, 11 if number <= MAX_SPOTS else 4, SPOT)
         pen.text(centre, str(number) * (number <= MAX_SPOTS), "white", font, "mm")
