@@ -167,7 +167,7 @@ def _within(
     if request.laps <= fitting:
         return request, []
     laps = min(fitting, SAMPLE_LAPS)
-    note = f"The figures are for {laps} of the {request.laps:,} laps: all may not fit in the limit."
+    note = f"{request.laps:,} laps may not fit in the limit, so the figures are for {laps}."
     return request.model_copy(update={"laps": laps}), [note]
 
 

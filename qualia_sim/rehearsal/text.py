@@ -63,8 +63,8 @@ def _comparison(comparison: Comparison, report: Report) -> Iterator[str]:
     unsure = f"{report.success.runs} runs cannot tell them apart"
     verdict = f"{letters[success.better]} succeeds more often" if success.better else unsure
     yield (
-        f"Success    {verdict}: only A succeeded on {success.only_first} seeds, and only B on "
-        f"{success.only_against} ({_p(success.p_value)})"
+        f"Success    {verdict}: only A succeeded on {success.only_first} of the seeds, and only B "
+        f"on {success.only_against} ({_p(success.p_value)})"
     )
     if not time:
         yield f"Time       {unsure}: both succeeded on fewer than two seeds"
