@@ -4,7 +4,8 @@
 
 The seed draws ten missions. Each is rehearsed with `qualia rehearse`, and then run once under
 `qualia up --sim`, with the same settings and a seed that no variant had. A live run that fails is
-a miss. `--keep` stores the maps and rehearsals, and uses those that it finds.
+a miss. `--keep` stores the maps, rehearsals and live times, and uses those that it finds, so the
+work can be done in parts.
 """
 
 import argparse
@@ -96,7 +97,13 @@ class Mission:
             kept.write_text(subprocess.check_output(command, input=order, text=True))
         return json.loads(kept.read_text())
 
-    def run_live(self, speed):
+    def live(self, speed):
+        """The time, and the load average over the run's last minute."""
+        if not (kept := self.folder / "live.json").exists():
+            kept.write_text(json.dumps([self._run_live(speed), os.getloadavg()[0]]))
+        return json.loads(kept.read_text())
+
+    def _run_live(self, speed):
         """The mission's own `elapsed_s`, or None if it was no success."""
         flags = [self._plan, *self._flags, "--initial-pose", self._start_text]
         flags += ["--seed", self.seed, "--speed", speed]
@@ -213,14 +220,17 @@ def measure(given, folder):
             held.append(False)
             continue
         mean_s, (low, high) = report["time"]["mean_s"], report["time"]["one_run_interval_s"]
-        live_s = None if given.no_live else mission.run_live(given.speed)
-        held.append(bool(live_s and low <= live_s <= high))
+        live = "| |"
+        if not given.no_live:
+            live_s, load = mission.live(given.speed)
+            held.append(bool(live_s and low <= live_s <= high))
+            outcome = f"{live_s:.2f} s" if live_s else "Failed"
+            live = f"{outcome} | {'Yes' if held[-1] else 'No'} | {load:.1f}"
         widths.append((high - low) / mean_s)
         variants_held += held_out(times_s)
         print(
             f"| {case.title} | {Path(case.plan).parent} | {len(times_s)} of 8 | {mean_s:.1f} s "
-            f"| {low:.1f}–{high:.1f} s | {widths[-1]:.0%} | {f'{live_s:.1f} s' if live_s else ''} "
-            f"| {'Yes' if held[-1] else 'No'} | {os.getloadavg()[0]:.1f} |",
+            f"| {low:.2f}–{high:.2f} s | {widths[-1]:.0%} | {live} |",
             flush=True,
         )
     print(
@@ -231,7 +241,7 @@ def measure(given, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=3, help="From 1.")
+    parser.add_argument("--seed", type=int, default=4, help="From 1.")
     parser.add_argument("--only", type=int, nargs="+", default=range(1, len(CASES) + 1))
     parser.add_argument("--speed", type=float, default=1.0)
     parser.add_argument("--keep", type=Path)
