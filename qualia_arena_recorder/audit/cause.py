@@ -18,7 +18,7 @@ from qualia_arena_recorder.audit.endings import Ending, cause_by_code, ending_of
 from qualia_arena_recorder.audit.episodes import describe
 from qualia_arena_recorder.audit.hmm import HiddenMarkovModel
 from qualia_arena_recorder.audit.signals import Signals
-from qualia_arena_recorder.audit.symptoms import LEADS_TO, SYMPTOMS, Symptom
+from qualia_arena_recorder.audit.symptoms import DRIVING, SYMPTOMS, Symptom
 from qualia_arena_recorder.audit.timeline import STEP_S
 from qualia_core.geometry.pose import Floats
 
@@ -27,8 +27,6 @@ HEALED_S, FORGOTTEN_S, ADJOINING_S, LEAD_S = 4.0, 60.0, 1.0, 5.0
 CREEP_S = 4.0
 SLIGHT = 0.2  # of the longest chain
 MAX_STORY = 200
-AFTERMATH = LEADS_TO[Stage.PLANNING]
-"""A robot that anything has driven off its path may be hemmed in, or find no plan."""
 
 
 class Stretch(NamedTuple):
@@ -42,14 +40,14 @@ def diagnose(signals: Signals, mission_id: str = "") -> Diagnosis:
     ending = ending_of(signals, mission_id)
     first, scored = ending.span.start, scores(signals, ending)
     model = HiddenMarkovModel(_transitions(), _log_emissions(scored))
-    stretches = list(_stretches(model.likeliest_states().tolist(), scored, first))
-    stretches = [each for each in stretches if each.stop > ending.submitted]
+    every = list(_stretches(model.likeliest_states().tolist(), scored, first))
+    stretches = [each for each in every if each.stop > ending.submitted]
     story = tuple(describe(signals, *each) for each in stretches[-MAX_STORY:])
     if not (head := _head(stretches, signals, ending)):
         return Diagnosis(cause=cause_by_code(signals, ending), story=story)
     head = _first_bout(head, stretches)
 
-    earlier = [each.stop for each in stretches if each.stop <= head.start]
+    earlier = [each.stop for each in every if each.stop <= head.start]
     since = max(head.start - round(LEAD_S / STEP_S), first, *earlier)
     by_state = model.first_passage(slice(since - first, head.stop - first))
     odds = dict.fromkeys(Stage, 0.0)
@@ -66,11 +64,9 @@ def diagnose(signals: Signals, mission_id: str = "") -> Diagnosis:
 
 
 def scores(signals: Signals, ending: Ending) -> Floats:
-    """By step and symptom. What an operator did before a mission was done to another."""
+    """By step and symptom. How the robot was driven before a mission belongs to another."""
     table = np.column_stack([s.score(signals.values[s.signal][ending.span]) for s in SYMPTOMS])
-    table[
-        : ending.submitted - ending.span.start, [s.stage is Stage.OPERATOR for s in SYMPTOMS]
-    ] = -1
+    table[: ending.submitted - ending.span.start, [s.stage in DRIVING for s in SYMPTOMS]] = -1
     return table
 
 
@@ -151,10 +147,13 @@ def _first_bout(head: Stretch, stretches: list[Stretch]) -> Stretch:
 
 
 def _first_cause(chain: list[Stretch]) -> Stretch:
-    """Back from the end, through whatever can have led to what followed, or ran into it."""
+    """Back from the end, through whatever can have led to what followed, or ran into it.
+
+    A robot that anything has driven off its path may then be hemmed in, or find no plan.
+    """
     head = chain[-1]
     for each in reversed(chain[:-1]):
         adjoins = (head.start - each.stop) * STEP_S <= ADJOINING_S
-        if adjoins or each.symptom.explains(head.symptom) or head.symptom.stage in AFTERMATH:
+        if adjoins or each.symptom.explains(head.symptom) or head.symptom.stage in DRIVING:
             head = each
     return head

@@ -11,13 +11,13 @@ from qualia_arena_recorder.audit.sight import Points, Sight, Walls
 from qualia_arena_recorder.audit.timeline import STEP_S
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, wrap
-from qualia_core.state.site import MapPose
 
 AHEAD_M, SEARCHED_M, CARROT_M = 2.0, 1.5, 0.5
 ARRIVING_M, ROOM_M = 0.6, 0.7
 EARLY_S = 0.5  # a leg's plan may be recorded before the leg
 SAME_PLACE_M, FLICKER_STEPS, MIN_POINTS = 0.35, 4, 2
-HELD_PROGRESS = 0.2
+HELD_PROGRESS, ON_PATH_M = 0.2, 0.15
+CAREFUL_MPS = 0.2  # full speed, for a sweep along a wall or in reverse
 SPAN_STEPS = 2  # on each side of a step
 
 
@@ -43,12 +43,23 @@ class Route:
     def ahead(self, length_m: float) -> Points:
         return self.points[self._ahead(length_m)]
 
-    def headway(self, before: Floats, after: Floats) -> tuple[float, float]:
-        """The metres and the radians by which a move closed on a point a little further along."""
+    @property
+    def is_reverse(self) -> bool:
         carrot = self._ahead(CARROT_M).stop - 1
         bearing = self.points[carrot] - self.points[self.index]
-        is_reverse = abs(wrap(math.atan2(bearing.imag, bearing.real) - self.yaws[carrot])) > 2
-        left = []
+        return bool(abs(wrap(math.atan2(bearing.imag, bearing.real) - self.yaws[carrot])) > 2)
+
+    def along(self, before: Floats, after: Floats) -> float:
+        """The metres that a move made along any stretch that it was on: a path may double back."""
+        start, end = complex(*before[:2]), complex(*after[:2])
+        on = np.flatnonzero(np.abs(self.points[1:] - (start + end) / 2) < ON_PATH_M)
+        tangents = self.points[on + 1] - self.points[on]
+        made_m = ((end - start) * np.exp(-1j * np.angle(tangents[tangents != 0]))).real
+        return float(made_m.max(initial=-math.inf))
+
+    def headway(self, before: Floats, after: Floats) -> tuple[float, float]:
+        """The metres and the radians by which a move closed on a point a little further along."""
+        carrot, is_reverse, left = self._ahead(CARROT_M).stop - 1, self.is_reverse, []
         for x, y, yaw in (before.tolist(), after.tolist()):
             to = complex(self.points[carrot]) - complex(x, y)
             left.append(
@@ -76,7 +87,7 @@ class Following:
             if leg.mission.kind not in DOCKING_KINDS:
                 for step, route in self._routes(leg):
                     if orders.is_driving[step]:
-                        self._measure(step, route, leg.goal)
+                        self._measure(step, route, leg)
 
     def blocked_s(self) -> Floats:
         """For how long one place on the path was taken. People who walk on take none for long."""
@@ -105,7 +116,7 @@ class Following:
             if newest < 0 or np.isnan(self._poses[step, 0]):
                 continue
             for index in range(max(shown + 1, plans.index_at(leg.start_s)), newest + 1):
-                is_own = not leg.start_s or plans.times_s[index] >= leg.start_s - EARLY_S
+                is_own = leg.has_vias or plans.times_s[index] >= leg.start_s - EARLY_S
                 if is_own and len(plans.values[index]) > 1:
                     route = Route(plans.values[index])
             shown = newest
@@ -114,12 +125,19 @@ class Following:
                 route.advance(complex(*self._poses[step, :2]))
                 yield step, route
 
-    def _measure(self, step: int, route: Route, goal: MapPose | None) -> None:
-        robot, poses, reach_m = self._recording.settings.robot, self._poses, self._footprint.reach_m
+    def _progress(self, step: int, route: Route, leg: Leg) -> float:
+        robot = self._recording.robots.at(step * STEP_S) or self._recording.settings.robot
+        is_careful = leg.mission.kind == "cover" or route.is_reverse
+        speed_mps = min(robot.max_speed_mps, CAREFUL_MPS if is_careful else math.inf)
+        move = self._poses[step - SPAN_STEPS], self._poses[step + SPAN_STEPS]
+        metres, radians = route.headway(*move)
+        saved_s = metres / speed_mps + radians / robot.max_turn_radps
+        return max(saved_s, route.along(*move) / speed_mps) / (2 * SPAN_STEPS * STEP_S)
+
+    def _measure(self, step: int, route: Route, leg: Leg) -> None:
+        poses, reach_m, goal = self._poses, self._footprint.reach_m, leg.goal
         if self.has_plan[step] and SPAN_STEPS <= step < len(poses) - SPAN_STEPS:
-            metres, radians = route.headway(poses[step - SPAN_STEPS], poses[step + SPAN_STEPS])
-            saved_s = metres / robot.max_speed_mps + radians / robot.max_turn_radps
-            self.progress[step] = saved_s / (2 * SPAN_STEPS * STEP_S)
+            self.progress[step] = self._progress(step, route, leg)
         if (hits := self._sight.hits(step)) is None or not (walls := self._sight.walls(step)):
             return
         distances_m = np.abs(hits - complex(*poses[step, :2]))

@@ -34,6 +34,11 @@ class Leg:
         return steps(self.start_s, self.end_s)
 
     @property
+    def has_vias(self) -> bool:
+        """One plan runs through all of its mission's waypoints."""
+        return self.mission.kind == "goto_through"
+
+    @property
     def has_failed(self) -> bool:
         """Its goal was given up, as against reached, or no longer wanted."""
         if not (ending := self.ending):

@@ -4,14 +4,17 @@ Whichever disagrees with the other two is the one at fault.
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from qualia_arena_recorder.audit.missions import guard_says
 from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.timeline import STEP_S, Stream, per_step, runs_of, windows
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, wrap
+from qualia_runners.safety.reasons import GuardReason
 
 SPAN_S = 0.5  # over which a velocity is measured
 RESPONSE_S = 0.75  # a healthy base may be this far behind its commands
@@ -21,6 +24,8 @@ TURN_TOLERANCE = 0.25  # a skid-steered base always turns less than its wheels s
 TRACK = 0.8  # the distance between the wheels, as a share of the width
 CAUGHT = 0.4  # of the wheels' speed: a body that makes less has met something
 MIN_SPEED_MPS, DEAD_BAND_MPS = 0.07, 0.06
+MISMATCHES = GuardReason.ODOM_COMMAND_MISMATCH, GuardReason.ODOM_SCAN_MISMATCH
+HALTING_STEPS = 8
 SAME_CLOCK_S = 1.0
 JUMP_MPS = 0.5  # beyond the top speed
 
@@ -91,19 +96,32 @@ def motion_signals(recording: Recording, tracks: Tracks, count: int) -> dict[str
     is_caught = np.abs(ground[:, 0]) < CAUGHT * np.abs(wheels[:, 0])
     excess[is_caught & (np.abs(wheels[:, 0]) > MIN_SPEED_MPS)] = 0  # it pivots and slides
     is_straight = (np.abs(wheels[:, 0]) > 2 * MIN_SPEED_MPS) & (np.abs(wheels[:, 2]) < 0.5)
+    disagreements = {
+        "stall": asked_of_wheels * ~ground_obeys,
+        "slip": slip * (wheels_obey & (excess < slip / 2)),
+        "miscount": np.minimum(asked_of_wheels, slip) * ground_obeys,
+        "pose_creep": np.where(np.isnan(slip), np.nan, excess * wheels_obey),
+    }
+    for halt in runs_of(guard_says(recording, count, *MISMATCHES)):
+        _prolong(disagreements.values(), halt)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return {
+        measures = {
             "speed_mps": wheels[:, 0],
             "turn_radps": wheels[:, 2],
             "wheel_ratio": np.where(is_straight, ground[:, 0] / wheels[:, 0], np.nan),
             "turn_error": np.where(is_straight, (ground - wheels)[:, 2] / wheels[:, 0], np.nan),
             "command_error": asked_of_wheels,
-            "stall": asked_of_wheels * ~ground_obeys,
-            "slip": slip * (wheels_obey & (excess < slip / 2)),
-            "miscount": np.minimum(asked_of_wheels, slip) * ground_obeys,
-            "pose_creep": np.where(np.isnan(slip), np.nan, excess * wheels_obey),
             "weave": _weave(wheels, robot.max_turn_radps),
-        } | _pose_steps(tracks, count)
+        }
+    return measures | disagreements | _pose_steps(tracks, count)
+
+
+def _prolong(signals: Iterable[Floats], halt: slice) -> None:
+    """The guard's halt hides the disagreement for which it halted, so each keeps its last level."""
+    for values in signals:
+        lead_up = np.nan_to_num(values[max(halt.start - HALTING_STEPS, 0) : halt.start + 1])
+        held = slice(halt.start, min(halt.stop, halt.start + HALTING_STEPS))
+        values[held] = np.fmax(values[held], np.quantile(lead_up, 0.75))
 
 
 def _taken_s(stream: Stream, odometry: Stream, like: Stream | None = None) -> Floats:
@@ -175,11 +193,19 @@ def _pose_steps(tracks: Tracks, count: int) -> dict[str, Floats]:
     errors = between(ground.poses[:-1], ground.poses[1:]) - between(wheels[:-1], wheels[1:])
     errors[np.diff(ground.times_s) > MAX_GAP_S] = np.nan
     jumps_m = np.hypot(errors[:, 0], errors[:, 1]) + np.abs(wrap(errors[:, 2]))
-    shakes = np.abs(np.diff(errors[:, 2], prepend=np.nan))
-    if len(shakes):
-        shakes = np.median(windows(np.nan_to_num(shakes), 3, 3), axis=1)
+    # A real robot's wheels shake against the pose too, since their stamps jitter.
+    shakes = np.minimum(_roughness(errors[:, 2]), _roughness(np.diff(ground.poses[:, 2])))
     jumps_m = np.nan_to_num(-per_step(times_s, -jumps_m, count))
     return {
         "pose_jump_m": windows(jumps_m, 5, 0).max(axis=1),
         "shake_rad": -per_step(times_s, -shakes, count),
     }
+
+
+def _roughness(turns: Floats) -> Floats:
+    """How far, as a rule, each lies from the mean of the two beside it."""
+    if not len(turns):
+        return turns
+    bends = np.abs(windows(turns, 1, 1) @ (-0.5, 1, -0.5))
+    typical: Floats = np.median(windows(np.nan_to_num(bends), 3, 3), axis=1)
+    return typical

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qualia_arena_recorder.audit.following import EARLY_S, Following, Route
+from qualia_arena_recorder.audit.following import EARLY_S, HELD_PROGRESS, Following, Route
 from qualia_arena_recorder.audit.missions import Leg, Orders
 from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.sight import Points, Sight
@@ -70,7 +70,12 @@ class Plans:
             return
         is_away = np.hypot(*(self._poses[span, :2] - (goal.x, goal.y)).T) > SHORT_M
         is_waiting = self._orders.is_driving[span] & ~following.has_plan[span] & is_away
-        waits = [run for run in runs_of(is_waiting) if (run.stop - run.start) * STEP_S > PLANNING_S]
+        waits = [
+            run
+            for run in runs_of(is_waiting)
+            if (run.stop - run.start) * STEP_S > PLANNING_S
+            and not self._was_held(span.start + run.start)
+        ]
         if waits:
             start_s, end_s = (
                 (span.start + step) * STEP_S for step in (waits[0].start, waits[0].stop)
@@ -85,6 +90,11 @@ class Plans:
             self._searches += 1
             if name := self._who_shut(goal, start_s):
                 self._mark(name, start_s, end_s)
+
+    def _was_held(self, step: int) -> bool:
+        """Then the plan was dropped for a recovery, which is not the planner's doing."""
+        lead_up = self._following.progress[max(step - round(EVENT_S / STEP_S), 0) : step]
+        return step > 0 and bool(np.mean(lead_up < HELD_PROGRESS) > 0.5)
 
     def _who_shut(self, goal: MapPose, at_s: float) -> str:
         """The map, what the lidar saw, or nothing."""
@@ -121,10 +131,12 @@ class Plans:
                 continue
             route, start_s = Route(plans.values[index]), plans.times_s[index]
             end_s = plans.times_s[index + 1] if index < last else leg.end_s
-            if leg.has_failed and abs(route.points[-1] - complex(leg.goal.x, leg.goal.y)) > SHORT_M:
-                self._mark("ends_short", start_s, end_s)
             if self._crosses_wall(route, start_s, leg):
                 self._mark("through_wall", start_s, end_s)
+            if leg.has_vias:
+                continue
+            if leg.has_failed and abs(route.points[-1] - complex(leg.goal.x, leg.goal.y)) > SHORT_M:
+                self._mark("ends_short", start_s, end_s)
             if route.along_m[-1] > longest_m + 1 and not has_detour:
                 longest_m = route.along_m[-1]
                 if has_detour := self._has_shortcut(route, start_s):

@@ -25,6 +25,8 @@ from qualia_core.sensors.scan_filter import ScanFilter
 from qualia_core.sensors.stuck_drivers import has_detail
 from qualia_core.sensors.tf_tree import TransformTree
 from qualia_core.settings import Settings
+from qualia_core.settings.live import SettingChanges, with_values
+from qualia_core.settings.robot import Robot
 from qualia_core.settings.schema import FROM_TF
 from qualia_core.state.site import Site
 from qualia_ros import cdr, topics
@@ -37,7 +39,7 @@ STATES = tuple(
     topic.name
     for topic in (
         *(topics.RUN_INFO, topics.TF_STATIC, topics.MAP, topics.SITE),
-        *(topics.PLAN, topics.LOST, topics.MISSION),
+        *(topics.PLAN, topics.LOST, topics.MISSION, topics.SETTING_CHANGES),
     )
 )
 
@@ -82,6 +84,8 @@ class Recording:
         self.guard, self.missions = History[GuardState](), History[MissionState]()
         self.plans, self.lost = History[Floats](), History[bool]()
         self.maps, self.sites = History[PackedMap](), History[Site]()
+        self.robots = History[Robot]()
+        """Once its limits have been changed during the run."""
         self.cited: dict[str, History[None]] = defaultdict(History)
         """A message of each step, by topic or by node."""
         self._tree, self._wear = TransformTree(), LidarWear()
@@ -93,6 +97,7 @@ class Recording:
         self._thinned_until_ns, self._has_begun = 0, False
         self._handlers: dict[str, Callable[[Record], None]] = {
             topics.RUN_INFO.name: self._on_run,
+            topics.SETTING_CHANGES.name: self._on_settings,
             topics.TF_STATIC.name: self._on_static,
             topics.TF.name: self._on_tf,
             topics.SCAN.name: self._on_scan,
@@ -170,6 +175,11 @@ class Recording:
         self.settings = Settings().model_copy(update=sections)
         self._filter = ScanFilter(self.settings)
         self.clock.is_simulated = self.settings.ros.use_sim_time
+
+    def _on_settings(self, record: Record) -> None:
+        changes = SettingChanges.model_validate_json(text_of(record)).values
+        own = {key: value for key, value in changes.items() if key.startswith("robot.")}
+        self.robots.set(self.clock.now_s, with_values(self.settings, own).robot, record)
 
     def _on_static(self, record: Record) -> None:
         for edge in cdr.transforms(record.data, static=True):

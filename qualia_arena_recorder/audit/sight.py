@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,8 @@ BEAMS, BATCH = 60, 200
 REACH_M, RAY_STEP_M, TOLERANCE_M = 6.0, 0.05, 0.15
 MIN_HITS = 8
 WORTH_CASTING = 0.15  # of the beams, that the map does not explain
-SPECKLE_M = 0.25
+SPECKLE_M, WORTH_MATCHING = 0.25, 0.1
+RECURS = 0.04  # metres, and as much again for each metre of range
 
 
 class Walls:
@@ -53,6 +54,9 @@ class Sight:
         """Where the robot was at each step's scan."""
         taken_s = tracks.scans_s[[view.scan for view in self._views.values()]]
         self._poses[list(self._views)] = tracks.ground.at(taken_s)
+        self._wheels = np.full((count, 3), np.nan)
+        self._wheels[list(self._views)] = tracks.wheels.at(taken_s)
+        self._before = {step: before for before, step in pairwise(self._views)}
         self._walls_of = lru_cache(maxsize=2)(lambda i: Walls(recording.maps.values[i].grid()))
         missions = zip(recording.missions.times_s, recording.missions.values, strict=True)
         ends_s = [at_s for at_s, state in missions if not state.is_open]
@@ -79,13 +83,10 @@ class Sight:
 
     def hits(self, step: int) -> Points | None:
         """In the map's frame. None without a scan and a pose."""
-        x, y, yaw = self._poses[step].tolist()
-        if not (view := self._views.get(step)) or x != x:
+        if not (view := self._views.get(step)) or np.isnan(self._poses[step, 0]):
             return None
-        is_hit = np.isfinite(view.ranges)
-        hits = view.origin + view.ranges[is_hit] * np.exp(1j * view.bearings[is_hit])
-        placed: Points = np.append(hits, view.others) * np.exp(1j * yaw) + complex(x, y)
-        return placed
+        hits = _points(view, np.isfinite(view.ranges))
+        return _placed(np.append(hits, view.others), self._poses[step])
 
     def unmapped(self, step: int) -> Points:
         hits, walls = self.hits(step), self.walls(step)
@@ -98,7 +99,7 @@ class Sight:
         for steps, views in self._batches():
             ranges = np.array([view.ranges for view in views])
             signals["scan_returns"][steps] = np.isfinite(ranges).mean(axis=1)
-            signals["speckle"][steps] = _speckle(ranges)
+            signals["speckle"][steps] = self._speckle(steps, ranges)
             signals["scan_repeat"][steps] = [view.is_repeat for view in views]
             if walls := self.walls(steps[0]):
                 maps = self.both_maps(steps[0])
@@ -121,6 +122,22 @@ class Sight:
             by_beams = sorted(group, key=lambda step: len(self._views[step].ranges))
             for _, same in groupby(by_beams, lambda step: len(self._views[step].ranges)):
                 yield (steps := list(same)), [self._views[step] for step in steps]
+
+    def _speckle(self, steps: list[int], ranges: NDArray[np.float32]) -> Floats:
+        """The share of beams that stand out from both of their neighbours, and are new.
+
+        Chair legs stand out too, but the scan before had them.
+        """
+        is_spike, counts = _spikes(ranges)
+        for row in np.flatnonzero(is_spike.sum(axis=1) > WORTH_MATCHING * counts).tolist():
+            step, before = steps[row], self._before.get(steps[row], steps[row])
+            view, earlier = self._views[step], self._views[before]
+            spikes = _placed(_points(view, is_spike[row]), self._wheels[step])
+            seen = _placed(_points(earlier, np.isfinite(earlier.ranges)), self._wheels[before])
+            gaps_m = np.abs(spikes[:, None] - seen).min(axis=1, initial=np.inf)
+            is_spike[row, is_spike[row]] = ~(gaps_m < RECURS * (1 + view.ranges[is_spike[row]]))
+        shares: Floats = is_spike.sum(axis=1) / counts
+        return shares
 
     def _ever_returned(self) -> Mask:
         """Of the sampled beams. The others are behind a part of the robot."""
@@ -167,13 +184,21 @@ def _sampled(view: View) -> NDArray[np.intp]:
     return np.arange(BEAMS) * len(view.ranges) // BEAMS
 
 
-def _speckle(ranges: NDArray[np.float32]) -> Floats:
-    """The share of beams that stand out, nearer or further, from both of their neighbours."""
-    with np.errstate(invalid="ignore"):
-        steps_m = np.diff(np.where(np.isinf(ranges), np.float32("nan"), ranges), axis=1)
-        before, after = steps_m[:, :-1], -steps_m[:, 1:]
-        is_spike = (np.minimum(before, after) > SPECKLE_M) | (
-            np.maximum(before, after) < -SPECKLE_M
-        )
-    shares: Floats = is_spike.sum(axis=1) / np.maximum(np.isfinite(before + after).sum(axis=1), 30)
-    return shares
+def _points(view: View, beams: Mask) -> Points:
+    """In the base's frame."""
+    points: Points = view.origin + view.ranges[beams] * np.exp(1j * view.bearings[beams])
+    return points
+
+
+def _placed(points: Points, pose: Floats) -> Points:
+    placed: Points = points * np.exp(1j * pose[2]) + complex(*pose[:2])
+    return placed
+
+
+def _spikes(ranges: NDArray[np.float32]) -> tuple[Mask, NDArray[np.intp]]:
+    """The beams that are far nearer or further than both neighbours, and how many could be."""
+    hits_m = np.where(np.isinf(ranges), np.float32("nan"), ranges)
+    steps_m = np.diff(hits_m, prepend=np.nan, append=np.nan)
+    before, after = steps_m[:, :-1], -steps_m[:, 1:]
+    is_spike = (np.minimum(before, after) > SPECKLE_M) | (np.maximum(before, after) < -SPECKLE_M)
+    return is_spike, np.maximum(np.isfinite(before + after).sum(axis=1), 30)

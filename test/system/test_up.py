@@ -12,6 +12,8 @@ import pytest
 
 from benchmarks.relations import score
 from qualia_agent.http.port import listen
+from qualia_arena_recorder.audit.auditing import audit
+from qualia_arena_recorder.audit.subject import Subject
 from qualia_core.mapfiles import load_trajectory
 from qualia_core.storage.shared_memory import FOLDER
 from support.live_stack import QUALIA, LiveStack
@@ -43,6 +45,7 @@ def test_a_real_log_goes_through_the_live_graph_without_losing_scans(tmp_path, r
     assert len(trajectory) == len(evidence["/scan"]) == SCANS
     assert len(evidence["/pose"]) >= 0.99 * SCANS
     assert not evidence["/mission"]
+    assert audit(stack.home, Subject(stack.run.id)).report.story == ()  # chair legs are no fault
     assert score(trajectory, data / "logs/mit-csail.relations").metres <= 0.05
 
 

@@ -12,7 +12,8 @@ from qualia_arena_recorder.audit.claims import Stage
 from qualia_arena_recorder.audit.endings import STAGE_OF
 from qualia_arena_recorder.audit.subject import subject_named
 from qualia_core.geometry.pose import REST, Pose2
-from qualia_core.missions import Ending, name_of
+from qualia_core.missions import Ending, MissionRequest, name_of
+from qualia_core.settings.live import SettingChanges, with_values
 from qualia_ros import topics
 from qualia_runners.docking.failures import DockFailure
 from qualia_runners.navigation.interfaces import Failure
@@ -91,6 +92,27 @@ def test_a_late_lidar_is_blamed_for_being_lost_and_for_the_timeout_that_follow(t
 def test_people_and_a_slow_link_are_not_faults(clean):
     report = report_of(clean)
     assert (report.missions[0].status, report.cause, report.story) == ("completed", None, ())
+
+
+def test_a_path_that_doubles_back_and_a_lowered_speed_limit_are_not_faults(tmp_path):
+    trial = Trial(tmp_path, generate(1), 1, "turtlebot3_burger", day={})
+    stack, (x, y, _) = trial.stack, trial.world.start
+    there = {"x": trial.route[0].x, "y": trial.route[0].y}
+    order = MissionRequest(kind="goto_through", waypoints=[there, {"x": x, "y": y}], timeout_s=60)
+    while trial.world.now_ns < 4 * S:
+        stack.tick()
+    trial.submit(order)
+    while trial.mission.leg == 0:
+        stack.tick()
+    slow = {"robot.max_speed_mps": 0.03}
+    changes = SettingChanges().changed(slow, "drive")
+    stack.tape.publish(topics.SETTING_CHANGES, data=changes.model_dump_json())
+    stack.runner.configure(with_values(trial.settings, slow))
+    for _ in faults.seconds(12):
+        stack.tick()
+    assert 0 < abs(trial.world.base.wheels.linear_mps) < 0.04
+    stack.close()
+    assert report_of(trial).story == ()
 
 
 def test_a_timeout_that_was_too_short_is_the_operator_s(tmp_path):
