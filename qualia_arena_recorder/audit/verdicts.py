@@ -107,9 +107,9 @@ class StoredReport(NamedTuple):
 
 def went_wrong(status: str, code: str, skipped: int) -> bool:
     """Whether a mission's ending calls for an audit. One that someone called off does not."""
-    is_called_off = code in ("", *map(name_of, _CALLED_OFF))
-    is_cut_short = status == "cancelled" and not is_called_off
-    return status in ("failed", "interrupted") or is_cut_short or skipped > 0
+    is_called_off = code in map(name_of, _CALLED_OFF) or (status == "cancelled" and not code)
+    is_cut_short = status in ("cancelled", "interrupted") and not is_called_off
+    return status == "failed" or is_cut_short or skipped > 0
 
 
 def verdicts_path(home: Home) -> Path:

@@ -15,6 +15,7 @@ from qualia_arena_recorder.audit.verdicts import (
     Verdict,
     VerdictStore,
     read_verdicts,
+    went_wrong,
 )
 from qualia_braid.events import EvidenceSealed, MissionClosed
 from qualia_core.missions import MissionRequest
@@ -74,6 +75,11 @@ class Rig:
 def rig(store):
     yield (rig := Rig(store.home))
     rig.scheduler.close()
+
+
+def test_the_exploration_that_a_goto_displaces_did_not_go_wrong():
+    assert not went_wrong("interrupted", "displaced", skipped=0)
+    assert went_wrong("interrupted", "low_battery", skipped=0)
 
 
 def test_each_mission_that_went_wrong_is_audited_once_newest_first(rig):
