@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.audit.runs import CLEAN, DEVELOPMENT_SEEDS, cases, record
-from qualia_arena_recorder.audit.cause import diagnose, scores
+from qualia_arena_recorder.audit.auditing import audit
+from qualia_arena_recorder.audit.cause import scores
 from qualia_arena_recorder.audit.endings import ending_of
 from qualia_arena_recorder.audit.signals import SignalReader
+from qualia_arena_recorder.audit.subject import mission_subject
 from qualia_arena_recorder.audit.symptoms import SYMPTOMS
 from qualia_arena_recorder.audit.timeline import STEP_S
 from qualia_arena_recorder.mission_spans import find_mission
@@ -40,7 +42,7 @@ def answers(home, mission_id):
     for each in RunEvidence(home, span.run_id).records(span.from_ns, span.to_ns, reader.TOPICS):
         reader.add(each)
     signals = reader.finish()
-    cause = diagnose(signals, mission_id).cause
+    cause = audit(home, mission_subject(home, mission_id)).report.cause
     plain = {name: first_threshold(signals, mission_id, s) for name, s in HOLDS_S.items()}
     return {"audit": cause and cause.model_dump(mode="json")} | plain
 

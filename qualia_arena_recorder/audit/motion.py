@@ -21,6 +21,7 @@ RESPONSE_S = 0.75  # a healthy base may be this far behind its commands
 MAX_GAP_S = 0.6
 TURN_M = 0.25  # what a radian counts as
 TURN_TOLERANCE = 0.25  # a skid-steered base always turns less than its wheels say
+LEVER_M = 0.12  # a lidar this far from where tf has it swings sideways in a turn
 TRACK = 0.8  # the distance between the wheels, as a share of the width
 CAUGHT = 0.4  # of the wheels' speed: a body that makes less has met something
 MIN_SPEED_MPS, DEAD_BAND_MPS = 0.07, 0.06
@@ -96,11 +97,13 @@ def motion_signals(recording: Recording, tracks: Tracks, count: int) -> dict[str
     is_caught = np.abs(ground[:, 0]) < CAUGHT * np.abs(wheels[:, 0])
     excess[is_caught & (np.abs(wheels[:, 0]) > MIN_SPEED_MPS)] = 0  # it pivots and slides
     is_straight = (np.abs(wheels[:, 0]) > 2 * MIN_SPEED_MPS) & (np.abs(wheels[:, 2]) < 0.5)
+    # With no command as a third witness, a lidar does not mistake forwards for backwards.
+    is_reversed = ~is_commanded & (ground[:, 0] * wheels[:, 0] < -(MIN_SPEED_MPS**2) / 2)
     disagreements = {
         "stall": asked_of_wheels * ~ground_obeys,
-        "slip": slip * (wheels_obey & (excess < slip / 2)),
-        "miscount": np.minimum(asked_of_wheels, slip) * ground_obeys,
-        "pose_creep": np.where(np.isnan(slip), np.nan, excess * wheels_obey),
+        "slip": slip * (wheels_obey & ~is_reversed & (excess < slip / 2)),
+        "miscount": np.where(is_reversed, slip, np.minimum(asked_of_wheels, slip) * ground_obeys),
+        "pose_creep": np.where(np.isnan(slip), np.nan, excess * (wheels_obey & ~is_reversed)),
     }
     for halt in runs_of(guard_says(recording, count, *MISMATCHES)):
         _prolong(disagreements.values(), halt)
@@ -167,7 +170,7 @@ def _speed(velocities: Floats) -> Floats:
 def _error(velocities: Floats, expected: Floats) -> Floats:
     """As a share of the larger of the two speeds."""
     errors = np.abs(velocities - expected)
-    errors[:, 2] = np.maximum(errors[:, 2] - TURN_TOLERANCE * np.abs(expected[:, 2]), 0)
+    errors = (errors - np.abs(expected[:, 2:]) * (0, LEVER_M, TURN_TOLERANCE)).clip(0)
     scales = np.maximum(np.maximum(_speed(velocities), _speed(expected)), 2 * MIN_SPEED_MPS)
     shares: Floats = _speed(errors) / scales
     return shares
@@ -207,5 +210,5 @@ def _roughness(turns: Floats) -> Floats:
     if not len(turns):
         return turns
     bends = np.abs(windows(turns, 1, 1) @ (-0.5, 1, -0.5))
-    typical: Floats = np.median(windows(np.nan_to_num(bends), 3, 3), axis=1)
+    typical: Floats = np.median(windows(np.nan_to_num(bends), 6, 6), axis=1)
     return typical

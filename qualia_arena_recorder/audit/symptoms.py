@@ -75,10 +75,10 @@ SYMPTOMS = (
             "The lidar repeated one scan while the wheels turned", ("explore_silent",)),
     Symptom("scan_speckled", SENSORS, "speckle", 0.1, 0.24, 1, ("scan",),
             "Up to {value:.0%} of the lidar's beams gave false ranges"),
-    Symptom("scan_shaking", SENSORS, "shake_rad", 0.03, 0.08, 1.5, ("pose", "odom"),
+    Symptom("scan_shaking", SENSORS, "shake_rad", 0.03, 0.06, 1.5, ("pose", "odom"),
             "The scans shook from side to side, as from a loose lidar"),
     Symptom("odom_false", SENSORS, "miscount", 0.15, 0.45, 1.5, _WHEELS,
-            "The robot moved as commanded, but odometry was up to {value:.0%} off"),
+            "Odometry was up to {value:.0%} off what the robot really did"),
     Symptom("distrusted", SENSORS, "distrusted", 0.5, 1.5, 1, _GUARD,
             "The guard could not trust the sensors: {reason}", ("explore_silent",)),
 
