@@ -126,7 +126,7 @@ class DriftMeter:
         if trend is Trend.WORSE:
             is_own = reference is Reference.GOOD_RUNS
             text += f". {indicator.advice}" + ("" if is_own else "; or train the model again")
-        values = self._signals.values[indicator.signal]
+        values = indicator.values(self._signals)
         steps = np.concatenate([usable_steps(self._signals, s, indicator) for s in self._segments])
         typical = (part[np.abs(values[part] - mean).argmin()] for part in np.array_split(steps, 3))
         drift = Drift(

@@ -5,12 +5,14 @@ robot drives, and is compared only with driving under the same conditions.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, FiniteFloat
 
+from qualia_arena_recorder.audit import delays
 from qualia_arena_recorder.audit.claims import Stage
 from qualia_arena_recorder.audit.lidar_wear import PERIOD_S
 from qualia_arena_recorder.audit.origins import Origin
@@ -42,6 +44,11 @@ class Indicator:
     needs_straight_line: bool = False
     has_unknown_offset: bool = False
     """As from another computer's clock. Each segment's least value is then taken as zero."""
+    measure: Callable[[Signals], Floats] | None = None
+    """Where it is not the cause's signal of that name."""
+
+    def values(self, signals: Signals) -> Floats:
+        return self.measure(signals) if self.measure else signals.values[self.signal]
 
     def tolerance_at(self, reference: Floats) -> float:
         return max(self.tolerance, self.relative_tolerance * abs(float(reference.mean())))
@@ -75,6 +82,7 @@ INDICATORS = (
         tolerance=0.03,
         relative_tolerance=0.5,
         has_unknown_offset=True,
+        measure=delays.scan_delays_s,
         advice="Check the lidar's driver and its link",
     ),
     Indicator(
@@ -94,6 +102,7 @@ INDICATORS = (
         tolerance=0.02,
         relative_tolerance=1.0,
         depends_on_mapping=True,
+        measure=delays.pose_delays_s,
         advice="Look for another process that takes the CPU, or a hot board",
     ),
 )
@@ -113,11 +122,8 @@ def usable_steps(
     signals: Signals, segment: SealedSegment, indicator: Indicator
 ) -> NDArray[np.intp]:
     first, end = np.searchsorted(signals.times_ns, (segment.start_ns, segment.end_ns), "right")
-    values, speeds, turns = (
-        np.abs(signals.values[name][first:end])
-        for name in (indicator.signal, "speed_mps", "turn_radps")
-    )
-    is_usable = np.isfinite(values) & (speeds >= MIN_SPEED_MPS)
+    speeds, turns = (np.abs(signals.values[n][first:end]) for n in ("speed_mps", "turn_radps"))
+    is_usable = np.isfinite(indicator.values(signals)[first:end]) & (speeds >= MIN_SPEED_MPS)
     if indicator.needs_straight_line:
         is_usable &= turns <= MAX_CURVATURE * speeds
     return np.flatnonzero(is_usable) + int(first)
@@ -130,7 +136,7 @@ def take_samples(signals: Signals, segment: SealedSegment) -> SegmentSamples:
         steps = usable_steps(signals, segment, indicator)
         spans_s = np.minimum(np.diff(steps) * STEP_S, PERIOD_S)  # some signals skip steps
         if count := round(float(spans_s.sum()) / SAMPLE_S):
-            values = signals.values[indicator.signal][steps]
+            values = indicator.values(signals)[steps]
             parts = np.array_split(values - values.min() * indicator.has_unknown_offset, count)
             samples[indicator.key(signals)] = [round(float(part.mean()), 5) for part in parts]
     return SegmentSamples(origin=Origin.of(segment), samples=samples)

@@ -85,6 +85,7 @@ class WearingRobot:
         return review(home, selection, signals, diagnosis, today=today)
 
     def _drive(self, duration_s=30, dirt=0, slip=0, late_s=0.01, speed_mps=SPEED_MPS, after_days=0):
+        """Several of `late_s` make as many scans at a time, each with its own pose."""
         self.now_ns += round(after_days * DAY_NS)
         for _ in range(2 * duration_s):
             stamp_ns = self.now_ns = self.now_ns + STEP_NS
@@ -96,9 +97,10 @@ class WearingRobot:
             )
             ranges = self._random.normal(2, 0.01, BEAMS).astype(np.float32)
             ranges[self._random.random(BEAMS) < dirt] = np.inf
-            scan = RawScan(stamp_ns, "laser", 0, 2 * np.pi / BEAMS, 0, 0.1, 8, ranges)
-            self._tape.publish_reading(topics.SCAN, scan)
-            self.now_ns += round(late_s * NS_PER_S)
-            placed = {"pose": tape.pose(self._ground_m, 0)}
-            self._tape.publish(topics.POSE, header=tape.header(stamp_ns), pose=placed)
+            for each_s in np.atleast_1d(late_s).tolist():
+                scan = RawScan(self.now_ns, "laser", 0, 2 * np.pi / BEAMS, 0, 0.1, 8, ranges)
+                self._tape.publish_reading(topics.SCAN, scan)
+                self.now_ns += round(each_s * NS_PER_S)
+                placed = {"pose": tape.pose(self._ground_m, 0)}
+                self._tape.publish(topics.POSE, header=tape.header(scan.stamp_ns), pose=placed)
             self.now_ns = stamp_ns

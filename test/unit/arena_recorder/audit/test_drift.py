@@ -35,6 +35,7 @@ def qualia(robot, *words):
         ({"dirt": 0.03}, "scan_dropouts"),
         ({"slip": 0.07}, "wheel_ratio"),
         ({"late_s": 0.05}, "pose_delay_s"),
+        ({"late_s": (0.002, 0.1)}, "pose_delay_s"),  # in bursts
     ],
 )
 def test_a_decay_is_one_finding_until_it_is_mended(robot, decay, signal):
