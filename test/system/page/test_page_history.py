@@ -21,6 +21,7 @@ from support.river_rig import run_mission
 from support.waiting import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
+DRAWN_MS = "import('/page/store.js').then(({ state }) => state.replay.picture.ms)"
 NO_AUDIT = r"/audit\b"
 
 
@@ -95,7 +96,7 @@ def test_the_keyboard_scrubs_and_stop_stays_live(stack, mission, visit):
     page.keyboard.press(" ")
     press(replay, "1×")
     expect(replay.get_by_role("button", name="2×")).to_be_visible()
-    until(lambda: moment(page)["ms"] > first_ms + 10_500, "playback to reach the next window")
+    until(lambda: page.evaluate(DRAWN_MS) > first_ms + 10_500, "playback to reach the next window")
     page.keyboard.press("End")
     expect(replay.get_by_role("button", name="Play", exact=True)).to_be_visible()
     assert moment(page)["mission"]["status"] == "failed"
