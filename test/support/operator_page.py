@@ -121,14 +121,21 @@ def has_moving_painted(page):
 
 
 def has_trail_painted(page, point):
-    """Whether the canvas has the trail's blue within three pixels of a point of the map."""
+    """Whether the canvas has the trail's blue within three pixels of a point of the map.
+
+    The frame is drawn without the scan and the plan, which would tint or hide the trail.
+    """
     return page.evaluate(
         f"""async (point) => {{
-            const [x, y] = (await {CAMERA}).toScreen(point);
+            const {{ toScreen }} = await {CAMERA};
+            const {{ replace, state }} = await import("/page/store.js");
+            replace("scene", state.scene && {{ ...state.scene, scan: [], plan: [] }});
             await new Promise(requestAnimationFrame);
+            const [x, y] = toScreen(point);
             const context = document.getElementById("map").getContext("2d");
             const {{ data }} = context.getImageData(x - 3, y - 3, 7, 7);
-            return data.some((red, at) => at % 4 === 0 && data[at + 2] - red > 65);
+            const isBlue = (red, green, blue) => red < green && green < blue && blue - red > 65;
+            return data.some((_, at) => at % 4 === 0 && isBlue(...data.slice(at, at + 3)));
         }}""",
         list(point),
     )

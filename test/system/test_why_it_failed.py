@@ -55,12 +55,18 @@ def stack(first, ros):
         stack.up().until_ok("agent")
         stack.failed = failed
         yield stack
-        stack.shut_down()
+        stack.interrupt()
+        stack.assert_left_nothing()
 
 
 def trail_beyond(first, distance_m):
     points = chain(*first.get("/trail")["stretches"])
     return next((point for point in points if math.dist(point, first.start) > distance_m), None)
+
+
+def a_second_later(page):
+    page.keyboard.press("ArrowRight")
+    return moment(page)
 
 
 def test_a_saved_map_shows_the_path_driven(first, window):
@@ -95,8 +101,8 @@ def test_from_a_failed_mission_to_its_cause_its_replay_and_its_file(stack, visit
     assert {"good", "bad"} <= painted_around(page, at_cause["pose"])  # the robot, and the mark
     assert len(at_cause["scan"]) > 100
     assert at_cause["plan"][-1] == pytest.approx([*GOAL.values()], abs=0.1)
-    [walker] = at_cause["moving"]
-    x, y = walker["position"]
+    tracks = until(lambda: a_second_later(page).get("moving"), "the walker")  # a turn may hide them
+    x, y = tracks[0]["position"]
     assert abs(x - WALKER_X) < 0.5
     assert "moving" in painted_around(page, {"x": x, "y": y})
 
