@@ -37,6 +37,8 @@ class Traffic(BaseModel):
     at_ns: int = 0
     sent: list[str] = []
     received: list[str] = []
+    first: list[str] = []
+    """Of those received, the ones that have come only once, as a latched message does."""
     restarts: dict[str, int] = {}
     """How often the node was restarted for each topic, since it last received that topic."""
 
@@ -66,7 +68,11 @@ class TopicMonitor:
         missed, heard = {}, set()
         for topic in subscribed:
             publishes = topic in sent  # then what others receive may be our own messages
-            active = any(topic in o.sent or (topic in o.received and not publishes) for o in fresh)
+            # A node that starts later gets the latched message that we already have.
+            is_heard = any(
+                topic in o.received and not (received[topic] and topic in o.first) for o in fresh
+            )
+            active = any(topic in o.sent for o in fresh) or (is_heard and not publishes)
             if self._received_from_other(topic, received[topic] - sent[topic], publishes):
                 del self._restarts[topic]
                 heard.add(topic)
@@ -90,6 +96,7 @@ class TopicMonitor:
             at_ns=now_ns,
             sent=list(sent - self._sent_before),
             received=list(received - self._received_before),
+            first=[topic for topic in received - self._received_before if received[topic] == 1],
             restarts=dict(self._restarts),
         )
         self._sent_before, self._received_before = sent, received

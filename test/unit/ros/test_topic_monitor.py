@@ -67,6 +67,12 @@ def test_an_occasional_latched_message_to_restarted_peers_is_not_activity():
     assert not topic_monitor.wants_restart
 
 
+def test_nodes_that_start_one_after_another_do_not_stall_one_that_has_their_latched_message():
+    newcomer = simulate(TopicMonitor(Traffic()), 1, receives=1).model_dump(exclude={"at_ns"})
+    assert not needs_restart(receives=lambda second: second == 100, **newcomer)
+    assert needs_restart(**newcomer)  # it never came
+
+
 def test_restarts_that_do_not_help_end_until_the_topic_is_received_again(tmp_path):
     files, restarts = TrafficFiles(tmp_path / "region", "drive"), []
     for _ in range(MAX_RESTARTS + 1):
