@@ -83,6 +83,10 @@ class RecordedStack(SimulatedStack):
         if restarts:
             self.pids[node] += 100
 
+    def stop(self, reason):
+        super().stop(reason)
+        self.tape.publish(topics.ARM_STATE, stopped=True, stop_reason=reason)
+
     def disarm(self):
         self.arming, self.loop.guard.armed = ArmState(False, None, self.world.now_ns), False
 

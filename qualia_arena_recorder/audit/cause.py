@@ -98,9 +98,11 @@ def _transitions() -> Floats:
 def _stretches(states: list[int], scored: Floats, first: int) -> Iterator[Stretch]:
     """Trouble that creeps in is dated from when its stage's signals left their usual range."""
     edges, healthy_since = np.flatnonzero(np.diff(states, prepend=0, append=0)).tolist(), 0
-    for start, stop in pairwise(edges):
+    for start, end in pairwise(edges):
         if states[start]:
             symptom = SYMPTOMS[states[start] - 1]
+            shown = np.flatnonzero(scored[start:end, states[start] - 1] > 0)
+            stop = start + 1 + int(shown.max(initial=0))  # a state outlasts a signal that has ended
             own = [each.stage is symptom.stage and each.creeps for each in SYMPTOMS]
             lead_up = scored[max(start - round(CREEP_S / STEP_S), healthy_since) : start, own]
             is_raised = ((lead_up > -1) & (lead_up != 0)).any(axis=1)
@@ -113,19 +115,20 @@ def _head(stretches: list[Stretch], signals: Signals, ending: Ending) -> Stretch
     """That of the chain which reaches the failure, or else of the first that is not slight."""
     healthy_s = np.r_[0, np.cumsum(signals.values["progress"] > 0.4)] * STEP_S
 
-    def is_linked(stop: int, start: int) -> bool:
-        is_recent = (start - stop) * STEP_S < FORGOTTEN_S
-        return is_recent and bool(healthy_s[start] - healthy_s[stop] < HEALED_S)
+    def is_linked(last: Stretch, start: int) -> bool:
+        has_healed = healthy_s[start] - healthy_s[last.stop] >= HEALED_S
+        is_recent = (start - last.stop) * STEP_S < FORGOTTEN_S
+        return is_recent and (last.symptom.lingers or not has_healed)
 
     chains: list[list[Stretch]] = []
     for each in (each for each in stretches if not each.symptom.is_harmless):
-        if chains and is_linked(chains[-1][-1].stop, each.start):
+        if chains and is_linked(chains[-1][-1], each.start):
             chains[-1].append(each)
         else:
             chains.append([each])
     if (failed := ending.failed) is not None:
         before = [chain for chain in chains if chain[0].start <= failed + 1]
-        if before and is_linked(before[-1][-1].stop, failed):
+        if before and is_linked(before[-1][-1], failed):
             return _first_cause([each for each in before[-1] if each.start <= failed + 1])
         if not ending.is_out_of_time:
             return None  # what had healed did not do it
@@ -138,22 +141,23 @@ def _head(stretches: list[Stretch], signals: Signals, ending: Ending) -> Stretch
 
 
 def _first_bout(head: Stretch, stretches: list[Stretch]) -> Stretch:
-    """Trouble that keeps coming back began with its first bout. Each blockage is a new one."""
+    """Trouble that keeps coming back began with its first bout. Each blockage or order is new."""
     for each in reversed(stretches):
         is_recent = 0 <= (head.start - each.stop) * STEP_S < FORGOTTEN_S
-        if is_recent and each.symptom is head.symptom and each.symptom.stage is not Stage.WORLD:
+        is_alike = each.symptom.stage is head.symptom.stage and not each.symptom.is_harmless
+        if is_recent and is_alike and each.symptom.stage not in (Stage.WORLD, Stage.OPERATOR):
             head = each
     return head
 
 
 def _first_cause(chain: list[Stretch]) -> Stretch:
-    """Back from the end, through whatever can have led to what followed, or ran into it.
+    """The first, but for trouble in driving that was over before something else broke.
 
-    A robot that anything has driven off its path may then be hemmed in, or find no plan.
+    Someone who stood in the way did not kill a node.
     """
     head = chain[-1]
     for each in reversed(chain[:-1]):
         adjoins = (head.start - each.stop) * STEP_S <= ADJOINING_S
-        if adjoins or each.symptom.explains(head.symptom) or head.symptom.stage in DRIVING:
+        if adjoins or each.symptom.stage not in DRIVING or head.symptom.stage in DRIVING:
             head = each
     return head

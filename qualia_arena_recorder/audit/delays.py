@@ -7,6 +7,7 @@ import numpy as np
 
 from qualia_arena_recorder.audit.signals import Signals
 from qualia_arena_recorder.audit.timeline import STEP_S
+from qualia_arena_recorder.audit.timing import scans_of_poses
 from qualia_core.geometry.pose import Floats
 
 
@@ -22,9 +23,7 @@ def pose_delays_s(signals: Signals) -> Floats:
     scans, poses = signals.recording.scans, signals.recording.poses
     if not (scans and poses):
         return np.full(len(signals.times_ns), np.nan)
-    order = np.argsort(scans.stamps_s, kind="stable")
-    stamps_s = scans.stamps_s[order] + signals.settings.lidar.stamp_offset_s
-    own = order[np.searchsorted((stamps_s[1:] + stamps_s[:-1]) / 2, poses.stamps_s)]
+    own = scans_of_poses(signals.recording)
     return _means(signals, scans.arrived_s[own], poses.logged_s - scans.logged_s[own])
 
 

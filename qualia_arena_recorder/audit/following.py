@@ -16,7 +16,7 @@ AHEAD_M, SEARCHED_M, CARROT_M = 2.0, 1.5, 0.5
 ARRIVING_M, ROOM_M = 0.6, 0.7
 EARLY_S = 0.5  # a leg's plan may be recorded before the leg
 SAME_PLACE_M, FLICKER_STEPS, MIN_POINTS = 0.35, 4, 2
-HELD_PROGRESS, ON_PATH_M = 0.2, 0.15
+HELD_PROGRESS, ON_PATH_M, TRYING_STEPS = 0.2, 0.15, 14
 CAREFUL_MPS = 0.2  # full speed, for a sweep along a wall or in reverse
 SPAN_STEPS = 2  # on each side of a step
 
@@ -82,6 +82,8 @@ class Following:
         """Towards the path ahead, as a share of the speed limits."""
         self.has_plan, self.has_room = np.zeros(count, bool), np.zeros(count, bool)
         """`has_room`: nothing that the map lacks is near, and the plan's end is not."""
+        self.is_travelling = np.zeros(count, bool)
+        """It follows a plan to somewhere, as against sweeping or manoeuvring."""
         self.blockers = np.full(count, np.nan, complex)
         for leg in orders.legs:
             if leg.mission.kind not in DOCKING_KINDS:
@@ -97,9 +99,11 @@ class Following:
                 blockages[-1] = range(blockages[-1].start, step + 1)
             else:
                 blockages.append(range(step, step + 1))
-        durations_s = np.zeros(len(self.blockers))
-        for blockage in blockages:
-            durations_s[blockage] = len(blockage) * STEP_S
+        durations_s, later = np.zeros(len(self.blockers)), range(0)
+        for blockage in reversed(blockages):
+            if not self._leads_into(blockage, later):
+                later = blockage
+            durations_s[blockage] = len(later) * STEP_S
         return durations_s
 
     def _continues(self, blockage: range, step: int) -> bool:
@@ -107,6 +111,12 @@ class Following:
         is_there = abs(self.blockers[step] - self.blockers[blockage.start]) <= SAME_PLACE_M
         is_held = not self.progress[step] > HELD_PROGRESS
         return step - blockage[-1] <= FLICKER_STEPS and bool(is_there or is_held)
+
+    def _leads_into(self, blockage: range, later: range) -> bool:
+        """New plans try one end of a shut door and then the other, before the robot gives up."""
+        is_soon = len(later) > len(blockage) and later.start - blockage.start <= TRYING_STEPS
+        apart_m = abs(self.blockers[blockage.start] - self.blockers[later.start])
+        return is_soon and bool(apart_m < SEARCHED_M)
 
     def _routes(self, leg: Leg) -> Iterator[tuple[int, Route]]:
         """A plan that is withdrawn is kept, since whatever blocked it is the reason."""
@@ -138,6 +148,7 @@ class Following:
         poses, reach_m, goal = self._poses, self._footprint.reach_m, leg.goal
         if self.has_plan[step] and SPAN_STEPS <= step < len(poses) - SPAN_STEPS:
             self.progress[step] = self._progress(step, route, leg)
+            self.is_travelling[step] = leg.goal is not None and not leg.has_vias
         if (hits := self._sight.hits(step)) is None or not (walls := self._sight.walls(step)):
             return
         distances_m = np.abs(hits - complex(*poses[step, :2]))

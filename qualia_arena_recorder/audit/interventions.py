@@ -23,6 +23,8 @@ def interventions(recording: Recording, count: int) -> dict[str, Floats]:
     for at_s, state in zip(recording.missions.times_s, recording.missions.values, strict=True):
         was, before[state.id] = before.get(state.id), state.status
         span, around = steps(at_s, at_s + EVENT_S), steps(at_s - 1, at_s + 1)
+        if recording.stopped_itself.at(at_s + 1) and state.status != "cancelled":
+            continue
         if state.status == "paused" and was == "running":
             name = "taken_over" if is_driven[around].any() else "paused"
             signals["stopped" if is_halted[around].any() else name][span] = 1

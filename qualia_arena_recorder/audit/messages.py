@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qualia_arena_recorder.sealed import decoder
+from qualia_arena_recorder.sealed import Record, decoder
 from qualia_core.geometry.pose import Velocity
 from qualia_core.missions import Waypoint
 from qualia_runners.safety.reasons import GuardReason
@@ -86,6 +86,11 @@ def mission_state(schema: str, data: bytes) -> MissionState:
         is_driving=mission.status == "running" and not is_still,
         waypoint=waypoint,
     )
+
+
+def is_stopped_by_guard(arm_state: Record) -> bool:
+    """The guard latches a stop with one of its own reasons."""
+    return arm_state.decoded().stop_reason in (each.value for each in GuardReason)
 
 
 def near_points(data: bytes, limit: int) -> NDArray[np.complex64]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from qualia_arena_recorder.audit.missions import guard_says
 from qualia_arena_recorder.audit.recording import Recording
-from qualia_arena_recorder.audit.timeline import STEP_S, Stream, per_step, runs_of, windows
+from qualia_arena_recorder.audit.timeline import STEP_S, Stream, near, per_step, runs_of, windows
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, wrap
 from qualia_runners.safety.reasons import GuardReason
@@ -26,9 +26,10 @@ TRACK = 0.8  # the distance between the wheels, as a share of the width
 CAUGHT = 0.4  # of the wheels' speed: a body that makes less has met something
 MIN_SPEED_MPS, DEAD_BAND_MPS = 0.07, 0.06
 MISMATCHES = GuardReason.ODOM_COMMAND_MISMATCH, GuardReason.ODOM_SCAN_MISMATCH
-HALTING_STEPS = 8
+HALTING_STEPS, DISAGREEING, WORSE_FIT = 8, 0.1, 0.08
 SAME_CLOCK_S = 1.0
-JUMP_MPS = 0.5  # beyond the top speed
+JUMP_M = 0.2  # from one pose to the next, beyond what slip could give
+CIRCLE_M = 1.5
 
 
 class Track:
@@ -78,13 +79,15 @@ def between(before: Floats, after: Floats) -> Floats:
     return np.column_stack((shift.real, shift.imag, change[:, 2]))
 
 
-def motion_signals(recording: Recording, tracks: Tracks, count: int) -> dict[str, Floats]:
+def motion_signals(recording: Recording, tracks: Tracks, misfit: Floats) -> dict[str, Floats]:
+    count = len(misfit)
     times_s, robot = (np.arange(count) + 0.5) * STEP_S, recording.settings.robot
     wheels, ground = tracks.wheels.velocities(times_s), tracks.ground.velocities(times_s)
     low, high = _command_range(recording.commands, times_s)
     is_commanded = _speed(np.maximum(np.abs(low), np.abs(high))) > DEAD_BAND_MPS
-    is_jump = _speed(ground - wheels) > _speed(wheels) + robot.max_speed_mps + JUMP_MPS
-    ground[is_jump] = np.nan
+    shifts_m, turns, shakes = _pose_steps(tracks, count)
+    is_jump = np.hypot(shifts_m, TURN_M * turns) > np.nan_to_num(_speed(wheels)) * STEP_S + JUMP_M
+    ground[near(is_jump, SPAN_S, SPAN_S / 2)] = np.nan
 
     asked_of_wheels = np.where(is_commanded, _error(wheels, wheels.clip(low, high)), np.nan)
     asked_of_ground = np.where(is_commanded, _error(ground, ground.clip(low, high)), np.nan)
@@ -105,6 +108,7 @@ def motion_signals(recording: Recording, tracks: Tracks, count: int) -> dict[str
         "miscount": np.where(is_reversed, slip, np.minimum(asked_of_wheels, slip) * ground_obeys),
         "pose_creep": np.where(np.isnan(slip), np.nan, excess * (wheels_obey & ~is_reversed)),
     }
+    _ask_the_map(disagreements["slip"], disagreements["pose_creep"], misfit)
     for halt in runs_of(guard_says(recording, count, *MISMATCHES)):
         _prolong(disagreements.values(), halt)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -115,8 +119,19 @@ def motion_signals(recording: Recording, tracks: Tracks, count: int) -> dict[str
             "turn_error": np.where(is_straight, (ground - wheels)[:, 2] / wheels[:, 0], np.nan),
             "command_error": asked_of_wheels,
             "weave": _weave(wheels, robot.max_turn_radps),
+            "circling_rad": _circling_rad(wheels, robot.max_turn_radps),
+            "pose_jump_m": windows(shifts_m + turns, 5, 0).max(axis=1),
+            "shake_rad": shakes,
         }
-    return measures | disagreements | _pose_steps(tracks, count)
+    return measures | disagreements
+
+
+def _ask_the_map(slip: Floats, creep: Floats, misfit: Floats) -> None:
+    """What looks like slip is a pose that drifts, if the scans fit the map ever worse."""
+    for run in runs_of(near(np.fmax(slip, creep) > DISAGREEING, 0, 1)):
+        known = misfit[run][~np.isnan(misfit[run])]
+        if len(known) > 4 and np.median(known[-4:]) - known[:4].min() > WORSE_FIT:
+            creep[run], slip[run] = np.fmax(slip[run], creep[run]), 0
 
 
 def _prolong(signals: Iterable[Floats], halt: slice) -> None:
@@ -172,7 +187,7 @@ def _error(velocities: Floats, expected: Floats) -> Floats:
     errors = np.abs(velocities - expected)
     errors = (errors - np.abs(expected[:, 2:]) * (0, LEVER_M, TURN_TOLERANCE)).clip(0)
     scales = np.maximum(np.maximum(_speed(velocities), _speed(expected)), 2 * MIN_SPEED_MPS)
-    shares: Floats = _speed(errors) / scales
+    shares: Floats = np.minimum(_speed(errors) / scales, 1)
     return shares
 
 
@@ -189,20 +204,28 @@ def _weave(wheels: Floats, top_radps: float) -> Floats:
     return counts
 
 
-def _pose_steps(tracks: Tracks, count: int) -> dict[str, Floats]:
-    """From one pose to the next, against the wheels: single jumps, and a heading that shakes."""
+def _circling_rad(wheels: Floats, top_radps: float) -> Floats:
+    """How far each turn went, unless the robot got somewhere by it."""
+    angles = np.zeros(len(wheels))
+    for sign in (1, -1):
+        for turn in runs_of(sign * wheels[:, 2] > 0.25 * top_radps):
+            headings = np.cumsum(wheels[turn, 2]) * STEP_S
+            if abs(wheels[turn, 0] @ np.exp(1j * headings)) * STEP_S < CIRCLE_M:
+                angles[turn] = abs(headings[-1])
+    return angles
+
+
+def _pose_steps(tracks: Tracks, count: int) -> tuple[Floats, Floats, Floats]:
+    """From one pose to the next, against the wheels: the shift, the turn, and how that shakes."""
     ground = tracks.ground
     wheels, times_s = tracks.wheels.at(ground.times_s), ground.times_s[1:]
     errors = between(ground.poses[:-1], ground.poses[1:]) - between(wheels[:-1], wheels[1:])
     errors[np.diff(ground.times_s) > MAX_GAP_S] = np.nan
-    jumps_m = np.hypot(errors[:, 0], errors[:, 1]) + np.abs(wrap(errors[:, 2]))
+    sizes = np.hypot(errors[:, 0], errors[:, 1]), np.abs(wrap(errors[:, 2]))
+    shifts_m, turns = (np.nan_to_num(-per_step(times_s, -each, count)) for each in sizes)
     # A real robot's wheels shake against the pose too, since their stamps jitter.
     shakes = np.minimum(_roughness(errors[:, 2]), _roughness(np.diff(ground.poses[:, 2])))
-    jumps_m = np.nan_to_num(-per_step(times_s, -jumps_m, count))
-    return {
-        "pose_jump_m": windows(jumps_m, 5, 0).max(axis=1),
-        "shake_rad": -per_step(times_s, -shakes, count),
-    }
+    return shifts_m, turns, -per_step(times_s, -shakes, count)
 
 
 def _roughness(turns: Floats) -> Floats:

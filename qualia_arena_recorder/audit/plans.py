@@ -8,7 +8,7 @@ from qualia_arena_recorder.audit.following import EARLY_S, HELD_PROGRESS, Follow
 from qualia_arena_recorder.audit.missions import Leg, Orders
 from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.sight import Points, Sight
-from qualia_arena_recorder.audit.timeline import EVENT_S, STEP_S, runs_of, step_of, steps
+from qualia_arena_recorder.audit.timeline import BREAK_S, EVENT_S, STEP_S, runs_of, step_of, steps
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.grid import FREE, OCCUPIED, Grid
 from qualia_core.geometry.pose import Floats, Pose2
@@ -68,6 +68,9 @@ class Plans:
             self._mark("impossible", leg.end_s, leg.end_s)
         if not (goal := leg.goal) or self._searches >= MAX_SEARCHES:
             return
+        breaks = self._recording.clock.breaks
+        if any(leg.start_s - BREAK_S - EVENT_S < each.start_s < leg.end_s for each in breaks):
+            return  # its plan may be in what was not recorded
         is_away = np.hypot(*(self._poses[span, :2] - (goal.x, goal.y)).T) > SHORT_M
         is_waiting = self._orders.is_driving[span] & ~following.has_plan[span] & is_away
         waits = [

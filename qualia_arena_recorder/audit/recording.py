@@ -39,7 +39,7 @@ STATES = tuple(
     topic.name
     for topic in (
         *(topics.RUN_INFO, topics.TF_STATIC, topics.MAP, topics.SITE),
-        *(topics.PLAN, topics.LOST, topics.MISSION, topics.SETTING_CHANGES),
+        *(topics.PLAN, topics.LOST, topics.MISSION, topics.SETTING_CHANGES, topics.ARM_STATE),
     )
 )
 
@@ -84,6 +84,7 @@ class Recording:
         self.guard, self.missions = History[GuardState](), History[MissionState]()
         self.plans, self.lost = History[Floats](), History[bool]()
         self.maps, self.sites = History[PackedMap](), History[Site]()
+        self.stopped_itself = History[bool]()
         self.robots = History[Robot]()
         """Once its limits have been changed during the run."""
         self.cited: dict[str, History[None]] = defaultdict(History)
@@ -112,6 +113,7 @@ class Recording:
             topics.CMD_VEL_REQUEST.name: self._on_request,
             topics.CMD_VEL.name: self._on_command,
             topics.DRIVE_STATUS.name: self._on_guard,
+            topics.ARM_STATE.name: self._on_arming,
             topics.DIAGNOSTICS.name: self._on_health,
             THINNED_TOPIC: self._on_thinned,
         }
@@ -278,6 +280,9 @@ class Recording:
     def _on_guard(self, record: Record) -> None:
         self.clock.on_stamp(cdr.clock_ns(record.data))
         self.guard.set(self.clock.now_s, messages.guard_state(record.schema, record.data), record)
+
+    def _on_arming(self, record: Record) -> None:
+        self.stopped_itself.set(self.clock.now_s, messages.is_stopped_by_guard(record), record)
 
     def _on_health(self, record: Record) -> None:
         for beat in messages.heartbeats(record.schema, record.data):

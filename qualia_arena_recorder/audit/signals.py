@@ -34,7 +34,16 @@ from qualia_runners.safety.reasons import GuardReason
 BEFORE_ORDER_S = 5.0
 SOURCES = {
     topics.SCAN.name: ("scan", "beams", "speckle"),
-    topics.ODOM.name: ("odom", "speed", "turn_radps", "command", "stall", "miscount", "weave"),
+    topics.ODOM.name: (
+        "odom",
+        "speed",
+        "turn_radps",
+        "command",
+        "stall",
+        "miscount",
+        "weave",
+        "circling",
+    ),
 }
 """What `Signals.cite` cites, by how a signal's name begins. For the rest it is the pose."""
 
@@ -75,7 +84,8 @@ class Signals:
         sight = Sight(recording, tracks, count)
         following = Following(recording, self.orders, sight, self.poses)
         self.blockers = following.blockers
-        self.values = motion_signals(recording, tracks, count) | sight.signals()
+        self.values = sight.signals()
+        self.values |= motion_signals(recording, tracks, self.values["misfit"])
         self.values |= self._sensors() | self._localization() | self._guard()
         self.values |= self._driving(following)
         self.values |= self._compute()
@@ -165,10 +175,14 @@ class Signals:
             site = self.recording.sites.at(step * STEP_S)
             zones = site.slow_zones.values() if site else ()
             is_free[step] = not any(zone.region.contains(*self.poses[step, :2]) for zone in zones)
+        circling = np.where(following.is_travelling, self.values["circling_rad"], np.nan)
+        for turn in runs_of(circling > 0):  # it may have begun as a turn towards the path
+            circling[turn][: np.argmax(following.progress[turn] < 0.5)] = 0
         return {
             "progress": following.progress,
             "free_progress": np.where(is_free, following.progress, np.nan),
             "weave": np.where(near(following.has_room, 1, 1), self.values["weave"], np.nan),
+            "circling_rad": circling,
             "blocked_s": following.blocked_s(),
         }
 
@@ -180,7 +194,7 @@ class Signals:
             if has_died or signal is down:
                 span = steps(start_s, end_s)
                 signal[span] = np.maximum(signal[span], 10 if has_died else silent_s)
-        behind_s, steady_s = timing.pose_delays_s(self.recording, count)
+        behind_s = timing.pose_delays_s(self.recording, count)
         worst_s = behind_s.copy()
         for run in runs_of(near(behind_s > 2 * timing.MIN_DELAY_S, 0, STEP_S)):
             worst_s[run] = np.nanmax(behind_s[run])
@@ -190,7 +204,6 @@ class Signals:
             "node_silence_s": down,
             "bystander_down": aside,
             "pose_behind_s": np.where(self.orders.is_running, worst_s, np.nan),
-            "pose_delay_s": steady_s,
             "request_silence_s": timing.request_silence_s(self.recording, is_expected),
         }
 

@@ -46,6 +46,11 @@ class Symptom:
         """Whether its signal can grow by degrees."""
         return self.signal in ("misfit", "pose_creep", "slip", "stall", "miscount", "beams_lost")
 
+    @property
+    def lingers(self) -> bool:
+        """Whether it can outlast its signal: a wrong pose shows only near some walls."""
+        return self.stage is LOCALIZATION and self.name != "lost"
+
     def score(self, values: Floats) -> Floats:
         """From -1 at `usual` to 1 at `bad`, and 0 where there is no value."""
         badness: Floats = ((values - self.usual) / (self.bad - self.usual)).clip(0, 1)
@@ -105,6 +110,8 @@ SYMPTOMS = (
             "The robot made little headway along a path that was clear"),
     Symptom("weaving", CONTROL, "weave", 3, 6, 2, ("odom", *_FOLLOWING),
             "The robot swung from side to side along its path"),
+    Symptom("circling", CONTROL, "circling_rad", 5.8, 7, 2, ("odom", *_FOLLOWING),
+            "The robot went round in a circle, where its path did not"),
 
     Symptom("stall", BASE, "stall", 0.15, 0.45, 1.25, _WHEELS,
             "The wheels did not follow the commands, by up to {value:.0%}"),

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qualia_arena_recorder.audit.missions import Orders
 from qualia_arena_recorder.audit.recording import Recording
@@ -63,18 +64,19 @@ def excess_s(stream: Stream, count: int) -> Floats:
     return np.fmax(per_step(stream.arrived_s, late_s, count), per_step(due_s, late_s, count))
 
 
-def pose_delays_s(recording: Recording, count: int) -> tuple[Floats, Floats]:
-    """From a scan's arrival to that of its pose: on the robot's clock, and on the steady clock."""
-    scans, poses = recording.scans, recording.poses
-    if len(scans) < 2 or not poses:
-        return np.full(count, np.nan), np.full(count, np.nan)
-    stamps_s = poses.stamps_s - recording.settings.lidar.stamp_offset_s
-    order = np.argsort(scans.stamps_s, kind="stable")
-    middles_s = (scans.stamps_s[order][1:] + scans.stamps_s[order][:-1]) / 2
-    own = order[np.searchsorted(middles_s, stamps_s)]
-    scanned_s = scans.arrived_s[own]
-    delays_s = poses.arrived_s - scanned_s, poses.logged_s - scans.logged_s[own]
-    return per_step(scanned_s, delays_s[0], count), per_step(scanned_s, delays_s[1], count)
+def scans_of_poses(recording: Recording) -> NDArray[np.intp]:
+    """For each pose, the row of the scan with the nearest stamp."""
+    order = np.argsort(recording.scans.stamps_s, kind="stable")
+    stamps_s = recording.scans.stamps_s[order] + recording.settings.lidar.stamp_offset_s
+    return order.take(np.searchsorted((stamps_s[1:] + stamps_s[:-1]) / 2, recording.poses.stamps_s))
+
+
+def pose_delays_s(recording: Recording, count: int) -> Floats:
+    """From a scan's arrival to that of its pose."""
+    if not (recording.scans and recording.poses):
+        return np.full(count, np.nan)
+    scanned_s = recording.scans.arrived_s[scans_of_poses(recording)]
+    return per_step(scanned_s, recording.poses.arrived_s - scanned_s, count)
 
 
 def confirmed(delay_s: Floats, is_late: Mask) -> Floats:

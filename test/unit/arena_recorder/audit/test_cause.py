@@ -89,6 +89,22 @@ def test_a_late_lidar_is_blamed_for_being_lost_and_for_the_timeout_that_follow(t
     assert report.cause.symptom == "scan_late"
 
 
+def test_neither_the_guard_s_own_stop_nor_a_later_death_takes_the_blame(tmp_path, monkeypatch):
+    def stuck_and_then_a_death(t):
+        t.world.fault = "stuck"
+        while not t.stack.arming.stop:
+            yield True
+        yield from faults.seconds(2)
+        t.stack.hold_up("belief", 1, restarts=True)
+
+    trial = Trial(tmp_path, generate(0), 0, day={})
+    monkeypatch.setattr("benchmarks.audit.trial.PAUSED_S", 10)
+    trial.run(stuck_and_then_a_death)
+    report = report_of(trial)
+    assert {each.stage for each in report.story} == {Stage.BASE, Stage.COMPUTE}
+    assert report.cause.stage is Stage.BASE
+
+
 def test_people_and_a_slow_link_are_not_faults(clean):
     report = report_of(clean)
     assert (report.missions[0].status, report.cause, report.story) == ("completed", None, ())
