@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.audit.runs import CLEAN, DEVELOPMENT_SEEDS, cases, record
 from qualia_arena_recorder.audit.auditing import audit
 from qualia_arena_recorder.audit.cause import scores
-from qualia_arena_recorder.audit.endings import ending_of
+from qualia_arena_recorder.audit.endings import scope_of
 from qualia_arena_recorder.audit.signals import SignalReader
 from qualia_arena_recorder.audit.subject import mission_subject
 from qualia_arena_recorder.audit.symptoms import SYMPTOMS
@@ -28,12 +28,12 @@ HOLDS_S = {"first threshold": STEP_S, "the same, held for 1 s": 1.0}
 
 def first_threshold(signals, mission_id, hold_s):
     """The plain rule: the first of the same signals to pass its midpoint, and to stay there."""
-    ending, steps = ending_of(signals, mission_id), round(hold_s / STEP_S)
-    held = np.lib.stride_tricks.sliding_window_view(scores(signals, ending), steps, 0).min(axis=2)
+    scope, steps = scope_of(signals, mission_id), round(hold_s / STEP_S)
+    held = np.lib.stride_tricks.sliding_window_view(scores(signals, scope), steps, 0).min(axis=2)
     if not len(over := np.flatnonzero((held > 0).any(axis=1))):
         return None
     stage = SYMPTOMS[held[over[0]].argmax()].stage.value
-    return {"stage": stage, "start_ns": int(signals.times_ns[ending.span.start + over[0]])}
+    return {"stage": stage, "start_ns": int(signals.times_ns[scope.span.start + over[0]])}
 
 
 def answers(home, mission_id):

@@ -124,6 +124,17 @@ def encoders_miscount(t):
     yield True
 
 
+@fault("sensors")
+def odometry_resets(t):
+    while math.hypot(*t.world.base.odom_from_base[:2]) < 1:
+        yield False
+    zero = t.world.base.odom_from_base
+    t.stack.alter_reading = lambda r: (
+        replace(r, pose=zero.between(r.pose)) if isinstance(r, Odometry) else r
+    )
+    yield True
+
+
 @fault("localization")
 def kidnapped(t):
     t.world.inject("kidnapped")

@@ -55,7 +55,7 @@ class RecordedStack(SimulatedStack):
         self.pids = {name: 100 + number for number, name in enumerate(NODES)}
         self.pose_delay_ns, self.belief_lag_ms = 0, 0.0
         self._status, self._backlog, self._scans = StatusReporter(), deque(), []
-        self._estimate = self._lost = self._path = None
+        self._estimate = self._lost = self._path = self._site = None
         self._placed_ns = self._scanned_ns = 0
         super().__init__(world, settings, home, map_yaml, **options)
         if started_ns:
@@ -63,7 +63,6 @@ class RecordedStack(SimulatedStack):
         self.loop.stack, self.tape = self, tape.Tape(self.run, world)
         about = {"version": __version__, "run": self.run.model_dump(mode="json")}
         self.tape.publish(topics.RUN_INFO, data=json.dumps(about))
-        self.tape.publish(topics.SITE, data=self.site.site.model_dump_json())
         for mount in world.mounts:
             self.tape.publish_reading(topics.TF_STATIC, mount)
         self.record_map(self.grid)
@@ -101,6 +100,9 @@ class RecordedStack(SimulatedStack):
         now_ns = self.world.now_ns
         self.tape.is_recording = self.is_up("recorder") and self.is_up("disk")
         self.belief_lag_ms = 0 if self.is_up("belief") else self.belief_lag_ms + TICK_NS / NS_PER_MS
+        if self._site is not self.site.site:
+            self._site = self.site.site
+            self.tape.publish(topics.SITE, data=self._site.model_dump_json())
         super().tick()
         if now_ns - self._scanned_ns > STALE_SCAN_NS and self.is_up("explore"):
             self._halt()

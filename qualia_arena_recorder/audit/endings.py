@@ -45,31 +45,37 @@ HELD_BY = {
 """The guard's reasons that no symptom reads. Some stand from before the mission."""
 
 
-class Ending(NamedTuple):
-    """The numbers are steps."""
+class Scope(NamedTuple):
+    """What is diagnosed, and how it ended. The numbers are steps."""
 
     span: slice
-    submitted: int
+    mission_id: str
+    begun: int
+    """When it had been submitted, and no other mission had the robot any more."""
     failed: int | None = None
     state: MissionState | None = None
     record: Record | None = None
 
     @property
-    def is_out_of_time(self) -> bool:
-        """Then a delay at any time can have done it."""
+    def any_delay_counts(self) -> bool:
+        """It ran out of time, or of someone's patience."""
         return bool(self.state and self.state.code in ("timeout", *BY_ORDER))
 
 
-def ending_of(signals: Signals, mission_id: str) -> Ending:
-    """The mission's failure, or else its last skipped waypoint. With no id, the last of any."""
+def scope_of(signals: Signals, mission_id: str) -> Scope:
+    """Up to the mission's failure, or else its last skipped waypoint. With no id, of any."""
     history, count = signals.recording.missions, len(signals.times_ns)
     changes = zip(history.times_s, history.values, history.records, strict=True)
     own = [change for change in changes if mission_id in ("", change[1].id)]
-    ending = Ending(slice(0, count), 0)
+    scope = Scope(slice(0, count), mission_id, 0)
     if mission_id and own:
         end_s = math.inf if own[-1][1].is_open else own[-1][0] + EVENT_S
         span = slice(step_of(own[0][0] - LEAD_IN_S), step_of(min(end_s, count * STEP_S)))
-        ending = Ending(span, step_of(own[0][0]))
+        legs = signals.orders.legs
+        start_s = next((leg.start_s for leg in legs if leg.mission.id == mission_id), own[-1][0])
+        others_s = (leg.end_s for leg in legs if leg.mission.id != mission_id)
+        begun_s = max([own[0][0], *(each for each in others_s if each <= start_s)])
+        scope = Scope(span, mission_id, step_of(begun_s))
     before: dict[str, MissionState] = {}
     for at_s, state, record in own:
         last, before[state.id] = before.get(state.id), state
@@ -78,8 +84,8 @@ def ending_of(signals: Signals, mission_id: str) -> Ending:
             last and state.status in ("interrupted", "cancelled")
         )
         if has_skipped or (is_over and (mission_id or state.code not in BY_ORDER)):
-            ending = ending._replace(failed=step_of(at_s), state=state, record=record)
-    return ending
+            scope = scope._replace(failed=step_of(at_s), state=state, record=record)
+    return scope
 
 
 class _Guess(NamedTuple):
@@ -91,12 +97,13 @@ class _Guess(NamedTuple):
     records: tuple[Record, ...] = ()
 
 
-def cause_by_code(signals: Signals, ending: Ending) -> Cause | None:
-    _, _, step, state, record = ending
+def cause_by_code(signals: Signals, scope: Scope) -> Cause | None:
+    step, state, record = scope.failed, scope.state, scope.record
     if step is None or not (state and record and (stage := STAGE_OF.get(state.code))):
         return None
-    legs = [leg for leg in signals.orders.legs if leg.mission.id == state.id]
-    driving = slice(step_of(legs[0].start_s) if legs else step, step)
+    driving = driving_of(signals, scope)
+    if state.code == "exception" and signals.has_plan[max(step - 2, 0) : step + 1].any():
+        stage = Stage.CONTROL
     if state.code in BY_ORDER:
         guess = _Guess(stage, state.code, f"It was ended by order: {state.reason}", step, 1.0)
     else:
@@ -119,6 +126,13 @@ def cause_by_code(signals: Signals, ending: Ending) -> Cause | None:
         is_sure=guess.probability >= SURE,
         odds=dict.fromkeys(Stage, others) | {guess.stage: round(guess.probability, 3)},
     )
+
+
+def driving_of(signals: Signals, scope: Scope) -> slice:
+    """From when the mission that failed began to run."""
+    assert scope.state
+    starts_s = (leg.start_s for leg in signals.orders.legs if leg.mission.id == scope.state.id)
+    return slice(next(map(step_of, starts_s), scope.failed), scope.failed)
 
 
 def _held_by_guard(signals: Signals, driving: slice) -> _Guess | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qualia_arena_recorder.audit.missions import DOCKING_KINDS, Leg, Orders
+from qualia_arena_recorder.audit.missions import Leg, Orders
 from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.sight import Points, Sight, Walls
 from qualia_arena_recorder.audit.timeline import STEP_S
@@ -86,10 +86,9 @@ class Following:
         """It follows a plan to somewhere, as against sweeping or manoeuvring."""
         self.blockers = np.full(count, np.nan, complex)
         for leg in orders.legs:
-            if leg.mission.kind not in DOCKING_KINDS:
-                for step, route in self._routes(leg):
-                    if orders.is_driving[step]:
-                        self._measure(step, route, leg)
+            for step, route in self._routes(leg):
+                if orders.is_driving[step] and not orders.is_docking[step]:
+                    self._measure(step, route, leg)
 
     def blocked_s(self) -> Floats:
         """For how long one place on the path was taken. People who walk on take none for long."""

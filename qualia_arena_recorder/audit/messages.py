@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from qualia_arena_recorder.sealed import Record, decoder
 from qualia_core.geometry.pose import Velocity
 from qualia_core.missions import Waypoint
+from qualia_core.state.site import HOME, MapPose, Site
 from qualia_runners.safety.reasons import GuardReason
 
 NODE_PREFIX = "qualia: "
@@ -47,6 +48,10 @@ class MissionState(NamedTuple):
     @property
     def is_open(self) -> bool:
         return self.status in ("queued", "running", "paused")
+
+    def goal(self, site: Site) -> MapPose | None:
+        waypoint = Waypoint(place=HOME) if self.kind == "return_home" else self.waypoint
+        return waypoint.resolve(site) if waypoint else None
 
 
 def guard_command(data: bytes) -> Velocity:

@@ -14,6 +14,7 @@ from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.timeline import STEP_S, Stream, near, per_step, runs_of, windows
 from qualia_core.geometry.footprint import Footprint
 from qualia_core.geometry.pose import Floats, wrap
+from qualia_core.settings.robot import Robot
 from qualia_runners.safety.reasons import GuardReason
 
 SPAN_S = 0.5  # over which a velocity is measured
@@ -67,9 +68,12 @@ class Tracks(NamedTuple):
     @classmethod
     def of(cls, recording: Recording) -> "Tracks":
         odometry, poses, scans = recording.odometry, recording.poses, recording.scans
-        wheels = Track(_taken_s(odometry, odometry), odometry.values)
-        scans_s = _taken_s(scans, odometry) + recording.settings.lidar.stamp_offset_s
-        return cls(wheels, Track(_taken_s(poses, odometry, scans), poses.values), scans_s)
+        wheels = Track(_taken_s(odometry, odometry, odometry, 0), odometry.values)
+        scans_s, poses_s = (
+            _taken_s(each, odometry, scans, recording.clock_offset_s) for each in (scans, poses)
+        )
+        scans_s += recording.settings.lidar.stamp_offset_s
+        return cls(wheels, Track(poses_s, poses.values), scans_s)
 
 
 def between(before: Floats, after: Floats) -> Floats:
@@ -87,6 +91,8 @@ def motion_signals(recording: Recording, tracks: Tracks, misfit: Floats) -> dict
     is_commanded = _speed(np.maximum(np.abs(low), np.abs(high))) > DEAD_BAND_MPS
     shifts_m, turns, shakes = _pose_steps(tracks, count)
     is_jump = np.hypot(shifts_m, TURN_M * turns) > np.nan_to_num(_speed(wheels)) * STEP_S + JUMP_M
+    is_unconfirmed = near(is_jump | np.isnan(tracks.ground.at(times_s)[:, 0]), STEP_S, STEP_S)
+    leaps_m = windows(_leaps_m(tracks.wheels, robot, count) * is_unconfirmed, 5, 0).max(axis=1)
     ground[near(is_jump, SPAN_S, SPAN_S / 2)] = np.nan
 
     asked_of_wheels = np.where(is_commanded, _error(wheels, wheels.clip(low, high)), np.nan)
@@ -120,7 +126,8 @@ def motion_signals(recording: Recording, tracks: Tracks, misfit: Floats) -> dict
             "command_error": asked_of_wheels,
             "weave": _weave(wheels, robot.max_turn_radps),
             "circling_rad": _circling_rad(wheels, robot.max_turn_radps),
-            "pose_jump_m": windows(shifts_m + turns, 5, 0).max(axis=1),
+            "odom_jump_m": leaps_m,
+            "pose_jump_m": windows(shifts_m + turns, 5, 0).max(axis=1) * ~near(leaps_m > 0, 1, 1),
             "shake_rad": shakes,
         }
     return measures | disagreements
@@ -142,11 +149,15 @@ def _prolong(signals: Iterable[Floats], halt: slice) -> None:
         values[held] = np.fmax(values[held], np.quantile(lead_up, 0.75))
 
 
-def _taken_s(stream: Stream, odometry: Stream, like: Stream | None = None) -> Floats:
-    """By odometry's clock, unless the stream's, which is `like` another's, is far from that."""
+def _taken_s(stream: Stream, odometry: Stream, like: Stream, ahead_s: float) -> Floats:
+    """On the audit's clock. Its stamps are `like` another stream's, and behind odometry's.
+
+    If the two clocks are further apart than they are said to be, it goes by arrivals.
+    """
     if not stream:
         return np.empty(0)
     own_s, shared_s = (_offsets_at(each or stream, stream.arrived_s) for each in (like, odometry))
+    shared_s += ahead_s
     offsets_s = np.where(np.abs(own_s - shared_s) < SAME_CLOCK_S, shared_s, own_s)
     taken_s: Floats = stream.stamps_s + offsets_s
     return taken_s
@@ -213,6 +224,16 @@ def _circling_rad(wheels: Floats, top_radps: float) -> Floats:
             if abs(wheels[turn, 0] @ np.exp(1j * headings)) * STEP_S < CIRCLE_M:
                 angles[turn] = abs(headings[-1])
     return angles
+
+
+def _leaps_m(wheels: Track, robot: Robot, count: int) -> Floats:
+    """What odometry counted beyond twice the speed limits, as when a base reboots."""
+    moves, elapsed_s = np.abs(np.diff(wheels.poses, axis=0)), np.diff(wheels.times_s)
+    if len(elapsed_s):
+        elapsed_s = windows(elapsed_s, 2, 2).max(axis=1)  # real stamps come in bunches
+    possible_m = 2 * (robot.max_speed_mps + TURN_M * robot.max_turn_radps) * (elapsed_s + 0.1)
+    beyond_m = (_speed(moves) - possible_m).clip(0)
+    return np.nan_to_num(-per_step(wheels.times_s[1:], -beyond_m, count))
 
 
 def _pose_steps(tracks: Tracks, count: int) -> tuple[Floats, Floats, Floats]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from qualia_arena_recorder.audit.following import EARLY_S, HELD_PROGRESS, Following, Route
-from qualia_arena_recorder.audit.missions import Leg, Orders
+from qualia_arena_recorder.audit.missions import Event, Leg, Orders
 from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.sight import Points, Sight
 from qualia_arena_recorder.audit.timeline import BREAK_S, EVENT_S, STEP_S, runs_of, step_of, steps
@@ -19,7 +19,7 @@ from qualia_runners.missions.reachability import rule_out
 from qualia_runners.navigation.interfaces import Failure
 
 PLANNING_S = 3.0
-MAX_SEARCHES = 8  # of the map, for a way; the newest legs come first
+MIN_SEARCHES, SEARCHED_CELLS = 8, 20_000_000  # of the map, for a way; the newest legs come first
 SHORT_M, PASSED_M = 0.6, 0.3
 DETOUR_M, SHORTCUTS, MARGIN_M, RECALLED_S = 4.0, 20, 0.15, 60.0
 NO_WAY = {
@@ -31,14 +31,15 @@ NO_WAY = {
         Failure.NO_ROOM,
     )
 }
+UNPLANNED = {name_of(code) for code in (*Failure, Ending.EXCEPTION)} | {""}  # "" for a skipped one
 UNASKABLE = {
     name_of(code) for code in (Failure.GOAL_REMOVED, Ending.AREA_OFF_MAP, Ending.TOO_LARGE)
 }
-NAMES = ("no_plan", "way_shut", "impossible", "through_wall", "ends_short", "detour")
+SIGNALS = ("no_plan", "way_shut", "impossible", "through_wall", "ends_short", "detour")
 
 
 class Plans:
-    """Each signal is 1 while its trouble lasts."""
+    """Its `events` have the `SIGNALS`."""
 
     def __init__(
         self,
@@ -51,28 +52,31 @@ class Plans:
         self._recording, self._sight, self._following = recording, sight, following
         self._orders, self._poses = orders, poses
         self._footprint, self._searches = Footprint(recording.settings.robot), 0
-        self.signals = {name: np.zeros(len(poses)) for name in NAMES}
+        self._cells_left = SEARCHED_CELLS
+        self.events: list[Event] = []
         for leg in orders.legs:
             self._check_plans(leg)
         for leg in reversed(orders.legs):
             self._check_way(leg)
 
-    def _mark(self, name: str, start_s: float, end_s: float) -> None:
-        self.signals[name][steps(start_s, max(end_s, start_s + EVENT_S))] = 1
+    def _mark(self, name: str, leg: Leg, start_s: float, end_s: float) -> None:
+        span = steps(start_s, max(end_s, start_s + EVENT_S))
+        self.events.append(Event(name, leg.mission.id, span))
 
     def _check_way(self, leg: Leg) -> None:
         """For the first long wait with no plan, or else for a leg that was given up without one."""
         following, span = self._following, leg.steps
         code = leg.ending.code if leg.ending else ""
         if code in UNASKABLE:
-            self._mark("impossible", leg.end_s, leg.end_s)
-        if not (goal := leg.goal) or self._searches >= MAX_SEARCHES:
+            self._mark("impossible", leg, leg.end_s, leg.end_s)
+        if not (goal := leg.goal) or (self._searches >= MIN_SEARCHES and self._cells_left < 0):
             return
         breaks = self._recording.clock.breaks
         if any(leg.start_s - BREAK_S - EVENT_S < each.start_s < leg.end_s for each in breaks):
             return  # its plan may be in what was not recorded
         is_away = np.hypot(*(self._poses[span, :2] - (goal.x, goal.y)).T) > SHORT_M
         is_waiting = self._orders.is_driving[span] & ~following.has_plan[span] & is_away
+        is_waiting &= ~self._orders.is_docking[span]
         waits = [
             run
             for run in runs_of(is_waiting)
@@ -83,7 +87,7 @@ class Plans:
             start_s, end_s = (
                 (span.start + step) * STEP_S for step in (waits[0].start, waits[0].stop)
             )
-        elif leg.has_failed and not following.has_plan[span].any() and code != "timeout":
+        elif leg.has_failed and not following.has_plan[span].any() and code in UNPLANNED:
             start_s, end_s = leg.start_s, leg.end_s
         elif code in NO_WAY:
             start_s = end_s = leg.end_s
@@ -92,7 +96,7 @@ class Plans:
         if np.isnan(following.blockers[steps(start_s - 1, start_s + 1)]).all() or code in NO_WAY:
             self._searches += 1
             if name := self._who_shut(goal, start_s):
-                self._mark(name, start_s, end_s)
+                self._mark(name, leg, start_s, end_s)
 
     def _was_held(self, step: int) -> bool:
         """Then the plan was dropped for a recovery, which is not the planner's doing."""
@@ -106,6 +110,7 @@ class Plans:
         if not (walls := self._sight.walls(step)) or not len(poses):
             return ""
         grid, site = walls.grid, self._recording.sites.at(at_s) or Site()
+        self._cells_left -= grid.cells.size
         request, robot = GotoRequest(x=goal.x, y=goal.y), Pose2(*poses[-1].tolist())
         if rule_out(request, grid, site, robot, self._footprint):
             return "impossible" if fixed or self._is_unseen(goal, step) else "way_shut"
@@ -135,15 +140,17 @@ class Plans:
             route, start_s = Route(plans.values[index]), plans.times_s[index]
             end_s = plans.times_s[index + 1] if index < last else leg.end_s
             if self._crosses_wall(route, start_s, leg):
-                self._mark("through_wall", start_s, end_s)
+                self._mark("through_wall", leg, start_s, end_s)
             if leg.has_vias:
                 continue
             if leg.has_failed and abs(route.points[-1] - complex(leg.goal.x, leg.goal.y)) > SHORT_M:
-                self._mark("ends_short", start_s, end_s)
+                self._mark("ends_short", leg, start_s, end_s)
             if route.along_m[-1] > longest_m + 1 and not has_detour:
                 longest_m = route.along_m[-1]
                 if has_detour := self._has_shortcut(route, start_s):
-                    self._mark("detour", start_s, min(end_s, start_s + DETOUR_M / self._speed_mps))
+                    self._mark(
+                        "detour", leg, start_s, min(end_s, start_s + DETOUR_M / self._speed_mps)
+                    )
 
     @property
     def _speed_mps(self) -> float:

@@ -20,6 +20,7 @@ from qualia_arena_recorder.sealed import Record, text_of
 from qualia_core.errors import QualiaError
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import REST, Floats, Pose2
+from qualia_core.sensors.calibration import Calibration
 from qualia_core.sensors.readings import Odometry, RawScan
 from qualia_core.sensors.scan_filter import ScanFilter
 from qualia_core.sensors.stuck_drivers import has_detail
@@ -38,8 +39,8 @@ MOVING_M = 0.02  # metres plus radians, in `PERIOD_S`
 STATES = tuple(
     topic.name
     for topic in (
-        *(topics.RUN_INFO, topics.TF_STATIC, topics.MAP, topics.SITE),
-        *(topics.PLAN, topics.LOST, topics.MISSION, topics.SETTING_CHANGES, topics.ARM_STATE),
+        *(topics.RUN_INFO, topics.SETTING_CHANGES, topics.CALIBRATION, topics.TF_STATIC),
+        *(topics.MAP, topics.SITE, topics.PLAN, topics.LOST, topics.MISSION, topics.ARM_STATE),
     )
 )
 
@@ -91,6 +92,7 @@ class Recording:
         """A message of each step, by topic or by node."""
         self._tree, self._wear = TransformTree(), LidarWear()
         self._filter = ScanFilter(self.settings)
+        self._timing, self._lidar_frame = Calibration().timing, ""
         self._odometry: Odometry | None = None
         self._map_from_odom: Pose2 | None = None
         self._worn = -math.inf, Pose2()
@@ -99,6 +101,7 @@ class Recording:
         self._handlers: dict[str, Callable[[Record], None]] = {
             topics.RUN_INFO.name: self._on_run,
             topics.SETTING_CHANGES.name: self._on_settings,
+            topics.CALIBRATION.name: self._on_calibration,
             topics.TF_STATIC.name: self._on_static,
             topics.TF.name: self._on_tf,
             topics.SCAN.name: self._on_scan,
@@ -125,6 +128,11 @@ class Recording:
     @property
     def has_fixed_map(self) -> bool:
         return bool(self.run.get("map_path")) and not self.run.get("extend")
+
+    @property
+    def clock_offset_s(self) -> float:
+        """How far odometry's clock is ahead of the lidar's: as last learned, or as declared."""
+        return self._timing.get(self._lidar_frame, self.settings.lidar).clock_offset_s
 
     def history_of(self, source: str) -> History[Any]:
         """The messages that can be cited, of a topic or of a `node_source`."""
@@ -183,6 +191,9 @@ class Recording:
         own = {key: value for key, value in changes.items() if key.startswith("robot.")}
         self.robots.set(self.clock.now_s, with_values(self.settings, own).robot, record)
 
+    def _on_calibration(self, record: Record) -> None:
+        self._timing = Calibration.model_validate_json(text_of(record)).timing
+
     def _on_static(self, record: Record) -> None:
         for edge in cdr.transforms(record.data, static=True):
             self._tree.add(edge)
@@ -225,7 +236,7 @@ class Recording:
             self._view(step, read(record.data), odometry, record.time_ns)
 
     def _view(self, step: int, raw: RawScan, odometry: Odometry, log_ns: int) -> None:
-        mount = self._tree.mount(odometry.child_frame, raw.frame)
+        mount, self._lidar_frame = self._tree.mount(odometry.child_frame, raw.frame), raw.frame
         if not mount or self._filter.fault(raw, mount):
             return
         scan, stride = self._filter.clean(raw, mount), -(-len(raw.ranges) // MAX_BEAMS)
@@ -266,7 +277,8 @@ class Recording:
         )
 
     def _on_plan(self, record: Record) -> None:
-        self.plans.add(self.clock.now_s, cdr.path_poses(record.data), record)
+        if np.isfinite(poses := cdr.path_poses(record.data)).all():
+            self.plans.add(self.clock.now_s, poses, record)
 
     def _on_request(self, record: Record) -> None:
         self.requests.add(self.clock, record.time_ns, 0)

@@ -5,14 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from qualia_arena_recorder.audit import timing
+from qualia_arena_recorder.audit import interventions, plans, timing
 from qualia_arena_recorder.audit.citations import cite
 from qualia_arena_recorder.audit.claims import Citation
 from qualia_arena_recorder.audit.following import Following
-from qualia_arena_recorder.audit.interventions import HALTS, interventions
+from qualia_arena_recorder.audit.interventions import HALTS
 from qualia_arena_recorder.audit.missions import Orders, guard_says
 from qualia_arena_recorder.audit.motion import Tracks, motion_signals
-from qualia_arena_recorder.audit.plans import Plans
 from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.sight import Sight
 from qualia_arena_recorder.audit.timeline import (
@@ -31,7 +30,7 @@ from qualia_core.missions import Ending, name_of
 from qualia_ros import topics
 from qualia_runners.safety.reasons import GuardReason
 
-BEFORE_ORDER_S = 5.0
+BEFORE_ORDER_S, STARTING_S = 5.0, 4.0
 SOURCES = {
     topics.SCAN.name: ("scan", "beams", "speckle"),
     topics.ODOM.name: (
@@ -83,7 +82,7 @@ class Signals:
 
         sight = Sight(recording, tracks, count)
         following = Following(recording, self.orders, sight, self.poses)
-        self.blockers = following.blockers
+        self.blockers, self.has_plan = following.blockers, following.has_plan
         self.values = sight.signals()
         self.values |= motion_signals(recording, tracks, self.values["misfit"])
         self.values |= self._sensors() | self._localization() | self._guard()
@@ -91,8 +90,19 @@ class Signals:
         self.values |= self._compute()
         for values in self.values.values():
             values[~self.is_known] = np.nan
-        self.values |= Plans(recording, self.orders, sight, following, self.poses).signals
-        self.values |= interventions(recording, count) | self._breaks()
+        self.values |= self._breaks()
+        self._events = plans.Plans(recording, self.orders, sight, following, self.poses).events
+        self._events += interventions.interventions(recording, count)
+        self.values |= self.events_of("")
+
+    def events_of(self, mission_id: str) -> dict[str, Floats]:
+        """The signals that belong to one mission or, with no id, to any."""
+        names = *plans.SIGNALS, *interventions.SIGNALS
+        values = {name: np.zeros(len(self.times_ns)) for name in names}
+        for event in self._events:
+            if mission_id in ("", event.mission_id):
+                values[event.signal][event.span] = 1
+        return values
 
     @cached_property
     def map(self) -> Grid | None:
@@ -117,7 +127,7 @@ class Signals:
     def _needs_sensors(self) -> Mask:
         """On a dock, some robots switch theirs off."""
         orders, is_moving = self.orders, np.abs(self.values["speed_mps"]) > 0.02
-        return near(orders.is_running, BEFORE_ORDER_S, 0) & ~orders.is_docking | is_moving
+        return near(orders.is_wanted, BEFORE_ORDER_S, 0) & ~orders.is_docking | is_moving
 
     def _sensors(self) -> dict[str, Floats]:
         recording, count, values = self.recording, len(self.times_ns), {}
@@ -127,8 +137,9 @@ class Signals:
         ):
             silent_s = timing.silence_s(stream, count, self.is_known)
             is_stale, delay_s = self._says(stale), timing.excess_s(stream, count)
-            for run in runs_of(is_stale & np.isnan(silent_s) & self.orders.is_running):
-                silent_s[run] = (run.stop - run.start) * STEP_S - BEFORE_ORDER_S
+            for run in runs_of(is_stale & np.isnan(silent_s)):  # none has come yet
+                if self.orders.is_wanted[run].sum() * STEP_S > STARTING_S:
+                    silent_s[run] = (run.stop - run.start) * STEP_S
             late_s = timing.confirmed(delay_s, self._says(late) | (is_stale & (delay_s > 0.4)))
             for signal, value in (f"{name}_silence_s", silent_s), (f"{name}_late_s", late_s):
                 values[signal] = np.where(self._needs_sensors, value, np.nan)

@@ -84,10 +84,12 @@ SYMPTOMS = (
             "The scans shook from side to side, as from a loose lidar"),
     Symptom("odom_false", SENSORS, "miscount", 0.15, 0.45, 1.5, _WHEELS,
             "Odometry was up to {value:.0%} off what the robot really did"),
+    Symptom("odom_jump", SENSORS, "odom_jump_m", 0, 0.1, 1, ("odom", "pose"),
+            "Odometry jumped, as when a base restarts"),
     Symptom("distrusted", SENSORS, "distrusted", 0.5, 1.5, 1, _GUARD,
             "The guard could not trust the sensors: {reason}", ("explore_silent",)),
 
-    Symptom("lost", LOCALIZATION, "lost", 0, 1, 0.75, ("lost", "pose"),
+    Symptom("lost", LOCALIZATION, "lost", 0, 1, 0.5, ("lost", "pose"),
             "The robot was lost", ("explore_silent",)),
     Symptom("pose_misfit", LOCALIZATION, "misfit", 0.08, 0.28, 1, ("scan", "pose", "map"),
             "The pose did not fit the map: up to {value:.0%} of the beams went through its walls",

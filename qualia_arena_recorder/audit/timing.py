@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from qualia_arena_recorder.audit.missions import Orders
 from qualia_arena_recorder.audit.recording import Recording
 from qualia_arena_recorder.audit.timeline import (
+    BREAK_S,
     STEP_S,
     Mask,
     Stream,
@@ -49,6 +50,9 @@ def silence_s(stream: Stream, count: int, is_known: Mask) -> Floats:
         silent_s[steps(arrived_s[index] + period_s, arrived_s[index + 1])] = (
             gaps_s[index] - period_s
         )
+    for index in np.flatnonzero(stream.spans_break):
+        span = steps(arrived_s[index], arrived_s[index + 1])
+        silent_s[span] = max(np.count_nonzero(is_known[span]) * STEP_S - BREAK_S, 0)
     last = step_of(arrived_s[-1] + period_s)
     silent_s[last:] = max(np.count_nonzero(is_known[last:]) * STEP_S - period_s, 0)
     silent_s[: step_of(arrived_s[0])] = np.nan
@@ -104,7 +108,7 @@ def node_troubles(recording: Recording, orders: Orders, is_known: Mask) -> Itera
         for index in sorted({*deaths, *np.flatnonzero(silences_s > MIN_NODE_SILENCE_S).tolist()}):
             start_s, until_s = times_s[index] + STEP_S, times_s[index + 1]
             span = steps(start_s, until_s := max(until_s, start_s + MIN_TROUBLE_S))
-            if index in deaths or (orders.is_running[span] & is_known[span]).any():
+            if index in deaths or (orders.is_wanted[span] & is_known[span]).any():
                 yield NodeTrouble(node, start_s, until_s, silences_s[index], index in deaths)
 
 

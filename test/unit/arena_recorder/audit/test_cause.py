@@ -13,6 +13,7 @@ from qualia_arena_recorder.audit.endings import STAGE_OF
 from qualia_arena_recorder.audit.subject import subject_named
 from qualia_core.geometry.pose import REST, Pose2
 from qualia_core.missions import Ending, MissionRequest, name_of
+from qualia_core.sensors.readings import RawScan
 from qualia_core.settings.live import SettingChanges, with_values
 from qualia_ros import topics
 from qualia_runners.docking.failures import DockFailure
@@ -40,6 +41,16 @@ def with_run(trial, **changes):
     return lambda each: replace(each, cdr=cdr) if each.channel.topic == "/run_info" else each
 
 
+def drive(trial, duration_s):
+    for _ in faults.seconds(duration_s):
+        trial.stack.tick()
+
+
+def ready(trial):
+    drive(trial, 4)
+    return trial
+
+
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
     return recorded_run(tmp_path_factory.mktemp("clean"), day={"people": True, "latency": True})
@@ -55,6 +66,7 @@ def slipping(tmp_path_factory):
     [
         ("lidar_covered", Stage.SENSORS),
         ("encoders_miscount", Stage.SENSORS),
+        ("odometry_resets", Stage.SENSORS),
         ("pose_jumps", Stage.LOCALIZATION),
         ("finds_no_path", Stage.PLANNING),
         ("crawls", Stage.CONTROL),
@@ -66,7 +78,7 @@ def slipping(tmp_path_factory):
     ],
 )
 def test_it_names_the_stage_and_when_it_began(tmp_path, fault, stage):
-    trial = recorded_run(tmp_path, fault, limit_s=20)
+    trial = recorded_run(tmp_path, fault, limit_s=30)
     cause = report_of(trial).cause
     assert (cause.stage, cause.is_sure) == (stage, True)
     assert cause.start_ns == pytest.approx(trial.fault_ns, abs=2 * S)
@@ -111,12 +123,10 @@ def test_people_and_a_slow_link_are_not_faults(clean):
 
 
 def test_a_path_that_doubles_back_and_a_lowered_speed_limit_are_not_faults(tmp_path):
-    trial = Trial(tmp_path, generate(1), 1, "turtlebot3_burger", day={})
+    trial = ready(Trial(tmp_path, generate(1), 1, "turtlebot3_burger", day={}))
     stack, (x, y, _) = trial.stack, trial.world.start
     there = {"x": trial.route[0].x, "y": trial.route[0].y}
     order = MissionRequest(kind="goto_through", waypoints=[there, {"x": x, "y": y}], timeout_s=60)
-    while trial.world.now_ns < 4 * S:
-        stack.tick()
     trial.submit(order)
     while trial.mission.leg == 0:
         stack.tick()
@@ -124,11 +134,38 @@ def test_a_path_that_doubles_back_and_a_lowered_speed_limit_are_not_faults(tmp_p
     changes = SettingChanges().changed(slow, "drive")
     stack.tape.publish(topics.SETTING_CHANGES, data=changes.model_dump_json())
     stack.runner.configure(with_values(trial.settings, slow))
-    for _ in faults.seconds(12):
-        stack.tick()
+    drive(trial, 12)
     assert 0 < abs(trial.world.base.wheels.linear_mps) < 0.04
     stack.close()
     assert report_of(trial).story == ()
+
+
+def test_a_mission_is_not_blamed_for_what_befell_the_ones_before_it(tmp_path):
+    trial = ready(Trial(tmp_path, generate(0), 0, day={}))
+    stack, there = trial.stack, {"x": trial.route[0].x, "y": trial.route[0].y}
+    cancelled = stack.submit(MissionRequest(kind="goto", **there))
+    drive(trial, 1)
+    stack.broker.control(cancelled, "cancel")
+    refused = stack.submit(MissionRequest(kind="goto", x=500.0, y=500.0))
+    trial.submit(MissionRequest(kind="return_home"))
+    drive(trial, 1)
+    stack.broker.control(trial.mission_id, "pause")
+    drive(trial, 2)
+    stack.broker.control(trial.mission_id, "resume")
+    while trial.mission.is_open:
+        stack.tick()
+    stack.close()
+    assert report_of(trial).cause is None
+    for trial.mission_id, symptom in ((cancelled, "cancelled"), (refused, "impossible")):
+        assert report_of(trial).cause.symptom == symptom
+
+
+def test_a_lidar_that_had_died_before_the_mission_is_blamed(tmp_path):
+    trial = ready(Trial(tmp_path, generate(0), 0, day={}))
+    trial.stack.alter_reading = lambda each: None if isinstance(each, RawScan) else each
+    drive(trial, 20)
+    trial.run(limit_s=6)
+    assert report_of(trial).cause.symptom == "scan_silent"
 
 
 def test_a_timeout_that_was_too_short_is_the_operator_s(tmp_path):
