@@ -10,13 +10,11 @@ from benchmarks.audit.trial import Trial
 from qualia_core.mapfiles import load_map
 from qualia_sim.buildings import generate
 
-DEVELOPMENT = (None, None, "aws_small_house"), (None, None, "turtlebot3_burger", "pinkie")
-UNSEEN = (
-    (None, "aws_bookstore", "nav2_depot", "mrpb_office02", "mrpb_room02"),
-    (None, None, "turtlebot3_burger", "pinkie", "turtlebot3_waffle", "turtlebot4", "jackal"),
-)
-"""Floor plans, where None is a generated office, and robots, where None is the default one."""
-DEVELOPMENT_SEEDS = 1000
+DEVELOPMENT = None, "aws_small_house", "aws_bookstore", "nav2_depot", "mrpb_office02", "mrpb_room02"
+UNSEEN = None, "nav2_warehouse", None, "nav2_tb3_sandbox"
+"""Floor plans. None is an office, generated from the seed."""
+ROBOTS = None, None, "turtlebot3_burger", "pinkie", "turtlebot3_waffle", "turtlebot4", "jackal"
+DEVELOPMENT_SEEDS = 2000
 CLEAN = "clean"
 
 
@@ -34,13 +32,13 @@ def record(folder, seed, stage, fault):
     So is a run with no fault that fails all the same, since it is not clean.
     """
     truth = folder / "truth.json"
-    plans, robots = DEVELOPMENT if seed < DEVELOPMENT_SEEDS else UNSEEN
+    plans = DEVELOPMENT if seed < DEVELOPMENT_SEEDS else UNSEEN
     attempts = iter(range(100))
     while not truth.exists():
         attempt = next(attempts)
         shutil.rmtree(folder, ignore_errors=True)
         drawn = 100 * seed + attempt
-        name, robot = plans[(seed + attempt) % len(plans)], robots[seed % len(robots)]
+        name, robot = plans[(seed + attempt) % len(plans)], ROBOTS[seed % len(ROBOTS)]
         plan = load_map(next((DATA / "maps" / name).glob("*.yaml"))) if name else generate(drawn)
         trial = Trial(folder, plan, drawn, robot)
         mission = trial.run(fault)
