@@ -262,6 +262,11 @@ class StackNode(BaseNode):
                 publisher.wait_for_all_acked(Duration(seconds=remaining_s))
         self._executor.shutdown()
         self.ros.destroy_node()
+        # Whatever is left keeps the middleware's threads running, and they would race the exit.
+        for action_server in tuple(self.ros.waitables):
+            action_server.destroy()
+        if "unspun_node" in vars(self):
+            self.unspun_node.destroy_node()
 
     def _doze_or_wake(self) -> None:
         dozes = self._awake_until_s < time.monotonic() < self._parked_until_s
