@@ -55,8 +55,7 @@ def stack(first, ros):
         stack.up().until_ok("agent")
         stack.failed = failed
         yield stack
-        stack.interrupt()
-        stack.assert_left_nothing()
+        stack.shut_down()
 
 
 def trail_beyond(first, distance_m):
