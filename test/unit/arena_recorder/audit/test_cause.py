@@ -117,6 +117,22 @@ def test_neither_the_guard_s_own_stop_nor_a_later_death_takes_the_blame(tmp_path
     assert report.cause.stage is Stage.BASE
 
 
+def test_a_stall_is_blamed_if_the_guard_halts_for_it_after_some_good_driving(tmp_path):
+    def stalled_and_halted_later(t):
+        command, t.world.command = t.world.command, lambda _: command(REST)
+        yield from faults.seconds(2.5)
+        t.world.command = command
+        yield from faults.seconds(14)
+        halt = Decision(REST, GuardReason.ODOM_COMMAND_MISMATCH, teleop=False)
+        t.stack.loop.guard.decide = lambda *_, **__: halt
+
+    trial = Trial(tmp_path, generate(1), 1, "turtlebot3_burger", day={})
+    assert trial.run(stalled_and_halted_later).code == "stuck"
+    cause = report_of(trial).cause
+    assert cause.symptom == "stall"
+    assert cause.start_ns == pytest.approx(trial.fault_ns, abs=2 * S)
+
+
 def test_people_and_a_slow_link_are_not_faults(clean):
     report = report_of(clean)
     assert (report.missions[0].status, report.cause, report.story) == ("completed", None, ())
