@@ -14,7 +14,7 @@ DEVELOPMENT = None, "aws_small_house", "aws_bookstore", "nav2_depot", "mrpb_offi
 UNSEEN = None, "nav2_warehouse", None, "nav2_tb3_sandbox"
 """Floor plans. None is an office, generated from the seed."""
 ROBOTS = None, None, "turtlebot3_burger", "pinkie", "turtlebot3_waffle", "turtlebot4", "jackal"
-DEVELOPMENT_SEEDS = 3000
+DEVELOPMENT_SEEDS = 4000
 CLEAN = "clean"
 
 

@@ -93,6 +93,13 @@ class Tape:
             self._store.seal(self._segment)
             self._segment = None
 
+    def crash(self):
+        """The open segment is never sealed, and the next recorder salvages it."""
+        self._segment.flush()
+        self._segment.close()
+        self._segment = None
+        self._store.recover()
+
     def close(self):
         self.seal()
         self._store.close()

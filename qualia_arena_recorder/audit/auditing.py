@@ -174,8 +174,7 @@ class _Auditor:
         for item in self._evidence.read_segments(window, from_ns, to_ns, SignalReader.TOPICS):
             if isinstance(item, Gap):
                 self._gaps.append(item)
-                if item.problem is not Problem.UNRECORDED:  # that silence is itself a symptom
-                    reader.add_gap(max(item.from_ns, from_ns), min(item.to_ns, to_ns))
+                reader.add_gap(item)
             else:
                 reader.add(item)
                 seen.add(item.topic)

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qualia_arena_recorder.audit.claims import Stage
-from qualia_arena_recorder.audit.endings import GOOD_PROGRESS, Scope, driving_of
-from qualia_arena_recorder.audit.missions import guard_says
-from qualia_arena_recorder.audit.motion import MISMATCHES
+from qualia_arena_recorder.audit.endings import GOOD_PROGRESS, STAGE_OF, Scope, driving_of
 from qualia_arena_recorder.audit.signals import Signals
 from qualia_arena_recorder.audit.symptoms import DRIVING, Symptom
 from qualia_arena_recorder.audit.timeline import STEP_S
@@ -52,9 +50,8 @@ def _culprit(stretches: list[Stretch], signals: Signals, scope: Scope) -> Chain:
             chains.append([each])
     if scope.state and (failed := scope.failed) is not None:
         before = [chain for chain in chains if chain[0].start <= failed + 1]
-        if before and (
-            reaches(before[-1][-1], failed) or _is_held_for(before[-1], signals, failed)
-        ):
+        last = before[-1][-1] if before else None
+        if last and (reaches(last, failed) or _is_given_as_reason(last, failed, scope)):
             return [each for each in before[-1] if each.start <= failed + 1]
         drove = is_healthy[driving_of(signals, scope)]
         lost = sum(_delay(each) for chain in before for each in chain)
@@ -68,11 +65,12 @@ def _culprit(stretches: list[Stretch], signals: Signals, scope: Scope) -> Chain:
     return next(weighty, [])
 
 
-def _is_held_for(chain: Chain, signals: Signals, step: int) -> bool:
-    """The guard adds up the base's errors by distance, so its halt may come long after them."""
-    is_halted = guard_says(signals.recording, step + 1, *MISMATCHES)
-    was_halted = bool(is_halted[-round(HEALED_S / STEP_S) :].any())
-    return was_halted and chain[-1].symptom.stage is Stage.BASE
+def _is_given_as_reason(last: Stretch, failed: int, scope: Scope) -> bool:
+    """The mission's code names its stage. A robot may drive on for a while before it gives up."""
+    assert scope.state
+    is_recent = (failed - last.stop) * STEP_S < FORGOTTEN_S
+    is_named = STAGE_OF.get(scope.state.code) is last.symptom.stage
+    return is_recent and is_named and not scope.any_delay_counts
 
 
 def _delay(stretch: Stretch) -> float:

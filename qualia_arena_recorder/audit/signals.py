@@ -24,6 +24,7 @@ from qualia_arena_recorder.audit.timeline import (
     runs_of,
     steps,
 )
+from qualia_arena_recorder.segment_index import Gap, Problem
 from qualia_core.geometry.grid import Grid
 from qualia_core.geometry.pose import Floats, wrap
 from qualia_core.missions import Ending, name_of
@@ -54,9 +55,12 @@ class SignalReader:
         self._recording = Recording()
         self.add = self._recording.add
 
-    def add_gap(self, _from_ns: int, _to_ns: int) -> None:
-        """Evidence that cannot be used. Nothing is inferred from the silence."""
-        self._recording.interrupt()
+    def add_gap(self, gap: Gap) -> None:
+        """Nothing is inferred from the silence, unless the recorder was not recording."""
+        if gap.problem is Problem.UNRECORDED:
+            self._recording.clock.interrupt(is_explained=False)
+        else:
+            self._recording.interrupt()
 
     def finish(self) -> "Signals":
         return Signals(self._recording)

@@ -30,7 +30,7 @@ def read(home, run_id):
     for record in evidence.read():
         if isinstance(record, Gap):
             gaps.append(record)
-            reader.add_gap(record.from_ns, record.to_ns)
+            reader.add_gap(record)
         else:
             reader.add(record)
     listed = evidence.index.between(0, END_OF_TIME_NS)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 
@@ -12,7 +13,7 @@ from qualia_arena_recorder.audit.claims import Stage
 from qualia_arena_recorder.audit.endings import STAGE_OF
 from qualia_arena_recorder.audit.subject import subject_named
 from qualia_core.geometry.pose import REST, Pose2
-from qualia_core.missions import Ending, MissionRequest, name_of
+from qualia_core.missions import Ending, MissionProgress, MissionRequest, name_of
 from qualia_core.sensors.readings import RawScan
 from qualia_core.settings.live import SettingChanges, with_values
 from qualia_ros import topics
@@ -21,6 +22,7 @@ from qualia_runners.navigation.interfaces import Failure
 from qualia_runners.safety.guard import Decision
 from qualia_runners.safety.reasons import GuardReason
 from qualia_sim.buildings import generate
+from qualia_sim.stack import TICK_S
 from support.evidence import S
 from support.recorded_run import recorded_run
 from support.sealed_runs import expire, resealed, segments_of
@@ -131,6 +133,34 @@ def test_a_stall_is_blamed_if_the_guard_halts_for_it_after_some_good_driving(tmp
     cause = report_of(trial).cause
     assert cause.symptom == "stall"
     assert cause.start_ns == pytest.approx(trial.fault_ns, abs=2 * S)
+
+
+def test_a_blocked_mission_is_dated_from_the_blockage_though_the_robot_drove_on(tmp_path):
+    def ringed_and_given_up_later(t):
+        ring = faults.crowd_gathers(t)
+        yield from islice(ring, round(8 / TICK_S))
+        t.world.scene.posts[:] = posts
+        yield from faults.seconds(8)
+        report = MissionProgress(leg=t.mission.leg, outcome="failed", code="blocked")
+        t.stack.queue.on_report(t.mission.id, report)
+
+    trial = Trial(tmp_path, generate(1), 1, "turtlebot3_burger", day={})
+    posts = list(trial.world.scene.posts)
+    assert trial.run(ringed_and_given_up_later).code == "blocked"
+    cause = report_of(trial).cause
+    assert (cause.stage, cause.is_sure) == (Stage.WORLD, True)
+    assert cause.start_ns == pytest.approx(trial.fault_ns, abs=2 * S)
+
+
+def test_a_recorder_that_restarts_quickly_is_not_a_silent_lidar(tmp_path):
+    def recorder_killed(t):
+        t.stack.tape.crash()
+        t.stack.hold_up("recorder", 1.7, restarts=True)
+        yield True
+
+    trial = Trial(tmp_path, generate(1), 1, None, day={})
+    trial.run(recorder_killed)
+    assert {each.stage for each in report_of(trial).story} == {Stage.COMPUTE}
 
 
 def test_people_and_a_slow_link_are_not_faults(clean):
