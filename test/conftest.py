@@ -14,3 +14,4 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"  # Humble always checks the types of a message's fields
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as in the nodes: idle threads spin, and prevent a fork
