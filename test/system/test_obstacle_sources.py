@@ -4,7 +4,9 @@ import json
 import signal
 import subprocess
 
+import numpy as np
 import pytest
+from scipy.spatial import KDTree
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import save_map
@@ -25,6 +27,11 @@ def room(folder):
     return folder / "room/map.yaml"
 
 
+def points_of(cloud):
+    values = np.frombuffer(bytes(cloud["data"]), np.float32)
+    return values.reshape(-1, cloud["point_step"] // values.itemsize)[:, :2]
+
+
 @pytest.mark.stack(
     sim=True,
     plan=room,
@@ -43,14 +50,16 @@ class TestObstacleSources:
     def test_the_guard_holds_until_the_node_is_back_with_its_memory(self, stack):
         client = RosClient(stack.external_node("ros_client.py"))
         everything = client.listen(topics.REMEMBERED_OBSTACLES)
-        before = everything.first("message")["width"]
-        assert before > 30
+        before = points_of(everything.first("message"))
+        assert len(before) > 30
         stack.signal("obstacles", signal.SIGSTOP)
         until(lambda: "has not reported on points" in stack.health("drive")["reason"], "the hold")
         seen = len(everything.events("message"))
         stack.kill("obstacles")
         until(lambda: len(everything.events("message")) > seen, "its first message")
-        assert everything.events("message")[-1]["width"] > 0.8 * before
+        # The points are an outline, which loses its inner ones as the plinth's top is filled in.
+        distances_m, _ = KDTree(points_of(everything.events("message")[-1])).query(before)
+        assert np.mean(distances_m < 0.25) > 0.95
         stack.until_ok("obstacles", "drive")
 
         def is_forgotten():
