@@ -52,8 +52,9 @@ def test_missions_run_one_after_another_each_with_its_own_time_limit():
 
 
 @pytest.mark.slow
-def test_a_generated_building_is_finished_with_every_disturbance():
-    result = json.loads(bench("--seed", 7, "--unkind", "--json").stdout)
+def test_a_run_is_finished_with_every_disturbance(tmp_path):
+    save_map(tmp_path, two_rooms())
+    result = json.loads(bench(tmp_path / "map.yaml", "--seed", 7, "--unkind", "--json").stdout)
     assert (result["outcome"], result["collisions"]) == ("completed", 0)
     assert result["coverage"] >= 0.98
 
