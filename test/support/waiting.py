@@ -1,7 +1,15 @@
 """Waits for a condition, and finds a free port."""
 
+import os
 import socket
 import time
+from contextlib import suppress
+from itertools import count
+
+FIRST_PORT, WORKERS, PORTS_EACH = 10_000, 4, 3_000  # all below the private ROS domains' ports
+
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % WORKERS
+_turns = count(os.getpid())
 
 
 def until(condition, what, timeout_s=60):
@@ -18,5 +26,8 @@ def until(condition, what, timeout_s=60):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """A port that stays free: the kernel picks none so low, and no other worker shares it."""
+    while True:
+        port = FIRST_PORT + _worker * PORTS_EACH + next(_turns) % PORTS_EACH
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
