@@ -6,11 +6,12 @@ import subprocess
 
 import numpy as np
 import pytest
-from scipy.spatial import KDTree
+from scipy.ndimage import binary_dilation, binary_fill_holes
 
 from qualia_core.geometry.pose import Pose2
 from qualia_core.mapfiles import save_map
 from qualia_ros import topics
+from qualia_runners.obstacles.voxels import CELL_M
 from qualia_sim.world import World
 from support.floor_plans import floor
 from support.live_stack import QUALIA
@@ -30,6 +31,15 @@ def room(folder):
 def points_of(cloud):
     values = np.frombuffer(bytes(cloud["data"]), np.float32)
     return values.reshape(-1, cloud["point_step"] // values.itemsize)[:, :2]
+
+
+def are_within(points, outline):
+    """Inside it, or a cell away. An outline loses its inner points as its holes are filled."""
+    corner = np.vstack((points, outline)).min(axis=0)
+    points, outline = (((each - corner) / CELL_M).astype(int) for each in (points, outline))
+    area = np.zeros(np.vstack((points, outline)).max(axis=0) + 1, bool)
+    area[tuple(outline.T)] = True
+    return binary_fill_holes(binary_dilation(area, np.ones((3, 3))))[tuple(points.T)]
 
 
 @pytest.mark.stack(
@@ -57,9 +67,7 @@ class TestObstacleSources:
         seen = len(everything.events("message"))
         stack.kill("obstacles")
         until(lambda: len(everything.events("message")) > seen, "its first message")
-        # The points are an outline, which loses its inner ones as the plinth's top is filled in.
-        distances_m, _ = KDTree(points_of(everything.events("message")[-1])).query(before)
-        assert np.mean(distances_m < 0.25) > 0.95
+        assert are_within(before, points_of(everything.events("message")[-1])).mean() > 0.95
         stack.until_ok("obstacles", "drive")
 
         def is_forgotten():
